@@ -1,0 +1,3 @@
+from nlj.cli import main
+
+main()

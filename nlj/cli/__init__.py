@@ -1,0 +1,41 @@
+"""The command line. Commands import what they need when they run, so that `--help` is instant."""
+
+import gc
+import os
+import sys
+from contextlib import suppress
+
+from nlj.errors import InputError
+
+_CACHE_BYTES = 2**28
+
+
+def main() -> None:
+    # Importing JAX and pandas makes millions of objects that live to the end: sweeping them is a third of a short run.
+    gc.set_threshold(1_000_000)
+    from nlj.cli.commands import app
+    from nlj.cli.output import printable, show_notes
+
+    _keep_compiled_kernels()
+    show_notes()
+    try:
+        app(prog_name="nlj")
+    except InputError as error:
+        print("Error:", "\n".join(map(printable, str(error).split("\n"))), file=sys.stderr)
+        sys.exit(2)
+    finally:
+        gc.freeze()
+
+
+def _keep_compiled_kernels() -> None:
+    """Turn on JAX's persistent cache, in a folder that only this user can write: it holds machine code."""
+    from platformdirs import user_cache_path
+
+    if "JAX_COMPILATION_CACHE_DIR" in os.environ:
+        return
+    with suppress(OSError):  # with no writable home, every run compiles
+        folder = user_cache_path("nlj") / "kernels"
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        os.environ["JAX_COMPILATION_CACHE_DIR"] = str(folder)
+        os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
+        os.environ.setdefault("JAX_COMPILATION_CACHE_MAX_SIZE", str(_CACHE_BYTES))

@@ -1,0 +1,197 @@
+"""Rows of trials and a formula → cells."""
+
+import logging
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cache
+from typing import NamedTuple
+
+import numpy as np
+
+from nlj.data.columns import Column, check_events
+from nlj.data.distinct import distinct, distinct_flags
+from nlj.data.table import Data, Groups, Table
+from nlj.data.values import as_truths
+from nlj.errors import InputError, TooLargeError
+from nlj.model.syntax import BACKGROUND, DOT, Factor, Formula, quote
+from nlj.model.wiring import Literal, Wiring, wire
+
+logger = logging.getLogger(__name__)
+
+MAX_DESIGN_ENTRIES = 2**29
+_DENSE_ENTRIES = 2**22
+
+
+class Cells(NamedTuple):
+    """Counts of several data sets in the same cells."""
+
+    on: np.ndarray
+    """`[cell, feature]`, Boolean."""
+    events: np.ndarray
+    """`[cell, data set]`"""
+    trials: np.ndarray
+    """`[cell, data set]`"""
+
+    @property
+    def size(self) -> int:
+        return self.trials.shape[1]
+
+    def select(self, data_sets: np.ndarray | slice) -> "Cells":
+        """These data sets alone, in the cells where they have trials."""
+        events, trials = self.events[:, data_sets], self.trials[:, data_sets]
+        used = trials.any(1)
+        return Cells(self.on, events, trials) if used.all() else Cells(self.on[used], events[used], trials[used])
+
+
+class Design(NamedTuple):
+    """A formula laid over a table."""
+
+    wiring: Wiring
+    on: np.ndarray
+    """`[cell, feature]`, Boolean."""
+    cell_of_row: np.ndarray
+
+
+@dataclass(frozen=True)
+class Trials:
+    """The checked rows that several formulas share, so that all are judged on the same data."""
+
+    table: Table
+    events: np.ndarray
+    trials: np.ndarray
+    groups: Groups
+    dots: dict[str, list[str]]
+    """For each formula's text, the columns that its dot stands for."""
+
+    def design(self, formula: Formula) -> Design:
+        @cache
+        def literals(factor: Factor) -> list[Literal]:
+            if factor.column is None:
+                return [literal for name in self.dots[formula.text] for literal in literals(Factor(name))]
+            return _literals(self.table[factor.column], factor)
+
+        wiring = wire(formula.chain, literals)
+        self._refuse_two_level_text(formula)
+        names = dict.fromkeys(literal.column for feature in wiring.features for literal in feature)
+        columns = {name: self.table[name] for name in names}
+        pattern_of_row, examples = distinct((column.levels[0] for column in columns.values()), len(self.table))
+        if len(examples) * len(wiring.features) > MAX_DESIGN_ENTRIES:
+            raise TooLargeError(
+                f"{len(examples):,} distinct rows by {len(wiring.features):,} terms is past the limit of "
+                f"{MAX_DESIGN_ENTRIES:,} entries"
+            )
+        levels = {name: column.levels[0][examples] for name, column in columns.items()}
+        on = np.ones((len(wiring.features), len(examples)), bool)
+        for row, feature in zip(on, wiring.features, strict=True):
+            for name, level, negated in feature:
+                row &= (columns[name].matches(level) != negated)[levels[name]]
+        cell_of_pattern, examples = distinct_flags(on.T)
+        return Design(wiring, on.T[examples], cell_of_pattern[pattern_of_row])
+
+    def cells(self, design: Design) -> Iterator[Cells]:
+        """The groups in order, as many at a time as keeps cells × groups small when each has cells of its own."""
+
+        def split(rows: np.ndarray | slice, cell: np.ndarray, on: np.ndarray, first: int, stop: int) -> Iterator[Cells]:
+            group, size = self.groups.of_row[rows], stop - first
+            if len(on) * size <= max(_DENSE_ENTRIES, 4 * len(group)):
+                place = cell * size + (group - first)
+                sums = (np.bincount(place, x[rows], len(on) * size) for x in (self.events, self.trials))
+                yield Cells(on, *(x.reshape(-1, size) for x in sums)).select(slice(None))
+                return
+            middle = first + size // 2
+            for half, bounds in ((group < middle, (first, middle)), (group >= middle, (middle, stop))):
+                used, renumbered = np.unique(cell[half], return_inverse=True)
+                positions = np.flatnonzero(half) if isinstance(rows, slice) else rows[half]
+                yield from split(positions, renumbered, on[used], *bounds)
+
+        return split(slice(None), design.cell_of_row, design.on, 0, self.groups.size)
+
+    def _refuse_two_level_text(self, formula: Formula) -> None:
+        """In R, `1 + treatment` is a baseline and a contrast. Here it would give both arms a generative weight."""
+        products = list(formula.chain.products())
+        if BACKGROUND not in products:
+            return
+        for (factor,) in (term for product in products for term in product.terms if len(term) == 1):
+            if factor.level is not None or factor.categorical:
+                continue
+            for name in self.dots[formula.text] if factor.column is None else [factor.column]:
+                column = self.table[name]
+                if not column.is_binary and len(column.levels[1]) == 2:
+                    first, second = (Literal(column.name, str(level)) for level in column.levels[1])
+                    raise InputError(
+                        f"column {column.name!r} has two levels, and beside 1 each would be a cause. Name the one "
+                        f"that is, {second} or {first}, or write C({quote(column.name)}) for both"
+                    )
+
+
+def read_trials(
+    formulas: Sequence[Formula], data: Data, by: list[str], count: str | None, drop: list[str], missing: str
+) -> Trials:
+    counts = [] if count is None else [count]
+    wanted = [name for formula in formulas for name in (*_outcome(formula), *formula.causes)]
+    table = Table.read(data, [*wanted, *by, *counts, *drop])
+    for formula in formulas:
+        _check_outcome(table, formula, formulas[0])
+    dropped = [table[name].name for name in drop]
+    dots = {formula.text: _dot(table, formula, [*by, *counts, *dropped]) for formula in formulas}
+    table = table.complete(
+        dict.fromkeys([*wanted, *by, *counts, *(n for names in dots.values() for n in names)]), missing
+    )
+    events, trials = _count_events(table, formulas[0])
+    if count is not None:
+        repeats = table[count].counts()
+        events, trials = events * repeats, trials * repeats
+    return Trials(table, events, trials, table.groups(by), dots)
+
+
+def _outcome(formula: Formula) -> list[str]:
+    return [name for name in (formula.effect.column, formula.trials) if name is not None]
+
+
+def _check_outcome(table: Table, formula: Formula, first: Formula) -> None:
+    outcome, expected = ([table[name].name for name in _outcome(f)] for f in (formula, first))
+    if outcome != expected or formula.effect[1:] != first.effect[1:]:
+        raise InputError(f"{formula.text!r} and {first.text!r} explain different effects, and cannot be compared")
+    for name in formula.causes:
+        if table[name].name == outcome[0]:
+            raise InputError(f"column {outcome[0]!r} is the effect, and cannot also be one of its causes")
+
+
+def _dot(table: Table, formula: Formula, reserved: list[str]) -> list[str]:
+    if DOT not in formula.factors:
+        return []
+    named = {table[name].name for name in (*_outcome(formula), *formula.causes, *reserved)}
+    if not (others := [name for name in table.names if name not in named]):
+        raise InputError(f"the dot in {formula.text!r} stands for nothing: every column is named elsewhere")
+    logger.info("The dot in %r stands for %s.", formula.text, ", ".join(map(quote, others)))
+    return others
+
+
+def _count_events(table: Table, formula: Formula) -> tuple[np.ndarray, np.ndarray]:
+    effect = table[_outcome(formula)[0]]
+    if formula.trials is not None:
+        events, trials = effect.counts(), table[formula.trials].counts()
+        check_events(events, trials, formula.trials, effect.refuse)
+        return events, trials
+    if formula.effect.level is None:
+        advice = "For counts write {}/trials ~ …, and for one level {} ~ …"
+        occurred = effect.binary(lambda value: advice.format(quote(effect.name), Literal(effect.name, value)))
+    else:
+        matches = effect.matches(effect.find_level(formula.effect.level))
+        occurred = (matches != formula.effect.negated)[effect.levels[0]]
+    return occurred.astype(float), np.ones(len(table))
+
+
+def _literals(column: Column, factor: Factor) -> list[Literal]:
+    if factor.level is not None:
+        level = column.find_level(factor.level)
+        if isinstance(level, bool):
+            return [Literal(column.name, level != factor.negated)]
+        return [Literal(column.name, level, factor.negated)]
+    if column.is_binary:
+        truths = as_truths(column.levels[1]) if factor.categorical else [True]
+        return [Literal(column.name, bool(truth)) for truth in truths]
+    if not (factor.categorical or column.is_text):
+        advice = "If these are levels, write C({}) for all of them or {} for one"
+        column.binary(lambda value: advice.format(quote(column.name), Literal(column.name, value)))
+    return [Literal(column.name, str(level)) for level in column.levels[1]]

@@ -1,0 +1,32 @@
+"""Finding what recurs, so that it is computed once."""
+
+from collections.abc import Iterable
+
+import numpy as np
+import pandas as pd
+
+
+def distinct(fields: Iterable[np.ndarray], size: int) -> tuple[np.ndarray, np.ndarray]:
+    """Number the distinct records among `size`, whose fields are non-negative integers, in order of appearance.
+
+    Returns each record's number, and for each number the position of one record that has it.
+    """
+    key, span = np.zeros(size, np.int64), 1
+    if size < 2:
+        return key, key
+    for field in fields:
+        radix = int(field.max()) + 1
+        if span * radix >= 2**63:
+            key, span = pd.factorize(key)[0], size
+        key *= radix
+        key += field
+        span *= radix
+    numbers, keys = pd.factorize(key)
+    examples = np.empty(len(keys), np.intp)
+    examples[numbers] = np.arange(size)
+    return numbers, examples
+
+
+def distinct_flags(flags: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """`distinct` for the rows of a Boolean matrix."""
+    return distinct(np.packbits(flags, axis=1).T, len(flags))

@@ -1,0 +1,127 @@
+"""A user's table: its columns by name, its incomplete rows and its groups."""
+
+import logging
+import os
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from nlj.data.columns import Column, suggestion
+from nlj.data.distinct import distinct
+from nlj.data.files import File, read_file
+from nlj.data.values import clean, fold
+from nlj.errors import InputError
+
+logger = logging.getLogger(__name__)
+
+Data = Any
+"""A path (`-` is standard input), a data frame of any library, or a mapping of columns."""
+Names = str | Sequence[str] | None
+
+
+def as_list(names: Names) -> list[str]:
+    return [] if names is None else [names] if isinstance(names, str | int) else list(names)
+
+
+class Groups(NamedTuple):
+    """Each row's group, numbered in order of appearance, and the groups' values in the columns that define them."""
+
+    of_row: np.ndarray
+    size: int
+    labels: dict[str, np.ndarray]
+
+
+class Table:
+    def __init__(self, frame: pd.DataFrame) -> None:
+        self.frame = frame
+        self.names = [clean(str(name)) for name in frame.columns.tolist()]
+        self._places: dict[str, list[int]] = defaultdict(list)
+        for place, name in enumerate(self.names):
+            self._places[name.casefold()].append(place)
+        self._columns: dict[int, Column] = {}
+
+    @classmethod
+    def read(cls, data: Data, wanted: Collection[str]) -> "Table":
+        """`wanted` are the names that the job uses, by which a file's header is told from the titles above it."""
+        if isinstance(data, str | os.PathLike | File):
+            return cls(read_file(data if isinstance(data, File) else File(data), wanted))
+        if isinstance(data, pd.DataFrame):
+            return cls(data)
+        try:
+            if hasattr(data, "__arrow_c_stream__"):
+                return cls(pd.DataFrame(_arrow_columns(data)))
+            if isinstance(data, Mapping | list | np.ndarray):
+                return cls(pd.DataFrame(data))
+        except ValueError as error:
+            raise InputError(f"the data do not make a table: {error}") from None
+        raise InputError(f"data must be a path or a data frame, not {type(data).__name__}")
+
+    def __len__(self) -> int:
+        return len(self.frame)
+
+    def __contains__(self, name: str) -> bool:
+        return fold(name) in self._places
+
+    def __getitem__(self, name: str) -> Column:
+        """The column with this name, in another letter case if need be."""
+        places = self._places.get(fold(name), [])
+        places = [place for place in places if self.names[place] == clean(str(name))] or places
+        if not places:
+            raise InputError(f"there is no column {name!r}: {suggestion(str(name), self.names, 'columns')}")
+        if len(places) > 1:
+            raise InputError(f"columns {places[0] + 1} and {places[1] + 1} are both called {name!r}: rename one")
+        return self.at(places[0])
+
+    def at(self, place: int) -> Column:
+        if place not in self._columns:
+            self._columns[place] = Column(self.names[place], self.frame.iloc[:, place])
+        return self._columns[place]
+
+    def complete(self, names: Iterable[str], missing: str) -> "Table":
+        """The table without blank rows, and without a missing value in the named columns."""
+        if missing not in ("error", "drop"):
+            raise InputError(f"missing must be error or drop, not {missing!r}")
+        columns = [self[name] for name in names]
+        incomplete = np.zeros(len(self), bool)
+        for column in columns:
+            incomplete |= column.is_missing
+        if not incomplete.any() and len(self):
+            return self
+        suspects = Table(self.frame[incomplete])
+        blank = np.logical_and.reduce([suspects.at(place).is_empty for place in range(len(self.names))])
+        partial = np.flatnonzero(incomplete)[~blank]
+        if len(partial) and missing == "error":
+            column = next(column for column in columns if column.is_missing[partial[0]])
+            column.refuse(partial[0], "is missing. Fill it in, or leave such rows out with --missing drop")
+        if incomplete.all():
+            raise InputError("every row has a missing value" if len(partial) else "the table has no rows")
+        if len(partial):
+            logger.warning("Dropped %s of %s rows as incomplete.", f"{len(partial):,}", f"{len(self) - blank.sum():,}")
+        return Table(self.frame[~incomplete])
+
+    def groups(self, by: Sequence[str]) -> Groups:
+        levels = {self[name].name: self[name].levels for name in by}
+        of_row, examples = distinct((codes for codes, _ in levels.values()), len(self))
+        labels = {name: pd.Series(values).to_numpy()[codes[examples]] for name, (codes, values) in levels.items()}
+        return Groups(of_row, len(examples), labels)
+
+
+def _arrow_columns(frame: Any) -> Mapping[str, Any]:
+    if hasattr(frame, "get_columns"):  # Polars, which converts without PyArrow
+        return {column.name: column.to_numpy() for column in frame.get_columns()}
+    import pyarrow
+
+    return pyarrow.table(frame).to_pandas()
+
+
+def with_results(inputs: Iterable[tuple[str, Any]], results: Mapping[str, Any]) -> pd.DataFrame:
+    """The user's columns, then ours. One of theirs that has a taken name is kept as `input_<name>`."""
+    columns: dict[str, Any] = {}
+    for name, values in inputs:
+        while name in results or name in columns:
+            name = f"input_{name}"
+        columns[name] = values.array if isinstance(values, pd.Series) else values
+    return pd.DataFrame({**columns, **results})

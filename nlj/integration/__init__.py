@@ -1,0 +1,1 @@
+"""Cells and a prior → an integral."""

@@ -1,0 +1,1 @@
+"""Numerical building blocks on plain arrays. Traceable functions follow their inputs' dtype."""

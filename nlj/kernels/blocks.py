@@ -1,0 +1,64 @@
+"""Sums over grids of any size in bounded memory, and shapes that recur so that kernels are compiled once."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import TypeVar
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+Operands = TypeVar("Operands")
+
+
+def bucket(size: int, per_octave: int = 1) -> int:
+    """`size` rounded up to one of `per_octave` values between successive powers of two."""
+    step = max(1, (1 << (size - 1).bit_length()) // (2 * per_octave))
+    return -(-size // step) * step
+
+
+def block_entries() -> int:
+    """How many numbers to work on at once: what a CPU keeps in cache, or enough to fill an accelerator."""
+    return 2**20 if jax.default_backend() == "cpu" else 2**25
+
+
+def along(axis: int, rank: int, values: Array) -> Array:
+    """A vector laid along one axis of a grid."""
+    return values.reshape([-1 if i == axis else 1 for i in range(rank)])
+
+
+def log_sum(log_integrand: Callable[[Operands], Array], operands: Operands, shape: Sequence[int], kept: int) -> Array:
+    """log Σ exp `log_integrand(operands)` over every axis of `shape` after the first `kept`.
+
+    `operands` is a pytree of arrays that broadcast to `shape`. Axis 0 holds data sets and is never cut, so work
+    that depends on the grid alone is shared among them.
+    """
+    summed = tuple(range(kept, len(shape)))
+
+    def one_block(block: Operands) -> Array:
+        return jax.nn.logsumexp(log_integrand(block), axis=summed, keepdims=True)
+
+    cuts = list(enumerate(shape))[1:]
+    return blockwise(one_block, operands, cuts, math.prod(shape), kept).reshape(shape[:kept])
+
+
+def blockwise(
+    function: Callable[[Operands], Array], operands: Operands, cuts: list[tuple[int, int]], entries: int, kept: int
+) -> Array:
+    """`function(operands)`, which would touch `entries` numbers, looping over as many (axis, length) as it must.
+
+    The function keeps its operands' rank. It is elementwise on axes before `kept` and a log-sum over the others.
+    """
+    if entries <= block_entries() or not cuts:
+        return function(operands)
+    (axis, length), *later = cuts
+
+    def one_slice(index: Array) -> Array:
+        def take(x: Array) -> Array:
+            return x if x.shape[axis] == 1 else lax.dynamic_slice_in_dim(x, index, 1, axis)
+
+        return blockwise(function, jax.tree.map(take, operands), later, entries // length, kept)
+
+    together = block_entries() * length // entries
+    slices = lax.map(one_slice, jnp.arange(length), batch_size=together if together > 1 else None)
+    return jnp.swapaxes(slices, 0, axis + 1)[0] if axis < kept else jax.nn.logsumexp(slices, axis=0)

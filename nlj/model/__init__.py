@@ -1,0 +1,1 @@
+"""Formulas, the circuits that they describe, and priors on their weights."""

@@ -1,0 +1,245 @@
+"""Formula text → syntax tree. A formula is parsed, never evaluated.
+
+formula := name [level] ["/" name] "~" chain
+chain   := ["+" | "+-"] operand (("+" | "-" | "+-") operand)*
+operand := "1" | "(" chain ")" | term ("*" term)*
+term    := factor (":" factor)*
+factor  := name [level] | "C(" name ")" | "."
+level   := "[" ["!"] text "]"
+"""
+
+import re
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import NamedTuple, NoReturn, TypeVar
+
+from nlj.errors import InputError, TooLargeError
+from nlj.kernels.gates import Gate
+
+MAX_LENGTH = 1_000_000
+MAX_NESTING = 64
+
+_NAME = r"[^\W\d][\w.]*"
+_QUOTED = r"`(?:[^`]|``)+`"
+_TOKEN = re.compile(
+    rf"""(?P<name>{_NAME}|{_QUOTED})
+       | (?P<level>\[\s*+(?:!?\s*+{_QUOTED}\s*+|[^\]]*+)\])
+       | (?P<number>\d[\w.]*)
+       | \+-|\S""",
+    re.VERBOSE,
+)
+_GATES = {"+": Gate.OR, "-": Gate.AND_NOT, "−": Gate.AND_NOT, "+-": Gate.EITHER, "±": Gate.EITHER}
+_HINTS = {
+    "&": "AND of hidden states is not supported yet; A:B is the conjunction of two causes",
+    "!": "NOT of a hidden state is not supported yet; A[0] is on when the cause A is absent",
+    "`": "this backquote is never closed",
+    "[": "this bracket is never closed",
+    '"': "put a name in backquotes, as in `blood pressure`",
+    "'": "put a name in backquotes, as in `blood pressure`",
+}
+T = TypeVar("T")
+
+
+class Factor(NamedTuple):
+    """A column as the formula names it; `column` is None for the dot."""
+
+    column: str | None
+    level: str | None = None
+    negated: bool = False
+    categorical: bool = False
+
+
+@dataclass(frozen=True)
+class Product:
+    """Terms joined by `*`, each a conjunction of factors. The background is the one empty conjunction."""
+
+    terms: tuple[tuple[Factor, ...], ...]
+
+    @property
+    def factors(self) -> list[Factor]:
+        return [factor for term in self.terms for factor in term]
+
+
+@dataclass(frozen=True)
+class Chain:
+    links: tuple[tuple[Gate, "Product | Chain"], ...]
+
+    def products(self) -> Iterator[Product]:
+        for _, operand in self.links:
+            yield from operand.products() if isinstance(operand, Chain) else [operand]
+
+
+BACKGROUND = Product(((),))
+DOT = Factor(None)
+
+
+@dataclass(frozen=True)
+class Formula:
+    text: str
+    effect: Factor
+    trials: str | None
+    chain: Chain
+    factors: tuple[Factor, ...]
+
+    @property
+    def causes(self) -> list[str]:
+        """The columns named right of the tilde."""
+        return list(dict.fromkeys(factor.column for factor in self.factors if factor.column is not None))
+
+
+def quote(name: str) -> str:
+    """A column's name as a formula spells it."""
+    return name if re.fullmatch(_NAME, name) else _backquote(name)
+
+
+def quote_level(level: str) -> str:
+    return _backquote(level) if "]" in level or level.startswith(("!", "`", "'", '"')) else level
+
+
+def _backquote(text: str) -> str:
+    return "`" + text.replace("`", "``") + "`"
+
+
+def _unquote(text: str) -> str:
+    return text[1:-1].replace("``", "`") if re.fullmatch(_QUOTED, text) else text
+
+
+def parse(text: str) -> Formula:
+    if not isinstance(text, str):
+        raise InputError(f"a formula is text such as 'y ~ 1 + A', not {type(text).__name__}")
+    if len(text) > MAX_LENGTH:
+        raise TooLargeError(f"the formula has {len(text):,} characters; the limit is {MAX_LENGTH:,}")
+    return _parse(text)
+
+
+@lru_cache(maxsize=256)
+def _parse(text: str) -> Formula:
+    return _Parser(text).formula()
+
+
+class _Token(NamedTuple):
+    kind: str
+    text: str
+    start: int
+
+
+class _Parser:
+    def __init__(self, text: str) -> None:
+        self.text = text
+        self.tokens = (_Token(found.lastgroup or found[0], found[0], found.start()) for found in _TOKEN.finditer(text))
+        self.end = _Token("end", "", len(text.rstrip()))
+        self.next = next(self.tokens, self.end)
+        self.factors: list[Factor] = []
+
+    def formula(self) -> Formula:
+        if "~" not in self.text:
+            self.fail("a formula starts with its effect, as in y ~ 1 + A or events/trials ~ 1 + A")
+        effect = self.with_level(self.name("the effect's column"))
+        trials = self.name("the column of trials") if effect.level is None and self.accept("/") else None
+        self.expect("~", "~")
+        chain = self.chain(depth=0)
+        self.expect("end", "+, - or the end")
+        return Formula(self.text, effect, trials, chain, tuple(self.factors))
+
+    def chain(self, depth: int) -> Chain:
+        if depth > MAX_NESTING:
+            self.fail(f"parentheses nest more than {MAX_NESTING} deep")
+        links: list[tuple[Gate, Product | Chain]] = []
+        after_dot = False
+        while not links or self.next.kind in _GATES:
+            sign = self.next
+            gate = _GATES[self.advance().kind] if sign.kind in _GATES else Gate.OR
+            operand = self.operand(depth)
+            if gate == Gate.AND_NOT:
+                self.check_minus(sign, operand, first=not links, after_dot=after_dot)
+            after_dot |= isinstance(operand, Product) and DOT in operand.factors
+            links.append((gate, operand))
+        return Chain(tuple(links))
+
+    def check_minus(self, sign: _Token, operand: Product | Chain, first: bool, after_dot: bool) -> None:
+        """Refuse the uses of minus that remove a term in R, and here would add a preventer."""
+        if operand == BACKGROUND:
+            self.fail("no intercept is implicit, so there is none to remove: leave out - 1", sign)
+        if first:
+            self.fail("a preventer needs something on its left to prevent, as in 1 - A", sign)
+        if after_dot:
+            self.fail(
+                "minus adds a preventer, it does not remove a column. To leave x out of the dot use --drop x "
+                "(drop= in Python); for a preventer write (1 + .) - x",
+                sign,
+            )
+
+    def operand(self, depth: int) -> Product | Chain:
+        if self.accept("("):
+            chain = self.chain(depth + 1)
+            self.expect(")", "+, - or )")
+            return chain
+        if self.next.text == "0":
+            self.fail("no intercept is implicit, so there is none to remove: leave out the 0")
+        if self.next.text == "1":
+            self.advance()
+            return BACKGROUND
+        return Product(self.separated("*", lambda: self.separated(":", self.factor)))
+
+    def factor(self) -> Factor:
+        token = self.next
+        if self.accept("."):
+            if DOT in self.factors:
+                self.fail("the dot can stand only once", token)
+            factor = DOT
+        else:
+            name = self.name("a column, 1 or (")
+            if token.text == "C" and self.accept("("):
+                factor = Factor(self.name("a column"), categorical=True)
+                self.expect(")", ")")
+                factor = self.with_level(str(factor.column)) if self.next.kind == "level" else factor
+            else:
+                factor = self.with_level(name)
+        self.factors.append(factor)
+        return factor
+
+    def with_level(self, column: str) -> Factor:
+        if self.next.kind != "level":
+            return Factor(column)
+        text = self.next.text[1:-1].strip()
+        level = text.removeprefix("!").strip()
+        if not level:
+            self.fail(f"name a level in the brackets, as in {quote(column)}[2]")
+        if len(level) > 2 and level[0] == level[-1] and level[0] in "'\"":
+            level = level[1:-1]
+        self.advance()
+        return Factor(column, _unquote(level), negated=text.startswith("!"))
+
+    def name(self, wanted: str) -> str:
+        if self.next.kind == "number":
+            self.fail(f"expected {wanted}; a name that starts with a digit goes in backquotes: `{self.next.text}`")
+        return _unquote(self.expect("name", wanted).text)
+
+    def separated(self, separator: str, item: Callable[[], T]) -> tuple[T, ...]:
+        items = [item()]
+        while self.accept(separator):
+            items.append(item())
+        return tuple(items)
+
+    def advance(self) -> _Token:
+        token, self.next = self.next, next(self.tokens, self.end)
+        return token
+
+    def accept(self, kind: str) -> bool:
+        return self.next.kind == kind and bool(self.advance())
+
+    def expect(self, kind: str, wanted: str) -> _Token:
+        if self.next.kind != kind:
+            found = "the end" if self.next is self.end else repr(self.next.text[:40])
+            hint = "; a name with spaces goes in backquotes" if self.next.kind == "name" else ""
+            self.fail(_HINTS.get(self.next.kind, f"expected {wanted}, found {found}{hint}"))
+        return self.advance()
+
+    def fail(self, problem: str, token: _Token | None = None) -> NoReturn:
+        place = (token or self.next).start
+        left = max(0, place - 60)
+        excerpt = re.sub(r"\s", " ", self.text[left : place + 40])
+        raise InputError(
+            f"syntax error at character {place + 1} of the formula: {problem}\n  {excerpt}\n  {' ' * (place - left)}^"
+        )

@@ -1,0 +1,28 @@
+"""The published experiments, computed afresh, with each paper's claims put to the test."""
+
+from dataclasses import dataclass
+
+import pandas as pd
+
+from nlj.papers import yuille_lu
+
+
+@dataclass(frozen=True)
+class Reproduction:
+    experiments: list[yuille_lu.Outcome]
+    tables: dict[str, pd.DataFrame]
+    """Each experiment's predictions, by title."""
+    claims: pd.DataFrame
+    """One row a claim: its `source`, the `claim`, the `value` that decides it and whether it `holds`."""
+
+
+def reproduce() -> Reproduction:
+    """Yuille & Lu's (2007) two experiments under the noisy-logical and the linear model.
+
+    >>> bool(reproduce().claims.holds.all())
+    True
+    """
+    outcomes = [yuille_lu.run(experiment) for experiment in yuille_lu.EXPERIMENTS]
+    tables = {outcome.experiment.heading: outcome.table for outcome in outcomes}
+    claims = pd.DataFrame([claim for outcome in outcomes for claim in yuille_lu.claims(outcome)])
+    return Reproduction(outcomes, tables, claims)

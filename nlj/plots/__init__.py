@@ -1,0 +1,31 @@
+"""Figures. They are built without pyplot, so they need no screen and leave Matplotlib's settings alone."""
+
+import io
+import logging
+from pathlib import Path
+
+from matplotlib.figure import Figure
+
+from nlj.errors import InputError
+
+logger = logging.getLogger(__name__)
+
+# Okabe and Ito's colours, which stay apart under colour blindness.
+BLUE, ORANGE, GREEN, RED, GREY = "#0072B2", "#E69F00", "#009E73", "#D55E00", "#555555"
+
+
+def plain(text: object, most: int = 60) -> str:
+    """A user's text as a label: on one line, of bounded length, and never read as mathematics."""
+    line = "".join(c if c.isprintable() else " " for c in str(text))
+    return (line if len(line) <= most else f"{line[: most // 2]}…{line[-most // 2 :]}").replace("$", r"\$")
+
+
+def save(figure: Figure, path: Path) -> None:
+    image = io.BytesIO()
+    try:
+        figure.savefig(image, format=path.suffix[1:].lower() or "png", dpi=150)
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(image.getvalue())
+    except (OSError, ValueError) as error:
+        raise InputError(f"cannot write the figure {path}: {error}") from None
+    logger.info("Wrote %s", path)
