@@ -43,7 +43,7 @@ def causal_support(
     """The log evidence for `1 + cause` over `1` (Griffiths & Tenenbaum 2005), for arrays that broadcast together.
 
     >>> causal_support([8, 6], 8, [0, 4], 8).round(4)
-    array([8.0192, 0.2341])
+    array([8.0192, 0.374 ])
 
     Args:
         events_present, trials_present: how often the effect occurred, and in how many trials, with the cause.
@@ -52,15 +52,13 @@ def causal_support(
             array of these.
         prior: on both weights: `uniform` or `beta(a,b)`.
     """
-    beta = parse_prior(prior)
+    beta, codes = parse_prior(prior), parse_directions(direction)
     given = (events_present, trials_present, events_absent, trials_absent)
     try:
-        *arrays, directions = np.broadcast_arrays(*(np.asarray(x, float) for x in given), parse_directions(direction))
-    except InputError:
-        raise
+        *arrays, directions = np.broadcast_arrays(*map(np.asarray, given), codes)
+        counts = np.array(arrays, float).reshape(4, -1)
     except (TypeError, ValueError) as error:
         raise InputError(f"the counts must be numbers whose shapes broadcast together: {error}") from None
-    counts = np.stack(arrays).reshape(4, -1)
 
     def refuse(argument: int, position: int, problem: str) -> NoReturn:
         raise InputError(f"{COUNTS[argument]}, table {position}: {counts[argument, position]:.15g} {problem}")
@@ -85,8 +83,9 @@ def support(
 ) -> pd.DataFrame:
     """ΔP, causal power, causal support and posterior strength, for one 2×2 table a row.
 
-    >>> support({"a": [6], "b": [2], "c": [2], "d": [6]}).iloc[0, 4:].tolist()[:3]
-    ['generative', np.float64(0.5), np.float64(0.6666666666666666)]
+    >>> support({"a": [6], "b": [2], "c": [2], "d": [6]}).round(3)
+       a  b  c  d   direction  delta_p  power  support  strength
+    0  6  2  2  6  generative      0.5  0.667    1.597     0.556
 
     Args:
         data: a path or a data frame, with columns `a, b, c, d` or named as the arguments of `causal_support`.

@@ -44,7 +44,7 @@ def evidence(
 
     >>> trials = {"A": [0, 1], "k": [2, 6], "n": [8, 8]}
     >>> round(evidence("k/n ~ 1 + A", trials).log_evidence, 6)
-    -10.770939
+    -10.698879
 
     Args:
         formula: the model, such as `y ~ 1 + A - B`, or `events/trials ~ …` for counts.
@@ -83,7 +83,7 @@ def compare(
 
     >>> trials = {"A": [0, 1], "k": [2, 6], "n": [8, 8]}
     >>> compare(["k/n ~ 1", "k/n ~ 1 + A"], trials).probability.round(3).tolist()
-    [0.179, 0.821]
+    [0.168, 0.832]
 
     Returns:
         One row for each group and model: the `by` columns, then `model`, `log_evidence`, `error`, `method`,

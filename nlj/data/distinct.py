@@ -7,7 +7,7 @@ import pandas as pd
 
 
 def distinct(fields: Iterable[np.ndarray], size: int) -> tuple[np.ndarray, np.ndarray]:
-    """Number the distinct records among `size`, whose fields are non-negative integers, in order of appearance.
+    """Number the distinct records among `size`, whose fields are non-negative integers.
 
     Returns each record's number, and for each number the position of one record that has it.
     """
@@ -21,10 +21,13 @@ def distinct(fields: Iterable[np.ndarray], size: int) -> tuple[np.ndarray, np.nd
         key *= radix
         key += field
         span *= radix
-    numbers, keys = pd.factorize(key)
-    examples = np.empty(len(keys), np.intp)
-    examples[numbers] = np.arange(size)
-    return numbers, examples
+    if span > 4 * size:  # too sparse to index a table directly
+        key, keys = pd.factorize(key)
+        span = len(keys)
+    examples = np.full(span, -1)
+    examples[key] = np.arange(size)
+    seen = examples >= 0
+    return (seen.cumsum() - 1)[key], examples[seen]
 
 
 def distinct_flags(flags: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -121,7 +121,10 @@ def _read_workbook(content: bytes, sheet: str | None, wanted: set[str]) -> pd.Da
     try:
         book = CalamineWorkbook.from_filelike(io.BytesIO(content))
         chosen = [name for name in book.sheet_names if sheet is None or fold(name) == fold(sheet)]
-        sheets = {name: book.get_sheet_by_name(name).to_python(skip_empty_area=False) for name in chosen}
+        sheets = {
+            name: book.get_sheet_by_name(name, load_merged_cells=False).to_python(skip_empty_area=False)
+            for name in chosen
+        }
     except CalamineError as error:
         raise InputError(f"this is not a workbook that can be read: {error}") from None
     if not chosen:

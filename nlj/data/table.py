@@ -105,6 +105,8 @@ class Table:
     def groups(self, by: Sequence[str]) -> Groups:
         levels = {self[name].name: self[name].levels for name in by}
         of_row, examples = distinct((codes for codes, _ in levels.values()), len(self))
+        of_row, order = pd.factorize(of_row)
+        examples = examples[order]
         labels = {name: pd.Series(values).to_numpy()[codes[examples]] for name, (codes, values) in levels.items()}
         return Groups(of_row, len(examples), labels)
 

@@ -23,8 +23,9 @@ from nlj.kernels.quadrature import nodes_for
 from nlj.model.priors import FairCoin, Prior
 from nlj.model.wiring import Wiring
 
-# In evaluations: the work that takes as long as compiling a kernel, and work too small to be worth saving.
+# In evaluations: what takes as long as a compile, as looking for a row's twin, and too little to be worth saving.
 _COMPILE_WORK = 2**28
+_SEARCH_WORK = 2**8
 _TRIFLE = 2**18
 
 
@@ -40,14 +41,26 @@ class _Batch(NamedTuple):
 
 def log_evidence(wiring: Wiring, cells: Cells, priors: tuple[Prior, ...]) -> np.ndarray:
     """Each data set's log evidence, with `priors[j]` on weight j. Nothing runs unless every data set is in reach."""
-    result = np.empty(cells.size)
+    result, cells = _closed_forms(wiring, cells, priors)
+    if not len(cells.on):
+        return result
     with jax.enable_x64(True):
         for batch in _batches(wiring, priors, cells, np.arange(cells.size)):
-            result[batch.positions] = np.concatenate(list(_integrate(batch.plan, batch.cells)))
+            result[batch.positions] += np.concatenate(list(_integrate(batch.plan, batch.cells)))
             inert = [cell for cell, expression in enumerate(batch.expressions) if expression is None]
             if inert:
                 result[batch.positions[batch.cells.events[inert].any(0)]] = -np.inf
     return result
+
+
+def _closed_forms(wiring: Wiring, cells: Cells, priors: tuple[Prior, ...]) -> tuple[np.ndarray, Cells]:
+    """The evidence of cells that are one weight found nowhere else, as in `y ~ 1`, and the cells that are left."""
+    total, left = np.zeros(cells.size), np.ones(len(cells.on), bool)
+    for cell in np.flatnonzero((cells.on.sum(1) == 1) & cells.on[:, cells.on.sum(0) == 1].any(1)):
+        if isinstance(weight := wiring.expression(cells.on[cell]), int):
+            total += priors[weight].log_moment(cells.events[cell], cells.trials[cell] - cells.events[cell])
+            left[cell] = False
+    return total, cells if left.all() else Cells(*(x[left] for x in cells))
 
 
 def _batches(wiring: Wiring, priors: tuple[Prior, ...], cells: Cells, positions: np.ndarray) -> list[_Batch]:
@@ -111,7 +124,7 @@ def _degrees(cells: Cells) -> np.ndarray:
     """For each feature, the most trials that any one data set has it on."""
     if cells.size == 1:
         return np.einsum("cf,c->f", cells.on, cells.trials[:, 0])  # no copy of `on` as floats
-    return (cells.on.T @ cells.trials).max(1)
+    return (cells.on.T.astype(float) @ cells.trials).max(1)
 
 
 def _most_rows(stage: Stage, most_trials: np.ndarray, data_sets: int) -> float:
@@ -139,15 +152,16 @@ def _integrate(plan: Plan, cells: Cells) -> Iterator[np.ndarray]:
     rules = [np.stack(axis.prior.rule(axis.size)) for axis in plan.axes]
     start, size = 0, min(cells.size, 2**16)
     while start < cells.size:
-        events, trials = (x[:, start : start + size].astype(np.int64) for x in (cells.events, cells.trials))
+        events, trials = (x[:, start : start + size].astype(np.int32) for x in (cells.events, cells.trials))
         rows, row_of = _distinct_rows(plan, events, trials - events)
-        if size > 1 and plan.entries([fields.shape[1] for fields in rows]) > 4 * block_entries():
+        if size > 1 and plan.entries([fields.shape[1] for fields in rows]) > 2 * block_entries():
             size = -(-size // 2)
             continue
         steps = tuple(_choose_method(stage, fields, rules) for stage, fields in zip(plan.stages, rows, strict=True))
         total = np.zeros(events.shape[1])
-        for step, values in eliminate(steps, rules, rows).items():
-            total += np.asarray(values)[row_of[step]].sum(0)
+        for step, values, places in zip(steps, eliminate(steps, rules, rows), row_of, strict=True):
+            if not step.kept:
+                total += np.asarray(values)[places].sum(0)
         yield total
         start += size
 
@@ -160,10 +174,13 @@ def _distinct_rows(plan: Plan, events: np.ndarray, misses: np.ndarray) -> tuple[
         sources = (row_of[source.step][copies] for source, copies in zip(stage.step.inputs, stage.inputs, strict=True))
         fields = np.concatenate([events[stage.cells], misses[stage.cells], *sources])
         fields = fields.reshape(len(fields), -1)
-        numbers, examples = distinct(fields, fields.shape[1])
+        if stage.step.kept or stage.work > _SEARCH_WORK:
+            numbers, examples = distinct(fields, fields.shape[1])
+        else:
+            numbers = examples = np.arange(fields.shape[1])
         padded = bucket(len(examples), 1 if len(examples) * stage.work < _TRIFLE else 4)
-        rows.append(fields.take(np.resize(examples, padded), axis=1).astype(np.int32))
-        row_of.append(numbers.reshape(stage.instances, -1))
+        rows.append(fields.take(np.resize(examples, padded), axis=1).astype(np.int32, copy=False))
+        row_of.append(numbers.astype(np.int32).reshape(stage.instances, -1))
     return rows, row_of
 
 
@@ -172,7 +189,7 @@ def _choose_method(stage: Stage, fields: np.ndarray, rules: list[np.ndarray]) ->
     step, rows = stage.step, fields.shape[1]
     if step.inputs or len(step.cells) > 1 or rows * stage.points < _TRIFLE:
         return step
-    powers = bucket(int(fields.max()) + 1, 8)
+    powers = bucket(int(fields.max()) + 1, 16)
     summed = stage.points // stage.kept_points
     # A matrix product's multiply-adds are some fifty times cheaper than a log-sum's terms.
     quicker = powers * (summed * (1 + powers / 50) + powers / 2) < rows * summed

@@ -17,11 +17,11 @@ import numpy as np
 from nlj.integration.limits import check_work
 from nlj.kernels.elimination import Input, Step
 from nlj.kernels.gates import Expression, renumber, states_of
-from nlj.model.priors import Prior
+from nlj.model.priors import Nodes
 
 
 class Axis(NamedTuple):
-    prior: Prior
+    prior: Nodes
     size: int
 
 
@@ -84,7 +84,7 @@ def make_plan(cells: Sequence[Expression | None], axis_of: dict[int, Axis]) -> P
             rules=tuple(rule_of.setdefault(axis_of[state], len(rule_of)) for state in place),
             kept=len(kept),
             cells=tuple(local[factor] for factor in own),
-            inputs=tuple(Input(*key, len(copies)) for key, copies in inputs.items()),
+            inputs=tuple(Input(source, axes, len(copies)) for (source, axes), copies in inputs.items()),
         )
         uses = instances.setdefault(step, [])
         results.append((step_number.setdefault(step, len(step_number)), len(uses), kept))

@@ -34,7 +34,7 @@ def _cut(positive: set[Affine], size: int) -> Iterator[Piece]:
         binding = {_minus(low, other) for other in lower - {low}} | {_minus(other, high) for other in upper - {high}}
         forms = {_minus(high, low), *binding, *others}
         # Every variable lies in (0, 1), so a form that is positive nowhere in the cube rules the choice out.
-        if all(form[0] + sum(max(c, 0) for c in form[1:]) > 0 for form in forms):
+        if all(form[0] + sum(c for c in form[1:] if c > 0) > 0 for form in forms):
             yield from ((*piece, (low, high)) for piece in _cut(forms, size - 1))
 
 

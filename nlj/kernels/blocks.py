@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
+from functools import reduce
 from typing import TypeVar
 
 import jax
@@ -52,13 +53,20 @@ def blockwise(
     if entries <= block_entries() or not cuts:
         return function(operands)
     (axis, length), *later = cuts
+    chunks = min(length, -(-entries // block_entries()))
+    width = -(-length // chunks)
 
-    def one_slice(index: Array) -> Array:
+    def one_chunk(start: Array | int, width: int) -> Array:
         def take(x: Array) -> Array:
-            return x if x.shape[axis] == 1 else lax.dynamic_slice_in_dim(x, index, 1, axis)
+            return x if x.shape[axis] == 1 else lax.dynamic_slice_in_dim(x, start, width, axis)
 
-        return blockwise(function, jax.tree.map(take, operands), later, entries // length, kept)
+        return blockwise(function, jax.tree.map(take, operands), later if width == 1 else [], entries // length, kept)
 
-    together = block_entries() * length // entries
-    slices = lax.map(one_slice, jnp.arange(length), batch_size=together if together > 1 else None)
-    return jnp.swapaxes(slices, 0, axis + 1)[0] if axis < kept else jax.nn.logsumexp(slices, axis=0)
+    stacked = lax.map(lambda start: one_chunk(start, width), jnp.arange(length // width) * width)
+    if axis < kept:
+        parts = [lax.collapse(jnp.moveaxis(stacked, 0, axis), axis, axis + 2)]
+    else:
+        parts = [jax.nn.logsumexp(stacked, axis=0)]
+    if rest := length % width:
+        parts.append(one_chunk(length - rest, rest))
+    return jnp.concatenate(parts, axis) if axis < kept else reduce(jnp.logaddexp, parts)

@@ -37,8 +37,8 @@ class Step(NamedTuple):
 
 
 @partial(jax.jit, static_argnames="steps")
-def eliminate(steps: tuple[Step, ...], rules: Sequence[Array], rows: Sequence[Array]) -> dict[int, Array]:
-    """The log-integral of each row, for the steps that keep no axis.
+def eliminate(steps: tuple[Step, ...], rules: Sequence[Array], rows: Sequence[Array]) -> list[Array]:
+    """Each step's log-sums, `[row, kept axes…]`.
 
     Args:
         steps: in an order that puts inputs first.
@@ -48,7 +48,8 @@ def eliminate(steps: tuple[Step, ...], rules: Sequence[Array], rows: Sequence[Ar
     results: list[Array] = []
     for step, fields in zip(steps, rows, strict=True):
         results.append(_run(step, [rules[i] for i in step.rules], fields, results))
-    return {i: results[i] for i, step in enumerate(steps) if step.kept == 0}
+    # Returning them all stops XLA from fusing a step into its reader, and so redoing it for each row that recurs.
+    return results
 
 
 def _run(step: Step, rules: list[Array], fields: Array, earlier: list[Array]) -> Array:
@@ -99,12 +100,11 @@ def _from_powers(
     def one_block(states: list[Chance]) -> Array:
         chance = evaluate(step.cells[0], states)
         p, q = (x.reshape(-1, 1, mass.size) for x in chance)
-        top = Chance(p.max(-1, keepdims=True), q.max(-1, keepdims=True))
-        hits = jnp.exp(times_log(exponents, p / jnp.where(top.p > 0, top.p, 1)))
-        fails = jnp.exp(times_log(exponents, q / top.q)) * mass
+        top_p, top_q = (jnp.maximum(x.max(-1, keepdims=True), jnp.finfo(x.dtype).tiny) for x in (p, q))
+        hits, fails = jnp.exp(times_log(exponents, p / top_p)), jnp.exp(times_log(exponents, q / top_q)) * mass
         table = jnp.einsum("pks,pms->kmp", hits, fails, precision=lax.Precision.HIGHEST)
         sums = table.at[events, misses].get(mode="promise_in_bounds")
-        scale = log_likelihood(Chance(top.p.reshape(1, -1), top.q.reshape(1, -1)), events[:, None], misses[:, None])
+        scale = jnp.outer(events, jnp.log(top_p)) + jnp.outer(misses, jnp.log(top_q))
         return (jnp.log(sums) + scale).reshape(-1, *chance.p.shape[1:kept], *[1] * (rank - kept))
 
     entries = math.prod(shape[1:kept]) * (step.powers * (step.powers + 2 * mass.size) + shape[0])

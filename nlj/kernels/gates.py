@@ -7,6 +7,7 @@ from typing import NamedTuple, TypeAlias
 import jax
 import jax.numpy as jnp
 from jax import Array
+from jax.typing import DTypeLike
 
 
 class Gate(IntEnum):
@@ -71,8 +72,15 @@ def log_likelihood(chance: Chance, events: Array, misses: Array) -> Array:
 
 
 def times_log(count: Array, probability: Array) -> Array:
-    # Not xlogy: it broadcasts first, and so takes each logarithm once for every count.
-    return jnp.where(count > 0, count * jnp.log(probability), 0)
+    """count·log(probability), with log 0 a finite number so low that its exponential is still exactly 0.
+
+    `xlogy` would take each logarithm once for every count, and a `where` stops XLA from vectorising the loop.
+    """
+    return count * jnp.maximum(jnp.log(probability), log_zero(probability.dtype))
+
+
+def log_zero(dtype: DTypeLike) -> float:
+    return float(jnp.finfo(dtype).min) / 2**48
 
 
 def states_of(expression: Expression) -> set[int]:

@@ -1,5 +1,6 @@
 """Priors on a weight. A prior supplies its own nodes and masses, so one integrator serves them all."""
 
+import math
 import re
 from dataclasses import dataclass
 from typing import Protocol
@@ -13,11 +14,16 @@ MIN_SHAPE, MAX_SHAPE = 1e-4, 1e6
 _BETA = re.compile(r"beta\(([^,]+),([^,]+)\)")
 
 
-class Prior(Protocol):
+class Nodes(Protocol):
     def rule(self, size: int) -> Rule:
         """Nodes and masses that are exact for polynomials up to degree 2·size − 1."""
 
     def __hash__(self) -> int: ...
+
+
+class Prior(Nodes, Protocol):
+    def log_moment(self, events: np.ndarray, misses: np.ndarray) -> np.ndarray:
+        """log E[w^events · (1 − w)^misses]."""
 
 
 @dataclass(frozen=True)
@@ -32,9 +38,19 @@ class Beta:
     def rule(self, size: int) -> Rule:
         return gauss_beta(self.a, self.b, size)
 
+    def log_moment(self, events: np.ndarray, misses: np.ndarray) -> np.ndarray:
+        return _log_rising(self.a, events) + _log_rising(self.b, misses) - _log_rising(self.a + self.b, events + misses)
+
     def size_biased(self) -> "Beta":
         """The density w·p(w)/mean. Evidence under it, over evidence under p, is the posterior mean over `mean`."""
         return Beta(self.a + 1, self.b)
+
+
+def _log_rising(start: float, counts: np.ndarray) -> np.ndarray:
+    """log start·(start + 1)·… to `counts` factors. SciPy's `gammaln` would cost its import."""
+    most = int(counts.max(initial=0))
+    values, places = (range(most + 1), counts.astype(int)) if most < len(counts) else (counts.tolist(), slice(None))
+    return np.array([math.lgamma(start + count) for count in values])[places] - math.lgamma(start)
 
 
 @dataclass(frozen=True)

@@ -65,7 +65,7 @@ class Wiring:
 
     def expression(self, on: np.ndarray) -> Expression | None:
         """What is left of the circuit when only the features marked in `on` are on; None if the effect cannot occur."""
-        children = defaultdict(list)
+        children: dict[int, list[int]] = defaultdict(list)
         for feature in np.flatnonzero(on).tolist():
             node = self._node_of[feature]
             while node != ROOT and node not in children[self.parent[node]][-1:]:

@@ -26,7 +26,7 @@ def comparison(result: pd.DataFrame, models: int) -> Figure:
         return figure
     if len(by) <= _MOST_BARS:
         starts = probability.cumsum(1) - probability
-        drawn = [axes.barh(range(len(by)), probability[:, i], left=starts[:, i]) for i in range(models)]
+        drawn = [axes.barh(range(len(by)), probability[:, i], left=starts[:, i])[0] for i in range(models)]
         _name_bars(axes, [plain(", ".join(map(str, row))) for row in by.itertuples(index=False)])
         axes.set_ylabel(plain(", ".join(by.columns)))
         figure.legend(drawn, names, loc="outside upper left", frameon=False)

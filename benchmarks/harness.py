@@ -1,0 +1,84 @@
+"""What the benchmarks share: timing, peak memory, the peers' folder and the report."""
+
+import importlib.util
+import os
+import platform
+import resource
+import statistics
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+SHARED = Path(os.environ.get("NLJ_SHARED", Path(__file__).resolve().parents[2] / "shared"))
+
+
+def load_peers():
+    """The hand-written baselines, which live beside the checkout with the public data."""
+    if not (SHARED / "peers.py").exists():
+        sys.exit(f"no peers.py in {SHARED}: name its folder in $NLJ_SHARED")
+    spec = importlib.util.spec_from_file_location("peers", SHARED / "peers.py")
+    module = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return module
+
+
+def once(job):
+    start = time.perf_counter()
+    job()
+    return time.perf_counter() - start
+
+
+def warm(job, seconds=1.0, at_least=3):
+    """The median time of a call after the first."""
+    job()
+    times = []
+    while len(times) < at_least or sum(times) < seconds:
+        times.append(once(job))
+    return statistics.median(times)
+
+
+def warm_peer(job, **options):
+    """The better of a peer's times with one BLAS thread and with all."""
+    from threadpoolctl import threadpool_limits
+
+    with threadpool_limits(1):
+        single = warm(job, **options)
+    return min(single, warm(job, **options))
+
+
+def peak_megabytes():
+    """This process's peak resident memory. Linux keeps `ru_maxrss` across an exec, so ask /proc where there is one."""
+    status = Path("/proc/self/status")
+    if status.exists():
+        return int(status.read_text().split("VmHWM:")[1].split()[0]) / 1024
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
+
+
+def run_jobs(jobs):
+    """Run the jobs named on the command line, or all, each in a process of its own so that its memory is its own."""
+    by_name = {job.__name__: job for job in jobs}
+    names = sys.argv[1:] or list(by_name)
+    if unknown := set(names) - set(by_name):
+        sys.exit(f"no job {', '.join(unknown)}: the jobs are {', '.join(by_name)}")
+    if len(names) == 1:
+        by_name[names[0]]()
+        return
+    from importlib.metadata import version
+
+    print(f"Python {platform.python_version()}, jax {version('jax')}, {os.cpu_count()} cores", flush=True)
+    failures = [subprocess.run([sys.executable, sys.argv[0], name]).returncode for name in names]
+    sys.exit(any(failures))
+
+
+def report(job, **figures):
+    def text(value):
+        return (
+            f"{value:.3g}"
+            if isinstance(value, float) and value < 1000
+            else f"{value:.0f}"
+            if isinstance(value, float)
+            else value
+        )
+
+    print(f"{job}: " + ", ".join(f"{name} {text(value)}" for name, value in figures.items()), flush=True)

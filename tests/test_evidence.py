@@ -1,0 +1,198 @@
+import time
+from itertools import product
+
+import jax
+import numpy as np
+import pandas as pd
+import pytest
+import reference
+from scipy.special import betaln
+
+import nlj
+from nlj.kernels import blocks
+from nlj.kernels.elimination import eliminate
+
+TWO_CAUSES = pd.DataFrame({"A": [0, 0, 1, 1], "B": [0, 1, 0, 1], "k": [1, 2, 9, 11], "n": [9, 9, 11, 12]})
+
+
+def log_evidence(formula, data, **options):
+    return nlj.evidence(formula, data, **options).log_evidence
+
+
+@pytest.mark.parametrize("seed", range(30))
+def test_random_formulas_agree_with_rational_arithmetic(seed):
+    rng = np.random.default_rng(seed)
+    pool = [("A",), ("B",), ("C",), ("A", "B"), ("B", "C")]
+    model = reference.random_model(rng, [*(pool[i] for i in rng.permutation(5)[:3]), ()])
+    cells = [dict(zip("ABC", state, strict=True)) for state in product((0, 1), repeat=3)]
+    rows = [{**cell, "n": (n := int(rng.integers(3))), "k": int(rng.integers(n + 1))} for cell in cells]
+    a, b = [(1, 1), (0.5, 3), (4, 0.25)][seed % 3]
+    found = log_evidence(f"k/n ~ {reference.text(model)}", pd.DataFrame(rows), prior=f"beta({a},{b})")
+    assert found == pytest.approx(reference.log_evidence(model, rows, a, b), abs=1e-11)
+
+
+def test_data_that_contradict_the_polarity_do_not_underflow():
+    data = {"A": [1, 0], "k": [0, 1500], "n": [1500, 1500]}
+    exact = reference.log(reference.generative_table(0, 1500, 1500, 1500))
+    assert exact < -2000
+    assert log_evidence("k/n ~ 1 + A", data) == pytest.approx(exact, abs=1e-9)
+
+
+def test_sharp_prior_against_the_data():
+    found = log_evidence("k/n ~ 1", {"k": [3], "n": [2000]}, prior="beta(5000,2)")
+    assert found == pytest.approx(betaln(5003, 1999) - betaln(5000, 2), abs=1e-9)
+
+
+def test_lone_weights_have_no_limit_on_their_trials():
+    data = {"site": ["a", "b"], "k": [3, 10**8], "n": [10, 10**9]}
+    assert log_evidence("k/n ~ site", data) == pytest.approx(betaln(4, 8) + betaln(10**8 + 1, 9 * 10**8 + 1), rel=1e-13)
+
+
+def test_trials_counts_and_weighted_rows_agree():
+    weighted = pd.concat(
+        [TWO_CAUSES.assign(y=1, w=TWO_CAUSES.k), TWO_CAUSES.assign(y=0, w=TWO_CAUSES.n - TWO_CAUSES.k)]
+    )
+    trials = weighted.iloc[np.repeat(np.arange(8), weighted.w)].sample(frac=1, random_state=0)
+    found = [
+        log_evidence("k/n ~ 1 + A - B", TWO_CAUSES),
+        log_evidence("y ~ 1 + A - B", weighted, count="w"),
+        log_evidence("y ~ 1 + A - B", trials),
+    ]
+    assert found == pytest.approx([-22.138926389031617] * 3, abs=1e-11)
+
+
+def test_a_weight_that_is_never_on_changes_nothing():
+    data = TWO_CAUSES.assign(Z=0)
+    assert log_evidence("k/n ~ 1 + A +- Z", data) == pytest.approx(log_evidence("k/n ~ 1 + A", data), abs=1e-12)
+    assert log_evidence("k/n ~ 1 + A", TWO_CAUSES.assign(k=0, n=0)) == 0
+    assert log_evidence("k/n ~ Z", data.assign(k=0)) == 0
+
+
+def studies(count, seed=0):
+    rng = np.random.default_rng(seed)
+    n = rng.integers(3, 15, 2 * count)
+    sites = np.repeat([f"s{i}" for i in range(count)], 2)
+    return pd.DataFrame({"site": sites, "A": [0, 1] * count, "k": rng.integers(0, n + 1), "n": n})
+
+
+def test_each_level_has_its_own_polarity():
+    data = studies(60)
+    expected = 0
+    for _, ((k0, n0), (k1, n1)) in (
+        (site, rows[["k", "n"]].to_numpy().tolist()) for site, rows in data.groupby("site")
+    ):
+        table = (k1, n1, k0, n0)
+        expected += reference.log((reference.generative_table(*table) + reference.preventive_table(*table)) / 2)
+    assert log_evidence("k/n ~ site +- site:A", data) == pytest.approx(expected, abs=1e-9)
+
+
+def test_many_studies_that_share_a_cause():
+    data = studies(200)
+    x, w = np.polynomial.legendre.leggauss(1000)
+    shared, mass = (x + 1) / 2, w / 2
+    x, w = np.polynomial.legendre.leggauss(16)
+    base, total = (x[:, None] + 1) / 2, np.log(mass)
+    for _, rows in data.groupby("site"):
+        (k0, n0), (k1, n1) = rows[["k", "n"]].to_numpy()
+        p = base + shared - base * shared
+        total = total + np.log(w / 2 @ (base**k0 * (1 - base) ** (n0 - k0) * p**k1 * (1 - p) ** (n1 - k1)))
+    assert log_evidence("k/n ~ site + A", data) == pytest.approx(np.logaddexp.reduce(total), abs=1e-8)
+
+
+def test_groups_of_unequal_size_and_design_equal_separate_calls():
+    rng = np.random.default_rng(1)
+    groups = {
+        name: TWO_CAUSES.iloc[rows].assign(n=n, k=rng.integers(0, n + 1, len(rows)))
+        for name, rows, n in [
+            ("z", [0, 1, 2, 3], 5),
+            ("a", [0, 2], 900),
+            ("m", [3], 1),
+            ("b", [0, 1], 900),
+            ("e", [1], 0),
+        ]
+    }
+    data = pd.concat([rows.assign(lab=name) for name, rows in groups.items()])
+    together = log_evidence("k/n ~ 1 + A*B", data, by="lab")
+    assert together.index.tolist() == list(groups)
+    assert together.tolist() == pytest.approx([log_evidence("k/n ~ 1 + A*B", rows) for rows in groups.values()])
+
+
+def test_groups_that_each_have_their_own_levels(monkeypatch):
+    monkeypatch.setattr("nlj.data.cells._DENSE_ENTRIES", 16)
+    data = studies(24).assign(lab=np.repeat(np.arange(12), 4), n=14).sample(frac=1, random_state=0)
+    together = log_evidence("k/n ~ site + A", data, by="lab")
+    apart = {lab: log_evidence("k/n ~ site + A", rows) for lab, rows in data.groupby("lab")}
+    assert together.to_dict() == pytest.approx(apart, abs=1e-11)
+
+
+@pytest.mark.parametrize("entries", [7, 300])
+def test_small_blocks_give_the_same_result(monkeypatch, entries):
+    data = pd.concat([TWO_CAUSES.assign(lab=i, k=TWO_CAUSES.k // (i + 1)) for i in range(3)])
+    expected = log_evidence("k/n ~ 1 + A + B +- A:B", data, by="lab")
+    monkeypatch.setattr(blocks, "block_entries", lambda: entries)
+    eliminate.clear_cache()
+    assert log_evidence("k/n ~ 1 + A + B +- A:B", data, by="lab").tolist() == pytest.approx(
+        expected.tolist(), abs=1e-11
+    )
+    eliminate.clear_cache()
+
+
+def test_compare_orders_by_group_then_model():
+    data = pd.concat([TWO_CAUSES.assign(model="late"), TWO_CAUSES.assign(model="early", k=3)])
+    result = nlj.compare(["k/n ~ 1 + A", "k/n ~ 1"], data, by="model")
+    assert " ".join(result) == "input_model model log_evidence error method support probability possible"
+    assert result.input_model.tolist() == ["late", "late", "early", "early"]
+    assert result.model.tolist() == ["k/n ~ 1 + A", "k/n ~ 1"] * 2
+    assert result.log_evidence[1] == pytest.approx(betaln(24, 19))
+    assert result.support[1] == result.log_evidence[1] - result.log_evidence[0]
+    assert result.probability[1] == pytest.approx(1 / (1 + np.exp(-result.support[1])))
+
+
+@pytest.mark.parametrize("combine", ["noisy-logical", "linear"])
+def test_impossible_data_name_their_row(caplog, combine):
+    result = nlj.compare(["k/n ~ 1", "k/n ~ A + B"], TWO_CAUSES.set_axis(list("wxyz")), combine=combine)
+    assert result.log_evidence[1] == -np.inf
+    assert result.possible.tolist() == [True, False]
+    assert result.probability.tolist() == [1, 0]
+    assert "row w" in caplog.text
+    assert "1 +" in caplog.text
+
+
+def test_float64_without_touching_the_global_setting():
+    assert not jax.config.jax_enable_x64
+    assert log_evidence("k/n ~ 1", TWO_CAUSES) == pytest.approx(betaln(24, 19), abs=1e-13)
+    assert not jax.config.jax_enable_x64
+
+
+def test_similar_data_reuse_the_compiled_kernel(compiles):
+    log_evidence("k/n ~ 1 + A - B", TWO_CAUSES)
+    compiles.clear()
+    log_evidence("k/n ~ 1 + A - B", TWO_CAUSES.assign(k=[4, 0, 3, 3], n=[8, 10, 12, 13]))
+    assert not compiles
+
+
+@pytest.mark.parametrize(
+    ("formula", "data", "message"),
+    [
+        ("k/n ~ 1 + A", {"A": [0, 1], "k": [5, 9], "n": [10**9, 10**9]}, "weight of 1 needs 1,000,000,001 grid points"),
+        ("k/n ~ 1 + A*B", TWO_CAUSES.assign(n=1000), r"at least \d.\de\+12 evaluations"),
+        ("y ~ 1 + .", pd.DataFrame(np.eye(2000, 200) == 0).rename(columns={0: "y"}), r"e\+\d\d\d evaluations"),
+    ],
+)
+def test_too_large_is_refused_at_once_with_its_cost(formula, data, message):
+    start = time.perf_counter()
+    with pytest.raises(nlj.TooLargeError, match=message):
+        nlj.evidence(formula, data)
+    assert time.perf_counter() - start < 5
+
+
+def test_refusal_names_the_group():
+    data = pd.concat([TWO_CAUSES.assign(lab="small"), TWO_CAUSES.assign(lab="big", n=10**6)])
+    with pytest.raises(nlj.TooLargeError, match="lab big"):
+        nlj.evidence("k/n ~ 1 + A", data, by="lab")
+
+
+@pytest.mark.parametrize("prior", ["gamma(1,1)", "beta(0,1)", "beta(nan,1)", "beta(a,b)", "beta(1)"])
+def test_bad_prior(prior):
+    with pytest.raises(nlj.InputError, match="prior"):
+        nlj.evidence("k/n ~ 1", TWO_CAUSES, prior=prior)
