@@ -9,7 +9,7 @@ import pytest
 from matplotlib.image import imread
 
 TOPICS = {"evidence", "input"}
-COUNTS = "lab,A,k,n\n$x^[red]\x1b[2J,0,1,9\n$x^[red]\x1b[2J,1,8,9\n_b,0,0,9\n_b,1,3,9\n"
+COUNTS = "lab,A,k,n\n$x^[red]\x1b[2J,0,1,9\n$x^[red]\x1b[2J,1,8,9\n_b,0,0,9\n_b,1,3,9\n" + "_b,1,0,0\n" * 40
 
 
 def test_reference_cases(shared, run, monkeypatch):

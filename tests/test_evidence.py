@@ -117,11 +117,13 @@ def test_groups_of_unequal_size_and_design_equal_separate_calls():
     assert together.tolist() == pytest.approx([log_evidence("k/n ~ 1 + A*B", rows) for rows in groups.values()])
 
 
-def test_groups_that_each_have_their_own_levels(monkeypatch):
+@pytest.mark.parametrize("formula", ["k/n ~ site + A +- site:A", "k/n ~ site + A[0]:site[!s0]"])
+def test_groups_that_each_have_their_own_levels(monkeypatch, formula):
     monkeypatch.setattr("nlj.data.cells._DENSE_ENTRIES", 16)
     data = studies(24).assign(lab=np.repeat(np.arange(12), 4), n=14).sample(frac=1, random_state=0)
-    together = log_evidence("k/n ~ site + A", data, by="lab")
-    apart = {lab: log_evidence("k/n ~ site + A", rows) for lab, rows in data.groupby("lab")}
+    together = log_evidence(formula, data, by="lab")
+    elsewhere = data[data.site == "s0"].assign(k=0, n=0)
+    apart = {lab: log_evidence(formula, pd.concat([rows, elsewhere])) for lab, rows in data.groupby("lab")}
     assert together.to_dict() == pytest.approx(apart, abs=1e-11)
 
 

@@ -9,6 +9,8 @@ import math
 import sys
 from typing import TYPE_CHECKING
 
+from rich.cells import cell_len
+
 if TYPE_CHECKING:
     import pandas as pd
 
@@ -56,28 +58,41 @@ def _show_json(frame: pd.DataFrame) -> None:
 
 def _show_table(frame: pd.DataFrame) -> None:
     """Aligned columns, never wrapped or cut. Rich's tables do both, and take a millisecond a row."""
-    from rich.cells import cell_len
+    layouts = [_Layout(printable(str(name)), column) for name, column in frame.items()]
+    _print_columns([[layout.pad(layout.title), "-" * layout.width] for layout in layouts])
+    for start in range(0, len(frame), _ROWS_AT_ONCE):
+        block = frame.iloc[start : start + _ROWS_AT_ONCE]
+        _print_columns([layout.cells(column) for layout, (_, column) in zip(layouts, block.items(), strict=True)])
 
-    columns = []
-    for name, column in frame.items():
-        codes, texts = _texts(column)
-        texts = [*texts, printable(str(name))]
-        widths = [len(text) if text.isascii() else cell_len(text) for text in texts]
-        width, right = max(widths), column.dtype.kind in "iuf"
-        padded = [
-            (text.rjust if right else text.ljust)(width - used + len(text))
-            for text, used in zip(texts, widths, strict=True)
-        ]
-        columns.append([padded[-1], "-" * width, *(padded[code] for code in codes)])
+
+def _print_columns(columns: list[list[str]]) -> None:
     sys.stdout.writelines("  ".join(line).rstrip() + "\n" for line in zip(*columns, strict=True))
 
 
-def _texts(column: pd.Series) -> tuple[list[int], list[str]]:
-    """Each row's place among the column's distinct values, and those values as text."""
-    codes, values = column.factorize(use_na_sentinel=False)
-    cells = _values(values.to_series())
-    whole = all(cell.is_integer() for cell in cells if isinstance(cell, float) and math.isfinite(cell))
-    return codes.tolist(), [_text(cell, whole) for cell in cells]
+class _Layout:
+    """How one column is printed."""
+
+    def __init__(self, title: str, column: pd.Series) -> None:
+        self.title, self.numeric = title, column.dtype.kind in "iuf"
+        self.whole, widest = False, column.drop_duplicates()
+        if self.numeric:
+            finite = widest[widest.abs() < math.inf].sort_values()
+            self.whole = bool((finite % 1 == 0).all())
+            ends = [*finite[:1], *finite[-1:], *finite[finite < 0][-1:], *finite[finite > 0][:1]]
+            widest = widest[widest.isin([*ends, math.inf, -math.inf])]
+        self.width = max(map(_width, [title, *(_text(cell, self.whole) for cell in _values(widest))]))
+
+    def pad(self, text: str) -> str:
+        return (text.rjust if self.numeric else text.ljust)(self.width - _width(text) + len(text))
+
+    def cells(self, column: pd.Series) -> list[str]:
+        codes, values = column.factorize(use_na_sentinel=False)
+        texts = [self.pad(_text(cell, self.whole)) for cell in _values(values.to_series())]
+        return [texts[code] for code in codes.tolist()]
+
+
+def _width(text: str) -> int:
+    return len(text) if text.isascii() else cell_len(text)
 
 
 def _text(cell: object, whole: bool) -> str:

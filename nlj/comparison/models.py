@@ -120,7 +120,7 @@ def _log_evidences(
     if combine == "linear" and beta != UNIFORM:
         raise InputError(f"the linear model's prior is uniform over the weights that give probabilities, not {prior}")
     trials = read_trials(formulas, data, as_list(by), count, as_list(drop), missing)
-    designs = [trials.design(formula) for formula in formulas]
+    designs = [trials.design(formula, anonymous=True) for formula in formulas]
     return trials, [_integrate(trials, *model, beta, combine) for model in zip(formulas, designs, strict=True)]
 
 

@@ -63,24 +63,29 @@ class Trials:
     dots: dict[str, list[str]]
     """For each formula's text, the columns that its dot stands for."""
 
-    def design(self, formula: Formula) -> Design:
+    def design(self, formula: Formula, anonymous: bool = False) -> Design:
+        """With `anonymous`, a group's levels may take the names of others, which leaves its evidence as it is."""
+        ranks = self._ranks_within_groups(formula) if anonymous and self.groups.size > 1 else {}
+
         @cache
         def literals(factor: Factor) -> list[Literal]:
             if factor.column is None:
                 return [literal for name in self.dots[formula.text] for literal in literals(Factor(name))]
-            return _literals(self.table[factor.column], factor)
+            column = self.table[factor.column]
+            return _literals(column, factor)[: ranks[column.name].max() + 1 if column.name in ranks else None]
 
         wiring = wire(formula.chain, literals)
         self._refuse_two_level_text(formula)
         names = dict.fromkeys(literal.column for feature in wiring.features for literal in feature)
         columns = {name: self.table[name] for name in names}
-        pattern_of_row, examples = distinct((column.levels[0] for column in columns.values()), len(self.table))
+        codes = {name: ranks.get(name, column.levels[0]) for name, column in columns.items()}
+        pattern_of_row, examples = distinct(codes.values(), len(self.table))
         if len(examples) * len(wiring.features) > MAX_DESIGN_ENTRIES:
             raise TooLargeError(
                 f"{len(examples):,} distinct rows by {len(wiring.features):,} terms is past the limit of "
                 f"{MAX_DESIGN_ENTRIES:,} entries"
             )
-        levels = {name: column.levels[0][examples] for name, column in columns.items()}
+        levels = {name: of_row[examples] for name, of_row in codes.items()}
         on = np.ones((len(wiring.features), len(examples)), bool)
         for row, feature in zip(on, wiring.features, strict=True):
             for name, level, negated in feature:
@@ -105,6 +110,21 @@ class Trials:
                 yield from split(positions, renumbered, on[used], *bounds)
 
         return split(slice(None), design.cell_of_row, design.on, 0, self.groups.size)
+
+    def _ranks_within_groups(self, formula: Formula) -> dict[str, np.ndarray]:
+        """Number levels afresh in each group where groups have their own, as sites within labs do.
+
+        A thousand labs of three sites then share one design of three weights, rather than one of three thousand.
+        """
+        singled_out = {self.table[f.column].name for f in formula.factors if f.column and f.level is not None}
+        ranks = {}
+        for column in (self.table[name] for name in (*formula.causes, *self.dots[formula.text])):
+            codes, levels = column.levels
+            if len(levels) > 4 and column.name not in singled_out and not column.is_binary:
+                pairs, of_row = np.unique(self.groups.of_row * len(levels) + codes, return_inverse=True)
+                group = pairs // len(levels)
+                ranks[column.name] = (np.arange(len(pairs)) - np.searchsorted(group, group))[of_row]
+        return ranks
 
     def _refuse_two_level_text(self, formula: Formula) -> None:
         """In R, `1 + treatment` is a baseline and a contrast. Here it would give both arms a generative weight."""

@@ -72,12 +72,12 @@ def _require(module: str, extra: str) -> None:
 
 
 def _read_text(content: bytes, wanted: set[str]) -> pd.DataFrame:
-    from charset_normalizer import from_bytes
+    from chardet import detect
     from clevercsv import Detector
 
-    if (decoded := from_bytes(content).best()) is None:
+    if (encoding := detect(content, max_bytes=MAX_BYTES, prefer_superset=True)["encoding"]) is None:
         raise InputError("this is not text. A workbook's name must end in .xlsx, a Parquet file's in .parquet")
-    text = io.StringIO(str(decoded).lstrip("\ufeff").replace("\0", ""), newline=None)
+    text = io.StringIO(content.decode(encoding).replace("\0", ""), newline=None)
     if not (lines := list(islice(filter(str.strip, text), _TOP_ROWS))):
         raise InputError("it is empty")
     with warnings.catch_warnings(action="ignore"):

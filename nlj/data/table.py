@@ -103,7 +103,7 @@ class Table:
         return Table(self.frame[~incomplete])
 
     def groups(self, by: Sequence[str]) -> Groups:
-        levels = {self[name].name: self[name].levels for name in by}
+        levels = {str(name): self[name].levels for name in by}
         of_row, examples = distinct((codes for codes, _ in levels.values()), len(self))
         of_row, order = pd.factorize(of_row)
         examples = examples[order]

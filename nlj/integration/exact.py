@@ -85,9 +85,8 @@ def _batches(wiring: Wiring, priors: tuple[Prior, ...], cells: Cells, positions:
 def _smaller_half(cells: Cells) -> np.ndarray | None:
     """Split by the trials of the weight that varies most among the data sets; None if they are all much alike."""
     degrees = np.log(cells.on.T @ cells.trials + 4)
-    spread = np.ptp(degrees, axis=1)
-    widest = degrees[spread.argmax()]
-    return widest < widest.min() + spread.max() / 2 if spread.max() > math.log(1.5) else None
+    widest = degrees[degrees.std(1).argmax()]
+    return widest < widest.min() + np.ptp(widest) / 2 if np.ptp(widest) > math.log(1.5) else None
 
 
 def _batch(wiring: Wiring, priors: tuple[Prior, ...], cells: Cells, positions: np.ndarray) -> _Batch:
