@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 from matplotlib.image import imread
 
-TOPICS = {"evidence", "input"}
+TOPICS = {"evidence", "input", "background"}
 COUNTS = "lab,A,k,n\n$x^[red]\x1b[2J,0,1,9\n$x^[red]\x1b[2J,1,8,9\n_b,0,0,9\n_b,1,3,9\n" + "_b,1,0,0\n" * 40
 
 
@@ -65,12 +65,12 @@ def test_reproduce(run):
     status, out, _ = run("reproduce", "--json")
     claims = [claim for claim in json.loads(out) if claim["source"].startswith("Yuille")]
     assert status == 0
-    assert all(claim["holds"] for claim in claims)
+    assert all(claim["holds"] for claim in json.loads(out))
     noisy = [claim["value"] for claim in claims if "noisy-logical" in claim["claim"]]
     linear = [claim["value"] for claim in claims if "linear" in claim["claim"]]
     assert noisy == pytest.approx([-0.26521209121, 1.11148459215, -1.77842165969, 2.85471489381], abs=1e-9)
     assert linear == pytest.approx([4.70969708819, -0.73443825756, 3.07644482880, 3.49249272469], abs=1e-9)
-    assert len(list(Path("figures").glob("yuille-lu-*.png"))) == 2
+    assert len(list(Path("figures").glob("*.png"))) == 3
 
 
 def test_help_imports_nothing_heavy():

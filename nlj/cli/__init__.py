@@ -13,7 +13,7 @@ _CACHE_BYTES = 2**28
 def main() -> None:
     # Importing JAX and pandas makes millions of objects that live to the end: sweeping them is a third of a short run.
     gc.set_threshold(1_000_000)
-    from nlj.cli.commands import app
+    from nlj.cli.app import app
     from nlj.cli.output import printable, show_notes
 
     _keep_compiled_kernels()

@@ -7,6 +7,8 @@ import json
 import logging
 import math
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
 from rich.cells import cell_len
@@ -38,6 +40,15 @@ def show_notes() -> None:
 
 def show(frame: pd.DataFrame, as_json: bool = False) -> None:
     (_show_json if as_json else _show_table)(frame)
+
+
+@contextmanager
+def showing(frame: pd.DataFrame, as_json: bool) -> Iterator[None]:
+    """Show a result after writing its files: a closed pipe then loses no file, and a bad path loses no result."""
+    try:
+        yield
+    finally:
+        show(frame, as_json)
 
 
 def _values(column: pd.Series) -> list[object]:

@@ -10,24 +10,19 @@ from numpy.typing import ArrayLike
 
 from nlj.data.cells import Cells
 from nlj.data.columns import check_counts, check_events
-from nlj.data.table import Data, Table, with_results
+from nlj.data.table import Data, with_results
 from nlj.data.tables_2x2 import COUNTS, DIRECTIONS, parse_directions, read_tables
 from nlj.errors import InputError, TooLargeError
 from nlj.integration import exact
 from nlj.integration.limits import TooCostlyError
 from nlj.model.priors import Beta, parse_prior
-from nlj.model.syntax import parse
-from nlj.model.wiring import Literal, Wiring, wire
+from nlj.model.wiring import wire_binary
 
 GENERATIVE, PREVENTIVE, EITHER = (DIRECTIONS[name] for name in ("generative", "preventive", "either"))
 
 
-def _graph(terms: str) -> Wiring:
-    return wire(parse(f"effect ~ {terms}").chain, lambda factor: [Literal(str(factor.column))])
-
-
-_NO_LINK = _graph("1")
-_LINK = {GENERATIVE: _graph("1 + cause"), PREVENTIVE: _graph("1 - cause")}
+_NO_LINK = wire_binary("1")
+_LINK = {GENERATIVE: wire_binary("1 + cause"), PREVENTIVE: wire_binary("1 - cause")}
 _PRESENT_THEN_ABSENT = np.array([[True, True], [True, False]])
 
 
@@ -107,13 +102,9 @@ def support(
     delta_p, power = _delta_p_and_power(counts, directions)
     names = np.array(["generative", "preventive", "either"], object)
     results = {"direction": names[directions], "delta_p": delta_p, "power": power, **link._asdict()}
-    frame = with_results(_own_columns(table, direction_column), results)
+    kept = [(name, column) for name, column in table.own_columns() if not name == direction_column == "direction"]
+    frame = with_results(kept, results)
     return frame.set_axis(table.frame.index) if isinstance(data, pd.DataFrame) else frame
-
-
-def _own_columns(table: Table, direction_column: str | None) -> list[tuple[str, pd.Series]]:
-    replaced = "direction" if direction_column == "direction" else None
-    return [(name, table.at(place).typed()) for place, name in enumerate(table.names) if name != replaced]
 
 
 class _Link(NamedTuple):

@@ -109,6 +109,13 @@ class Column:
             self.refuse(int(np.argmax(codes == place)), problem)
         return np.array(self._truths, bool)[codes]
 
+    def numbers(self) -> np.ndarray:
+        codes, values = self._parsed
+        numbers = np.array([as_number(value) for value in values])[codes]
+        if not (finite := np.isfinite(numbers)).all():
+            self.refuse(int(finite.argmin()), "is not a number")
+        return numbers
+
     def counts(self) -> np.ndarray:
         if self._is_numeric:
             numbers = self.series.to_numpy()
@@ -118,8 +125,7 @@ class Column:
             if any(unclear):
                 problem = "could have a decimal mark or a thousands separator: write whole counts without either"
                 self.refuse(int(np.argmax(codes == unclear.index(True))), problem)
-            codes, values = self._parsed
-            numbers = np.array([as_number(value) for value in values])[codes]
+            numbers = self.numbers()
         check_counts(numbers, self.refuse)
         return numbers.astype(float)
 

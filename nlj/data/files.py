@@ -8,14 +8,13 @@ import sys
 import warnings
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
-from importlib.util import find_spec
 from itertools import islice
 from pathlib import Path
 
 import pandas as pd
 
 from nlj.data.values import as_number, fold, parse_value
-from nlj.errors import InputError, TooLargeError
+from nlj.errors import InputError, TooLargeError, require_extra
 
 MAX_BYTES = 2**30
 _TOP_ROWS = 100
@@ -40,7 +39,7 @@ def read_file(file: File, wanted: Collection[str]) -> pd.DataFrame:
     try:
         content = _read_bytes(path)
         if suffix in {".parquet", ".pq"}:
-            _require("pyarrow", "parquet")
+            require_extra("pyarrow", "parquet")
             frame = pd.read_parquet(io.BytesIO(content))
             frame = frame.reset_index(drop=not any(frame.index.names), allow_duplicates=True)
             return frame.set_axis(pd.RangeIndex(1, len(frame) + 1))
@@ -64,11 +63,6 @@ def _read_bytes(path: Path) -> bytes:
     if len(content) > MAX_BYTES:
         raise too_large
     return content
-
-
-def _require(module: str, extra: str) -> None:
-    if find_spec(module) is None:
-        raise InputError(f"this format needs the {extra} extra: run pip install '.[{extra}]' in nlj's folder")
 
 
 def _read_text(content: bytes, wanted: set[str]) -> pd.DataFrame:
@@ -115,7 +109,7 @@ def _plain_numbers(cells: pd.Series) -> pd.Series:
 
 
 def _read_workbook(content: bytes, sheet: str | None, wanted: set[str]) -> pd.DataFrame:
-    _require("python_calamine", "excel")
+    require_extra("python_calamine", "excel")
     from python_calamine import CalamineError, CalamineWorkbook
 
     try:

@@ -3,7 +3,7 @@
 import logging
 import os
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -48,6 +48,8 @@ class Table:
         """`wanted` are the names that the job uses, by which a file's header is told from the titles above it."""
         if isinstance(data, str | os.PathLike | File):
             return cls(read_file(data if isinstance(data, File) else File(data), wanted))
+        if isinstance(data, Table):
+            return data
         if isinstance(data, pd.DataFrame):
             return cls(data)
         try:
@@ -90,8 +92,7 @@ class Table:
             incomplete |= column.is_missing
         if not incomplete.any() and len(self):
             return self
-        suspects = Table(self.frame[incomplete])
-        blank = np.logical_and.reduce([suspects.at(place).is_empty for place in range(len(self.names))])
+        blank = Table(self.frame[incomplete])._blank_rows()
         partial = np.flatnonzero(incomplete)[~blank]
         if len(partial) and missing == "error":
             column = next(column for column in columns if column.is_missing[partial[0]])
@@ -101,6 +102,24 @@ class Table:
         if len(partial):
             logger.warning("Dropped %s of %s rows as incomplete.", f"{len(partial):,}", f"{len(self) - blank.sum():,}")
         return Table(self.frame[~incomplete])
+
+    def split(self, by: Sequence[str]) -> Iterator[tuple[dict[str, Any], "Table"]]:
+        """Each group's labels and rows."""
+        table = self.complete(by, "error")
+        groups = table.groups(by)
+        for group, rows in table.frame.groupby(groups.of_row):
+            yield {name: values[group] for name, values in groups.labels.items()}, Table(rows)
+
+    def own_columns(self) -> list[tuple[str, pd.Series]]:
+        """The columns as a result repeats them."""
+        return [(name, self.at(place).typed()) for place, name in enumerate(self.names)]
+
+    def without_blank_rows(self) -> "Table":
+        blank = self._blank_rows()
+        return Table(self.frame[~blank]) if blank.any() else self
+
+    def _blank_rows(self) -> np.ndarray:
+        return np.logical_and.reduce([np.ones(len(self), bool), *(self.at(i).is_empty for i in range(len(self.names)))])
 
     def groups(self, by: Sequence[str]) -> Groups:
         levels = {str(name): self[name].levels for name in by}

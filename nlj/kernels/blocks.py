@@ -3,13 +3,15 @@
 import math
 from collections.abc import Callable, Sequence
 from functools import reduce
-from typing import TypeVar
+from typing import Any, TypeAlias, TypeVar
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
 Operands = TypeVar("Operands")
+Leaf: TypeAlias = Any
+"""An array in a pytree that crosses a kernel's boundary: NumPy's on one side and JAX's on the other."""
 
 
 def bucket(size: int, per_octave: int = 1) -> int:

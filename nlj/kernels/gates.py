@@ -37,6 +37,11 @@ Expression: TypeAlias = int | tuple[Link, ...]
 """The index of a hidden state, or a chain that starts from the constant 0."""
 
 
+def hidden_state(feature: Array, weight: Chance) -> Chance:
+    """The chance that a feature's hidden state fires, where `feature` is 1 if it is on and 0 if not."""
+    return Chance(feature * weight.p, feature * weight.q + (1 - feature))
+
+
 def noisy_or(left: Chance, right: Chance) -> Chance:
     return Chance(left.p + left.q * right.p, left.q * right.q)
 

@@ -1,9 +1,12 @@
 """Gauss rules for Beta distributions. They are constants of a kernel, so NumPy makes them and nothing compiles."""
 
 from functools import lru_cache
-from typing import NamedTuple
+from types import ModuleType
+from typing import Any, NamedTuple
 
+import jax.numpy as jnp
 import numpy as np
+from jax import Array
 
 # Up to here a dense eigensolver takes less time than importing SciPy's tridiagonal one.
 _DENSE_NODES = 512
@@ -35,16 +38,21 @@ def gauss_beta(a: float, b: float, size: int) -> Rule:
     return Rule(np.r_[low, 1 - high], np.r_[1 - low, high], np.r_[low_mass, high_mass])
 
 
+def traced_gauss_beta(a: Array, b: Array, size: int) -> Array:
+    """`gauss_beta` as one array `[3, node]` that can be differentiated in a and b. Masses under 1e-16 are lost."""
+    nodes, vectors = jnp.linalg.eigh(_jacobi_matrix(_chain_sequence(a, b, size, jnp), jnp))
+    return jnp.stack([nodes, 1 - nodes, jnp.log(vectors[0] ** 2 + 1e-100)])
+
+
 def _lowest_nodes(a: float, b: float, size: int, count: int | None) -> tuple[np.ndarray, np.ndarray]:
     """The `count` lowest nodes, by default those under ½, and their log masses."""
-    chain = _chain_sequence(a, b, size)
-    diagonal, off_diagonal = chain[0::2] + chain[1::2], np.sqrt(chain[1:-1:2] * chain[2::2])
+    chain = _chain_sequence(a, b, size, np)
     if size <= _DENSE_NODES:
-        nodes = np.linalg.eigvalsh(np.diag(diagonal) + np.diag(off_diagonal, -1))
+        nodes = np.linalg.eigvalsh(_jacobi_matrix(chain, np))
     else:
         from scipy.linalg import eigvalsh_tridiagonal
 
-        nodes = eigvalsh_tridiagonal(diagonal, off_diagonal, lapack_driver="sterf")
+        nodes = eigvalsh_tridiagonal(*_diagonals(chain), lapack_driver="sterf")
     roots = np.sqrt(nodes[nodes < 0.5] if count is None else nodes[:count])
     # An eigenvalue is good to 1e-16 in absolute terms only: polish it, then take the mass at the polished node.
     for _ in range(2):
@@ -52,14 +60,21 @@ def _lowest_nodes(a: float, b: float, size: int, count: int | None) -> tuple[np.
     return roots**2, log_mass
 
 
-def _chain_sequence(a: float, b: float, size: int) -> np.ndarray:
-    """The positive numbers ζ₀ = 0, ζ₁ … ζ₂ₙ₋₁ into which Beta(a, b)'s Jacobi matrix factors."""
+def _chain_sequence(a: Any, b: Any, size: int, xp: ModuleType) -> Any:
+    """The positive numbers ζ₀ = 0, ζ₁ … ζ₂ₙ₋₁ into which Beta(a, b)'s Jacobi matrix factors; `xp` is NumPy or JAX's."""
     k = np.arange(1, size, dtype=float)
-    chain = np.zeros(2 * size)
-    chain[1] = a / (a + b)
-    chain[2::2] = k * (b + (k - 1)) / ((a + b + (2 * k - 2)) * (a + b + (2 * k - 1)))
-    chain[3::2] = (a + k) * (a + b + (k - 1)) / ((a + b + (2 * k - 1)) * (a + b + 2 * k))
-    return chain
+    even = k * (b + (k - 1)) / ((a + b + (2 * k - 2)) * (a + b + (2 * k - 1)))
+    odd = (a + k) * (a + b + (k - 1)) / ((a + b + (2 * k - 1)) * (a + b + 2 * k))
+    return xp.concatenate([xp.array([0, a / (a + b)]), xp.stack([even, odd], axis=1).ravel()])
+
+
+def _diagonals(chain: Any) -> tuple[Any, Any]:
+    return chain[0::2] + chain[1::2], (chain[1:-1:2] * chain[2::2]) ** 0.5
+
+
+def _jacobi_matrix(chain: Any, xp: ModuleType) -> Any:
+    diagonal, beside = _diagonals(chain)
+    return xp.diag(diagonal) + xp.diag(beside, 1) + xp.diag(beside, -1)
 
 
 def _newton_step(couplings: np.ndarray, roots: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -31,6 +31,9 @@ class Beta:
     a: float
     b: float
 
+    def __str__(self) -> str:
+        return f"beta({self.a:g},{self.b:g})"
+
     @property
     def mean(self) -> float:
         return self.a / (self.a + self.b)
@@ -54,6 +57,19 @@ def _log_rising(start: float, counts: np.ndarray) -> np.ndarray:
 
 
 @dataclass(frozen=True)
+class Fixed:
+    """A weight that is known."""
+
+    mean: float
+
+    def __str__(self) -> str:
+        return f"{self.mean:g}"
+
+    def rule(self, size: int) -> Rule:
+        return Rule(np.full(size, self.mean), np.full(size, 1 - self.mean), np.full(size, -math.log(size)))
+
+
+@dataclass(frozen=True)
 class FairCoin:
     """The prior on an unknown polarity."""
 
@@ -64,8 +80,10 @@ class FairCoin:
 UNIFORM = Beta(1.0, 1.0)
 
 
-def parse_prior(text: str) -> Beta:
+def parse_prior(text: str | Beta) -> Beta:
     """The prior named `uniform` or `beta(a,b)`."""
+    if isinstance(text, Beta):
+        return text
     name = "".join(str(text).lower().split())
     if name == "uniform":
         return UNIFORM

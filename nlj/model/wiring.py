@@ -12,7 +12,7 @@ import numpy as np
 
 from nlj.errors import InputError, TooLargeError
 from nlj.kernels.gates import Expression, Gate, Link
-from nlj.model.syntax import Chain, Factor, Product, quote, quote_level
+from nlj.model.syntax import Chain, Factor, Product, parse, quote, quote_level
 
 MAX_FEATURES = 20_000
 ROOT = NO_FEATURE = -1
@@ -108,6 +108,11 @@ def wire(chain: Chain, literals: Callable[[Factor], Sequence[Literal]]) -> Wirin
 
     add(chain, ROOT)
     return Wiring(tuple(features.values()), *zip(*nodes, strict=True))
+
+
+def wire_binary(terms: str) -> Wiring:
+    """The wiring of a formula's right side, when every name is a binary cause."""
+    return wire(parse(f"effect ~ {terms}").chain, lambda factor: [Literal(str(factor.column))])
 
 
 def _features(operand: Product, literals: Callable[[Factor], Sequence[Literal]], room: int) -> Iterator[Feature]:

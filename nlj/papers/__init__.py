@@ -4,12 +4,13 @@ from dataclasses import dataclass
 
 import pandas as pd
 
-from nlj.papers import yuille_lu
+from nlj.papers import mayrhofer, yuille_lu
 
 
 @dataclass(frozen=True)
 class Reproduction:
     experiments: list[yuille_lu.Outcome]
+    background: mayrhofer.Outcome
     tables: dict[str, pd.DataFrame]
     """Each experiment's predictions, by title."""
     claims: pd.DataFrame
@@ -17,12 +18,13 @@ class Reproduction:
 
 
 def reproduce() -> Reproduction:
-    """Yuille & Lu's (2007) two experiments under the noisy-logical and the linear model.
+    """Yuille & Lu's (2007) two experiments under the noisy-logical and the linear model, and Mayrhofer et al.'s (2008).
 
     >>> bool(reproduce().claims.holds.all())
     True
     """
     outcomes = [yuille_lu.run(experiment) for experiment in yuille_lu.EXPERIMENTS]
-    tables = {outcome.experiment.heading: outcome.table for outcome in outcomes}
-    claims = pd.DataFrame([claim for outcome in outcomes for claim in yuille_lu.claims(outcome)])
-    return Reproduction(outcomes, tables, claims)
+    background = mayrhofer.run()
+    tables = {outcome.experiment.heading: outcome.table for outcome in outcomes} | background.tables
+    claims = [*(claim for outcome in outcomes for claim in yuille_lu.claims(outcome)), *mayrhofer.claims(background)]
+    return Reproduction(outcomes, background, tables, pd.DataFrame(claims))

@@ -1,30 +1,42 @@
-"""Figures of Yuille & Lu's experiments: the two graphs, and each model's support for the second."""
+"""Figures of the published experiments. Yuille & Lu's show the two graphs, and each model's support for the second."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.figure import Figure, SubFigure
+from matplotlib.figure import Figure, FigureBase
 
 from nlj.data.cells import read_trials
 from nlj.kernels.gates import Gate
 from nlj.model.syntax import parse
 from nlj.model.wiring import Wiring
+from nlj.papers import Reproduction
 from nlj.papers.yuille_lu import MODELS, Experiment, Outcome
-from nlj.plots import BLUE, GREY, ORANGE, RED
+from nlj.plots import BLUE, GREY, ORANGE, RED, background
 
 _SIGNS = {Gate.OR: "+", Gate.AND_NOT: "−", Gate.EITHER: "±"}
 
 
-def figure(outcomes: Sequence[Outcome]) -> Figure:
-    whole = Figure(figsize=(10, 6.4 * len(outcomes)), layout="constrained")
-    for panel, outcome in zip(whole.subfigures(len(outcomes), squeeze=False).flat, outcomes, strict=True):
-        _experiment(panel, outcome)
-    return whole
+def figures(result: Reproduction, in_one: bool) -> dict[str, Figure]:
+    """A figure for each experiment, by a name for its file; or one figure of them all."""
+    panels: dict[str, tuple[float, Callable[[FigureBase], None]]] = {
+        **{outcome.experiment.key: (6.4, partial(_experiment, outcome=outcome)) for outcome in result.experiments},
+        "mayrhofer": (4.2, partial(background.paper, outcome=result.background)),
+    }
+    drawn = {}
+    for name, keys in ({"all": list(panels)} if in_one else {key: [key] for key in panels}).items():
+        heights = [panels[key][0] for key in keys]
+        drawn[name] = Figure(figsize=(10, sum(heights)), layout="constrained")
+        for key, panel in zip(
+            keys, drawn[name].subfigures(len(keys), squeeze=False, height_ratios=heights).flat, strict=True
+        ):
+            panels[key][1](panel)
+    return drawn
 
 
-def _experiment(panel: SubFigure, outcome: Outcome) -> None:
+def _experiment(panel: FigureBase, outcome: Outcome) -> None:
     experiment = outcome.experiment
     panel.suptitle(f"{experiment.name}: {experiment.question}", fontsize=14)
     graphs, bars = panel.subplots(2, 2, height_ratios=(2, 3))

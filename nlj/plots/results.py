@@ -57,5 +57,6 @@ def support(result: pd.DataFrame) -> Figure:
     right.set(xlabel="causal power", ylabel="posterior strength")
     left.legend(frameon=False)
     for axes in (left, right):
+        axes.locator_params("x", nbins=5)
         axes.spines[["top", "right"]].set_visible(False)
     return figure

@@ -1,0 +1,251 @@
+"""The exact route: independent panels of the same effects, under one setting of the hyperparameters or many."""
+
+import math
+from collections.abc import Callable, Sequence
+from functools import lru_cache, partial
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from nlj.background.beliefs import Beliefs, refuse_impossible
+from nlj.background.hyperparameters import CIRCUIT, Gamma, Hyperparameters
+from nlj.data.distinct import distinct, distinct_flags
+from nlj.data.panels import ASKED, OFF, ON, Observations
+from nlj.errors import TooLargeError
+from nlj.kernels import panel as kernel
+from nlj.kernels.blocks import block_entries, bucket
+from nlj.kernels.gates import log_zero
+from nlj.kernels.panel import Panel, Setting
+from nlj.kernels.partitions import Features, Lattice, lattice_cost, log_crp, log_dirichlet, make_lattice
+from nlj.model.priors import Beta, Fixed
+
+MAX_AS_PRINTED = 10
+MAX_LATTICE_ENTRIES = 2**26
+PATIENT_WORK = 4e12
+"""In multiply-adds of a matrix product, of which a CPU does some 3e10 a second: the most when exact is asked for."""
+USUAL_WORK = 4e11
+_ELEMENTWISE = 40
+
+
+class OutOfReachError(TooLargeError):
+    def __init__(self, reason: str) -> None:
+        super().__init__(f"there is no exact answer here: {reason}")
+
+
+class Job(NamedTuple):
+    """A kernel over batches of settings and panels, and the numbers that it holds for one of each."""
+
+    run: Callable[[Setting, Panel], tuple[kernel.Beliefs, Array]]
+    entries: int
+
+
+def infer(
+    settings: Sequence[Hyperparameters],
+    observations: Observations,
+    features: Features,
+    as_printed: bool,
+    together: bool,
+    most_work: float,
+) -> Beliefs:
+    """Beliefs with the axes `[setting, panel, …]`."""
+    if any(isinstance(setting.alpha, Gamma) for setting in settings) and observations.objects.categories is None:
+        raise OutOfReachError("alpha is unknown")
+    if features.has.size and any(setting.relevance not in (None, 1) for setting in settings):
+        raise OutOfReachError("the features' relevance is unknown")
+    states, categories = observations.states, observations.objects.categories
+    if together and categories is None and not as_printed and len(states) > 1:
+        # Effects in different states are no longer interchangeable, so each panel has types of its own.
+        parts = [infer(settings, observations.trial(i), features, False, True, most_work) for i in range(len(states))]
+        return Beliefs.join(parts, axis=1)
+
+    size = states.shape[1]
+    grid = stack_settings(tuple(settings), size, size if categories is None else int(categories.max()) + 1)
+    panels = make_panels(observations)
+    order = np.arange(size)
+    if categories is not None:
+        job = _known(grid, panels, categories, most_work)
+    elif as_printed:
+        job = _as_printed(grid, panels, features)
+    else:
+        type_of, _ = distinct_flags(
+            np.c_[features.has > 0, np.eye(4, dtype=bool)[np.minimum(states[0], ASKED)] * together]
+        )
+        type_of = np.argsort(np.argsort(np.bincount(type_of), kind="stable"))[type_of]
+        order = np.argsort(type_of, kind="stable")
+        job = _unknown(grid, panels, features, type_of, together, most_work)
+    with jax.enable_x64(True):
+        found, in_range = _in_batches(job, grid, panels._replace(on=panels.on[:, order], off=panels.off[:, order]))
+    if not in_range.all():
+        raise OutOfReachError("the partitions' weights span more than floating point can hold")
+    if (impossible := ~(found.log_evidence > log_zero(np.float64) / 2)).any():
+        refuse_impossible(observations, int(impossible.any(0).argmax()))
+
+    effect, prevented = (np.clip(x[..., np.argsort(order)], 0, 1) for x in (found.effect, found.prevented))
+    pairs = None
+    if together and categories is not None:
+        pairs = np.broadcast_to(categories[:, None] == categories, (*effect.shape, size)).astype(float)
+    elif together:
+        pairs = found.sets if as_printed else found.sets[..., type_of[:, None], type_of]
+        pairs = np.where(np.eye(size), 1, np.clip(pairs, 0, 1))
+    probability = np.where(states < ASKED, states, effect)
+    return Beliefs(probability, np.zeros_like(effect), prevented, found.cause, found.generative, pairs, "exact")
+
+
+@lru_cache(maxsize=16)
+def stack_settings(settings: tuple[Hyperparameters, ...], effects: int, categories: int) -> Setting:
+    """The settings as arrays with a leading axis. Each shared weight has degree `effects`, the asked one included."""
+
+    def rules(name: str, degree: int) -> np.ndarray:
+        priors: list[Beta | Fixed] = [getattr(setting, name) for setting in settings]
+        size = degree // 2 + 1 if any(isinstance(prior, Beta) for prior in priors) else 1
+        known = {prior: np.stack(prior.rule(size)) for prior in set(priors)}
+        return np.stack([known[prior] for prior in priors])
+
+    generative = settings[0].generative
+    return Setting(
+        base_rate=np.array([setting.base_rate.mean for setting in settings]),
+        cause_strength=rules("cause_strength", effects),
+        preventer_strength=rules("preventer_strength", effects),
+        preventer_rate=rules("preventer_rate", categories),
+        generative_strength=rules("generative_strength", effects) if generative else None,
+        generative_rate=np.array([setting.generative_rate.mean for setting in settings]) if generative else None,
+        cause_rate=np.array([setting.cause_rate for setting in settings]),
+        alpha=np.array([1.0 if isinstance(setting.alpha, Gamma) else setting.alpha for setting in settings]),
+        concentration=np.array([setting.concentration for setting in settings]),
+    )
+
+
+def make_panels(observations: Observations) -> Panel:
+    cause, states = observations.cause, observations.states
+    options = np.stack([cause == ON, cause != OFF], axis=1)[:, : 1 + (cause == ASKED).any()]
+    return Panel((states == ON).astype(float), (states == OFF).astype(float), options.astype(float))
+
+
+def _points(grid: Setting, panels: Panel) -> int:
+    hidden = 1 if grid.generative_strength is None else 1 + grid.generative_strength.shape[-1]
+    return panels.cause.shape[1] * grid.cause_strength.shape[-1] * grid.preventer_strength.shape[-1] * hidden
+
+
+def _check(work: float, most_work: float) -> None:
+    if work > most_work:
+        raise OutOfReachError(f"it needs {min(work, 1e300):.1e} operations, and the limit is {most_work:.0e}")
+
+
+def _known(grid: Setting, panels: Panel, categories: np.ndarray, most_work: float) -> Job:
+    points, size = _points(grid, panels) * grid.preventer_rate.shape[-1], len(categories)
+    _check(points * size * 10 * _ELEMENTWISE, most_work)
+    block = min(points, max(1, block_entries() // (8 * size)))
+    return Job(
+        partial(_run_known, category=categories, categories=int(categories.max()) + 1, block=block), 8 * size * block
+    )
+
+
+@partial(jax.jit, static_argnames=("categories", "block"))
+def _run_known(
+    grid: Setting, panels: Panel, category: Array, categories: int, block: int
+) -> tuple[kernel.Beliefs, Array]:
+    one = partial(kernel.known_categories, CIRCUIT, category=category, categories=categories, block=block)
+    return jax.vmap(jax.vmap(one, (None, 0)), (0, None))(grid, panels), jnp.ones(len(grid.alpha), bool)
+
+
+def _unknown(
+    grid: Setting, panels: Panel, features: Features, type_of: np.ndarray, together: bool, most_work: float
+) -> Job:
+    sizes, columns = tuple(np.bincount(type_of).tolist()), 2 * grid.preventer_rate.shape[-1]
+    sets, points = math.prod(size + 1 for size in sizes), _points(grid, panels)
+    if sets * max(columns, features.has.shape[1]) > MAX_LATTICE_ENTRIES:
+        raise OutOfReachError(f"{len(sizes)} kinds of effect make about 10^{math.log10(sets):.0f} sets to sum over")
+    splits = [
+        i for i in range(len(sizes) + 1) if sets * math.prod(size + 1 for size in sizes[i:]) <= MAX_LATTICE_ENTRIES
+    ]
+    split = min(splits, key=lambda i: lattice_cost(sizes, i, columns))
+    per_point = sum(size * (size + 8) for size in sizes) + 4 * math.isqrt(sets)
+    _check(
+        (1 + together) * lattice_cost(sizes, split, columns) + points * (3 * sets + 3 * _ELEMENTWISE * per_point),
+        most_work,
+    )
+    lattice = make_lattice(sizes, split)
+    types = features._replace(has=features.has[distinct([type_of], len(type_of))[1]])
+    block = min(points, max(16, block_entries() // per_point))
+    run = partial(_run_unknown, types=types, lattice=lattice, sizes=sizes, block=block, together=together)
+    return Job(run, block * per_point + sets * (columns + len(lattice.difference)))
+
+
+@partial(jax.jit, static_argnames=("sizes", "block", "together"))
+def _run_unknown(
+    grid: Setting, panels: Panel, types: Features, lattice: Lattice, sizes: tuple[int, ...], block: int, together: bool
+) -> tuple[kernel.Beliefs, Array]:
+    def one(setting: Setting) -> tuple[kernel.Beliefs, Array]:
+        return kernel.unknown_categories(CIRCUIT, setting, panels, types, lattice, sizes, block, together)
+
+    return jax.vmap(one)(grid)
+
+
+def _as_printed(grid: Setting, panels: Panel, features: Features) -> Job:
+    size = len(features.has)
+    if size > MAX_AS_PRINTED:
+        raise TooLargeError(
+            f"equation 3 as printed lists every partition: it takes {MAX_AS_PRINTED} effects, not {size}"
+        )
+    points, partitions = _points(grid, panels) * grid.preventer_rate.shape[-1], all_partitions(size)
+    at_once = min(len(partitions), max(1, block_entries() // (8 * size * points)))
+    run = partial(_run_as_printed, features=features, partitions=partitions, at_once=at_once, block=points)
+    return Job(run, 8 * size * points * at_once + len(partitions) * size**2)
+
+
+def all_partitions(size: int) -> np.ndarray:
+    """`[partition, object]`, with categories numbered in order of appearance."""
+    partitions = np.zeros((1, 1), int)
+    for _ in range(size - 1):
+        row, category = np.nonzero(np.arange(size) <= partitions.max(1, keepdims=True) + 1)
+        partitions = np.c_[partitions[row], category]
+    return partitions
+
+
+@partial(jax.jit, static_argnames=("at_once", "block"))
+def _run_as_printed(
+    grid: Setting, panels: Panel, features: Features, partitions: Array, at_once: int, block: int
+) -> tuple[kernel.Beliefs, Array]:
+    """Each partition's own posterior, averaged with weights that have seen the features but not the effects."""
+    size = partitions.shape[1]
+
+    def one(setting: Setting, panel: Panel) -> kernel.Beliefs:
+        def given(partition: Array) -> tuple[Array, kernel.Beliefs]:
+            members = jax.nn.one_hot(partition, size, axis=0)
+            log_prior = log_crp(members.sum(1), setting.alpha)
+            log_prior += log_dirichlet(members @ features.has, features.feature_of, setting.concentration).sum()
+            beliefs = kernel.known_categories(CIRCUIT, setting, panel, partition, size, block)
+            return log_prior, beliefs._replace(sets=members.T @ members)
+
+        log_priors, beliefs = lax.map(given, partitions, batch_size=at_once)
+        weights = jax.nn.softmax(log_priors, where=beliefs.log_evidence > log_zero(log_priors.dtype) / 2)
+        means = (jnp.tensordot(weights, x, 1) for x in beliefs[1:])
+        return kernel.Beliefs(beliefs.log_evidence.max(), *means)
+
+    return jax.vmap(jax.vmap(one, (None, 0)), (0, None))(grid, panels), jnp.ones(len(grid.alpha), bool)
+
+
+def _in_batches(job: Job, grid: Setting, panels: Panel) -> tuple[kernel.Beliefs, np.ndarray]:
+    room = max(1, 4 * block_entries() // job.entries)
+    count = len(panels.on)
+    panel_step = bucket(count, 4) if count <= room else room
+    room = max(1, room // panel_step)
+    settings = len(grid.alpha)
+    setting_step = bucket(settings, 4) if settings <= room else room
+
+    def batch(tree: Any, start: int, step: int) -> Any:
+        return jax.tree.map(lambda x: x.take(np.arange(start, start + step), axis=0, mode="wrap"), tree)
+
+    def joined(parts: list[Any], axis: int) -> Any:
+        return jax.tree.map(lambda *x: np.concatenate([np.asarray(part) for part in x], axis), *parts)
+
+    rows = []
+    for first in range(0, settings, setting_step):
+        chosen = batch(grid, first, setting_step)
+        row = [job.run(chosen, batch(panels, start, panel_step)) for start in range(0, count, panel_step)]
+        rows.append((joined([beliefs for beliefs, _ in row], 1), row[0][1]))
+    beliefs, in_range = joined(rows, 0)
+    return jax.tree.map(lambda x: x[:settings, :count], beliefs), in_range

@@ -1,0 +1,17 @@
+"""The commands. Each reads its options, makes one public call and shows the result."""
+
+import typer
+
+from nlj.cli import background, comparison, papers
+
+app = typer.Typer(
+    help="Exact inference for noisy-logical causal models.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+
+for command in (comparison.compare, comparison.support, background.background, papers.reproduce):
+    app.command()(command)

@@ -1,0 +1,24 @@
+"""The options that several commands share."""
+
+import csv
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+DataFile = Annotated[
+    str, typer.Argument(metavar="DATA", help="A CSV, TSV, Excel or Parquet file, or - for text on standard input.")
+]
+Sheet = Annotated[str | None, typer.Option(metavar="NAME", help="The sheet of a workbook, if several would do.")]
+Prior = Annotated[str, typer.Option("--prior", metavar="PRIOR", help="On every weight: uniform or 'beta(2,5)'.")]
+By = Annotated[list[str] | None, typer.Option(metavar="COLUMNS", help="Treat each group as a data set.")]
+Count = Annotated[str | None, typer.Option(metavar="COLUMN", help="How many times each row occurred.")]
+Drop = Annotated[list[str] | None, typer.Option(metavar="COLUMNS", help="Leave these out of the dot.")]
+Missing = Annotated[str, typer.Option(metavar="error|drop", help="What to do with a row that has a missing value.")]
+AsJson = Annotated[bool, typer.Option("--json", help="Print an array of records instead of a table.")]
+Plot = Annotated[Path | None, typer.Option(metavar="FILE", help="Draw the result, as .png, .pdf or .svg.")]
+
+
+def column_names(options: list[str] | None) -> list[str]:
+    """Columns given by repeating an option or with commas. Backquotes keep a comma inside a name."""
+    return [name for row in csv.reader(options or [], quotechar="`", skipinitialspace=True) for name in row]

@@ -1,0 +1,1 @@
+"""Theories against people's ratings."""
