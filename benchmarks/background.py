@@ -97,7 +97,7 @@ def sampler_speed():
     ess, peer_seconds = effective_draws(data, features)
     rate = ess / peer_seconds
     report(
-        "  stock NumPyro, after warm-up",
+        "  stock NumPyro, likewise",
         seconds=peer_seconds,
         ess=ess,
         ess_a_second=rate,

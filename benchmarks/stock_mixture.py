@@ -1,6 +1,7 @@
 """The background mixture in stock NumPyro: `DiscreteHMCGibbs` over a truncated stick-breaking prior."""
 
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import jax
 import jax.numpy as jnp
@@ -8,7 +9,7 @@ import numpy as np
 import numpyro
 import numpyro.distributions as dist
 from numpyro.diagnostics import effective_sample_size
-from numpyro.infer import MCMC, NUTS, DiscreteHMCGibbs
+from numpyro.infer import NUTS, DiscreteHMCGibbs
 
 STICKS = 8
 
@@ -32,20 +33,23 @@ def model(states, values):
     numpyro.factor("effects", numpyro.deterministic("log_likelihood", total))
 
 
-def effective_draws(data, features, draws=500):
-    """One chain's effective draws of the log-likelihood, and their time with no compilation or warm-up counted."""
+def effective_draws(data, features, chains=4, warm_up=200, draws=500):
+    """Effective draws of the log-likelihood and their time, compilation apart: run as nlj runs its own chains.
+
+    Each chain's effective size is taken by itself, which forgives chains that settle on different partitions.
+    """
     numpyro.enable_x64()
     states = data.pivot(index="trial", columns="effect", values="state").to_numpy(float)
     values = data.groupby("effect")[features].first().to_numpy()
     kernel, arguments = DiscreteHMCGibbs(NUTS(model), modified=True), (states, values)
-    mcmc = MCMC(kernel, num_warmup=200, num_samples=1, progress_bar=False)
-    mcmc.run(jax.random.key(0), *arguments)
+    starts = [kernel.init(jax.random.key(chain), warm_up, None, arguments, {}) for chain in range(chains)]
 
     def step(state, _):
         state = kernel.sample(state, arguments, {})
         return state, kernel.postprocess_fn(arguments, {})(state.z)["log_likelihood"]
 
-    run = jax.jit(lambda state: jax.lax.scan(step, state, length=draws)[1]).lower(mcmc.last_state).compile()
+    run = jax.jit(lambda state: jax.lax.scan(step, state, length=warm_up + draws)[1]).lower(starts[0]).compile()
     start = time.perf_counter()
-    series = np.asarray(run(mcmc.last_state))
-    return float(effective_sample_size(series[None])), time.perf_counter() - start
+    with ThreadPoolExecutor(chains) as pool:
+        series = list(pool.map(lambda state: np.asarray(run(state))[None, warm_up:], starts))
+    return float(sum(map(effective_sample_size, series))), time.perf_counter() - start

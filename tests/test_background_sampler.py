@@ -1,3 +1,5 @@
+from functools import partial
+
 import background_reference as reference
 import jax
 import jax.numpy as jnp
@@ -12,7 +14,7 @@ import nlj
 from nlj import Background, Sampling
 from nlj.background import mixture, sampler
 from nlj.background.hyperparameters import encode_features
-from nlj.kernels.partition_moves import FeatureModel, Target, gibbs_sweep, split_or_merge
+from nlj.kernels.partition_moves import FeatureModel, Target, gibbs, split_or_merge
 
 PANEL = pd.DataFrame({"state": [0, 0, 1, 1, 0, "?"], "colour": list("ggyygy"), "size": list("bsbsss")})
 FEATURES = ["colour", "size"]
@@ -23,10 +25,10 @@ def sampled():
     return Background().learn(PANEL, cause="?", features=FEATURES, method="sampled", sampling=Sampling(tolerance=0.003))
 
 
-@pytest.mark.parametrize("move", [gibbs_sweep, split_or_merge])
+@pytest.mark.parametrize("move", [partial(gibbs, visits=2), split_or_merge])
 def test_each_move_alone_reaches_the_right_distribution(move):
     values = {"a": [0, 0, 1, 1], "b": [0, 1, 2, 0]}
-    ratios, rho, alpha = np.random.default_rng(0).normal(size=(4, 3)), 0.3, 1.5
+    ratios, rho, alpha = np.random.default_rng(0).normal(0, 0.6, (4, 8)), 0.3, 1.5
     everything, weights = reference.partitions(4), []
     for z in everything:
         prior = reference.partition_weight(z, {}, alpha)

@@ -25,6 +25,17 @@ TINY = 1e-300
 """Stands for a probability of 0, which only weights fixed at 0 or 1 give: moves subtract log-likelihoods."""
 
 
+class Hidden(NamedTuple):
+    """Counts that sum up one draw of every trial's hidden causes."""
+
+    states: Array
+    """`[present or absent, prevented or not, scenario, effect]`: how often an effect was seen so."""
+    preventers: Array
+    """`[2]`: how often a category's preventer was absent and present, on trials with the cause."""
+    generative: Array
+    """`[2]`: the same for the generative cause, on all trials."""
+
+
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class Trials:
@@ -39,6 +50,8 @@ class Trials:
     causes: tuple[int, ...] = field(metadata={"static": True})
     slots: int = field(metadata={"static": True})
     """Room for categories."""
+    hidden: Hidden | None = None
+    """Set by the sampler while it moves the weights: a gradient then costs the same for any number of trials."""
 
 
 class Weights(NamedTuple):
@@ -104,8 +117,18 @@ def observe(trials: Trials, weights: Weights) -> None:
     partition = trials.categories
     if partition is None:
         partition = numpyro.sample("partition", ChineseRestaurant(weights.alpha, trials.on.shape[1], trials.slots))
-        members = membership(partition, trials.slots, trials.on)
-        numpyro.factor("features", trials.features.mix(trials.features.by_category(members))[0])
+    if (hidden := trials.hidden) is not None:
+        chances, _ = _chances(trials, weights)
+        factors = [
+            (hidden.states, safe_log(jnp.stack(chances))),
+            (hidden.preventers, _log_rates(weights.preventer_rate)),
+        ]
+        if weights.generative_rate is not None:
+            factors.append((hidden.generative, _log_rates(weights.generative_rate)))
+        numpyro.factor("effects", sum((counts * logs).sum() for counts, logs in factors))
+        return
+    members = membership(partition, trials.slots, trials.on)
+    numpyro.factor("features", trials.features.mix(trials.features.by_category(members))[0])
     numpyro.factor("effects", explain(trials, weights, partition).log_trials.sum())
 
 
@@ -140,31 +163,33 @@ def safe_log(x: Array, tiny: float = TINY) -> Array:
     return jnp.log(jnp.maximum(x, tiny))
 
 
-def explain(trials: Trials, weights: Weights, partition: Array, tiny: float = TINY) -> Explanation:
-    def chance(weight: Array) -> Chance:
-        p = jnp.reshape(weight, (1, -1))
-        return Chance(p, 1 - p)
+def _log_rates(rate: Array, tiny: float = TINY) -> Array:
+    return safe_log(jnp.stack([1 - rate, rate]), tiny)
 
-    def log_rates(rate: Array) -> Array:
-        return safe_log(jnp.stack([1 - rate, rate]), tiny)
+
+def _chances(trials: Trials, weights: Weights) -> tuple[Chance, Array]:
+    """`Explanation.chances` and `Explanation.scenarios`."""
+
+    def chance(weight: Array | None) -> Chance:
+        p = jnp.reshape(0.0 if weight is None else weight, (1, -1))
+        return Chance(p, 1 - p)
 
     hidden = (0,) if weights.generative_rate is None else (0, 1)
     scenarios = jnp.array([(cause, g) for cause in trials.causes for g in hidden], trials.on.dtype).T
-    log_prior = safe_log(trials.cause_prior, tiny)
-    strength = jnp.zeros((), trials.on.dtype)
-    if weights.generative_rate is not None and weights.generative_strength is not None:
-        log_prior = (log_prior[:, None] + log_rates(weights.generative_rate)[None, :, None]).reshape(-1, len(trials.on))
-        strength = weights.generative_strength
-    chances = effect_chances(
-        CIRCUIT,
-        chance(weights.base_rate),
-        hidden_state(scenarios[0, :, None], chance(weights.cause_strength)),
-        chance(weights.preventer_strength),
-        hidden_state(scenarios[1, :, None], chance(strength)),
-    )
-    members = membership(partition, trials.slots, trials.on)[None, None]
-    by_slot = jnp.concatenate([safe_log(x, tiny)[:, :, None] * members for x in chances], axis=-1)
-    sums = jnp.einsum("pskn,tn->pskt", by_slot, jnp.hstack([trials.on, trials.off]), precision=HIGHEST)
-    rates = log_rates(weights.preventer_rate)
+    cause = hidden_state(scenarios[0, :, None], chance(weights.cause_strength))
+    generative = hidden_state(scenarios[1, :, None], chance(weights.generative_strength))
+    return effect_chances(
+        CIRCUIT, chance(weights.base_rate), cause, chance(weights.preventer_strength), generative
+    ), scenarios
+
+
+def explain(trials: Trials, weights: Weights, partition: Array, tiny: float = TINY) -> Explanation:
+    chances, scenarios = _chances(trials, weights)
+    log_prior, rates = safe_log(trials.cause_prior, tiny), _log_rates(weights.preventer_rate, tiny)
+    if weights.generative_rate is not None:
+        log_prior = log_prior[:, None] + _log_rates(weights.generative_rate, tiny)[None, :, None]
+    if_on, if_off = (safe_log(x, tiny)[:, :, None] for x in chances)
+    by_effect = trials.on[None, None] * if_on + trials.off[None, None] * if_off
+    sums = jnp.einsum("pstn,kn->pskt", by_effect, membership(partition, trials.slots, trials.on), precision=HIGHEST)
     log_slots, prevented = mix_preventers(sums, rates[:, None, None, None])
-    return Explanation(chances, rates, log_prior + log_slots.sum(1), prevented, scenarios)
+    return Explanation(chances, rates, log_prior.reshape(-1, len(trials.on)) + log_slots.sum(1), prevented, scenarios)

@@ -18,7 +18,7 @@ class Sampling:
     """
 
     seed: int = 0
-    draws: int = 300
+    draws: int = 500
     max_draws: int = 10_000
     tolerance: float = 0.005
     progress: bool = True

@@ -3,7 +3,9 @@
 import logging
 import math
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -86,24 +88,36 @@ def _run(
     asked, model = observations.states == ASKED, options.model or mixture
     may_fill = trials.categories is None and trials.slots < asked.shape[1]
     task = progress.add_task("Sampling", total=WARM_UP + options.draws)
-    states = transition.start(model, setting, trials, jax.random.split(jax.random.key(options.seed), CHAINS))
-    for _ in range(WARM_UP // BATCH):
-        states, *_ = jax.block_until_ready(transition.advance(model, setting, trials, states))
+    keys = jax.random.split(jax.random.key(options.seed), CHAINS)
+    states = [transition.start(model, setting, trials, key) for key in keys]
+
+    def advance(chain: int) -> tuple[Draw, Any]:
+        with jax.enable_x64(True):  # the setting is each thread's own
+            states[chain], draws, means = transition.advance(model, setting, trials, states[chain])
+            return jax.device_get((draws, means))
+
+    def advance_all() -> tuple[Draw, Any]:
+        """Threads, not `vmap`, which would make every chain take as long as the slowest at each step."""
+        with ThreadPoolExecutor(CHAINS) as pool:
+            batch = jax.tree.map(lambda *x: np.stack(x), *pool.map(advance, range(CHAINS)))
         progress.advance(task, BATCH)
+        return batch
+
+    advance(0)  # compiled once, before the threads ask for it
+    for _ in range(WARM_UP // BATCH):
+        advance_all()
     batches: list[Draw] = []
     answers, totals, wanted = [], [np.zeros(())] * 3, options.draws
     while True:
         progress.update(task, total=WARM_UP + wanted)
         while len(batches) * BATCH < wanted:
-            states, draws, means = transition.advance(model, setting, trials, states)
-            draws, means = jax.device_get((draws, means))
+            draws, means = advance_all()
             if may_fill and draws.sites["categories"].max() == trials.slots:
                 progress.remove_task(task)
                 return None
             batches.append(draws)
             answers.append(means[0][:, asked])
             totals = [total + mean.mean(0) for total, mean in zip(totals, means, strict=True)]
-            progress.advance(task, BATCH)
         chains = Chains(jax.tree.map(lambda *x: np.concatenate(x, 1), *batches), trials, observations.objects)
         error = np.zeros(asked.shape)
         error[asked] = standard_error(np.stack(answers, 1)) if asked.any() else 0

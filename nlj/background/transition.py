@@ -1,6 +1,11 @@
-"""One chain's step on the mixture: moves on the partition, then NUTS on the weights."""
+"""One chain's step on the mixture: moves on the partition, then NUTS on the weights.
+
+The partition moves with the preventers summed out, so that an object is never held in place by them. They are then
+drawn afresh, and NUTS sees only their counts.
+"""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -13,13 +18,15 @@ from numpyro.infer.hmc import hmc
 from numpyro.infer.util import constrain_fn, potential_energy
 
 from nlj.background.hyperparameters import Hyperparameters
-from nlj.background.mixture import Trials, Weights, explain, safe_log
+from nlj.background.mixture import Explanation, Hidden, Trials, Weights, explain, safe_log
 from nlj.kernels.blocks import Leaf
-from nlj.kernels.partition_moves import Target, gibbs_sweep, membership, split_or_merge
+from nlj.kernels.partition_moves import Target, membership, move
+from nlj.kernels.partitions import HIGHEST
 
 WARM_UP = 200
 BATCH = 25
-_SPLIT_MERGES = 2
+_VISITS = 24
+"""Objects reseated in one step, or a quarter of them if that is more: about as much work as the rest of the step."""
 
 Model = Callable[[Trials, Hyperparameters], None]
 
@@ -42,14 +49,15 @@ class Chain:
     """A model bound to its data, inside a trace."""
 
     def __init__(self, model: Model, hyperparameters: Hyperparameters, trials: Trials) -> None:
-        self.model, self.trials = partial(model, trials, hyperparameters), trials
+        self.model, self.hyperparameters, self.trials = model, hyperparameters, trials
         self.init_nuts, self.step_nuts = hmc(potential_fn_gen=self.energy, algo="NUTS")
 
-    def given(self, partition: Array) -> Callable[[], None]:
-        return handlers.condition(self.model, {"partition": partition})
+    def given(self, partition: Array, hidden: Hidden | None = None) -> Callable[[], None]:
+        model = partial(self.model, replace(self.trials, hidden=hidden), self.hyperparameters)
+        return handlers.condition(model, {"partition": partition})
 
-    def energy(self, partition: Array) -> Callable[[dict[str, Array]], Array]:
-        return partial(potential_energy, self.given(partition), (), {})
+    def energy(self, partition: Array, hidden: Hidden | None = None) -> Callable[[dict[str, Array]], Array]:
+        return partial(potential_energy, self.given(partition, hidden), (), {})
 
     def start(self, key: Array) -> State:
         """Weights scattered around their prior means and a partition at random, so that chains start apart."""
@@ -75,31 +83,39 @@ class Chain:
         position = {} if state.nuts is None else state.nuts.z
         return constrain_fn(self.given(state.partition), (), {}, position, return_deterministic=True)
 
-    def step(self, state: State) -> State:
-        key, move_key = jax.random.split(state.key)
-        partition, nuts = state.partition, state.nuts
-        if self.trials.categories is None and len(partition) > 1:
-            partition = self.move_partition(move_key, self.sites(state)["weights"], partition)
-        if nuts is not None:
-            energy, gradient = jax.value_and_grad(self.energy(partition))(nuts.z)
-            nuts = self.step_nuts(nuts._replace(potential_energy=energy, z_grad=gradient), model_args=(partition,))
-        return State(key, partition, nuts)
-
-    def move_partition(self, key: Array, weights: Weights, partition: Array) -> Array:
-        trials, (scenario_key, gibbs_key, split_key) = self.trials, jax.random.split(key, 3)
-        explanation = explain(trials, weights, partition)
-        # Given each trial's cause and generative cause, drawn here and then forgotten, categories are independent.
+    def step(self, state: State, explanation: Explanation, weights: Weights) -> State:
+        trials, partition, nuts = self.trials, state.partition, state.nuts
+        key, scenario_key, move_key, preventer_key = jax.random.split(state.key, 4)
+        # Given each trial's cause and generative cause, categories are independent.
         scenario = jax.random.categorical(scenario_key, explanation.log_joint, axis=0)
         if_on, if_off = (jnp.diff(safe_log(x), axis=0)[0, scenario] for x in explanation.chances)
-        assert weights.alpha is not None
         target = Target(
             (trials.on * if_on + trials.off * if_off).T, explanation.log_rates, weights.alpha, trials.features
         )
-        keys = jax.random.split(split_key, _SPLIT_MERGES)
-        partition, _ = lax.scan(lambda z, key: (split_or_merge(key, target, z, trials.slots), None), partition, keys)
-        return gibbs_sweep(gibbs_key, target, partition, trials.slots)
+        if trials.categories is None and len(partition) > 1:
+            visits = min(len(partition), max(_VISITS, len(partition) // 4))
+            partition = move(move_key, target, partition, trials.slots, visits)
+        if nuts is not None:
+            given = partition, self.draw_hidden(preventer_key, target, partition, scenario, explanation.scenarios)
+            energy, gradient = jax.value_and_grad(self.energy(*given))(nuts.z)
+            nuts = self.step_nuts(nuts._replace(potential_energy=energy, z_grad=gradient), model_args=given)
+        return State(key, partition, nuts)
 
-    def record(self, state: State) -> tuple[Draw, tuple[Array, Array, Array]]:
+    def draw_hidden(self, key: Array, target: Target, partition: Array, scenario: Array, scenarios: Array) -> Hidden:
+        trials = self.trials
+        members = membership(partition, trials.slots, trials.on)
+        present = jax.random.bernoulli(key, jax.nn.sigmoid(target.log_odds(members)))
+        preventers = jnp.stack([~present, present]).astype(members.dtype)
+        in_scenario, (cause, generative) = membership(scenario, scenarios.shape[1], members), scenarios[:, scenario]
+        situations = preventers[:, None] * in_scenario[None, :, None]
+        by_slot = jnp.einsum("pskt,otn->opskn", situations, jnp.stack([trials.on, trials.off]), precision=HIGHEST)
+        matter = jnp.outer(members.sum(1) > 0, cause)[None]
+        generative_counts = jnp.stack([1 - generative, generative]).sum(1)
+        return Hidden(
+            (by_slot * members[None, None, None]).sum(3), (preventers * matter).sum((1, 2)), generative_counts
+        )
+
+    def record(self, state: State) -> tuple[Draw, Explanation]:
         sites, features = self.sites(state), self.trials.features
         weights = sites.pop("weights")
         explanation = explain(self.trials, weights, state.partition)
@@ -108,7 +124,7 @@ class Chain:
         sites["categories"] = (members.sum(1) > 0).sum()
         sites["relevant"] = features.mix(features.by_category(members))[1]
         diverging = jnp.array(False) if state.nuts is None else state.nuts.diverging
-        return Draw(sites, weights, state.partition, diverging), explanation.beliefs(state.partition)
+        return Draw(sites, weights, state.partition, diverging), explanation
 
 
 def _centre(distribution: Any) -> Array:
@@ -123,28 +139,22 @@ def _centre(distribution: Any) -> Array:
 
 
 @partial(jax.jit, static_argnums=(0, 1))
-def start(model: Model, hyperparameters: Hyperparameters, trials: Trials, keys: Array) -> State:
-    return jax.vmap(Chain(model, hyperparameters, trials).start)(keys)
+def start(model: Model, hyperparameters: Hyperparameters, trials: Trials, key: Array) -> State:
+    return Chain(model, hyperparameters, trials).start(key)
 
 
 @partial(jax.jit, static_argnums=(0, 1))
-def advance(model: Model, hyperparameters: Hyperparameters, trials: Trials, states: State) -> tuple[State, Draw, Any]:
-    """`BATCH` more draws of every chain, and the batch's mean beliefs."""
+def advance(model: Model, hyperparameters: Hyperparameters, trials: Trials, state: State) -> tuple[State, Draw, Any]:
+    """`BATCH` more draws of a chain, and the batch's mean beliefs."""
     chain = Chain(model, hyperparameters, trials)
-    jax.eval_shape(chain.start, states.key[0])  # NumPyro builds its stepper when it initialises a state
+    jax.eval_shape(chain.start, state.key)  # NumPyro builds its stepper when it initialises a state
 
-    def run(state: State) -> tuple[State, Draw, Any]:
-        def step(carry: tuple[State, Any], _: None) -> tuple[tuple[State, Any], Draw]:
-            state = chain.step(carry[0])
-            draw, beliefs = chain.record(state)
-            return (state, jax.tree.map(lambda mean, x: mean + x / BATCH, carry[1], beliefs)), draw
+    def step(carry: tuple[State, Any], _: None) -> tuple[tuple[State, Any], Draw]:
+        state, means = carry
+        draw, explanation = chain.record(state)
+        means = jax.tree.map(lambda mean, x: mean + x / BATCH, means, explanation.beliefs(state.partition))
+        return (chain.step(state, explanation, draw.weights), means), draw
 
-        zeros = (
-            jnp.zeros_like(trials.on),
-            jnp.zeros_like(trials.on),
-            jnp.zeros_like(trials.on, shape=(2, len(trials.on))),
-        )
-        (state, means), draws = lax.scan(step, (state, zeros), length=BATCH)
-        return state, draws, means
-
-    return jax.vmap(run)(states)
+    zeros = (jnp.zeros_like(trials.on), jnp.zeros_like(trials.on), jnp.zeros_like(trials.on, shape=(2, len(trials.on))))
+    (state, means), draws = lax.scan(step, (state, zeros), length=BATCH)
+    return state, draws, means

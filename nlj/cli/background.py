@@ -81,7 +81,9 @@ def background(
         raise InputError("--plot draws the effects of one data set: leave out --by")
     chosen = {name: given[name] for name in Hyperparameters._fields if given[name] is not None}
     model = nlj.Background(**chosen, shared=shared, as_printed=as_printed, levels=_levels(levels))
-    sampling = nlj.Sampling(seed=seed, tolerance=tolerance, max_draws=max_draws)
+    sampling = nlj.Sampling(
+        seed=seed, tolerance=tolerance, draws=min(max_draws, nlj.Sampling.draws), max_draws=max_draws
+    )
     names, frames = column_names(features), []
     for labels, table in Table.read(File(data, sheet), [*COLUMNS, *names, *column_names(by)]).split(column_names(by)):
         result = model.learn(

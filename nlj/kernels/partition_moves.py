@@ -1,9 +1,10 @@
-"""Markov moves on a partition: a Gibbs sweep, and Dahl's sequentially allocated split–merge.
+"""Markov moves on a partition: Gibbs updates, and Dahl's sequentially allocated split–merge.
 
 A partition gives each object one of a fixed number of slots. Preventers, the categories' distributions of features and
 the features' relevance are all summed out.
 """
 
+from functools import reduce
 from typing import NamedTuple
 
 import jax
@@ -12,6 +13,8 @@ from jax import Array, lax
 
 from nlj.kernels.blocks import Leaf
 from nlj.kernels.partitions import HIGHEST, Features, log_crp, log_dirichlet
+
+_TRIALS_AT_ONCE = 8
 
 
 class FeatureModel(NamedTuple):
@@ -46,16 +49,16 @@ class Target(NamedTuple):
     """`[object, trial]`: the log-likelihood of its state if it is prevented, less that if it is not."""
     log_rates: Array
     """`[2]`: of a preventer's absence and presence."""
-    alpha: Array
+    alpha: Leaf
     features: FeatureModel
 
-    def log_trials(self, sums: Array) -> Array:
-        """`[slot]`: a category's log-likelihood, up to a constant, from its members' summed `log_ratios`."""
-        return jnp.logaddexp(self.log_rates[0], self.log_rates[1] + sums).sum(-1)
+    def log_odds(self, members: Array) -> Array:
+        """`[slot, trial]`: the posterior log-odds of each category's preventer."""
+        return self.log_rates[1] - self.log_rates[0] + jnp.matmul(members, self.log_ratios, precision=HIGHEST)
 
-    def log_density(self, partition: Array, slots: int) -> Array:
-        members = membership(partition, slots, self.log_ratios)
-        trials = self.log_trials(jnp.matmul(members, self.log_ratios, precision=HIGHEST)).sum()
+    def log_density(self, members: Array) -> Array:
+        """Up to a constant."""
+        trials = (jax.nn.softplus(self.log_odds(members)) + self.log_rates[0]).sum()
         return trials + log_crp(members.sum(1), self.alpha) + self.features.mix(self.features.by_category(members))[0]
 
 
@@ -63,13 +66,33 @@ class _Tally(NamedTuple):
     """Sums over each slot's members."""
 
     sizes: Array
-    log_ratios: Array
     counts: Array
+    log_odds: Array
+    """`[slot, trial]`: of the preventer."""
+    chances: Array
+    """`[2, slot, trial]`: of the preventer's absence and presence."""
 
-    def moved(self, target: Target, item: Array, into: Array) -> "_Tally":
-        """The tally with an object added to each slot `into[slot]` times."""
-        own = target.log_ratios[item], target.features.features.has[item]
-        return _Tally(self.sizes + into, *(x + jnp.outer(into, y) for x, y in zip(self[1:], own, strict=True)))
+    def moved(self, target: Target, item: Array, slot: Array, sign: int) -> "_Tally":
+        """The tally with an object added to a slot, or taken from it."""
+
+        def put(x: Array, value: Array, axis: int = 0) -> Array:
+            return lax.dynamic_update_index_in_dim(x, value, slot, axis)
+
+        log_odds = self.log_odds[slot] + sign * target.log_ratios[item]
+        counts = put(self.counts, self.counts[slot] + sign * target.features.features.has[item])
+        sizes = put(self.sizes, self.sizes[slot] + sign)
+        return _Tally(sizes, counts, put(self.log_odds, log_odds), put(self.chances, _both_chances(log_odds), 1))
+
+    def log_trials(self, likelihoods: Array) -> Array:
+        """`[slot]`: the log-probability of one more object's states, from its `likelihoods[2, trial]`."""
+        factors = self.chances[0] * likelihoods[:1] + self.chances[1] * likelihoods[1:]
+        # One logarithm for several trials. A product underflows only where a weight fixed at 0 or 1 rules it out.
+        products = reduce(jnp.multiply, jnp.split(factors, _TRIALS_AT_ONCE, axis=1))
+        return jnp.log(jnp.maximum(products, jnp.finfo(factors.dtype).tiny)).sum(1)
+
+
+def _both_chances(log_odds: Array) -> Array:
+    return jax.nn.sigmoid(jnp.stack([-log_odds, log_odds]))
 
 
 def membership(partition: Array, slots: int, like: Array) -> Array:
@@ -78,8 +101,9 @@ def membership(partition: Array, slots: int, like: Array) -> Array:
 
 
 def _tally(target: Target, members: Array) -> _Tally:
-    sums = (jnp.matmul(members, x, precision=HIGHEST) for x in (target.log_ratios, target.features.features.has))
-    return _Tally(members.sum(1), *sums)
+    log_odds = target.log_odds(members)
+    counts = jnp.matmul(members, target.features.features.has, precision=HIGHEST)
+    return _Tally(members.sum(1), counts, log_odds, _both_chances(log_odds))
 
 
 def log_seats(sizes: Array, alpha: Array) -> Array:
@@ -87,54 +111,59 @@ def log_seats(sizes: Array, alpha: Array) -> Array:
     return jnp.log(jnp.where((sizes == 0) & (jnp.cumsum(sizes == 0) == 1), alpha, sizes))
 
 
-def gibbs_sweep(key: Array, target: Target, partition: Array, slots: int) -> Array:
-    members, features = membership(partition, slots, target.log_ratios), target.features
-    tally = _tally(target, members)
+def move(key: Array, target: Target, partition: Array, slots: int, visits: int) -> Array:
+    """One split–merge proposal, then Gibbs updates of `visits` objects in a row, from a random start."""
+    # Trials on which nothing is seen change no ratio of densities.
+    target = target._replace(
+        log_ratios=jnp.pad(target.log_ratios, ((0, 0), (0, -target.log_ratios.shape[1] % _TRIALS_AT_ONCE)))
+    )
+    split_key, gibbs_key = jax.random.split(key)
+    return gibbs(gibbs_key, target, split_or_merge(split_key, target, partition, slots), slots, visits)
 
-    def reseat(state: tuple[_Tally, Array, Array], step: tuple[Array, Array, Array]) -> tuple[tuple, Array]:
-        (tally, log_trials, by_category), (item, old, noise) = state, step
-        was = membership(old, slots, noise)
-        # One pass over the trials gives every other category with the object, and its own without it.
-        toggled = target.log_trials(tally.moved(target, item, 1 - 2 * was).log_ratios)
-        with_it, without = jnp.where(was > 0, log_trials, toggled), jnp.where(was > 0, toggled, log_trials)
-        tally = tally.moved(target, item, -was)
+
+def gibbs(key: Array, target: Target, partition: Array, slots: int, visits: int) -> Array:
+    members, features = membership(partition, slots, target.log_ratios), target.features
+    uniforms = jax.random.uniform(key, (visits + 1, slots), members.dtype)
+    items = (jnp.floor(uniforms[-1, 0] * len(partition)).astype(int) + jnp.arange(visits)) % len(partition)
+    likelihoods = _both_chances(target.log_ratios[items]).swapaxes(0, 1)
+
+    def reseat(state: tuple[_Tally, Array], step: Leaf) -> tuple[Leaf, Array]:
+        (tally, by_category), (item, old, likelihood, noise) = state, step
+        tally = tally.moved(target, item, old, -1)
         predictive = features.log_predictive(tally.counts, tally.sizes, features.features.has[item])
         options = (by_category - predictive[old])[None] + predictive
-        new = jnp.argmax(log_seats(tally.sizes, target.alpha) + with_it - without + features.mix(options)[0] + noise)
-        now = membership(new, slots, noise)
-        return (tally.moved(target, item, now), jnp.where(now > 0, with_it, without), options[new]), new
+        scores = log_seats(tally.sizes, target.alpha) + tally.log_trials(likelihood) + features.mix(options)[0]
+        new = jnp.argmax(scores + noise)
+        return (tally.moved(target, item, new, 1), options[new]), new
 
-    noise = jax.random.gumbel(key, (len(partition), slots), members.dtype)
-    start = tally, target.log_trials(tally.log_ratios), features.by_category(members)
-    return lax.scan(reseat, start, (jnp.arange(len(partition)), partition, noise))[1].astype(partition.dtype)
+    start = _tally(target, members), features.by_category(members)
+    _, seats = lax.scan(reseat, start, (items, partition[items], likelihoods, -jnp.log(-jnp.log(uniforms[:-1]))))
+    return partition.at[items].set(seats.astype(partition.dtype))
 
 
 def split_or_merge(key: Array, target: Target, partition: Array, slots: int) -> Array:
     """Pick two objects. Propose to split their category around them if they share one, and else to merge the two."""
-    order_key, side_key, accept_key = jax.random.split(key, 3)
-    order = jax.random.permutation(order_key, len(partition))
+    size, features, like = len(partition), target.features, target.log_ratios
+    ranks, log_uniforms = jnp.log(jax.random.uniform(key, (2, size), like.dtype))
+    order = jnp.argsort(ranks)
     first, second = partition[order[:2]]
-    splitting, features = first == second, target.features
-    involved = (partition == first) | (partition == second)
+    splitting, involved = first == second, (partition == first) | (partition == second)
+    order = order[jnp.nonzero(involved[order], size=size)[0]]
 
-    def allocate(state: tuple[_Tally, Array], step: Leaf) -> tuple[Leaf, Leaf]:
-        (tally, log_trials), (item, uniform) = state, step
-        with_it = target.log_trials(tally.log_ratios + target.log_ratios[item][None])
+    def allocate(position: Array, state: tuple[_Tally, Array, Array]) -> tuple[_Tally, Array, Array]:
+        (tally, sides, log_proposal), item = state, order[position]
         alike = features.log_predictive(tally.counts, tally.sizes, features.features.has[item]).sum(1)
-        log_sides = jax.nn.log_softmax(jnp.log(tally.sizes) + with_it - log_trials + features.relevance * alike)
-        side = jnp.where(splitting, jnp.log(uniform) < log_sides[1], partition[item] == second).astype(int)
-        into = membership(side, 2, uniform) * involved[item]
-        state = tally.moved(target, item, into), jnp.where(into > 0, with_it, log_trials)
-        return state, (side * involved[item], jnp.where(involved[item], log_sides[side], 0))
+        scores = jnp.log(tally.sizes) + tally.log_trials(_both_chances(like[item])) + features.relevance * alike
+        log_sides = jax.nn.log_sigmoid(scores - scores[::-1])
+        side = jnp.where(splitting, log_uniforms[position] < log_sides[1], partition[item] == second).astype(int)
+        return tally.moved(target, item, side, 1), sides.at[item].set(side), log_proposal + log_sides[side]
 
-    anchors = _tally(target, membership(order[:2], len(partition), target.log_ratios).T)
-    uniforms = jax.random.uniform(side_key, (len(partition) - 2,), target.log_ratios.dtype)
-    _, (sides, log_steps) = lax.scan(allocate, (anchors, target.log_trials(anchors.log_ratios)), (order[2:], uniforms))
-    leaves = jnp.zeros(len(partition), bool).at[order[1]].set(True).at[order[2:]].set(sides > 0)
+    anchors = _tally(target, membership(order[:2], size, like).T)
+    start = anchors, jnp.zeros(size, int).at[order[1]].set(1), jnp.zeros((), like.dtype)
+    _, sides, log_proposal = lax.fori_loop(2, involved.sum(), allocate, start)
     sizes = jnp.bincount(partition, length=slots)
-    split = jnp.where(leaves, sizes.argmin(), partition).astype(partition.dtype)
+    split = jnp.where(sides > 0, sizes.argmin(), partition).astype(partition.dtype)
     proposal = jnp.where(splitting, split, jnp.where(involved, first, partition))
-    after, before = jax.vmap(lambda z: target.log_density(z, slots))(jnp.stack([proposal, partition]))
-    log_accept = after - before + jnp.where(splitting, -log_steps.sum(), log_steps.sum())
-    accepted = (jnp.log(jax.random.uniform(accept_key)) < log_accept) & ~(splitting & (sizes.min() > 0))
-    return jnp.where(accepted, proposal, partition)
+    after, before = jax.vmap(lambda z: target.log_density(membership(z, slots, like)))(jnp.stack([proposal, partition]))
+    log_accept = after - before + jnp.where(splitting, -log_proposal, log_proposal)
+    return jnp.where((log_uniforms[0] < log_accept) & ~(splitting & (sizes.min() > 0)), proposal, partition)
