@@ -1,6 +1,7 @@
 """Evidence by another road: list the hidden states, multiply out the likelihood, integrate in rationals.
 
-A model is a list of (sign, operand), and an operand is a model or a tuple of column names (empty for the background).
+A model is a list of (sign, operand), and an operand is a model or a tuple of causes (empty for the background). The
+signs are `+`, `-`, `+-`, `&` and, for a model of one operand, `!`. A cause `A[0]` is the absence of `A`.
 """
 
 import math
@@ -13,7 +14,7 @@ def text(model):
     def operand(item):
         return f"({text(item)})" if isinstance(item, list) else ":".join(item) or "1"
 
-    return " ".join(f"{sign} {operand(item)}" for sign, item in model).removeprefix("+ ")
+    return " ".join(f"{sign} {operand(item)}" for sign, item in model).removeprefix("+ ").replace("- 1", "- (1)")
 
 
 def features(model):
@@ -34,8 +35,23 @@ def truth(model, fired):
     value = False
     for sign, item in model:
         operand = truth(item, fired) if isinstance(item, list) else fired[item]
-        value = (value or operand) if sign == "+" else (value and not operand)
+        value = {"+": value or operand, "-": value and not operand, "&": value and operand, "!": not operand}[sign]
     return value
+
+
+def is_on(feature, row):
+    return all(not row[cause[:-3]] if cause.endswith("[0]") else row[cause] for cause in feature)
+
+
+def probability(model, weights, row, effect=True):
+    """P(effect | row), summed over the hidden states."""
+    names = features(model)
+    on = [(name, weight) for name, weight in zip(names, weights, strict=True) if is_on(name, row)]
+    return sum(
+        math.prod(weight if fired else 1 - weight for (_, weight), fired in zip(on, states, strict=True))
+        for states in product((False, True), repeat=len(on))
+        if truth(model, defaultdict(bool, zip((name for name, _ in on), states, strict=True))) == effect
+    )
 
 
 def _times(left, right):
@@ -47,7 +63,7 @@ def _times(left, right):
 
 def _outcome(model, names, row, effect):
     """P(effect | row) as {powers of the weights: coefficient}."""
-    on = [name for name in names if all(row[column] for column in name)]
+    on = [name for name in names if is_on(name, row)]
     one = (0,) * len(names)
     total = defaultdict(int)
     for states in product((False, True), repeat=len(on)):
@@ -109,3 +125,16 @@ def random_model(rng, pool, depth=0):
         item = random_model(rng, pool, depth + 1) if nested else pool.pop()
         model.append(("+" if item == () else sign, item))
     return model
+
+
+def random_logic(rng, pool, depth=0):
+    """Any gates, over features that may recur."""
+
+    def operand():
+        return random_logic(rng, pool, depth + 1) if depth < 2 and rng.random() < 0.4 else pool[rng.integers(len(pool))]
+
+    kind = rng.random()
+    if kind < 0.2:
+        return [("!", operand())]
+    signs = ["&"] * rng.integers(1, 3) if kind < 0.45 else rng.choice(["+", "-"], rng.integers(1, 4)).tolist()
+    return [(sign, operand()) for sign in ["+", *signs]]

@@ -31,6 +31,23 @@ def test_random_formulas_agree_with_rational_arithmetic(seed):
     assert found == pytest.approx(reference.log_evidence(model, rows, a, b), abs=1e-11)
 
 
+@pytest.mark.parametrize("seed", range(20))
+def test_random_logic_agrees_with_rational_arithmetic(seed):
+    rng = np.random.default_rng(seed)
+    model = reference.random_logic(rng, [(), ("A",), ("B",), ("A[0]", "B")])
+    rows = [{"A": a, "B": b, "n": 3} for a, b in product((0, 1), repeat=2)]
+    halves = [0.5] * len(reference.features(model))
+    for row in rows:  # mostly data that the model can produce
+        row["k"] = rng.binomial(3, reference.probability(model, halves, row) if seed % 5 else 0.5)
+    found = log_evidence(f"k/n ~ {reference.text(model)}", pd.DataFrame(rows))
+    assert found == pytest.approx(reference.log_evidence(model, rows), abs=1e-11)
+
+
+def test_a_certain_effect_that_is_lacking_names_its_row(caplog):
+    assert log_evidence("k/n ~ !A", TWO_CAUSES) == -np.inf
+    assert "row 0 lacks the effect" in caplog.text
+
+
 def test_data_that_contradict_the_polarity_do_not_underflow():
     data = {"A": [1, 0], "k": [0, 1500], "n": [1500, 1500]}
     exact = reference.log(reference.generative_table(0, 1500, 1500, 1500))

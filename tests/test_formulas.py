@@ -71,6 +71,8 @@ def test_dot_is_every_column_not_named_elsewhere(caplog):
         ("-1 + A", "no intercept is implicit"),
         ("0 + A", "no intercept is implicit"),
         ("1 + . - B", "--drop"),
+        ("1 + A*B - A:B", "does not remove A:B"),
+        ("!" * 5000 + "A", "nest more than"),
         ("- A", "something on its left"),
         ("1 + arm", r"arm\[drug\]"),
         ("1 + dose", r"'dose', row 0: 2.0 is not binary.*C\(dose\)"),

@@ -9,11 +9,11 @@ import numpy as np
 
 from nlj.data.columns import suggestion
 from nlj.data.panels import Objects
-from nlj.data.values import fold, parse_value
 from nlj.errors import InputError, TooLargeError
 from nlj.kernels.partitions import Features
 from nlj.model.priors import Beta, Fixed, parse_prior
 from nlj.model.wiring import wire_binary
+from nlj.values import fold, parse_value
 
 MAX_LEVELS = 5000
 _expression = wire_binary("1 + (cause - preventer) + generative").expression(np.ones(4, bool))

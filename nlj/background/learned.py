@@ -16,8 +16,8 @@ from nlj.background.hyperparameters import Hyperparameters, encode_features
 from nlj.data.columns import Column, suggestion
 from nlj.data.panels import ASKED, Observations, from_arrays
 from nlj.data.table import Data, Table, with_results
-from nlj.data.values import fold, parse_value
 from nlj.errors import InputError
+from nlj.values import fold, parse_value
 
 if TYPE_CHECKING:
     from nlj.background.chains import Chains

@@ -2,7 +2,7 @@
 
 import typer
 
-from nlj.cli import background, comparison, papers
+from nlj.cli import background, circuits, comparison, papers
 
 app = typer.Typer(
     help="Exact inference for noisy-logical causal models.",
@@ -13,5 +13,14 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 
-for command in (comparison.compare, comparison.support, background.background, papers.reproduce):
+for command in (
+    comparison.compare,
+    comparison.support,
+    circuits.predict,
+    circuits.table,
+    circuits.represent,
+    circuits.export,
+    background.background,
+    papers.reproduce,
+):
     app.command()(command)

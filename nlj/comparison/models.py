@@ -138,12 +138,19 @@ def _integrate(trials: Trials, formula: Formula, design: Design, prior: Beta, co
         raise TooLargeError(f"{formula.text!r}{where.replace(',,', ',')} is {error}") from None
     values = np.concatenate(parts)
     if (impossible := values == -np.inf).any():
-        inert = np.array([wiring.expression(on) is None for on in design.on])
-        row = np.argmax(inert[design.cell_of_row] & (trials.events > 0) & impossible[trials.groups.of_row])
-        logger.warning(
-            "%r cannot produce the data: row %s has the effect, and no generative term is on there. "
-            "To allow for other causes, start the model with 1 +",
-            formula.text,
-            trials.table.frame.index[row],
-        )
+        logger.warning("%r cannot produce the data%s", formula.text, _why_impossible(trials, design, impossible))
     return values
+
+
+def _why_impossible(trials: Trials, design: Design, groups: np.ndarray) -> str:
+    present, absent = np.array([design.wiring.outcomes(on) for on in design.on])[design.cell_of_row].T
+    reasons = {
+        "has the effect, and nothing there can generate it. To allow for other causes, start the model with 1 +": (
+            ~present & (trials.events > 0)
+        ),
+        "lacks the effect, and nothing there can stop it": ~absent & (trials.events < trials.trials),
+    }
+    for reason, rows in reasons.items():
+        if (rows := rows & groups[trials.groups.of_row]).any():
+            return f": row {trials.table.frame.index[rows.argmax()]} {reason}"
+    return " under any one choice of its polarities"

@@ -11,10 +11,10 @@ import numpy as np
 from nlj.data.columns import Column, check_events
 from nlj.data.distinct import distinct, distinct_flags
 from nlj.data.table import Data, Groups, Table
-from nlj.data.values import as_truths
 from nlj.errors import InputError, TooLargeError
 from nlj.model.syntax import BACKGROUND, DOT, Factor, Formula, quote
 from nlj.model.wiring import Literal, Wiring, wire
+from nlj.values import as_truths
 
 logger = logging.getLogger(__name__)
 

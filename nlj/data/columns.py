@@ -11,8 +11,8 @@ from typing import NoReturn
 import numpy as np
 import pandas as pd
 
-from nlj.data.values import Value, as_number, as_truth, as_truths, find_missing, fold, parse_value
 from nlj.errors import InputError
+from nlj.values import Value, as_number, as_truth, as_truths, find_missing, fold, parse_value
 
 MAX_COUNT = 10**15
 _THOUSANDS_OR_DECIMALS = re.compile(r"\s*[1-9]\d{0,2}[.,]\d{3}\s*")

@@ -13,8 +13,8 @@ from pathlib import Path
 
 import pandas as pd
 
-from nlj.data.values import as_number, fold, parse_value
 from nlj.errors import InputError, TooLargeError, require_extra
+from nlj.values import as_number, fold, parse_value
 
 MAX_BYTES = 2**30
 _TOP_ROWS = 100

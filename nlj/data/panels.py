@@ -10,8 +10,8 @@ import pandas as pd
 from nlj.data.columns import Column
 from nlj.data.distinct import distinct
 from nlj.data.table import Table
-from nlj.data.values import as_truths, find_missing, parse_value
 from nlj.errors import InputError, TooLargeError
+from nlj.values import as_truths, find_missing, parse_value
 
 OFF, ON, ASKED, UNSEEN = range(4)
 MAX_EFFECTS = 2000

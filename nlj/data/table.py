@@ -12,8 +12,8 @@ import pandas as pd
 from nlj.data.columns import Column, suggestion
 from nlj.data.distinct import distinct
 from nlj.data.files import File, read_file
-from nlj.data.values import clean, fold
 from nlj.errors import InputError
+from nlj.values import clean, fold
 
 logger = logging.getLogger(__name__)
 

@@ -9,8 +9,8 @@ from numpy.typing import ArrayLike
 
 from nlj.data.columns import Column, check_events, suggestion
 from nlj.data.table import Data, Table
-from nlj.data.values import fold
 from nlj.errors import InputError
+from nlj.values import fold
 
 COUNTS = ("events_present", "trials_present", "events_absent", "trials_absent")
 DIRECTIONS = {"generative": 0, "preventive": 1, "either": 2, "bidirectional": 2}

@@ -18,10 +18,10 @@ from nlj.integration.limits import MAX_WORK, TooCostlyError, check_entries, chec
 from nlj.integration.plan import Axis, Plan, Stage, make_plan
 from nlj.kernels.blocks import block_entries, bucket
 from nlj.kernels.elimination import Step, eliminate
-from nlj.kernels.gates import Expression, states_of
+from nlj.kernels.gates import Expression, log_zero, states_of
 from nlj.kernels.quadrature import nodes_for
 from nlj.model.priors import FairCoin, Prior
-from nlj.model.wiring import Wiring
+from nlj.model.wiring import TRUE, Wiring
 
 # In evaluations: what takes as long as a compile, as looking for a row's twin, and too little to be worth saving.
 _COMPILE_WORK = 2**28
@@ -47,10 +47,12 @@ def log_evidence(wiring: Wiring, cells: Cells, priors: tuple[Prior, ...]) -> np.
     with jax.enable_x64(True):
         for batch in _batches(wiring, priors, cells, np.arange(cells.size)):
             result[batch.positions] += np.concatenate(list(_integrate(batch.plan, batch.cells)))
-            inert = [cell for cell, expression in enumerate(batch.expressions) if expression is None]
-            if inert:
-                result[batch.positions[batch.cells.events[inert].any(0)]] = -np.inf
-    return result
+            # A cell in which no weight has a say is in no step.
+            for cell, expression in enumerate(batch.expressions):
+                if expression in (None, TRUE):
+                    against = batch.cells.events[cell] != (batch.cells.trials[cell] if expression else 0)
+                    result[batch.positions[against]] = -np.inf
+    return np.where(result > log_zero(np.float64) / 2, result, -np.inf)
 
 
 def _closed_forms(wiring: Wiring, cells: Cells, priors: tuple[Prior, ...]) -> tuple[np.ndarray, Cells]:

@@ -16,7 +16,7 @@ import numpy as np
 
 from nlj.integration.limits import check_work
 from nlj.kernels.elimination import Input, Step
-from nlj.kernels.gates import Expression, renumber, states_of
+from nlj.kernels.gates import Expression, renumber, repeated_states, states_of
 from nlj.model.priors import Nodes
 
 
@@ -35,15 +35,12 @@ class Stage(NamedTuple):
     """For each input, `[copy, instance]` → instance of the earlier step."""
     points: int
     kept_points: int
+    work: int
+    """Factors evaluated or read for one row."""
 
     @property
     def instances(self) -> int:
         return self.cells.shape[1]
-
-    @property
-    def work(self) -> int:
-        """Factors evaluated or read for one row."""
-        return self.points * (len(self.step.cells) + len(self.step.inputs))
 
 
 @dataclass(frozen=True)
@@ -66,7 +63,7 @@ def make_plan(cells: Sequence[Expression | None], axis_of: dict[int, Axis]) -> P
     step_number: dict[Step, int] = {}
     results: list[tuple[int, int, list[int]]] = []  # each sum's step, instance and kept states
 
-    scopes = [set() if cell is None else states_of(cell) for cell in cells]
+    scopes = [set() if cell is None else set(states_of(cell)) for cell in cells]
     for kept, summed, factors in _sums(scopes, {state: axis.size for state, axis in axis_of.items()}):
         place = {state: axis for axis, state in enumerate(kept + summed)}
         local = {
@@ -96,7 +93,9 @@ def make_plan(cells: Sequence[Expression | None], axis_of: dict[int, Axis]) -> P
         sizes = [axes[rule].size for rule in step.rules]
         own_cells, sources = zip(*uses, strict=True)
         copies = [np.array(source).T for source in zip(*sources, strict=True)]
-        stages.append(Stage(step, np.array(own_cells, int).T, copies, math.prod(sizes), math.prod(sizes[: step.kept])))
+        points, kept_points = math.prod(sizes), math.prod(sizes[: step.kept])
+        factors_read = sum(2 ** len(repeated_states(cell)) for cell in step.cells) + len(step.inputs)
+        stages.append(Stage(step, np.array(own_cells, int).T, copies, points, kept_points, points * factors_read))
     return Plan(axes, tuple(stages))
 
 

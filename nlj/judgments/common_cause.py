@@ -19,12 +19,12 @@ from nlj.data.columns import suggestion
 from nlj.data.distinct import distinct
 from nlj.data.panels import ASKED, Objects, Observations, column_states
 from nlj.data.table import Data, Table
-from nlj.data.values import fold
 from nlj.errors import ConvergenceError, InputError
 from nlj.kernels.panel import Panel, Setting, known_categories, unknown_categories
 from nlj.kernels.partitions import make_lattice
 from nlj.kernels.quadrature import traced_gauss_beta
 from nlj.model.priors import Beta, Fixed
+from nlj.values import fold
 
 MAX_EFFECTS = 20
 _STEPS = 4000

@@ -1,28 +1,59 @@
 """What a gate does to a probability. Nothing else in nlj knows."""
 
-from collections.abc import Callable, Sequence
+import operator
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
 from enum import IntEnum
-from typing import NamedTuple, TypeAlias
+from functools import reduce
+from typing import Any, NamedTuple, TypeAlias
 
 import jax
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 from jax.typing import DTypeLike
+
+MAX_REPEATED = 16
+Number: TypeAlias = Any
+"""Anything that adds and multiplies: an array of NumPy's or JAX's, or a `Scaled` one."""
 
 
 class Gate(IntEnum):
-    """How an operand joins the chain to its left."""
+    """How an operand joins the chain to its left. `!A` is a chain of the one link OR_NOT."""
 
     OR = 0
     AND_NOT = 1
-    EITHER = 2
+    AND = 2
+    OR_NOT = 3
+    EITHER = 4
 
 
 class Chance(NamedTuple):
-    """A probability and its complement, carried together so that neither is ever found by subtraction."""
+    """A probability and its complement, carried together so that neither is ever found by subtraction.
 
-    p: Array
-    q: Array
+    Where only p is wanted, q may be None.
+    """
+
+    p: Number
+    q: Number
+
+
+class Affine(NamedTuple):
+    """What gates do to the chain on their left: with chance `keep` nothing, and otherwise they decide the effect."""
+
+    keep: Number
+    decided: Chance
+    """The chances that they set it, and that they clear it."""
+
+    def __call__(self, chain: Chance) -> Chance:
+        p, q = self.decided
+        return Chance(self.keep * chain.p + p, None if q is None else self.keep * chain.q + q)
+
+    def then(self, later: "Affine") -> "Affine":
+        return Affine(self.keep * later.keep, later(self.decided))
+
+    def from_zero(self) -> Chance:
+        p, q = self.decided
+        return Chance(p, None if q is None else self.keep + q)
 
 
 class Link(NamedTuple):
@@ -37,38 +68,65 @@ Expression: TypeAlias = int | tuple[Link, ...]
 """The index of a hidden state, or a chain that starts from the constant 0."""
 
 
-def hidden_state(feature: Array, weight: Chance) -> Chance:
+def hidden_state(feature: Number, weight: Chance) -> Chance:
     """The chance that a feature's hidden state fires, where `feature` is 1 if it is on and 0 if not."""
     return Chance(feature * weight.p, feature * weight.q + (1 - feature))
 
 
-def noisy_or(left: Chance, right: Chance) -> Chance:
-    return Chance(left.p + left.q * right.p, left.q * right.q)
+def is_generative(gate: Number) -> Number:
+    return (gate == Gate.OR.value) | (gate == Gate.OR_NOT.value)
 
 
-def noisy_and_not(left: Chance, right: Chance) -> Chance:
-    return Chance(left.p * right.q, left.q + left.p * right.p)
+def is_negated(gate: Number) -> Number:
+    """Whether the gate acts when its operand is false."""
+    return (gate == Gate.AND.value) | (gate == Gate.OR_NOT.value)
+
+
+def gate_map(generative: Number, acts: Chance) -> Affine:
+    """A gate that, when it acts, sets the effect if `generative` is 1 and clears it if that is 0."""
+    return Affine(acts.q, Chance(acts.p * generative, acts.p * (1 - generative)))
 
 
 def evaluate(expression: Expression, states: Sequence[Chance]) -> Chance:
     """The chance that `expression` is true, given independent `states` that broadcast together."""
+    repeated = repeated_states(expression)
+
+    def given(values: Sequence[Number]) -> Chance:
+        settled = {state: Chance(value, 1 - value) for state, value in zip(repeated, values, strict=True)}
+        return _read_once(expression, [settled.get(i, state) for i, state in enumerate(states)])
+
+    return condition([states[state] for state in repeated], given)
+
+
+def _read_once(expression: Expression, states: Sequence[Chance]) -> Chance:
     if isinstance(expression, int):
         return states[expression]
-    zero = jnp.zeros((), states[0].p.dtype)
-    chain = Chance(zero, 1 - zero)
+    chain = Chance(0.0, 1.0)
     for position, (gate, operand, polarity) in enumerate(expression):
-        right = evaluate(operand, states)
-        if polarity is not None:
-            chain = _mix(states[polarity], noisy_or(chain, right), noisy_and_not(chain, right))
-        elif gate == Gate.AND_NOT:
-            chain = noisy_and_not(chain, right)
-        else:
-            chain = noisy_or(chain, right) if position else right
+        right = _read_once(operand, states)
+        acts = Chance(right.q, right.p) if is_negated(gate) else right
+        generative = float(is_generative(gate)) if polarity is None else states[polarity].p
+        chain = gate_map(generative, acts)(chain) if position or not is_generative(gate) else acts
     return chain
 
 
-def _mix(choice: Chance, if_on: Chance, if_off: Chance) -> Chance:
-    return jax.tree.map(lambda on, off: choice.p * on + choice.q * off, if_on, if_off)
+def condition(repeated: Sequence[Chance], given: Callable[[Sequence[Number]], Chance]) -> Chance:
+    """Sum over the values of states that a circuit reads twice: given these, its parts are independent again."""
+    if not repeated:
+        return given([])
+    dtype = jnp.result_type(*jax.tree.leaves(repeated[0])[:1])
+
+    def term(index: Number) -> Chance:
+        values = [jnp.asarray(index >> bit & 1, dtype) for bit in range(len(repeated))]
+        weight = reduce(
+            operator.mul, (p * value + q * (1 - value) for (p, q), value in zip(repeated, values, strict=True))
+        )
+        return Chance(*(weight * part for part in given(values)))
+
+    def add(total: Chance, index: Number) -> tuple[Chance, None]:
+        return Chance(*map(operator.add, total, term(index))), None
+
+    return lax.scan(add, term(0), jnp.arange(1, 2 ** len(repeated)), unroll=len(repeated) <= 2)[0]
 
 
 def log_likelihood(chance: Chance, events: Array, misses: Array) -> Array:
@@ -88,12 +146,19 @@ def log_zero(dtype: DTypeLike) -> float:
     return float(jnp.finfo(dtype).min) / 2**48
 
 
-def states_of(expression: Expression) -> set[int]:
-    """Every state that `expression` reads."""
+def states_of(expression: Expression) -> Iterator[int]:
+    """Every state that `expression` reads, as often as it does."""
     if isinstance(expression, int):
-        return {expression}
-    polarities = {link.polarity for link in expression if link.polarity is not None}
-    return polarities.union(*(states_of(link.operand) for link in expression))
+        yield expression
+        return
+    for _, operand, polarity in expression:
+        yield from states_of(operand)
+        if polarity is not None:
+            yield polarity
+
+
+def repeated_states(expression: Expression) -> list[int]:
+    return [state for state, count in Counter(states_of(expression)).items() if count > 1]
 
 
 def renumber(expression: Expression, new_index: Callable[[int], int]) -> Expression:

@@ -1,8 +1,9 @@
 """Formula text → syntax tree. A formula is parsed, never evaluated.
 
 formula := name [level] ["/" name] "~" chain
-chain   := ["+" | "+-"] operand (("+" | "-" | "+-") operand)*
-operand := "1" | "(" chain ")" | term ("*" term)*
+chain   := ["+" | "+-"] both (("+" | "-" | "+-") both)*
+both    := operand ("&" operand)*
+operand := "!" operand | "1" | "(" chain ")" | term ("*" term)*
 term    := factor (":" factor)*
 factor  := name [level] | "C(" name ")" | "."
 level   := "[" ["!"] text "]"
@@ -31,8 +32,6 @@ _TOKEN = re.compile(
 )
 _GATES = {"+": Gate.OR, "-": Gate.AND_NOT, "−": Gate.AND_NOT, "+-": Gate.EITHER, "±": Gate.EITHER}
 _HINTS = {
-    "&": "AND of hidden states is not supported yet; A:B is the conjunction of two causes",
-    "!": "NOT of a hidden state is not supported yet; A[0] is on when the cause A is absent",
     "`": "this backquote is never closed",
     "[": "this bracket is never closed",
     '"': "put a name in backquotes, as in `blood pressure`",
@@ -105,17 +104,18 @@ def _unquote(text: str) -> str:
     return text[1:-1].replace("``", "`") if re.fullmatch(_QUOTED, text) else text
 
 
-def parse(text: str) -> Formula:
+def parse(text: str, effect: str | None = None) -> Formula:
+    """With a default `effect`, the text may be the right side alone."""
     if not isinstance(text, str):
         raise InputError(f"a formula is text such as 'y ~ 1 + A', not {type(text).__name__}")
     if len(text) > MAX_LENGTH:
         raise TooLargeError(f"the formula has {len(text):,} characters; the limit is {MAX_LENGTH:,}")
-    return _parse(text)
+    return _parse(text, effect)
 
 
 @lru_cache(maxsize=256)
-def _parse(text: str) -> Formula:
-    return _Parser(text).formula()
+def _parse(text: str, effect: str | None) -> Formula:
+    return _Parser(text).formula(effect)
 
 
 class _Token(NamedTuple):
@@ -132,25 +132,26 @@ class _Parser:
         self.next = next(self.tokens, self.end)
         self.factors: list[Factor] = []
 
-    def formula(self) -> Formula:
-        if "~" not in self.text:
+    def formula(self, default_effect: str | None) -> Formula:
+        if any(found[0] == "~" for found in _TOKEN.finditer(self.text)):
+            effect = self.with_level(self.name("the effect's column"))
+            trials = self.name("the column of trials") if effect.level is None and self.accept("/") else None
+            self.expect("~", "~")
+        elif default_effect is not None:
+            effect, trials = Factor(default_effect), None
+        else:
             self.fail("a formula starts with its effect, as in y ~ 1 + A or events/trials ~ 1 + A")
-        effect = self.with_level(self.name("the effect's column"))
-        trials = self.name("the column of trials") if effect.level is None and self.accept("/") else None
-        self.expect("~", "~")
         chain = self.chain(depth=0)
         self.expect("end", "+, - or the end")
         return Formula(self.text, effect, trials, chain, tuple(self.factors))
 
     def chain(self, depth: int) -> Chain:
-        if depth > MAX_NESTING:
-            self.fail(f"parentheses nest more than {MAX_NESTING} deep")
         links: list[tuple[Gate, Product | Chain]] = []
         after_dot = False
         while not links or self.next.kind in _GATES:
             sign = self.next
             gate = _GATES[self.advance().kind] if sign.kind in _GATES else Gate.OR
-            operand = self.operand(depth)
+            operand = self.both(depth)
             if gate == Gate.AND_NOT:
                 self.check_minus(sign, operand, first=not links, after_dot=after_dot)
             after_dot |= isinstance(operand, Product) and DOT in operand.factors
@@ -170,7 +171,15 @@ class _Parser:
                 sign,
             )
 
+    def both(self, depth: int) -> Product | Chain:
+        first, *others = self.separated("&", lambda: self.operand(depth))
+        return Chain(((Gate.OR, first), *((Gate.AND, other) for other in others))) if others else first
+
     def operand(self, depth: int) -> Product | Chain:
+        if depth > MAX_NESTING:
+            self.fail(f"parentheses and ! nest more than {MAX_NESTING} deep")
+        if self.accept("!"):
+            return Chain(((Gate.OR_NOT, self.operand(depth + 1)),))
         if self.accept("("):
             chain = self.chain(depth + 1)
             self.expect(")", "+, - or )")
@@ -191,9 +200,9 @@ class _Parser:
         else:
             name = self.name("a column, 1 or (")
             if token.text == "C" and self.accept("("):
-                factor = Factor(self.name("a column"), categorical=True)
+                name = self.name("a column")
                 self.expect(")", ")")
-                factor = self.with_level(str(factor.column)) if self.next.kind == "level" else factor
+                factor = self.with_level(name)._replace(categorical=True)
             else:
                 factor = self.with_level(name)
         self.factors.append(factor)

@@ -8,14 +8,16 @@ from functools import cached_property
 from itertools import combinations, product
 from typing import NamedTuple
 
+import jax
 import numpy as np
 
 from nlj.errors import InputError, TooLargeError
-from nlj.kernels.gates import Expression, Gate, Link
+from nlj.kernels.gates import Chance, Expression, Gate, Link, evaluate, is_generative, is_negated
 from nlj.model.syntax import Chain, Factor, Product, parse, quote, quote_level
 
 MAX_FEATURES = 20_000
 ROOT = NO_FEATURE = -1
+TRUE: Expression = (Link(Gate.OR_NOT, ()),)
 
 
 class Literal(NamedTuple):
@@ -56,69 +58,103 @@ class Wiring:
         return [term_name(feature) for feature in self.features]
 
     @property
-    def is_nested(self) -> bool:
-        return NO_FEATURE in self.feature
+    def is_sum(self) -> bool:
+        """Whether this is one chain that names each feature once."""
+        return self.feature == tuple(range(len(self.features)))
 
     @cached_property
-    def _node_of(self) -> dict[int, int]:
-        return {feature: node for node, feature in enumerate(self.feature)}
+    def _nodes_of(self) -> dict[int, list[int]]:
+        nodes = defaultdict(list)
+        for node, feature in enumerate(self.feature):
+            nodes[feature].append(node)
+        return nodes
+
+    @cached_property
+    def _negated(self) -> list[int]:
+        return [node for node, gate in enumerate(self.gate) if is_negated(gate)]
 
     def expression(self, on: np.ndarray) -> Expression | None:
-        """What is left of the circuit when only the features marked in `on` are on; None if the effect cannot occur."""
-        children: dict[int, list[int]] = defaultdict(list)
-        for feature in np.flatnonzero(on).tolist():
-            node = self._node_of[feature]
-            while node != ROOT and node not in children[self.parent[node]][-1:]:
-                children[self.parent[node]].append(node)
+        """What is left of the circuit when only the features marked in `on` are on: None if that is the constant 0."""
+        children: dict[int, set[int]] = defaultdict(set)
+        for node in [*self._negated, *(n for feature in np.flatnonzero(on).tolist() for n in self._nodes_of[feature])]:
+            while node != ROOT and node not in children[self.parent[node]]:
+                children[self.parent[node]].add(node)
                 node = self.parent[node]
 
         def reduced(chain: int) -> Expression | None:
             links: list[Link] = []
-            for node in children[chain]:
+            for node in sorted(children[chain]):
                 gate, feature = self.gate[node], self.feature[node]
-                operand = reduced(node) if feature == NO_FEATURE else feature
-                if operand is not None and (links or gate != Gate.AND_NOT):
-                    links.append(Link(gate, operand, len(self.features) + node if gate == Gate.EITHER else None))
+                operand = reduced(node) if feature == NO_FEATURE else feature if on[feature] else None
+                if gate == Gate.EITHER:
+                    links += [] if operand is None else [Link(gate, operand, len(self.features) + node)]
+                elif operand in (None, TRUE):
+                    if (operand is None) == is_negated(gate):  # the gate always acts, and so decides the chain
+                        links = [Link(Gate.OR, TRUE)] if is_generative(gate) else []
+                elif operand is not None and (links or is_generative(gate)):
+                    links.append(Link(gate, operand))
             if len(links) == 1 and links[0].gate == Gate.OR:
                 return links[0].operand
             return tuple(links) or None
 
         return reduced(ROOT)
 
+    def outcomes(self, on: np.ndarray) -> tuple[bool, bool]:
+        """Whether the effect can be present, and whether it can be absent, when these features are on."""
+        if (expression := self.expression(on)) is None:
+            return False, True
+        with jax.enable_x64(True):
+            p, q = evaluate(expression, [Chance(0.5, 0.5)] * (len(self.features) + len(self.gate)))
+            return bool(p > 0), bool(q > 0)
+
 
 def wire(chain: Chain, literals: Callable[[Factor], Sequence[Literal]]) -> Wiring:
     """Expand a parsed chain, where `literals` gives the alternatives that each factor stands for."""
-    features: dict[frozenset[Literal], Feature] = {}
+    features: dict[frozenset[Literal], tuple[int, Feature]] = {}
     nodes: list[tuple[int, Gate, int]] = []
 
     def add(chain: Chain, parent: int) -> None:
+        starred: set[int] = set()
+        run: set[int] = set()
+        run_gate = Gate.OR
         for gate, operand in chain.links:
-            if isinstance(operand, Chain):
+            if gate != run_gate or gate == Gate.EITHER:
+                run_gate, run = gate, set()
+            # Under & and !, a term of several features is their OR.
+            if isinstance(operand, Chain) or (is_negated(gate) and _count(operand, literals) > 1):
                 nodes.append((parent, gate, NO_FEATURE))
-                add(operand, len(nodes) - 1)
+                add(operand if isinstance(operand, Chain) else Chain(((Gate.OR, operand),)), len(nodes) - 1)
                 continue
-            for feature in _features(operand, literals, room=MAX_FEATURES - len(features)):
-                if frozenset(feature) in features:
+            for feature in _features(operand, literals, room=MAX_FEATURES - len(nodes)):
+                index, _ = features.setdefault(frozenset(feature), (len(features), feature))
+                if index in starred and gate == Gate.AND_NOT:
                     raise InputError(
-                        f"the formula has the term {term_name(feature)} twice, which is not supported yet. "
-                        "A*B already means A + B + A:B, and minus adds a preventer: it does not remove a term"
+                        f"minus adds a preventer: it does not remove {term_name(feature)} from the terms that * stands "
+                        "for. Write out the terms that you want, as in A + B or A + B - A:B"
                     )
-                nodes.append((parent, gate, len(features)))
-                features[frozenset(feature)] = feature
+                if len(operand.terms) > 1 and gate == Gate.OR:
+                    starred.add(index)
+                if index not in run:  # in A + B + A, the second A changes nothing
+                    nodes.append((parent, gate, index))
+                    run.add(index)
 
     add(chain, ROOT)
-    return Wiring(tuple(features.values()), *zip(*nodes, strict=True))
+    return Wiring(tuple(feature for _, feature in features.values()), *zip(*nodes, strict=True))
 
 
 def wire_binary(terms: str) -> Wiring:
     """The wiring of a formula's right side, when every name is a binary cause."""
-    return wire(parse(f"effect ~ {terms}").chain, lambda factor: [Literal(str(factor.column))])
+    return wire(parse(terms, "effect").chain, lambda factor: [Literal(str(factor.column))])
+
+
+def _count(operand: Product, literals: Callable[[Factor], Sequence[Literal]]) -> int:
+    return math.prod(1 + math.prod(len(literals(factor)) for factor in term) for term in operand.terms) - 1
 
 
 def _features(operand: Product, literals: Callable[[Factor], Sequence[Literal]], room: int) -> Iterator[Feature]:
     """`A*B*C` is every conjunction of its terms: by size, then AB, AC, BC."""
     terms = [[literals(factor) for factor in term] for term in operand.terms]
-    if math.prod(1 + math.prod(map(len, term)) for term in terms) - 1 > room:
+    if _count(operand, literals) > room:
         widest = max(operand.factors, key=lambda factor: len(literals(factor)), default=None)
         cause = f": {widest.column or 'the dot'} stands for {len(literals(widest)):,}" if widest else ""
         raise TooLargeError(f"the formula expands to more than {MAX_FEATURES:,} terms, which is the limit{cause}")

@@ -1,12 +1,12 @@
 """Figures. They are built without pyplot, so they need no screen and leave Matplotlib's settings alone."""
 
-import io
 import logging
 from pathlib import Path
 
 from matplotlib.figure import Figure
 
 from nlj.errors import InputError
+from nlj.output_files import replacing
 
 logger = logging.getLogger(__name__)
 
@@ -21,11 +21,9 @@ def plain(text: object, most: int = 60) -> str:
 
 
 def save(figure: Figure, path: Path) -> None:
-    image = io.BytesIO()
-    try:
-        figure.savefig(image, format=path.suffix[1:].lower() or "png", dpi=150)
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_bytes(image.getvalue())
-    except (OSError, ValueError) as error:
-        raise InputError(f"cannot write the figure {path}: {error}") from None
+    with replacing(path) as temporary:
+        try:
+            figure.savefig(temporary, format=path.suffix[1:].lower() or "png", dpi=150)
+        except ValueError as error:
+            raise InputError(f"cannot draw {path}: {error}") from None
     logger.info("Wrote %s", path)

@@ -1,0 +1,80 @@
+"""Tables of causes' states, for circuits: rows to predict, and full tables to represent."""
+
+import numpy as np
+import pandas as pd
+
+from nlj.data.columns import Column
+from nlj.data.table import Data, Table, with_results
+from nlj.errors import InputError
+from nlj.model import tables
+from nlj.model.circuits import Circuit
+from nlj.model.structure import Variable
+from nlj.model.tables import MAX_CAUSES, check_fits
+from nlj.values import fold, parse_value
+
+
+def predict(circuit: Circuit, data: Data, *, missing: str = "error") -> pd.DataFrame:
+    """The rows' own columns, then the effect's `probability`. Causes that have no gate need no column.
+
+    >>> import nlj
+    >>> predict(nlj.circuit("1 + A", [0.1, 0.8]), {"A": ["no", "yes"]})
+         A  probability
+    0   no         0.10
+    1  yes         0.82
+    """
+    structure = circuit.structure
+    used = {place: structure.inputs[place] for place in np.flatnonzero(structure.has_gate).tolist()}
+    names = list(dict.fromkeys(variable.column for variable in used.values()))
+    table = Table.read(data, names)
+    table = (table if names else table.without_blank_rows()).complete(names, missing)
+    x = np.zeros((len(structure.inputs), len(table)), bool)
+    for place, variable in used.items():
+        x[place] = _states(table[variable.column], variable)
+    frame = with_results(table.own_columns(), {"probability": circuit.with_weights(np.asarray(circuit.weights))(x.T)})
+    return frame.set_axis(table.frame.index) if isinstance(data, pd.DataFrame) else frame
+
+
+def _states(column: Column, variable: Variable) -> np.ndarray:
+    codes, levels = column.levels
+    if variable.level is not None:  # new data may lack the level, and may have others
+        return np.array([fold(level) == fold(parse_value(variable.level)) for level in levels])[codes]
+    named = [fold(parse_value(state)) for state in variable.states or ()]
+    if all(fold(level) in named for level in levels):
+        return np.array([fold(level) == named[1] for level in levels])[codes]
+    return column.binary(lambda _: f"Its states are {' and '.join(variable.states)}" if variable.states else "")
+
+
+def read_probabilities(data: Data, name: str, drop: list[str]) -> tuple[np.ndarray, list[str]]:
+    """The array in a table that has one row for each state of its other columns, in any order; and their names."""
+    table = Table.read(data, [name, *drop])
+    others = {table[other].name for other in (name, *drop)}
+    causes = [cause for cause in table.names if cause not in others]
+    table = table.complete([name, *causes], "error")
+    columns = [
+        table[cause].binary(lambda _: "If this column is no cause, leave it out with --drop") for cause in causes
+    ]
+    if len(causes) > MAX_CAUSES or 2 ** len(causes) > 2 * len(table):
+        raise InputError(f"{len(causes)} causes have 2^{len(causes)} states, but the table has {len(table):,} rows")
+    states = sum(
+        (column.astype(np.int64) << bit for bit, column in enumerate(columns[::-1])), np.zeros(len(table), int)
+    )
+    values = table[name].numbers()
+    if (outside := (values < 0) | (values > 1 + 1e-13)).any():
+        table[name].refuse(int(outside.argmax()), "is not a probability from 0 to 1")
+    probabilities = np.full(2 ** len(causes), np.nan)
+    probabilities[states[::-1]] = values[::-1]
+    if (clashes := probabilities[states] != values).any():
+        table[name].refuse(int(clashes.argmax()), "differs from an earlier row that has the same causes")
+    probabilities = probabilities.reshape((2,) * len(causes)).clip(0, 1)
+    if np.isnan(probabilities).any():
+        state = np.argwhere(np.isnan(probabilities))[0]
+        raise InputError("there is no row for " + ", ".join(f"{c} = {s}" for c, s in zip(causes, state, strict=True)))
+    return probabilities, causes
+
+
+def as_rows(circuit: Circuit) -> pd.DataFrame:
+    """The circuit's table, one state a row."""
+    size = len(circuit.causes)
+    check_fits(size, 3 + size // 4)
+    states = np.indices((2,) * size, np.int8).reshape(size, 2**size)
+    return with_results(zip(circuit.causes, states, strict=True), {"probability": tables.table(circuit).ravel()})

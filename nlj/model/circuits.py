@@ -1,0 +1,233 @@
+"""A circuit with its weights."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.typing import ArrayLike
+
+from nlj.errors import InputError, TooLargeError
+from nlj.kernels.blocks import block_entries, bucket
+from nlj.model import evaluation, likelihood
+from nlj.model.structure import Structure, Variable, build, from_wiring, wire_without_data
+from nlj.model.syntax import parse
+
+_SHOWN = 40
+MAX_COUNTED_CAUSES = 30
+
+
+@jax.tree_util.register_pytree_node_class
+class Circuit:
+    """A noisy-logical distribution of one effect. Make one with `circuit`, `represent` or `load`.
+
+    It is a pytree whose only leaf is `weights`, so its methods work under `jit`, `vmap` and `grad`. Given NumPy's
+    arrays alone they compute in float64 and return NumPy's; given any of JAX's they follow the weights' dtype.
+    """
+
+    error: float | None = None
+    """From `represent`: the largest difference from the table that it was given."""
+
+    def __init__(self, structure: Structure, weights: Any) -> None:
+        self.structure, self.weights = structure, weights
+
+    def tree_flatten(self) -> tuple[tuple[Any], Structure]:
+        return (self.weights,), self.structure
+
+    @classmethod
+    def tree_unflatten(cls, structure: Structure, leaves: Sequence[Any]) -> "Circuit":
+        return cls(structure, *leaves)
+
+    @property
+    def effect(self) -> str:
+        return str(self.structure.effect)
+
+    @property
+    def causes(self) -> tuple[str, ...]:
+        return tuple(map(str, self.structure.inputs))
+
+    @property
+    def terms(self) -> list[str]:
+        """One for each weight."""
+        return self.structure.terms()
+
+    @property
+    def formula(self) -> str:
+        """The right side; `0` if there are no gates."""
+        return self.structure.write(self.terms)
+
+    def with_weights(self, weights: ArrayLike | Sequence[float] | Mapping[str, float]) -> "Circuit":
+        """The same structure with other weights: an array in the order of `terms`, or a mapping by term."""
+        if hasattr(weights, "keys"):
+            weights = self._in_order(weights)
+        try:
+            array: Any = jnp.asarray(weights) if _has_jax(weights) else np.array(weights, float)
+        except (TypeError, ValueError) as error:
+            raise InputError(f"the weights must be numbers: {error}") from None
+        if array.shape != (self.structure.size,):
+            terms = ", ".join(self.structure.terms(slice(8))) + ", …" * (self.structure.size > 8)
+            raise InputError(
+                f"there must be {self.structure.size} weights, for {terms}, not an array of shape {array.shape}"
+            )
+        if (
+            not isinstance(array, jax.core.Tracer)
+            and (outside := ~((np.asarray(array) >= 0) & (np.asarray(array) <= 1))).any()
+        ):
+            place = int(outside.argmax())
+            (term,) = self.structure.terms(slice(place, place + 1))
+            raise InputError(f"the weight of {term} must be from 0 to 1, not {array[place]}")
+        return Circuit(self.structure, array if jnp.issubdtype(array.dtype, jnp.floating) else array.astype(float))
+
+    def _in_order(self, weights: Any) -> list[Any]:
+        terms = self.terms
+        places = {frozenset(term.split(":")): place for place, term in enumerate(terms)}
+        found = {}
+        for term, weight in dict(weights).items():
+            place = places.get(frozenset(part.strip() for part in str(term).split(":")))
+            if place is None or place in found:
+                problem = "has no term" if place is None else "was given two weights for"
+                raise InputError(f"the circuit {problem} {term!r}: its terms are {', '.join(terms[:12])}")
+            found[place] = weight
+        if absent := [term for place, term in enumerate(terms) if place not in found]:
+            raise InputError(f"there is no weight for {absent[0]}")
+        return [found[place] for place in range(len(terms))]
+
+    def __call__(self, x: ArrayLike) -> Any:
+        """P(effect) for `x[..., cause]`, each 0 or 1."""
+        return self._rowwise(_probability, x)
+
+    def log_prob(self, x: ArrayLike, effect: ArrayLike = 1) -> Any:
+        """The log-probability that the effect is as given, 0 or 1. It does not underflow, and is −∞ only at 0."""
+        logs = self._rowwise(_log_probabilities, x)
+        xp = jnp if _has_jax((logs, effect)) else np
+        return xp.where(*xp.broadcast_arrays(xp.asarray(effect) != 0, logs[..., 1], logs[..., 0]))
+
+    def sample(self, key: Array, x: ArrayLike, shape: tuple[int, ...] = ()) -> Array:
+        """Effects drawn at `x`, as 0 or 1, with `shape` in front."""
+        p = jnp.asarray(self(x))
+        return jax.random.bernoulli(key, jnp.broadcast_to(p, (*shape, *p.shape)), mode="high").astype(int)
+
+    def log_likelihood(self, events: ArrayLike, trials: ArrayLike) -> Any:
+        """Of counts in every state: arrays of the shape of `table(circuit)`, or one number of trials for all."""
+        size = len(self.structure.inputs)
+        if size > MAX_COUNTED_CAUSES:
+            raise TooLargeError(
+                f"counts over 2^{size} states are past the limit, 2^{MAX_COUNTED_CAUSES}: use log_prob on rows"
+            )
+        if np.shape(events) != (2,) * size or np.shape(trials) not in ((), (2,) * size):
+            raise InputError(
+                f"events and trials need {size} axes of length 2, not {np.shape(events)} and {np.shape(trials)}"
+            )
+        if not _has_jax((events, trials)) and not (np.greater_equal(events, 0) & np.less_equal(events, trials)).all():
+            raise InputError("events must be from 0 to the number of trials")
+        if _has_jax((self.weights, events, trials)):
+            return _log_likelihood(self, jnp.asarray(events), jnp.asarray(trials))
+        return _on_host(_log_likelihood, self, np.asarray(events), np.asarray(trials))[()]
+
+    def _rowwise(self, kernel: Callable[["Circuit", Array], Array], x: Any) -> Any:
+        size, given_jax = len(self.structure.inputs), _has_jax(x)
+        if hasattr(x, "columns"):
+            raise InputError("a circuit takes an array in the order of its causes; for a data frame, use nlj.predict")
+        x = jnp.asarray(x) if given_jax else np.asarray(x)
+        if x.shape[-1:] != (size,):
+            raise InputError(f"x needs a last axis of {size}, one for each cause, but its shape is {x.shape}")
+        if not given_jax and x.dtype != bool and not (binary := (x == 0) | (x == 1)).all():
+            raise InputError(f"a cause must be 0 or 1, not {x[~binary][0].item()!r}")
+        rows = x.reshape(int(np.prod(x.shape[:-1])), size)
+        if given_jax or _has_jax(self.weights):
+            result = kernel(self, rows)
+        else:
+            step = min(bucket(max(len(rows), 1)), max(1, block_entries() // (1 + len(self.structure.gate))))
+            blocks = (
+                np.resize(rows[start : start + step] != 0, (step, size)) for start in range(0, max(len(rows), 1), step)
+            )
+            result = np.concatenate([_on_host(kernel, self, block) for block in blocks])[: len(rows)]
+        return result.reshape(x.shape[:-1] + result.shape[1:])
+
+    def __str__(self) -> str:
+        shown = slice(_SHOWN if self.structure.tree is None else None)
+        labels = self.structure.terms(shown)
+        if (
+            isinstance(self.weights, np.ndarray | jax.Array)
+            and not isinstance(self.weights, jax.core.Tracer)
+            and self.weights.ndim == 1
+        ):
+            labels = [
+                f"{term}{{{weight:.6g}}}" for term, weight in zip(labels, self.weights[shown].tolist(), strict=True)
+            ]
+        more = self.structure.size - len(labels)
+        return self.structure.write(labels) + f" … and {more:,} more gates" * (more > 0)
+
+    def __repr__(self) -> str:
+        return f"Circuit({self.effect} ~ {self})"
+
+
+def circuit(
+    formula: str, weights: ArrayLike | Sequence[float] | Mapping[str, float], causes: Sequence[str] | None = None
+) -> Circuit:
+    """The circuit of a formula.
+
+    >>> model = circuit("1 + A - P", {"1": 0.1, "A": 0.8, "P": 0.5})
+    >>> model
+    Circuit(effect ~ 1{0.1} + A{0.8} - P{0.5})
+    >>> model([[1, 0], [1, 1]]).round(3)
+    array([0.82, 0.41])
+
+    Args:
+        formula: with or without its effect. `0` is the circuit of no gates.
+        weights: in the terms' order of first appearance, or a mapping by term.
+        causes: their order, by default that of appearance. It may include causes that have no gate.
+    """
+    names = None if causes is None else cause_names(causes)
+    left, _, right = formula.rpartition("~") if isinstance(formula, str) else ("", "", "")
+    empty = right.strip() == "0"
+    parsed = parse((f"{left}~ 1" if left else "1") if empty else formula, effect="")
+    effect = Variable(parsed.effect.column or default_effect([*parsed.causes, *(names or [])]), parsed.effect.level)
+    if parsed.effect.negated:
+        raise InputError("a circuit's effect is a column or one of its levels, not every level but one")
+    if empty:
+        structure = build(effect, [Variable(name) for name in names or []], [], [], [], [])
+    else:
+        structure = from_wiring(wire_without_data(parsed, names), effect, names)
+    return Circuit(structure, None).with_weights(weights)
+
+
+def cause_names(causes: Sequence[str]) -> list[str]:
+    if isinstance(causes, str) or not all(isinstance(name, str) and name for name in causes):
+        raise InputError(f"causes must be a sequence of names, not {causes!r:.60}")
+    return list(causes)
+
+
+def default_effect(causes: Sequence[str]) -> str:
+    name = "effect"
+    while name in causes:
+        name += "_"
+    return name
+
+
+def _has_jax(tree: Any) -> bool:
+    return any(isinstance(leaf, jax.Array) for leaf in jax.tree.leaves(tree))
+
+
+def _on_host(kernel: Callable[..., Array], *arguments: Any) -> np.ndarray:
+    """Constants stay constants, even inside a caller's `jit`."""
+    with jax.core.eval_context(), jax.enable_x64(True):
+        return np.asarray(kernel(*arguments))
+
+
+@jax.jit
+def _probability(circuit: Circuit, x: Array) -> Array:
+    return evaluation.chances(circuit.structure, circuit.weights, evaluation.features_on(circuit.structure, x)).p
+
+
+@jax.jit
+def _log_probabilities(circuit: Circuit, x: Array) -> Array:
+    logs = evaluation.log_chances(circuit.structure, circuit.weights, evaluation.features_on(circuit.structure, x))
+    return jnp.stack([logs.q, logs.p], axis=1)
+
+
+@jax.jit
+def _log_likelihood(circuit: Circuit, events: Array, trials: Array) -> Array:
+    return likelihood.log_likelihood(circuit.structure, circuit.weights, events, trials)

@@ -1,0 +1,114 @@
+"""How a circuit's table over all 2^N states is best found, from its structure alone."""
+
+from functools import lru_cache
+from types import ModuleType
+from typing import NamedTuple
+
+import numpy as np
+
+from nlj.kernels.chains import outer
+from nlj.kernels.gates import Affine, Chance, Gate, Number, gate_map, hidden_state
+from nlj.model.structure import Structure
+
+# One pass of the subset transform over a state costs about as much as this many gates evaluated there.
+_PASS = 0.5
+
+
+class Product(NamedTuple):
+    """A chain whose every gate has one cause, or none, to itself: the outer product of two half tables."""
+
+    features: np.ndarray
+    """`[gate]`, in an order that leaves the circuit as it is. An idle gate, −1, stands for each cause that has none."""
+    generative: np.ndarray
+    on: list[np.ndarray]
+    """For each gate, whether it is on in each state of its cause: two entries, or one for the background."""
+    axes: list[int]
+    """The causes, in the gates' order."""
+
+    def halves(self, weights: Number, xp: ModuleType, with_q: bool) -> tuple[Affine, Affine]:
+        chosen = xp.concatenate([weights, xp.zeros(1, weights.dtype)])[self.features]
+        on = np.array([np.resize(states, 2) for states in self.on], weights.dtype)
+        keep, (p, q) = gate_map(
+            self.generative[:, None].astype(weights.dtype),
+            hidden_state(on, Chance(chosen[:, None], 1 - chosen[:, None])),
+        )
+        maps = [
+            Affine(keep[i, : len(states)], Chance(p[i, : len(states)], q[i, : len(states)] if with_q else None))
+            for i, states in enumerate(self.on)
+        ]
+        return outer(maps[: len(maps) // 2]), outer(maps[len(maps) // 2 :])
+
+
+class Runs(NamedTuple):
+    """A chain in one coding of the causes, cut into runs that are each in binary order: one transform for each."""
+
+    masks: np.ndarray
+    """`[gate]`: its causes, as a state."""
+    order: np.ndarray | None
+    """`[gate]` → feature, if gates that commute were sorted."""
+    bounds: np.ndarray
+    descending: bool
+    reverse: bool
+    """Whether the first cause is the lowest bit of the masks."""
+    flipped: tuple[int, ...]
+    """The causes whose absence turns features on."""
+
+    def arrange(self, table: Number, size: int, xp: ModuleType) -> Number:
+        """The transform's flat result, with one axis for each cause."""
+        table = table.reshape((2,) * size)
+        return xp.flip(table.T if self.reverse else table, self.flipped)
+
+
+@lru_cache(maxsize=4)
+def choose(structure: Structure) -> Product | Runs | None:
+    """None if there is nothing better than to evaluate every state. There must be at most 32 causes."""
+    size = len(structure.inputs)
+    if structure.tree is not None or size < 2:
+        return None
+    present, absent = (int(np.bitwise_or.reduce(sets[:, 0])) for sets in (structure.present, structure.absent))
+    if present & absent:
+        return None
+    masks = structure.present[:, 0] | structure.absent[:, 0] if absent else structure.present[:, 0]
+    flipped = tuple(cause for cause in range(size) if absent >> (size - 1 - cause) & 1)
+    if structure.size <= size + 1 and np.bitwise_count(masks).max(initial=0) <= 1:
+        return _product(structure, masks, flipped)
+    best = _best_runs(structure, masks, flipped)
+    return best if (len(best.bounds) - 1) * size * _PASS < structure.size else None
+
+
+def _stretches(gates: np.ndarray) -> np.ndarray:
+    """Numbers the stretches of like gates, within which order does not matter."""
+    return np.cumsum(np.diff(gates, prepend=gates[:1]) != 0)
+
+
+def _product(structure: Structure, masks: np.ndarray, flipped: tuple[int, ...]) -> Product:
+    size = len(structure.inputs)
+    gated = [size - mask.bit_length() if mask else -1 for mask in masks.tolist()]
+    idle = sorted(set(range(size)) - set(gated))
+    gates = np.r_[structure.gate, [structure.gate[-1] if structure.size else Gate.OR] * len(idle)]
+    causes, features = np.array(gated + idle), np.r_[np.arange(structure.size), [-1] * len(idle)].astype(int)
+    order = np.lexsort((causes, _stretches(gates)))
+    axes = causes[order].tolist()
+    on = [np.array([1] if cause < 0 else [1, 0] if cause in flipped else [0, 1]) for cause in axes]
+    return Product(features[order], gates[order] == Gate.OR, on, [cause for cause in axes if cause >= 0])
+
+
+def _best_runs(structure: Structure, masks: np.ndarray, flipped: tuple[int, ...]) -> Runs:
+    size = len(structure.inputs)
+
+    def cut(masks: np.ndarray, order: np.ndarray | None, reverse: bool) -> Runs:
+        rises = masks[1:] > masks[:-1]
+        descending = 2 * np.count_nonzero(rises) < len(rises)
+        bounds = np.r_[0, np.flatnonzero(rises == descending) + 1, len(masks)]
+        return Runs(masks, order, bounds, bool(descending), reverse, flipped)
+
+    options = [cut(masks, None, False)]
+    if len(options[0].bounds) > size + 2:  # worse than the paper's order
+        mirrored = np.zeros_like(masks)
+        for bit in range(size):
+            mirrored |= (masks >> bit & 1) << (size - 1 - bit)
+        options.append(cut(mirrored, None, True))
+        if len(options[1].bounds) > size + 2:
+            order = np.lexsort((masks, _stretches(structure.gate)))
+            options.append(cut(masks[order], order, False))
+    return min(options, key=lambda runs: len(runs.bounds))

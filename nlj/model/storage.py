@@ -1,0 +1,123 @@
+"""Circuits as versioned JSON. The format is described in docs/circuits.md; every later release must open it."""
+
+import json
+import os
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from nlj.errors import InputError, TooLargeError
+from nlj.kernels.gates import Gate
+from nlj.model.circuits import Circuit
+from nlj.model.structure import Variable, build
+from nlj.model.syntax import MAX_NESTING
+from nlj.model.wiring import NO_FEATURE, ROOT
+from nlj.output_files import replacing
+
+FORMAT, VERSION = "nlj-circuit", 1
+MAX_BYTES = 2**28
+_GATES = {"or": Gate.OR, "and-not": Gate.AND_NOT, "and": Gate.AND, "not": Gate.OR_NOT}
+
+
+def save(circuit: Circuit, path: str | os.PathLike[str]) -> None:
+    """Write a circuit, with its weights at full precision. A file that is there is replaced whole or not at all."""
+    structure, names = circuit.structure, {gate: name for name, gate in _GATES.items()}
+    if 60 * structure.size > MAX_BYTES:
+        raise TooLargeError(
+            f"a circuit of {structure.size:,} gates is past the limit for a file, {MAX_BYTES >> 20} MiB"
+        )
+    parent, feature = structure.nodes
+
+    def variable(variable: Variable) -> dict[str, Any]:
+        return {name: value for name, value in variable._asdict().items() if value is not None}
+
+    content = {
+        "format": FORMAT,
+        "version": VERSION,
+        "effect": variable(structure.effect),
+        "causes": list(map(variable, structure.inputs)),
+        "features": structure.literals(),
+        "weights": circuit.with_weights(np.asarray(circuit.weights)).weights.tolist(),
+        "gates": [names[gate] for gate in structure.gate.tolist()],
+        "parents": parent.tolist(),
+        "operands": feature.tolist(),
+    }
+    lines = (f'"{key}": {json.dumps(value, separators=(",", ":"))}' for key, value in content.items())
+    if len(text := "{\n" + ",\n".join(lines) + "\n}\n") > MAX_BYTES:
+        raise TooLargeError(f"this circuit takes {len(text) >> 20} MiB, and the limit for a file is {MAX_BYTES >> 20}")
+    with replacing(path) as temporary:
+        temporary.write_text(text)
+
+
+def load(path: str | os.PathLike[str]) -> Circuit:
+    """The circuit that `save` wrote."""
+    file = Path(path).expanduser()
+    try:
+        if file.stat().st_size > MAX_BYTES:
+            raise TooLargeError(f"it is larger than {MAX_BYTES >> 20} MiB")
+        return _read(json.loads(file.read_bytes()))
+    except (OSError, ValueError, OverflowError, RecursionError) as error:
+        kind = type(error) if isinstance(error, InputError) else InputError
+        raise kind(f"cannot load a circuit from {file}: {getattr(error, 'strerror', None) or error}") from None
+
+
+def _read(content: Any) -> Circuit:
+    if not isinstance(content, dict) or content.get("format") != FORMAT:
+        raise InputError(f'it has no "format": "{FORMAT}"')
+    if content.get("version") != VERSION:
+        raise InputError(
+            f"its format version is {content.get('version')!r:.20}, and this release reads {VERSION}: upgrade nlj"
+        )
+
+    def items(key: str, *kinds: type) -> list[Any]:
+        if not isinstance(values := content.get(key), list) or not set(map(type, values)) <= set(kinds):
+            raise InputError(f'"{key}" must be a list of {kinds[0].__name__}')
+        return values
+
+    inputs, features = list(map(_variable, items("causes", dict))), items("features", list)
+    if not all(type(number) is int and 0 < abs(number) <= len(inputs) for row in features for number in row):
+        raise InputError(f"a feature must list causes by number, from 1 to {len(inputs)}, negative for absent")
+    if len(set(map(frozenset, features))) < len(features):
+        raise InputError("a feature is listed twice")
+    if not set(items("gates", str)) <= _GATES.keys():
+        raise InputError(f"a gate must be one of {', '.join(_GATES)}")
+    gates, parents, operands = (
+        [_GATES[name] for name in content["gates"]],
+        items("parents", int),
+        items("operands", int),
+    )
+    _check_tree(gates, parents, operands, len(features))
+    structure = build(_variable(content.get("effect")), inputs, features, gates, parents, operands)
+    return Circuit(structure, None).with_weights(items("weights", float, int))
+
+
+def _variable(entry: Any) -> Variable:
+    match entry:
+        case {"column": str(column), **rest} if column and rest.keys() <= {"level", "states"}:
+            match rest.get("level"), rest.get("states"):
+                case (str() | None) as level, None:
+                    return Variable(column, level)
+                case None, [str(absent), str(present)] if absent != present:
+                    return Variable(column, None, (absent, present))
+    raise InputError(f"{entry!r:.60} is not a variable: a column, with a level or two states if any")
+
+
+def _check_tree(gates: list[Gate], parents: list[int], operands: list[int], features: int) -> None:
+    """The nodes must be a tree that a formula could have given."""
+    if not len(gates) == len(parents) == len(operands):
+        raise InputError('"gates", "parents" and "operands" must have one length')
+    if set(operands) - {NO_FEATURE} != set(range(features)):
+        raise InputError(f'"operands" must name each of the {features} features, and nothing else but -1')
+    depth, chains = {ROOT: 0}, dict[int, list[Gate]]()
+    for node, (gate, parent, operand) in enumerate(zip(gates, parents, operands, strict=True)):
+        if parent not in depth or depth[parent] > 2 * MAX_NESTING + 2:
+            raise InputError(f"node {node} must follow its parent, a chain, and be nested at most {MAX_NESTING} deep")
+        if operand == NO_FEATURE:
+            depth[node] = depth[parent] + 1
+        chains.setdefault(parent, []).append(gate)
+    for chain in depth.keys() - (set() if gates else {ROOT}):
+        first, *rest = chains.get(chain, [Gate.EITHER])
+        mixes = set(rest) <= {Gate.OR, Gate.AND_NOT} or set(rest) == {Gate.AND}
+        if not ((first == Gate.OR and mixes) or (first == Gate.OR_NOT and not rest)):
+            raise InputError(f"chain {chain} must be one not; or an or, followed by and alone or by or and and-not")

@@ -1,0 +1,92 @@
+"""The circuit diagram: causes → features → hidden states → gates → effect."""
+
+from collections import defaultdict
+
+import numpy as np
+from matplotlib.figure import Figure
+from matplotlib.text import Text
+
+from nlj.errors import TooLargeError
+from nlj.kernels.gates import Gate
+from nlj.model.circuits import Circuit
+from nlj.model.wiring import NO_FEATURE, ROOT
+from nlj.plots import BLUE, GREEN, GREY, RED, plain
+
+MAX_NODES = 80
+_GATES = {Gate.OR: ("OR", BLUE), Gate.AND_NOT: ("AND NOT", RED), Gate.AND: ("AND", GREEN), Gate.OR_NOT: ("NOT", RED)}
+
+
+def draw(circuit: Circuit) -> Figure:
+    """A Matplotlib figure of the circuit, after Yuille & Lu's. A dashed arrow stands for a cause's absence."""
+    structure = circuit.structure
+    causes = np.flatnonzero(structure.has_gate).tolist()
+    if max(len(structure.gate), len(causes)) > MAX_NODES:
+        raise TooLargeError(
+            f"a diagram holds {MAX_NODES} gates and causes; this has {len(structure.gate):,} and {len(causes):,}"
+        )
+    figure = Figure(layout="constrained")
+    axes = figure.subplots()
+    axes.set_axis_off()
+
+    def box(x: float, y: float, label: str, colour: str = GREY, style: str = "round") -> Text:
+        frame = {"boxstyle": f"{style},pad=0.3", "facecolor": "white", "edgecolor": colour}
+        return axes.text(
+            x, y, plain(label, 28), ha="center", va="center", fontsize=9, color=colour, bbox=frame, zorder=3
+        )
+
+    def arrow(start: Text, end: Text, **style: str) -> None:
+        ends = {"patchA": start.get_bbox_patch(), "patchB": end.get_bbox_patch()}
+        axes.annotate(
+            "",
+            end.get_position(),
+            start.get_position(),
+            arrowprops={"arrowstyle": "-|>", "color": GREY, **ends, **style},
+            zorder=4,
+        )
+
+    height = max(structure.size, len(causes), 1)
+    inputs = {c: box(0, (i + 0.5) * height / len(causes), circuit.causes[c]) for i, c in enumerate(causes)}
+    states = []
+    for i, (term, literals, weight) in enumerate(
+        zip(circuit.terms, structure.literals(), np.asarray(circuit.weights), strict=True)
+    ):
+        y = (i + 0.5) * height / structure.size
+        feature = box(1.6, y, term, style="square")
+        states.append(box(3.2, y, f"E{i + 1}", style="circle"))
+        arrow(feature, states[-1])
+        axes.text(2.7, y - 0.06, f"ω = {weight:.3g}", ha="center", va="bottom", fontsize=8, color=GREY)
+        for number in literals:
+            arrow(inputs[abs(number) - 1], feature, linestyle="-" if number > 0 else "--")
+
+    taken: dict[float, list[float]] = defaultdict(list)
+
+    def gate_box(gate: Gate, x: float, y: float) -> Text:
+        while any(abs(y - other) < 0.5 for other in taken[x]):
+            x += 1
+        taken[x].append(y)
+        return box(x, y, *_GATES[gate])
+
+    def chain(parent: int) -> Text:
+        nodes = structure.children[parent]
+        operands = [chain(n) if (f := structure.nodes[1][n]) == NO_FEATURE else states[f] for n in nodes]
+        x, result = 1 + max(operand.get_position()[0] for operand in operands), None
+        for gate, operand in zip(map(Gate, structure.gate[nodes]), operands, strict=True):
+            if result is None and gate == Gate.OR:
+                result = operand
+                continue
+            joined = gate_box(gate, x, operand.get_position()[1])
+            if result is not None:
+                arrow(result, joined)
+            arrow(operand, joined, color=_GATES[gate][1])
+            result = joined
+        assert result is not None
+        return result
+
+    last = chain(ROOT) if structure.size else box(3.2, 0.5, "never")
+    right = max([3.2, *taken]) + 1.3
+    arrow(last, box(right, last.get_position()[1], circuit.effect, "black"))
+    for x, title in ((0, "causes"), (1.6, "features"), (3.2, "hidden states")):
+        axes.text(x, -0.2, title, ha="center", style="italic")
+    axes.set(xlim=(-0.6, right + 0.7), ylim=(height, -0.5))
+    figure.set_size_inches(1.3 * (right + 1.3), 0.6 + 0.6 * height)
+    return figure
