@@ -137,7 +137,7 @@ class Circuit:
             raise InputError(f"a cause must be 0 or 1, not {x[~binary][0].item()!r}")
         rows = x.reshape(int(np.prod(x.shape[:-1])), size)
         if given_jax or _has_jax(self.weights):
-            result = kernel(self, rows)
+            result: Any = kernel(self, rows)
         else:
             step = min(bucket(max(len(rows), 1)), max(1, block_entries() // (1 + len(self.structure.gate))))
             blocks = (

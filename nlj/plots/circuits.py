@@ -74,7 +74,10 @@ def draw(circuit: Circuit) -> Figure:
             if result is None and gate == Gate.OR:
                 result = operand
                 continue
-            joined = gate_box(gate, x, operand.get_position()[1])
+            y = operand.get_position()[1]
+            if result is not None and y < result.get_position()[1]:  # an arrow back up the column would cross gates
+                x = max(x, result.get_position()[0] + 1)
+            joined = gate_box(gate, x, y)
             if result is not None:
                 arrow(result, joined)
             arrow(operand, joined, color=_GATES[gate][1])
