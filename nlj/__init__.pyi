@@ -11,6 +11,13 @@ from .data.circuits import predict as predict
 from .errors import ConvergenceError as ConvergenceError
 from .errors import InputError as InputError
 from .errors import TooLargeError as TooLargeError
+from .fitting.classifier import NoisyLogicalClassifier as NoisyLogicalClassifier
+from .fitting.estimates import Fit as Fit
+from .fitting.estimates import fit as fit
+from .fitting.learning import learn as learn
+from .fitting.minibatch import fit_minibatch as fit_minibatch
+from .fitting.posteriors import Posterior as Posterior
+from .fitting.posteriors import posterior as posterior
 from .interop.bayes_nets import from_network as from_network
 from .interop.bayes_nets import to_bif as to_bif
 from .interop.bayes_nets import to_pgmpy as to_pgmpy

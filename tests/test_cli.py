@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 from matplotlib.image import imread
 
-TOPICS = {"evidence", "input", "background", "logic"}
+TOPICS = {"evidence", "input", "background", "logic", "fit"}
 COUNTS = "lab,A,k,n\n$x^[red]\x1b[2J,0,1,9\n$x^[red]\x1b[2J,1,8,9\n_b,0,0,9\n_b,1,3,9\n" + "_b,1,0,0\n" * 40
 
 

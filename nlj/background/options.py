@@ -1,13 +1,14 @@
-"""The sampler's options, apart from the sampler so that naming them does not import NumPyro."""
+"""The background sampler's options."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
 
 from nlj.errors import InputError
+from nlj.integration.draws import Draws
 
 
 @dataclass(frozen=True)
-class Sampling:
+class Sampling(Draws):
     """How to sample, where the answer cannot be summed.
 
     Attributes:
@@ -17,17 +18,12 @@ class Sampling:
         model: a NumPyro function in place of `nlj.background.mixture.mixture`.
     """
 
-    seed: int = 0
     draws: int = 500
     max_draws: int = 10_000
     tolerance: float = 0.005
-    progress: bool = True
     model: Callable[..., None] | None = None
 
     def __post_init__(self) -> None:
-        if not 100 <= self.draws <= self.max_draws:
-            raise InputError(f"draws must be from 100 to max_draws, {self.max_draws:,}, not {self.draws}")
-        if not 0 <= self.seed < 2**63:
-            raise InputError(f"the seed must be from 0 to 2^63 - 1, not {self.seed}")
+        super().__post_init__()
         if not self.tolerance > 0:
             raise InputError(f"tolerance must be positive, not {self.tolerance}")

@@ -2,15 +2,12 @@
 
 import logging
 import math
-import sys
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from rich.console import Console
 from rich.progress import Progress
 
 from nlj.background import transition
@@ -21,18 +18,17 @@ from nlj.background.mixture import TINY, Trials, Weights, explain, mixture
 from nlj.background.options import Sampling
 from nlj.background.transition import BATCH, WARM_UP, Draw
 from nlj.data.panels import ASKED, OFF, ON, Observations
-from nlj.errors import ConvergenceError
-from nlj.integration.diagnostics import standard_error
+from nlj.integration.diagnostics import in_threads, mixing_checks, more_draws, standard_error
+from nlj.integration.draws import CHAINS
 from nlj.kernels.blocks import bucket
 from nlj.kernels.partition_moves import FeatureModel
 from nlj.kernels.partitions import Features
+from nlj.progress import progress_bar
 
 logger = logging.getLogger(__name__)
 
-CHAINS = 4
 MAX_R_HAT = 1.02
 MIN_EFFECTIVE_DRAWS = 200
-MAX_DIVERGING = 0.01
 MAX_TOGETHER_ERROR = 0.05
 MAX_RELEVANCE_ERROR = 0.02
 
@@ -71,8 +67,7 @@ def sample(setting: Hyperparameters, observations: Observations, features: Featu
     slots = (
         min(size, bucket(int(expected + 5 * math.sqrt(expected)) + 1)) if categories is None else categories.max() + 1
     )
-    hidden = not (options.progress and sys.stderr.isatty())
-    with jax.enable_x64(True), Progress(console=Console(stderr=True), transient=True, disable=hidden) as progress:
+    with jax.enable_x64(True), progress_bar(options.progress) as progress:
         trials = make_trials(setting, observations, features, int(slots))
         check_possible(setting, observations, trials)
         while (beliefs := _run(setting, observations, trials, options, progress)) is None:
@@ -92,26 +87,20 @@ def _run(
     states = [transition.start(model, setting, trials, key) for key in keys]
 
     def advance(chain: int) -> tuple[Draw, Any]:
-        with jax.enable_x64(True):  # the setting is each thread's own
-            states[chain], draws, means = transition.advance(model, setting, trials, states[chain])
-            return jax.device_get((draws, means))
-
-    def advance_all() -> tuple[Draw, Any]:
-        """Threads, not `vmap`, which would make every chain take as long as the slowest at each step."""
-        with ThreadPoolExecutor(CHAINS) as pool:
-            batch = jax.tree.map(lambda *x: np.stack(x), *pool.map(advance, range(CHAINS)))
-        progress.advance(task, BATCH)
-        return batch
+        states[chain], draws, means = transition.advance(model, setting, trials, states[chain])
+        return draws, means
 
     advance(0)  # compiled once, before the threads ask for it
     for _ in range(WARM_UP // BATCH):
-        advance_all()
+        in_threads(advance)
+        progress.advance(task, BATCH)
     batches: list[Draw] = []
     answers, totals, wanted = [], [np.zeros(())] * 3, options.draws
     while True:
         progress.update(task, total=WARM_UP + wanted)
         while len(batches) * BATCH < wanted:
-            draws, means = advance_all()
+            draws, means = in_threads(advance)
+            progress.advance(task, BATCH)
             if may_fill and draws.sites["categories"].max() == trials.slots:
                 progress.remove_task(task)
                 return None
@@ -121,12 +110,9 @@ def _run(
         chains = Chains(jax.tree.map(lambda *x: np.concatenate(x, 1), *batches), trials, observations.objects)
         error = np.zeros(asked.shape)
         error[asked] = standard_error(np.stack(answers, 1)) if asked.any() else 0
-        if (complaint := _complaint(chains, error.max(), options.tolerance)) is None:
+        if (more := more_draws(_checks(chains, error.max(), options.tolerance), wanted, options)) is None:
             break
-        if wanted >= options.max_draws:
-            raise ConvergenceError(f"the chains have not mixed in {wanted:,} draws each: {complaint}. Raise max_draws")
-        wanted = min(2 * wanted, options.max_draws)
-        logger.info("Running on to %s draws a chain: %s.", f"{wanted:,}", complaint)
+        wanted = more
     effect, prevented, (cause, generative) = (total / len(batches) for total in totals)
     probability = np.where(observations.states < ASKED, observations.states, effect)
     return Beliefs(
@@ -134,18 +120,14 @@ def _run(
     )
 
 
-def _complaint(chains: Chains, error: float, tolerance: float) -> str | None:
+def _checks(chains: Chains, error: float, tolerance: float) -> dict[str, bool]:
     summary = chains.summary
     # Relevance and the number of categories may be all but constant, and then R-hat says little: judge their errors.
     relevance = summary.index.str.startswith("relevant[")
     smooth = summary[~relevance & ((summary.index != "categories") | (summary.error > MAX_TOGETHER_ERROR))]
     together = chains.together_by_chain.std(0, ddof=1).max() / math.sqrt(CHAINS)
-    checks = {
-        f"R-hat of {smooth.r_hat.idxmax()} is {smooth.r_hat.max():.3f}": (smooth.r_hat <= MAX_R_HAT).all(),
-        f"{smooth.ess.idxmin()} has {smooth.ess.min():.0f} effective draws": smooth.ess.min() >= MIN_EFFECTIVE_DRAWS,
+    return mixing_checks(smooth, chains.draws.diverging, MAX_R_HAT, MIN_EFFECTIVE_DRAWS) | {
         "the chains disagree on which effects belong together": together <= MAX_TOGETHER_ERROR,
         "a feature's relevance is still unsure": (summary.error[relevance] <= MAX_RELEVANCE_ERROR).all(),
-        f"{chains.draws.diverging.mean():.0%} of the steps diverged": chains.draws.diverging.mean() <= MAX_DIVERGING,
         f"a prediction's standard error is {error:.2g}": error <= tolerance,
     }
-    return next((complaint for complaint, passed in checks.items() if not passed), None)

@@ -2,7 +2,7 @@
 
 import typer
 
-from nlj.cli import background, circuits, comparison, papers
+from nlj.cli import background, circuits, comparison, fitting, papers
 
 app = typer.Typer(
     help="Exact inference for noisy-logical causal models.",
@@ -16,6 +16,8 @@ app = typer.Typer(
 for command in (
     comparison.compare,
     comparison.support,
+    fitting.fit,
+    fitting.learn,
     circuits.predict,
     circuits.table,
     circuits.represent,

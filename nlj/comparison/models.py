@@ -60,10 +60,9 @@ def evidence(
         InputError: the message names the cause. `TooLargeError` is the kind for a problem past the limits.
     """
     trials, (values,) = _log_evidences([formula], data, by, prior, combine, count, drop, missing)
-    if not (labels := trials.groups.labels):
+    if not trials.groups.labels:
         return Evidence(float(values[0]), 0.0, "exact")
-    index = pd.MultiIndex.from_arrays(list(labels.values()), names=list(labels))
-    index = index if len(labels) > 1 else index.get_level_values(0)
+    index = trials.groups.index()
     fields = {"log_evidence": values, "error": 0.0, "method": "exact"}
     return Evidence(**{name: pd.Series(value, index, name=name) for name, value in fields.items()})
 
@@ -133,24 +132,13 @@ def _integrate(trials: Trials, formula: Formula, design: Design, prior: Beta, co
             else:
                 parts.append(exact.log_evidence(wiring, cells, (prior,) * len(wiring.features)))
     except TooCostlyError as error:
-        group = sum(map(len, parts)) + error.data_set
-        where = "".join(f", {name} {labels[group]}," for name, labels in trials.groups.labels.items())
-        raise TooLargeError(f"{formula.text!r}{where.replace(',,', ',')} is {error}") from None
+        where = trials.groups.describe(sum(map(len, parts)) + error.data_set)
+        raise TooLargeError(f"{formula.text!r}{where} is {error}") from None
     values = np.concatenate(parts)
     if (impossible := values == -np.inf).any():
-        logger.warning("%r cannot produce the data%s", formula.text, _why_impossible(trials, design, impossible))
+        elsewhere = ~impossible[trials.groups.of_row]
+        reason = trials.why_impossible(*(x[design.cell_of_row] | elsewhere for x in wiring.outcomes(design.on)))
+        logger.warning(
+            "%r cannot produce the data: %s", formula.text, reason or "no one choice of polarities fits every row"
+        )
     return values
-
-
-def _why_impossible(trials: Trials, design: Design, groups: np.ndarray) -> str:
-    present, absent = np.array([design.wiring.outcomes(on) for on in design.on])[design.cell_of_row].T
-    reasons = {
-        "has the effect, and nothing there can generate it. To allow for other causes, start the model with 1 +": (
-            ~present & (trials.events > 0)
-        ),
-        "lacks the effect, and nothing there can stop it": ~absent & (trials.events < trials.trials),
-    }
-    for reason, rows in reasons.items():
-        if (rows := rows & groups[trials.groups.of_row]).any():
-            return f": row {trials.table.frame.index[rows.argmax()]} {reason}"
-    return " under any one choice of its polarities"

@@ -3,13 +3,14 @@
 import logging
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, reduce
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 
 from nlj.data.columns import Column, check_events
-from nlj.data.distinct import distinct, distinct_flags
+from nlj.data.distinct import distinct
 from nlj.data.table import Data, Groups, Table
 from nlj.errors import InputError, TooLargeError
 from nlj.model.syntax import BACKGROUND, DOT, Factor, Formula, quote
@@ -64,7 +65,13 @@ class Trials:
     """For each formula's text, the columns that its dot stands for."""
 
     def design(self, formula: Formula, anonymous: bool = False) -> Design:
-        """With `anonymous`, a group's levels may take the names of others, which leaves its evidence as it is."""
+        return collapse(*self.patterns(formula, anonymous))
+
+    def patterns(self, formula: Formula, anonymous: bool = False) -> tuple[Wiring, np.ndarray]:
+        """The wiring, and `[byte, row]`: which features are on, as `np.packbits` would pack them.
+
+        With `anonymous`, a group's levels may take the names of others, which leaves its evidence as it is.
+        """
         ranks = self._ranks_within_groups(formula) if anonymous and self.groups.size > 1 else {}
 
         @cache
@@ -76,22 +83,26 @@ class Trials:
 
         wiring = wire(formula.chain, literals)
         self._refuse_two_level_text(formula)
-        names = dict.fromkeys(literal.column for feature in wiring.features for literal in feature)
-        columns = {name: self.table[name] for name in names}
-        codes = {name: ranks.get(name, column.levels[0]) for name, column in columns.items()}
-        pattern_of_row, examples = distinct(codes.values(), len(self.table))
-        if len(examples) * len(wiring.features) > MAX_DESIGN_ENTRIES:
-            raise TooLargeError(
-                f"{len(examples):,} distinct rows by {len(wiring.features):,} terms is past the limit of "
-                f"{MAX_DESIGN_ENTRIES:,} entries"
-            )
-        levels = {name: of_row[examples] for name, of_row in codes.items()}
-        on = np.ones((len(wiring.features), len(examples)), bool)
-        for row, feature in zip(on, wiring.features, strict=True):
-            for name, level, negated in feature:
-                row &= (columns[name].matches(level) != negated)[levels[name]]
-        cell_of_pattern, examples = distinct_flags(on.T)
-        return Design(wiring, on.T[examples], cell_of_pattern[pattern_of_row])
+        _check_size(len(self.table), len(wiring.features), 8 * MAX_DESIGN_ENTRIES)
+        packed = np.zeros((-(-len(wiring.features) // 8), len(self.table)), np.uint8)
+        for place, feature in enumerate(wiring.features):
+            bit = np.uint8(128 >> place % 8)
+            on = [self.table[name].holds(level, negated, codes=ranks.get(name)) for name, level, negated in feature]
+            packed[place // 8] |= reduce(np.logical_and, on).view(np.uint8) * bit if on else bit
+        return wiring, packed
+
+    def why_impossible(self, present: np.ndarray | bool, absent: np.ndarray | bool) -> str | None:
+        """The first row that contradicts whether the effect can be present, and absent, in each row."""
+        reasons = {
+            "has the effect, and nothing there can generate it. To allow for other causes, start the model with 1 +": (
+                np.logical_not(present) & (self.events > 0)
+            ),
+            "lacks the effect, and nothing there can stop it": np.logical_not(absent) & (self.events < self.trials),
+        }
+        found = (
+            f"row {self.table.frame.index[rows.argmax()]} {reason}" for reason, rows in reasons.items() if rows.any()
+        )
+        return next(found, None)
 
     def cells(self, design: Design) -> Iterator[Cells]:
         """The groups in order, as many at a time as keeps cells × groups small when each has cells of its own."""
@@ -144,8 +155,25 @@ class Trials:
                     )
 
 
+def collapse(wiring: Wiring, packed: np.ndarray) -> Design:
+    cell_of_row, examples = distinct(packed, packed.shape[1])
+    _check_size(len(examples), len(wiring.features), MAX_DESIGN_ENTRIES)
+    return Design(wiring, np.unpackbits(packed.T[examples], axis=1, count=len(wiring.features)).view(bool), cell_of_row)
+
+
+def _check_size(rows: int, features: int, limit: int) -> None:
+    if rows * features > limit:
+        raise TooLargeError(f"{rows:,} rows by {features:,} terms is past the limit of {limit:,} entries")
+
+
 def read_trials(
-    formulas: Sequence[Formula], data: Data, by: list[str], count: str | None, drop: list[str], missing: str
+    formulas: Sequence[Formula],
+    data: Data,
+    by: list[str],
+    count: str | None,
+    drop: list[str],
+    missing: str,
+    note_dot: bool = True,
 ) -> Trials:
     counts = [] if count is None else [count]
     wanted = [name for formula in formulas for name in (*_outcome(formula), *formula.causes)]
@@ -157,6 +185,9 @@ def read_trials(
     table = table.complete(
         dict.fromkeys([*wanted, *by, *counts, *(n for names in dots.values() for n in names)]), missing
     )
+    for text, names in dots.items():
+        if names and note_dot:
+            logger.info("The dot in %r stands for %s.", text, ", ".join(map(quote, names)))
     events, trials = _count_events(table, formulas[0])
     if count is not None:
         repeats = table[count].counts()
@@ -183,7 +214,6 @@ def _dot(table: Table, formula: Formula, reserved: list[str]) -> list[str]:
     named = {table[name].name for name in (*_outcome(formula), *formula.causes, *reserved)}
     if not (others := [name for name in table.names if name not in named]):
         raise InputError(f"the dot in {formula.text!r} stands for nothing: every column is named elsewhere")
-    logger.info("The dot in %r stands for %s.", formula.text, ", ".join(map(quote, others)))
     return others
 
 
@@ -197,9 +227,8 @@ def _count_events(table: Table, formula: Formula) -> tuple[np.ndarray, np.ndarra
         advice = "For counts write {}/trials ~ …, and for one level {} ~ …"
         occurred = effect.binary(lambda value: advice.format(quote(effect.name), Literal(effect.name, value)))
     else:
-        matches = effect.matches(effect.find_level(formula.effect.level))
-        occurred = (matches != formula.effect.negated)[effect.levels[0]]
-    return occurred.astype(float), np.ones(len(table))
+        occurred = effect.holds(effect.find_level(formula.effect.level), formula.effect.negated)
+    return occurred.astype(float), np.broadcast_to(1.0, len(table))
 
 
 def _literals(column: Column, factor: Factor) -> list[Literal]:
@@ -209,7 +238,8 @@ def _literals(column: Column, factor: Factor) -> list[Literal]:
             return [Literal(column.name, level != factor.negated)]
         return [Literal(column.name, level, factor.negated)]
     if column.is_binary:
-        truths = as_truths(column.levels[1]) if factor.categorical else [True]
+        in_order = [column.levels[1][code] for code in pd.unique(column.levels[0])] if factor.categorical else [1]
+        truths = as_truths(in_order)
         return [Literal(column.name, bool(truth)) for truth in truths]
     if not (factor.categorical or column.is_text):
         advice = "If these are levels, write C({}) for all of them or {} for one"

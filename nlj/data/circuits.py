@@ -1,14 +1,16 @@
 """Tables of causes' states, for circuits: rows to predict, and full tables to represent."""
 
+from collections.abc import Sequence
+
 import numpy as np
 import pandas as pd
 
 from nlj.data.columns import Column
-from nlj.data.table import Data, Table, with_results
+from nlj.data.table import Data, Groups, Table, with_results
 from nlj.errors import InputError
 from nlj.model import tables
 from nlj.model.circuits import Circuit
-from nlj.model.structure import Variable
+from nlj.model.structure import Structure, Variable
 from nlj.model.tables import MAX_CAUSES, check_fits
 from nlj.values import fold, parse_value
 
@@ -22,16 +24,30 @@ def predict(circuit: Circuit, data: Data, *, missing: str = "error") -> pd.DataF
     0   no         0.10
     1  yes         0.82
     """
-    structure = circuit.structure
+    table, x = read_causes(circuit.structure, data, [], missing)
+    frame = with_results(table.own_columns(), {"probability": circuit.with_weights(np.asarray(circuit.weights))(x)})
+    return frame.set_axis(table.frame.index) if isinstance(data, pd.DataFrame) else frame
+
+
+def predict_by_group(circuits: Sequence[Circuit], groups: Groups, data: Data, missing: str) -> np.ndarray:
+    """Each row's probability under the circuit of its group."""
+    table, x = read_causes(circuits[0].structure, data, list(groups.labels), missing)
+    result = np.empty(len(table))
+    for group, rows in groups.find(table):
+        result[rows] = circuits[group](x[rows])
+    return result
+
+
+def read_causes(structure: Structure, data: Data, others: list[str], missing: str) -> tuple[Table, np.ndarray]:
+    """The complete rows, and their states `[row, cause]`."""
     used = {place: structure.inputs[place] for place in np.flatnonzero(structure.has_gate).tolist()}
-    names = list(dict.fromkeys(variable.column for variable in used.values()))
+    names = list(dict.fromkeys([*(variable.column for variable in used.values()), *others]))
     table = Table.read(data, names)
     table = (table if names else table.without_blank_rows()).complete(names, missing)
     x = np.zeros((len(structure.inputs), len(table)), bool)
     for place, variable in used.items():
         x[place] = _states(table[variable.column], variable)
-    frame = with_results(table.own_columns(), {"probability": circuit.with_weights(np.asarray(circuit.weights))(x.T)})
-    return frame.set_axis(table.frame.index) if isinstance(data, pd.DataFrame) else frame
+    return table, x.T
 
 
 def _states(column: Column, variable: Variable) -> np.ndarray:

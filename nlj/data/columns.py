@@ -66,7 +66,9 @@ class Column:
 
     @cached_property
     def _parsed(self) -> tuple[np.ndarray, list[Value]]:
-        """Each row's place among the distinct values, −1 if missing, and those values in order of appearance."""
+        """Each row's place among the distinct values, −1 if missing, and those values."""
+        if self._is_numeric and (bits := _zeros_and_ones(self.series.to_numpy())) is not None:
+            return bits
         codes, spellings = self._spellings
         if self._is_numeric and spellings.dtype.kind != "f":
             return codes, spellings.tolist()
@@ -79,8 +81,10 @@ class Column:
         return np.array([*renumbered, -1])[codes], list(places)
 
     @property
-    def is_missing(self) -> np.ndarray:
-        return np.isnan(self.series.to_numpy()) if self._is_numeric else self._parsed[0] < 0
+    def is_missing(self) -> np.ndarray | np.bool_:
+        if not self._is_numeric:
+            return self._parsed[0] < 0
+        return np.isnan(self.series.to_numpy()) if self.series.dtype.kind == "f" else np.False_
 
     @property
     def is_empty(self) -> np.ndarray:
@@ -107,7 +111,7 @@ class Column:
             place = self._truths.index(None)
             problem = f"is not binary (0/1, yes/no or true/false). {advice(str(values[place]))}"
             self.refuse(int(np.argmax(codes == place)), problem)
-        return np.array(self._truths, bool)[codes]
+        return self.holds(True, False)
 
     def numbers(self) -> np.ndarray:
         codes, values = self._parsed
@@ -131,7 +135,7 @@ class Column:
 
     @cached_property
     def levels(self) -> tuple[np.ndarray, list[Value]]:
-        """Each row's level, and the levels in order of appearance, each in its first spelling."""
+        """Each row's level, and the levels as first spelt: in order of appearance, but for 0 and 1."""
         codes, values = self._parsed
         if self._is_numeric:
             return codes, values
@@ -162,12 +166,16 @@ class Column:
             raise InputError(f"column {self.name!r} has no level {text!r}: {suggestion(text, known, 'levels')}")
         return str(self.levels[1][self._level_places[fold(value)]])
 
-    def matches(self, level: bool | str) -> np.ndarray:
-        """Which of the levels is this one, as `find_level` gives it."""
-        levels = self.levels[1]
-        if isinstance(level, bool):
-            return np.array(as_truths(levels)) == level
-        return np.arange(len(levels)) == self._level_places[fold(level)]
+    def holds(
+        self, level: bool | str, negated: bool, rows: np.ndarray | slice = slice(None), codes: np.ndarray | None = None
+    ) -> np.ndarray:
+        """Which rows have this level, as `find_level` gives it. `codes` replaces the rows' own levels."""
+        codes, levels = self.levels[0] if codes is None else codes, self.levels[1]
+        if not isinstance(level, bool):
+            return (codes[rows] == self._level_places[fold(level)]) != negated
+        truths = as_truths(levels)
+        same = codes[rows] == (truths.index(level) if level in truths else len(levels))
+        return ~same if negated else same
 
     def typed(self) -> pd.Series:
         """The column for output: numbers if it holds nothing else, and otherwise its text."""
@@ -179,6 +187,21 @@ class Column:
             return pd.Series(np.array([*(str(text).strip() or None for text in spellings), None], object)[codes])
         # A nullable type keeps long identifiers whole beside a missing one.
         return pd.Series(pd.array([*values, None]).take(codes) if (codes < 0).any() else np.array(values)[codes])
+
+
+def _zeros_and_ones(cells: np.ndarray) -> tuple[np.ndarray, list[Value]] | None:
+    """`Column._parsed` for a column of both 0s and 1s, with no hashing, and for bytes no copy."""
+    if not len(cells) or cells[0] not in (0, 1):
+        return None
+    if cells.dtype.kind == "f":
+        bits = (cells == 1).view(np.uint8)
+        binary = (bits == cells).all()
+    else:
+        binary = cells.view(f"u{cells.itemsize}").max() == 1
+        bits = cells.view(np.uint8) if cells.itemsize == 1 else cells.astype(np.uint8)
+    if not binary or bits.min() == bits.max():
+        return None
+    return bits, [False, True] if cells.dtype == bool else [0, 1]
 
 
 def _one_word(spellings: list[str]) -> bool:

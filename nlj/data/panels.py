@@ -153,7 +153,7 @@ def column_states(column: Column) -> np.ndarray:
 
 def _objects(names: list[Any], effect_of: np.ndarray, features: list[Column], category: Column | None) -> Objects:
     def levels(column: Column) -> np.ndarray:
-        return _one_value_each(column, column.levels[0], effect_of, "effect")
+        return _one_value_each(column, column.levels[0].astype(int), effect_of, "effect")
 
     return Objects(
         names,

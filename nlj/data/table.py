@@ -4,7 +4,8 @@ import logging
 import os
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -13,7 +14,7 @@ from nlj.data.columns import Column, suggestion
 from nlj.data.distinct import distinct
 from nlj.data.files import File, read_file
 from nlj.errors import InputError
-from nlj.values import clean, fold
+from nlj.values import clean, fold, parse_value
 
 logger = logging.getLogger(__name__)
 
@@ -26,12 +27,38 @@ def as_list(names: Names) -> list[str]:
     return [] if names is None else [names] if isinstance(names, str | int) else list(names)
 
 
-class Groups(NamedTuple):
+@dataclass(frozen=True)
+class Groups:
     """Each row's group, numbered in order of appearance, and the groups' values in the columns that define them."""
 
     of_row: np.ndarray
     size: int
     labels: dict[str, np.ndarray]
+
+    def index(self) -> pd.Index:
+        index = pd.MultiIndex.from_arrays(list(self.labels.values()), names=list(self.labels))
+        return index if len(self.labels) > 1 else index.get_level_values(0)
+
+    def find(self, table: "Table") -> Iterator[tuple[int, np.ndarray]]:
+        """Another table's rows, by which of these groups they are in."""
+        theirs = table.groups(list(self.labels))
+        places = {self._key(group): group for group in range(self.size)}
+        order = np.argsort(theirs.of_row, kind="stable")
+        for group, rows in enumerate(np.split(order, np.bincount(theirs.of_row).cumsum()[:-1])):
+            if theirs._key(group) not in places:
+                raise InputError(f"row {table.frame.index[rows[0]]}: there is no fit{theirs.describe(group)}")
+            yield places[theirs._key(group)], rows
+
+    def _key(self, group: int) -> tuple[str, ...]:
+        return tuple(fold(parse_value(values[group])) for values in self.labels.values())
+
+    def describe(self, group: int) -> str:
+        """The group as a message names it, after a formula."""
+        return (
+            f" for {', '.join(f'{name} {values[group]}' for name, values in self.labels.items())}"
+            if self.labels
+            else ""
+        )
 
 
 class Table:
@@ -89,13 +116,14 @@ class Table:
         columns = [self[name] for name in names]
         incomplete = np.zeros(len(self), bool)
         for column in columns:
-            incomplete |= column.is_missing
+            if (gaps := column.is_missing).any():
+                incomplete |= gaps
         if not incomplete.any() and len(self):
             return self
         blank = Table(self.frame[incomplete])._blank_rows()
         partial = np.flatnonzero(incomplete)[~blank]
         if len(partial) and missing == "error":
-            column = next(column for column in columns if column.is_missing[partial[0]])
+            column = next(column for column in columns if np.broadcast_to(column.is_missing, len(self))[partial[0]])
             column.refuse(partial[0], "is missing. Fill it in, or leave such rows out with --missing drop")
         if incomplete.all():
             raise InputError("every row has a missing value" if len(partial) else "the table has no rows")
@@ -122,6 +150,8 @@ class Table:
         return np.logical_and.reduce([np.ones(len(self), bool), *(self.at(i).is_empty for i in range(len(self.names)))])
 
     def groups(self, by: Sequence[str]) -> Groups:
+        if not by:
+            return Groups(np.broadcast_to(0, len(self)), 1, {})
         levels = {str(name): self[name].levels for name in by}
         of_row, examples = distinct((codes for codes, _ in levels.values()), len(self))
         of_row, order = pd.factorize(of_row)

@@ -154,7 +154,7 @@ def _integrate(plan: Plan, cells: Cells) -> Iterator[np.ndarray]:
     start, size = 0, min(cells.size, 2**16)
     while start < cells.size:
         events, trials = (x[:, start : start + size].astype(np.int32) for x in (cells.events, cells.trials))
-        rows, row_of = _distinct_rows(plan, events, trials - events)
+        rows, row_of = distinct_rows(plan, events, trials - events)
         if size > 1 and plan.entries([fields.shape[1] for fields in rows]) > 2 * block_entries():
             size = -(-size // 2)
             continue
@@ -167,7 +167,7 @@ def _integrate(plan: Plan, cells: Cells) -> Iterator[np.ndarray]:
         start += size
 
 
-def _distinct_rows(plan: Plan, events: np.ndarray, misses: np.ndarray) -> tuple[list[np.ndarray], list[np.ndarray]]:
+def distinct_rows(plan: Plan, events: np.ndarray, misses: np.ndarray) -> tuple[list[np.ndarray], list[np.ndarray]]:
     """For each step, its distinct rows `[field, row]`, and `[instance, data set]` → row."""
     rows: list[np.ndarray] = []
     row_of: list[np.ndarray] = []

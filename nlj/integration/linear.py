@@ -45,8 +45,7 @@ def log_evidence(wiring: Wiring, cells: Cells) -> np.ndarray:
     """Each data set's log evidence. Those with trials in the same cells have one polytope, and go together."""
     if not wiring.is_sum:
         raise InputError("parentheses, &, ! and a term named twice have no meaning in a linear model")
-    generative = cells.on[:, [gate != Gate.AND_NOT for gate in wiring.gate]].any(1)
-    result = np.where(cells.events[~generative].any(0), -np.inf, 0)
+    result = np.where(cells.events[~wiring.outcomes(cells.on)[0]].any(0), -np.inf, 0)
     possible = np.flatnonzero((result == 0) & cells.trials[cells.on.any(1)].any(0))
     layout, examples = distinct_flags(cells.trials.T[possible] > 0)
     order = possible[np.argsort(layout, kind="stable")]

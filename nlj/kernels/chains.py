@@ -1,56 +1,53 @@
-"""Long chains of gates, as affine maps that compose. `xp` is NumPy or JAX's, so one definition serves both."""
-
-from collections.abc import Sequence
-from types import ModuleType
+"""Long chains of gates, as affine maps that compose."""
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from nlj.kernels.gates import Affine, Chance, Number
 
 
+def part(maps: Affine, index: Number) -> Affine:
+    if isinstance(maps.keep, np.ndarray):  # small arrays, for which `tree.map` would double the time
+        p, q = maps.decided
+        return Affine(maps.keep[index], Chance(p[index], None if q is None else q[index]))
+    return jax.tree.map(lambda x: x[index], maps)
+
+
 def fold(maps: Affine) -> Affine:
     """Compose the gates along axis 0, in order, by halving."""
-
-    def part(maps: Affine, index: int | slice) -> Affine:
-        return jax.tree.map(lambda x: x[index], maps)
-
-    tails = []
-    while (length := len(jax.tree.leaves(maps)[0])) > 1:
+    tails, length = [], len(jax.tree.leaves(maps.keep)[0])
+    while length > 1:
         if length % 2:
             tails.append(part(maps, -1))
-        maps = part(maps, slice(0, length - 1, 2)).then(part(maps, slice(1, length, 2)))
+        maps, length = part(maps, slice(0, length - 1, 2)).then(part(maps, slice(1, length, 2))), length // 2
     whole = part(maps, 0)
     for tail in reversed(tails):
         whole = whole.then(tail)
     return whole
 
 
-def outer(maps: Sequence[Affine]) -> Affine:
-    """Compose gates that each depend on a cause of their own: one entry for each joint state, the first slowest."""
-    *earlier, whole = maps
-    for gate in reversed(earlier):
-        whole = _flat(_each(gate, (slice(None), None)).then(_each(whole, None)))
-    return whole
-
-
-def _each(maps: Affine, index: Number) -> Affine:
-    p, q = maps.decided  # by hand: these arrays are so small that `tree.map` would double the time
-    return Affine(maps.keep[index], Chance(p[index], None if q is None else q[index]))
-
-
-def _flat(maps: Affine) -> Affine:
-    p, q = maps.decided
-    return Affine(maps.keep.ravel(), Chance(p.ravel(), None if q is None else q.ravel()))
-
-
-def over_subsets(maps: Affine, descending: bool, xp: ModuleType = jnp) -> Affine:
+def over_subsets(maps: Affine, descending: bool) -> Affine:
     """For each state along axis 0, compose the gates of all its subsets, in binary order: a zeta transform.
 
     Each pass settles the lowest bit and rotates it to the top, so that all passes have one shape.
     """
     for _ in range(len(maps.keep).bit_length() - 1):
-        without, having = _each(maps, slice(0, None, 2)), _each(maps, slice(1, None, 2))
+        without, having = part(maps, slice(0, None, 2)), part(maps, slice(1, None, 2))
         merged = having.then(without) if descending else without.then(having)
-        maps = jax.tree.map(lambda *halves: xp.concatenate(halves), without, merged)
+        maps = jax.tree.map(lambda *halves: jnp.concatenate(halves), without, merged)
     return maps
+
+
+def over_subsets_in_place(keep: np.ndarray, decided: np.ndarray, descending: bool) -> None:
+    """`over_subsets` for p alone, on contiguous NumPy arrays: less memory traffic, and nothing to compile."""
+    for bit in range(len(keep).bit_length() - 1):
+        (keep_0, keep_1), (p_0, p_1) = (
+            x.reshape(len(keep) >> (bit + 1), 2, -1).swapaxes(0, 1) for x in (keep, decided)
+        )
+        if descending:
+            p_1 *= keep_0
+            p_1 += p_0
+        else:
+            p_1 += keep_1 * p_0
+        keep_1 *= keep_0

@@ -39,11 +39,21 @@ def _literal_table(structure: Structure) -> np.ndarray:
     return np.array([row + [0] * (width - len(row)) for row in rows], np.int32).reshape(len(rows), width)
 
 
-def chances(structure: Structure, weights: Array, on: Array, lift: Callable[[Array], Number] = lambda x: x) -> Chance:
-    """The effect's chance in each row, from `on[feature, row]`. `lift` gives the kind of number to compute with."""
+def chances(
+    structure: Structure,
+    weights: Array,
+    on: Array,
+    lift: Callable[[Array], Number] = lambda x: x,
+    generative: Array | None = None,
+) -> Chance:
+    """The effect's chance in each row, from `on[feature, row]` and weights `[feature]` or `[feature, row]`.
+
+    `lift` gives the kind of number to compute with, and `generative[node]` overrides the gates' polarities.
+    """
     if not structure.size:
         return Chance(*(lift(jnp.full(on.shape[1], value, weights.dtype)) for value in (0, 1)))
-    states = hidden_state(on.astype(weights.dtype), Chance(weights[:, None], 1 - weights[:, None]))
+    weights = weights.reshape(structure.size, -1)
+    states = hidden_state(on.astype(weights.dtype), Chance(weights, 1 - weights))
     feature, repeated = structure.nodes[1], structure.repeated
 
     def given(values: Sequence[Array]) -> Chance:
@@ -62,7 +72,8 @@ def chances(structure: Structure, weights: Array, on: Array, lift: Callable[[Arr
             gates = structure.gate[nodes, None]
             if (negated := is_negated(gates)).any():
                 operands = jax.tree.map(partial(jnp.where, negated), Chance(operands.q, operands.p), operands)
-            return fold(gate_map(jnp.asarray(is_generative(gates), weights.dtype), operands)).from_zero()
+            signs = is_generative(gates) if generative is None else generative[nodes, None]
+            return fold(gate_map(jnp.asarray(signs, weights.dtype), operands)).from_zero()
 
         return chain(ROOT)
 

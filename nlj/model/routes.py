@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nlj.kernels.chains import outer
+from nlj.kernels.chains import fold, part
 from nlj.kernels.gates import Affine, Chance, Gate, Number, gate_map, hidden_state
 from nlj.model.structure import Structure
 
@@ -18,25 +18,21 @@ class Product(NamedTuple):
     """A chain whose every gate has one cause, or none, to itself: the outer product of two half tables."""
 
     features: np.ndarray
-    """`[gate]`, in an order that leaves the circuit as it is. An idle gate, −1, stands for each cause that has none."""
+    """`[gate, half]`, in an order that leaves the circuit as it is. A half is filled out with idle gates, −1."""
     generative: np.ndarray
-    on: list[np.ndarray]
-    """For each gate, whether it is on in each state of its cause: two entries, or one for the background."""
+    on: np.ndarray
+    """`[gate, half, state]`: in the states of that half's causes."""
+    sizes: tuple[int, int]
+    """How many of those states each half has."""
     axes: list[int]
     """The causes, in the gates' order."""
 
     def halves(self, weights: Number, xp: ModuleType, with_q: bool) -> tuple[Affine, Affine]:
-        chosen = xp.concatenate([weights, xp.zeros(1, weights.dtype)])[self.features]
-        on = np.array([np.resize(states, 2) for states in self.on], weights.dtype)
-        keep, (p, q) = gate_map(
-            self.generative[:, None].astype(weights.dtype),
-            hidden_state(on, Chance(chosen[:, None], 1 - chosen[:, None])),
-        )
-        maps = [
-            Affine(keep[i, : len(states)], Chance(p[i, : len(states)], q[i, : len(states)] if with_q else None))
-            for i, states in enumerate(self.on)
-        ]
-        return outer(maps[: len(maps) // 2]), outer(maps[len(maps) // 2 :])
+        chosen = xp.concatenate([weights, xp.zeros(1, weights.dtype)])[self.features, None]
+        states = hidden_state(self.on.astype(weights.dtype, copy=False), Chance(chosen, 1 - chosen))
+        keep, (p, q) = gate_map(self.generative.astype(weights.dtype), states)
+        both = fold(Affine(keep, Chance(p, q if with_q else None)))
+        return part(both, np.s_[0, : self.sizes[0]]), part(both, np.s_[1, : self.sizes[1]])
 
 
 class Runs(NamedTuple):
@@ -88,9 +84,17 @@ def _product(structure: Structure, masks: np.ndarray, flipped: tuple[int, ...]) 
     gates = np.r_[structure.gate, [structure.gate[-1] if structure.size else Gate.OR] * len(idle)]
     causes, features = np.array(gated + idle), np.r_[np.arange(structure.size), [-1] * len(idle)].astype(int)
     order = np.lexsort((causes, _stretches(gates)))
-    axes = causes[order].tolist()
-    on = [np.array([1] if cause < 0 else [1, 0] if cause in flipped else [0, 1]) for cause in axes]
-    return Product(features[order], gates[order] == Gate.OR, on, [cause for cause in axes if cause >= 0])
+    axes = [cause for cause in causes[order].tolist() if cause >= 0]
+    cut = causes[order].tolist().index(axes[size // 2])
+    halves, sizes = (order[:cut], order[cut:]), (2 ** (size // 2), 2 ** (size - size // 2))
+    shape = (max(map(len, halves)), 2)
+    chosen, generative, on = np.full(shape, -1), np.zeros((*shape, 1), bool), np.ones((*shape, sizes[1]))
+    for half, (members, own) in enumerate(zip(halves, (axes[: size // 2], axes[size // 2 :]), strict=True)):
+        chosen[: len(members), half], generative[: len(members), half, 0] = features[members], gates[members] == Gate.OR
+        for place, cause in enumerate(causes[members].tolist()):
+            if cause >= 0:
+                on[place, half] = (np.arange(sizes[1]) >> (len(own) - 1 - own.index(cause)) & 1) != (cause in flipped)
+    return Product(chosen, generative, on, sizes, axes)
 
 
 def _best_runs(structure: Structure, masks: np.ndarray, flipped: tuple[int, ...]) -> Runs:

@@ -10,19 +10,19 @@ import numpy as np
 from nlj.errors import InputError, TooLargeError
 from nlj.kernels.gates import Gate
 from nlj.model.circuits import Circuit
-from nlj.model.structure import Variable, build
+from nlj.model.structure import GATE_NAMES, Variable, build
 from nlj.model.syntax import MAX_NESTING
 from nlj.model.wiring import NO_FEATURE, ROOT
 from nlj.output_files import replacing
 
 FORMAT, VERSION = "nlj-circuit", 1
 MAX_BYTES = 2**28
-_GATES = {"or": Gate.OR, "and-not": Gate.AND_NOT, "and": Gate.AND, "not": Gate.OR_NOT}
+_GATES = {name: gate for gate, name in GATE_NAMES.items()}
 
 
 def save(circuit: Circuit, path: str | os.PathLike[str]) -> None:
     """Write a circuit, with its weights at full precision. A file that is there is replaced whole or not at all."""
-    structure, names = circuit.structure, {gate: name for name, gate in _GATES.items()}
+    structure = circuit.structure
     if 60 * structure.size > MAX_BYTES:
         raise TooLargeError(
             f"a circuit of {structure.size:,} gates is past the limit for a file, {MAX_BYTES >> 20} MiB"
@@ -39,7 +39,7 @@ def save(circuit: Circuit, path: str | os.PathLike[str]) -> None:
         "causes": list(map(variable, structure.inputs)),
         "features": structure.literals(),
         "weights": circuit.with_weights(np.asarray(circuit.weights)).weights.tolist(),
-        "gates": [names[gate] for gate in structure.gate.tolist()],
+        "gates": [GATE_NAMES[gate] for gate in structure.gate.tolist()],
         "parents": parent.tolist(),
         "operands": feature.tolist(),
     }

@@ -16,6 +16,7 @@ from nlj.values import as_truth, parse_value
 
 MAX_BITS = 2**31
 """Features × causes."""
+GATE_NAMES = {Gate.OR: "or", Gate.AND_NOT: "and-not", Gate.AND: "and", Gate.OR_NOT: "not"}
 SIGNS = {Gate.OR: "+", Gate.AND_NOT: "-", Gate.AND: "&", Gate.OR_NOT: "!"}
 
 

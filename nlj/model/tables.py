@@ -12,7 +12,7 @@ from jax import Array
 
 from nlj.errors import InputError, TooLargeError
 from nlj.kernels.blocks import block_entries
-from nlj.kernels.chains import over_subsets
+from nlj.kernels.chains import over_subsets_in_place
 from nlj.kernels.gates import Affine, Chance, Gate, gate_map
 from nlj.model import routes
 from nlj.model.circuits import Circuit
@@ -100,19 +100,22 @@ class GrowingChain:
             w, sign = (x[part].reshape(len(masks[part]), -1) for x in (weights, generative))
             keep[masks[part]], (decided[masks[part]], _) = gate_map(sign, Chance(w, 1 - w))
         # The low bits, then the high ones, each in blocks that stay in cache through all their passes.
-        square, p = jax.tree.map(lambda x: x.reshape(self._square), (self._maps, self.p))
-        for low_bits in (True, False):
-            view = jax.tree.map(lambda x: x.swapaxes(0, 1), square) if low_bits else square
-            length, columns, chains = view.keep.shape
-            width = max(1, _CACHED // (length * chains))
-            for start in range(0, columns, width):
+        keep, decided, p = (x.reshape(self._square) for x in (keep, decided, self.p))
+        rows, columns, chains = self._square
+        with_gates = np.flatnonzero(np.bincount(masks // np.uint32(columns), minlength=1))
+        for start in range(0, len(with_gates), width := max(1, _CACHED // (columns * chains))):
+            chosen = with_gates[start : start + width]
+            block = [x[chosen].swapaxes(0, 1).copy() for x in (keep, decided)]
+            over_subsets_in_place(block[0], block[1], descending)
+            keep[chosen], decided[chosen] = (x.swapaxes(0, 1) for x in block)
+        # Fewer low bits than any gate has leave a state as it is.
+        fewest = np.bitwise_count(masks % np.uint32(columns)).min()
+        for start in range(0, columns, width := max(1, _CACHED // (rows * chains))):
+            if min(start + width - 1, columns - 1).bit_count() >= fewest or width.bit_count() > 1:
                 where = np.s_[:, start : start + width]
-                block = Affine(view.keep[where].copy(), Chance(view.decided.p[where].copy(), None))
-                done = over_subsets(block, descending, np)
-                if low_bits:
-                    view.keep[where], view.decided.p[where] = done.keep, done.decided.p
-                else:
-                    p[where] = done(Chance(p[where], None)).p
+                block = [x[where].copy() for x in (keep, decided)]
+                over_subsets_in_place(block[0], block[1], descending)
+                p[where] = Affine(block[0], Chance(block[1], None))(Chance(p[where], None)).p
 
 
 def _state_by_state(structure: Structure, weights: np.ndarray) -> np.ndarray:

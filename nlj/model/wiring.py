@@ -99,13 +99,14 @@ class Wiring:
 
         return reduced(ROOT)
 
-    def outcomes(self, on: np.ndarray) -> tuple[bool, bool]:
-        """Whether the effect can be present, and whether it can be absent, when these features are on."""
-        if (expression := self.expression(on)) is None:
-            return False, True
+    def outcomes(self, on: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """For each row of `on[cell, feature]`: whether the effect can be present, and whether it can be absent."""
+        if self.is_sum:
+            return np.any(on[:, np.array(self.gate) != Gate.AND_NOT], axis=1), np.ones(len(on), bool)
+        halves = [Chance(0.5, 0.5)] * (len(self.features) + len(self.gate))
         with jax.enable_x64(True):
-            p, q = evaluate(expression, [Chance(0.5, 0.5)] * (len(self.features) + len(self.gate)))
-            return bool(p > 0), bool(q > 0)
+            chances = np.array([evaluate(() if cell is None else cell, halves) for cell in map(self.expression, on)])
+        return chances[:, 0] > 0, chances[:, 1] > 0
 
 
 def wire(chain: Chain, literals: Callable[[Factor], Sequence[Literal]]) -> Wiring:

@@ -1,0 +1,104 @@
+"""`nlj fit` and `nlj learn`."""
+
+from __future__ import annotations
+
+import logging
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+import nlj
+from nlj.cli.circuits import draw
+from nlj.cli.options import AsJson, By, Count, DataFile, Drop, Missing, Plot, Prior, Sheet, column_names
+from nlj.cli.output import showing
+from nlj.errors import InputError
+
+logger = logging.getLogger(__name__)
+
+Level = Annotated[float, typer.Option(help="Of the intervals.")]
+Save = Annotated[Path | None, typer.Option(metavar="FILE", help="Write the circuit, for predict, table and export.")]
+
+
+def _save(result: nlj.Fit, path: Path | None) -> None:
+    if path:
+        nlj.save(result.circuit, path)
+        logger.info("Wrote %s", path)
+
+
+def fit(
+    data: DataFile,
+    formula: Annotated[str, typer.Argument(metavar="FORMULA", help="A model such as 'y ~ 1 + A - B'.")],
+    posterior: Annotated[
+        bool, typer.Option("--posterior", help="Add means and sds; intervals are then credible.")
+    ] = False,
+    by: By = None,
+    prior: Prior = "uniform",
+    level: Level = 0.95,
+    seed: Annotated[int, typer.Option(min=0, help="Of the starts, and of the sampler.")] = 0,
+    save: Save = None,
+    count: Count = None,
+    drop: Drop = None,
+    missing: Missing = "error",
+    sheet: Sheet = None,
+    as_json: AsJson = False,
+    plot: Plot = None,
+) -> None:
+    """Estimate the weights, with profile-likelihood intervals; or their posterior."""
+    import pandas as pd
+
+    from nlj.data.files import File
+    from nlj.model.priors import parse_prior
+
+    if save and by:
+        raise InputError("--save writes one circuit: leave out --by")
+    shapes = parse_prior(prior)
+    # A prior that is infinite at an end has a posterior, but no mode: the weights are then the likelihood's own.
+    mode_prior = "uniform" if posterior and min(shapes.a, shapes.b) < 1 else prior
+    source, columns = File(data, sheet), {"by": column_names(by), "drop": column_names(drop)}
+    result = nlj.fit(formula, source, **columns, prior=mode_prior, count=count, missing=missing, seed=seed)
+    records, posteriors = result.summary(level), result.posteriors(prior) if posterior else {}
+    if posterior:
+        found = pd.concat([each.summary(level) for each in posteriors.values()], ignore_index=True)
+        records = records.assign(**found.drop(columns=["term", "gate"]))
+    with showing(records, as_json):
+        _save(result, save)
+        if plot:
+            from nlj import plots
+            from nlj.plots import weights
+
+            densities = {name: each.density(200 if each.draws is None else 50) for name, each in posteriors.items()}
+            plots.save(weights.densities(densities) if posterior else weights.intervals(records), plot)
+
+
+def learn(
+    data: DataFile,
+    effect: Annotated[str, typer.Option(metavar="COLUMN", help="Or events/trials, or a level as in y[2].")] = "y",
+    categorical: Annotated[list[str] | None, typer.Option(metavar="COLUMNS", help="Numbers that are levels.")] = None,
+    drop: Annotated[list[str] | None, typer.Option(metavar="COLUMNS", help="Columns that are no causes.")] = None,
+    max_gates: Annotated[int, typer.Option(help="Where the search stops.")] = 40,
+    level: Level = 0.95,
+    save: Save = None,
+    count: Count = None,
+    missing: Missing = "error",
+    sheet: Sheet = None,
+    as_json: AsJson = False,
+    plot: Plot = None,
+) -> None:
+    """Learn a circuit of conjunctions from all the other columns. --plot draws it."""
+    from nlj.data.files import File
+
+    result = nlj.learn(
+        File(data, sheet),
+        effect,
+        categorical=column_names(categorical),
+        drop=column_names(drop),
+        count=count,
+        missing=missing,
+        max_gates=max_gates,
+    )
+    logger.info("Learned %s", result.formula)
+    records = result.summary(level)
+    with showing(records.assign(formula=result.formula) if as_json else records, as_json):
+        _save(result, save)
+        draw(result.circuit, plot)

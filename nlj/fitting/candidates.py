@@ -1,0 +1,173 @@
+"""Changes to a chain that are worth a refit, found by scoring thousands of conjunctions in matrix products.
+
+With the other weights held, a new gate of weight w multiplies each row's likelihood by 1 + w·u wherever it is on. So a
+conjunction's gain at a few values of w is a sum over its rows, and all its one-literal extensions are one product.
+"""
+
+import math
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from nlj.kernels.gates import Affine, Chance, gate_map, hidden_state
+
+MAX_LITERALS = 8
+ABSENT = 1 / 3
+"""The prior chance that a literal is an absence: features are more often made of what is there."""
+_TRIED = np.array([0.03, 0.12, 0.3, 0.55, 0.8, 0.95, 0.998])
+_BEAM = 12
+
+Conjunction = frozenset[int]
+
+
+class Term(NamedTuple):
+    literals: Conjunction
+    generative: bool
+
+
+class Chain(NamedTuple):
+    """Terms, of which the first is the background, and their weights."""
+
+    terms: tuple[Term, ...]
+    weights: tuple[float, ...]
+
+    def without(self, place: int) -> "Chain":
+        return Chain(self.terms[:place] + self.terms[place + 1 :], self.weights[:place] + self.weights[place + 1 :])
+
+    def inserting(self, place: int, term: Term, weight: float) -> "Chain":
+        return Chain(
+            (*self.terms[:place], term, *self.terms[place:]), (*self.weights[:place], weight, *self.weights[place:])
+        )
+
+    def stretches(self) -> list[list[Term]]:
+        """Runs of like gates after the background, within which order does not matter."""
+        runs: list[list[Term]] = []
+        for term in self.terms[1:]:
+            if not runs or runs[-1][0].generative != term.generative:
+                runs.append([])
+            runs[-1].append(term)
+        return runs
+
+    def key(self) -> tuple[frozenset[Term], ...]:
+        return tuple(map(frozenset, self.stretches()))
+
+    def places(self, generative: bool) -> list[int]:
+        """Where a gate can go with a different meaning: at the end of each run of its kind, and at either end."""
+        kinds = [term.generative for term in self.terms]
+        ends = [i for i in range(1, len(kinds)) if kinds[i - 1] == generative != kinds[i]]
+        return [*[1] * (not generative and len(kinds) > 1 and kinds[1]), *ends, len(kinds)]
+
+
+class Rows:
+    """Distinct rows of the data, and the literals that a conjunction may use."""
+
+    def __init__(
+        self, literals: np.ndarray, absent: np.ndarray, log_choices: np.ndarray, events: np.ndarray, misses: np.ndarray
+    ) -> None:
+        """`absent` marks the literals that deny a level, and `log_choices` is each one's prior among its kind."""
+        self.literals, self.absent, self.log_choices, self.events, self.misses = (
+            literals,
+            absent,
+            log_choices,
+            events,
+            misses,
+        )
+        self.log_priors = log_choices + np.log(np.where(absent, ABSENT, 1 - ABSENT))
+        self._matrix = np.ascontiguousarray(literals.T, np.float32)
+
+    def on(self, conjunction: Conjunction) -> np.ndarray:
+        return np.logical_and.reduce(self.literals[list(conjunction)])
+
+    def log_prior(self, conjunction: Conjunction) -> float:
+        """Of a first gate: its size is geometric, and its literals are drawn one by one in any order."""
+        size = len(conjunction)
+        return self.log_priors[list(conjunction)].sum() + math.lgamma(size + 1) - size * math.log(2)
+
+    def extensions(self, seeds: list[Conjunction], gains: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """`[seed, literal]`: the score of each seed with one more literal, and the weight that earns it."""
+        sums = np.empty((len(seeds), len(_TRIED), len(self.literals)), np.float32)
+        for place, seed in enumerate(seeds):
+            rows = np.flatnonzero(self.on(seed)) if seed else slice(None)
+            sums[place] = gains[rows].T @ self._matrix[rows]
+        sizes = np.array([math.log((len(seed) + 1) / 2) + self.log_prior(seed) for seed in seeds])
+        scores = sums.max(1) + self.log_priors[None] + sizes[:, None]
+        for place, seed in enumerate(seeds):  # a literal that leaves the seed's rows as they are is no extension
+            scores[place, list(seed)] = -np.inf
+        return scores, _TRIED[sums.argmax(1)]
+
+
+class Context:
+    """A chain's chance before each gate, and what the gates from there on do to it, in every row."""
+
+    def __init__(self, rows: Rows, chain: Chain) -> None:
+        self.rows = rows
+        maps = [
+            gate_map(float(t.generative), hidden_state(rows.on(t.literals), Chance(w, 1 - w)))
+            for t, w in zip(*chain, strict=True)
+        ]
+        zeros = np.zeros(len(rows.events))
+        self.before, self.after = [Chance(zeros, zeros + 1)], [Affine(zeros + 1, Chance(zeros, zeros))]
+        for forward, backward in zip(maps, reversed(maps), strict=True):
+            self.before.append(forward(self.before[-1]))
+            self.after.insert(0, backward.then(self.after[0]))
+
+    def gains(self, place: int, generative: bool, replacing: bool = False) -> np.ndarray:
+        """`[row, tried weight]`: the change in log-likelihood if a gate at this place is on in the row."""
+        chain, rest = self.before[place], self.after[place + replacing]
+        p, q = rest(chain)
+        push = rest.keep * (chain.q if generative else -chain.p)
+        total = np.zeros((len(p), len(_TRIED)), np.float32)
+        for counts, slopes in (
+            (self.rows.events, push / np.maximum(p, 1e-30)),
+            (self.rows.misses, -push / np.maximum(q, 1e-30)),
+        ):
+            total += (
+                np.log1p(np.outer(slopes.astype(np.float32), _TRIED.astype(np.float32)))
+                * counts.astype(np.float32)[:, None]
+            )
+        return total
+
+
+def _best(rows: Rows, seeds: list[Conjunction], gains: np.ndarray, most: int) -> dict[Conjunction, tuple[float, float]]:
+    scores, weights = rows.extensions(seeds, gains)
+    found: dict[Conjunction, tuple[float, float]] = {}
+    for flat in np.argsort(-scores, axis=None, kind="stable")[: 6 * most].tolist():
+        seed, literal = divmod(flat, scores.shape[1])
+        if len(found) < most and scores[seed, literal] > -np.inf:
+            found.setdefault(seeds[seed] | {literal}, (scores[seed, literal], weights[seed, literal]))
+    return found
+
+
+def additions(context: Context, chain: Chain, polarities: tuple[bool, ...], most: int) -> Iterator[Chain]:
+    """For each polarity and place, the best conjunctions of a beam search that grows them a literal at a time."""
+    taken = {term.literals for term in chain.terms}
+    for generative in polarities:
+        for place in chain.places(generative):
+            gains, beam = context.gains(place, generative), [Conjunction()]
+            found: dict[Conjunction, tuple[float, float]] = {}
+            for size in range(1, MAX_LITERALS + 1):
+                record = max((score for score, _ in found.values()), default=-np.inf)
+                grown = _best(context.rows, beam, gains, _BEAM)
+                found |= grown
+                if not (beam := list(grown)) or (size > 2 and grown[beam[0]][0] <= record):
+                    break
+            ranked = sorted(found.keys() - taken, key=lambda c: (-found[c][0], sorted(c)))
+            yield from (chain.inserting(place, Term(c, generative), found[c][1]) for c in ranked[:most])
+
+
+def revisions(context: Context, chain: Chain) -> Iterator[Chain]:
+    """Each gate removed or moved, and with a literal dropped, added or exchanged."""
+    taken = {term.literals for term in chain.terms}
+    for place, (term, weight) in list(enumerate(zip(*chain, strict=True)))[1:]:
+        rest = chain.without(place)
+        yield rest
+        yield from (rest.inserting(other, term, weight) for other in rest.places(term.generative))
+        shorter = [term.literals - {literal} for literal in sorted(term.literals)]
+        gains = context.gains(place, term.generative, replacing=True)
+        options = _best(context.rows, [*shorter, *[term.literals] * (len(shorter) < MAX_LITERALS)], gains, 3)
+        for seed in shorter:
+            sums = context.rows.on(seed).astype(np.float32) @ gains
+            options[seed] = (sums.max() + context.rows.log_prior(seed), _TRIED[sums.argmax()])
+        for conjunction in sorted(options.keys() - taken, key=lambda c: (-options[c][0], sorted(c)))[:2]:
+            yield rest.inserting(place, Term(conjunction, term.generative), options[conjunction][1])

@@ -1,0 +1,215 @@
+"""Maximum likelihood by Optax on mini-batches, for millions of rows and thousands of causes."""
+
+import logging
+from collections.abc import Iterator
+from functools import partial
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+from jax import Array
+from numpy.typing import ArrayLike
+from scipy import sparse
+
+from nlj.errors import ConvergenceError, InputError
+from nlj.kernels.blocks import Leaf, block_entries, bucket
+from nlj.kernels.chains import fold
+from nlj.kernels.gates import Chance, Gate, gate_map, hidden_state
+from nlj.model.circuits import Circuit
+from nlj.model.evaluation import chances, features_on
+from nlj.model.structure import Structure
+from nlj.progress import progress_bar
+
+logger = logging.getLogger(__name__)
+
+_EDGE = 1e-9
+_ADAM = optax.scale_by_adam(b2=0.99, eps=1e-12)
+_LEAST_STEPS = 300
+MAX_GAP = 0.05
+"""The log-likelihood still to be gained for each weight: a tenth of what chance alone would leave."""
+
+
+class _Batch(NamedTuple):
+    features: Leaf
+    """`[place, row]`: the features that may be on, in the chain's order."""
+    on: Leaf
+    y: Leaf
+    real: Leaf
+    """`[row]`: false for padding."""
+
+
+def fit_minibatch(
+    start: Circuit,
+    x: Any,
+    y: ArrayLike,
+    *,
+    batch_size: int = 4096,
+    max_epochs: int = 200,
+    seed: int = 0,
+    progress: bool = True,
+) -> Circuit:
+    """`start` with the weights that Adam finds, projected onto [0, 1]. Memory is that of the data and one batch.
+
+    Rounds of training, each longer and gentler than the last, go on until the full data's gradient shows that what is
+    left to gain is well under the weights' sampling error.
+
+    Args:
+        start: the structure, and weights to start from.
+        x: `[row, cause]` of 0s and 1s: an array, or a SciPy sparse matrix, whose cost is that of its 1s.
+        y: each row's effect, 0 or 1.
+
+    Raises:
+        ConvergenceError: after `max_epochs`.
+    """
+    x, effects = _checked(start, x, y)
+    if batch_size < 1 or max_epochs < 1:
+        raise InputError("batch_size and max_epochs must be at least 1")
+    structure, rng = start.structure, np.random.default_rng(seed)
+    batches = _Batches(structure, x, effects, batch_size)
+    weights, rate, spent = np.asarray(start.weights, float).clip(1e-3, 1 - 1e-3), 0.03, 0
+    epochs = -(-_LEAST_STEPS // batches.count)
+    most = max_epochs * epochs
+    with jax.enable_x64(True), progress_bar(progress) as bar:
+        _score(structure, weights, batches, check=True)
+        while True:
+            task, steps, moments = (
+                bar.add_task("Fitting", total=epochs * batches.count),
+                epochs * batches.count,
+                _ADAM.init(weights),
+            )
+            rates = iter(rate * (1 - np.arange(steps) / steps) ** 2)
+            for _ in range(epochs):
+                for batch in batches(rng.permutation(len(effects))):
+                    weights, moments = _step(structure, weights, moments, batch, next(rates))
+                    bar.advance(task)
+            weights, spent = np.asarray(weights), spent + epochs
+            gradient, information = _score(structure, weights, batches, check=False)
+            move = np.clip(weights + gradient / np.maximum(information, 1e-12), 0, 1) - weights
+            gap = (gradient * move - information * move**2 / 2).mean()
+            if gap < MAX_GAP:
+                return start.with_weights(np.where(weights <= _EDGE, 0, np.where(weights >= 1 - _EDGE, 1, weights)))
+            if spent >= most:
+                raise ConvergenceError(
+                    f"after {spent} epochs, each weight could still gain {gap:.2g} in log-likelihood"
+                )
+            logger.info("After %d epochs each weight could still gain %.2g: training on.", spent, gap)
+            epochs, rate = min(2 * epochs, most - spent), rate * 0.6
+
+
+def _checked(start: Circuit, x: Any, y: ArrayLike) -> tuple[Any, np.ndarray]:
+    x, effects = sparse.csr_array(x) if sparse.issparse(x) else np.asarray(x), np.asarray(y)
+    if x.ndim != 2 or x.shape[1] != len(start.causes) or effects.shape != x.shape[:1] or not len(effects):
+        raise InputError(
+            f"x must be rows by {len(start.causes)} causes and y one effect a row, not {x.shape} and {effects.shape}"
+        )
+    if sparse.issparse(x) and not x.has_canonical_format:
+        x = x.copy()
+        x.sum_duplicates()
+    for name, values in (("x", x.data if sparse.issparse(x) else x), ("y", effects)):
+        for part in np.array_split(values, 1 + values.size // 2**22):
+            if (wrong := (part != 0) & (part != 1)).any():
+                raise InputError(f"{name} must hold 0s and 1s, not {part[wrong][0].item()!r}")
+    if not start.structure.size:
+        raise InputError("the circuit has no weights to fit")
+    return x, effects != 0
+
+
+class _Batches:
+    def __init__(self, structure: Structure, x: Any, y: np.ndarray, size: int) -> None:
+        self.structure, self.x, self.y = structure, x, y
+        literals = structure.literals()
+        # A plain chain whose features each need their causes present, or need none, is as sparse as its input.
+        self.sparse = sparse.issparse(x) and structure.tree is None and not structure.absent.any()
+        self.sizes = np.array([len(row) for row in literals])
+        if self.sparse:
+            causes = np.array([number - 1 for row in literals for number in row], int)
+            columns = np.repeat(np.arange(structure.size), self.sizes)
+            self.needs = sparse.csr_array(
+                (np.ones(len(causes), np.int32), (causes, columns)), (x.shape[1], structure.size)
+            )
+        self.size = min(
+            size, len(y), len(y) if self.sparse else max(16, 4 * block_entries() // max(structure.size, x.shape[1]))
+        )
+        self.count = -(-len(y) // self.size)
+
+    def __call__(self, order: np.ndarray) -> Iterator[_Batch]:
+        for start in range(0, len(order), self.size):
+            rows = np.resize(order[start : start + self.size], self.size)
+            x, real = self.x[rows], start + np.arange(self.size) < len(order)
+            if self.sparse:
+                yield _Batch(*self._lists(x), self.y[rows], real)
+            else:
+                yield _Batch(None, (x.toarray() if sparse.issparse(x) else x) != 0, self.y[rows], real)
+
+    def _lists(self, x: Any) -> tuple[np.ndarray, np.ndarray]:
+        met = x.astype(np.int32) @ self.needs
+        met.data = (met.data == self.sizes[met.indices]).astype(np.int32)
+        met = met + sparse.csr_array(np.ones((self.size, 1), np.int32)) @ sparse.csr_array(
+            (self.sizes == 0)[None].astype(np.int32)
+        )
+        met.eliminate_zeros()
+        met.sort_indices()
+        lengths = np.diff(met.indptr)
+        on = np.arange(bucket(max(lengths.max(), 4), 2)) < lengths[:, None]
+        features = np.zeros(on.shape, np.int32)
+        features[on] = met.indices
+        return features.T, on.T
+
+
+def _slopes(structure: Structure, weights: Array, batch: _Batch) -> tuple[Array, Array, Array]:
+    """The features `[place, row]`, each row's derivative in their weights, and each row's likelihood."""
+    if batch.features is None:
+        on = features_on(structure, batch.on)
+        features = jnp.broadcast_to(jnp.arange(structure.size)[:, None], on.shape)
+    else:
+        features, on = batch.features, batch.on
+
+    def log_likelihood(w: Array) -> tuple[Array, Array]:
+        if batch.features is None:
+            chance = chances(structure, w, on)
+        else:
+            generative = jnp.asarray(structure.gate == Gate.OR, w.dtype)[features]
+            chance = fold(gate_map(generative, hidden_state(on.astype(w.dtype), Chance(w, 1 - w)))).from_zero()
+        likelihood = jnp.where(batch.real, jnp.where(batch.y, *chance), 1)
+        return jnp.log(jnp.maximum(likelihood, 1e-300)).sum(), likelihood
+
+    slopes, likelihood = jax.grad(log_likelihood, has_aux=True)(weights[features])
+    return features, slopes, likelihood
+
+
+def _by_feature(structure: Structure, batch: _Batch, features: Array, values: Array) -> Array:
+    return values.sum(1) if batch.features is None else jnp.zeros(structure.size).at[features].add(values)
+
+
+@partial(jax.jit, static_argnums=0)
+def _step(structure: Structure, weights: Array, moments: Any, batch: _Batch, rate: Array) -> tuple[Array, Any]:
+    features, slopes, _ = _slopes(structure, weights, batch)
+    updates, moments = _ADAM.update(_by_feature(structure, batch, features, slopes), moments)
+    # Near 0 and 1 the likelihood is steep, and a weight's sampling error small: steps shrink with its square root.
+    return (weights + rate * updates * 2 * jnp.sqrt(weights * (1 - weights) + 1e-4)).clip(_EDGE, 1 - _EDGE), moments
+
+
+@partial(jax.jit, static_argnums=0)
+def _batch_score(structure: Structure, weights: Array, batch: _Batch) -> tuple[Array, Array, Array]:
+    features, slopes, likelihood = _slopes(structure, weights, batch)
+    return (
+        _by_feature(structure, batch, features, slopes),
+        _by_feature(structure, batch, features, slopes**2),
+        likelihood,
+    )
+
+
+def _score(structure: Structure, weights: np.ndarray, batches: _Batches, check: bool) -> tuple[np.ndarray, np.ndarray]:
+    """The full data's gradient, and the sum of the rows' squared gradients."""
+    total = np.zeros((2, structure.size))
+    for number, batch in enumerate(batches(np.arange(len(batches.y)))):
+        *sums, likelihood = jax.device_get(_batch_score(structure, weights, batch))
+        if check and not likelihood.all():
+            row = number * batches.size + likelihood.argmin()
+            raise InputError(
+                f"the circuit cannot produce row {row}: add a background, 1 +, or start from other weights"
+            )
+        total += sums
+    return total[0], total[1]

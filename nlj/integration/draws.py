@@ -1,0 +1,23 @@
+"""How long to sample. Apart from the samplers, so that naming these options does not import NumPyro."""
+
+from dataclasses import dataclass
+
+from nlj.errors import InputError
+
+CHAINS = 4
+
+
+@dataclass(frozen=True)
+class Draws:
+    """Each of four chains makes `draws` after warm-up. They double until the chains have mixed, up to `max_draws`."""
+
+    seed: int = 0
+    draws: int = 1000
+    max_draws: int = 16_000
+    progress: bool = True
+
+    def __post_init__(self) -> None:
+        if not 100 <= self.draws <= self.max_draws:
+            raise InputError(f"draws must be from 100 to max_draws, {self.max_draws:,}, not {self.draws}")
+        if not 0 <= self.seed < 2**63:
+            raise InputError(f"the seed must be from 0 to 2^63 - 1, not {self.seed}")
