@@ -93,7 +93,8 @@ class Column:
 
     @cached_property
     def _truths(self) -> list[bool | None]:
-        return as_truths(self._parsed[1])
+        values = self._parsed[1]
+        return [False, True] if self._is_numeric and values == [0, 1] else as_truths(values)
 
     @property
     def is_binary(self) -> bool:
@@ -173,7 +174,7 @@ class Column:
         codes, levels = self.levels[0] if codes is None else codes, self.levels[1]
         if not isinstance(level, bool):
             return (codes[rows] == self._level_places[fold(level)]) != negated
-        truths = as_truths(levels)
+        truths = self._truths if self._is_numeric else as_truths(levels)
         same = codes[rows] == (truths.index(level) if level in truths else len(levels))
         return ~same if negated else same
 

@@ -69,6 +69,7 @@ class Table:
         for place, name in enumerate(self.names):
             self._places[name.casefold()].append(place)
         self._columns: dict[int, Column] = {}
+        self._found: dict[str, Column] = {}
 
     @classmethod
     def read(cls, data: Data, wanted: Collection[str]) -> "Table":
@@ -96,13 +97,18 @@ class Table:
 
     def __getitem__(self, name: str) -> Column:
         """The column with this name, in another letter case if need be."""
+        if name not in self._found:
+            self._found[name] = self.at(self._place(name))
+        return self._found[name]
+
+    def _place(self, name: str) -> int:
         places = self._places.get(fold(name), [])
         places = [place for place in places if self.names[place] == clean(str(name))] or places
         if not places:
             raise InputError(f"there is no column {name!r}: {suggestion(str(name), self.names, 'columns')}")
         if len(places) > 1:
             raise InputError(f"columns {places[0] + 1} and {places[1] + 1} are both called {name!r}: rename one")
-        return self.at(places[0])
+        return places[0]
 
     def at(self, place: int) -> Column:
         if place not in self._columns:

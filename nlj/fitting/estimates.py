@@ -95,7 +95,7 @@ class Fit:
         point = np.random.default_rng(0).uniform(0.5, 1, len(self._problem.wiring.features))
         ranks = []
         for likelihood, best in zip(self._likelihoods, self._most_likely, strict=True):
-            weights = np.tile(point / (1 + likelihood.crowding()[1]), (likelihood.size, 1))
+            weights = np.tile(point / np.sqrt(len(point) + 1), (likelihood.size, 1))
             ranks.append((profiles.slope_directions(likelihood, weights, best.generative)[0] > profiles.NULL).sum(1))
         return np.concatenate(ranks)
 

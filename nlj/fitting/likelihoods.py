@@ -1,6 +1,8 @@
 """The log-likelihood of one formula on some data sets, with derivatives, in the form that suits its size."""
 
-from functools import partial
+import operator
+from collections.abc import Iterator
+from functools import partial, reduce
 from typing import Protocol
 
 import jax
@@ -10,12 +12,13 @@ from jax import Array
 
 from nlj.data.cells import Cells
 from nlj.kernels.blocks import block_entries, bucket
-from nlj.kernels.derivatives import TINY, Derivatives, chain_derivatives, chain_slopes, gauss_newton
+from nlj.kernels.derivatives import Derivatives, chain_derivatives, chain_slopes, gauss_newton
 from nlj.kernels.gates import Chance
 from nlj.model.evaluation import chances
 from nlj.model.structure import Structure
 
-_BLOCK_ROWS = 2**15
+_BLOCK_ROWS = 2**13 * 3
+_BITS = np.unpackbits(np.arange(256, dtype=np.uint8)[:, None], axis=1).astype(float)
 
 
 class Likelihood(Protocol):
@@ -25,8 +28,8 @@ class Likelihood(Protocol):
     def __call__(self, weights: np.ndarray, generative: np.ndarray, data_sets: np.ndarray) -> Derivatives:
         """For each row of `weights[k, feature]` and `generative[k, node]`, on its data set."""
 
-    def crowding(self) -> tuple[np.ndarray, float]:
-        """Each data set's rate of the effect, and how many features are on in a typical cell."""
+    def first_guess(self) -> np.ndarray:
+        """`[data set, feature]`: weights for a noisy-OR, right if its causes are independent."""
 
     def slopes_matrix(self, weights: np.ndarray, generative: np.ndarray) -> np.ndarray:
         """`[data set, weight, weight]`, whose null space is the moves that change no observed cell's probability."""
@@ -50,9 +53,11 @@ class OnCells:
         seen = (self._events + self._misses > 0).astype(float)
         return self._sum(weights, generative, seen, seen, only_slopes=True).curvature
 
-    def crowding(self) -> tuple[np.ndarray, float]:
-        rates = (self.cells.events.sum(0) + 0.5) / (self.cells.trials.sum(0) + 1)
-        return rates, self.cells.on[:: 1 + len(self.cells.on) // 4096].sum(1).mean() if len(self.cells.on) else 1
+    def first_guess(self) -> np.ndarray:
+        counts = np.stack([self._misses, self._misses + self._events])
+        blocks = (slice(first, first + self._width) for first in range(0, self._on.shape[1], self._width))
+        on = np.sum([counts[..., block] @ self._on[:, block].T.astype(float) for block in blocks], axis=0)
+        return _causal_powers(on, counts.sum(2, keepdims=True))
 
     def _sum(self, *arrays: np.ndarray, only_slopes: bool) -> Derivatives:
         count, features = arrays[0].shape
@@ -107,76 +112,83 @@ def _kernel(
     return gauss_newton(chance, slopes, events, misses, jnp)[0]
 
 
+def _causal_powers(on: np.ndarray, everywhere: np.ndarray) -> np.ndarray:
+    """Each feature's power against all other trials, from `[misses or trials, data set, feature]` with it and in all."""
+    with_it, without, overall = ((x[0] + 0.5) / (x[1] + 1) for x in (on, everywhere - on, everywhere))
+    theta = np.maximum(np.log(without / with_it), 0.01)
+    # Features that are always on share what the others leave unexplained. If those explain too much, they overlap.
+    always, share = on[1] == everywhere[1], on[1] / np.maximum(everywhere[1], 1)
+    explained = np.where(always, 0, -np.log1p(share * np.expm1(-theta))).sum(1, keepdims=True)
+    background = np.maximum(-np.log(overall) - explained, -0.05 * np.log(overall))
+    theta *= np.minimum(1, -np.log(overall) / np.maximum(explained, 1e-300))
+    return -np.expm1(-np.where(always, background / np.maximum(always.sum(1, keepdims=True), 1), theta))
+
+
 class PackedNoisyOr:
     """A noisy-OR on one data set of many distinct rows, at one bit a feature.
 
-    A row's q is a product of one table entry for each byte. Rows without the effect are one term, linear in
-    θ = −log(1 − w). The curvature comes from a sample of rows: it steers the steps, and has no say in where they end.
+    A row's log q is a sum of one table entry for each byte, and rows without the effect are one term, linear in
+    θ = −log(1 − w). The curvature only steers the steps, so it is in single precision, and kept while it is fresh.
     """
 
     size = 1
 
     def __init__(self, packed: np.ndarray, features: int, events: np.ndarray, trials: np.ndarray) -> None:
-        self._features, self._bits = (
-            features,
-            np.unpackbits(np.arange(256, dtype=np.uint8)[:, None], axis=1).astype(float),
-        )
-        self._rate = (events.sum() + 0.5) / (trials.sum() + 1)
+        self._all, self._trials, self._features = packed, trials, features
         hit = np.flatnonzero(events > 0)
         self._packed, self._events = packed.take(hit, axis=1), events[hit]
-        misses = trials - events
-        self._misses = self._per_feature(np.stack([_histogram(byte, misses) for byte in packed]))
-        self._sample, self._shares = self._choose_sample()
+        self._totals = np.array([trials.sum() - self._events.sum(), trials.sum()])
+        missed = np.flatnonzero(trials > events)
+        self._misses_on = self._sum_by_feature(packed.take(missed, axis=1), trials[missed] - events[missed])
+        self._trials_on = self._misses_on + self._sum_by_feature(self._packed, self._events)
+        self._curvature = np.full(features, np.inf), np.zeros((features, features))
 
-    def _per_feature(self, by_byte: np.ndarray) -> np.ndarray:
-        return (by_byte @ self._bits).ravel()[: self._features]
+    def _sum_by_feature(self, packed: np.ndarray, counts: np.ndarray) -> np.ndarray:
+        sums = ([np.bincount(byte, counts[rows], 256) for byte in packed[:, rows]] for rows in _blocks(len(counts)))
+        return (sum(sums, np.zeros((len(packed), 256))) @ _BITS).ravel()[: self._features]
 
-    def _choose_sample(self) -> tuple[np.ndarray, np.ndarray]:
-        """Evenly spaced rows, and every row of a feature that these would hardly see."""
-        stride = 1 + len(self._events) // (128 * self._features)
-        shares = np.zeros(len(self._events), np.float32)
-        shares[::stride] = stride
-        seen = np.unpackbits(self._packed[:, ::stride], axis=0, count=self._features).sum(1)
-        if (rare := seen < 32).any():
-            shares[(self._packed & np.packbits(rare)[:, None]).any(0)] = 1
-        rows = np.flatnonzero(shares > 0)
-        return np.unpackbits(self._packed[:, rows], axis=0, count=self._features).astype(float), shares[
-            rows
-        ] * self._events[rows]
+    def first_guess(self) -> np.ndarray:
+        return _causal_powers(np.array([[self._misses_on], [self._trials_on]]), self._totals[:, None, None])
 
     def __call__(self, weights: np.ndarray, generative: np.ndarray, data_sets: np.ndarray) -> Derivatives:
-        return Derivatives(*map(np.stack, zip(*map(self._one, weights), strict=True)))
+        return Derivatives(*map(np.array, zip(*map(self._one, weights), strict=True)))
 
     def _one(self, weights: np.ndarray) -> Derivatives:
         log_keep, keep = np.log1p(-weights), 1 - weights
-        tables = np.resize(np.r_[log_keep, np.zeros(8)], (len(self._packed), 8)) @ self._bits.T
-        value, by_byte = self._misses @ log_keep, np.zeros_like(tables)
-        for start in range(0, len(self._events), _BLOCK_ROWS):
-            block, events = (
-                self._packed[:, start : start + _BLOCK_ROWS].astype(np.intp),
-                self._events[start : start + _BLOCK_ROWS],
-            )
-            log_q = sum(table.take(byte) for table, byte in zip(tables, block, strict=True))
-            p = np.maximum(-np.expm1(log_q), TINY)
+        tables = np.concatenate([log_keep, np.zeros(-len(keep) % 8)]).reshape(-1, 8) @ _BITS.T
+        stale = (np.abs(log_keep - self._curvature[0]) > 0.1 * (np.abs(log_keep) + np.abs(log_keep).mean())).any()
+        value, by_byte, bends = self._misses_on @ log_keep, np.zeros_like(tables), np.zeros((len(keep),) * 2)
+        for rows in _blocks(len(self._events)):
+            block, events = self._packed[:, rows].astype(np.intp), self._events[rows]
+            log_q = reduce(operator.iadd, (table.take(byte) for table, byte in zip(tables, block, strict=True)))
+            p = np.maximum(-np.expm1(log_q), 1e-18)
             odds = events * np.exp(log_q) / p
-            value += events @ np.log(p)
+            value += np.einsum("r,r", events, np.log(p))
             by_byte += [np.bincount(byte, odds, 256) for byte in block]
-        log_q = log_keep @ self._sample
-        bend = self._shares * np.exp(log_q) / np.maximum(-np.expm1(log_q), TINY) ** 2
-        gradient = (self._per_feature(by_byte) - self._misses) / keep
-        curvature = (self._sample * bend) @ self._sample.T / np.outer(keep, keep)
-        # In w rather than θ the Hessian has one more term, which vanishes at the top: keep it where it adds curvature.
-        curvature += np.diag(np.maximum(-gradient, 0) / keep * (np.diag(curvature) == 0))
+            if stale:
+                bends += self._gram(self._packed[:, rows], np.sqrt(odds / p).astype(np.float32))
+        if stale:
+            self._curvature = log_keep, bends
+        gradient = ((by_byte @ _BITS).ravel()[: len(keep)] - self._misses_on) / keep
+        # In w rather than θ the Hessian has one more term, which is 0 at the top: keep it where it adds curvature.
+        curvature = self._curvature[1] / np.outer(keep, keep) + np.diag(np.maximum(-gradient, 0) / keep)
         return Derivatives(value, gradient, curvature, np.diag(curvature))
 
+    def _gram(self, packed: np.ndarray, factors: np.ndarray) -> np.ndarray:
+        masks = np.uint8(128) >> np.arange(8, dtype=np.uint8)[:, None]
+        scaled = (packed[:, None] & masks > 0).reshape(-1, len(factors))[: self._features].astype(factors.dtype)
+        scaled *= factors
+        return scaled @ scaled.T
+
     def slopes_matrix(self, weights: np.ndarray, generative: np.ndarray) -> np.ndarray:
-        slopes = self._sample * np.exp(np.log1p(-weights[0]) @ self._sample) / (1 - weights[0])[:, None]
-        return (slopes @ slopes.T)[None]
+        """A row that a weight of 1 has decided says nothing of the others."""
+        certain, total = np.packbits(weights[0] > 1 - 1e-9)[:, None], np.zeros((1, self._features, self._features))
+        for rows in _blocks(len(self._trials)):
+            packed = self._all[:, rows]
+            packed = np.where((packed & certain).any(0), packed & certain, packed)
+            total += self._gram(packed, (self._trials[rows] > 0).astype(float))
+        return total
 
-    def crowding(self) -> tuple[np.ndarray, float]:
-        return np.array([self._rate]), self._sample.sum(0).mean() if self._sample.size else 1
 
-
-def _histogram(byte: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    blocks = (slice(start, start + 2**20) for start in range(0, len(byte), 2**20))
-    return np.sum([np.bincount(byte[block], weights[block], 256) for block in blocks], axis=0)
+def _blocks(rows: int) -> Iterator[slice]:
+    return (slice(start, start + _BLOCK_ROWS) for start in range(0, rows, _BLOCK_ROWS))

@@ -152,7 +152,7 @@ class _Batches:
         met.eliminate_zeros()
         met.sort_indices()
         lengths = np.diff(met.indptr)
-        on = np.arange(bucket(max(lengths.max(), 4), 2)) < lengths[:, None]
+        on = np.arange(bucket(max(int(lengths.max()), 4), 2)) < lengths[:, None]
         features = np.zeros(on.shape, np.int32)
         features[on] = met.indices
         return features.T, on.T

@@ -63,7 +63,7 @@ def maximise(
         gain, rounding = (gradient * step).sum(1), 1e-14 * np.abs(value)
         steepness = (free * gradient**2 / np.maximum(scale, 1e-20)).sum(1)
         done = (
-            (damping[live] < 1e-2) & (gain >= 0) & (gain < tolerance + 1e-5 * rounding) & (steepness < 1e-3 + tolerance)
+            (damping[live] < 1e-2) & (gain >= 0) & (gain < tolerance + 0.01 * rounding) & (steepness < 1e-3 + tolerance)
         )
         done |= (steepness < 1e-3 * tolerance) | ((damping[live] > 1e8) & (steepness < 1e-7 + rounding))
         converged[live[done]] = True

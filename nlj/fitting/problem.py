@@ -53,7 +53,7 @@ class Problem:
         rows = self._packed.shape[1]
         if is_concave(self.wiring) and self.trials.groups.size == 1 and rows > 8 * _SAMPLE:
             sample = self._packed[:, :: rows // _SAMPLE]
-            if len(distinct(sample, sample.shape[1])[1]) > 0.8 * sample.shape[1]:  # collapsing would save little
+            if len(distinct(sample, sample.shape[1])[1]) > sample.shape[1] / 3:  # thousands of cells
                 self._refuse_impossible(np.any(self._packed, axis=0), True)
                 return [PackedNoisyOr(self._packed, len(self.wiring.features), self.trials.events, self.trials.trials)]
         self.check_possible()

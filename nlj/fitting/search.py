@@ -45,11 +45,9 @@ def search(likelihood: Likelihood, wiring: Wiring, prior: Beta, seed: int, known
     polarities = np.tile(is_generative(gates), (starts, 1))
     every = np.resize(list(product((True, False), repeat=min(len(unknown), _EVERY_POLARITY))), (starts, len(unknown)))
     polarities[:, unknown] = every if len(unknown) <= _EVERY_POLARITY else rng.random(every.shape) < 0.5
-    # The first start shares the effect's rate among the features; the others spread from there over the whole box.
-    rates, crowd = likelihood.crowding()
-    level = 1 - (1 - rates) ** (1 / max(crowd, 1))
+    # The first start is a noisy-OR's; the others spread from there over the whole box.
     spread = np.linspace(0, 1, starts)[None, :, None]
-    start = (1 - spread) * level[:, None, None] + spread * rng.uniform(0.02, 0.98, (1, starts, features))
+    start = (1 - spread) * likelihood.first_guess()[:, None] + spread * rng.uniform(0.02, 0.98, (1, starts, features))
     generative, data_sets = np.tile(polarities, (likelihood.size, 1)), np.repeat(np.arange(likelihood.size), starts)
 
     def climb(weights: np.ndarray, rows: np.ndarray | slice) -> Maximum:
