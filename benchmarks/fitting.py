@@ -185,13 +185,13 @@ def real_data():
 
 def planted_circuits():
     found, times = [], []
-    for seed in range(30):
+    for seed in range(100, 120):  # the search was developed on seeds 0 to 9
         truth, data = random_circuits.draw(seed)
         began = time.perf_counter()
         learned = nlj.learn(data)
         times.append(time.perf_counter() - began)
         found.append(random_circuits.recovered(truth, data, learned))
-    report("random circuits", of_first_10=sum(found[:10]), of_30=sum(found), median_seconds=np.median(times))
+    report("random circuits", of_first_10=sum(found[:10]), of_20=sum(found), median_seconds=np.median(times))
     noise = (
         pd.DataFrame(np.random.default_rng(seed).integers(0, 2, (20_000, 31))).rename(columns={30: "y"})
         for seed in range(20)

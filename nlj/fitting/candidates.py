@@ -5,11 +5,13 @@ conjunction's gain at a few values of w is a sum over its rows, and all its one-
 """
 
 import math
+from collections import Counter
 from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 
+from nlj.data.distinct import distinct
 from nlj.kernels.gates import Affine, Chance, gate_map, hidden_state
 
 MAX_LITERALS = 8
@@ -17,6 +19,8 @@ ABSENT = 1 / 3
 """The prior chance that a literal is an absence: features are more often made of what is there."""
 _TRIED = np.array([0.03, 0.12, 0.3, 0.55, 0.8, 0.95, 0.998])
 _BEAM = 12
+_WEAK = 0.3
+_MOST_SHAKES = 6
 
 Conjunction = frozenset[int]
 
@@ -59,22 +63,39 @@ class Chain(NamedTuple):
         return [*[1] * (not generative and len(kinds) > 1 and kinds[1]), *ends, len(kinds)]
 
 
+class Literals(NamedTuple):
+    """What the prior knows of each literal."""
+
+    column: np.ndarray
+    absent: np.ndarray
+    """Whether it denies a level."""
+    log_choice: np.ndarray
+    """Its prior among the literals that do, or among those that do not."""
+
+
 class Rows:
     """Distinct rows of the data, and the literals that a conjunction may use."""
 
     def __init__(
-        self, literals: np.ndarray, absent: np.ndarray, log_choices: np.ndarray, events: np.ndarray, misses: np.ndarray
+        self,
+        literals: np.ndarray,
+        about: Literals,
+        events: np.ndarray,
+        misses: np.ndarray,
+        usable: np.ndarray | None = None,
     ) -> None:
-        """`absent` marks the literals that deny a level, and `log_choices` is each one's prior among its kind."""
-        self.literals, self.absent, self.log_choices, self.events, self.misses = (
-            literals,
-            absent,
-            log_choices,
-            events,
-            misses,
-        )
-        self.log_priors = log_choices + np.log(np.where(absent, ABSENT, 1 - ABSENT))
-        self._matrix = np.ascontiguousarray(literals.T, np.float32)
+        self.literals, self.about, self.events, self.misses = literals, about, events, misses
+        self.usable = np.arange(len(literals)) if usable is None else usable
+        self.log_priors = about.log_choice + np.log(np.where(about.absent, ABSENT, 1 - ABSENT))
+        self._matrix = np.ascontiguousarray(literals[self.usable].T, np.float32)
+
+    def focused(self, chain: Chain) -> "Rows":
+        """The rows told apart by the columns that this chain uses, and no others: far fewer, with the same likelihood."""
+        columns = self.about.column[[literal for term in chain.terms for literal in term.literals]]
+        usable = np.flatnonzero(np.isin(self.about.column, columns))
+        cell, examples = distinct(self.literals[usable], len(self.events))
+        counts = np.bincount(cell, self.events), np.bincount(cell, self.misses)
+        return Rows(self.literals.take(examples, axis=1), self.about, *counts, usable)
 
     def on(self, conjunction: Conjunction) -> np.ndarray:
         return np.logical_and.reduce(self.literals[list(conjunction)])
@@ -85,15 +106,15 @@ class Rows:
         return self.log_priors[list(conjunction)].sum() + math.lgamma(size + 1) - size * math.log(2)
 
     def extensions(self, seeds: list[Conjunction], gains: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """`[seed, literal]`: the score of each seed with one more literal, and the weight that earns it."""
-        sums = np.empty((len(seeds), len(_TRIED), len(self.literals)), np.float32)
+        """`[seed, usable literal]`: the score of each seed with one more literal, and the weight that earns it."""
+        sums = np.empty((len(seeds), len(_TRIED), len(self.usable)), np.float32)
         for place, seed in enumerate(seeds):
-            rows = np.flatnonzero(self.on(seed)) if seed else slice(None)
-            sums[place] = gains[rows].T @ self._matrix[rows]
+            rows = np.flatnonzero(self.on(seed))
+            sums[place] = gains.take(rows, 0).T @ self._matrix.take(rows, 0)
         sizes = np.array([math.log((len(seed) + 1) / 2) + self.log_prior(seed) for seed in seeds])
-        scores = sums.max(1) + self.log_priors[None] + sizes[:, None]
-        for place, seed in enumerate(seeds):  # a literal that leaves the seed's rows as they are is no extension
-            scores[place, list(seed)] = -np.inf
+        scores = sums.max(1) + self.log_priors[None, self.usable] + sizes[:, None]
+        for place, seed in enumerate(seeds):
+            scores[place, np.searchsorted(self.usable, list(seed))] = -np.inf
         return scores, _TRIED[sums.argmax(1)]
 
 
@@ -135,7 +156,7 @@ def _best(rows: Rows, seeds: list[Conjunction], gains: np.ndarray, most: int) ->
     for flat in np.argsort(-scores, axis=None, kind="stable")[: 6 * most].tolist():
         seed, literal = divmod(flat, scores.shape[1])
         if len(found) < most and scores[seed, literal] > -np.inf:
-            found.setdefault(seeds[seed] | {literal}, (scores[seed, literal], weights[seed, literal]))
+            found.setdefault(seeds[seed] | {int(rows.usable[literal])}, (scores[seed, literal], weights[seed, literal]))
     return found
 
 
@@ -171,3 +192,46 @@ def revisions(context: Context, chain: Chain) -> Iterator[Chain]:
             options[seed] = (sums.max() + context.rows.log_prior(seed), _TRIED[sums.argmax()])
         for conjunction in sorted(options.keys() - taken, key=lambda c: (-options[c][0], sorted(c)))[:2]:
             yield rest.inserting(place, Term(conjunction, term.generative), options[conjunction][1])
+
+
+def shakes(rows: Rows, chain: Chain) -> Iterator[list[Chain]]:
+    """Larger changes, each a list of alternatives, for the ways in which greedy choices go wrong.
+
+    A cause taken with the wrong polarity gets patched by literals in other gates, so each such cause is taken out of
+    every gate and given one gate of its own. A gate of the wrong polarity is imitated by several weak ones.
+    """
+    pairs = list(zip(*chain, strict=True))
+    if len(strong := [pairs[0], *(pair for pair in pairs[1:] if pair[1] > _WEAK)]) < len(pairs) - 1:
+        yield [Chain(*zip(*strong, strict=True))]
+    for place, (term, weight) in enumerate(pairs):
+        if place and weight < _WEAK:  # generating with A:B looks much like preventing with A:B[0]
+            rest, column = chain.without(place), rows.about.column
+            twins = [
+                (x, y) for x in sorted(term.literals) for y in np.flatnonzero(column == column[x]).tolist() if y != x
+            ]
+            turned = {term.literals - {x} | {y} for x, y in twins[:16]} - {other.literals for other in rest.terms}
+            places = range(1, len(rest.terms) + 1)
+            yield [
+                rest.inserting(at, Term(c, not term.generative), 0.5)
+                for c in sorted(turned, key=sorted)
+                for at in places
+            ] or [rest]
+    uses = Counter(rows.about.column[literal] for term in chain.terms for literal in term.literals)
+    alone = {rows.about.column[min(term.literals)] for term in chain.terms if len(term.literals) == 1}
+    for column in sorted(uses, key=lambda column: (column not in alone, -uses[column]))[:_MOST_SHAKES]:
+        if column not in alone and uses[column] < 2:
+            break
+        own = np.flatnonzero(rows.about.column == column).tolist()
+        kept: dict[Conjunction, tuple[Term, float]] = {}
+        for term, weight in pairs:
+            if (left := term.literals.difference(own)) not in kept or (left and weight > kept[left][1]):
+                kept[left] = Term(left, term.generative), weight
+        rest = Chain(*zip(*kept.values(), strict=True))
+        mentioned = {literal for term in chain.terms for literal in term.literals}
+        singles = [
+            Term(Conjunction([x]), sign) for x in own if len(own) == 2 or x in mentioned for sign in (True, False)
+        ]
+        places = range(1, len(rest.terms) + 1)
+        yield [rest.inserting(place, term, 0.5) for term in singles if term not in chain.terms for place in places] or [
+            rest
+        ]

@@ -3,12 +3,13 @@
 import math
 
 import numpy as np
+import pandas as pd
 
 from nlj.data.cells import read_trials
 from nlj.data.distinct import distinct
 from nlj.data.table import Data, Names, Table, as_list
 from nlj.errors import InputError, TooLargeError
-from nlj.fitting.candidates import Chain, Rows
+from nlj.fitting.candidates import Chain, Literals, Rows
 from nlj.fitting.estimates import Fit
 from nlj.fitting.problem import Problem
 from nlj.fitting.structure_search import SHAPE, Search
@@ -79,13 +80,9 @@ def learn(
             f"The column with most levels is {widest.name!r}, with {len(widest.levels[1]):,}"
         )
     on = np.array([table[x.column].holds(x.level, x.negated, examples) for x in literals]).reshape(-1, len(examples))
-    rows = Rows(
-        on,
-        np.array([x.negated or x.level is False for x in literals], bool),
-        np.array(log_choices),
-        np.bincount(pattern, trials.events),
-        np.bincount(pattern, trials.trials - trials.events),
-    )
+    absent = np.array([x.negated or x.level is False for x in literals], bool)
+    about = Literals(pd.factorize(np.array([x.column for x in literals], object))[0], absent, np.array(log_choices))
+    rows = Rows(on, about, np.bincount(pattern, trials.events), np.bincount(pattern, trials.trials - trials.events))
 
     def formula(chain: Chain) -> str:
         names = (term_name(tuple(literals[i] for i in sorted(term.literals))) for term in chain.terms[1:])

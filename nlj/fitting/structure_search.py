@@ -3,13 +3,12 @@
 import math
 from collections import Counter
 from collections.abc import Callable, Iterable
-from itertools import combinations
 from typing import Any
 
 import numpy as np
 
-from nlj.data.distinct import distinct_flags
-from nlj.fitting.candidates import ABSENT, Chain, Conjunction, Context, Rows, Term, additions, revisions
+from nlj.data.distinct import distinct
+from nlj.fitting.candidates import ABSENT, Chain, Conjunction, Context, Rows, Term, additions, revisions, shakes
 from nlj.fitting.newton import maximise, with_pseudo_counts
 from nlj.kernels.blocks import block_entries
 from nlj.kernels.derivatives import Derivatives, chain_derivatives
@@ -17,35 +16,37 @@ from nlj.kernels.derivatives import Derivatives, chain_derivatives
 SHAPE = 0.5
 """Weights have Jeffreys' prior, Beta(½, ½), which expects a real cause to be strong as often as weak."""
 _URN = 2
-_MOST_PATCHES = 4
+Scores = dict[tuple[frozenset[Term], ...], tuple[float, Chain]]
 
 
 class Search:
-    def __init__(self, rows: Rows, max_gates: int, report: Callable[[Chain], None]) -> None:
+    def __init__(
+        self, rows: Rows, max_gates: int, report: Callable[[Chain], None], scored: Scores | None = None
+    ) -> None:
         self.rows, self.max_gates, self.report = rows, max_gates, report
-        self._scored: dict[tuple[frozenset[Term], ...], tuple[float, Chain]] = {}
+        self._scored = {} if scored is None else scored
 
     def run(self) -> Chain:
         """Greedy choices of one polarity can hide a simpler circuit of the other, so each also gets a run to itself."""
         start = self.best([Chain((Term(Conjunction(), True),), (0.5,))])
         if not len(self.rows.literals):
             return start[1]
-        ends = [self.climb(start, (generative,)) for generative in (True, False)]
+        ends = [self.climb(start, (generative,), patience=1) for generative in (True, False)]
         ends.sort(key=lambda end: -end[0])
         current = max((self.climb(end, (True, False)) for end in (ends[0], start)), key=lambda end: end[0])
         while True:
-            better = self.regrow(current[1])
-            if better[0] <= current[0] + 1e-3 and (better := self.untangle(current))[0] <= current[0] + 1e-3:
+            near = Search(self.rows.focused(current[1]), self.max_gates, self.report, self._scored)
+            better = near.escape(current)
+            if better[0] <= current[0] + 1e-3 and (better := self.regrow(current[1]))[0] <= current[0] + 1e-3:
                 return current[1]
-            current = self.climb(self.revise(better), (True, False))
+            current = self.climb(self.revise(better), (True, False), patience=0)
 
-    def untangle(self, current: tuple[float, Chain]) -> tuple[float, Chain]:
-        """A gate that undoes part of another is often a patch for a wrong choice: take both out, and climb again."""
-        score, chain = current
-        for pair in _patches(chain.terms)[:_MOST_PATCHES]:
-            rest = self.best([chain.without(pair[1]).without(pair[0])])
-            if (found := self.climb(rest, (True, False), banned=chain.terms[pair[0]], patience=0))[0] > score + 1e-3:
-                return found
+    def escape(self, current: tuple[float, Chain]) -> tuple[float, Chain]:
+        """Climb again from each shake, until none leads higher."""
+        pending = shakes(self.rows, current[1])
+        while options := next(pending, None):
+            if (found := self.climb(self.revise(self.best(options)), (True, False), patience=0))[0] > current[0] + 1e-3:
+                current, pending = found, shakes(self.rows, found[1])
         return current
 
     def regrow(self, chain: Chain) -> tuple[float, Chain]:
@@ -64,13 +65,12 @@ class Search:
         return current
 
     def climb(
-        self, current: tuple[float, Chain], polarities: tuple[bool, ...], banned: Term | None = None, patience: int = 2
+        self, current: tuple[float, Chain], polarities: tuple[bool, ...], patience: int = 2
     ) -> tuple[float, Chain]:
         """Add the best gate, and revise while that helps. A few additions may lose: gates can pay off only together."""
         best, losses = current, 0
         while losses <= patience and len(current[1].terms) <= self.max_gates:
-            grown = additions(Context(self.rows, current[1]), current[1], polarities, most=4)
-            options = [chain for chain in grown if banned not in chain.terms or banned in current[1].terms]
+            options = list(additions(Context(self.rows, current[1]), current[1], polarities, most=4))
             if not options:
                 break
             current = self.revise(added := self.best(options))
@@ -128,7 +128,7 @@ class Search:
 
     def _collapse(self, chain: Chain) -> tuple[np.ndarray, np.ndarray]:
         on = np.array([self.rows.on(term.literals) for term in chain.terms])
-        cell, examples = distinct_flags(on.T)
+        cell, examples = distinct(on, on.shape[1])
         return on[:, examples], np.array([np.bincount(cell, x) for x in (self.rows.events, self.rows.misses)])
 
     def _log_prior(self, chain: Chain) -> float:
@@ -139,17 +139,10 @@ class Search:
             -math.log((len(terms) + 1) * (len(terms) + 2))
             + _log_urn([term.generative for term in terms], lambda _: 0.5)
             + _log_urn([len(term.literals) for term in terms], lambda size: 0.5**size)
-            + _log_urn(self.rows.absent[used].tolist(), lambda absent: ABSENT if absent else 1 - ABSENT)
-            + self.rows.log_choices[used].sum()
+            + _log_urn(self.rows.about.absent[used].tolist(), lambda absent: ABSENT if absent else 1 - ABSENT)
+            + self.rows.about.log_choice[used].sum()
             + sum(math.lgamma(len(group) + 1) for group in (*chain.stretches(), *(term.literals for term in terms)))
         )
-
-
-def _patches(terms: tuple[Term, ...]) -> list[tuple[int, int]]:
-    """Pairs of opposite gates that share literals, those that share most first."""
-    pairs = [(i, j) for i, j in combinations(range(len(terms)), 2) if terms[i].generative != terms[j].generative]
-    shared = {(i, j): len(terms[i].literals & terms[j].literals) for i, j in pairs}
-    return sorted((pair for pair in pairs if shared[pair]), key=lambda pair: -shared[pair])
 
 
 def _log_urn(draws: list[Any], share: Callable[[Any], float]) -> float:
