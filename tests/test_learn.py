@@ -57,3 +57,12 @@ def test_public_rules_are_learned_exactly(shared, name):
 @parametrize_with_checks([nlj.NoisyLogicalClassifier(thresholds=3)])
 def test_scikit_learns_checks(estimator, check):
     check(estimator)
+
+
+def test_many_weak_causes_in_few_rows_beat_a_few_rules():
+    rng, names = np.random.default_rng(0), [f"x{i}" for i in range(20)]
+    truth, x = nlj.circuit("1 + .", [0.02] + [0.15] * 20, names), rng.random((200, 20)) < rng.random((200, 1)) / 2
+    data = pd.DataFrame(x, columns=names).assign(y=rng.random(200) < truth(x))
+    learned = nlj.learn(data)
+    assert learned.circuit.terms == truth.terms
+    assert np.abs(learned.predict(data) - truth(x)).mean() < 0.1

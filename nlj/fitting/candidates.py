@@ -90,7 +90,7 @@ class Rows:
         self._matrix = np.ascontiguousarray(literals[self.usable].T, np.float32)
 
     def focused(self, chain: Chain) -> "Rows":
-        """The rows told apart by the columns that this chain uses, and no others: far fewer, with the same likelihood."""
+        """The rows told apart by the columns that this chain uses, and no others: fewer, with the same likelihood."""
         columns = self.about.column[[literal for term in chain.terms for literal in term.literals]]
         usable = np.flatnonzero(np.isin(self.about.column, columns))
         cell, examples = distinct(self.literals[usable], len(self.events))

@@ -12,7 +12,8 @@ from nlj.errors import InputError, TooLargeError
 from nlj.fitting.candidates import Chain, Literals, Rows
 from nlj.fitting.estimates import Fit
 from nlj.fitting.problem import Problem
-from nlj.fitting.structure_search import SHAPE, Search
+from nlj.fitting.scores import JEFFREYS, dense_chains
+from nlj.fitting.structure_search import Search
 from nlj.model.priors import Beta
 from nlj.model.syntax import parse, quote
 from nlj.model.wiring import Literal, term_name
@@ -92,7 +93,11 @@ def learn(
 
     with progress_bar(progress) as bar:
         task = bar.add_task("Searching", total=None)
-        best = Search(
+        search = Search(
             rows, max_gates, lambda chain: bar.update(task, description=f"Searching: {len(chain.terms)} gates")
-        ).run()
-    return Fit(Problem(parse(formula(best)), trials), Beta(1 + SHAPE, 1 + SHAPE), seed=0, start=np.array(best.weights))
+        )
+        _, best, prior = max([(*search.run(), JEFFREYS), *dense_chains(rows, max_gates)], key=lambda option: option[0])
+    # The mode in logits is the mode in weights under a prior with one more event and one more miss.
+    return Fit(
+        Problem(parse(formula(best)), trials), Beta(prior.a + 1, prior.b + 1), seed=0, start=np.array(best.weights)
+    )

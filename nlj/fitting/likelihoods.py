@@ -113,7 +113,7 @@ def _kernel(
 
 
 def _causal_powers(on: np.ndarray, everywhere: np.ndarray) -> np.ndarray:
-    """Each feature's power against all other trials, from `[misses or trials, data set, feature]` with it and in all."""
+    """Each feature's power against all other trials, from `[misses or trials, set, feature]` with it and in all."""
     with_it, without, overall = ((x[0] + 0.5) / (x[1] + 1) for x in (on, everywhere - on, everywhere))
     theta = np.maximum(np.log(without / with_it), 0.01)
     # Features that are always on share what the others leave unexplained. If those explain too much, they overlap.
@@ -128,7 +128,7 @@ class PackedNoisyOr:
     """A noisy-OR on one data set of many distinct rows, at one bit a feature.
 
     A row's log q is a sum of one table entry for each byte, and rows without the effect are one term, linear in
-    θ = −log(1 − w). The curvature only steers the steps, so it is in single precision, and kept while it is fresh.
+    θ = −log(1 − w). The curvature only steers the steps, so it is in single precision, and is reused.
     """
 
     size = 1
