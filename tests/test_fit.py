@@ -206,3 +206,15 @@ def test_command_line(run):
     mean = reference.generative_table(6, 8, 2, 8, 1) / reference.generative_table(6, 8, 2, 8)
     assert (status, json.loads(out)[1]["mean"]) == (0, pytest.approx(mean))
     assert len(list(Path().glob("*.png"))) == 2
+
+
+@pytest.mark.parametrize("terms", ["1 + A*B*C", "1 + A - B +- C", "1 + (A - B) + C"])
+@pytest.mark.parametrize("most_trials", [2, 10**7])
+def test_data_that_fit_badly_still_converge(terms, most_trials):
+    rng = np.random.default_rng(0)
+    n = rng.integers(0, most_trials + 1, 800)
+    data = pd.concat([STATES] * 100).assign(
+        lab=np.arange(800) // 8, n=n, k=rng.binomial(n, rng.choice([0, 0.1, 0.5, 1], 800))
+    )
+    rows = nlj.fit(f"k/n ~ {terms}", data, by="lab").summary()
+    assert rows.eval("not identified or lower - 1e-6 <= weight <= upper + 1e-6").all()

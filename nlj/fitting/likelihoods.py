@@ -17,6 +17,8 @@ from nlj.kernels.gates import Chance
 from nlj.model.evaluation import chances
 from nlj.model.structure import Structure
 
+_EXACT_HESSIAN = 16
+"""Past this many weights, a nested circuit makes do with the Gauss–Newton matrix."""
 _BLOCK_ROWS = 2**13 * 3
 _BITS = np.unpackbits(np.arange(256, dtype=np.uint8)[:, None], axis=1).astype(float)
 
@@ -109,7 +111,14 @@ def _kernel(
         slopes, chance = jax.vmap(one, out_axes=(1, 0))(weights, generative)
     if only_slopes:
         chance = jax.tree.map(jnp.ones_like, chance)
-    return gauss_newton(chance, slopes, events, misses, jnp)[0]
+    found, residuals = gauss_newton(chance, slopes, events, misses, jnp)
+    if nested is None or only_slopes or nested.size > _EXACT_HESSIAN:
+        return found
+
+    def weighted(weights: Array, generative: Array, residuals: Array) -> Array:
+        return chances(nested, weights, on, generative=generative).p @ residuals
+
+    return found._replace(curvature=found.curvature - jax.vmap(jax.hessian(weighted))(weights, generative, residuals))
 
 
 def _causal_powers(on: np.ndarray, everywhere: np.ndarray) -> np.ndarray:

@@ -9,7 +9,8 @@ from nlj.kernels.derivatives import Derivatives
 
 LOW, HIGH = 1e-18, 1 - 2**-50
 """Stand for 0 and 1, so that a log-likelihood stays finite and can still be compared."""
-MAX_STEPS = 2000
+MAX_STEPS = 1000
+_PATIENCE = 100
 
 Objective = Callable[[np.ndarray, np.ndarray], Derivatives]
 """From weights `[k, weight]` and the k problems that they are for."""
@@ -54,29 +55,40 @@ def maximise(
     live = np.arange(len(weights))
     at = Derivatives(*map(np.array, objective(weights, live)))
     damping, converged = np.full(len(live), 1e-9), np.zeros(len(live), bool)
-    for _ in range(max_steps):
+    for iteration in range(max_steps):
         w, (value, gradient, curvature, scale) = weights[live], (x[live] for x in at)
         free = ~(fixed[live] | ((w <= LOW) & (gradient <= 0)) | ((w >= HIGH) & (gradient >= 0)) | (scale < 1e-20))
         low, high = (w / 10, 1 - (1 - w) / 10) if interior else (np.full_like(w, LOW), np.full_like(w, HIGH))
         step = _step(gradient, curvature, scale, damping[live], free, low - w, high - w)
+        # Each weight's own step is always uphill. It takes over where the box, or a saddle, has spoilt Newton's.
+        alone = np.clip(free * gradient / np.maximum(scale, 1e-20), low - w, high - w)
+        steepness, rounding = (gradient * alone).sum(1), 1e-14 * np.abs(value)
+        spoilt = (gradient * step).sum(1) * (1 + damping[live]) * w.shape[1] < 0.01 * steepness
+        step[spoilt] = (alone / (1 + damping[live, None]))[spoilt]
+        gain = (gradient * step).sum(1)
         # A damped step says nothing of how near the top is: then the gradient alone must show it.
-        gain, rounding = (gradient * step).sum(1), 1e-14 * np.abs(value)
-        steepness = (free * gradient**2 / np.maximum(scale, 1e-20)).sum(1)
-        done = (
-            (damping[live] < 1e-2) & (gain >= 0) & (gain < tolerance + 0.01 * rounding) & (steepness < 1e-3 + tolerance)
-        )
-        done |= (steepness < 1e-3 * tolerance) | ((damping[live] > 1e8) & (steepness < 1e-7 + rounding))
+        near = steepness < 1e-8 + rounding
+        done = (damping[live] < 1e-2) & ~spoilt & (gain < tolerance + 0.01 * rounding)
+        done |= (steepness < 1e-3 * tolerance) | (near & ((damping[live] > 1e8) | (iteration > _PATIENCE)))
         converged[live[done]] = True
         going = ~done & (damping[live] < 1e14)
         if not len(live := live[going]):
             break
         trial = np.where(step <= low - w, low, np.where(step >= high - w, high, w + step))[going]
-        found = objective(trial, live)
-        better = (found.value >= (value - rounding)[going]) & (gain[going] > 0)
-        weights[live[better]] = trial[better]
+        found, gain, rounding = objective(trial, live), gain[going], rounding[going]
+        # Near the top, values differ by less than their rounding, and the slopes at both ends tell the rise better.
+        rise = found.value - value[going]
+        rise = np.where(
+            (np.abs(rise) < 10 * rounding) & (gain < 100 * rounding),
+            (gain + (found.gradient * step[going]).sum(1)) / 2,
+            rise,
+        )
+        weights[live[rise > 0]] = trial[rise > 0]
         for kept, new in zip(at, found, strict=True):
-            kept[live[better]] = new[better]
-        damping[live] = np.where(better, np.maximum(damping[live] / 8, 1e-9), np.maximum(damping[live] * 6, 0.05))
+            kept[live[rise > 0]] = new[rise > 0]
+        damping[live] = np.where(
+            rise > gain / 8, np.maximum(damping[live] / 6, 1e-9), np.maximum(damping[live] * 5, 0.01)
+        )
     return Maximum(weights, at, converged)
 
 
@@ -94,15 +106,18 @@ def _step(
     identity = np.eye(gradient.shape[1])
     matrix = curvature * unit[:, None] * unit[..., None] + damping[:, None, None] * identity
     step, free, rows = np.zeros_like(gradient), free.copy(), np.arange(len(gradient))
-    for _ in range(3):
+    for _ in range(4):
         moving, held = free[rows], np.where(free[rows], 0, step[rows] / unit[rows])
         pull = gradient[rows] * unit[rows] - (matrix[rows] @ held[..., None])[..., 0]
         system = np.where(moving[:, None] & moving[..., None], matrix[rows], identity)
         solved = np.linalg.solve(system, (pull * moving)[..., None])[..., 0] * unit[rows]
         wanted = np.where(moving, solved, step[rows])
         step[rows] = np.clip(wanted, least[rows], most[rows])
-        free[rows] = moving & (wanted == step[rows])
-        if not len(rows := rows[(wanted != step[rows]).any(1)]):
+        # One that leaves against its own gradient may only be making up for another, which is held first.
+        leaves = wanted != step[rows]
+        pushed = leaves & (wanted * gradient[rows] > 0)
+        free[rows] = moving & ~np.where(pushed.any(1, keepdims=True), pushed, leaves)
+        if not len(rows := rows[leaves.any(1)]):
             break
     return step
 

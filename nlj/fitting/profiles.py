@@ -52,7 +52,7 @@ def limits(likelihood: Likelihood, best: Best, which: np.ndarray, drop: float) -
     reach = np.minimum(np.sqrt(2 * max(drop, 1e-3) / np.maximum(scale, 1e-20)), np.abs(edge - inside) / 2)
     guess, live = inside + np.sign(edge - inside) * reach, problems[np.abs(edge - inside) > 1e-12]
     answer = edge.copy()
-    for _ in range(80):
+    for iteration in range(120):
         if not len(live):
             return snap(answer.reshape(-1, 2))
         # Start a little off the box's faces, where a weight can hide the slopes of others.
@@ -65,7 +65,9 @@ def limits(likelihood: Likelihood, best: Best, which: np.ndarray, drop: float) -
         outside[live[~within]], reached[live[~within]] = here[~within], True
         with np.errstate(divide="ignore", invalid="ignore"):
             newton = here + (root - goal) * root / found.at.gradient[fixed[live]]
-        trusted = (newton - inside[live]) * (outside[live] - newton) > 0
+        # At an end of the box the slope can be so steep that Newton's steps creep: halve the bracket now and then.
+        trusted = ((newton - inside[live]) * (outside[live] - newton) > 0) & (here != edge[live])
+        trusted &= iteration < 6 or iteration % 2 == 0
         guess[live] = np.where(trusted, newton, np.where(reached[live], (inside[live] + outside[live]) / 2, edge[live]))
         answer[live] = np.where(trusted, newton, here)
         width = np.abs(outside[live] - inside[live])

@@ -126,7 +126,7 @@ def condition(repeated: Sequence[Chance], given: Callable[[Sequence[Number]], Ch
     def add(total: Chance, index: Number) -> tuple[Chance, None]:
         return Chance(*map(operator.add, total, term(index))), None
 
-    return lax.scan(add, term(0), jnp.arange(1, 2 ** len(repeated)), unroll=len(repeated) <= 2)[0]
+    return lax.scan(add, term(0), jnp.arange(1, 2 ** len(repeated)), unroll=len(repeated) == 1)[0]
 
 
 def log_likelihood(chance: Chance, events: Array, misses: Array) -> Array:
