@@ -185,7 +185,7 @@ def real_data():
 
 def planted_circuits():
     found, times = [], []
-    for seed in range(100, 120):  # the search was developed on seeds 0 to 9
+    for seed in range(200, 220):  # the search was developed on other seeds
         truth, data = random_circuits.draw(seed)
         began = time.perf_counter()
         learned = nlj.learn(data)

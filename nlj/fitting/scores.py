@@ -64,12 +64,12 @@ def _collapse(rows: Rows, chain: Chain) -> tuple[np.ndarray, np.ndarray]:
 
 
 def log_prior(rows: Rows, chain: Chain) -> float:
-    """Gates tend to resemble one another: polarities, sizes and absences each follow Pólya's urn."""
+    """Polarities are even. Gates tend to resemble one another, so their sizes and absences follow Pólya's urn."""
     terms = chain.terms[1:]
     used = [literal for term in terms for literal in term.literals]
     return (
         -math.log((len(terms) + 1) * (len(terms) + 2))
-        + _log_urn([term.generative for term in terms], lambda _: 0.5)
+        - len(terms) * math.log(2)
         + _log_urn([len(term.literals) for term in terms], lambda size: 0.5**size)
         + _log_literals(rows, used)
         + sum(math.lgamma(len(group) + 1) for group in (*chain.stretches(), *(term.literals for term in terms)))
