@@ -83,21 +83,18 @@ def all_conjunctions():
     keep[masks], decided[masks] = 1 - model.weights, model.weights * (model.structure.gate == 0)
     sizes = np.bitwise_count(np.arange(2**20))
     over_each_states_subsets(keep[:4], decided[:4], sizes[:4], 2)
-    start = time.perf_counter()
-    theirs = over_each_states_subsets(keep, decided, sizes, 20)
-    peer = time.perf_counter() - start
-    report("Numba, on both cores", seconds=peer, error=np.abs(theirs - target.ravel()).max())
-    seconds = warm(lambda: nlj.table(model))
+    peers = {}
+    for name, threads in (("one core", 1), ("all cores", numba.get_num_threads())):
+        numba.set_num_threads(threads)
+        start = time.perf_counter()
+        theirs = over_each_states_subsets(keep, decided, sizes, 20)
+        peers[f"against {name}"] = time.perf_counter() - start
+        report(f"Numba on {name}", seconds=peers[f"against {name}"], error=np.abs(theirs - target.ravel()).max())
+    for name, job in (("table of 2^20 gates", lambda: nlj.table(model)), ("represent", lambda: nlj.represent(target))):
+        seconds = warm(job)
+        report(f"  {name}", seconds=seconds, **{against: peer / seconds for against, peer in peers.items()})
     error = np.abs(nlj.table(model) - target).max()
-    report(
-        "  table of 2^20 gates",
-        seconds=seconds,
-        error=error,
-        speed_up=peer / seconds,
-        peak_tables=peak_tables(lambda: nlj.table(model)),
-    )
-    seconds = warm(lambda: nlj.represent(target))
-    report("  represent", seconds=seconds, gates=model.structure.size, speed_up=peer / seconds)
+    report("  the table", error=error, peak_tables=peak_tables(lambda: nlj.table(model)))
 
 
 def likelihood():
