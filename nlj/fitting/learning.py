@@ -9,8 +9,8 @@ from nlj.data.cells import read_trials
 from nlj.data.distinct import distinct
 from nlj.data.table import Data, Names, Table, as_list
 from nlj.errors import InputError, TooLargeError
-from nlj.fitting.candidates import Chain, Literals, Rows
 from nlj.fitting.estimates import Fit
+from nlj.fitting.hypotheses import Chain, Literals, Rows
 from nlj.fitting.problem import Problem
 from nlj.fitting.scores import JEFFREYS, dense_chains
 from nlj.fitting.structure_search import Search
@@ -49,6 +49,7 @@ def learn(
         count, drop, missing: as in `evidence`; `drop` names columns that are no causes.
         max_gates: where the search stops.
     """
+    effect = str(effect)
     if max_gates < 1:
         raise InputError(f"max_gates must be at least 1, not {max_gates}")
     table = Table.read(

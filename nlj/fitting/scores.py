@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from nlj.data.distinct import distinct
-from nlj.fitting.candidates import ABSENT, Chain, Conjunction, Rows, Term
+from nlj.fitting.hypotheses import ABSENT, Chain, Conjunction, Rows, Term
 from nlj.fitting.newton import maximise, with_pseudo_counts
 from nlj.kernels.blocks import block_entries
 from nlj.kernels.derivatives import Derivatives, chain_derivatives

@@ -2,8 +2,10 @@
 
 from collections.abc import Callable, Iterable
 
-from nlj.fitting.candidates import Chain, Conjunction, Context, Rows, Term, additions, revisions, shakes
+from nlj.fitting.candidates import Context, additions, revisions
+from nlj.fitting.hypotheses import Chain, Conjunction, Rows, Term
 from nlj.fitting.scores import JEFFREYS, evidences, log_prior
+from nlj.fitting.shakes import shakes
 
 Scores = dict[tuple[frozenset[Term], ...], tuple[float, Chain]]
 
@@ -25,7 +27,9 @@ class Search:
         current = max((self.climb(end, (True, False)) for end in (ends[0], start)), key=lambda end: end[0])
         while True:
             near = Search(self.rows.focused(current[1]), self.max_gates, self.report, self._scored)
-            better = near.escape(current)
+            # Plain logic that already fits every row has no wrong polarity to patch.
+            is_logic = all(min(weight, 1 - weight) < 0.05 for weight in current[1].weights)
+            better = current if is_logic else near.escape(current)
             if better[0] <= current[0] + 1e-3 and (better := self.regrow(current[1]))[0] <= current[0] + 1e-3:
                 return current
             current = self.climb(self.revise(better), (True, False), patience=0)
