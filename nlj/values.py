@@ -20,9 +20,15 @@ def clean(text: str) -> str:
     return unicodedata.normalize("NFC", text).strip()
 
 
+def plain_form(text: object) -> str:
+    """Without what typing adds by accident: spaces, full-width letters, a full stop after a word."""
+    text = unicodedata.normalize("NFKC", str(text)).strip()
+    return text[:-1] if text.endswith(".") and text[-2:-1].isalpha() else text
+
+
 def fold(text: object) -> str:
     """The form in which names and levels are compared."""
-    return clean(str(text)).casefold()
+    return plain_form(text).casefold()
 
 
 def parse_value(cell: object) -> Value:

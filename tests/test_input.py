@@ -122,6 +122,7 @@ def test_labels_keep_their_meaning(saved):
     assert groups("NA", "EU", "None", "NA") == ["NA", "EU", "None"]
     assert groups("Paris", " paris", "PARIS", "Rome") == ["Paris", "Rome"]
     assert groups("Talo 👨\u200d💻 ✅", "Genève") == ["Talo 👨\u200d💻 ✅", "Genève"]
+    assert groups("green", "Green.", "\uff47reen", "red") == ["green", "red"]
     assert groups("2", "2.0", "10") == [2, 10]
     assert groups("007", "07", "7") == ["007", "07", 7]
     assert groups(2**60, 2**60 + 1) == [2**60, 2**60 + 1]

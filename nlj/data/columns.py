@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 
 from nlj.errors import InputError
-from nlj.values import Value, as_number, as_truth, as_truths, find_missing, fold, parse_value
+from nlj.values import Value, as_number, as_truth, as_truths, find_missing, fold, parse_value, plain_form
 
 MAX_COUNT = 10**15
 _THOUSANDS_OR_DECIMALS = re.compile(r"\s*[1-9]\d{0,2}[.,]\d{3}\s*")
@@ -147,7 +147,7 @@ class Column:
         if len(same) == len(values):
             return codes, values
         for spellings in same.values():
-            if len(spellings) > 1 and not self.is_binary and not _one_word(list(map(str, spellings))):
+            if len(spellings) > 1 and not self.is_binary and not _one_word(list(map(plain_form, spellings))):
                 problem = f"differs from {spellings[0]!r} in letter case alone: spell them alike, or rename one"
                 self.refuse(int(np.argmax(codes == values.index(spellings[1]))), problem)
         places = {key: place for place, key in enumerate(same)}
@@ -209,4 +209,4 @@ def _one_word(spellings: list[str]) -> bool:
     """Whether these are one word capitalised in the usual ways (Drug, DRUG), rather than codes (AA, Aa, aa)."""
     word = spellings[0].lower()
     usual = {word, word.upper(), word.title(), word.capitalize()}
-    return sum(map(str.isalpha, word)) > 2 and usual.issuperset(spellings)
+    return len(set(spellings)) == 1 or (sum(map(str.isalpha, word)) > 2 and usual.issuperset(spellings))

@@ -67,7 +67,7 @@ class Table:
         self.names = [clean(str(name)) for name in frame.columns.tolist()]
         self._places: dict[str, list[int]] = defaultdict(list)
         for place, name in enumerate(self.names):
-            self._places[name.casefold()].append(place)
+            self._places[fold(name)].append(place)
         self._columns: dict[int, Column] = {}
         self._found: dict[str, Column] = {}
 

@@ -107,6 +107,6 @@ def revisions(context: Context, chain: Chain) -> Iterator[Chain]:
             yield rest.inserting(place, Term(conjunction, term.generative), options[conjunction][1])
         # A literal may only be making up for the gate's place in the chain.
         for literal in sorted(term.literals) if mixed else []:
-            seed = Term(term.literals - {literal}, term.generative)
-            if seed.literals not in taken and uses[context.rows.about.column[literal]] > 1:
-                yield from (rest.inserting(at, seed, weight) for at in rest.places(term.generative))
+            moved = Term(term.literals - {literal}, term.generative)
+            if moved.literals not in taken and uses[context.rows.about.column[literal]] > 1:
+                yield from (rest.inserting(at, moved, weight) for at in rest.places(term.generative))
