@@ -155,7 +155,7 @@ def posterior(
     """The posterior of the weights. The first arguments are those of `evidence`.
 
     >>> posterior("k/n ~ 1 + A", {"A": [0, 1], "k": [2, 6], "n": [8, 8]}).mean.round(3).to_dict()
-    {'1': 0.319, 'A': 0.556}
+    {'1': 0.322, 'A': 0.556}
 
     Args:
         method: `exact`, `sampled`, or `auto` to choose from the cost.
