@@ -89,7 +89,9 @@ def maximise(
         damping[live] = np.where(
             rise > gain / 8, np.maximum(damping[live] / 6, 1e-9), np.maximum(damping[live] * 5, 0.01)
         )
-    return Maximum(weights, at, converged)
+    # A top that lies on a face with no slope there is approached, never reached: finish the last millionth of an error.
+    reach = np.where(fixed | interior, 0, np.minimum(1e-7, 1e-6 / np.sqrt(np.maximum(at.scale, 1e-20))))
+    return Maximum(np.where(weights < reach, LOW, np.where(1 - weights < reach, HIGH, weights)), at, converged)
 
 
 def _step(

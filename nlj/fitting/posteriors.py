@@ -50,7 +50,7 @@ class Posterior:
         if self.draws is not None:
             means = self.draws.mean((0, 1))
         else:
-            means = [masses @ rule.p for rule, masses in self._marginals or []]
+            means = np.array([masses @ rule.p for rule, masses in self._marginals or []])
         return pd.Series(means, pd.Index(self._problem.wiring.terms, name="term"), name="mean")
 
     def summary(self, level: float = 0.95) -> pd.DataFrame:
