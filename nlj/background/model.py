@@ -20,6 +20,7 @@ from nlj.background.options import Sampling
 from nlj.data.panels import ASKED, COLUMNS, Observations, from_arrays, from_table
 from nlj.data.table import Data, Names, Table, as_list
 from nlj.errors import InputError
+from nlj.integration.draws import check_method
 from nlj.kernels.partitions import Features
 
 logger = logging.getLogger(__name__)
@@ -179,7 +180,7 @@ class Background:
             return replace(found, together=None if found.together is None else found.together[0])
 
         if len(observations.states) > 1:
-            if _checked(method) == "exact":
+            if check_method(method) == "exact":
                 raise exact.OutOfReachError("many trials share their base rates and their partition")
             found = self._sample(self.settings[0], observations, sampling)
         else:
@@ -201,7 +202,7 @@ class Background:
 
     def _panels(self, observations: Observations, method: str, sampling: Sampling | None, together: bool) -> Beliefs:
         """Beliefs with the axes `[setting, panel, …]`."""
-        if _checked(method) != "sampled":
+        if check_method(method) != "sampled":
             insists = method == "exact" or self.as_printed
             most_work = exact.PATIENT_WORK if insists else exact.USUAL_WORK
             try:
@@ -222,9 +223,3 @@ class Background:
         if self.as_printed:
             raise InputError("equation 3 as printed is for one panel, exactly: it has no sampled form")
         return sample(setting, observations, self._features(observations), sampling or Sampling())
-
-
-def _checked(method: str) -> str:
-    if method not in ("auto", "exact", "sampled"):
-        raise InputError(f"method must be auto, exact or sampled, not {method!r}")
-    return method

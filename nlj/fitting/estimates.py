@@ -31,7 +31,8 @@ class Fit:
     def __init__(self, problem: Problem, prior: Beta, seed: int, start: np.ndarray | None = None) -> None:
         self._problem, self._prior, self._seed = problem, prior, seed
         self._likelihoods = problem.likelihoods()
-        self._best = _joined(self._search(prior, start))
+        self._by_block = self._search(prior, start)
+        self._best = _joined(self._by_block)
 
     def _search(self, prior: Beta, start: np.ndarray | None) -> list[Best]:
         parts = [search(likelihood, self._problem.wiring, prior, self._seed, start) for likelihood in self._likelihoods]
@@ -43,10 +44,7 @@ class Fit:
     @cached_property
     def _most_likely(self) -> list[Best]:
         """Identification and intervals speak of the data alone, whatever the prior."""
-        if self._prior != UNIFORM:
-            return self._search(UNIFORM, None)
-        ends = np.cumsum([likelihood.size for likelihood in self._likelihoods])[:-1]
-        return [Best(*fields) for fields in zip(*(np.split(field, ends) for field in self._best), strict=True)]
+        return self._by_block if self._prior == UNIFORM else self._search(UNIFORM, None)
 
     @cached_property
     def _flat(self) -> tuple[np.ndarray, np.ndarray]:

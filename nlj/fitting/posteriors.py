@@ -16,7 +16,7 @@ from nlj.fitting.newton import with_pseudo_counts
 from nlj.fitting.problem import Problem, check_level
 from nlj.fitting.search import objective_of, search
 from nlj.integration import exact
-from nlj.integration.draws import Draws
+from nlj.integration.draws import Draws, check_method
 from nlj.integration.limits import TooCostlyError
 from nlj.integration.marginals import base_of, marginals
 from nlj.kernels.gates import Gate
@@ -168,8 +168,7 @@ def posterior(
 
 def posteriors(problem: Problem, prior: Beta, method: str, options: Draws) -> list[Posterior]:
     """One for each group."""
-    if method not in ("auto", "exact", "sampled"):
-        raise InputError(f"method must be auto, exact or sampled, not {method!r}")
+    check_method(method)
     if Gate.EITHER in problem.wiring.gate:
         raise InputError("a posterior of weights needs their polarities: write + or -, and weigh the two with compare")
     problem.check_possible()

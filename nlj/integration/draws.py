@@ -1,10 +1,16 @@
-"""How long to sample. Apart from the samplers, so that naming these options does not import NumPyro."""
+"""Whether and how long to sample. Apart from the samplers, so that naming these options does not import NumPyro."""
 
 from dataclasses import dataclass
 
 from nlj.errors import InputError
 
 CHAINS = 4
+
+
+def check_method(method: str) -> str:
+    if method not in ("auto", "exact", "sampled"):
+        raise InputError(f"method must be auto, exact or sampled, not {method!r}")
+    return method
 
 
 @dataclass(frozen=True)
