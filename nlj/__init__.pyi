@@ -4,9 +4,12 @@ from .background.model import Background as Background
 from .background.options import Sampling as Sampling
 from .comparison.contingency import causal_support as causal_support
 from .comparison.contingency import support as support
+from .comparison.differentiable import evidence_function as evidence_function
 from .comparison.models import Evidence as Evidence
 from .comparison.models import compare as compare
 from .comparison.models import evidence as evidence
+from .comparison.subsets import SubsetComparison as SubsetComparison
+from .comparison.subsets import compare_subsets as compare_subsets
 from .data.circuits import predict as predict
 from .errors import ConvergenceError as ConvergenceError
 from .errors import InputError as InputError
@@ -29,6 +32,8 @@ from .judgments.factorial import VarianceRatio as VarianceRatio
 from .judgments.factorial import main_effects as main_effects
 from .judgments.factorial import simulate_ratings as simulate_ratings
 from .judgments.factorial import variance_ratio_test as variance_ratio_test
+from .judgments.scoring import Ratings as Ratings
+from .judgments.scoring import ratings as ratings
 from .model.circuits import Circuit as Circuit
 from .model.circuits import circuit as circuit
 from .model.completeness import represent as represent

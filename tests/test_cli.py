@@ -8,13 +8,12 @@ from pathlib import Path
 import pytest
 from matplotlib.image import imread
 
-TOPICS = {"evidence", "input", "background", "logic", "fit"}
 COUNTS = "lab,A,k,n\n$x^[red]\x1b[2J,0,1,9\n$x^[red]\x1b[2J,1,8,9\n_b,0,0,9\n_b,1,3,9\n" + "_b,1,0,0\n" * 40
 
 
 def test_reference_cases(shared, run, monkeypatch):
     monkeypatch.chdir(shared / "cases")
-    cases = [case for case in json.loads(Path("expected.json").read_text()) if case["topic"] in TOPICS]
+    cases = json.loads(Path("expected.json").read_text())
     assert cases
     for case in cases:
         status, out, err = run(*case["args"], "--json")
@@ -46,7 +45,10 @@ def test_support_keeps_the_rows_own_columns(run):
     status, out, _ = run("support", "tables.csv", "--json", "--plot", "support.svg")
     first, second = json.loads(out)
     assert status == 0
-    assert " ".join(first) == "id note size a b c d direction delta_p power support strength"
+    assert (
+        " ".join(first)
+        == "id note size a b c d direction delta_p power support strength averaged_strength error method"
+    )
     assert (first["id"], first["size"], first["a"], second["note"], second["power"]) == ("007", None, 6, None, None)
     assert "<svg" in Path("support.svg").read_text()
 
@@ -81,9 +83,10 @@ def test_help_imports_nothing_heavy():
 
 def test_second_run_uses_a_private_cache(tmp_path):
     command = [sys.executable, "-m", "nlj", "compare", "-", "k/n ~ 1 + A", "--json"]
+    counts = "A,k,n\n0,100,800\n1,300,800\n"
     environment = {**os.environ, "XDG_CACHE_HOME": str(tmp_path), "HOME": str(tmp_path)}
     environment.pop("JAX_COMPILATION_CACHE_DIR", None)
-    runs = [subprocess.run(command, input=COUNTS, env=environment, capture_output=True, text=True) for _ in range(2)]
+    runs = [subprocess.run(command, input=counts, env=environment, capture_output=True, text=True) for _ in range(2)]
     assert [(run.returncode, run.stderr) for run in runs] == [(0, "")] * 2
     assert runs[0].stdout == runs[1].stdout
     (kernel,) = tmp_path.rglob("*eliminate*-cache")

@@ -9,10 +9,18 @@ import reference
 from scipy.special import betaln
 
 import nlj
+from nlj.integration import exact
 from nlj.kernels import blocks
-from nlj.kernels.elimination import eliminate
+from nlj.kernels.elimination import eliminate_compiled
 
 TWO_CAUSES = pd.DataFrame({"A": [0, 0, 1, 1], "B": [0, 1, 0, 1], "k": [1, 2, 9, 11], "n": [9, 9, 11, 12]})
+
+
+@pytest.fixture
+def some_compiled(seed, monkeypatch):
+    """Problems this small would all run in NumPy."""
+    if seed % 4 == 1:
+        monkeypatch.setattr(exact, "_HOST_WORK", 0)
 
 
 def log_evidence(formula, data, **options):
@@ -20,7 +28,7 @@ def log_evidence(formula, data, **options):
 
 
 @pytest.mark.parametrize("seed", range(30))
-def test_random_formulas_agree_with_rational_arithmetic(seed):
+def test_random_formulas_agree_with_rational_arithmetic(seed, some_compiled):
     rng = np.random.default_rng(seed)
     pool = [("A",), ("B",), ("C",), ("A", "B"), ("B", "C")]
     model = reference.random_model(rng, [*(pool[i] for i in rng.permutation(5)[:3]), ()])
@@ -32,7 +40,7 @@ def test_random_formulas_agree_with_rational_arithmetic(seed):
 
 
 @pytest.mark.parametrize("seed", range(20))
-def test_random_logic_agrees_with_rational_arithmetic(seed):
+def test_random_logic_agrees_with_rational_arithmetic(seed, some_compiled):
     rng = np.random.default_rng(seed)
     model = reference.random_logic(rng, [(), ("A",), ("B",), ("A[0]", "B")])
     rows = [{"A": a, "B": b, "n": 3} for a, b in product((0, 1), repeat=2)]
@@ -50,9 +58,10 @@ def test_a_certain_effect_that_is_lacking_names_its_row(caplog):
 
 def test_data_that_contradict_the_polarity_do_not_underflow():
     data = {"A": [1, 0], "k": [0, 1500], "n": [1500, 1500]}
-    exact = reference.log(reference.generative_table(0, 1500, 1500, 1500))
-    assert exact < -2000
-    assert log_evidence("k/n ~ 1 + A", data) == pytest.approx(exact, abs=1e-9)
+    value = reference.log(reference.generative_table(0, 1500, 1500, 1500))
+    assert value < -2000
+    assert log_evidence("k/n ~ 1 + A", data, tolerance=0) == pytest.approx(value, abs=1e-9)
+    assert log_evidence("k/n ~ 1 + A", data) == pytest.approx(value, abs=1e-6)
 
 
 def test_sharp_prior_against_the_data():
@@ -148,12 +157,13 @@ def test_groups_that_each_have_their_own_levels(monkeypatch, formula):
 def test_small_blocks_give_the_same_result(monkeypatch, entries):
     data = pd.concat([TWO_CAUSES.assign(lab=i, k=TWO_CAUSES.k // (i + 1)) for i in range(3)])
     expected = log_evidence("k/n ~ 1 + A + B +- A:B", data, by="lab")
+    monkeypatch.setattr(exact, "_HOST_WORK", 0)
     monkeypatch.setattr(blocks, "block_entries", lambda: entries)
-    eliminate.clear_cache()
+    eliminate_compiled.clear_cache()
     assert log_evidence("k/n ~ 1 + A + B +- A:B", data, by="lab").tolist() == pytest.approx(
         expected.tolist(), abs=1e-11
     )
-    eliminate.clear_cache()
+    eliminate_compiled.clear_cache()
 
 
 def test_compare_orders_by_group_then_model():
@@ -183,32 +193,20 @@ def test_float64_without_touching_the_global_setting():
     assert not jax.config.jax_enable_x64
 
 
-def test_similar_data_reuse_the_compiled_kernel(compiles):
+def test_small_data_compile_nothing_and_similar_data_reuse_a_kernel(compiles):
     log_evidence("k/n ~ 1 + A - B", TWO_CAUSES)
+    assert not compiles
+    log_evidence("k/n ~ 1 + A - B", TWO_CAUSES.assign(n=60))
     compiles.clear()
-    log_evidence("k/n ~ 1 + A - B", TWO_CAUSES.assign(k=[4, 0, 3, 3], n=[8, 10, 12, 13]))
+    log_evidence("k/n ~ 1 + A - B", TWO_CAUSES.assign(k=[4, 0, 3, 3], n=[58, 61, 59, 60]))
     assert not compiles
 
 
-@pytest.mark.parametrize(
-    ("formula", "data", "message"),
-    [
-        ("k/n ~ 1 + A", {"A": [0, 1], "k": [5, 9], "n": [10**9, 10**9]}, "weight of 1 needs 1,000,000,001 grid points"),
-        ("k/n ~ 1 + A*B", TWO_CAUSES.assign(n=1000), r"at least \d.\de\+12 evaluations"),
-        ("y ~ 1 + .", pd.DataFrame(np.eye(2000, 200) == 0).rename(columns={0: "y"}), r"e\+\d\d\d evaluations"),
-    ],
-)
-def test_too_large_is_refused_at_once_with_its_cost(formula, data, message):
+def test_too_many_coupled_weights_are_refused_at_once():
     start = time.perf_counter()
-    with pytest.raises(nlj.TooLargeError, match=message):
-        nlj.evidence(formula, data)
-    assert time.perf_counter() - start < 5
-
-
-def test_refusal_names_the_group():
-    data = pd.concat([TWO_CAUSES.assign(lab="small"), TWO_CAUSES.assign(lab="big", n=10**6)])
-    with pytest.raises(nlj.TooLargeError, match="lab big"):
-        nlj.evidence("k/n ~ 1 + A", data, by="lab")
+    with pytest.raises(nlj.TooLargeError, match="1,200 weights"):
+        nlj.evidence("y ~ 1 + .", pd.DataFrame(np.eye(50, 1200) == 0).rename(columns={0: "y"}))
+    assert time.perf_counter() - start < 10
 
 
 @pytest.mark.parametrize("prior", ["gamma(1,1)", "beta(0,1)", "beta(nan,1)", "beta(a,b)", "beta(1)"])

@@ -12,7 +12,7 @@ from scipy.special import xlog1py, xlogy
 from scipy.stats import beta, chi2
 
 import nlj
-from nlj.fitting import newton, search
+from nlj.optimisation import newton, search
 
 STATES = pd.DataFrame(product((0, 1), repeat=3), columns=list("ABC"))
 

@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 from scipy.integrate import dblquad
 from scipy.spatial import ConvexHull, HalfspaceIntersection
+from scipy.special import betaln
 from scipy.stats import qmc
 
 import nlj
@@ -72,10 +73,17 @@ def test_each_group_has_the_region_of_its_own_cells():
         ("k/n ~ 1 + (A - B)", {}, "parentheses"),
         ("k/n ~ 1 + A", {"prior": "beta(2,2)"}, "uniform"),
         ("k/n ~ A - B", {}, "no room for B"),
-        ("k/n ~ 1 + A*B + A[0]:B + A:B[0]", {}, "tied together"),
     ],
 )
 def test_refusals(formula, options, message):
     data = {"A": [0, 0, 1, 1], "B": [0, 1, 0, 1], "k": [0, 0, 3, 2], "n": [4, 3, 4, 3]}
     with pytest.raises(nlj.InputError, match=message):
         linear(formula, data, **options)
+
+
+def test_other_shapes_are_sampled():
+    # Five weights in one cell: their sum, given that it is under 1, is Beta(5, 1).
+    data = {"A": [1], "B": [1], "C": [1], "D": [1], "k": [3], "n": [10]}
+    found = nlj.evidence("k/n ~ 1 + A + B + C + D", data, combine="linear", tolerance=0.05)
+    assert found.method == "sampled"
+    assert found.log_evidence == pytest.approx(betaln(8, 8) - betaln(5, 1), abs=3 * found.error)

@@ -85,7 +85,6 @@ def test_other_column_names_and_no_column_lost():
         ({"a": [0.75]}, {}, "0.75 is not a count"),
         ({}, {"cells": ["a/b", "c/d"]}, "6 is more events than the 2 trials"),
         ({}, {"cells": ["a", "b"]}, "--cells takes"),
-        ({"a": [10**7]}, {}, "row 0 is too large"),
     ],
 )
 def test_bad_tables(data, options, message):

@@ -11,7 +11,8 @@ from nlj.data.columns import suggestion
 from nlj.data.panels import Objects
 from nlj.errors import InputError, TooLargeError
 from nlj.kernels.partitions import Features
-from nlj.model.priors import Beta, Fixed, parse_prior
+from nlj.model.named_priors import parse_beta
+from nlj.model.priors import Beta, Fixed
 from nlj.model.wiring import wire_binary
 from nlj.values import fold, parse_value
 
@@ -68,7 +69,7 @@ def parse_hyperparameter(name: str, given: Any) -> Any:
     if not isinstance(given, Beta) and not isinstance(parse_value(given), str):
         return Fixed(_number(name, given, 0, 1))
     try:
-        return parse_prior(given)
+        return parse_beta(given)
     except InputError as error:
         raise InputError(f"{name} must be a number from 0 to 1, or a prior: {error}") from None
 

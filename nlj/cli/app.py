@@ -2,7 +2,7 @@
 
 import typer
 
-from nlj.cli import background, circuits, comparison, fitting, papers
+from nlj.cli import background, circuits, comparison, fitting, judgments, papers
 
 app = typer.Typer(
     help="Exact inference for noisy-logical causal models.",
@@ -23,6 +23,7 @@ for command in (
     circuits.represent,
     circuits.export,
     background.background,
+    judgments.ratings,
     papers.reproduce,
 ):
     app.command()(command)

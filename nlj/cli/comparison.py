@@ -1,12 +1,31 @@
 """`nlj compare` and `nlj support`."""
 
-from typing import Annotated
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Annotated, Any
 
 import typer
 
 import nlj
-from nlj.cli.options import AsJson, By, Count, DataFile, Drop, Missing, Plot, Prior, Sheet, column_names
-from nlj.cli.output import showing
+from nlj.cli.options import (
+    AsJson,
+    By,
+    CellColumns,
+    Count,
+    DataFile,
+    Direction,
+    Drop,
+    Missing,
+    Plot,
+    Prior,
+    Seed,
+    Sheet,
+    Tolerance,
+    column_names,
+)
+from nlj.cli.output import show, showing
+from nlj.errors import InputError
 
 
 def compare(
@@ -15,6 +34,13 @@ def compare(
     by: By = None,
     prior: Prior = "uniform",
     combine: Annotated[str, typer.Option(metavar="noisy-logical|linear", help="How causes combine.")] = "noisy-logical",
+    subsets: Annotated[bool, typer.Option("--subsets", help="Compare every subset of one formula's terms.")] = False,
+    keep: Annotated[
+        list[str] | None, typer.Option(metavar="TERMS", help="Those that every subset has, beside 1.")
+    ] = None,
+    by_trial: Annotated[bool, typer.Option("--by-trial", help="Compare after each row, for learning curves.")] = False,
+    tolerance: Tolerance = None,
+    seed: Seed = 0,
     count: Count = None,
     drop: Drop = None,
     missing: Missing = "error",
@@ -30,33 +56,42 @@ def compare(
     """
     from nlj.data.files import File
 
-    result = nlj.compare(
-        formulas,
-        File(data, sheet),
-        by=column_names(by),
-        prior=prior,
-        combine=combine,
-        count=count,
-        drop=column_names(drop),
-        missing=missing,
-    )
+    options: dict[str, Any] = {"by": column_names(by), "drop": column_names(drop), "count": count, "missing": missing}
+    options |= {"prior": prior, "tolerance": tolerance, "seed": seed}
+    if subsets or keep:
+        if not subsets or len(formulas) > 1 or by_trial or combine != "noisy-logical":
+            raise InputError("--subsets takes one formula and may take --keep, but not --by-trial or --combine")
+        _show_subsets(
+            nlj.compare_subsets(formulas[0], File(data, sheet), keep=column_names(keep), **options), as_json, plot
+        )
+        return
+    result = nlj.compare(formulas, File(data, sheet), combine=combine, by_trial=by_trial, **options)
     with showing(result, as_json):
         if plot:
             from nlj.plots import results, save
 
-            save(results.comparison(result, len(formulas)), plot)
+            save((results.learning_curves if by_trial else results.comparison)(result, len(formulas)), plot)
+
+
+def _show_subsets(result: nlj.SubsetComparison, as_json: bool, plot: Path | None) -> None:
+    try:
+        if plot:
+            from nlj.plots import results, save
+
+            save(results.term_probabilities(result.terms), plot)
+    finally:
+        show(result.in_one() if as_json else result.models, as_json)
+        if not as_json:
+            print()
+            show(result.terms)
 
 
 def support(
     data: DataFile,
-    direction: Annotated[
-        str | None,
-        typer.Option(metavar="WHICH", help="generative (the default), preventive, either, or a column of these."),
-    ] = None,
+    direction: Direction = None,
     prior: Prior = "uniform",
-    cells: Annotated[
-        str | None, typer.Option(metavar="COLUMNS", help="Your names for a,b,c,d; or k1/n1,k0/n0 for events/trials.")
-    ] = None,
+    cells: CellColumns = None,
+    tolerance: Tolerance = None,
     missing: Missing = "error",
     sheet: Sheet = None,
     as_json: AsJson = False,
@@ -70,7 +105,9 @@ def support(
     from nlj.data.files import File
 
     names = None if cells is None else column_names([cells])
-    result = nlj.support(File(data, sheet), direction=direction, prior=prior, cells=names, missing=missing)
+    result = nlj.support(
+        File(data, sheet), direction=direction, prior=prior, cells=names, missing=missing, tolerance=tolerance
+    )
     with showing(result, as_json):
         if plot:
             from nlj.plots import results, save

@@ -10,13 +10,12 @@ import typer
 
 import nlj
 from nlj.cli.circuits import draw
-from nlj.cli.options import AsJson, By, Count, DataFile, Drop, Missing, Plot, Prior, Sheet, column_names
+from nlj.cli.options import AsJson, By, Count, DataFile, Drop, Level, Missing, Plot, Prior, Seed, Sheet, column_names
 from nlj.cli.output import showing
 from nlj.errors import InputError
 
 logger = logging.getLogger(__name__)
 
-Level = Annotated[float, typer.Option(help="Of the intervals.")]
 Save = Annotated[Path | None, typer.Option(metavar="FILE", help="Write the circuit, for predict, table and export.")]
 
 
@@ -35,7 +34,7 @@ def fit(
     by: By = None,
     prior: Prior = "uniform",
     level: Level = 0.95,
-    seed: Annotated[int, typer.Option(min=0, help="Of the starts, and of the sampler.")] = 0,
+    seed: Seed = 0,
     save: Save = None,
     count: Count = None,
     drop: Drop = None,
@@ -48,13 +47,12 @@ def fit(
     import pandas as pd
 
     from nlj.data.files import File
-    from nlj.model.priors import parse_prior
+    from nlj.fitting.estimates import has_mode
 
     if save and by:
         raise InputError("--save writes one circuit: leave out --by")
-    shapes = parse_prior(prior)
     # A prior that is infinite at an end has a posterior, but no mode: the weights are then the likelihood's own.
-    mode_prior = "uniform" if posterior and min(shapes.a, shapes.b) < 1 else prior
+    mode_prior = "uniform" if posterior and not has_mode(prior) else prior
     source, columns = File(data, sheet), {"by": column_names(by), "drop": column_names(drop)}
     result = nlj.fit(formula, source, **columns, prior=mode_prior, count=count, missing=missing, seed=seed)
     records, posteriors = result.summary(level), result.posteriors(prior) if posterior else {}

@@ -10,7 +10,22 @@ DataFile = Annotated[
     str, typer.Argument(metavar="DATA", help="A CSV, TSV, Excel or Parquet file, or - for text on standard input.")
 ]
 Sheet = Annotated[str | None, typer.Option(metavar="NAME", help="The sheet of a workbook, if several would do.")]
-Prior = Annotated[str, typer.Option("--prior", metavar="PRIOR", help="On every weight: uniform or 'beta(2,5)'.")]
+Prior = Annotated[
+    str, typer.Option("--prior", metavar="PRIOR", help="uniform, 'beta(2,5)', 'logical(0.9)' or sparse-strong.")
+]
+Tolerance = Annotated[
+    float | None, typer.Option(metavar="ERROR", help="To aim for: by default 1e-6 on grids, and 0.01 when sampling.")
+]
+Seed = Annotated[int, typer.Option(min=0, help="Of whatever is random.")]
+Level = Annotated[float, typer.Option(help="Of the intervals.")]
+Direction = Annotated[
+    str | None,
+    typer.Option(metavar="WHICH", help="generative (the default), preventive, either, or a column of these."),
+]
+CellColumns = Annotated[
+    str | None,
+    typer.Option("--cells", metavar="COLUMNS", help="Your names for a,b,c,d; or k1/n1,k0/n0 for events/trials."),
+]
 By = Annotated[list[str] | None, typer.Option(metavar="COLUMNS", help="Treat each group as a data set.")]
 Count = Annotated[str | None, typer.Option(metavar="COLUMN", help="How many times each row occurred.")]
 Drop = Annotated[list[str] | None, typer.Option(metavar="COLUMNS", help="Leave these out of the dot.")]

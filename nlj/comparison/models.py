@@ -3,16 +3,19 @@
 import logging
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import pandas as pd
 
+from nlj.comparison.records import note_errors, records
 from nlj.data.cells import Design, Trials, read_trials
 from nlj.data.table import Data, Names, as_list, with_results
 from nlj.errors import InputError, TooLargeError
-from nlj.integration import exact, linear
-from nlj.integration.limits import TooCostlyError
-from nlj.model.priors import UNIFORM, Beta, parse_prior
+from nlj.integration import linear
+from nlj.integration.planner import METHODS, Accuracy, Integrals, integrate, integrate_linear, joined
+from nlj.model.named_priors import Named, PriorText, check_terms, components, parse_prior
+from nlj.model.priors import Prior
 from nlj.model.syntax import Formula, parse
 
 logger = logging.getLogger(__name__)
@@ -25,8 +28,9 @@ class Evidence:
     log_evidence: float | pd.Series
     """The log-probability of the sequence of trials, with the weights integrated out."""
     error: float | pd.Series
-    """The error of `log_evidence`: 0 when there is none but rounding."""
+    """The standard error of `log_evidence`: 0 when there is none but rounding."""
     method: str | pd.Series
+    """`exact`, `adaptive` or `sampled`."""
 
 
 def evidence(
@@ -34,11 +38,13 @@ def evidence(
     data: Data,
     *,
     by: Names = None,
-    prior: str = "uniform",
+    prior: PriorText = "uniform",
     combine: str = "noisy-logical",
     count: str | None = None,
     drop: Names = None,
     missing: str = "error",
+    tolerance: float | None = None,
+    seed: int = 0,
 ) -> Evidence:
     """The evidence ∫ P(data | ω) p(ω) dω of one model, with no binomial coefficients.
 
@@ -50,21 +56,24 @@ def evidence(
         formula: the model, such as `y ~ 1 + A - B`, or `events/trials ~ …` for counts.
         data: a path or a data frame.
         by: the column or columns whose groups are separate data sets.
-        prior: on every weight: `uniform` or `beta(a,b)`.
+        prior: `uniform`, `beta(a,b)`, `logical(m)` or `sparse-strong(α,β)`; or a mapping from terms to the first three.
         combine: `noisy-logical`, or `linear` to add and subtract the weights.
         count: a column that says how many times each row occurred.
         drop: columns to leave out of the formula's dot.
         missing: `error`, or `drop` to leave out rows with a missing value.
+        tolerance: the error to aim for: by default 1e-6 where a grid reaches, and 0.01 beyond. With 0, the answer is
+            exact wherever it can be, however slow.
+        seed: of the routes that are not exact.
 
     Raises:
         InputError: the message names the cause. `TooLargeError` is the kind for a problem past the limits.
     """
-    trials, (values,) = _log_evidences([formula], data, by, prior, combine, count, drop, missing)
+    trials, formulas = _read([formula], data, by, count, drop, missing)
+    (found,) = _integrals(trials, formulas, prior, combine, Accuracy(tolerance, seed), by_trial=False)
     if not trials.groups.labels:
-        return Evidence(float(values[0]), 0.0, "exact")
-    index = trials.groups.index()
-    fields = {"log_evidence": values, "error": 0.0, "method": "exact"}
-    return Evidence(**{name: pd.Series(value, index, name=name) for name, value in fields.items()})
+        return Evidence(float(found.log_evidence[0]), float(found.error[0]), METHODS[found.method[0]])
+    fields = found._replace(method=METHODS[found.method])._asdict()
+    return Evidence(**{name: pd.Series(values, trials.groups.index(), name=name) for name, values in fields.items()})
 
 
 def compare(
@@ -72,17 +81,23 @@ def compare(
     data: Data,
     *,
     by: Names = None,
-    prior: str = "uniform",
+    prior: PriorText = "uniform",
     combine: str = "noisy-logical",
     count: str | None = None,
     drop: Names = None,
     missing: str = "error",
+    tolerance: float | None = None,
+    seed: int = 0,
+    by_trial: bool = False,
 ) -> pd.DataFrame:
     """Compare models of one effect on the same rows. The other arguments are those of `evidence`.
 
     >>> trials = {"A": [0, 1], "k": [2, 6], "n": [8, 8]}
     >>> compare(["k/n ~ 1", "k/n ~ 1 + A"], trials).probability.round(3).tolist()
     [0.168, 0.832]
+
+    With `by_trial`, each row of the data ends a data set of its own: its group's trials so far. The records then have
+    its number, `row`, and the count of those `trials`.
 
     Returns:
         One row for each group and model: the `by` columns, then `model`, `log_evidence`, `error`, `method`,
@@ -92,53 +107,61 @@ def compare(
     texts = as_list(formulas)
     if not texts:
         raise InputError("there is no formula to compare")
-    trials, by_model = _log_evidences(texts, data, by, prior, combine, count, drop, missing)
-    values = np.stack(by_model, axis=1)
-    with np.errstate(invalid="ignore"):  # −∞ minus −∞ is rightly undefined
-        support = values - values[:, :1]
-        odds = np.exp(values - values.max(1, keepdims=True))
-    labels = [(name, np.repeat(column, len(texts))) for name, column in trials.groups.labels.items()]
-    results = {
-        "model": np.tile(np.array(texts, object), len(values)),
-        "log_evidence": values.ravel(),
-        "error": 0.0,
-        "method": "exact",
-        "support": support.ravel(),
-        "probability": (odds / odds.sum(1, keepdims=True)).ravel(),
-        "possible": values.ravel() > -np.inf,
-    }
-    return with_results(labels, results)
+    trials, parsed = _read(texts, data, by, count, drop, missing)
+    by_model = _integrals(trials, parsed, prior, combine, Accuracy(tolerance, seed), by_trial)
+    integrals = Integrals(*(np.stack(field, axis=1) for field in zip(*by_model, strict=True)))
+    return records(texts, integrals, _running_labels(trials) if by_trial else trials.groups.labels)
 
 
-def _log_evidences(
-    texts: list[str], data: Data, by: Names, prior: str, combine: str, count: str | None, drop: Names, missing: str
-) -> tuple[Trials, list[np.ndarray]]:
-    formulas, beta = [parse(text) for text in texts], parse_prior(prior)
+def _read(
+    texts: list[str], data: Data, by: Names, count: str | None, drop: Names, missing: str
+) -> tuple[Trials, list[Formula]]:
+    formulas = [parse(text) for text in texts]
+    return read_trials(formulas, data, as_list(by), count, as_list(drop), missing), formulas
+
+
+def _running_labels(trials: Trials) -> pd.DataFrame:
+    order = trials.groups.order
+    groups = trials.groups.of_row[order]
+    so_far = pd.Series(trials.trials[order].astype(int)).groupby(groups).cumsum()
+    labels = [(name, values[groups]) for name, values in trials.groups.labels.items()]
+    return with_results(labels, {"row": trials.table.frame.index[order], "trials": so_far})
+
+
+def _integrals(
+    trials: Trials, formulas: list[Formula], prior: PriorText, combine: str, accuracy: Accuracy, by_trial: bool
+) -> list[Integrals]:
+    choice = parse_prior(prior)
     if combine not in ("noisy-logical", "linear"):
         raise InputError(f"combine must be noisy-logical or linear, not {combine!r}")
-    if combine == "linear" and beta != UNIFORM:
-        raise InputError(f"the linear model's prior is uniform over the weights that give probabilities, not {prior}")
-    trials = read_trials(formulas, data, as_list(by), count, as_list(drop), missing)
-    designs = [trials.design(formula, anonymous=True) for formula in formulas]
-    return trials, [_integrate(trials, *model, beta, combine) for model in zip(formulas, designs, strict=True)]
+    designs = [trials.design(formula, anonymous=isinstance(choice, Named)) for formula in formulas]
+    wirings = [design.wiring for design in designs]
+    check_terms(choice, wirings)
+    mixtures = [components(choice, wiring, wirings) for wiring in wirings]
+    if combine == "linear":
+        if any(set(part.priors) != {Prior()} for mixture in mixtures for part in mixture):
+            raise InputError(
+                f"the linear model's prior is uniform over the weights that give probabilities, not {prior}"
+            )
+        for wiring in wirings:
+            linear.check_meaning(wiring)
+    results = []
+    for formula, design, mixture in zip(formulas, designs, mixtures, strict=True):
+        blocks = trials.running_cells(design) if by_trial else trials.cells(design)
+        route = partial(integrate_linear, design.wiring) if combine == "linear" else partial(integrate, mixture)
+        try:
+            results.append(found := joined([route(cells, accuracy) for cells in blocks]))
+        except TooLargeError as error:
+            raise TooLargeError(f"{formula.text!r}: {error}") from None
+        note_errors(repr(formula.text), found.error, accuracy)
+        if (impossible := found.log_evidence == -np.inf).any():
+            groups = trials.groups
+            rows = impossible[np.argsort(groups.order)] if by_trial else impossible[groups.of_row]
+            _explain(trials, formula, design, rows)
+    return results
 
 
-def _integrate(trials: Trials, formula: Formula, design: Design, prior: Beta, combine: str) -> np.ndarray:
-    wiring, parts = design.wiring, []
-    try:
-        for cells in trials.cells(design):
-            if combine == "linear":
-                parts.append(linear.log_evidence(wiring, cells))
-            else:
-                parts.append(exact.log_evidence(wiring, cells, (prior,) * len(wiring.features)))
-    except TooCostlyError as error:
-        where = trials.groups.describe(sum(map(len, parts)) + error.data_set)
-        raise TooLargeError(f"{formula.text!r}{where} is {error}") from None
-    values = np.concatenate(parts)
-    if (impossible := values == -np.inf).any():
-        elsewhere = ~impossible[trials.groups.of_row]
-        reason = trials.why_impossible(*(x[design.cell_of_row] | elsewhere for x in wiring.outcomes(design.on)))
-        logger.warning(
-            "%r cannot produce the data: %s", formula.text, reason or "no one choice of polarities fits every row"
-        )
-    return values
+def _explain(trials: Trials, formula: Formula, design: Design, suspects: np.ndarray) -> None:
+    reason = trials.why_impossible(*(x[design.cell_of_row] | ~suspects for x in design.wiring.outcomes(design.on)))
+    otherwise = "no one choice of polarities, or of the weights that the prior allows, fits every row"
+    logger.warning("%r cannot produce the data: %s", formula.text, reason or otherwise)

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from nlj.data.columns import Column, check_events
-from nlj.data.distinct import distinct
+from nlj.data.distinct import distinct, distinct_flags
 from nlj.data.table import Data, Groups, Table
 from nlj.errors import InputError, TooLargeError
 from nlj.model.syntax import BACKGROUND, DOT, Factor, Formula, quote
@@ -20,6 +20,7 @@ from nlj.values import as_truths
 logger = logging.getLogger(__name__)
 
 MAX_DESIGN_ENTRIES = 2**29
+MAX_RUNNING_ROWS = 10**6
 _DENSE_ENTRIES = 2**22
 
 
@@ -42,6 +43,17 @@ class Cells(NamedTuple):
         events, trials = self.events[:, data_sets], self.trials[:, data_sets]
         used = trials.any(1)
         return Cells(self.on, events, trials) if used.all() else Cells(self.on[used], events[used], trials[used])
+
+    def with_only(self, features: np.ndarray) -> "Cells":
+        """The cells that are left when all other features are off."""
+        return Cells(self.on & features, self.events, self.trials).merged()
+
+    def merged(self) -> "Cells":
+        """With one cell for each distinct pattern."""
+        cell, examples = distinct_flags(self.on)
+        order = np.argsort(cell, kind="stable")
+        starts = np.searchsorted(cell[order], np.arange(len(examples)))
+        return Cells(self.on[examples], *(np.add.reduceat(x[order], starts) for x in (self.events, self.trials)))
 
 
 class Design(NamedTuple):
@@ -121,6 +133,23 @@ class Trials:
                 yield from split(positions, renumbered, on[used], *bounds)
 
         return split(slice(None), design.cell_of_row, design.on, 0, self.groups.size)
+
+    def running_cells(self, design: Design) -> Iterator[Cells]:
+        """One data set for each row, in the order of `Groups.order`: its group's trials up to and including it."""
+        if len(self.table) > MAX_RUNNING_ROWS:
+            raise TooLargeError(f"there are {len(self.table):,} rows; trial by trial the limit is {MAX_RUNNING_ROWS:,}")
+        _check_size(len(self.table), len(design.on), MAX_DESIGN_ENTRIES)
+        order = self.groups.order
+        first = np.searchsorted(self.groups.of_row[order], self.groups.of_row[order])
+        counts, carried = np.stack([self.events, self.trials]), np.zeros((2, len(design.on), 1))
+        for start in range(0, len(order), together := max(1, _DENSE_ENTRIES // len(design.on))):
+            rows, own_first = order[start : start + together], first[start : start + together] - start
+            added = np.zeros((2, len(design.on), len(rows)))
+            added[:, design.cell_of_row[rows], np.arange(len(rows))] = counts[:, rows]
+            sums = np.concatenate([carried, added], axis=2).cumsum(2)
+            running = sums[..., 1:] - sums[..., own_first.clip(0)] * (own_first >= 0)
+            carried = running[..., -1:]
+            yield Cells(design.on, *running).select(slice(None))
 
     def _ranks_within_groups(self, formula: Formula) -> dict[str, np.ndarray]:
         """Number levels afresh in each group where groups have their own, as sites within labs do.

@@ -15,7 +15,8 @@ def distinct(fields: Iterable[np.ndarray], size: int) -> tuple[np.ndarray, np.nd
     if size < 2:
         return key, key
     for field in fields:
-        radix = int(field.max()) + 1
+        if (radix := int(field.max()) + 1) > 2**32:
+            field, radix = pd.factorize(field)[0], size
         if span * radix >= 2**63:
             key, span = pd.factorize(key)[0], size
         key *= radix
@@ -33,3 +34,14 @@ def distinct(fields: Iterable[np.ndarray], size: int) -> tuple[np.ndarray, np.nd
 def distinct_flags(flags: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """`distinct` for the rows of a Boolean matrix."""
     return distinct(np.packbits(flags, axis=1).T, len(flags))
+
+
+def same_values(fields: Iterable[np.ndarray], size: int) -> list[np.ndarray]:
+    """The positions of each distinct record."""
+    numbers = distinct(fields, size)[0]
+    return np.split(np.argsort(numbers, kind="stable"), np.bincount(numbers).cumsum()[:-1]) if size else []
+
+
+def same_flags(flags: np.ndarray) -> list[np.ndarray]:
+    """`same_values` for the rows of a Boolean matrix."""
+    return same_values(np.packbits(flags, axis=1).T, len(flags))

@@ -14,6 +14,7 @@ from nlj.values import fold
 
 COUNTS = ("events_present", "trials_present", "events_absent", "trials_absent")
 DIRECTIONS = {"generative": 0, "preventive": 1, "either": 2, "bidirectional": 2}
+DIRECTION_NAMES = np.array(["generative", "preventive", "either"], object)
 _ABCD = ("a", "b", "c", "d")
 _CHOICES = "generative, preventive or either"
 
@@ -36,12 +37,15 @@ def parse_directions(names: ArrayLike) -> np.ndarray:
     return np.array([DIRECTIONS[fold(spelling)] for spelling in spellings], int)[codes].reshape(array.shape)
 
 
-def read_tables(data: Data, cells: Sequence[str] | None, direction: str | None, missing: str) -> Tables:
+def read_tables(
+    data: Data, cells: Sequence[str] | None, direction: str | None, missing: str, others: Sequence[str] = ()
+) -> Tables:
+    """`others` are further columns that the job uses."""
     given = None if cells is None else _parse_cells(cells)
-    table = Table.read(data, given[0] if given else (*_ABCD, *COUNTS))
+    table = Table.read(data, [*(given[0] if given else (*_ABCD, *COUNTS)), *others])
     names, has_totals = given or _usual_cells(table)
     source = _direction_column(table, direction)
-    table = table.complete([*names, *([] if source is None else [source])], missing)
+    table = table.complete([*names, *others, *([] if source is None else [source])], missing)
     counts = np.stack([table[name].counts() for name in names])
     for i in (0, 2):
         if has_totals:

@@ -1,5 +1,6 @@
 """Maximum-likelihood and maximum a posteriori weights."""
 
+from dataclasses import astuple
 from functools import cached_property
 from statistics import NormalDist
 from typing import Any
@@ -10,16 +11,17 @@ import pandas as pd
 from nlj.data.cells import read_trials
 from nlj.data.circuits import predict_by_group
 from nlj.data.table import Data, Names, as_list, with_results
-from nlj.errors import ConvergenceError, InputError
+from nlj.errors import ConvergenceError, InputError, check_level
 from nlj.fitting import profiles
-from nlj.fitting.newton import snap
 from nlj.fitting.posteriors import Posterior, posteriors
-from nlj.fitting.problem import Problem, check_level
-from nlj.fitting.search import Best, search
+from nlj.fitting.problem import Problem
 from nlj.integration.draws import Draws
 from nlj.model.circuits import Circuit
-from nlj.model.priors import UNIFORM, Beta, parse_prior
+from nlj.model.named_priors import PriorText, by_weight, check_terms, parse_prior
+from nlj.model.priors import UNIFORM, Beta
 from nlj.model.syntax import parse
+from nlj.optimisation.newton import snap
+from nlj.optimisation.search import Best, is_flat, search
 
 
 class Fit:
@@ -44,7 +46,7 @@ class Fit:
     @cached_property
     def _most_likely(self) -> list[Best]:
         """Identification and intervals speak of the data alone, whatever the prior."""
-        return self._by_block if self._prior == UNIFORM else self._search(UNIFORM, None)
+        return self._by_block if is_flat(self._prior) else self._search(UNIFORM, None)
 
     @cached_property
     def _flat(self) -> tuple[np.ndarray, np.ndarray]:
@@ -134,10 +136,10 @@ class Fit:
         labels = self._problem.trials.groups.labels
         return with_results([(name, np.repeat(values, size)) for name, values in labels.items()], columns)
 
-    def posteriors(self, prior: str = "uniform") -> dict[str, Posterior]:
+    def posteriors(self, prior: PriorText = "uniform") -> dict[str, Posterior]:
         """`posterior` of the same formula and data, for each group, by its labels."""
         found, labels = (
-            posteriors(self._problem, parse_prior(prior), "auto", Draws(self._seed)),
+            posteriors(self._problem, prior, "auto", Draws(self._seed)),
             self._problem.trials.groups.labels,
         )
         return {", ".join(str(values[group]) for values in labels.values()): each for group, each in enumerate(found)}
@@ -155,7 +157,7 @@ def fit(
     data: Data,
     *,
     by: Names = None,
-    prior: str = "uniform",
+    prior: PriorText = "uniform",
     count: str | None = None,
     drop: Names = None,
     missing: str = "error",
@@ -172,8 +174,15 @@ def fit(
     Raises:
         ConvergenceError: rather than return weights that are not a maximum.
     """
-    beta = parse_prior(prior)
-    if min(beta.a, beta.b) < 1:
-        raise InputError(f"{prior} is infinite at 0 or 1, so it has no maximum to find: use a and b of at least 1")
-    parsed = parse(formula)
-    return Fit(Problem(parsed, read_trials([parsed], data, as_list(by), count, as_list(drop), missing)), beta, seed)
+    parsed, choice = parse(formula), parse_prior(prior)
+    if not has_mode(prior):
+        raise InputError(f"{prior} has no maximum to find: use beta(a,b) with a and b of at least 1, or a posterior")
+    problem = Problem(parsed, read_trials([parsed], data, as_list(by), count, as_list(drop), missing))
+    check_terms(choice, [problem.wiring])
+    return Fit(problem, Beta(*np.array([astuple(each.body) for each in by_weight(choice, problem.wiring)]).T), seed)
+
+
+def has_mode(prior: PriorText) -> bool:
+    choice = parse_prior(prior)
+    named = choice.values() if isinstance(choice, dict) else [choice]
+    return all(each.family in ("uniform", "beta") and min(each.parameters, default=1) >= 1 for each in named)

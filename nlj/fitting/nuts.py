@@ -1,5 +1,6 @@
 """NumPyro's NUTS on the weights' logits, started and shaped by Laplace's approximation."""
 
+from collections.abc import Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -37,7 +38,7 @@ class _Data(NamedTuple):
 
 
 def sample(
-    structure: Structure, cells: Cells, prior: Beta, mode: np.ndarray, curvature: np.ndarray, options: Draws
+    structure: Structure, cells: Cells, priors: Sequence[Beta], mode: np.ndarray, curvature: np.ndarray, options: Draws
 ) -> tuple[np.ndarray, np.ndarray]:
     """Draws `[chain, draw, weight]` and their divergences, once the chains have mixed.
 
@@ -53,7 +54,7 @@ def sample(
         np.pad(on, ((0, padding), (0, 0))).T.astype(float),
         np.pad(events, (0, padding)),
         np.pad(misses, (0, 0 if plain else padding)),
-        np.array([prior.a, prior.b]),
+        np.array([(prior.a, prior.b) for prior in priors]).T,
         np.log(mode) - np.log1p(-mode),
         (vectors / np.sqrt(values.clip(0.1))) @ vectors.T,
     )
@@ -84,7 +85,7 @@ def sample(
 def _energy(structure: Structure | None, data: _Data, z: Array) -> Array:
     logits = data.centre + data.spread @ z
     log_w, log_keep = jax.nn.log_sigmoid(logits), jax.nn.log_sigmoid(-logits)
-    log_prior = data.shapes[0] * log_w.sum() + data.shapes[1] * log_keep.sum()  # with the logit's Jacobian
+    log_prior = data.shapes[0] @ log_w + data.shapes[1] @ log_keep  # with the logit's Jacobian
     if structure is None:
         p = -jnp.expm1(log_keep @ data.on)
         return -(log_prior + data.misses @ log_keep + data.events @ jnp.log(jnp.maximum(p, TINY)))

@@ -1,5 +1,6 @@
 """The posterior of a formula's weights: from the evidence's grids where they reach, and by NUTS beyond."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,23 +11,18 @@ from nlj.data.cells import Cells, read_trials
 from nlj.data.circuits import read_causes
 from nlj.data.distinct import distinct_flags
 from nlj.data.table import Data, Names, as_list
-from nlj.errors import InputError, require_extra
-from nlj.fitting.likelihoods import OnCells
-from nlj.fitting.newton import with_pseudo_counts
-from nlj.fitting.problem import Problem, check_level
-from nlj.fitting.search import objective_of, search
-from nlj.integration import exact
+from nlj.errors import InputError, TooLargeError, check_level, require_extra
+from nlj.fitting.problem import Problem
+from nlj.integration import marginals
 from nlj.integration.draws import Draws, check_method
 from nlj.integration.limits import TooCostlyError
-from nlj.integration.marginals import base_of, marginals
+from nlj.integration.marginals import Marginal
+from nlj.integration.peaks import find_peaks
+from nlj.integration.planner import Accuracy, integrate
 from nlj.kernels.gates import Gate
-from nlj.kernels.quadrature import Rule
 from nlj.model.evaluation import features_on
-from nlj.model.priors import Beta, parse_prior
+from nlj.model.named_priors import Component, Named, PriorText, check_terms, components, parse_prior
 from nlj.model.syntax import parse
-
-_EDGES = np.sin(np.linspace(0, np.pi / 2, 8001)) ** 2
-"""Of the bins in which a marginal is summed: closest at the ends, where a posterior can be narrowest."""
 
 
 @dataclass(frozen=True, repr=False)
@@ -35,22 +31,20 @@ class Posterior:
 
     _problem: Problem
     _cells: Cells
-    _prior: Beta
-    _marginals: list[tuple[Rule, np.ndarray]] | None
+    _mixture: Sequence[Component]
+    method: str
+    """`exact`, `adaptive` or `sampled`."""
+    _marginals: Sequence[Marginal] = ()
     draws: np.ndarray | None = None
     """`[chain, draw, weight]`, if the method is `sampled`."""
     _diverging: np.ndarray | None = None
-
-    @property
-    def method(self) -> str:
-        return "exact" if self.draws is None else "sampled"
 
     @property
     def mean(self) -> pd.Series:
         if self.draws is not None:
             means = self.draws.mean((0, 1))
         else:
-            means = np.array([masses @ rule.p for rule, masses in self._marginals or []])
+            means = np.array([marginal.mean for marginal in self._marginals])
         return pd.Series(means, pd.Index(self._problem.wiring.terms, name="term"), name="mean")
 
     def summary(self, level: float = 0.95) -> pd.DataFrame:
@@ -63,39 +57,19 @@ class Posterior:
             found = diagnose(dict(zip(wiring.terms, np.moveaxis(self.draws, 2, 0), strict=True))).reset_index(drop=True)
             lower, upper = np.quantile(self.draws, tails, axis=(0, 1))
         else:
-            spreads = [np.sqrt(masses @ (rule.p - masses @ rule.p) ** 2) for rule, masses in self._marginals or []]
-            found = pd.DataFrame({"mean": self.mean.to_numpy(), "sd": spreads, "error": 0.0})
-            lower, upper = np.transpose([np.interp(tails, np.r_[0, bins.cumsum()], _EDGES) for bins in self._bins().T])
+            found = pd.DataFrame([{"mean": m.mean, "sd": m.sd, "error": m.error} for m in self._marginals])
+            lower, upper = np.transpose([np.interp(tails, *m.distribution[::-1]) for m in self._marginals])
         gates = self._problem.gate_names(np.array(True))
         first = pd.DataFrame({"term": wiring.terms, "gate": gates}).join(found[["mean", "sd"]])
         return first.assign(lower=lower, upper=upper, error=found.error, method=self.method).join(
             found.filter(["r_hat", "ess"])
         )
 
-    def _bins(self) -> np.ndarray:
-        """`[bin, weight]`: the base density's exact mass, times the polynomial interpolated to the bin's middle."""
-        from scipy.special import betainc
-
-        base, middles = base_of(self._prior), (_EDGES[1:] + _EDGES[:-1]) / 2
-        a, b = base.a, base.b
-        prior = np.where(middles < 0.5, np.diff(betainc(a, b, _EDGES)), -np.diff(betainc(b, a, 1 - _EDGES)))
-        columns = []
-        for rule, masses in self._marginals or []:
-            # Lagrange's formula, whose weights for a Gauss–Jacobi rule are ±√(p·q·mass), in logarithms.
-            gaps = middles[:, None] - rule.p
-            log_gaps = np.log(np.maximum(np.abs(gaps), 1e-300))
-            with np.errstate(divide="ignore"):
-                log_nodes = np.log(masses) + (np.log(rule.p * rule.q) - rule.log_mass) / 2
-                logs = (log_gaps.sum(1) + np.log(prior))[:, None] - log_gaps + log_nodes
-            signs = (-1.0) ** (np.arange(len(rule.p)) + (gaps < 0).sum(1)[:, None]) * np.where(gaps < 0, -1, 1)
-            columns.append(np.abs((signs * np.exp(logs - logs.max())).sum(1)))
-        return np.transpose(columns) / np.sum(columns, axis=1)
-
     def density(self, points: int = 200) -> pd.DataFrame:
         """Each weight's marginal density, by term: its mean in each of `points` equal bins, by their middles."""
         edges = np.linspace(0, 1, points + 1)
         if self.draws is None:
-            masses = [np.diff(np.interp(edges, _EDGES, np.r_[0, bins.cumsum()])) for bins in self._bins().T]
+            masses = [np.diff(np.r_[0, np.interp(edges[1:-1], *m.distribution), 1]) for m in self._marginals]
         else:
             masses = [np.histogram(draws, edges)[0] / draws.size for draws in np.moveaxis(self.draws, 2, 0)]
         return pd.DataFrame(
@@ -114,20 +88,18 @@ class Posterior:
             ]
         # The evidence with one more trial that shows the effect, over the evidence as it is.
         new = np.asarray(features_on(structure, x[examples])).T
-        priors, ratios = (self._prior,) * structure.size, []
-        base = exact.log_evidence(self._problem.wiring, cells, priors)
+        base, ratios = integrate(self._mixture, cells, Accuracy()).log_evidence, []
         for start in range(0, len(new), 64):
-            on = np.r_[cells.on, new[start : start + 64]]
-            cell, kept = distinct_flags(on)
-            extra = np.eye(len(kept))[:, cell[len(cells.on) :]]
-            counts = (np.bincount(cell[: len(cells.on)], n[:, 0], len(kept))[:, None] + extra for n in cells[1:])
-            ratios.append(exact.log_evidence(self._problem.wiring, Cells(on[kept], *counts), priors) - base)
-        return np.exp(np.concatenate(ratios))[pattern]
+            extra = np.eye(len(new[start : start + 64]))
+            counts = (np.r_[old.repeat(len(extra), axis=1), extra] for old in cells[1:])
+            extended = Cells(np.r_[cells.on, new[start : start + 64]], *counts).merged()
+            ratios.append(integrate(self._mixture, extended, Accuracy()).log_evidence - base)
+        return np.exp(np.concatenate(ratios).clip(max=0))[pattern]
 
     def to_arviz(self) -> Any:
         """The draws as ArviZ's `DataTree`."""
         if self.draws is None:
-            raise InputError("this posterior is exact, and has no draws: for them, use the method sampled")
+            raise InputError(f"this posterior is {self.method}, and has no draws: for them, use the method sampled")
         require_extra("arviz_base", "arviz")
         from arviz_base import from_dict
 
@@ -142,7 +114,7 @@ def posterior(
     formula: str,
     data: Data,
     *,
-    prior: str = "uniform",
+    prior: PriorText = "uniform",
     count: str | None = None,
     drop: Names = None,
     missing: str = "error",
@@ -163,32 +135,41 @@ def posterior(
     """
     parsed = parse(formula)
     problem = Problem(parsed, read_trials([parsed], data, [], count, as_list(drop), missing))
-    return posteriors(problem, parse_prior(prior), method, Draws(seed, draws, max_draws, progress))[0]
+    return posteriors(problem, prior, method, Draws(seed, draws, max_draws, progress))[0]
 
 
-def posteriors(problem: Problem, prior: Beta, method: str, options: Draws) -> list[Posterior]:
+def posteriors(problem: Problem, prior: PriorText, method: str, options: Draws) -> list[Posterior]:
     """One for each group."""
     check_method(method)
     if Gate.EITHER in problem.wiring.gate:
         raise InputError("a posterior of weights needs their polarities: write + or -, and weigh the two with compare")
     problem.check_possible()
+    choice = parse_prior(prior)
+    check_terms(choice, [problem.wiring])
+    mixture = components(choice.for_strength() if isinstance(choice, Named) else choice, problem.wiring)
     groups = (block.select(slice(i, i + 1)) for block in problem.cells() for i in range(block.size))
-    return [_one(problem, cells, prior, method, options) for cells in groups]
+    return [_one(problem, cells, mixture, method, options) for cells in groups]
 
 
-def _one(problem: Problem, cells: Cells, prior: Beta, method: str, options: Draws) -> Posterior:
-    if method != "sampled":
+def _one(problem: Problem, cells: Cells, mixture: Sequence[Component], method: str, options: Draws) -> Posterior:
+    priors = mixture[0].priors
+    is_beta, bodies = all(prior.is_beta for prior in priors), [prior.body for prior in priors]
+    if method != "auto" and not is_beta:
+        raise InputError(f"the method {method} needs uniform or Beta priors: leave it to auto")
+    if method != "sampled" and is_beta:
         try:
-            return Posterior(problem, cells, prior, marginals(problem.wiring, cells, prior))
+            return Posterior(problem, cells, mixture, "exact", marginals.exactly(problem.wiring, cells, bodies))
         except TooCostlyError:
             if method == "exact":
                 raise
+    if method == "auto":
+        try:
+            return Posterior(problem, cells, mixture, "adaptive", marginals.on_windows(mixture, cells, options.seed))
+        except TooCostlyError:
+            if not is_beta:
+                raise TooLargeError("this posterior is past a grid's reach, and NUTS needs a Beta prior") from None
     from nlj.fitting.nuts import sample  # NumPyro takes as long to import as JAX
 
-    likelihood, first = OnCells(problem.structure, cells), np.zeros(1, int)
-    mode = search(likelihood, problem.wiring, Beta(prior.a + 1, prior.b + 1), options.seed, None)
-    density = with_pseudo_counts(objective_of(likelihood, mode.generative, first), prior.a, prior.b)
-    curvature = density(mode.weights, first).curvature[0]
-    return Posterior(
-        problem, cells, prior, None, *sample(problem.structure, cells, prior, mode.weights[0], curvature, options)
-    )
+    top = find_peaks(problem.wiring, cells, priors)
+    found = sample(problem.structure, cells, bodies, top.weights[0], top.curvature[0], options)
+    return Posterior(problem, cells, mixture, "sampled", (), *found)

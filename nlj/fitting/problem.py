@@ -9,21 +9,15 @@ import numpy as np
 from nlj.data.cells import Cells, Design, Trials, collapse
 from nlj.data.distinct import distinct
 from nlj.errors import InputError, TooLargeError
-from nlj.fitting.likelihoods import Likelihood, OnCells, PackedNoisyOr
-from nlj.fitting.search import is_concave
 from nlj.kernels.gates import Gate
 from nlj.model.circuits import Circuit
 from nlj.model.structure import GATE_NAMES, Variable, from_wiring
 from nlj.model.syntax import Formula
+from nlj.optimisation.likelihoods import Likelihood, OnCells, PackedNoisyOr
+from nlj.optimisation.search import is_concave
 
 MAX_WEIGHTS = 2000
 _SAMPLE = 2048
-
-
-def check_level(level: float) -> float:
-    if not 0 < level < 1:
-        raise InputError(f"the level must be between 0 and 1, as in 0.95, not {level}")
-    return level
 
 
 class Problem:

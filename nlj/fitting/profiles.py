@@ -3,9 +3,9 @@
 import numpy as np
 
 from nlj.errors import ConvergenceError
-from nlj.fitting.likelihoods import Likelihood
-from nlj.fitting.newton import HIGH, LOW, maximise, snap
-from nlj.fitting.search import Best, objective_of
+from nlj.optimisation.likelihoods import Likelihood
+from nlj.optimisation.newton import HIGH, LOW, maximise, snap
+from nlj.optimisation.search import Best, objective_of
 
 FLAT = 1e-9
 NULL = 1e-9

@@ -10,10 +10,10 @@ import numpy as np
 
 from nlj.data.distinct import distinct
 from nlj.fitting.hypotheses import ABSENT, Chain, Conjunction, Rows, Term
-from nlj.fitting.newton import maximise, with_pseudo_counts
 from nlj.kernels.blocks import block_entries
 from nlj.kernels.derivatives import Derivatives, chain_derivatives
 from nlj.model.priors import Beta
+from nlj.optimisation.newton import maximise, with_pseudo_counts
 
 JEFFREYS = Beta(0.5, 0.5)
 """For rules: a real cause is as often strong as weak."""

@@ -13,6 +13,11 @@ def check_method(method: str) -> str:
     return method
 
 
+def check_seed(seed: int) -> None:
+    if not 0 <= seed < 2**63:
+        raise InputError(f"the seed must be from 0 to 2^63 - 1, not {seed}")
+
+
 @dataclass(frozen=True)
 class Draws:
     """Each of four chains makes `draws` after warm-up. They double until the chains have mixed, up to `max_draws`."""
@@ -25,5 +30,4 @@ class Draws:
     def __post_init__(self) -> None:
         if not 100 <= self.draws <= self.max_draws:
             raise InputError(f"draws must be from 100 to max_draws, {self.max_draws:,}, not {self.draws}")
-        if not 0 <= self.seed < 2**63:
-            raise InputError(f"the seed must be from 0 to 2^63 - 1, not {self.seed}")
+        check_seed(self.seed)

@@ -1,4 +1,4 @@
-"""What the exact route will take on, for one data set."""
+"""What a grid will take on, for one data set."""
 
 import math
 
@@ -15,11 +15,10 @@ MAX_ENTRIES = 2**25
 
 
 class TooCostlyError(TooLargeError):
-    """An integral past the limits. `data_set` is the culprit's position, once it is known."""
+    """A grid past the limits. The planner then takes another route, unless the user insisted on this one."""
 
-    def __init__(self, cost: str, data_set: int = 0) -> None:
+    def __init__(self, cost: str) -> None:
         super().__init__(f"too large to integrate exactly: {cost}")
-        self.data_set = data_set
 
 
 def check_nodes(nodes: np.ndarray, terms: list[str]) -> None:

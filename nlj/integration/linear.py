@@ -15,7 +15,7 @@ import jax
 import numpy as np
 
 from nlj.data.cells import Cells
-from nlj.data.distinct import distinct, distinct_flags
+from nlj.data.distinct import distinct, same_flags
 from nlj.errors import InputError
 from nlj.integration.limits import TooCostlyError, check_nodes, check_work
 from nlj.integration.regions import Piece, pieces
@@ -41,25 +41,44 @@ class _Study(NamedTuple):
     """By the shared weight's sign, then for each choice of own polarities: `[cell, weight]` signs and the pieces."""
 
 
-def log_evidence(wiring: Wiring, cells: Cells) -> np.ndarray:
-    """Each data set's log evidence. Those with trials in the same cells have one polytope, and go together."""
+def check_meaning(wiring: Wiring) -> None:
     if not wiring.is_sum:
         raise InputError("parentheses, &, ! and a term named twice have no meaning in a linear model")
+
+
+def log_evidence(wiring: Wiring, cells: Cells) -> np.ndarray:
+    """Each data set's log evidence; NaN where it is past the limits, or of another shape.
+
+    Those with trials in the same cells have one polytope, and go together.
+    """
     result = np.where(cells.events[~wiring.outcomes(cells.on)[0]].any(0), -np.inf, 0)
     possible = np.flatnonzero((result == 0) & cells.trials[cells.on.any(1)].any(0))
-    layout, examples = distinct_flags(cells.trials.T[possible] > 0)
-    order = possible[np.argsort(layout, kind="stable")]
+    _check_room(wiring, cells.select(possible).on)
+    parts = [possible[members] for members in same_flags(cells.trials.T[possible] > 0)]
     with jax.enable_x64(True):
-        for positions in np.split(order, np.cumsum(np.bincount(layout))[:-1]) if len(examples) else []:
+        while parts:
+            positions = parts.pop()
             try:
                 result[positions] = _same_layout(wiring, cells.select(positions))
-            except TooCostlyError as error:
-                error.data_set = int(positions[cells.trials[:, positions].sum(0).argmax()])
-                raise
+            except TooCostlyError:
+                result[positions], sizes = np.nan, cells.trials[:, positions].sum(0)
+                if sizes.max() > 1.5 * sizes.min():  # the smaller ones may be in reach
+                    smaller = sizes < np.sqrt(sizes.max() * sizes.min())
+                    parts += [positions[smaller], positions[~smaller]]
     return result
 
 
+def _check_room(wiring: Wiring, on: np.ndarray) -> None:
+    if (alone := on.any(1) & ~on[:, np.array(wiring.gate) == Gate.OR].any(1)).any():
+        raise InputError(
+            f"the linear model has no room for {', '.join(np.array(wiring.terms)[on[alone.argmax()]])} to prevent in "
+            "trials where nothing generates the effect: add a background, 1 +"
+        )
+
+
 def _same_layout(wiring: Wiring, cells: Cells) -> np.ndarray:
+    if cells.on.sum(1).max() > 1 + MAX_OWN_WEIGHTS:
+        raise TooCostlyError("too many weights are tied together")
     shared = int((cells.on.sum(1) @ cells.on).argmax())
     polarities = sum(wiring.gate[weight] == Gate.EITHER for weight in np.flatnonzero(cells.on.any(0)))
     if polarities > MAX_POLARITIES:
@@ -90,11 +109,7 @@ def _same_layout(wiring: Wiring, cells: Cells) -> np.ndarray:
 def _studies(wiring: Wiring, cells: Cells, shared: int) -> Iterator[_Study]:
     for members, own in _components(cells.on, shared):
         if len(own) > MAX_OWN_WEIGHTS:
-            raise TooCostlyError(
-                f"a linear model must be studies that share one weight, here {wiring.terms[shared]}, and have at most "
-                f"{MAX_OWN_WEIGHTS} of their own, but {len(own)} are tied together: "
-                + ", ".join(wiring.terms[weight] for weight in own[:8])
-            )
+            raise TooCostlyError(f"{len(own)} weights beside {wiring.terms[shared]} are tied together")
         on, trials = cells.on[members], cells.trials[members]
         own.sort(key=lambda weight: -on[:, weight].sum())
         degrees = [trials[on[:, own[i:]].any(1)].sum(0).max() + len(own) - 1 - i for i in range(len(own))]
@@ -104,13 +119,7 @@ def _studies(wiring: Wiring, cells: Cells, shared: int) -> Iterator[_Study]:
         for polarity in product(*(_SIGNS[wiring.gate[weight]] for weight in (shared, *own))):
             signs = on[:, [shared, *own]] * polarity
             sums = tuple(sorted({tuple(row) for row in signs.tolist() if any(row)}))
-            if not (cut := pieces(sums, len(polarity))):
-                alone = on[(signs <= 0).all(1).argmax()]
-                raise InputError(
-                    f"the linear model has no room for {', '.join(np.array(wiring.terms)[alone])} to prevent in trials "
-                    "where nothing generates the effect: add a background, 1 +"
-                )
-            regions[polarity[0]].append((signs, cut))
+            regions[polarity[0]].append((signs, pieces(sums, len(polarity))))
         yield _Study(members, [bucket(int(size), 4) for size in nodes], regions)
 
 

@@ -10,19 +10,24 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import groupby
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from nlj.integration.limits import check_work
 from nlj.kernels.elimination import Input, Step
 from nlj.kernels.gates import Expression, renumber, repeated_states, states_of
-from nlj.model.priors import Nodes
+
+_FOLLOWING = 6
+"""How many times more a node costs when its place must first be found."""
 
 
 class Axis(NamedTuple):
-    prior: Nodes
+    prior: Any
+    """Weights whose axes are equal can share a step."""
     size: int
+    thin: bool = False
+    """Whether the posterior is a ridge across this weight, which is then best summed first, and by following."""
 
 
 class Stage(NamedTuple):
@@ -31,6 +36,8 @@ class Stage(NamedTuple):
     step: Step
     cells: np.ndarray
     """`[cell of the step, instance]` → cell of the data."""
+    states: np.ndarray
+    """`[axis, instance]` → hidden state."""
     inputs: list[np.ndarray]
     """For each input, `[copy, instance]` → instance of the earlier step."""
     points: int
@@ -48,6 +55,15 @@ class Plan:
     axes: tuple[Axis, ...]
     stages: tuple[Stage, ...]
 
+    @property
+    def steps(self) -> tuple[Step, ...]:
+        return tuple(stage.step for stage in self.stages)
+
+    @property
+    def work(self) -> int:
+        """For one data set."""
+        return sum(stage.instances * stage.work for stage in self.stages)
+
     def entries(self, rows: Sequence[int]) -> int:
         """Numbers held between steps, when each step has this many rows."""
         return sum(
@@ -59,12 +75,15 @@ class Plan:
 def make_plan(cells: Sequence[Expression | None], axis_of: dict[int, Axis]) -> Plan:
     """Plan the sum over the states in `axis_of` of the product of the cells' likelihoods."""
     rule_of: dict[Axis, int] = {}
-    instances: dict[Step, list[tuple[list[int], list[list[int]]]]] = {}
+    instances: dict[Step, list[tuple[list[int], list[int], list[list[int]]]]] = {}
     step_number: dict[Step, int] = {}
     results: list[tuple[int, int, list[int]]] = []  # each sum's step, instance and kept states
 
     scopes = [set() if cell is None else set(states_of(cell)) for cell in cells]
-    for kept, summed, factors in _sums(scopes, {state: axis.size for state, axis in axis_of.items()}):
+    for kept, summed, factors in _sums(scopes, axis_of):
+        read = {state for factor in factors if factor >= len(cells) for state in results[factor - len(cells)][2]}
+        followers = [state for state in summed if axis_of[state].thin and state not in read][-1:]
+        summed = [state for state in summed if state not in followers] + followers
         place = {state: axis for axis, state in enumerate(kept + summed)}
         local = {
             factor: renumber(cell, place.__getitem__)
@@ -82,28 +101,31 @@ def make_plan(cells: Sequence[Expression | None], axis_of: dict[int, Axis]) -> P
             kept=len(kept),
             cells=tuple(local[factor] for factor in own),
             inputs=tuple(Input(source, axes, len(copies)) for (source, axes), copies in inputs.items()),
+            follows=bool(followers),
         )
         uses = instances.setdefault(step, [])
         results.append((step_number.setdefault(step, len(step_number)), len(uses), kept))
-        uses.append((own, list(inputs.values())))
+        uses.append((own, list(place), list(inputs.values())))
 
     axes = tuple(rule_of)
     stages = []
     for step, uses in instances.items():
         sizes = [axes[rule].size for rule in step.rules]
-        own_cells, sources = zip(*uses, strict=True)
+        own_cells, states, sources = zip(*uses, strict=True)
         copies = [np.array(source).T for source in zip(*sources, strict=True)]
         points, kept_points = math.prod(sizes), math.prod(sizes[: step.kept])
         factors_read = sum(2 ** len(repeated_states(cell)) for cell in step.cells) + len(step.inputs)
-        stages.append(Stage(step, np.array(own_cells, int).T, copies, points, kept_points, points * factors_read))
+        work = points * factors_read * (_FOLLOWING if step.follows else 1)
+        stages.append(Stage(step, np.array(own_cells, int).T, np.array(states).T, copies, points, kept_points, work))
     return Plan(axes, tuple(stages))
 
 
-def _sums(scopes: list[set[int]], sizes: dict[int, int]) -> Iterator[tuple[list[int], list[int], set[int]]]:
+def _sums(scopes: list[set[int]], axis_of: dict[int, Axis]) -> Iterator[tuple[list[int], list[int], set[int]]]:
     """Greedy elimination, smallest grid first: each sum's kept states, summed states and factors.
 
     Factors are numbered as in `scopes`, and each sum's result becomes the next factor.
     """
+    sizes = {state: axis.size for state, axis in axis_of.items()}
     factors: dict[int, set[int]] = defaultdict(set)
     neighbours: dict[int, set[int]] = defaultdict(set)
     for factor, scope in enumerate(scopes):
@@ -114,8 +136,8 @@ def _sums(scopes: list[set[int]], sizes: dict[int, int]) -> Iterator[tuple[list[
     bits = {state: round(1024 * math.log2(sizes[state])) for state in factors}
     grid = {state: sum(bits[other] for other in others) for state, others in neighbours.items()}
 
-    def priority(state: int) -> tuple[int, int, int]:
-        return grid[state], len(factors[state]), state
+    def priority(state: int) -> tuple[int, ...]:
+        return grid[state], -axis_of[state].thin, len(factors[state]), state
 
     queue = sorted(map(priority, factors))
     result = len(scopes)

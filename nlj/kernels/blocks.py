@@ -7,7 +7,10 @@ from typing import Any, TypeAlias, TypeVar
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
+
+from nlj.kernels.gates import Number, namespace
 
 Operands = TypeVar("Operands")
 Leaf: TypeAlias = Any
@@ -25,9 +28,19 @@ def block_entries() -> int:
     return 2**20 if jax.default_backend() == "cpu" else 2**25
 
 
-def along(axis: int, rank: int, values: Array) -> Array:
+def along(axis: int, rank: int, values: Number) -> Number:
     """A vector laid along one axis of a grid."""
     return values.reshape([-1 if i == axis else 1 for i in range(rank)])
+
+
+def log_sum_exp(logs: Number, axis: int | tuple[int, ...], keepdims: bool = False) -> Number:
+    """For NumPy's arrays too, where SciPy's would cost its import and ten times the time on small ones."""
+    if namespace(logs) is jnp:
+        return jax.nn.logsumexp(logs, axis=axis, keepdims=keepdims)
+    top = np.maximum(logs.max(axis, keepdims=True), np.finfo(logs.dtype).min)
+    with np.errstate(divide="ignore"):
+        total = top + np.log(np.exp(logs - top).sum(axis, keepdims=True))
+    return total if keepdims else total.squeeze(axis)
 
 
 def log_sum(log_integrand: Callable[[Operands], Array], operands: Operands, shape: Sequence[int], kept: int) -> Array:
@@ -39,7 +52,7 @@ def log_sum(log_integrand: Callable[[Operands], Array], operands: Operands, shap
     summed = tuple(range(kept, len(shape)))
 
     def one_block(block: Operands) -> Array:
-        return jax.nn.logsumexp(log_integrand(block), axis=summed, keepdims=True)
+        return log_sum_exp(log_integrand(block), summed, keepdims=True)
 
     cuts = list(enumerate(shape))[1:]
     return blockwise(one_block, operands, cuts, math.prod(shape), kept).reshape(shape[:kept])

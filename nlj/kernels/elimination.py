@@ -14,7 +14,8 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from nlj.kernels.blocks import along, blockwise, log_sum
-from nlj.kernels.gates import Chance, Expression, evaluate, log_likelihood, times_log
+from nlj.kernels.gates import Chance, Expression, Number, evaluate, log_likelihood, states_of, times_log
+from nlj.kernels.windows import CellLine, Density, follow_ridge
 
 
 class Input(NamedTuple):
@@ -34,51 +35,80 @@ class Step(NamedTuple):
     inputs: tuple[Input, ...]
     powers: int = 0
     """If positive, the step is one cell with counts below this, and is read from a table of powers."""
+    follows: bool = False
+    """Whether the last axis, which no input has, finds its own nodes at each point of the others."""
 
 
-@partial(jax.jit, static_argnames="steps")
-def eliminate(steps: tuple[Step, ...], rules: Sequence[Array], rows: Sequence[Array]) -> list[Array]:
-    """Each step's log-sums, `[row, kept axes…]`.
+class Rows(NamedTuple):
+    """What each row of a step is made from. All are `[field, row]`."""
+
+    events: Number
+    misses: Number
+    inputs: Number
+    """The rows of earlier steps."""
+    places: Number = None
+    """For each axis, which of its rule's versions this row has; None if rules have one version."""
+    follower: Number = None
+    """For a step that follows: the offset of its last axis, then that weight's `Density`."""
+
+
+def eliminate(steps: tuple[Step, ...], rules: Sequence[Number], rows: Sequence[Rows]) -> list[Number]:
+    """Each step's log-sums, `[row, kept axes…]`, in NumPy or JAX as the rules are.
 
     Args:
         steps: in an order that puts inputs first.
-        rules: each `[3, node]`: the nodes, their complements and their log masses.
-        rows: for each step, integers `[field, row]`: its cells' events, their misses, then its inputs' rows.
+        rules: each `[3, node]` or `[3, version, node]`: the nodes, their complements and their log masses.
     """
-    results: list[Array] = []
+    results: list[Number] = []
     for step, fields in zip(steps, rows, strict=True):
-        results.append(_run(step, [rules[i] for i in step.rules], fields, results))
+        chosen = [rules[i] for i in step.rules[: len(step.rules) - step.follows]]
+        if fields.places is not None:
+            chosen = [rule[:, place] for rule, place in zip(chosen, fields.places, strict=False)]
+        results.append(_run(step, chosen, fields, results))
     # Returning them all stops XLA from fusing a step into its reader, and so redoing it for each row that recurs.
     return results
 
 
-def _run(step: Step, rules: list[Array], fields: Array, earlier: list[Array]) -> Array:
-    shape = (fields.shape[1], *(rule.shape[1] for rule in rules))
-    rank, kept, cells = len(shape), 1 + step.kept, len(step.cells)
-    states = [Chance(along(i, rank, rule[0]), along(i, rank, rule[1])) for i, rule in enumerate(rules, 1)]
-    terms = [along(i, rank, rule[2]) for i, rule in enumerate(rules, 1) if i >= kept]
+eliminate_compiled = partial(jax.jit, static_argnames="steps")(eliminate)
+
+
+def _run(step: Step, rules: list[Number], fields: Rows, earlier: list[Number]) -> Number:
+    shape = (fields.events.shape[1], *(rule.shape[-1] for rule in rules))
+    rank, kept = len(shape), 1 + step.kept
+    spread = [
+        rule.reshape(3, -1, *(size if i == axis else 1 for i, size in enumerate(shape[1:])))
+        for axis, rule in enumerate(rules)
+    ]
+    states, terms = [Chance(rule[0], rule[1]) for rule in spread], [rule[2] for rule in spread[step.kept :]]
     if step.powers:
         return _from_powers(step, states, terms, fields, shape)
 
-    start = 2 * cells
+    start = 0
     for source, axes, copies in step.inputs:
-        picked = earlier[source].at[fields[start : start + copies]].get(mode="promise_in_bounds")
-        terms.append(_spread(picked.sum(0), axes, shape))
+        terms.append(_spread(earlier[source][fields.inputs[start : start + copies]].sum(0), axes, shape))
         start += copies
-    counts = [along(0, rank, fields[i].astype(rules[0].dtype)) for i in range(2 * cells)]
+    dtype = (fields.follower if step.follows else rules[0]).dtype
+    counts = [[along(0, rank, row.astype(dtype)) for row in field] for field in (fields.events, fields.misses)]
+    follower = [along(0, rank, row) for row in fields.follower] if step.follows else []
 
-    def log_integrand(operands: tuple[list[Chance], list[Array], list[Array]]) -> Array:
-        states, terms, counts = operands
-        likelihoods = [
-            log_likelihood(evaluate(cell, states), counts[i], counts[cells + i]) for i, cell in enumerate(step.cells)
-        ]
-        first, *rest = sorted(terms + likelihoods, key=jnp.size)
+    def log_integrand(operands: tuple[list[Chance], list[Number], list[list[Number]], list[Number]]) -> Number:
+        states, terms, counts, follower = operands
+        likelihoods, lines = [], []
+        for cell, events, misses in zip(step.cells, *counts, strict=True):
+            if step.follows and len(states) in states_of(cell):
+                low, high = (evaluate(cell, [*states, Chance(*map(dtype.type, end))]) for end in ((0, 1), (1, 0)))
+                lines.append(CellLine(low, high, events, misses))
+            else:
+                likelihoods.append(log_likelihood(evaluate(cell, states), events, misses))
+        if lines:
+            likelihoods.append(follow_ridge(lines, follower[0], Density(*follower[1:])))
+        first, *rest = sorted(terms + likelihoods, key=lambda term: term.size)
         return sum(rest, first)
 
-    return log_sum(log_integrand, (states, terms, counts), shape, kept)
+    return log_sum(log_integrand, (states, terms, counts, follower), shape, kept)
 
 
-def _spread(result: Array, axes: tuple[int, ...], shape: tuple[int, ...]) -> Array:
+def _spread(result: Number, axes: tuple[int, ...], shape: tuple[int, ...]) -> Number:
     """An earlier step's result with its axes where this step has them."""
     order = sorted(range(len(axes)), key=axes.__getitem__)
     spread = [shape[0], *(size if i in axes else 1 for i, size in enumerate(shape[1:]))]
@@ -86,14 +116,14 @@ def _spread(result: Array, axes: tuple[int, ...], shape: tuple[int, ...]) -> Arr
 
 
 def _from_powers(
-    step: Step, states: list[Chance], log_masses: list[Array], fields: Array, shape: tuple[int, ...]
+    step: Step, states: list[Chance], log_masses: list[Array], fields: Rows, shape: tuple[int, ...]
 ) -> Array:
     """Σ mass·pᵏ·qᵐ for every k and m at once, as one matrix product for each kept point.
 
     This leaves log space, with p and q scaled to a maximum of 1. The planner proves that the sum cannot underflow.
     """
     kept, rank = 1 + step.kept, len(shape)
-    events, misses = fields
+    events, misses = fields.events[0], fields.misses[0]
     exponents = jnp.arange(step.powers, dtype=states[0].p.dtype)[None, :, None]
     mass = jnp.exp(sum(log_masses[1:], log_masses[0])).reshape(1, 1, -1)
 

@@ -5,16 +5,23 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from enum import IntEnum
 from functools import reduce
+from types import ModuleType
 from typing import Any, NamedTuple, TypeAlias
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 from jax.typing import DTypeLike
 
 MAX_REPEATED = 16
 Number: TypeAlias = Any
 """Anything that adds and multiplies: an array of NumPy's or JAX's, or a `Scaled` one."""
+
+
+def namespace(*numbers: Number) -> ModuleType:
+    """JAX's NumPy if any of these is JAX's. A job that is smaller than its compile runs the same code in NumPy."""
+    return jnp if any(isinstance(number, Array) for number in numbers) else np
 
 
 class Gate(IntEnum):
@@ -114,10 +121,11 @@ def condition(repeated: Sequence[Chance], given: Callable[[Sequence[Number]], Ch
     """Sum over the values of states that a circuit reads twice: given these, its parts are independent again."""
     if not repeated:
         return given([])
-    dtype = jnp.result_type(*jax.tree.leaves(repeated[0])[:1])
+    leaves = jax.tree.leaves(repeated)
+    xp, dtype = namespace(*leaves), np.result_type(leaves[0])
 
     def term(index: Number) -> Chance:
-        values = [jnp.asarray(index >> bit & 1, dtype) for bit in range(len(repeated))]
+        values = [xp.asarray(index >> bit & 1, dtype) for bit in range(len(repeated))]
         weight = reduce(
             operator.mul, (p * value + q * (1 - value) for (p, q), value in zip(repeated, values, strict=True))
         )
@@ -126,20 +134,24 @@ def condition(repeated: Sequence[Chance], given: Callable[[Sequence[Number]], Ch
     def add(total: Chance, index: Number) -> tuple[Chance, None]:
         return Chance(*map(operator.add, total, term(index))), None
 
+    if xp is np:
+        return reduce(lambda total, index: add(total, index)[0], range(1, 2 ** len(repeated)), term(0))
     return lax.scan(add, term(0), jnp.arange(1, 2 ** len(repeated)), unroll=len(repeated) == 1)[0]
 
 
-def log_likelihood(chance: Chance, events: Array, misses: Array) -> Array:
+def log_likelihood(chance: Chance, events: Number, misses: Number) -> Number:
     """The log-probability of one sequence of trials with these counts, where 0·log 0 is 0."""
     return times_log(events, chance.p) + times_log(misses, chance.q)
 
 
-def times_log(count: Array, probability: Array) -> Array:
+def times_log(count: Number, probability: Number) -> Number:
     """count·log(probability), with log 0 a finite number so low that its exponential is still exactly 0.
 
     `xlogy` would take each logarithm once for every count, and a `where` stops XLA from vectorising the loop.
     """
-    return count * jnp.maximum(jnp.log(probability), log_zero(probability.dtype))
+    xp = namespace(probability)
+    with np.errstate(divide="ignore"):
+        return count * xp.maximum(xp.log(probability), log_zero(probability.dtype))
 
 
 def log_zero(dtype: DTypeLike) -> float:

@@ -1,35 +1,26 @@
-"""Priors on a weight. A prior supplies its own nodes and masses, so one integrator serves them all."""
+"""Priors on one weight. A prior supplies its own nodes and masses, so one integrator serves them all."""
 
 import math
-import re
 from dataclasses import dataclass
-from typing import Protocol
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 
-from nlj.errors import InputError
-from nlj.kernels.quadrature import Rule, gauss_beta
+from nlj.kernels.blocks import log_sum_exp
+from nlj.kernels.gates import Number, log_zero, namespace
+from nlj.kernels.quadrature import Rule, gauss_beta, nodes_for, traced_gauss_beta
+from nlj.kernels.windows import Density
 
 MIN_SHAPE, MAX_SHAPE = 1e-4, 1e6
-_BETA = re.compile(r"beta\(([^,]+),([^,]+)\)")
-
-
-class Nodes(Protocol):
-    def rule(self, size: int) -> Rule:
-        """Nodes and masses that are exact for polynomials up to degree 2·size − 1."""
-
-    def __hash__(self) -> int: ...
-
-
-class Prior(Nodes, Protocol):
-    def log_moment(self, events: np.ndarray, misses: np.ndarray) -> np.ndarray:
-        """log E[w^events · (1 − w)^misses]."""
+_TRACED_TILT = 100.0
+"""The tilt that a rule is sized for, when its value is not known yet."""
 
 
 @dataclass(frozen=True)
 class Beta:
-    a: float
-    b: float
+    a: Number
+    b: Number
 
     def __str__(self) -> str:
         return f"beta({self.a:g},{self.b:g})"
@@ -39,14 +30,14 @@ class Beta:
         return self.a / (self.a + self.b)
 
     def rule(self, size: int) -> Rule:
-        return gauss_beta(self.a, self.b, size)
+        """Exact for polynomials up to degree 2·size − 1."""
+        if namespace(self.a, self.b) is np:
+            return gauss_beta(self.a, self.b, size)
+        return Rule(*traced_gauss_beta(self.a, self.b, size))
 
     def log_moment(self, events: np.ndarray, misses: np.ndarray) -> np.ndarray:
+        """log E[w^events · (1 − w)^misses]."""
         return _log_rising(self.a, events) + _log_rising(self.b, misses) - _log_rising(self.a + self.b, events + misses)
-
-    def size_biased(self) -> "Beta":
-        """The density w·p(w)/mean. Evidence under it, over evidence under p, is the posterior mean over `mean`."""
-        return Beta(self.a + 1, self.b)
 
 
 def _log_rising(start: float, counts: np.ndarray) -> np.ndarray:
@@ -54,6 +45,84 @@ def _log_rising(start: float, counts: np.ndarray) -> np.ndarray:
     most = int(counts.max(initial=0))
     values, places = (range(most + 1), counts.astype(int)) if most < len(counts) else (counts.tolist(), slice(None))
     return np.array([math.lgamma(start + count) for count in values])[places] - math.lgamma(start)
+
+
+UNIFORM = Beta(1.0, 1.0)
+
+
+@dataclass(frozen=True)
+class Prior:
+    """`body` and two point masses, times w^power · e^(tilt·w), normalised. The numbers may be traced by JAX.
+
+    A posterior moment is the prior's, times the evidence with that `power` over the evidence without.
+    """
+
+    body: Beta = UNIFORM
+    ends: tuple[Number, Number] | None = None
+    """The masses on 0 and on 1. The body has the rest."""
+    tilt: Number = None
+    power: int = 0
+
+    @property
+    def is_beta(self) -> bool:
+        return self.ends is None and self.tilt is None
+
+    @property
+    def is_boolean(self) -> bool:
+        return self.ends is not None and namespace(*self.ends) is np and sum(self.ends) == 1
+
+    def nodes(self, degree: Any) -> Any:
+        """How many nodes integrate a polynomial of this degree to rounding."""
+        if self.is_boolean:
+            return 0 * degree + 2
+        # Relative to its least value, e^(tilt·w) is a polynomial of degree 0.8·|tilt| + 24, to 1e-16.
+        tilt = _TRACED_TILT if namespace(self.tilt) is not np else self.tilt
+        extra = 0 if tilt is None else math.ceil(0.8 * abs(tilt)) + 24
+        return nodes_for(degree + self.power + extra) + 2 * (self.ends is not None)
+
+    @cached_property
+    def log_total(self) -> Number:
+        """log E[w^power · e^(tilt·w)] under the body and the ends: what normalises the prior."""
+        return 0.0 if self.tilt is None and not self.power else log_sum_exp(self._rule(self.nodes(0)).log_mass, 0)
+
+    def rule(self, size: int) -> Rule:
+        p, q, log_mass = self._rule(size)
+        return Rule(p, q, log_mass - self.log_total)
+
+    def _rule(self, size: int) -> Rule:
+        if self.ends is None:
+            return self._weighted(self.body.rule(size))
+        inside = self.body.rule(max(size - 2, 1))
+        xp = namespace(*self.ends)
+        log_mass = xp.concatenate([inside.log_mass + _log(1 - sum(self.ends)), xp.stack([*map(_log, self.ends)])])
+        rule = Rule(np.r_[inside.p, 0, 1], np.r_[inside.q, 1, 0], log_mass)
+        return self._weighted(Rule(*(part[-size:] for part in rule)))
+
+    def _weighted(self, rule: Rule) -> Rule:
+        log_mass = rule.log_mass if self.tilt is None else rule.log_mass + self.tilt * rule.p
+        return rule._replace(log_mass=log_mass + self.power * _log(rule.p) if self.power else log_mass)
+
+    def density(self) -> Density:
+        (zero, one), a, b, tilt = self.ends or (0.0, 0.0), self.body.a, self.body.b, self.tilt or 0.0
+        log_scale = _log(1 - zero - one) + math.lgamma(a + b) - math.lgamma(a) - math.lgamma(b)
+        logs = log_scale, _log(zero * 0**self.power), _log(one) + tilt
+        return Density(a + self.power, b, tilt, *(log - self.log_total for log in logs))
+
+    def log_moment(self, events: np.ndarray, misses: np.ndarray) -> np.ndarray:
+        """log E[w^events · (1 − w)^misses], for a prior with no tilt."""
+        inside = self.body.log_moment(events + self.power, misses)
+        if self.ends is None:
+            return inside - self.log_total
+        zero, one = self.ends
+        at_ends = _log(zero * (events + self.power == 0) + one * (misses == 0))
+        return np.logaddexp(inside + _log(1 - zero - one), at_ends) - self.log_total
+
+
+def _log(mass: Number) -> Number:
+    """With a finite log 0, as in the kernels, and no gradient there."""
+    xp = namespace(mass)
+    mass = xp.asarray(mass, float) if xp is np else mass
+    return xp.where(mass > 0, xp.log(xp.where(mass > 0, mass, 1)), log_zero(mass.dtype))
 
 
 @dataclass(frozen=True)
@@ -69,30 +138,5 @@ class Fixed:
         return Rule(np.full(size, self.mean), np.full(size, 1 - self.mean), np.full(size, -math.log(size)))
 
 
-@dataclass(frozen=True)
-class FairCoin:
-    """The prior on an unknown polarity."""
-
-    def rule(self, size: int) -> Rule:
-        return Rule(np.array([0.0, 1.0]), np.array([1.0, 0.0]), np.log([0.5, 0.5]))
-
-
-UNIFORM = Beta(1.0, 1.0)
-
-
-def parse_prior(text: str | Beta) -> Beta:
-    """The prior named `uniform` or `beta(a,b)`."""
-    if isinstance(text, Beta):
-        return text
-    name = "".join(str(text).lower().split())
-    if name == "uniform":
-        return UNIFORM
-    if not (match := _BETA.fullmatch(name)):
-        raise InputError(f"unknown prior {text!r}: write uniform, or beta(a,b) as in beta(2,5)")
-    try:
-        a, b = map(float, match.groups())
-    except ValueError:
-        raise InputError(f"prior {text!r}: a and b must be numbers, as in beta(2,5)") from None
-    if not all(MIN_SHAPE <= shape <= MAX_SHAPE for shape in (a, b)):
-        raise InputError(f"prior {text!r}: a and b must be between {MIN_SHAPE:g} and {MAX_SHAPE:,.0f}")
-    return Beta(a, b)
+FAIR_COIN = Prior(ends=(0.5, 0.5))
+"""The prior on an unknown polarity."""

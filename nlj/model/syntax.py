@@ -82,6 +82,11 @@ class Formula:
     factors: tuple[Factor, ...]
 
     @property
+    def left(self) -> str:
+        """The text before the tilde."""
+        return self.text[: next(found.start() for found in _TOKEN.finditer(self.text) if found[0] == "~")].strip()
+
+    @property
     def causes(self) -> list[str]:
         """The columns named right of the tilde."""
         return list(dict.fromkeys(factor.column for factor in self.factors if factor.column is not None))

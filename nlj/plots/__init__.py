@@ -3,6 +3,7 @@
 import logging
 from pathlib import Path
 
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from nlj.errors import InputError
@@ -12,6 +13,17 @@ logger = logging.getLogger(__name__)
 
 # Okabe and Ito's colours, which stay apart under colour blindness.
 BLUE, ORANGE, GREEN, RED, GREY = "#0072B2", "#E69F00", "#009E73", "#D55E00", "#555555"
+DIRECTION_COLOURS = {"generative": BLUE, "preventive": ORANGE, "either": GREEN}
+
+
+def panels(count: int, columns: int, size: tuple[float, float] = (3.0, 2.7)) -> tuple[Figure, list[Axes]]:
+    """A figure of this many panels, in rows of `columns`."""
+    columns, rows = min(count, columns), -(-count // columns)
+    figure = Figure(figsize=(1 + size[0] * columns, 0.6 + size[1] * rows), layout="constrained")
+    grid = [figure.add_subplot(rows, columns, place + 1) for place in range(count)]
+    for axes in grid:
+        axes.spines[["top", "right"]].set_visible(False)
+    return figure, grid
 
 
 def plain(text: object, most: int = 60) -> str:

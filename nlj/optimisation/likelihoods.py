@@ -13,12 +13,14 @@ from jax import Array
 from nlj.data.cells import Cells
 from nlj.kernels.blocks import block_entries, bucket
 from nlj.kernels.derivatives import Derivatives, chain_derivatives, chain_slopes, gauss_newton
-from nlj.kernels.gates import Chance
+from nlj.kernels.gates import Chance, Number, namespace
 from nlj.model.evaluation import chances
 from nlj.model.structure import Structure
 
 _EXACT_HESSIAN = 16
 """Past this many weights, a nested circuit makes do with the Gauss–Newton matrix."""
+_HOST_ENTRIES = 2**14
+"""Up to here NumPy takes no longer than a compiled kernel's call."""
 _BLOCK_ROWS = 2**13 * 3
 _BITS = np.unpackbits(np.arange(256, dtype=np.uint8)[:, None], axis=1).astype(float)
 
@@ -63,6 +65,9 @@ class OnCells:
 
     def _sum(self, *arrays: np.ndarray, only_slopes: bool) -> Derivatives:
         count, features = arrays[0].shape
+        if self.structure.tree is None and count * features * len(self.cells.on) <= _HOST_ENTRIES:
+            (weights, generative, events, misses), used = arrays, slice(len(self.cells.on))
+            return _of_chain(only_slopes, self._on[:, used], generative, weights, events[:, used], misses[:, used])
         # A few sizes of batch, as problems finish, keep the compiles few.
         most = max(1, block_entries() // (features * max(self._width, features)))
         together = min(most, 1 if count == 1 and self._width > 512 else 16 if count <= 48 else 256)
@@ -94,31 +99,43 @@ def _kernel(
     misses: Array,
 ) -> Derivatives:
     """A plain chain's structure is all in the arrays, so chains of one size share a compiled kernel."""
-    generative = generative.astype(weights.dtype)
-    if nested is None and not only_slopes:
-        return chain_derivatives(on[:, None].astype(weights.dtype), generative, weights, events, misses, jnp)
     if nested is None:
-        chance, slopes, _ = chain_slopes(on[:, None].astype(weights.dtype), generative, weights, jnp)
-    else:
+        return _of_chain(only_slopes, on, generative, weights, events, misses)
+    generative = generative.astype(weights.dtype)
 
-        def one(weights: Array, generative: Array) -> tuple[Array, Chance]:
-            def total(by_cell: Array) -> tuple[Array, Chance]:
-                chance = chances(nested, by_cell, on, generative=generative)
-                return chance.p.sum(), chance
+    def one(weights: Array, generative: Array) -> tuple[Array, Chance]:
+        def total(by_cell: Array) -> tuple[Array, Chance]:
+            chance = chances(nested, by_cell, on, generative=generative)
+            return chance.p.sum(), chance
 
-            return jax.grad(total, has_aux=True)(jnp.broadcast_to(weights[:, None], on.shape))
+        return jax.grad(total, has_aux=True)(jnp.broadcast_to(weights[:, None], on.shape))
 
-        slopes, chance = jax.vmap(one, out_axes=(1, 0))(weights, generative)
+    slopes, chance = jax.vmap(one, out_axes=(1, 0))(weights, generative)
     if only_slopes:
-        chance = jax.tree.map(jnp.ones_like, chance)
+        chance = _even(chance)
     found, residuals = gauss_newton(chance, slopes, events, misses, jnp)
-    if nested is None or only_slopes or nested.size > _EXACT_HESSIAN:
+    if only_slopes or nested.size > _EXACT_HESSIAN:
         return found
 
     def weighted(weights: Array, generative: Array, residuals: Array) -> Array:
         return chances(nested, weights, on, generative=generative).p @ residuals
 
     return found._replace(curvature=found.curvature - jax.vmap(jax.hessian(weighted))(weights, generative, residuals))
+
+
+def _of_chain(
+    only_slopes: bool, on: Number, generative: Number, weights: Number, events: Number, misses: Number
+) -> Derivatives:
+    xp, on, generative = namespace(weights), on[:, None].astype(weights.dtype), generative.astype(weights.dtype)
+    if not only_slopes:
+        return chain_derivatives(on, generative, weights, events, misses, xp)
+    chance, slopes, _ = chain_slopes(on, generative, weights, xp)
+    return gauss_newton(_even(chance), slopes, events, misses, xp)[0]
+
+
+def _even(chance: Chance) -> Chance:
+    """Chances at which every cell weighs the same."""
+    return Chance(*(namespace(x).full_like(x, 0.5) for x in chance))
 
 
 def _causal_powers(on: np.ndarray, everywhere: np.ndarray) -> np.ndarray:

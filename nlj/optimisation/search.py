@@ -5,11 +5,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nlj.fitting.likelihoods import Likelihood
-from nlj.fitting.newton import LOW, Maximum, Objective, maximise, with_pseudo_counts
 from nlj.kernels.gates import Gate, is_generative
 from nlj.model.priors import Beta
 from nlj.model.wiring import Wiring
+from nlj.optimisation.likelihoods import Likelihood
+from nlj.optimisation.newton import LOW, Maximum, Objective, maximise, with_pseudo_counts
 
 STARTS = 16
 _EVERY_POLARITY = 5
@@ -33,12 +33,16 @@ def is_concave(wiring: Wiring) -> bool:
     return wiring.is_sum and set(wiring.gate) == {Gate.OR}
 
 
+def is_flat(prior: Beta) -> bool:
+    return bool(np.all((prior.a == 1) & (prior.b == 1)))
+
+
 def objective_of(likelihood: Likelihood, generative: np.ndarray, data_sets: np.ndarray) -> Objective:
     return lambda weights, problems: likelihood(weights, generative[problems], data_sets[problems])
 
 
 def search(likelihood: Likelihood, wiring: Wiring, prior: Beta, seed: int, known: np.ndarray | None) -> Best:
-    """`known` is one start that is known to be good, in place of the usual ones."""
+    """The prior's shapes may be one a weight. `known` is one good start, in place of the usual ones."""
     rng, gates, features = np.random.default_rng(seed), np.array(wiring.gate), len(wiring.features)
     unknown = np.flatnonzero(gates == Gate.EITHER)
     starts = 1 if is_concave(wiring) or known is not None else max(STARTS, 4 * 2 ** min(len(unknown), _EVERY_POLARITY))
@@ -54,7 +58,7 @@ def search(likelihood: Likelihood, wiring: Wiring, prior: Beta, seed: int, known
         objective = with_pseudo_counts(
             objective_of(likelihood, generative[rows], data_sets[rows]), prior.a - 1, prior.b - 1
         )
-        return maximise(objective, weights, interior=prior.a > 1 and prior.b > 1)
+        return maximise(objective, weights, interior=bool(np.all((prior.a > 1) & (prior.b > 1))))
 
     weights, (value, *_), converged = climb((start if known is None else known).reshape(-1, features), slice(None))
     if len(unknown) > _EVERY_POLARITY:
@@ -73,6 +77,6 @@ def search(likelihood: Likelihood, wiring: Wiring, prior: Beta, seed: int, known
     winner = np.arange(likelihood.size) * starts + (at_top * (1 + converged.reshape(-1, starts))).argmax(1)
     rivals = np.where(at_top[..., None], weights.reshape(-1, starts, features), weights[winner, None])
     best, signs, log_likelihood = weights[winner], generative[winner], value[winner]
-    if (prior.a, prior.b) != (1, 1):
+    if not is_flat(prior):
         log_likelihood = likelihood(best, signs, np.arange(likelihood.size)).value
     return Best(best, signs, log_likelihood, converged[winner], rivals.min(1), rivals.max(1))

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from nlj.kernels.derivatives import Derivatives
 
@@ -22,19 +23,20 @@ class Maximum(NamedTuple):
     converged: np.ndarray
 
 
-def with_pseudo_counts(objective: Objective, events: float, misses: float) -> Objective:
-    """The objective plus events·log w + misses·log(1 − w) for each weight: a Beta prior's log-density."""
+def with_pseudo_counts(objective: Objective, events: ArrayLike, misses: ArrayLike, tilt: ArrayLike = 0) -> Objective:
+    """The objective plus events·log w + misses·log(1 − w) + tilt·w for each weight: a prior's log-density."""
+    k, m, rate = (np.asarray(x, float).reshape(1, -1) for x in (events, misses, tilt))
 
     def penalised(w: np.ndarray, problems: np.ndarray) -> Derivatives:
-        found, bend = objective(w, problems), events / w**2 + misses / (1 - w) ** 2
+        found, bend = objective(w, problems), k / w**2 + m / (1 - w) ** 2
         return Derivatives(
-            found.value + (events * np.log(w) + misses * np.log1p(-w)).sum(1),
-            found.gradient + events / w - misses / (1 - w),
+            found.value + (k * np.log(w) + m * np.log1p(-w) + rate * w).sum(1),
+            found.gradient + k / w - m / (1 - w) + rate,
             found.curvature + bend[:, None] * np.eye(w.shape[1]),
             found.scale + bend,
         )
 
-    return penalised if events or misses else objective
+    return penalised if k.any() or m.any() or rate.any() else objective
 
 
 def maximise(

@@ -1,0 +1,67 @@
+"""Evidence as a function of a prior's parameters, for JAX to differentiate."""
+
+from collections.abc import Callable
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jax.typing import ArrayLike
+
+from nlj.data.cells import read_trials
+from nlj.data.table import Data, Names, as_list
+from nlj.errors import InputError
+from nlj.integration import traced
+from nlj.model.named_priors import PARAMETERS, Choice, Named, components
+from nlj.model.syntax import parse
+
+
+def check_family(family: str) -> str:
+    if not PARAMETERS.get(family):
+        raise InputError(
+            f"the family of priors must be beta, logical or sparse-strong, with no numbers; not {family!r}"
+        )
+    return family
+
+
+def evidence_function(
+    formula: str,
+    data: Data,
+    family: str,
+    *,
+    by: Names = None,
+    count: str | None = None,
+    drop: Names = None,
+    missing: str = "error",
+) -> Callable[..., Array]:
+    """The exact log evidence as a jitted function of a prior's parameters. It follows their dtype.
+
+    >>> log_evidence = evidence_function("k/n ~ 1 + A", {"A": [0, 1], "k": [2, 6], "n": [8, 8]}, "beta")
+    >>> round(float(log_evidence(1.0, 1.0)), 3), round(float(jax.grad(log_evidence)(1.0, 1.0)), 3)
+    (-10.699, 0.046)
+
+    Args:
+        family: `beta`, for f(a, b); `logical`, for f(m); or `sparse-strong`, for f(alpha, beta). With the first two, a
+            parameter may be an array with one entry a term.
+        by: with this, f gives an array with one entry a group.
+
+    Raises:
+        TooLargeError: at the first call, if the exact grids are too large to keep for a derivative.
+    """
+    parsed, names = parse(formula), list(PARAMETERS[check_family(family)])
+    trials = read_trials([parsed], data, as_list(by), count, as_list(drop), missing)
+    design = trials.design(parsed)
+    wiring, blocks = design.wiring, list(trials.cells(design))
+
+    @jax.jit
+    def log_evidence(*parameters: ArrayLike) -> Array:
+        dtype = jnp.result_type(float, *parameters)
+        arrays = jnp.broadcast_arrays(*(jnp.asarray(x, dtype) for x in parameters))
+        if len(arrays) != len(names) or arrays[0].shape not in ((), (len(wiring.terms),)):
+            raise InputError(f"{family} takes {' and '.join(names)}: numbers, or arrays of {len(wiring.terms)}")
+        choice: Choice = Named(family, tuple(arrays))
+        if arrays[0].ndim:
+            choice = {term: Named(family, tuple(x[j] for x in arrays)) for j, term in enumerate(wiring.terms)}
+        found = jnp.concatenate([traced.of_priors(components(choice, wiring), cells, dtype) for cells in blocks])
+        return found if trials.groups.labels else found[0]
+
+    return log_evidence

@@ -1,0 +1,118 @@
+"""Which of a formula's terms belong in it?"""
+
+from dataclasses import dataclass
+from itertools import product
+
+import numpy as np
+import pandas as pd
+
+from nlj.comparison.records import note_errors, records
+from nlj.data.cells import read_trials
+from nlj.data.columns import suggestion
+from nlj.data.table import Data, Names, as_list, with_results
+from nlj.errors import InputError, TooLargeError
+from nlj.integration.planner import Accuracy, Integrals, joined
+from nlj.integration.subsets import every_subset
+from nlj.kernels.gates import Gate
+from nlj.model.named_priors import PriorText, by_weight, check_terms, parse_prior
+from nlj.model.syntax import Formula, parse
+from nlj.model.wiring import Wiring
+from nlj.values import fold
+
+MAX_RECORDS = 2**22
+MAX_OPTIONAL = 16
+_SIGNS = {Gate.OR: "+", Gate.AND_NOT: "-", Gate.EITHER: "+-"}
+
+
+@dataclass(frozen=True)
+class SubsetComparison:
+    """The result of `compare_subsets`. Both frames start with the `by` columns."""
+
+    models: pd.DataFrame
+    """As from `compare`, smallest models first."""
+    terms: pd.DataFrame
+    """Each `term`, the posterior `probability` that the model has it, and its `strength`: the weight's posterior mean
+    over all the models, counting 0 in those that lack it."""
+
+    def in_one(self) -> pd.DataFrame:
+        """`models`, with its group's `probability_<term>` and `strength_<term>` in each row."""
+        names = self.terms.term.unique()
+        columns: dict[str, np.ndarray] = {}
+        for field in ("probability", "strength"):
+            by_group = self.terms[field].to_numpy().reshape(-1, len(names))
+            by_model = by_group.repeat(len(self.models) // len(by_group), axis=0)
+            columns |= {f"{field}_{name}": values for name, values in zip(names, by_model.T, strict=True)}
+        return self.models.assign(**columns)
+
+
+def compare_subsets(
+    formula: str,
+    data: Data,
+    *,
+    keep: Names = None,
+    by: Names = None,
+    prior: PriorText = "uniform",
+    count: str | None = None,
+    drop: Names = None,
+    missing: str = "error",
+    tolerance: float | None = None,
+    seed: int = 0,
+) -> SubsetComparison:
+    """Compare the models that have any subset of a formula's terms, all equally probable beforehand.
+
+    >>> trials = {"A": [0, 1, 0, 1], "B": [0, 0, 1, 1], "k": [1, 7, 1, 8], "n": [10] * 4}
+    >>> compare_subsets("k/n ~ 1 + A + B", trials).terms.round(2)
+      term  probability  strength
+    0    1         1.00      0.14
+    1    A         1.00      0.68
+    2    B         0.17      0.02
+
+    `1` is in every model, and so are the terms, or columns of levels, in `keep`. The rest is as for `evidence`.
+    """
+    parsed, choice, accuracy = parse(formula), parse_prior(prior), Accuracy(tolerance, seed)
+    trials = read_trials([parsed], data, as_list(by), count, as_list(drop), missing)
+    design, groups = trials.design(parsed), trials.groups
+    wiring = design.wiring
+    check_terms(choice, [wiring])
+    optional = _optional(wiring, as_list(keep))
+    if (size := int(optional.sum())) > MAX_OPTIONAL or groups.size * 2**size > MAX_RECORDS:
+        raise TooLargeError(
+            f"{size:,} terms have 2^{size} subsets in each of {groups.size:,} groups. The limits are {MAX_OPTIONAL} "
+            f"terms and {MAX_RECORDS:,} results: hold some terms in every model with --keep"
+        )
+    parts = [
+        every_subset(wiring, cells, by_weight(choice, wiring), optional, accuracy) for cells in trials.cells(design)
+    ]
+    present = np.tile(~optional, (2**size, 1))
+    present[:, optional] = list(product((False, True), repeat=size))
+    order = np.lexsort((-np.arange(len(present)), present.sum(1)))
+    integrals = joined([part.integrals for part in parts])
+    integrals = Integrals(*(field[:, order] for field in integrals))
+    note_errors("a subset", integrals.error, accuracy)
+    models = records([_written(parsed, wiring, terms) for terms in present[order]], integrals, groups.labels)
+    terms = {
+        "term": np.tile(np.array(wiring.terms, object), groups.size),
+        "probability": (models.probability.to_numpy().reshape(groups.size, -1) @ present[order]).clip(max=1).ravel(),
+        "strength": np.concatenate([part.strength for part in parts]).ravel(),
+    }
+    labels = [(name, np.repeat(values, len(optional))) for name, values in groups.labels.items()]
+    return SubsetComparison(models, with_results(labels, terms))
+
+
+def _optional(wiring: Wiring, keep: list[str]) -> np.ndarray:
+    names = [
+        {fold(term), *([fold(feature[0].column)] if len(feature) == 1 else [])}
+        for term, feature in zip(wiring.terms, wiring.features, strict=True)
+    ]
+    for name in keep:
+        if not any(fold(name) in own for own in names):
+            raise InputError(f"there is no term {name!r} to keep: {suggestion(name, wiring.terms, 'terms')}")
+    return np.array([not own & {"1", *map(fold, keep)} for own in names])
+
+
+def _written(formula: Formula, wiring: Wiring, present: np.ndarray) -> str:
+    if not wiring.is_sum:
+        absent = [term for term, has in zip(wiring.terms, present, strict=True) if not has]
+        return formula.text + (f" without {', '.join(absent)}" if absent else "")
+    chain = " ".join(f"{_SIGNS[wiring.gate[j]]} {wiring.terms[j]}" for j in np.flatnonzero(present))
+    return f"{formula.left} ~ {chain.removeprefix('+ ') or '0'}"

@@ -1,0 +1,111 @@
+"""The evidence of every subset of a model's terms. A term that is left out is a weight of 0."""
+
+import math
+from itertools import product
+from typing import NamedTuple
+
+import numpy as np
+
+from nlj.data.cells import Cells
+from nlj.data.distinct import same_values
+from nlj.errors import TooLargeError
+from nlj.integration import exact
+from nlj.integration.planner import EXACT, Accuracy, Integrals, integrate
+from nlj.kernels.blocks import along, log_sum_exp
+from nlj.kernels.gates import Chance, evaluate, log_likelihood, log_zero, states_of
+from nlj.kernels.quadrature import Rule
+from nlj.model.named_priors import Component, times_weight
+from nlj.model.priors import FAIR_COIN, Prior
+from nlj.model.wiring import Wiring
+
+MAX_ONE_BY_ONE = 10
+"""Optional terms, where no one grid serves every subset."""
+_MAX_POINTS = 2**25
+
+
+class Subsets(NamedTuple):
+    integrals: Integrals
+    """Each field `[data set, subset]`, with subsets in binary order: the first optional term is the highest bit."""
+    strength: np.ndarray
+    """`[data set, weight]`: its posterior mean over all subsets."""
+
+
+def every_subset(
+    wiring: Wiring, cells: Cells, priors: tuple[Prior, ...], optional: np.ndarray, accuracy: Accuracy
+) -> Subsets:
+    shape = (cells.size, 2 ** int(optional.sum()))
+    result = Subsets(
+        Integrals(np.zeros(shape), np.zeros(shape), np.full(shape, EXACT)), np.zeros((cells.size, len(priors)))
+    )
+    left = np.zeros(cells.size, bool)
+    for members in same_values(cells.trials.astype(np.int64), cells.size):
+        own = cells.select(members)
+        sizes = [int(p.nodes(degree + 1)) for p, degree in zip(priors, exact.trials_on(own)[:, 0], strict=True)]
+        coins = sorted({s for e in exact.expressions_of(wiring, own) if e for s in states_of(e) if s >= len(priors)})
+        points = math.prod(np.add(sizes, optional).tolist()) * 2 ** len(coins)
+        if points > _MAX_POINTS or max(sizes) > 1024 or len(sizes) > 40:
+            left[members] = True
+            continue
+        for start in range(0, len(members), together := max(1, 2**20 // points)):
+            block = slice(start, start + together)
+            rules = {j: prior.rule(size) for j, (prior, size) in enumerate(zip(priors, sizes, strict=True))}
+            found = _on_one_grid(wiring, own.select(block), rules | dict.fromkeys(coins, FAIR_COIN.rule(2)), optional)
+            result.integrals.log_evidence[members[block]], result.strength[members[block]] = found
+    if left.any():
+        integrals, result.strength[left] = _one_by_one(wiring, cells.select(left), priors, optional, accuracy)
+        for mine, theirs in zip(result.integrals, integrals, strict=True):
+            mine[left] = theirs
+    return result
+
+
+def _on_one_grid(
+    wiring: Wiring, cells: Cells, rules: dict[int, Rule], optional: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """An optional weight has one more node, at 0, which its sum keeps apart from the rest."""
+    for weight in np.flatnonzero(optional).tolist():
+        rules[weight] = Rule(*(np.r_[first, part] for first, part in zip((0, 1, 0), rules[weight], strict=True)))
+    rank, axis_of = 1 + len(rules), {state: axis for axis, state in enumerate(rules, 1)}
+    placed = {state: Rule(*(along(axis_of[state], rank, part) for part in rule)) for state, rule in rules.items()}
+    states = [Chance(*placed.get(state, (0, 1))[:2]) for state in range(max(rules) + 1)]
+    terms = [rule.log_mass for rule in placed.values()] + [np.zeros((cells.size, *[1] * len(rules)))]
+    for cell, events, trials in zip(exact.expressions_of(wiring, cells), cells.events, cells.trials, strict=True):
+        chance = Chance(*map(np.asarray, evaluate(() if cell is None else cell, states)))
+        terms.append(log_likelihood(chance, along(0, rank, events), along(0, rank, trials - events)))
+    logs = joint = sum(sorted(terms, key=np.size), np.zeros(()))
+    for axis in range(1, rank):
+        if axis <= len(optional) and optional[axis - 1]:
+            absent, present = np.split(logs, [1], axis)
+            logs = np.concatenate([absent, log_sum_exp(present, axis, keepdims=True)], axis)
+        else:
+            logs = log_sum_exp(logs, axis, keepdims=True)
+    logs = logs.reshape(cells.size, -1)
+    masses, means = np.exp(joint - along(0, rank, log_sum_exp(logs, 1))), []
+    for weight in range(len(optional)):
+        masses = masses.reshape(cells.size, len(rules[weight].p), -1)
+        means.append(masses.sum(2) @ rules[weight].p)
+        masses = masses.sum(1)
+    logs = np.where(logs > log_zero(np.float64) / 2, logs, -np.inf)
+    return logs, np.where(logs.max(1, keepdims=True) > -np.inf, np.transpose(means), np.nan)
+
+
+def _one_by_one(
+    wiring: Wiring, cells: Cells, priors: tuple[Prior, ...], optional: np.ndarray, accuracy: Accuracy
+) -> Subsets:
+    if optional.sum() > MAX_ONE_BY_ONE:
+        raise TooLargeError(
+            f"{optional.sum()} terms make {2 ** int(optional.sum()):,} subsets, and with this many trials the limit is "
+            f"{MAX_ONE_BY_ONE} terms: hold some in every model with --keep"
+        )
+    present = np.tile(~optional, (2 ** int(optional.sum()), 1))
+    present[:, optional] = list(product((False, True), repeat=int(optional.sum())))
+    mixture = [Component(0.0, wiring, priors)]
+    found = [integrate(mixture, cells.with_only(terms), accuracy) for terms in present]
+    integrals = Integrals(*(np.stack(field, axis=1) for field in zip(*found, strict=True)))
+    total = log_sum_exp(integrals.log_evidence, 1)
+    possible, strength = total > -np.inf, np.zeros((cells.size, len(priors)))
+    for terms, log_evidence in zip(present, integrals.log_evidence.T, strict=True):
+        if len(which := np.flatnonzero(possible & (log_evidence > total - 14))):
+            for weight in np.flatnonzero(terms).tolist():
+                moment = integrate(times_weight(mixture, weight), cells.select(which).with_only(terms), accuracy)
+                strength[which, weight] += np.exp(moment.log_evidence - total[which])
+    return Subsets(integrals, np.where(possible[:, None], strength.clip(max=1), np.nan))

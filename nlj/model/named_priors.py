@@ -1,0 +1,148 @@
+"""The priors that users name, laid over a formula's weights. Each is a mixture of products of priors on one weight."""
+
+import math
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import NamedTuple, TypeAlias
+
+from nlj.errors import InputError
+from nlj.kernels.blocks import log_sum_exp
+from nlj.kernels.gates import Gate, Number, namespace
+from nlj.model.priors import MAX_SHAPE, MIN_SHAPE, UNIFORM, Beta, Prior
+from nlj.model.wiring import Wiring
+
+SPARSE_STRONG = "sparse-strong"
+MAX_TILT = 100.0
+PARAMETERS = {
+    "uniform": {},
+    "beta": {"a": (MIN_SHAPE, MAX_SHAPE), "b": (MIN_SHAPE, MAX_SHAPE)},
+    "logical": {"m": (0.0, 1.0)},
+    SPARSE_STRONG: {"alpha": (0.0, MAX_TILT), "beta": (0.0, MAX_TILT)},
+}
+_EXAMPLES = "uniform, beta(2,5), logical(0.9) or sparse-strong(5,20)"
+
+PriorText: TypeAlias = str | Mapping[str, str]
+"""One prior for every weight, or one for each term that is named; the others are uniform, or as `.` says."""
+
+
+class Named(NamedTuple):
+    family: str
+    parameters: tuple[Number, ...] = ()
+
+    def __str__(self) -> str:
+        return self.family + (f"({','.join(f'{x:g}' for x in self.parameters)})" if self.parameters else "")
+
+    def on_one_weight(self) -> Prior:
+        if self.family == SPARSE_STRONG:
+            raise InputError("sparse-strong is a prior on a background and a cause together, not on one weight")
+        if self.family == "logical":
+            return Prior(ends=(self.parameters[0] / 2,) * 2)
+        return Prior(Beta(*self.parameters) if self.parameters else UNIFORM)
+
+    def for_strength(self) -> "Named":
+        """Bare sparse-strong has β = 20 for judgments of structure, and 0 for those of strength."""
+        return Named(SPARSE_STRONG, (5.0, 0.0)) if self == Named(SPARSE_STRONG) else self
+
+
+Choice: TypeAlias = Named | dict[str, Named]
+
+
+class Component(NamedTuple):
+    """One product of a mixture."""
+
+    log_share: Number
+    wiring: Wiring
+    priors: tuple[Prior, ...]
+
+
+def parse_named(text: str | Named) -> Named:
+    if isinstance(text, Named):
+        return text
+    match = re.fullmatch(r"([a-z-]+)(?:\((.*)\))?", "".join(str(text).lower().replace("_", "-").split()))
+    if not match or match[1] not in PARAMETERS:
+        raise InputError(f"unknown prior {text!r}: write {_EXAMPLES}")
+    family, given, bounds = match[1], match[2].split(",") if match[2] else [], PARAMETERS[match[1]]
+    if not given and family == SPARSE_STRONG:
+        return Named(family)
+    try:
+        values = {name: float(value) for name, value in zip(bounds, given, strict=True)}
+    except ValueError:
+        raise InputError(f"prior {text!r} takes the numbers ({', '.join(bounds)}): write {_EXAMPLES}") from None
+    for name, (low, high) in bounds.items():
+        if not low <= values[name] <= high:
+            raise InputError(f"prior {text!r}: {name} must be between {low:g} and {high:,.0f}")
+    return Named(family, tuple(values.values()))
+
+
+def parse_prior(given: PriorText) -> Choice:
+    if isinstance(given, Mapping):
+        return {str(term): parse_named(text) for term, text in given.items()}
+    return parse_named(given)
+
+
+def parse_beta(text: str | Beta) -> Beta:
+    if isinstance(text, Beta):
+        return text
+    if (named := parse_named(text)).family not in ("uniform", "beta"):
+        raise InputError(f"the prior here must be uniform or beta(a,b), not {text!r}")
+    return named.on_one_weight().body
+
+
+def check_terms(choice: Choice, wirings: Sequence[Wiring]) -> None:
+    """A prior by term serves several formulas, so a term need only be in one of them."""
+    terms = {_parts(term): term for wiring in wirings for term in wiring.terms}
+    for term in choice if isinstance(choice, dict) else []:
+        if term != "." and _parts(term) not in terms:
+            raise InputError(f"there is a prior for {term!r}, but the terms are {', '.join([*terms.values()][:12])}")
+
+
+def by_weight(choice: Choice, wiring: Wiring) -> tuple[Prior, ...]:
+    if isinstance(choice, Named):
+        return (choice.on_one_weight(),) * len(wiring.features)
+    priors = {_parts(term): named.on_one_weight() for term, named in choice.items()}
+    return tuple(priors.get(_parts(term), priors.get(_parts("."), Prior())) for term in wiring.terms)
+
+
+def _parts(term: str) -> frozenset[str]:
+    return frozenset(part.strip() for part in term.split(":"))
+
+
+def components(choice: Choice, wiring: Wiring, rivals: Sequence[Wiring] = ()) -> list[Component]:
+    """Sparse-strong's prior on `1` alone depends on the direction asked about, which the `rivals` tell."""
+    if isinstance(choice, dict) or choice.family != SPARSE_STRONG:
+        return [Component(0.0, wiring, by_weight(choice, wiring))]
+    if not (wiring.is_sum and wiring.features[:1] == ((),) and len(wiring.features) <= 2 and wiring.gate[0] == Gate.OR):
+        raise InputError("sparse-strong is defined for 1, 1 + A, 1 - A and 1 +- A alone")
+    asked = {gate for graph in ([wiring] if len(wiring.gate) > 1 else rivals) for gate in graph.gate[1:2]} or {Gate.OR}
+    gates = [gate for gate in (Gate.OR, Gate.AND_NOT) if {gate, Gate.EITHER} & asked]
+    alpha, beta = choice.parameters or (5.0, 20.0)
+    return [
+        part._replace(log_share=part.log_share - math.log(len(gates)))
+        for gate in gates
+        for part in _sparse_strong(replace(wiring, gate=(Gate.OR, gate)[: len(wiring.gate)]), gate, alpha, beta)
+    ]
+
+
+def _sparse_strong(wiring: Wiring, gate: Gate, alpha: Number, beta: Number) -> list[Component]:
+    """Lu, Yuille, Liljeholm, Cheng & Holyoak (2008), as terms (log factor, tilt of w₀, tilt of w₁)."""
+    terms: list[tuple[Number, ...]]
+    if len(wiring.features) == 1:
+        terms = [(0.0, -alpha), (-alpha, alpha)] if gate == Gate.OR else [(0.0, alpha)]
+    else:
+        strong_cause = (0.0, -alpha, alpha + beta) if gate == Gate.OR else (-alpha, alpha, alpha + beta)
+        terms = [strong_cause, (0.0, alpha, beta - alpha)]
+    products = [tuple(Prior(tilt=tilt) for tilt in tilts) for _, *tilts in terms]
+    masses = [term[0] + sum(prior.log_total for prior in priors) for term, priors in zip(terms, products, strict=True)]
+    total = log_sum_exp(namespace(alpha, beta).stack(masses), 0)
+    return [Component(mass - total, wiring, priors) for mass, priors in zip(masses, products, strict=True)]
+
+
+def times_weight(mixture: Sequence[Component], weight: int, power: int = 1) -> list[Component]:
+    """The mixture times a power of one weight. Its evidence, over the mixture's own, is that posterior moment."""
+    parts = []
+    for log_share, wiring, priors in mixture:
+        biased = replace(priors[weight], power=power)
+        log_moment = biased.log_total - priors[weight].log_total
+        parts.append(Component(log_share + log_moment, wiring, (*priors[:weight], biased, *priors[weight + 1 :])))
+    return parts

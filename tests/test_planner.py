@@ -1,0 +1,150 @@
+import logging
+
+import jax
+import known_integrals as known
+import numpy as np
+import pandas as pd
+import pytest
+
+import nlj
+from nlj.data.cells import read_trials
+from nlj.integration import importance, planner, sampled, tempering
+from nlj.integration.peaks import find_peaks, unknown_polarities
+from nlj.model.named_priors import by_weight, parse_prior
+from nlj.model.syntax import parse
+
+TWO_CAUSES = {"A": [0, 1, 0, 1], "B": [0, 0, 1, 1]}
+
+
+def holds(problem, method, most_error, **more):
+    formula, data, options, value = problem
+    found = nlj.evidence(formula, data, **options, **more)
+    assert found.method == method
+    assert found.error <= most_error
+    assert found.log_evidence == pytest.approx(value, abs=3 * found.error + 1e-9)
+
+
+@pytest.mark.parametrize("seed", range(16))
+def test_large_tables(seed):
+    holds(known.large_table(np.random.default_rng(seed)), "adaptive", 1.1e-6)
+
+
+@pytest.mark.parametrize(("size", "method", "most_error"), [(2, "adaptive", 1.1e-6), (7, "sampled", 0.01)])
+def test_weights_that_are_not_identified(size, method, most_error):
+    holds(known.ridge(np.random.default_rng(size), size), method, most_error)
+
+
+@pytest.mark.parametrize(("prior", "tolerance"), [("uniform", None), ("beta(2,5)", 0.005), ("logical(0.5)", 0.2)])
+def test_many_coupled_weights(prior, tolerance):
+    holds(known.wide_noisy_or(np.random.default_rng(1), prior), "sampled", tolerance or 0.01, tolerance=tolerance)
+
+
+@pytest.mark.parametrize("seed", [0, 2])
+def test_linear_rival_at_large_counts(seed):
+    holds(known.linear_table(np.random.default_rng(seed)), "sampled", 0.04, tolerance=0.04)
+
+
+@pytest.mark.parametrize(
+    ("formula", "prior"), [("1 +- A +- B", "beta(0.5,0.5)"), ("1 + (A - B) + (B - A)", "logical(0.8)")]
+)
+def test_windows_agree_with_the_exact_route(formula, prior):
+    data = {**TWO_CAUSES, "k": [30, 200, 26, 90], "n": [250, 260, 240, 270]}
+    exact = nlj.evidence(f"k/n ~ {formula}", data, prior=prior, tolerance=0)
+    assert exact.method == "exact"
+    holds((f"k/n ~ {formula}", data, {"prior": prior}, exact.log_evidence), "adaptive", 2e-6)
+
+
+def laid_out(formula, data, prior):
+    trials = read_trials([parsed := parse(formula)], data, [], None, [], "error")
+    design = trials.design(parsed)
+    return design.wiring, next(trials.cells(design)), by_weight(parse_prior(prior), design.wiring)
+
+
+def test_both_samplers_on_a_nested_circuit():
+    formula, prior = "k/n ~ 1 + A:B + (A - B) + (B - A) +- A[0]:B", {"A": "beta(2,1)"}
+    data = {**TWO_CAUSES, "k": [2, 9, 4, 5], "n": [12] * 4}
+    wiring, cells, priors = laid_out(formula, data, prior)
+    target, value = sampled.target_of(wiring, cells), nlj.evidence(formula, data, prior=prior).log_evidence
+    found, error = tempering.log_evidence(target, priors, 1, 0.02, 0, 1e10)
+    assert found == pytest.approx(value, abs=3 * error)
+    peaks = find_peaks(wiring, cells, priors)
+    peaks = peaks._replace(generative=peaks.generative[:, unknown_polarities(wiring)])
+    parts = [importance.log_evidence(target, priors, peaks.select([i]), 0.01, 0, 1e10) for i in (0, 1)]
+    assert np.logaddexp(parts[0][0], parts[1][0]) - np.log(2) == pytest.approx(value, abs=0.03)
+
+
+def test_each_group_takes_its_own_route_and_keeps_its_answer():
+    sizes = {"small": 10, "big": 10**6, "huge": 10**9}
+    rows = [{"lab": lab, "A": a, "k": (2 + 3 * a) * n // 10, "n": n} for lab, n in sizes.items() for a in (0, 1)]
+    data = pd.DataFrame(rows)
+    found = nlj.evidence("k/n ~ 1 + A", data, by="lab")
+    assert found.method.tolist() == ["exact", "adaptive", "adaptive"]
+    for lab, own in data.groupby("lab"):
+        assert nlj.evidence("k/n ~ 1 + A", own).log_evidence == pytest.approx(found.log_evidence[lab], rel=1e-14)
+
+
+def test_forty_large_studies_share_one_step():
+    rng = np.random.default_rng(0)
+    base = rng.uniform(0.1, 0.6, 40).repeat(2)
+    data = pd.DataFrame({"site": np.arange(80) // 2, "A": np.arange(80) % 2, "n": 100})
+    data["k"] = rng.binomial(100, base + data.A * 0.3 * (1 - base))
+    exact = nlj.evidence("k/n ~ C(site) + A", data, tolerance=0).log_evidence
+    holds(("k/n ~ C(site) + A", data, {}, exact), "adaptive", 1.1e-6)
+
+
+def test_seeds_repeat_and_differ():
+    formula, data, _, _ = known.wide_noisy_or(np.random.default_rng(1), "uniform")
+    first, again, other = (nlj.evidence(formula, data, seed=seed).log_evidence for seed in (1, 1, 2))
+    assert first == again != other
+
+
+def test_impossible_data_are_exact_at_any_size():
+    found = nlj.evidence("k/n ~ A + B", {**TWO_CAUSES, "k": [1, 5e5, 5e5, 7e5], "n": [10**6] * 4})
+    assert (found.log_evidence, found.error, found.method) == (-np.inf, 0, "exact")
+
+
+def test_a_missed_tolerance_is_said(caplog, monkeypatch):
+    monkeypatch.setattr(planner, "_SAMPLER_WORK", 1)
+    formula, data, _, value = known.wide_noisy_or(np.random.default_rng(1), "uniform")
+    with caplog.at_level(logging.WARNING, "nlj"):
+        found = nlj.evidence(formula, data, tolerance=0.01)
+    assert found.log_evidence == pytest.approx(value, abs=3 * found.error)
+    assert found.error > 0.01
+    assert "0.01 was out of reach" in caplog.text
+
+
+@pytest.mark.parametrize("tolerance", [-1, float("nan"), float("inf")])
+def test_bad_tolerance(tolerance):
+    with pytest.raises(nlj.InputError, match="tolerance"):
+        nlj.evidence("k/n ~ 1", {"k": [1], "n": [2]}, tolerance=tolerance)
+
+
+def test_posterior_on_windows_is_the_beta_it_must_be():
+    from scipy.stats import beta
+
+    # With no trials in common, A's weight has a Beta posterior of its own.
+    data = {"A": [1, 0], "B": [0, 1], "k": [30, 600_000], "n": [10**6] * 2}
+    found = nlj.posterior("k/n ~ A + B", data, prior={"A": "beta(2,1)"})
+    laws = beta([32, 600_001], [999_971, 400_001])
+    summary = found.summary()
+    assert found.method == "adaptive"
+    assert summary["mean"].to_numpy() == pytest.approx(laws.mean(), rel=1e-7)
+    assert summary.sd.to_numpy() == pytest.approx(laws.std(), rel=1e-5)
+    assert (np.abs(summary.lower - laws.ppf(0.025)) < 2e-3 * laws.std()).all()
+    assert found.predict({"A": [0], "B": [1]}) == pytest.approx(laws.mean()[1], abs=1e-5)
+
+
+def test_strength_at_large_counts_is_the_posterior_mean():
+    table = {"a": [30], "b": [9970], "c": [1024], "d": [998_976]}
+    mean = nlj.posterior("k/n ~ 1 + A", {"A": [1, 0], "k": [30, 1024], "n": [10**4, 10**6]}).mean["A"]
+    assert nlj.support(table).strength[0] == pytest.approx(mean, rel=1e-6)
+
+
+def test_kale_stimuli(shared):
+    data = pd.read_csv(shared / "data/human/kale_2021_exp1_long.csv")
+    found = nlj.evidence("k/n ~ 1 + gene - treatment", data, by="stimulus")
+    some = data[data.stimulus.isin([70, 100])]
+    exact = nlj.evidence("k/n ~ 1 + gene - treatment", some, by="stimulus", tolerance=0).log_evidence
+    assert found.error.max() < 1.1e-6
+    assert found.log_evidence[exact.index].to_numpy() == pytest.approx(exact.to_numpy(), abs=1e-6)
+    assert not jax.config.jax_enable_x64
