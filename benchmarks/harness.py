@@ -82,3 +82,15 @@ def report(job, **figures):
         )
 
     print(f"{job}: " + ", ".join(f"{name} {text(value)}" for name, value in figures.items()), flush=True)
+
+
+def experiment_2(replicates):
+    """The spec of a sweep of Liljeholm & Cheng's Experiment II, in which the cause's power is constant."""
+    weights = {"study[1]": 2 / 3, "study[2]": 1 / 3, "study[3]": 0, "A": 0.75}
+    return {
+        "replicates": replicates,
+        "trials": 24,
+        "design": {"study": [1, 2, 3], "A": [0, 1]},
+        "truth": {"formula": "y ~ C(study) + A", "weights": weights},
+        "analysis": {"compare": ["y ~ C(study) + A", "y ~ C(study) + A +- study[2]:A +- study[3]:A"]},
+    }

@@ -11,6 +11,7 @@ from .comparison.models import evidence as evidence
 from .comparison.subsets import SubsetComparison as SubsetComparison
 from .comparison.subsets import compare_subsets as compare_subsets
 from .data.circuits import predict as predict
+from .devices import info as info
 from .errors import ConvergenceError as ConvergenceError
 from .errors import InputError as InputError
 from .errors import TooLargeError as TooLargeError
@@ -42,3 +43,6 @@ from .model.storage import save as save
 from .model.tables import table as table
 from .papers import reproduce as reproduce
 from .plots.circuits import draw as draw
+from .sweeps.running import sweep as sweep
+from .sweeps.simulation import simulate as simulate
+from .sweeps.summaries import Sweep as Sweep

@@ -1,6 +1,9 @@
 """The errors that a user can act on."""
 
+import json
+import shlex
 from importlib.util import find_spec
+from urllib.parse import unquote, urlsplit
 
 
 class InputError(ValueError):
@@ -15,12 +18,33 @@ class ConvergenceError(InputError):
     """A sampler or an optimiser that did not reach an answer which can be trusted, on this input."""
 
 
+def check_seed(seed: int) -> None:
+    if not 0 <= seed < 2**63:
+        raise InputError(f"the seed must be from 0 to 2^63 - 1, not {seed}")
+
+
 def check_level(level: float) -> float:
     if not 0 < level < 1:
         raise InputError(f"the level must be between 0 and 1, as in 0.95, not {level}")
     return level
 
 
+def install_command(extra: str) -> str:
+    """From wherever this copy came: a package of the same name in a registry would be someone else's."""
+    from importlib import metadata
+
+    found = next(iter(metadata.distributions(name="nlj")), None)
+    origin = json.loads((found and found.read_text("direct_url.json")) or "{}")
+    if "url" not in origin:
+        return f"pip install '.[{extra}]' in nlj's folder"
+    url = (
+        origin["url"] if "vcs_info" not in origin else "{vcs}+{url}@{commit_id}".format(**origin["vcs_info"], **origin)
+    )
+    if origin.get("dir_info", {}).get("editable"):
+        return "pip install -e " + shlex.quote(f"{unquote(urlsplit(url).path)}[{extra}]")
+    return "pip install " + shlex.quote(f"nlj[{extra}] @ {url}")
+
+
 def require_extra(module: str, extra: str) -> None:
     if find_spec(module) is None:
-        raise InputError(f"this needs the {extra} extra: run pip install '.[{extra}]' in nlj's folder")
+        raise InputError(f"this needs the {extra} extra: run {install_command(extra)}")

@@ -8,6 +8,9 @@ from pathlib import Path
 
 from nlj.errors import InputError
 
+TEMPORARY = ".nlj-"
+"""How the name of a folder starts, while a file is being written in it."""
+
 
 @contextmanager
 def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
@@ -17,7 +20,7 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
         if target.exists() and not target.is_file():
             raise InputError(f"cannot write {path}: it is not a file")
         target.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=target.parent, prefix=".nlj-") as folder:
+        with tempfile.TemporaryDirectory(dir=target.parent, prefix=TEMPORARY) as folder:
             yield Path(folder) / target.name
             (Path(folder) / target.name).replace(target)
     except OSError as error:

@@ -3,8 +3,11 @@
 import sys
 
 from rich.console import Console
-from rich.progress import Progress
+from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
 
 
 def progress_bar(wanted: bool) -> Progress:
-    return Progress(console=Console(stderr=True), transient=True, disable=not (wanted and sys.stderr.isatty()))
+    columns = TextColumn("{task.description}"), BarColumn(), TaskProgressColumn(), TimeRemainingColumn(), "left"
+    return Progress(
+        *columns, console=Console(stderr=True), transient=True, disable=not (wanted and sys.stderr.isatty())
+    )

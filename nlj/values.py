@@ -13,11 +13,19 @@ _LETTERS = ({"y": True, "n": False}, {"t": True, "f": False})
 _NOT_AVAILABLE = {"na", "n/a", "#n/a", "<na>", "nan", "null"}
 _NUMBER = re.compile(r"[+-]?(\d{1,300}([.,]\d*)?|[.,]\d+)([eE][+-]?\d{1,3})?")
 _GROUPED = re.compile(r"[1-9]\d{0,2}(?:([ '’\u00a0\u202f])\d{3}(?:\1\d{3}){0,5}|([.,])\d{3}(?:\2\d{3}){1,5})")
+_FORMULA_STARTS = ("=", "+", "-", "@")
 _PADDED = re.compile(r"0\d+")
 
 
 def clean(text: str) -> str:
-    return unicodedata.normalize("NFC", text).strip()
+    text = unicodedata.normalize("NFC", text).strip()
+    return text[1:] if text.startswith("'") and text[1:].startswith(_FORMULA_STARTS) else text
+
+
+def guarded(cell: object) -> object:
+    """Text that a spreadsheet would run as a formula gets an apostrophe, which keeps it text. `clean` removes that."""
+    risky = isinstance(cell, str) and cell.lstrip().startswith(_FORMULA_STARTS) and not _NUMBER.fullmatch(cell)
+    return f"'{str(cell).lstrip()}" if risky else cell
 
 
 def plain_form(text: object) -> str:

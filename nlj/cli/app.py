@@ -2,7 +2,8 @@
 
 import typer
 
-from nlj.cli import background, circuits, comparison, fitting, judgments, papers
+from nlj.cli import background, circuits, comparison, fitting, judgments, papers, sweeps
+from nlj.cli.options import with_device
 
 app = typer.Typer(
     help="Exact inference for noisy-logical causal models.",
@@ -24,6 +25,9 @@ for command in (
     circuits.export,
     background.background,
     judgments.ratings,
+    sweeps.simulate,
+    sweeps.sweep,
     papers.reproduce,
+    sweeps.info,
 ):
-    app.command()(command)
+    app.command()(with_device(command))

@@ -10,7 +10,7 @@ from urllib.parse import quote
 import typer
 
 import nlj
-from nlj.cli.options import AsJson, DataFile, Drop, Missing, Plot, Sheet, column_names
+from nlj.cli.options import AsJson, DataFile, Drop, Missing, Plot, Sheet, assignments, column_names
 from nlj.cli.output import showing
 from nlj.errors import InputError
 
@@ -102,9 +102,5 @@ def export(
     prior: Annotated[list[str] | None, typer.Option(metavar="CAUSE=P", help="Of a root; by default 0.5.")] = None,
 ) -> None:
     """Write circuits as a Bayes net in BIF, with the states absent and present."""
-    try:
-        priors = {name: float(p) for name, p in (option.rsplit("=", 1) for option in column_names(prior))}
-    except ValueError:
-        raise InputError(f"--prior takes a cause and its probability, as in A=0.3, not {prior}") from None
-    nlj.to_bif([nlj.load(file) for file in files], out, priors, form=form)
+    nlj.to_bif([nlj.load(file) for file in files], out, assignments(prior, "--prior"), form=form)
     logger.info("Wrote %s", out)

@@ -1,10 +1,15 @@
 """The options that several commands share."""
 
 import csv
+import inspect
+from collections.abc import Callable
+from functools import wraps
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
+
+from nlj.errors import InputError
 
 DataFile = Annotated[
     str, typer.Argument(metavar="DATA", help="A CSV, TSV, Excel or Parquet file, or - for text on standard input.")
@@ -37,3 +42,31 @@ Plot = Annotated[Path | None, typer.Option(metavar="FILE", help="Draw the result
 def column_names(options: list[str] | None) -> list[str]:
     """Columns given by repeating an option or with commas. Backquotes keep a comma inside a name."""
     return [name for row in csv.reader(options or [], quotechar="`", skipinitialspace=True) for name in row]
+
+
+def assignments(options: list[str] | None, flag: str) -> dict[str, float]:
+    try:
+        return {name: float(value) for name, value in (option.rsplit("=", 1) for option in column_names(options))}
+    except ValueError:
+        raise InputError(f"{flag} takes a name and its probability, as in A=0.3, not {options}") from None
+
+
+def with_device(command: Callable[..., None]) -> Callable[..., None]:
+    """The command with one more option, `--device`."""
+
+    @wraps(command)
+    def run(device: str | None = None, **options: Any) -> None:
+        if device is not None:
+            from nlj.devices import use
+
+            use(device)
+        command(**options)
+
+    kind = Annotated[
+        str | None, typer.Option(metavar="cpu|gpu", help="Where JAX computes: by default, a GPU if it has one.")
+    ]
+    own = inspect.signature(command, eval_str=True).parameters.values()
+    parameters = [*own, inspect.Parameter("device", inspect.Parameter.KEYWORD_ONLY, default=None, annotation=kind)]
+    run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+    run.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+    return run

@@ -1,7 +1,7 @@
 """The evidence of a model, and the comparison of several."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 
@@ -9,14 +9,15 @@ import numpy as np
 import pandas as pd
 
 from nlj.comparison.records import note_errors, records
-from nlj.data.cells import Design, Trials, read_trials
+from nlj.data.cells import Cells, Design, Trials, read_trials
 from nlj.data.table import Data, Names, as_list, with_results
 from nlj.errors import InputError, TooLargeError
 from nlj.integration import linear
 from nlj.integration.planner import METHODS, Accuracy, Integrals, integrate, integrate_linear, joined
-from nlj.model.named_priors import Named, PriorText, check_terms, components, parse_prior
+from nlj.model.named_priors import Choice, Named, PriorText, check_terms, components, parse_prior
 from nlj.model.priors import Prior
 from nlj.model.syntax import Formula, parse
+from nlj.model.wiring import Wiring
 
 logger = logging.getLogger(__name__)
 
@@ -128,27 +129,31 @@ def _running_labels(trials: Trials) -> pd.DataFrame:
     return with_results(labels, {"row": trials.table.frame.index[order], "trials": so_far})
 
 
+def routes_for(wirings: list[Wiring], choice: Choice, combine: str) -> list[Callable[[Cells, Accuracy], Integrals]]:
+    """How each of several rival models is integrated."""
+    if combine not in ("noisy-logical", "linear"):
+        raise InputError(f"combine must be noisy-logical or linear, not {combine!r}")
+    check_terms(choice, wirings)
+    mixtures = [components(choice, wiring, wirings) for wiring in wirings]
+    if combine != "linear":
+        return [partial(integrate, mixture) for mixture in mixtures]
+    if any(set(part.priors) != {Prior()} for mixture in mixtures for part in mixture):
+        raise InputError(
+            "the linear model's prior is uniform over the weights that give probabilities: it takes no other"
+        )
+    for wiring in wirings:
+        linear.check_meaning(wiring)
+    return [partial(integrate_linear, wiring) for wiring in wirings]
+
+
 def _integrals(
     trials: Trials, formulas: list[Formula], prior: PriorText, combine: str, accuracy: Accuracy, by_trial: bool
 ) -> list[Integrals]:
-    choice = parse_prior(prior)
-    if combine not in ("noisy-logical", "linear"):
-        raise InputError(f"combine must be noisy-logical or linear, not {combine!r}")
+    choice, results = parse_prior(prior), []
     designs = [trials.design(formula, anonymous=isinstance(choice, Named)) for formula in formulas]
-    wirings = [design.wiring for design in designs]
-    check_terms(choice, wirings)
-    mixtures = [components(choice, wiring, wirings) for wiring in wirings]
-    if combine == "linear":
-        if any(set(part.priors) != {Prior()} for mixture in mixtures for part in mixture):
-            raise InputError(
-                f"the linear model's prior is uniform over the weights that give probabilities, not {prior}"
-            )
-        for wiring in wirings:
-            linear.check_meaning(wiring)
-    results = []
-    for formula, design, mixture in zip(formulas, designs, mixtures, strict=True):
+    routes = routes_for([design.wiring for design in designs], choice, combine)
+    for formula, design, route in zip(formulas, designs, routes, strict=True):
         blocks = trials.running_cells(design) if by_trial else trials.cells(design)
-        route = partial(integrate_linear, design.wiring) if combine == "linear" else partial(integrate, mixture)
         try:
             results.append(found := joined([route(cells, accuracy) for cells in blocks]))
         except TooLargeError as error:

@@ -15,19 +15,24 @@ logger = logging.getLogger(__name__)
 _NOTABLE_ERROR = 0.1
 
 
+def support_and_probability(log_evidence: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """From `[data set, model]`."""
+    with np.errstate(invalid="ignore"):  # −∞ minus −∞ is rightly undefined
+        odds = np.exp(log_evidence - log_evidence.max(1, keepdims=True))
+        return log_evidence - log_evidence[:, :1], odds / odds.sum(1, keepdims=True)
+
+
 def records(models: Sequence[str], integrals: Integrals, labels: Mapping[str, Any]) -> pd.DataFrame:
     """One row for each entry of `integrals[data set, model]`, after the data sets' labels."""
     values = integrals.log_evidence
-    with np.errstate(invalid="ignore"):  # −∞ minus −∞ is rightly undefined
-        support = values - values[:, :1]
-        odds = np.exp(values - values.max(1, keepdims=True))
+    support, probability = support_and_probability(values)
     results = {
         "model": np.tile(np.array(models, object), len(values)),
         "log_evidence": values.ravel(),
         "error": integrals.error.ravel(),
         "method": METHODS[integrals.method.ravel()] if integrals.method.any() else METHODS[0],
         "support": support.ravel(),
-        "probability": (odds / odds.sum(1, keepdims=True)).ravel(),
+        "probability": probability.ravel(),
         "possible": values.ravel() > -np.inf,
     }
     return with_results(

@@ -44,6 +44,11 @@ class Cells(NamedTuple):
         used = trials.any(1)
         return Cells(self.on, events, trials) if used.all() else Cells(self.on[used], events[used], trials[used])
 
+    def impossible(self, wiring: Wiring) -> np.ndarray:
+        """Which data sets no weights could produce."""
+        present, absent = wiring.outcomes(self.on)
+        return self.events[~present].any(0) | (self.trials[~absent] > self.events[~absent]).any(0)
+
     def with_only(self, features: np.ndarray) -> "Cells":
         """The cells that are left when all other features are off."""
         return Cells(self.on & features, self.events, self.trials).merged()

@@ -14,7 +14,7 @@ from pathlib import Path
 import pandas as pd
 
 from nlj.errors import InputError, TooLargeError, require_extra
-from nlj.values import as_number, fold, parse_value
+from nlj.values import as_number, clean, fold, parse_value
 
 MAX_BYTES = 2**30
 _TOP_ROWS = 100
@@ -65,13 +65,18 @@ def _read_bytes(path: Path) -> bytes:
     return content
 
 
-def _read_text(content: bytes, wanted: set[str]) -> pd.DataFrame:
+def decode(content: bytes) -> str:
     from chardet import detect
-    from clevercsv import Detector
 
     if (encoding := detect(content, max_bytes=MAX_BYTES, prefer_superset=True)["encoding"]) is None:
         raise InputError("this is not text. A workbook's name must end in .xlsx, a Parquet file's in .parquet")
-    text = io.StringIO(content.decode(encoding).replace("\0", ""), newline=None)
+    return content.decode(encoding).replace("\0", "")
+
+
+def _read_text(content: bytes, wanted: set[str]) -> pd.DataFrame:
+    from clevercsv import Detector
+
+    text = io.StringIO(decode(content), newline=None)
     if not (lines := list(islice(filter(str.strip, text), _TOP_ROWS))):
         raise InputError("it is empty")
     with warnings.catch_warnings(action="ignore"):
@@ -135,7 +140,7 @@ def _read_workbook(content: bytes, sheet: str | None, wanted: set[str]) -> pd.Da
 
 
 def _matches(row: Sequence[object], wanted: set[str]) -> int:
-    return len(wanted.intersection(map(fold, row)))
+    return len(wanted.intersection(fold(clean(str(cell))) for cell in row))
 
 
 def _find_header(top: Sequence[Sequence[object]], wanted: set[str]) -> int:

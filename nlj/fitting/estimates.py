@@ -2,7 +2,6 @@
 
 from dataclasses import astuple
 from functools import cached_property
-from statistics import NormalDist
 from typing import Any
 
 import numpy as np
@@ -11,7 +10,7 @@ import pandas as pd
 from nlj.data.cells import read_trials
 from nlj.data.circuits import predict_by_group
 from nlj.data.table import Data, Names, as_list, with_results
-from nlj.errors import ConvergenceError, InputError, check_level
+from nlj.errors import ConvergenceError, InputError
 from nlj.fitting import profiles
 from nlj.fitting.posteriors import Posterior, posteriors
 from nlj.fitting.problem import Problem
@@ -118,7 +117,7 @@ class Fit:
 
         The limits are a profile-likelihood interval. A weight that is not identified is NaN, with its flat range.
         """
-        drop = NormalDist().inv_cdf((1 + check_level(level)) / 2) ** 2 / 2
+        drop = profiles.drop_for(level)
         identified, ranges, start = self._flat[0], self._flat[1].copy(), 0
         for likelihood, best in zip(self._likelihoods, self._most_likely, strict=True):
             block = slice(start, start := start + likelihood.size)

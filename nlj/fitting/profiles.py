@@ -1,8 +1,10 @@
 """Profile likelihoods: which weights the data identify, and intervals for them. All profiles are climbed together."""
 
+from statistics import NormalDist
+
 import numpy as np
 
-from nlj.errors import ConvergenceError
+from nlj.errors import ConvergenceError, check_level
 from nlj.optimisation.likelihoods import Likelihood
 from nlj.optimisation.newton import HIGH, LOW, maximise, snap
 from nlj.optimisation.search import Best, objective_of
@@ -35,6 +37,11 @@ def flat_ranges(likelihood: Likelihood, best: Best) -> tuple[np.ndarray, np.ndar
             [np.minimum(found[:, 0], best.least[suspect]), np.maximum(found[:, 1], best.most[suspect])], 1
         )
     return np.ptp(ranges, axis=2) < _NARROW, snap(ranges)
+
+
+def drop_for(level: float) -> float:
+    """How far the profile falls at the ends of an interval."""
+    return NormalDist().inv_cdf((1 + check_level(level)) / 2) ** 2 / 2
 
 
 def limits(likelihood: Likelihood, best: Best, which: np.ndarray, drop: float) -> np.ndarray:

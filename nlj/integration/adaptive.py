@@ -27,7 +27,7 @@ from nlj.model.wiring import Wiring
 LATTICES = 3
 _GENERATOR = 17797
 """Of a Korobov lattice that is good at every power of two (Hickernell, Hong, L'Ecuyer & Lemieux 2000)."""
-_BITS = 20
+_BITS, _MANY_POINTS = 20, 32
 _HOST_WORK = 2**17
 _SETTLED = Axis(FAIR_COIN, 1)
 
@@ -160,7 +160,9 @@ class Grids:
             while len(live):
                 sums[live], used[live] = np.logaddexp(sums[live], self.log_sums(live, done, points)), points
                 # Twice the spread of three covers their mean's error 99 times in 100, to within a factor of 3.
-                errors[live] = 2 * sums[live].std(1, ddof=1)
+                # Where many points were needed the error falls slowly, and a sudden agreement is luck.
+                slowest = 0 if points < _MANY_POINTS else errors[live] / 3
+                errors[live] = np.maximum(2 * sums[live].std(1, ddof=1), slowest)
                 live, done, points = live[errors[live] > np.maximum(goals, floor)[live]], points, 2 * points
                 if points >= 2**_BITS or LATTICES * points * self.plan.work > most_work:
                     break

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from nlj.errors import InputError
+from nlj.errors import InputError, check_seed
 
 CHAINS = 4
 
@@ -11,11 +11,6 @@ def check_method(method: str) -> str:
     if method not in ("auto", "exact", "sampled"):
         raise InputError(f"method must be auto, exact or sampled, not {method!r}")
     return method
-
-
-def check_seed(seed: int) -> None:
-    if not 0 <= seed < 2**63:
-        raise InputError(f"the seed must be from 0 to 2^63 - 1, not {seed}")
 
 
 @dataclass(frozen=True)

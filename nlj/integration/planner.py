@@ -8,9 +8,8 @@ from typing import NamedTuple
 import numpy as np
 
 from nlj.data.cells import Cells
-from nlj.errors import ConvergenceError, InputError, TooLargeError
+from nlj.errors import ConvergenceError, InputError, TooLargeError, check_seed
 from nlj.integration import adaptive, exact, linear, sampled, tempering
-from nlj.integration.draws import check_seed
 from nlj.integration.peaks import MAX_POLARITIES, Peaks, find_peaks, polarities, unknown_polarities
 from nlj.kernels.blocks import log_sum_exp
 from nlj.kernels.gates import log_zero
@@ -107,8 +106,7 @@ def _product(wiring: Wiring, cells: Cells, priors: tuple[Prior, ...], accuracy: 
         large = suits_windows(cells, priors, accuracy)
         try_exact(~large)
         if (left := result.error > 0).any():
-            present, absent = wiring.outcomes(cells.on)
-            impossible = cells.events[~present].any(0) | (cells.trials > cells.events)[~absent].any(0)
+            impossible = cells.impossible(wiring)
             result.log_evidence[impossible], result.error[impossible] = -np.inf, 0
             cases = _Cases(wiring, cells, priors, accuracy, np.flatnonzero(left & ~impossible))
             result.improve(cases.data_sets, cases.on_windows())

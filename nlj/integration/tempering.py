@@ -35,11 +35,11 @@ def log_evidence(
             found, rounds = _run(target, latent, thin, rng)
             islands, work = np.r_[islands, found], rounds * 2 * thin * KEPT * DRAWS * target.work
             value, spent = float(log_sum_exp(islands, 0) - np.log(len(islands))), spent + work
-            noise = np.exp(islands - value).std(ddof=1) / np.sqrt(len(islands))
+            noise = np.exp(islands - value).std(ddof=1) / np.sqrt(len(islands) - 6)  # Student's t
             # Islands differ more than independent draws would if the chains are too short. A rare, large one is then
-            # likely to be missing from them all, which biases their mean by about half of that excess variance.
+            # likely to be missing from them all, which biases their mean by up to that excess variance.
             variance = np.minimum(value - islands, 1e3).var(ddof=1)
-            bias = max(variance - 1.5 * rounds / (KEPT * _CHAINS), 0) / 2
+            bias = max(variance - 1.5 * rounds / (KEPT * _CHAINS), 0) / 1.5
             if bias > max(goal / 2, noise / 3) and spent + 3 * work <= most_work:
                 islands, thin = np.zeros(0), 3 * thin
             elif (error := float(np.hypot(noise, bias))) <= goal or spent + work > most_work:

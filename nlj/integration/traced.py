@@ -1,4 +1,4 @@
-"""Exact evidence as a JAX function: of a prior's parameters, or of counts that are still on the device."""
+"""Exact evidence as a JAX function of a prior's parameters."""
 
 from collections.abc import Sequence
 from typing import NamedTuple

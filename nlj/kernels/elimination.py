@@ -52,15 +52,21 @@ class Rows(NamedTuple):
     """For a step that follows: the offset of its last axis, then that weight's `Density`."""
 
 
-def eliminate(steps: tuple[Step, ...], rules: Sequence[Number], rows: Sequence[Rows]) -> list[Number]:
+def eliminate(
+    steps: tuple[Step, ...], rules: Sequence[Number], rows: Sequence[Rows | None], known: Sequence[Number] = ()
+) -> list[Number]:
     """Each step's log-sums, `[row, kept axes…]`, in NumPy or JAX as the rules are.
 
     Args:
         steps: in an order that puts inputs first.
         rules: each `[3, node]` or `[3, version, node]`: the nodes, their complements and their log masses.
+        rows: None for a step that is not to be run. Its result is then taken from `known`, if that is given.
     """
     results: list[Number] = []
-    for step, fields in zip(steps, rows, strict=True):
+    for number, (step, fields) in enumerate(zip(steps, rows, strict=True)):
+        if fields is None:
+            results.append(known[number] if known else None)
+            continue
         chosen = [rules[i] for i in step.rules[: len(step.rules) - step.follows]]
         if fields.places is not None:
             chosen = [rule[:, place] for rule, place in zip(chosen, fields.places, strict=False)]

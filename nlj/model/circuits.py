@@ -14,6 +14,7 @@ from nlj.kernels.blocks import block_entries, bucket
 from nlj.model import evaluation, likelihood
 from nlj.model.structure import Structure, Variable, build, from_wiring, wire_without_data
 from nlj.model.syntax import parse
+from nlj.model.wiring import term_parts
 
 _SHOWN = 40
 MAX_COUNTED_CAUSES = 30
@@ -82,10 +83,10 @@ class Circuit:
 
     def _in_order(self, weights: Any) -> list[Any]:
         terms = self.terms
-        places = {frozenset(term.split(":")): place for place, term in enumerate(terms)}
+        places = {term_parts(term): place for place, term in enumerate(terms)}
         found = {}
         for term, weight in dict(weights).items():
-            place = places.get(frozenset(part.strip() for part in str(term).split(":")))
+            place = places.get(term_parts(str(term)))
             if place is None or place in found:
                 problem = "has no term" if place is None else "was given two weights for"
                 raise InputError(f"the circuit {problem} {term!r}: its terms are {', '.join(terms[:12])}")
@@ -108,6 +109,12 @@ class Circuit:
         """Effects drawn at `x`, as 0 or 1, with `shape` in front."""
         p = jnp.asarray(self(x))
         return jax.random.bernoulli(key, jnp.broadcast_to(p, (*shape, *p.shape)), mode="high").astype(int)
+
+    def table(self) -> Array:
+        """`nlj.table` as a JAX array, which stays on the device, follows the weights' dtype and can be traced."""
+        if len(self.structure.inputs) > MAX_COUNTED_CAUSES:
+            raise TooLargeError(f"a table of 2^{len(self.causes)} states is past the limit, 2^{MAX_COUNTED_CAUSES}")
+        return _table(self)
 
     def log_likelihood(self, events: ArrayLike, trials: ArrayLike) -> Any:
         """Of counts in every state: arrays of the shape of `table(circuit)`, or one number of trials for all."""
@@ -231,3 +238,8 @@ def _log_probabilities(circuit: Circuit, x: Array) -> Array:
 @jax.jit
 def _log_likelihood(circuit: Circuit, events: Array, trials: Array) -> Array:
     return likelihood.log_likelihood(circuit.structure, circuit.weights, events, trials)
+
+
+@jax.jit
+def _table(circuit: Circuit) -> Array:
+    return likelihood.table(circuit.structure, circuit.weights)

@@ -1,4 +1,7 @@
-"""The log-likelihood of counts over all 2^N states, as a function that JAX can map and differentiate."""
+"""A circuit's table and the log-likelihood of counts, over all 2^N states, for JAX to map and differentiate."""
+
+from collections.abc import Callable
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -13,32 +16,49 @@ from nlj.model.evaluation import chances, features_in_states
 from nlj.model.structure import Structure
 
 
+def table(structure: Structure, weights: Array) -> Array:
+    """With one axis for each cause."""
+    route, size = routes.choose(structure), len(structure.inputs)
+    if isinstance(route, routes.Runs):
+        return route.arrange(_transform(structure, route, weights).p, size, jnp)
+    rows, part, width = _by_rows(structure, route, weights)
+    if route is None:
+        return lax.map(lambda block: part(block).p, _blocks(rows, width)).reshape((2,) * size)
+    return part(rows).p.reshape((2,) * size).transpose(np.argsort(route.axes).tolist())
+
+
 def log_likelihood(structure: Structure, weights: Array, events: Array, trials: Array) -> Array:
     """`events` and `trials` have one axis for each cause."""
     route, size = routes.choose(structure), len(structure.inputs)
     counts = Chance(events.astype(weights.dtype), (trials - events).astype(weights.dtype))
     if isinstance(route, routes.Runs):
-        table = _transform(structure, route, weights)
-        return _total(Chance(*(route.arrange(x, size, jnp) for x in table)), counts)
-    if isinstance(route, routes.Product):
-        first, second = route.halves(weights, jnp, with_q=True)
-        rows, second = first.from_zero(), jax.tree.map(lambda x: x[None], second)
-        counts = jax.tree.map(lambda x: x.transpose(route.axes).reshape(len(first.keep), -1), counts)
-        width = second.keep.size
-
-        def part(rows: Chance) -> Chance:
-            return second(Chance(rows.p[:, None], rows.q[:, None]))
-    else:
-        rows, counts = Chance(jnp.arange(2**size, dtype=jnp.uint32), None), jax.tree.map(jnp.ravel, counts)
-        width = 1 + len(structure.gate)
-
-        def part(rows: Chance) -> Chance:
-            return chances(structure, weights, features_in_states(structure, rows.p))
-
+        whole = _transform(structure, route, weights)
+        return _total(Chance(*(route.arrange(x, size, jnp) for x in whole)), counts)
+    rows, part, width = _by_rows(structure, route, weights)
+    counts = jax.tree.map(lambda x: x.ravel() if route is None else x.transpose(route.axes).reshape(-1, width), counts)
     # Blocks that are recomputed for the gradient keep the memory, and so the cost of a state, level as N grows.
-    together = min(len(rows.p), 1 << max(0, (block_entries() // 8 // width).bit_length() - 1))
-    blocks = jax.tree.map(lambda x: x.reshape(-1, together, *x.shape[1:]), (rows, counts))
-    return lax.map(jax.checkpoint(lambda block: _total(part(block[0]), block[1])), blocks).sum()
+    return lax.map(jax.checkpoint(lambda block: _total(part(block[0]), block[1])), _blocks((rows, counts), width)).sum()
+
+
+def _by_rows(
+    structure: Structure, route: routes.Product | None, weights: Array
+) -> tuple[Chance, Callable[[Chance], Chance], int]:
+    """Rows; the function that turns any of them into their part of the table; and the numbers that a row takes."""
+    if route is None:
+        states = Chance(jnp.arange(2 ** len(structure.inputs), dtype=jnp.uint32), None)
+        return (
+            states,
+            lambda rows: chances(structure, weights, features_in_states(structure, rows.p)),
+            1 + len(structure.gate),
+        )
+    first, second = route.halves(weights, jnp, with_q=True)
+    second = jax.tree.map(lambda x: x[None], second)
+    return first.from_zero(), lambda rows: second(Chance(rows.p[:, None], rows.q[:, None])), second.keep.size
+
+
+def _blocks(rows: Any, width: int) -> Any:
+    together = min(len(jax.tree.leaves(rows)[0]), 1 << max(0, (block_entries() // 8 // width).bit_length() - 1))
+    return jax.tree.map(lambda x: x.reshape(-1, together, *x.shape[1:]), rows)
 
 
 def _total(chance: Chance, counts: Chance) -> Array:

@@ -10,7 +10,7 @@ from nlj.errors import InputError
 from nlj.kernels.blocks import log_sum_exp
 from nlj.kernels.gates import Gate, Number, namespace
 from nlj.model.priors import MAX_SHAPE, MIN_SHAPE, UNIFORM, Beta, Prior
-from nlj.model.wiring import Wiring
+from nlj.model.wiring import Wiring, term_parts
 
 SPARSE_STRONG = "sparse-strong"
 MAX_TILT = 100.0
@@ -91,21 +91,17 @@ def parse_beta(text: str | Beta) -> Beta:
 
 def check_terms(choice: Choice, wirings: Sequence[Wiring]) -> None:
     """A prior by term serves several formulas, so a term need only be in one of them."""
-    terms = {_parts(term): term for wiring in wirings for term in wiring.terms}
+    terms = {term_parts(term): term for wiring in wirings for term in wiring.terms}
     for term in choice if isinstance(choice, dict) else []:
-        if term != "." and _parts(term) not in terms:
+        if term != "." and term_parts(term) not in terms:
             raise InputError(f"there is a prior for {term!r}, but the terms are {', '.join([*terms.values()][:12])}")
 
 
 def by_weight(choice: Choice, wiring: Wiring) -> tuple[Prior, ...]:
     if isinstance(choice, Named):
         return (choice.on_one_weight(),) * len(wiring.features)
-    priors = {_parts(term): named.on_one_weight() for term, named in choice.items()}
-    return tuple(priors.get(_parts(term), priors.get(_parts("."), Prior())) for term in wiring.terms)
-
-
-def _parts(term: str) -> frozenset[str]:
-    return frozenset(part.strip() for part in term.split(":"))
+    priors = {term_parts(term): named.on_one_weight() for term, named in choice.items()}
+    return tuple(priors.get(term_parts(term), priors.get(term_parts("."), Prior())) for term in wiring.terms)
 
 
 def components(choice: Choice, wiring: Wiring, rivals: Sequence[Wiring] = ()) -> list[Component]:

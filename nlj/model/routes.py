@@ -88,7 +88,7 @@ def _product(structure: Structure, masks: np.ndarray, flipped: tuple[int, ...]) 
     cut = causes[order].tolist().index(axes[size // 2])
     halves, sizes = (order[:cut], order[cut:]), (2 ** (size // 2), 2 ** (size - size // 2))
     shape = (max(map(len, halves)), 2)
-    chosen, generative, on = np.full(shape, -1), np.zeros((*shape, 1), bool), np.ones((*shape, sizes[1]))
+    chosen, generative, on = np.full(shape, -1, np.int32), np.zeros((*shape, 1), bool), np.ones((*shape, sizes[1]))
     for half, (members, own) in enumerate(zip(halves, (axes[: size // 2], axes[size // 2 :]), strict=True)):
         chosen[: len(members), half], generative[: len(members), half, 0] = features[members], gates[members] == Gate.OR
         for place, cause in enumerate(causes[members].tolist()):

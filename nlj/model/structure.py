@@ -91,13 +91,15 @@ class Structure:
     @cached_property
     def children(self) -> dict[int, np.ndarray]:
         parent = self.nodes[0]
-        order = np.argsort(parent, kind="stable")
+        order = np.argsort(parent, kind="stable").astype(np.int32)
         chains, starts = np.unique(parent[order], return_index=True)
         return dict(zip(chains.tolist(), np.split(order, starts[1:]), strict=False))
 
     @cached_property
     def repeated(self) -> np.ndarray:
-        return np.zeros(0, int) if self.tree is None else np.flatnonzero(np.bincount(self.tree[1] + 1)[1:] > 1)
+        """In 32 bits, as is any index that is kept: JAX remembers an array's type from one precision to the next."""
+        uses = np.zeros(0) if self.tree is None else np.bincount(self.tree[1] + 1)[1:]
+        return np.flatnonzero(uses > 1).astype(np.int32)
 
     @cached_property
     def has_gate(self) -> np.ndarray:

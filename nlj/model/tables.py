@@ -1,7 +1,5 @@
 """A circuit's table over all 2^N states, written straight into one NumPy array."""
 
-import math
-import os
 from functools import partial
 from typing import Any
 
@@ -10,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from nlj.devices import host_memory
 from nlj.errors import InputError, TooLargeError
 from nlj.kernels.blocks import block_entries
 from nlj.kernels.chains import over_subsets_in_place
@@ -27,7 +26,7 @@ _CACHED = 2**15
 
 
 def check_fits(causes: int, copies: int) -> None:
-    memory = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") if hasattr(os, "sysconf") else math.inf
+    memory = host_memory()
     if causes > MAX_CAUSES or 8 * 2**causes * copies > 0.8 * memory:
         size = f"{2 ** (causes - 27):,.0f} GiB" if causes < 60 else f"2^{causes + 3} bytes"
         raise TooLargeError(

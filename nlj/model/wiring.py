@@ -40,6 +40,11 @@ def term_name(feature: Feature) -> str:
     return ":".join(map(str, feature)) or "1"
 
 
+def term_parts(term: str) -> frozenset[str]:
+    """The form in which a term that a user wrote is compared: `B:A` is `A:B`."""
+    return frozenset(part.strip().strip("`") for part in term.split(":"))
+
+
 @dataclass(frozen=True)
 class Wiring:
     """A tree of chains, as parallel sequences with one entry a node, in reading order.

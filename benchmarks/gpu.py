@@ -1,0 +1,177 @@
+"""The same jobs on the CPU and on a GPU, if JAX has one: `python benchmarks/gpu.py [--short]`.
+
+It runs from a checkout with nothing installed but JAX, NumPyro, pandas, PyArrow, SciPy, Rich, filelock and lazy-loader.
+Each job has a process of its own, so that its first call and its peak memory are its own. The exit status is 1 if a job
+fails or the two devices disagree. `--short` is a quick check on the CPU alone.
+"""
+
+import argparse
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+from harness import experiment_2, once, peak_megabytes, warm
+
+sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
+
+import nlj
+
+RATED_BANDWIDTH = {"H100 NVL": 3.9e12, "H100 PCIe": 2.0e12, "H100": 3.35e12, "H200": 4.8e12}
+"""Bytes a second, from NVIDIA's data sheets. Other devices are held to the best that a copy reaches on them."""
+SECONDS = 450
+
+
+class Job(NamedTuple):
+    run: Callable
+    items: int
+    unit: str
+    moved: int
+    """The fewest bytes that the job must read and write."""
+    values: Callable = np.asarray
+    """From the result, some numbers that every device must agree on."""
+    tolerance: float = 1e-9
+
+
+def table(short, on_gpu):
+    import jax
+
+    size = 16 if short else 30 if on_gpu else 26
+    # The last twelve causes, with the others absent, are the same circuit at any size.
+    weights = np.r_[0.05, np.linspace(0.1, 0.5, 30)[-size:]]
+    model = nlj.circuit("1 + .", weights, [f"x{i}" for i in range(size)])
+    flat = jax.jit(lambda circuit: circuit.table().ravel())
+    with jax.enable_x64(True):
+        model = jax.device_put(model)
+
+    def run():
+        with jax.enable_x64(True):
+            return flat(model).block_until_ready()
+
+    def corner(found):
+        with jax.enable_x64(True):
+            return np.asarray(found[:4096])
+
+    return Job(run, 2**size, "states", 8 * 2**size, corner)
+
+
+def _data_sets(count, trials):
+    rng = np.random.default_rng(0)
+    frame = pd.DataFrame({"set": np.arange(count).repeat(4), "A": [0, 1, 0, 1] * count, "B": [0, 0, 1, 1] * count})
+    return frame.assign(n=trials, k=rng.binomial(trials, (0.2 + 0.5 * frame.A) * (1 - 0.4 * frame.B)))
+
+
+def evidence(short, _):
+    data = _data_sets(count := 20 if short else 2000, 64)
+    return Job(
+        lambda: nlj.evidence("k/n ~ 1 + A - B", data, by="set", tolerance=0).log_evidence,
+        count,
+        "data sets",
+        72 * count,
+    )
+
+
+def fits(short, _):
+    data = _data_sets(count := 20 if short else 2000, 64)
+    return Job(lambda: nlj.fit("k/n ~ 1 + A - B", data, by="set").log_likelihood, count, "data sets", 96 * count)
+
+
+def sampler(short, _):
+    size = 4 if short else 30
+    states, features = [*(np.arange(size - 1) % 3 > 0), "?"], {"colour": np.arange(size) % 3}
+    options = {"method": "sampled", "sampling": nlj.Sampling(draws=500, tolerance=0.01, progress=False)}
+    predict = nlj.Background().predict
+    return Job(lambda: predict(1, states, features, **options).probability, 1, "panels", 0, tolerance=0.05)
+
+
+def sweep(short, _):
+    spec = experiment_2(count := 2000 if short else 2**21)
+
+    def run():
+        with tempfile.TemporaryDirectory() as folder:
+            nlj.sweep(spec, folder, progress=False)
+            return pd.read_parquet(min(Path(folder).glob("*.parquet")), columns=["log_evidence"]).log_evidence[:4000]
+
+    return Job(run, count, "data sets", 16 * count)
+
+
+JOBS = {job.__name__: job for job in (table, evidence, fits, sampler, sweep)}
+
+
+def bandwidth(device, short):
+    import jax
+
+    if rated := next((rate for name, rate in RATED_BANDWIDTH.items() if name in device.device_kind), None):
+        return rated
+    numbers = [jax.numpy.ones(2**20 if short else 2**26, "float32")]
+    add = jax.jit(lambda x: x + 1, donate_argnums=0)
+    return 2 * numbers[0].nbytes / warm(lambda: numbers.append(add(numbers.pop()).block_until_ready()), 0.1)
+
+
+def measure(name, short):
+    import jax
+
+    compiling, device = [], jax.devices()[0]
+    jax.monitoring.register_event_duration_secs_listener(
+        lambda event, seconds, **_: compiling.append(seconds) if event.endswith("backend_compile_duration") else None
+    )
+    job = JOBS[name](short, device.platform != "cpu")
+    values = job.values(job.run()).tolist()
+    compile_s, times = sum(compiling), [once(job.run)]
+    while not short and sum(times) < 1:
+        times.append(once(job.run))
+    peak = (device.memory_stats() or {}).get("peak_bytes_in_use", 0) / 2**20 or peak_megabytes()
+    seconds = float(np.median(times))
+    figures = {"job": name, "device": device.device_kind, "per_second": job.items / seconds, "of": job.unit}
+    figures |= {"compile_s": compile_s, "peak_mb": peak}
+    figures["bandwidth_share"] = job.moved / seconds / bandwidth(device, short) if job.moved else None
+    return {"figures": figures, "values": values, "tolerance": job.tolerance}
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--short", action="store_true")
+    parser.add_argument("--job", choices=JOBS, help="run one job here, and print its record as JSON")
+    options, start = parser.parse_args(), time.monotonic()
+    if options.job:
+        print(json.dumps(measure(options.job, options.short)))
+        return 0
+    probe = [sys.executable, "-c", "import jax; print(jax.default_backend())"]
+    has_gpu = not options.short and subprocess.run(probe, capture_output=True, text=True).stdout.strip() == "gpu"
+    rows, faults = [], []
+    for name in JOBS:
+        found = []
+        for platform in ({"JAX_PLATFORMS": "cpu"}, {})[: 1 + has_gpu]:
+            command = [sys.executable, __file__, "--job", name, *["--short"] * options.short]
+            limit = min(SECONDS / 3, SECONDS - (time.monotonic() - start))
+            try:
+                done = subprocess.run(
+                    command, env=os.environ | platform, stdout=subprocess.PIPE, timeout=limit, check=True
+                )
+            except subprocess.SubprocessError as error:
+                faults.append(f"{name} on the {'CPU' if platform else 'GPU'}: {error}")
+            else:
+                found.append(json.loads(done.stdout))
+        if len(found) == 2:
+            cpu, gpu = found
+            gap = np.abs(np.subtract(cpu["values"], gpu["values"])).max()
+            gpu["figures"] |= {
+                "times_cpu": gpu["figures"]["per_second"] / cpu["figures"]["per_second"],
+                "differs_by": gap,
+            }
+            faults += [] if gap <= cpu["tolerance"] else [f"{name}: the devices differ by {gap:.1e}"]
+        rows += [each["figures"] for each in found]
+    print(pd.DataFrame(rows).to_string(index=False, float_format="{:.3g}".format, na_rep=""))
+    print(*faults, *["No GPU was measured."] * (not has_gpu), sep="\n")
+    return bool(faults)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

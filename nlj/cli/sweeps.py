@@ -1,0 +1,147 @@
+"""`nlj simulate`, `sweep` and `info`."""
+
+from __future__ import annotations
+
+import logging
+import math
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+import nlj
+from nlj.cli.options import AsJson, Plot, Seed, Sheet, assignments, column_names
+from nlj.cli.output import show, showing
+from nlj.errors import InputError
+
+logger = logging.getLogger(__name__)
+
+
+def simulate(
+    model: Annotated[str, typer.Argument(metavar="MODEL", help="A formula, a saved circuit, or the word background.")],
+    design: Annotated[
+        str | None,
+        typer.Argument(metavar="[DESIGN]", help="A table of cells; for background, of effects, or their number."),
+    ] = None,
+    weights: Annotated[
+        list[str] | None, typer.Option(metavar="TERM=W", help="Of a formula, as in 1=0.1,A=0.8.")
+    ] = None,
+    trials: Annotated[str, typer.Option(metavar="N|COLUMN", help="In each cell, or of each world.")] = "1",
+    replicates: Annotated[int, typer.Option(help="How many data sets.")] = 1,
+    seed: Seed = 0,
+    cause: Annotated[str, typer.Option(metavar="0|1|?", help="For background: on every trial, or ? to draw it.")] = "1",
+    features: Annotated[list[str] | None, typer.Option(metavar="COLUMNS", help="For background.")] = None,
+    categories: Annotated[str | None, typer.Option(metavar="COLUMN", help="For background.")] = None,
+    settings: Annotated[
+        list[str] | None,
+        typer.Option("--set", metavar="NAME=VALUE", help="For background, as in alpha=2 or shared=yes."),
+    ] = None,
+    out: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Write .csv, .tsv or .parquet, and print nothing.")
+    ] = None,
+    sheet: Sheet = None,
+    as_json: AsJson = False,
+) -> None:
+    """Draw data sets from a circuit or a background model.
+
+    \b
+    nlj simulate 'y ~ 1 + A' --weights 1=0.1,A=0.8 --trials 20 --replicates 100 --out data.csv
+    nlj simulate background aliens.csv --categories colour --trials 50
+    """
+    from nlj.data.files import File
+    from nlj.data.writing import write_table
+
+    if bool(weights) != ("~" in model[1:]) or (settings and model != "background"):
+        raise InputError(
+            "a formula, as in 'y ~ 1 + A', needs --weights and nothing else takes them; --set is for background"
+        )
+    source: Any = None if design is None else int(design) if design.isdecimal() else File(design, sheet)
+    frame = nlj.simulate(
+        _background(settings)
+        if model == "background"
+        else nlj.circuit(model, assignments(weights, "--weights"))
+        if weights
+        else nlj.load(model),
+        source,
+        trials=int(trials) if trials.isdecimal() else trials,
+        replicates=replicates,
+        seed=seed,
+        cause=cause,
+        features=column_names(features),
+        categories=categories,
+    )
+    if out is None:
+        show(frame, as_json)
+    else:
+        write_table(frame, out)
+        logger.info("Wrote %s", out)
+
+
+def _background(options: list[str] | None) -> nlj.Background:
+    from dataclasses import fields
+
+    from nlj.sweeps.spec import keyed
+    from nlj.values import as_truth, parse_value
+
+    pairs = {name.replace("-", "_"): value for name, _, value in (option.partition("=") for option in options or [])}
+    given = keyed(pairs, [field.name for field in fields(nlj.Background) if field.name != "levels"], "--set")
+    for name in given.keys() & {"shared", "generative", "as_printed"}:
+        if (truth := as_truth(parse_value(given[name]))) is None:
+            raise InputError(f"--set {name} takes yes or no, not {given[name]!r}")
+        given[name] = truth
+    return nlj.Background(**given)
+
+
+class View(StrEnum):
+    power = "power"
+    trials = "trials"
+    recovery = "recovery"
+    estimates = "estimates"
+    scores = "scores"
+
+
+def sweep(
+    spec: Annotated[Path, typer.Argument(metavar="SPEC", help="A TOML file.")],
+    out: Annotated[Path, typer.Option(metavar="FOLDER", help="For the results: new, empty, or this spec's own.")],
+    view: Annotated[View | None, typer.Option("--show", help="The summary: by default the first that applies.")] = None,
+    threshold: Annotated[
+        float, typer.Option(help="The support that reveals a model.", show_default="log 3")
+    ] = math.log(3),
+    power: Annotated[float, typer.Option(help="What --show trials must reach.")] = 0.8,
+    workers: Annotated[int | None, typer.Option(metavar="N", help="Start a Dask cluster on this machine.")] = None,
+    scheduler: Annotated[str | None, typer.Option(metavar="ADDRESS", help="Join your Dask cluster.")] = None,
+    batch: Annotated[
+        int | None, typer.Option(metavar="N", help="Data sets at once; by default from the memory.")
+    ] = None,
+    as_json: AsJson = False,
+    plot: Plot = None,
+) -> None:
+    """Simulate and analyse many data sets. Run it again to resume, or for another summary."""
+    result = nlj.sweep(spec, out, workers=workers, scheduler=scheduler, batch=batch)
+    analysis = result.spec["analysis"]
+    if view is None and len(analysis.get("compare", [])) == 1 and not (analysis["fit"] or analysis["likelihood"]):
+        logger.info("Wrote %s. With one model there is nothing to compare.", out)
+        return
+    view = view or (
+        View.power if len(analysis.get("compare", [])) > 1 else View.estimates if analysis.get("fit") else View.scores
+    )
+    summary = result.power(threshold) if view in (View.power, View.trials) else getattr(result, view)()
+    with showing(result.fewest_trials(power, threshold) if view == View.trials else summary, as_json):
+        if plot:
+            from nlj.plots import save, sweeps
+
+            guides = {
+                "power": power,
+                "bias": 0,
+                "coverage": analysis.get("level"),
+                "log_score": None,
+                "log_likelihood": None,
+            }
+            shown = {measure: guide for measure, guide in guides.items() if measure in summary}
+            save(sweeps.recovery(summary) if view == View.recovery else sweeps.curves(summary, shown), plot)
+
+
+def info(as_json: AsJson = False) -> None:
+    """List the versions, devices and extras that nlj has here."""
+    show(nlj.info(), as_json)

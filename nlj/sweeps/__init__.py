@@ -1,0 +1,1 @@
+"""Many simulated data sets, and what their analyses say."""

@@ -1,0 +1,78 @@
+"""Running a sweep to its end, from wherever it stopped."""
+
+import json
+import logging
+import os
+from collections import deque
+from collections.abc import Mapping
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import closing
+from typing import Any
+
+from nlj.errors import InputError, TooLargeError, require_extra
+from nlj.progress import progress_bar
+from nlj.sweeps.spec import read_spec
+from nlj.sweeps.summaries import Sweep
+
+logger = logging.getLogger(__name__)
+
+MAX_SHARDS, MAX_WORKERS = 10**6, 256
+
+
+def sweep(
+    spec: str | os.PathLike[str] | Mapping[str, Any],
+    out: str | os.PathLike[str],
+    *,
+    workers: int | None = None,
+    scheduler: str | None = None,
+    batch: int | None = None,
+    progress: bool = True,
+) -> Sweep:
+    """Simulate and analyse the data sets of a spec, into a folder of Parquet files. A sweep that was stopped resumes.
+
+    Args:
+        spec: a TOML file, or a mapping of the same form; see docs/sweeps.md.
+        out: a folder that is new, empty, or holds this spec's results.
+        workers: start a Dask cluster of so many processes on this machine. A script must then guard its top level with
+            `if __name__ == "__main__":`.
+        scheduler: the address of a Dask scheduler to join instead.
+        batch: data sets on the devices at once; by default, from their memory. It does not change the results.
+    """
+    require_extra("pyarrow", "parquet")
+    from nlj.sweeps.cluster import on_workers
+    from nlj.sweeps.folder import Folder
+    from nlj.sweeps.study import study_of
+
+    if workers is not None and scheduler is not None:
+        raise InputError("--workers starts a cluster and --scheduler joins one: choose one")
+    if (workers is not None and not 1 <= workers <= MAX_WORKERS) or (batch is not None and batch < 1):
+        raise InputError(f"workers must be from 1 to {MAX_WORKERS}, and a batch at least 1")
+    study, folder = study_of(text := json.dumps(read_spec(spec))), Folder(out)
+    sizes = [experiment.shard_size for experiment in study.experiments]
+    if (count := study.count_shards(sizes)) > MAX_SHARDS:
+        raise TooLargeError(
+            f"the sweep needs {count:,} files, and the limit is {MAX_SHARDS:,}: ask for fewer replicates"
+        )
+    conditions = study.conditions.astype(object).where(study.conditions.notna(), None).to_dict("list")
+    described = {"spec": study.spec, "shard_sizes": sizes, "data_sets": study.size, "models": study.models}
+    with folder.claimed(described | {"conditions": conditions}) as manifest:
+        finished = set(folder.finished())
+        left = [shard for shard in study.shards(manifest["shard_sizes"]) if shard not in finished]
+        to_do = sum(stop - start for start, stop in left)
+        if finished:
+            logger.info("%s has %s of %s data sets already.", folder.path, f"{study.size - to_do:,}", f"{study.size:,}")
+        if left and (workers is not None or scheduler is not None):
+            tables = on_workers(text, left, batch, workers, scheduler)
+        else:
+            tables = ((shard, study.compute(shard, batch)) for shard in left)
+        writers, writing = max(1, (os.cpu_count() or 1) // 2), deque[Future[None]]()
+        with closing(tables), progress_bar(progress) as bar, ThreadPoolExecutor(writers) as pool:
+            task = bar.add_task("Sweeping", total=to_do)
+            for shard, table in tables:
+                while len(writing) >= writers:
+                    writing.popleft().result()
+                writing.append(pool.submit(folder.write, shard, table))
+                bar.advance(task, shard.stop - shard.start)
+            for write in writing:
+                write.result()
+    return Sweep(out)

@@ -1,0 +1,167 @@
+"""Seeded data sets from a circuit or a background model."""
+
+from functools import partial
+from typing import Any
+
+import jax
+import numpy as np
+import pandas as pd
+from jax import Array
+
+from nlj.background.hyperparameters import declare_levels, encode_features
+from nlj.background.model import Background
+from nlj.background.worlds import Law, draw_worlds, law_of
+from nlj.data.circuits import as_rows, read_causes
+from nlj.data.panels import ASKED, Objects, from_arrays
+from nlj.data.table import Data, Names, Table, as_list, with_results
+from nlj.errors import InputError, TooLargeError, check_seed
+from nlj.kernels.counts import binomial, data_set_key
+from nlj.model.circuits import Circuit
+from nlj.values import fold
+
+MAX_ROWS, MAX_TRIALS = 10**8, 10**9
+
+
+def simulate(
+    model: Circuit | Background,
+    design: Data = None,
+    *,
+    trials: int | str = 1,
+    replicates: int = 1,
+    seed: int = 0,
+    cause: Any = 1,
+    features: Names = None,
+    categories: str | None = None,
+) -> pd.DataFrame:
+    """Data sets drawn from a model, numbered by `replicate`. More replicates leave the earlier ones as they are.
+
+    >>> import nlj
+    >>> simulate(nlj.circuit("y ~ 1 + A", [0.1, 0.8]), trials=20, replicates=2, seed=1)
+       replicate  A   y  trials
+    0          0  0   4      20
+    1          0  1  17      20
+    2          1  0   1      20
+    3          1  1  17      20
+
+    Args:
+        design: for a circuit, a table with one cell a row, by default every state of its causes. For a background
+            model, a table with one effect a row, or their number.
+        trials: in each cell, or the design's column of them; for a background model, of each world.
+        cause: for a background model, its state on every trial: 0, 1, or `?` to draw it.
+        features, categories: columns of a background model's design. Other features in its `levels` are drawn.
+
+    Returns:
+        From a circuit, the design's columns, the effect's events and the `trials`. From a background model, long rows
+        of `trial`, `effect`, its `category` and features, `cause` and `state`.
+    """
+    check_seed(seed)
+    _check_count("replicates", replicates, MAX_ROWS)
+    if not isinstance(trials, str):
+        _check_count("trials", trials, MAX_TRIALS)
+    if isinstance(model, Circuit):
+        if features or categories:
+            raise InputError("features and categories are for a background model, not a circuit")
+        return _from_circuit(model, design, trials, replicates, seed)
+    if not isinstance(model, Background):
+        raise InputError(f"simulate takes a Circuit or a Background, not {type(model).__name__}")
+    if isinstance(trials, str) or design is None:
+        raise InputError("a background model needs a number of trials, and a design: its effects, or their number")
+    return _from_background(model, design, trials, replicates, seed, cause, as_list(features), categories)
+
+
+def _check_count(name: str, value: Any, most: int) -> None:
+    if not isinstance(value, int | np.integer) or not 1 <= value <= most:
+        raise InputError(f"{name} must be a whole number from 1 to {most:,}, not {value!r}")
+
+
+def _check_rows(rows: int) -> None:
+    if rows > MAX_ROWS:
+        raise TooLargeError(f"that is {rows:,} rows, and the limit is {MAX_ROWS:,}: a sweep needs none of them kept")
+
+
+def _from_circuit(model: Circuit, design: Data, trials: int | str, replicates: int, seed: int) -> pd.DataFrame:
+    if design is None:
+        _check_rows(2 ** len(model.causes) * replicates)
+        if any(variable.level is not None for variable in model.structure.inputs):
+            raise InputError("this circuit has causes with levels, so it needs a design: a table of its cells")
+        design = as_rows(model).iloc[:, :-1]
+    table, x = read_causes(model.structure, design, [trials] if isinstance(trials, str) else [], "error")
+    _check_rows(len(table) * replicates)
+    n = table[trials].counts().astype(int) if isinstance(trials, str) else np.full(len(table), trials)
+    _check_count("trials", max(n.max(), 1), MAX_TRIALS)
+    p = model.with_weights(np.asarray(model.weights))(x)
+    with jax.enable_x64(True):
+        events = np.asarray(_counts(seed, np.arange(replicates), n, p, int(n.max())))
+    own = [(name, np.tile(cells, replicates)) for name, cells in table.own_columns() if fold(name) != fold(trials)]
+    frame = with_results(own, {"replicate": np.arange(replicates).repeat(len(n)), "trials": np.tile(n, replicates)})
+    effect = model.structure.effect
+    name = effect.column if effect.level is None else f"{effect.column} {effect.level}"
+    return with_results(frame.items(), {name: events.ravel()}).iloc[:, np.r_[-3, : len(own), -1, -2]]
+
+
+@partial(jax.jit, static_argnames="most")
+def _counts(seed: Array, replicates: Array, trials: Array, p: Array, most: int) -> Array:
+    return jax.vmap(lambda replicate: binomial(data_set_key(seed, 0, replicate), trials, p, most))(replicates)
+
+
+def objects_and_law(
+    model: Background, table: Table, cause: Any, features: list[str], categories: str | None
+) -> tuple[Objects, Law]:
+    if len(model.settings) > 1:
+        raise InputError("data are drawn from one setting of a background model, not from lists of them")
+    if model.shared and categories is not None:
+        raise InputError("known categories and one shared preventer are two models: choose one")
+    given = {name: table[name].series.to_numpy() for name in features}
+    known = (
+        np.zeros(len(table)) if model.shared else None if categories is None else table[categories].series.to_numpy()
+    )
+    observations = from_arrays(cause, [None] * len(table), given, known)
+    objects, setting = observations.objects, model.settings[0]
+    declared = {name: levels for name, levels in model.levels.items() if fold(name) in map(fold, features)}
+    encoded = encode_features(objects.features, declare_levels(objects, declared), len(table))
+    rate = setting.cause_rate if observations.cause[0] == ASKED else float(observations.cause[0])
+    return objects, law_of(setting, encoded, objects.categories, rate)
+
+
+def _from_background(
+    model: Background,
+    design: Data,
+    trials: int,
+    replicates: int,
+    seed: int,
+    cause: Any,
+    features: list[str],
+    categories: str | None,
+) -> pd.DataFrame:
+    if isinstance(design, int | np.integer):
+        _check_count("the number of effects", design, MAX_ROWS // 1000)
+        design = {"effect": np.arange(design)}
+    names = [*features, *as_list(categories)]
+    table = Table.read(design, names).without_blank_rows().complete(names, "error")
+    _check_rows(len(table) * trials * replicates)
+    _, law = objects_and_law(model, table, cause, features, categories)
+    drawn = {
+        name: np.arange(levels) if isinstance(levels, int | np.integer) else np.array(list(levels))
+        for name, levels in model.levels.items()
+        if fold(name) not in map(fold, features)
+    }
+    with jax.enable_x64(True):
+        worlds = jax.device_get(
+            draw_worlds(law, seed, 0, np.arange(replicates), len(table), trials, tuple(map(len, drawn.values())))
+        )
+    replicate, trial, effect = np.indices(worlds.states.shape).reshape(3, -1)
+    own = {name: cells.to_numpy()[effect] for name, cells in table.own_columns()}
+    own |= {
+        name: levels[codes[replicate, effect]]
+        for (name, levels), codes in zip(drawn.items(), worlds.features, strict=True)
+    }
+    first = {
+        "replicate": replicate,
+        "trial": trial,
+        "effect": own.pop(table["effect"].name) if "effect" in table else effect,
+    }
+    last = {"cause": worlds.cause[replicate, trial].astype(int), "state": worlds.states.ravel().astype(int)}
+    if categories is None:
+        last = {"category": worlds.category[replicate, effect], **last}
+    frame = with_results(own.items(), first | last)
+    return frame[[*first, *frame.columns.drop(list(first))]]

@@ -1,0 +1,115 @@
+"""A spec laid out as experiments, and their results as tables that all have the same columns."""
+
+import json
+from functools import lru_cache
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from nlj.data.table import with_results
+from nlj.errors import TooLargeError
+from nlj.integration.planner import METHODS
+from nlj.sweeps.experiments import MAX_CONDITIONS, Experiment
+from nlj.sweeps.of_backgrounds import BackgroundExperiment, truths_of
+from nlj.sweeps.of_circuits import CircuitExperiment
+from nlj.sweeps.spec import Spec
+from nlj.sweeps.truths import Truth
+
+MAX_EXPERIMENTS = 2000
+
+
+class Shard(NamedTuple):
+    """Consecutive data sets of one experiment, by their numbers in the whole sweep."""
+
+    start: int
+    stop: int
+
+
+class Study:
+    """Data set i is replicate `i % replicates` of condition `i // replicates`."""
+
+    def __init__(self, spec: Spec) -> None:
+        self.spec, self.replicates = spec, spec["replicates"]
+        self.experiments = _experiments(spec)
+        self.conditions = pd.concat([each.conditions for each in self.experiments], ignore_index=True)
+        self._starts = np.cumsum([0, *(len(each.conditions) for each in self.experiments)]) * self.replicates
+        self.size, self.models = int(self._starts[-1]), list(self.experiments[0].results)
+        self._drawn = dict.fromkeys(name for each in self.experiments for name in each.drawn)
+        self._results = dict.fromkeys(
+            name for each in self.experiments for names in each.results.values() for name in names
+        )
+        # A weight that the dot gives is a column for each of its terms.
+        self._labels = {
+            name: pa.array(values if values.dtype.kind in "biuf" else values.astype("string").astype("category"))
+            for name, values in self.conditions.items()
+            if name not in self._drawn and name != "true_."
+        }
+
+    def shards(self, sizes: list[int]) -> list[Shard]:
+        bounds = zip(self._starts[:-1].tolist(), self._starts[1:].tolist(), sizes, strict=True)
+        return [Shard(i, min(i + size, stop)) for start, stop, size in bounds for i in range(start, stop, size)]
+
+    def count_shards(self, sizes: list[int]) -> int:
+        return int((-(-np.diff(self._starts) // sizes)).sum())
+
+    def compute(self, shard: Shard, batch: int | None) -> pa.Table:
+        """One row for each data set and model."""
+        place, data_sets = int(np.searchsorted(self._starts, shard.start, "right")) - 1, np.arange(*shard)
+        found = self.experiments[place].run(data_sets - self._starts[place], batch)
+        rows, absent = data_sets.repeat(len(self.models)), np.full(len(data_sets), np.nan)
+        condition, replicate = np.divmod(rows, self.replicates)
+        columns = {name: values.take(condition) for name, values in self._labels.items()}
+        columns |= {
+            name: _numbers(found.of_data_set.get(name, absent).repeat(len(self.models))) for name in self._drawn
+        }
+        model = pa.DictionaryArray.from_arrays(
+            np.tile(np.arange(len(self.models), dtype=np.int32), len(data_sets)), self.models
+        )
+        columns |= {"condition": condition, "replicate": replicate, "data_set": rows, "model": model}
+        for name in self._results:
+            values = np.stack([found.of_model[model].get(name, absent) for model in self.models], axis=1).ravel()
+            columns[name] = _numbers(values)
+        if "method" in columns:
+            columns["method"] = pa.DictionaryArray.from_arrays(columns["method"].cast(pa.int32()), list(METHODS))
+        return pa.table(columns)
+
+    def data(self, data_sets: np.ndarray) -> pd.DataFrame:
+        places, frames = np.searchsorted(self._starts, data_sets, "right") - 1, []
+        for place in pd.unique(places):
+            own = data_sets[places == place]
+            frame = self.experiments[place].data(own - self._starts[place])
+            frames.append(with_results(frame.items(), {"data_set": own.repeat(len(frame) // len(own))}))
+        return pd.concat(frames, ignore_index=True)
+
+
+def _numbers(values: np.ndarray) -> pa.Array:
+    return pa.array(values, from_pandas=True)
+
+
+def _experiments(spec: Spec) -> list[Experiment]:
+    if (count := len(spec["truth"]) * len(spec["causes"] or [0]) * len(spec["trials"])) > MAX_EXPERIMENTS:
+        raise TooLargeError(f"truths × causes × trials is {count:,}, and the limit is {MAX_EXPERIMENTS:,}")
+    experiments: list[Experiment] = []
+    conditions = 0
+    for number, given in enumerate(spec["truth"], 1):
+        for options, varied in truths_of(given["background"]) if "background" in given else []:
+            experiments.append(BackgroundExperiment(spec, f"background {number}", options, varied, len(experiments)))
+        for causes in (spec["causes"] or [0]) if "formula" in given else []:
+            truth = Truth(given, spec["design"], causes)
+            for trials in spec["trials"]:
+                experiments.append(CircuitExperiment(spec, truth, trials, conditions))
+                if (conditions := conditions + len(truth.grid)) > MAX_CONDITIONS:
+                    raise TooLargeError(f"the sweep has more than {MAX_CONDITIONS:,} conditions, which is the limit")
+    return experiments
+
+
+@lru_cache(maxsize=1)
+def study_of(spec: str) -> Study:
+    """From a checked spec as JSON. A worker keeps its study, and so its compiled kernels, from shard to shard."""
+    return Study(json.loads(spec))
+
+
+def compute(spec: str, shard: Shard, batch: int | None) -> pa.Table:
+    return study_of(spec).compute(shard, batch)

@@ -1,0 +1,110 @@
+"""A true circuit laid over a design, with its grid or its priors of weights."""
+
+import math
+from functools import cached_property
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pandas as pd
+from jax import Array
+
+from nlj.data.cells import Design, Trials, read_trials
+from nlj.errors import InputError, TooLargeError
+from nlj.kernels.counts import weights_from_priors
+from nlj.model import likelihood
+from nlj.model.evaluation import chances
+from nlj.model.named_priors import parse_named
+from nlj.model.structure import Variable, from_wiring, wire_without_data
+from nlj.model.syntax import Formula, parse
+from nlj.model.wiring import Wiring, term_parts
+from nlj.sweeps.experiments import MAX_CONDITIONS
+from nlj.sweeps.spec import MAX_CELLS
+from nlj.values import fold
+
+
+class CellTable:
+    """A design's cells, crossed with every state of x1 … xN."""
+
+    def __init__(self, columns: dict[str, list[Any]], causes: int, formula: Formula) -> None:
+        self.columns, self.causes = columns, [f"x{i}" for i in range(1, causes + 1)]
+        self.size = len(next(iter(columns.values()), [0])) * 2**causes
+        self.effect, self.trials = str(formula.effect.column), formula.trials
+        names = [*columns, *self.causes, self.effect, *([self.trials] if self.trials else [])]
+        if twice := [name for name in names if [*map(fold, names)].count(fold(name)) > 1]:
+            raise InputError(f"{twice[0]!r} is named twice among the design's columns, the causes and the effect")
+        if formula.effect.level is not None:
+            raise InputError(f"the effect of {formula.text!r} is simulated, so it has no levels")
+
+    @cached_property
+    def frame(self) -> pd.DataFrame:
+        if self.size > MAX_CELLS:
+            raise TooLargeError(
+                f"there are {self.size:,} cells; with a design, compare or fit the limit is {MAX_CELLS:,}"
+            )
+        own, state = np.divmod(np.arange(self.size), 2 ** len(self.causes))
+        bits = {name: (state >> bit & 1).astype(np.int8) for bit, name in enumerate(self.causes[::-1])}
+        columns = {name: pd.Series(values).to_numpy()[own] for name, values in self.columns.items()}
+        return pd.DataFrame(columns | dict(reversed(bits.items())), index=pd.RangeIndex(1, self.size + 1))
+
+    def read(self, formula: Formula) -> Trials:
+        """With no effect yet."""
+        empty = self.frame.assign(**dict.fromkeys([self.effect, *([self.trials] if self.trials else [])], 0))
+        return read_trials([formula], empty, [], None, [], "error", note_dot=False)
+
+    def design(self, formula: Formula) -> Design:
+        return self.read(formula).design(formula)
+
+
+class Truth:
+    def __init__(self, given: dict[str, Any], columns: dict[str, list[Any]], causes: int) -> None:
+        formula = parse(given["formula"])
+        self.text, self.cells, effect = formula.text, CellTable(columns, causes, formula), Variable("")
+        self._design = self.cells.design(formula) if columns or not causes else None
+        wiring = wire_without_data(formula, self.cells.causes) if self._design is None else self._design.wiring
+        self._structure = from_wiring(wiring, effect, self.cells.causes if self._design is None else None)
+        self.terms, self.keys = wiring.terms, _keys(given["weights"], wiring)
+        values = {key: value for key, value in given["weights"].items() if key in self.keys}
+        axes = {key: value for key, value in values.items() if not isinstance(value, str)}
+        if (points := math.prod(map(len, axes.values()))) > MAX_CONDITIONS:
+            raise TooLargeError(f"the weights make {points:,} conditions, and the limit is {MAX_CONDITIONS:,}")
+        self.grid = (
+            pd.MultiIndex.from_product([[0], *axes.values()], names=[None, *axes])
+            .to_frame(index=False)
+            .iloc[:, 1:]
+            .astype(float)
+        )
+        self.drawn = np.array([key not in axes for key in self.keys])
+        self.weights = np.stack([self.grid[key] if key in axes else np.zeros(points) for key in self.keys], axis=1)
+        priors = [parse_named("uniform" if key in axes else values[key]).on_one_weight() for key in self.keys]
+        self._priors = np.array([(prior.body.a, prior.body.b, *(prior.ends or (0, 0))) for prior in priors]).T
+
+    @property
+    def entries(self) -> int:
+        """What one data set holds while it is drawn."""
+        return 4 * self.cells.size + (0 if self._design is None else 4 * self._design.on.size)
+
+    def draw(self, key: Array, on_grid: Array) -> tuple[Array, Array]:
+        """One data set's weights, and each cell's probability."""
+        weights = on_grid
+        if self.drawn.any():
+            drawn = weights_from_priors(jax.random.fold_in(key, 2**32 - 1), self._priors, (self._priors[:2] == 1).all())
+            weights = jnp.where(self.drawn, drawn, on_grid)
+        if self._design is None:
+            return weights, likelihood.table(self._structure, weights).ravel()
+        return weights, chances(self._structure, weights, jnp.asarray(self._design.on.T)).p[self._design.cell_of_row]
+
+
+def _keys(weights: dict[str, Any], wiring: Wiring) -> list[str]:
+    """For each term, its key among the weights: its own name, or else the dot."""
+    spelt = {term_parts(key): key for key in weights}
+    if len(spelt) < len(weights):
+        raise InputError("the weights name a term twice")
+    for parts, key in spelt.items():
+        if key != "." and parts not in set(map(term_parts, wiring.terms)):
+            raise InputError(f"there is a weight for {key!r}, but the terms are {', '.join(wiring.terms[:12])}")
+    for term in wiring.terms:
+        if term_parts(term) not in spelt and "." not in weights:
+            raise InputError(f'there is no weight for {term}: give it one, or give "." one for all the other terms')
+    return [spelt.get(term_parts(term), ".") for term in wiring.terms]

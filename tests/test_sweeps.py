@@ -1,0 +1,296 @@
+import errno
+import json
+import os
+import shutil
+import subprocess
+import sys
+import time
+import tomllib
+from itertools import product
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import psutil
+import pyarrow.parquet
+import pytest
+from scipy.stats import binom
+
+import nlj
+from nlj.sweeps import cluster
+from nlj.sweeps.folder import Folder
+
+SPEC = """
+seed = 1
+replicates = 3000
+trials = [4, 8]
+
+[design]
+A = [0, 1]
+
+[truth]
+formula = "y ~ 1 + A"
+weights = { "1" = 0.25, A = [0.0, 0.8] }
+
+[analysis]
+compare = ["y ~ 1", "y ~ 1 + A"]
+fit = "y ~ 1 + A"
+"""
+# Twelve shards, so that a run can be stopped among them.
+LONG = {
+    "replicates": 2**17 * 12,
+    "trials": 6,
+    "design": {"A": [0, 1]},
+    "truth": {"formula": "y ~ 1 + A", "weights": {"1": "uniform", "A": 0.5}},
+    "analysis": {"compare": ["y ~ 1 + A"]},
+}
+
+
+@pytest.fixture(scope="module")
+def small(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("small")
+    (folder / "spec.toml").write_text(SPEC)
+    return folder, nlj.sweep(folder / "spec.toml", folder / "out")
+
+
+@pytest.fixture(scope="module")
+def long_rows(tmp_path_factory):
+    return nlj.sweep(LONG, tmp_path_factory.mktemp("long")).rows()
+
+
+def same_rows(folder, expected):
+    found = pd.read_parquet(folder)
+    assert (found.data_set == expected.data_set).all()
+    assert np.abs(found[["true_1", "log_evidence"]] - expected[["true_1", "log_evidence"]]).max().max() < 1e-9
+
+
+def check_against_compare(result, data_sets, tolerance, **options):
+    rows, data = result.rows().query("data_set in @data_sets"), result.data(data_sets)
+    formulas = [text.replace("y ~", "y/trials ~") for text in result.spec["analysis"]["compare"]]
+    expected = nlj.compare(formulas, data, by="data_set", **options)
+    for name in ("log_evidence", "support", "probability"):
+        assert rows[name].to_numpy() == pytest.approx(expected[name].to_numpy(), abs=tolerance, nan_ok=True)
+    return rows, data
+
+
+def test_rows_equal_compare_and_fit(small):
+    rows, data = check_against_compare(small[1], list(range(0, 12_000, 97)), 1e-11)
+    expected, fitted = nlj.fit("y/trials ~ 1 + A", data, by="data_set").summary(), rows[1::2]
+    for term, own in expected.groupby("term"):
+        found = fitted[[f"weight_{term}", f"lower_{term}", f"upper_{term}", "log_likelihood"]].to_numpy()
+        assert found == pytest.approx(
+            own[["weight", "lower", "upper", "log_likelihood"]].to_numpy(), abs=1e-9, nan_ok=True
+        )
+
+
+def test_summaries_agree_with_their_exact_expectations(small):
+    for row in small[1].power().itertuples():
+        absent, present = np.array(list(product(range(row.trials + 1), repeat=2))).T
+        chances = binom.pmf(absent, row.trials, 0.25) * binom.pmf(present, row.trials, 0.25 + 0.75 * row.true_A)
+        support = nlj.causal_support(present, row.trials, absent, row.trials)
+        spread = np.sqrt(chances @ (support - chances @ support) ** 2 / 3000)
+        assert row.support == pytest.approx(chances @ support, abs=3.5 * spread)
+        assert row.power == pytest.approx(chances @ (support > np.log(3)), abs=3.5 * row.error)
+
+
+def test_summaries_are_those_of_the_rows(small):
+    result = small[1]
+    fitted = result.rows().query("model == 'y ~ 1 + A'")
+    covered = fitted.true_A.between(fitted.lower_A, fitted.upper_A)
+    by_condition = fitted.assign(covered=covered, miss=fitted.weight_A - fitted.true_A, best=fitted.support > 0)
+    expected = by_condition.groupby("condition")[["covered", "miss", "best"]].mean().to_numpy()
+    found = (
+        result.estimates()
+        .query("term == 'A'")[["coverage", "bias"]]
+        .assign(best=result.recovery().best[1::2].to_numpy())
+    )
+    assert found.to_numpy() == pytest.approx(expected)
+    assert result.fewest_trials(0.8).trials.tolist() == [pd.NA, 8]
+
+
+def test_studies_polarities_and_large_counts(tmp_path):
+    design = [{"study": s, "A": a} for s in "abc" for a in (0, 1)]
+    truth = {"formula": "y ~ study + A", "weights": {".": "beta(1,3)", "A": 0.5}}
+    compare = ["y ~ study + A", "y ~ study + A +- study[b]:A", "y ~ A", "y ~ 1"]
+    spec = {
+        "replicates": 200,
+        "trials": [12, 20_000],
+        "design": design,
+        "truth": truth,
+        "analysis": {"compare": compare},
+    }
+    rows, _ = check_against_compare(nlj.sweep(spec, tmp_path), [0, 5, 199, 200, 399], 1e-9)
+    assert set(rows.method) == {"exact", "adaptive"}
+
+
+def test_numbers_of_causes_several_truths_and_the_likelihood(tmp_path):
+    truths = [{"formula": "y ~ 1 + .", "weights": {"1": 0.1, ".": [0.3]}}, {"formula": "y ~ 1", "weights": {"1": 0.5}}]
+    analysis = {"likelihood": True}
+    result = nlj.sweep(
+        {"replicates": 3, "trials": 2, "causes": [2, 14], "truth": truths, "analysis": analysis}, tmp_path
+    )
+    rows = result.rows()
+    assert rows.true_x14.notna().tolist() == [False] * 3 + [True] * 3 + [False] * 6
+    data = result.data(4)
+    p = 1 - 0.9 * 0.7 ** data.filter(like="x").sum(axis=1)
+    assert rows.log_likelihood[4] == pytest.approx((data.y * np.log(p) + (2 - data.y) * np.log1p(-p)).sum())
+    assert data.y.sum() == pytest.approx(2 * p.sum(), abs=4 * np.sqrt((2 * p * (1 - p)).sum()))
+    assert result.scores().log_likelihood[3] == pytest.approx(-(2**15) * np.log(2))
+
+
+def test_background_predictions(tmp_path):
+    models = {"known": {"categories": "colour"}, "none": {"preventer_rate": 0}}
+    truth = {"background": {"categories": "colour", "preventer_strength": ["beta(5,1)", 0.2]}}
+    spec = {
+        "replicates": 3000,
+        "design": [{"colour": c} for c in "yygg"],
+        "truth": truth,
+        "analysis": {"background": models},
+    }
+    result = nlj.sweep(spec, tmp_path)
+    scores, data = result.scores().log_score, result.data(7)
+    assert scores[0] > scores[1] + 0.05
+    expected = nlj.Background().predict(1, [*data.state[:3], "?"], categories=data.colour).probability[0]
+    assert result.rows().predicted[14] == pytest.approx(expected)
+
+
+def test_batch_size_changes_nothing(small, tmp_path):
+    nlj.sweep(small[0] / "spec.toml", tmp_path, batch=701)
+    same_rows(tmp_path, small[1].rows())
+
+
+def in_process(folder, **environment):
+    code = f"import nlj; nlj.sweep({LONG}, {str(folder)!r}); import jax; print(jax.local_device_count())"
+    return subprocess.Popen(
+        [sys.executable, "-c", code], env=os.environ | environment, stdout=subprocess.PIPE, text=True
+    )
+
+
+def test_killed_then_resumed_on_three_devices(long_rows, tmp_path):
+    with in_process(tmp_path) as process:
+        while not list(tmp_path.glob("*.parquet")) and process.poll() is None:
+            time.sleep(0.002)
+        process.kill()
+    first = min(tmp_path.glob("*.parquet"))
+    written = first.stat().st_mtime_ns
+    assert len(list(tmp_path.glob("*.parquet"))) < 12
+    with in_process(tmp_path, XLA_FLAGS="--xla_force_host_platform_device_count=3", JAX_PLATFORMS="cpu") as process:
+        assert process.communicate()[0].strip() == "3"
+    assert first.stat().st_mtime_ns == written
+    assert not list(tmp_path.glob(".nlj-*"))
+    same_rows(tmp_path, long_rows)
+
+
+def test_full_disk_then_resumed(long_rows, tmp_path, monkeypatch):
+    write = pyarrow.parquet.write_table
+
+    def until_full(table, path, **options):
+        if len(list(tmp_path.glob("*.parquet"))) >= 3:
+            path.write_bytes(b"PAR1")
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+        write(table, path, **options)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(pyarrow.parquet, "write_table", until_full)
+        with pytest.raises(nlj.InputError, match="No space"):
+            nlj.sweep(LONG, tmp_path)
+    assert 0 < len(pd.read_parquet(tmp_path)) < len(long_rows)
+    min(tmp_path.glob("*.parquet")).write_bytes(b"")  # as after a loss of power
+    nlj.sweep(LONG, tmp_path)
+    same_rows(tmp_path, long_rows)
+
+
+@pytest.mark.parametrize("workers", [1, 2])
+def test_dask_workers_of_which_one_is_killed(long_rows, tmp_path, monkeypatch, workers):
+    clusters, hosts, start, write = [], set(), cluster.local_cluster, Folder.write
+
+    def write_and_kill(folder, shard, table):
+        if not hosts:
+            own = [psutil.Process(), *psutil.Process().children(recursive=True)]
+            hosts.update(c.laddr.ip for p in own for c in p.net_connections() if c.status == psutil.CONN_LISTEN)
+            if workers == 2:
+                psutil.Process(clusters[0].workers[0].pid).kill()
+        write(folder, shard, table)
+
+    monkeypatch.setattr(cluster, "local_cluster", lambda n: clusters.append(start(n)) or clusters[0])
+    monkeypatch.setattr(Folder, "write", write_and_kill)
+    nlj.sweep(LONG, tmp_path, workers=workers)
+    assert hosts == {"127.0.0.1"}
+    same_rows(tmp_path, long_rows)
+
+
+def test_joining_a_scheduler(small, tmp_path):
+    from distributed import LocalCluster
+
+    options = {"host": "127.0.0.1", "protocol": "tcp", "dashboard_address": "127.0.0.1:0"}
+    with LocalCluster(n_workers=1, threads_per_worker=2, processes=False, **options) as own:
+        nlj.sweep(small[0] / "spec.toml", tmp_path, scheduler=own.scheduler_address)
+    same_rows(tmp_path, small[1].rows())
+
+
+def test_other_results_and_files_are_left_alone(small, tmp_path):
+    before = {path: path.read_bytes() for path in (small[0] / "out").iterdir()}
+    with pytest.raises(nlj.InputError, match="spec with other seed"):
+        nlj.sweep(LONG, small[0] / "out")
+    assert before == {path: path.read_bytes() for path in (small[0] / "out").iterdir()}
+    (tmp_path / "notes.txt").write_text("mine")
+    with pytest.raises(nlj.InputError, match=r"other files, such as 'notes\.txt'"):
+        nlj.sweep(LONG, tmp_path)
+    assert os.listdir(tmp_path) == ["notes.txt"]
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ("replicates", "replicate", "did you mean 'replicates'"),
+        ("compare", "compaer", "did you mean 'compare'"),
+        ("weights", "weight", "did you mean 'weights'"),
+        ("A = [0.0, 0.8]", "B = 0.5", "weight for 'B'"),
+        ("0.8]", "80]", "from 0 to 1"),
+        ("[4, 8]", "[4, 8.5]", "whole number"),
+        ("[4, 8]", "[]", "empty list"),
+        ("3000", "nan", "finite"),
+        ("A = [0, 1]", "A = [1, 2]", "not binary"),
+        ('fit = "y', 'fit = "z', "no column 'z'"),
+        ("seed = 1", "seed = ", "line 2"),
+        ("seed = 1", "causes = 40", "from 1 to 26"),
+    ],
+)
+def test_bad_specs_write_nothing(run, old, new, message):
+    Path("spec.toml").write_text(SPEC.replace(old, new))
+    status, _, err = run("sweep", "spec.toml", "--out", "out")
+    assert (status, Path("out").exists()) == (2, False)
+    assert message in err
+
+
+@pytest.mark.parametrize("view", ["power", "trials", "recovery", "estimates"])
+def test_command(run, small, view):
+    status, out, _ = run(
+        "sweep", small[0] / "spec.toml", "--out", small[0] / "out", "--show", view, "--json", "--plot", "x.svg"
+    )
+    assert (status, json.loads(out)[0]["truth"]) == (0, "y ~ 1 + A")
+    assert "<svg" in Path("x.svg").read_text()
+
+
+def test_format_version_1_opens_and_resumes(tmp_path):
+    stored = Path(__file__).parent / "sweep_version_1"
+    old = nlj.Sweep(stored)
+    assert old.power().replicates.tolist() == [3] * 4
+    shutil.copytree(stored, tmp_path / "out")
+    max((tmp_path / "out").glob("*.parquet")).unlink()
+    nlj.sweep(tomllib.loads(SPEC) | {"replicates": 3}, tmp_path / "out")
+    same_rows(tmp_path / "out", old.rows())
+
+
+def test_info_and_device(run):
+    status, out, _ = run("info", "--json")
+    assert (status, json.loads(out)[0]["name"]) == (0, "python")
+    status, _, err = run("info", "--device", "tpu")
+    assert (status, "cpu or gpu" in err) == (2, True)
+
+
+def test_gpu_benchmark_in_its_short_form():
+    script = Path(__file__).resolve().parents[1] / "benchmarks/gpu.py"
+    done = subprocess.run([sys.executable, script, "--short"], capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    assert all(job in done.stdout for job in ("table", "evidence", "fits", "sampler", "sweep"))
