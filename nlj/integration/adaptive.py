@@ -160,9 +160,10 @@ class Grids:
             while len(live):
                 sums[live], used[live] = np.logaddexp(sums[live], self.log_sums(live, done, points)), points
                 # Twice the spread of three covers their mean's error 99 times in 100, to within a factor of 3.
-                # Where many points were needed the error falls slowly, and a sudden agreement is luck.
-                slowest = 0 if points < _MANY_POINTS else errors[live] / 3
-                errors[live] = np.maximum(2 * sums[live].std(1, ddof=1), slowest)
+                spread = 2 * sums[live].std(1, ddof=1)
+                # Where many points were needed, a sudden agreement may be luck.
+                least = errors[live] / np.where(spread > 1e-6, 3, 100) * (points >= _MANY_POINTS)
+                errors[live] = np.maximum(spread, least)
                 live, done, points = live[errors[live] > np.maximum(goals, floor)[live]], points, 2 * points
                 if points >= 2**_BITS or LATTICES * points * self.plan.work > most_work:
                     break

@@ -1,7 +1,7 @@
 """Evidence of many coupled weights with one top: importance sampling from a Gaussian that is cut to the box.
 
-Weights are drawn one after another, each from a truncated normal given the earlier ones. The later ones are summed out
-under Laplace's approximation in logits, whose barriers stand for their bounds. So mass against 0 or 1 costs little.
+Weights are drawn one after another, each from a truncated normal given the earlier ones. The later ones are summed out,
+with Gaussian sites from expectation propagation in place of their bounds. So mass against 0 or 1 costs little.
 """
 
 from typing import NamedTuple
@@ -18,10 +18,29 @@ from nlj.kernels.particles import log_likelihoods
 from nlj.model.priors import Prior
 
 _FIRST_DRAWS = 4 * DRAWS
-_WIDE_EVERY = 4
+_WIDE_EVERY = 8
 """One draw in this many comes from a wider proposal, which bounds the weights of the tails."""
 _MIN_EFFICIENCY = 0.02
 _MAX_TAIL_SHAPE = 0.6
+_SITE_UPDATES = 12
+
+
+class Estimate(NamedTuple):
+    log_evidence: float
+    error: float
+    trusted: bool
+    """False if the draws' weights are so uneven that the error is itself rough."""
+
+
+def _standardised(means: np.ndarray, spread: np.ndarray, low: np.ndarray, high: np.ndarray) -> tuple[np.ndarray, ...]:
+    """A truncated normal's mean and scale, the mass under its range, and the mass in it.
+
+    The scale is negative where that mirrors the range into the lower tail, in which those masses are precise.
+    """
+    means = means.clip(low - 30 * spread, high + 30 * spread)
+    scale = np.where(means - low < high - means, -spread, spread)
+    first, second = ndtr((low - means) / scale), ndtr((high - means) / scale)
+    return means, scale, np.minimum(first, second), np.abs(second - first)
 
 
 class _Proposal(NamedTuple):
@@ -35,12 +54,7 @@ class _Proposal(NamedTuple):
     spread: np.ndarray
 
     def _standard_bounds(self, means: np.ndarray, which: int | slice) -> tuple[np.ndarray, ...]:
-        """Mirrored where need be into the lower tail, in which the normal's distribution function is precise."""
-        low, high, spread = (x[which, None] for x in (self.low, self.high, self.spread))
-        means = means.clip(low - 30 * spread, high + 30 * spread)
-        scale = np.where(means - low < high - means, -spread, spread)
-        first, second = ndtr((low - means) / scale), ndtr((high - means) / scale)
-        return means, scale, np.minimum(first, second), np.abs(second - first)
+        return _standardised(means, *(x[which, None] for x in (self.spread, self.low, self.high)))
 
     def draw(self, uniforms: np.ndarray) -> np.ndarray:
         """`[coordinate, draw]`"""
@@ -56,19 +70,40 @@ class _Proposal(NamedTuple):
 
 
 def _proposal(precision: np.ndarray, bounds: np.ndarray, barrier: np.ndarray, widening: float) -> _Proposal:
-    """`barrier` is the slope and the curvature that each coordinate's bounds add to the log-density."""
+    """`barrier` is the slope and the curvature that the logits' Jacobian has added at the top: the first sites."""
+    slope, curvature = -barrier[0] / widening, (precision - np.diag(barrier[1])) / widening
+    sites = barrier / widening
+    for _ in range(_SITE_UPDATES):
+        covariance = np.linalg.inv(curvature + np.diag(sites[1]))
+        if (variance := np.diag(covariance)).min() <= 0:
+            raise np.linalg.LinAlgError
+        cavity = np.stack([covariance @ (slope + sites[0]) / variance - sites[0], _without(sites[1], 1 / variance)])
+        means, scale, _, mass = _standardised(cavity[0] / cavity[1], cavity[1] ** -0.5, *bounds)
+        ends = ((bounds - means) / np.abs(scale)).clip(-38, 38)
+        heights = np.exp(-(ends**2) / 2) / (np.sqrt(2 * np.pi) * mass) * [[1], [-1]]
+        shift = heights.sum(0)
+        mean, variance = (
+            means + np.abs(scale) * shift,
+            scale**2 * (1 + (ends * heights).sum(0) - shift**2).clip(1e-6, 1),
+        )
+        sites += (np.stack([mean / variance, 1 / variance]) - cavity - sites) / 2
     # A Cholesky factor from the last coordinate backwards gives each one's law given those before it.
-    factor = np.linalg.cholesky(precision[::-1, ::-1])[::-1, ::-1].T
-    with_barrier = np.diag(factor) ** 2
-    own = np.maximum(with_barrier - barrier[1], 0.02 * with_barrier)
+    whole = curvature + np.diag(sites[1])
+    factor, centre = np.linalg.cholesky(whole[::-1, ::-1])[::-1, ::-1].T, np.linalg.solve(whole, slope + sites[0])
+    own = _without(sites[1], np.diag(factor) ** 2)
     pull = -np.tril(factor, -1) * (np.diag(factor) / own)[:, None]
-    return _Proposal(bounds[0], bounds[1], pull, -barrier[0] / own, np.sqrt(widening / own))
+    return _Proposal(bounds[0], bounds[1], pull, (np.diag(factor) * (factor @ centre) - sites[0]) / own, own**-0.5)
+
+
+def _without(site: np.ndarray, precision: np.ndarray) -> np.ndarray:
+    """A little is left, so that an exponential or flat law is still a truncated normal."""
+    return np.maximum(precision - site, 0.01 * precision)
 
 
 def log_evidence(
     target: Target, priors: tuple[Prior, ...], peak: Peaks, goal: float, seed: int, most_work: float
-) -> tuple[float, float]:
-    """For one case, with its standard error; that is infinite if the draws' weights are too uneven to tell it."""
+) -> Estimate:
+    """For one case."""
     order, density = target.order, densities(tuple(priors[i] for i in target.order))
     top, curvature = peak.weights[0, order], peak.curvature[0][np.ix_(order, order)]
     # A noisy-OR's ridges are straight in θ = −log(1 − w). Only a weight that may be near 1 is better left as it is.
@@ -80,7 +115,7 @@ def log_evidence(
     try:
         proposals = [_proposal(curvature * np.outer(slope, slope), bounds, barrier, x) for x in widenings]
     except np.linalg.LinAlgError:
-        return np.nan, np.inf
+        return Estimate(np.nan, np.inf, False)
     rng, signs = np.random.default_rng(seed), np.tile(peak.generative[0], (DRAWS, 1))
 
     def log_weights(draws: int) -> np.ndarray:
@@ -104,12 +139,16 @@ def log_evidence(
             logs = np.r_[logs, log_weights(more)]
             value = float(log_sum_exp(logs, 0) - np.log(len(logs)))
             variance = np.exp(logs - value).var()
-            if 1 / (1 + variance) < _MIN_EFFICIENCY:
-                return value, np.inf
-            error = float(np.sqrt(variance / len(logs)))
+            error, even = float(np.sqrt(variance / len(logs))), 1 / (1 + variance) > _MIN_EFFICIENCY
             wanted = min(1.1 * variance / goal**2 if goal else np.inf, most_work / target.work) if error > goal else 0
             more = DRAWS * int(np.ceil(min(wanted - len(logs), 2**22 / len(order)) / DRAWS))
-    return value, error if _tail_shape(logs) < _MAX_TAIL_SHAPE else np.inf
+            if not even:
+                break
+    if even and _tail_shape(logs) < _MAX_TAIL_SHAPE:
+        return Estimate(value, error, True)
+    # What an eighth of the draws typically misses of the whole, the whole may well miss of the integral.
+    eighths = log_sum_exp(rng.permutation(logs).reshape(8, -1), 1) - np.log(len(logs) / 8)
+    return Estimate(value, float(np.hypot(2 * error, 2 * (value - eighths.mean()))), False)
 
 
 def _tail_shape(log_weights: np.ndarray) -> float:

@@ -15,13 +15,15 @@ from nlj.model.priors import Prior
 from nlj.model.structure import Variable, build
 from nlj.model.wiring import Wiring
 from nlj.optimisation.likelihoods import OnCells
-from nlj.optimisation.newton import maximise, with_pseudo_counts
+from nlj.optimisation.newton import MAX_STEPS, maximise, with_pseudo_counts
 from nlj.optimisation.search import STARTS, is_concave, objective_of
 
 MAX_POLARITIES = 8
 NEGLIGIBLE = 40.0
 """A top this many nats under the highest adds nothing that float64 could hold."""
 _CHAIN_STARTS = 3
+_SEARCH_WORK = 2**29
+"""Cells × weights, over all the starts and steps of one data set."""
 _THIN = 4.0
 """A weight lies across a ridge if knowing the others narrows it this many times."""
 
@@ -70,14 +72,17 @@ def find_peaks(wiring: Wiring, cells: Cells, priors: tuple[Prior, ...]) -> Peaks
     gates = [Gate.OR if gate == Gate.EITHER else gate for gate in wiring.gate]
     likelihood = OnCells(build(Variable("effect"), [], [[]] * size, gates, wiring.parent, wiring.feature), cells)
     starts = 1 if is_concave(wiring) else _CHAIN_STARTS if wiring.is_sum else STARTS
+    passes = _SEARCH_WORK // max(cells.on.size * len(choices), 1)
+    starts = min(starts, max(2, passes // 64))
     data_set, generative = np.repeat(np.arange(cells.size), len(choices)), np.tile(choices, (cells.size, 1))
     # The first start is a noisy-OR's. Weak gates and strong ones lie on opposite sides of most second tops.
-    others = np.random.default_rng(0).uniform(0.02, 0.98, (starts, size))
-    others[1:3] = (np.array([[0.0], [0.7]]) + 0.3 * others[1:3])[: starts - 1] if starts > 1 else 0
+    others = likelihood.random_starts(np.random.default_rng(0), starts)
+    others[1:2], others[2:3] = 0.3 * others[1:2], others[2:3] ** 0.4 if size <= 8 else others[2:3]
     start = np.tile(others, (len(data_set), 1))
     start[::starts] = likelihood.first_guess()[data_set].clip(1e-12, 1 - 1e-12)
     objective = objective_of(likelihood, np.repeat(generative, starts, 0), np.repeat(data_set, starts))
-    found = maximise(with_pseudo_counts(objective, *density[:3]), start, tolerance=1e-3, interior=True)
+    objective, steps = with_pseudo_counts(objective, *density[:3]), min(max(passes // starts, 20), MAX_STEPS)
+    found = maximise(objective, start, tolerance=1e-3, interior=True, max_steps=steps)
 
     heights = found.at.value.reshape(-1, starts)
     best = np.arange(len(heights)) * starts + heights.argmax(1)

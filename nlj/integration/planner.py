@@ -26,6 +26,7 @@ MAX_LINEAR_POLARITIES = 6
 _GRID_GOAL, _SAMPLER_GOAL = 1e-6, 0.01
 # In evaluations of a likelihood factor, of which two cores do about 3e8 a second.
 _QUICK_WORK, _GRID_WORK, _SAMPLER_WORK = 2**24, 2**30, 2**32
+_MAX_TEMPERING_WORK = 2**38
 _PATIENCE = 16
 """How many times longer a route runs when the user has set the tolerance."""
 _SLOW_RULE = 1024
@@ -168,26 +169,42 @@ class _Cases:
         """Those whose `errors` so far are more than a sampler could reach."""
         result, goal = _unknown(self.cells.size), self.accuracy.goal(SAMPLED)
         seed, work, wanted = self.accuracy.seed, self.accuracy.work(SAMPLED), errors > max(goal, 1e-3)
+        doubtful = np.zeros(self.cells.size, bool)
         if (peaks := self.peaks) is not None and wanted.any() and all(prior.ends is None for prior in self.priors):
             from nlj.integration import importance  # SciPy takes a while to import
 
             goals, coins = self._goals(peaks, SAMPLED), peaks._replace(generative=peaks.generative[:, self.unknown])
             for case in np.flatnonzero(wanted[peaks.data_set] & peaks.alone & (self.found.error > goals)):
                 target, peak = self._target(peaks.data_set[case]), coins.select(slice(case, case + 1))
-                found = importance.log_evidence(target, self.priors, peak, goals[case], seed, work)
-                self.found.improve(np.array([case]), _sampled(*found))
+                value, error, trusted = importance.log_evidence(target, self.priors, peak, goals[case], seed, work)
+                if trusted or self.found.error[case] == np.inf:
+                    self.found.improve(np.array([case]), _sampled(value, error))
+                    doubtful[peaks.data_set[case]] |= not trusted and peaks.log_share[case] > -8
             result = self._by_data_set(peaks)
-        for data_set in np.flatnonzero(wanted & (np.minimum(errors, result.error) > max(10 * goal, 0.1))).tolist():
-            found = tempering.log_evidence(self._target(data_set), self.priors, len(self.unknown), goal, seed, work)
-            if found[0] < -1e200:
-                raise ConvergenceError(
-                    "no weights that the prior allows were found to fit every row: use logical(0.99)"
-                )
-            result.improve(np.array([data_set]), _sampled(*found))
+        poor = np.minimum(errors, result.error) > max(10 * goal, 0.1)
+        for data_set in np.flatnonzero(wanted & (doubtful | poor)).tolist():
+            target, has_answer = self._target(data_set), min(errors[data_set], result.error[data_set]) < 1
+            if not (has_answer and tempering.least_work(target, len(self.unknown)) > work):
+                found = _tempered(target, self.priors, len(self.unknown), goal, seed, work)
+                result.log_evidence[data_set], result.error[data_set], result.method[data_set] = *found, SAMPLED
         return result
 
     def _target(self, data_set: int) -> sampled.Target:
         return sampled.target_of(self.wiring, self.cells.select(slice(data_set, data_set + 1)))
+
+
+def _tempered(
+    target: sampled.Target, priors: tuple[Prior, ...], coins: int, goal: float, seed: int, work: float
+) -> tuple[float, float]:
+    if (least := tempering.least_work(target, coins)) > _MAX_TEMPERING_WORK:
+        raise TooLargeError(
+            f"this posterior has no one top to sample around, and tempering it needs {least:.1e} evaluations; the limit "
+            f"is {_MAX_TEMPERING_WORK:.1e}. Smooth priors and known polarities are far quicker"
+        )
+    value, error = tempering.log_evidence(target, priors, coins, goal, seed, work)
+    if value < -1e30:
+        raise ConvergenceError("no weights that the prior allows were found to fit every row: try logical(0.99)")
+    return value, error
 
 
 def _unknown(size: int) -> Integrals:
@@ -218,7 +235,7 @@ def integrate_linear(wiring: Wiring, cells: Cells, accuracy: Accuracy) -> Integr
         options = 0, accuracy.goal(SAMPLED) / math.sqrt(2), accuracy.seed, accuracy.work(SAMPLED) / 2**unknown
         for generative in polarities(wiring):
             (value, error), (volume, its_error) = (
-                tempering.log_evidence(sampled.linear_target(counts, generative), priors, *options)
+                _tempered(sampled.linear_target(counts, generative), priors, *options)
                 for counts in (own, Cells(own.on, 0 * own.events, 0 * own.trials))
             )
             parts.append(_sampled(value - volume - unknown * math.log(2), math.hypot(error, its_error)))

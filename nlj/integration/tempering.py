@@ -18,6 +18,17 @@ _EFFICIENCY = 0.5
 _ACCEPTANCE = 0.3
 
 
+def least_work(target: Target, coins: int) -> float:
+    """Roughly, of one run: each weight's posterior narrows by the root of its trials."""
+    size = len(target.order) + coins
+    rounds = 2 + np.sqrt(size) * np.log1p((target.blocks.events.sum() + target.blocks.misses.sum()) / size)
+    return rounds * 2 * _first_thin(size) * KEPT * DRAWS * target.work
+
+
+def _first_thin(size: int) -> int:
+    return 1 + size // 10
+
+
 def log_evidence(
     target: Target, priors: tuple[Prior, ...], coins: int, goal: float, seed: int, most_work: float
 ) -> tuple[float, float]:
@@ -28,7 +39,7 @@ def log_evidence(
     latent, rng = Latent(*np.array(fields, float).T[:, None]), np.random.default_rng(seed)
     # Point masses that meet would leave 0/0 between them.
     latent = latent._replace(zero=latent.zero * (1 - 1e-12))
-    islands, thin, spent = np.zeros(0), 1 + len(ordered) // 10, 0.0
+    islands, thin, spent = np.zeros(0), _first_thin(len(ordered)), 0.0
     with jax.enable_x64(True):
         target = target._replace(blocks=jax.device_put(target.blocks))
         while True:

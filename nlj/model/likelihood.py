@@ -51,7 +51,8 @@ def _by_rows(
             lambda rows: chances(structure, weights, features_in_states(structure, rows.p)),
             1 + len(structure.gate),
         )
-    first, second = route.halves(weights, jnp, with_q=True)
+    # Without the barrier XLA folds each half again for every state of the whole.
+    first, second = lax.optimization_barrier(route.halves(weights, jnp, with_q=True))
     second = jax.tree.map(lambda x: x[None], second)
     return first.from_zero(), lambda rows: second(Chance(rows.p[:, None], rows.q[:, None])), second.keep.size
 

@@ -123,7 +123,7 @@ def wire(chain: Chain, literals: Callable[[Factor], Sequence[Literal]]) -> Wirin
         starred: set[int] = set()
         run: set[int] = set()
         run_gate = Gate.OR
-        for gate, operand in chain.links:
+        for gate, operand in _without_idle_parentheses(chain):
             if gate != run_gate or gate == Gate.EITHER:
                 run_gate, run = gate, set()
             # Under & and !, a term of several features is their OR.
@@ -146,6 +146,15 @@ def wire(chain: Chain, literals: Callable[[Factor], Sequence[Literal]]) -> Wirin
 
     add(chain, ROOT)
     return Wiring(tuple(feature for _, feature in features.values()), *zip(*nodes, strict=True))
+
+
+def _without_idle_parentheses(chain: Chain) -> tuple[tuple[Gate, Product | Chain], ...]:
+    """`(1 + .) - x` is one plain chain, which has quicker routes. Parentheses around a `*` shield it from a minus."""
+    (gate, first), *rest = chain.links
+    if gate != Gate.OR or not isinstance(first, Chain) or any(len(product.terms) > 1 for product in first.products()):
+        return chain.links
+    links = (*_without_idle_parentheses(first), *rest)
+    return chain.links if any(is_negated(gate) for gate, _ in links) or links[0][0] != Gate.OR else links
 
 
 def wire_binary(terms: str) -> Wiring:

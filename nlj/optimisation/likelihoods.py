@@ -57,6 +57,11 @@ class OnCells:
         seen = (self._events + self._misses > 0).astype(float)
         return self._sum(weights, generative, seen, seen, only_slopes=True).curvature
 
+    def random_starts(self, rng: np.random.Generator, count: int) -> np.ndarray:
+        """`[start, feature]`. Where many features are on at once they are weaker, or every cell would be certain."""
+        crowd = max(1, self.cells.on.sum() / max(len(self.cells.on), 1) / 4)
+        return 1 - rng.uniform(0.02, 0.98, (count, self.cells.on.shape[1])) ** (1 / crowd)
+
     def first_guess(self) -> np.ndarray:
         counts = np.stack([self._misses, self._misses + self._events])
         blocks = (slice(first, first + self._width) for first in range(0, self._on.shape[1], self._width))

@@ -8,7 +8,7 @@ import numpy as np
 from nlj.kernels.gates import Gate, is_generative
 from nlj.model.priors import Beta
 from nlj.model.wiring import Wiring
-from nlj.optimisation.likelihoods import Likelihood
+from nlj.optimisation.likelihoods import Likelihood, OnCells
 from nlj.optimisation.newton import LOW, Maximum, Objective, maximise, with_pseudo_counts
 
 STARTS = 16
@@ -50,8 +50,10 @@ def search(likelihood: Likelihood, wiring: Wiring, prior: Beta, seed: int, known
     every = np.resize(list(product((True, False), repeat=min(len(unknown), _EVERY_POLARITY))), (starts, len(unknown)))
     polarities[:, unknown] = every if len(unknown) <= _EVERY_POLARITY else rng.random(every.shape) < 0.5
     # The first start is a noisy-OR's; the others spread from there over the whole box.
-    spread = np.linspace(0, 1, starts)[None, :, None]
-    start = (1 - spread) * likelihood.first_guess()[:, None] + spread * rng.uniform(0.02, 0.98, (1, starts, features))
+    start = likelihood.first_guess()[:, None]
+    if isinstance(likelihood, OnCells):
+        spread = np.linspace(0, 1, starts)[None, :, None]
+        start = (1 - spread) * start + spread * likelihood.random_starts(rng, starts)[None]
     generative, data_sets = np.tile(polarities, (likelihood.size, 1)), np.repeat(np.arange(likelihood.size), starts)
 
     def climb(weights: np.ndarray, rows: np.ndarray | slice) -> Maximum:
