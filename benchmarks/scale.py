@@ -51,6 +51,8 @@ def large_table():
 def mixed_gates():
     import nautilus
     import vegas
+    from scipy.optimize import minimize
+    from scipy.special import expit, log_expit, ndtri
 
     data = pd.read_csv(SHARED / "cases/mixed_gates.csv")
     on = np.c_[np.ones(len(data)), data.filter(like="x")].T
@@ -61,13 +63,30 @@ def mixed_gates():
         p = -np.expm1(log_keep[:, :8] @ on[:8]) * np.exp(log_keep[:, 8:] @ on[8:])
         return np.log(p) @ events + np.log1p(-p) @ misses
 
+    def log_density(x):
+        """Of the logits."""
+        return log_likelihood(expit(x.clip(-30, 30))) + (log_expit(x) + log_expit(-x)).sum(1)
+
     def with_vegas(seed, draws):
-        """The map is trained on tempered likelihoods first; from the prior alone it finds nothing."""
+        """In coordinates whitened by Laplace's approximation. On the plain cube it is at 0.07 after a million draws."""
+        steps = 1e-6 * np.r_[np.zeros((1, 11)), np.eye(11)]
+
+        def loss(x):
+            values = -log_density(x + steps)
+            return values[0], (values[1:] - values[0]) / 1e-6
+
+        top = minimize(loss, np.full(11, -1.0), jac=True, options={"gtol": 0.01})
+        root = 1.1 * np.linalg.cholesky(top.hess_inv)
+
+        @vegas.lbatchintegrand
+        def integrand(u):
+            z = ndtri(u)
+            return np.exp(log_density(top.x + z @ root.T) + top.fun + (z**2).sum(1) / 2)
+
         integrator = vegas.Integrator([[1e-12, 1 - 1e-12]] * 11, ran_array_generator=np.random.default_rng(seed).random)
-        for heat in (0.01, 0.03, 0.1, 0.3, 0.6, 1, 1):
-            tempered = vegas.lbatchintegrand(lambda w, heat=heat: np.exp(heat * (log_likelihood(w) + 1700)))
-            integrator(tempered, nitn=1, neval=draws)
-        return np.log(integrator(tempered, nitn=2, neval=draws, adapt=False).mean) - 1700
+        integrator(integrand, nitn=1, neval=draws // 2)
+        mean = integrator(integrand, nitn=1, neval=draws, adapt=False).mean
+        return np.log(mean) - top.fun + np.log(np.diag(root)).sum() + 5.5 * np.log(2 * np.pi)
 
     def with_nautilus():
         sampler = nautilus.Sampler(lambda u: u, log_likelihood, 11, n_live=500, n_networks=0, vectorized=True, seed=0)
@@ -75,13 +94,13 @@ def mixed_gates():
         values.append(sampler.log_z)
 
     def rms(method):
-        return float(np.sqrt(np.mean([(method(seed) - MIXED_VALUE) ** 2 for seed in range(8)])))
+        return float(np.sqrt(np.mean([(method(seed) - MIXED_VALUE) ** 2 for seed in range(16)])))
 
     first, values = once(lambda: nlj.evidence(MIXED, data, tolerance=0.02)), []
     ours = warm(lambda: nlj.evidence(MIXED, data, tolerance=0.02))
     error = rms(lambda seed: nlj.evidence(MIXED, data, tolerance=0.02, seed=seed).log_evidence)
     report("mixed gates", first_s=first, ms=1e3 * ours, rms_error=error)
-    draws = 2000
+    draws = 1000
     while (error := rms(lambda seed, draws=draws: with_vegas(seed, draws))) > 0.02 and draws < 10**5:
         draws = int(1.5 * draws)
     peer = warm_peer(lambda: with_vegas(0, draws))

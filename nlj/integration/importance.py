@@ -17,12 +17,12 @@ from nlj.kernels.gates import Chance
 from nlj.kernels.particles import log_likelihoods
 from nlj.model.priors import Prior
 
-_FIRST_DRAWS = 4 * DRAWS
+_FIRST_DRAWS = 2 * DRAWS
 _WIDE_EVERY = 8
 """One draw in this many comes from a wider proposal, which bounds the weights of the tails."""
 _MIN_EFFICIENCY = 0.02
 _MAX_TAIL_SHAPE = 0.6
-_SITE_UPDATES = 12
+_SITE_UPDATES = 8
 
 
 class Estimate(NamedTuple):

@@ -198,8 +198,8 @@ def _tempered(
 ) -> tuple[float, float]:
     if (least := tempering.least_work(target, coins)) > _MAX_TEMPERING_WORK:
         raise TooLargeError(
-            f"this posterior has no one top to sample around, and tempering it needs {least:.1e} evaluations; the limit "
-            f"is {_MAX_TEMPERING_WORK:.1e}. Smooth priors and known polarities are far quicker"
+            f"this posterior has no one top to sample around, and tempering it needs {least:.1e} evaluations; the "
+            f"limit is {_MAX_TEMPERING_WORK:.1e}. Smooth priors and known polarities are far quicker"
         )
     value, error = tempering.log_evidence(target, priors, coins, goal, seed, work)
     if value < -1e30:

@@ -75,7 +75,8 @@ class OnCells:
             return _of_chain(only_slopes, self._on[:, used], generative, weights, events[:, used], misses[:, used])
         # A few sizes of batch, as problems finish, keep the compiles few.
         most = max(1, block_entries() // (features * max(self._width, features)))
-        together = min(most, 1 if count == 1 and self._width > 512 else 16 if count <= 48 else 256)
+        sizes = (1, 4, 16, 256) if self._width > 512 else (16, 256)
+        together = min(most, next((size for size in sizes if count <= size * (3 if size == 16 else 1)), 256))
         parts = []
         with jax.enable_x64(True):
             for start in range(0, count, together):

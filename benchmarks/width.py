@@ -1,0 +1,346 @@
+"""Every command and public function, on a small input and a large one: `python benchmarks/width.py [WORD...]`.
+
+Each is timed in a fresh process, first call and second; and as a command, with an empty kernel cache and then a warm
+one. Words choose the jobs whose names have them. The result is a Markdown table, in seconds.
+"""
+
+import json
+import os
+import subprocess
+import sys
+import tempfile
+from itertools import combinations
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from harness import experiment_2, once, peak_megabytes
+
+import nlj
+
+LIMIT = float(os.environ.get("NLJ_LIMIT", 120))
+JOBS = {}
+rng = np.random.default_rng(2027)
+
+
+def job(name, small, large):
+    """A job takes a size, and gives a function to time and the arguments of the same command, if there is one."""
+
+    def register(make):
+        JOBS.update({f"{name}: {label}": (make, size) for label, size in (small, large)})
+
+    return register
+
+
+def saved(frame, name="data.csv"):
+    frame.to_csv(name, index=False)
+    return name
+
+
+def trials(rows, causes, rate=0.3):
+    x = rng.random((rows, causes)) < rate
+    p = (1 - 0.9 * 0.4 ** x[:, 0] * 0.5 ** (x[:, 1] & x[:, 2])) * 0.6 ** x[:, 3]
+    return pd.DataFrame(x.astype(np.int8)).add_prefix("x").assign(y=(rng.random(rows) < p).astype(np.int8))
+
+
+def uneven(groups):
+    """Groups of 8 to 2,000 rows, a third of which never have some cause."""
+    group = np.repeat(np.arange(groups), np.geomspace(8, 2000, groups).astype(int)[rng.permutation(groups)])
+    data = trials(len(group), 4, 0.5).assign(lab=group)
+    return data.assign(x1=data.x1 * (group % 3 > 0), x3=data.x3 * (group % 5 > 0))
+
+
+def tables(rows):
+    n = np.exp(rng.uniform(2, 6, (2, rows))).astype(int)
+    k = rng.binomial(n, np.sort(rng.random((2, rows)), axis=0)[::-1])
+    return pd.DataFrame({"a": k[0], "b": n[0] - k[0], "c": k[1], "d": n[1] - k[1]})
+
+
+def chain(causes):
+    model = nlj.circuit("y ~ 1 + .", rng.random(causes + 1) / 2, [f"x{i}" for i in range(causes)])
+    nlj.save(model, "model.json")
+    return model
+
+
+MODEL = "y ~ 1 + x0 + x1:x2 - x3"
+
+
+def comparing(formulas, data, *flags, **options):
+    return lambda: nlj.compare(formulas, data, **options), ["compare", saved(data), *formulas, *flags]
+
+
+@job("compare", ("100 rows", 100), ("1,000,000 rows", 10**6))
+def _(rows):
+    return comparing(["y ~ 1", "y ~ 1 + x0", MODEL], trials(rows, 8))
+
+
+@job("compare, formulas", ("5 on 200 rows", 5), ("50 on 200 rows", 50))
+def _(count):
+    terms = [" + x0", " + x1", " + x2", " + x1:x2", " + x4", " - x3", " - x5"]
+    formulas = ["y ~ 1" + "".join(chosen) for size in (1, 2, 3) for chosen in combinations(terms, size)]
+    return comparing(formulas[:count], trials(200, 6))
+
+
+@job("compare, columns", ("12 on 500 rows", (500, 12)), ("500 on 5,000 rows", (5000, 500)))
+def _(size):
+    return comparing(["y ~ 1", "y ~ 1 + ."], trials(*size, 0.3 if size[1] < 99 else 0.02))
+
+
+@job("compare --by", ("10 uneven groups", 10), ("500 uneven groups", 500))
+def _(groups):
+    return comparing(["y ~ 1 + x0", "y ~ 1 + x0 + x1 - x3"], uneven(groups), "--by", "lab", by="lab")
+
+
+@job("compare --by-trial", ("100 rows", 100), ("10,000 rows", 10_000))
+def _(rows):
+    return comparing(["y ~ 1", "y ~ 1 + x0 - x3"], trials(rows, 4), "--by-trial", by_trial=True)
+
+
+@job("compare --combine linear", ("100 rows", 100), ("100,000 rows", 10**5))
+def _(rows):
+    return comparing(["y ~ 1 + x0 - x3"], trials(rows, 4), "--combine", "linear", combine="linear")
+
+
+@job("compare --subsets", ("4 terms, 40 rows", (40, 4)), ("7 terms, 2,000 rows", (2000, 7)))
+def _(size):
+    data = trials(*size)
+    return lambda: nlj.compare_subsets("y ~ 1 + .", data), ["compare", saved(data), "y ~ 1 + .", "--subsets"]
+
+
+@job("evidence_function", ("100 rows", 100), ("1,000 rows", 1000))
+def _(rows):
+    import jax
+
+    slope = jax.grad(nlj.evidence_function("y ~ 1 + x0", trials(rows, 4), "beta"))
+    return lambda: float(slope(1.5, 2.0)), None
+
+
+@job("support", ("20 tables", 20), ("100,000 tables", 10**5))
+def _(rows):
+    data = tables(rows)
+    return lambda: nlj.support(data), ["support", saved(data)]
+
+
+@job("ratings", ("30 conditions", 30), ("1,000 conditions", 1000))
+def _(rows):
+    data = tables(rows).assign(rating=lambda x: rng.normal(100 * x.a / (x.a + x.b), 9), study=np.arange(rows) % 6)
+    return lambda: nlj.ratings(data), ["ratings", saved(data)]
+
+
+def fitting(formula, data, *flags, **options):
+    return lambda: nlj.fit(formula, data, **options).summary(), ["fit", saved(data), formula, *flags]
+
+
+@job("fit", ("200 rows", 200), ("1,000,000 rows", 10**6))
+def _(rows):
+    return fitting(MODEL, trials(rows, 8))
+
+
+@job("fit, columns", ("12 on 500 rows", (500, 12)), ("500 on 20,000 rows", (20_000, 500)))
+def _(size):
+    return fitting("y ~ 1 + .", trials(*size, 0.3 if size[1] < 99 else 0.02))
+
+
+@job("fit, mixed gates", ("6 on 500 rows", (500, 6)), ("30 on 20,000 rows", (20_000, 30)))
+def _(size):
+    return fitting("y ~ (1 + .) - x3", trials(*size))
+
+
+@job("fit --by", ("10 uneven groups", 10), ("500 uneven groups", 500))
+def _(groups):
+    return fitting(MODEL, uneven(groups), "--by", "lab", by="lab")
+
+
+@job("posterior", ("100 rows", 100), ("1,000,000 rows", 10**6))
+def _(rows):
+    data = trials(rows, 4)
+    return lambda: nlj.posterior(MODEL, data).summary(), ["fit", saved(data), MODEL, "--posterior"]
+
+
+@job("fit --posterior --by", ("5 uneven groups", 5), ("50 uneven groups", 50))
+def _(groups):
+    data, formula = uneven(groups), "y ~ 1 + x0 - x3"
+    return lambda: nlj.fit(formula, data, by="lab").posteriors(), [
+        "fit",
+        saved(data),
+        formula,
+        "--posterior",
+        "--by",
+        "lab",
+    ]
+
+
+@job("learn", ("8 on 500 rows", (500, 8)), ("100 on 50,000 rows", (50_000, 100)))
+def _(size):
+    data = trials(*size)
+    return lambda: nlj.learn(data).summary(), ["learn", saved(data)]
+
+
+@job("NoisyLogicalClassifier", ("8 on 500 rows", (500, 8)), ("50 on 20,000 rows", (20_000, 50)))
+def _(size):
+    data = trials(*size)
+    return lambda: nlj.NoisyLogicalClassifier().fit(data.iloc[:, :-1], data.y), None
+
+
+@job("fit_minibatch", ("8 on 5,000 rows", (5000, 8)), ("500 on 200,000 rows", (200_000, 500)))
+def _(size):
+    data, start = trials(*size, 0.3 if size[1] < 99 else 0.02).to_numpy(), chain(size[1])
+    return lambda: nlj.fit_minibatch(start, data[:, :-1], data[:, -1]), None
+
+
+@job("predict", ("8 on 100 rows", (100, 8)), ("20 on 1,000,000 rows", (10**6, 20)))
+def _(size):
+    data, model = trials(*size), chain(size[1])
+    return lambda: nlj.predict(model, data), ["predict", "model.json", saved(data)]
+
+
+@job("Circuit.log_prob", ("8 on 100 rows", (100, 8)), ("5,000 on 10,000 rows", (10_000, 5000)))
+def _(size):
+    x, model = rng.random(size) < 0.1, chain(size[1])
+    return lambda: model.log_prob(x), None
+
+
+@job("table", ("4 causes", 4), ("20 causes", 20))
+def _(causes):
+    model = chain(causes)
+    return lambda: nlj.table(model), ["table", "model.json"]
+
+
+@job("represent", ("4 causes", 4), ("16 causes", 16))
+def _(causes):
+    p = rng.random((2,) * causes)
+    rows = pd.DataFrame(np.indices(p.shape).reshape(causes, -1).T).add_prefix("x").assign(probability=p.ravel())
+    return lambda: nlj.represent(p), ["represent", saved(rows)]
+
+
+@job("save and load", ("16 gates", 4), ("65,536 gates", 16))
+def _(causes):
+    model = nlj.represent(rng.random((2,) * causes))
+    return lambda: (nlj.save(model, "model.json"), nlj.load("model.json")), None
+
+
+@job("export, to_bif", ("4 causes", 4), ("300 causes", 300))
+def _(causes):
+    model = chain(causes)
+    return lambda: nlj.to_bif(model, "net.bif"), ["export", "model.json", "--out", "net.bif"]
+
+
+@job("to_pyagrum, from_network", ("4 causes", 4), ("300 causes", 300))
+def _(causes):
+    model = chain(causes)
+    return lambda: nlj.from_network(nlj.to_pyagrum(model)), None
+
+
+@job("draw", ("4 causes", 4), ("30 causes", 30))
+def _(causes):
+    model = chain(causes)
+    return lambda: nlj.draw(model).savefig("circuit.png"), None
+
+
+@job("background", ("5 effects", 5), ("100 effects", 100))
+def _(effects):
+    data = pd.DataFrame({"colour": np.arange(effects) % 2, "state": [*rng.integers(2, size=effects - 1), "?"]})
+    options = {"cause": 1, "features": "colour"}
+    return lambda: nlj.Background().learn(data, **options), [
+        "background",
+        saved(data),
+        "--cause",
+        "1",
+        "--features",
+        "colour",
+    ]
+
+
+@job("background, many trials", ("6 effects, 20 trials", (6, 20)), ("50 effects, 500 trials", (50, 500)))
+def _(size):
+    design = {"colour": np.arange(size[0]) % 3}
+    data = nlj.simulate(nlj.Background(), design, trials=size[1], categories="colour")
+    return lambda: nlj.Background().learn(data, features="colour"), ["background", saved(data), "--features", "colour"]
+
+
+@job("simulate_ratings, variance_ratio_test", ("60 people", 60), ("3,000 people", 3000))
+def _(people):
+    means = np.linspace(0.2, 0.8, 18).reshape(2, 3, 3)
+    return (
+        lambda: nlj.main_effects(x := nlj.simulate_ratings(means, people)) is None or nlj.variance_ratio_test(x),
+        None,
+    )
+
+
+@job("fit_background", ("30 people", 30), ("3,000 people", 3000))
+def _(people):
+    questions = pd.DataFrame(
+        {"query": "e1", "c": [0, 0, 1, 1], "e1": None, "e2": [0, 1, 0, 1], "mean": [20, 25, 60, 80]}
+    )
+    data = questions.merge(pd.DataFrame({"participant": range(people)}), how="cross")
+    data["rating"] = rng.normal(data["mean"], 5).clip(0, 100)
+    return lambda: nlj.fit_background(nlj.Background(shared=True), data, cause="c", effects=["e1", "e2"]), None
+
+
+@job("simulate", ("100 data sets", 100), ("100,000 data sets", 10**5))
+def _(count):
+    model, flags = chain(3), ["--trials", "20", "--replicates", str(count), "--out", "out.csv"]
+    return lambda: nlj.simulate(model, trials=20, replicates=count), ["simulate", "model.json", *flags]
+
+
+def sweeping(spec):
+    def inline(x):
+        if isinstance(x, dict):
+            return "{" + ", ".join(f"{json.dumps(key)} = {inline(value)}" for key, value in x.items()) + "}"
+        return json.dumps(x)
+
+    Path("spec.toml").write_text("\n".join(f"{key} = {inline(value)}" for key, value in spec.items()))
+    return lambda: nlj.sweep(spec, tempfile.mkdtemp(dir=".")), ["sweep", "spec.toml", "--out", "results"]
+
+
+@job("sweep, compare", ("2,000 data sets", 2000), ("5 sizes × 400,000", 400_000))
+def _(count):
+    return sweeping(experiment_2(count) | ({"trials": [4, 8, 16, 32, 64]} if count > 2000 else {}))
+
+
+@job("sweep, fit", ("1,000 data sets", 1000), ("20,000 data sets", 20_000))
+def _(count):
+    return sweeping(experiment_2(count) | {"analysis": {"fit": "y ~ C(study) + A"}})
+
+
+@job("sweep, causes", ("4, 20 data sets", [4]), ("4, 8 and 12", [4, 8, 12]))
+def _(causes):
+    truth = {"formula": "y ~ 1 + .", "weights": {".": "beta(1,5)"}}
+    analysis = {"compare": ["y ~ 1", "y ~ 1 + ."], "fit": "y ~ 1 + ."}
+    return sweeping({"replicates": 20, "trials": 4, "causes": causes, "truth": truth, "analysis": analysis})
+
+
+JOBS["reproduce"] = (lambda _: (nlj.reproduce, ["reproduce"]), None)
+JOBS["info"] = (lambda _: (nlj.info, ["info"]), None)
+
+
+def in_this_process(name):
+    make, size = JOBS[name]
+    call, command = make(size)
+    print(json.dumps({"command": command, "times": [once(call), once(call)], "peak": peak_megabytes()}))
+
+
+def row(name):
+    with tempfile.TemporaryDirectory() as folder:
+        options = {"cwd": folder, "capture_output": True, "check": True, "timeout": LIMIT}
+        found = json.loads(subprocess.run([sys.executable, Path(__file__).resolve(), "--here", name], **options).stdout)
+        times, command = found["times"], [sys.executable, "-m", "nlj", *(found["command"] or [])]
+        for run in range(2 if found["command"] else 0):
+            own = [f"results{run}" if word == "results" else word for word in command]
+            times.append(
+                once(lambda own=own: subprocess.run(own, env=os.environ | {"XDG_CACHE_HOME": folder}, **options))
+            )
+    return [*(f"{x:.2g}" if x < 10 else f"{x:.0f}" for x in times), *[""] * (4 - len(times)), f"{found['peak']:.0f}"]
+
+
+def main(words):
+    print("| job | first call | second | command | again | peak MB |\n|---|---|---|---|---|---|")
+    for name in (name for name in JOBS if not words or any(word in name for word in words)):
+        try:
+            print("|", " | ".join([name, *row(name)]), "|", flush=True)
+        except subprocess.SubprocessError as error:
+            print("|", name, "|", type(error).__name__, (error.stderr or b"").decode()[-200:].strip(), "|", flush=True)
+
+
+if __name__ == "__main__":
+    in_this_process(sys.argv[2]) if sys.argv[1:2] == ["--here"] else main(sys.argv[1:])
