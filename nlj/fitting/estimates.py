@@ -14,11 +14,14 @@ from nlj.errors import ConvergenceError, InputError
 from nlj.fitting import profiles
 from nlj.fitting.posteriors import Posterior, posteriors
 from nlj.fitting.problem import Problem
+from nlj.fitting.wide_profiles import MANY_WEIGHTS, SharedMetric
 from nlj.integration.draws import Draws
+from nlj.kernels.gates import Gate
 from nlj.model.circuits import Circuit
 from nlj.model.named_priors import PriorText, by_weight, check_terms, parse_prior
 from nlj.model.priors import UNIFORM, Beta
 from nlj.model.syntax import parse
+from nlj.optimisation.likelihoods import Likelihood
 from nlj.optimisation.newton import snap
 from nlj.optimisation.search import Best, is_flat, search
 
@@ -121,7 +124,8 @@ class Fit:
         identified, ranges, start = self._flat[0], self._flat[1].copy(), 0
         for likelihood, best in zip(self._likelihoods, self._most_likely, strict=True):
             block = slice(start, start := start + likelihood.size)
-            ranges[block][identified[block]] = profiles.limits(likelihood, best, identified[block], drop)
+            climb = self._shared_metric(likelihood, best)
+            ranges[block][identified[block]] = profiles.limits(likelihood, best, identified[block], drop, climb)
         wiring, size = self._problem.wiring, identified.shape[1]
         columns = {
             "term": np.tile(np.array(wiring.terms, object), len(identified)),
@@ -134,6 +138,16 @@ class Fit:
         }
         labels = self._problem.trials.groups.labels
         return with_results([(name, np.repeat(values, size)) for name, values in labels.items()], columns)
+
+    def _shared_metric(self, likelihood: Likelihood, best: Best) -> SharedMetric | None:
+        problem = self._problem
+        if problem.trials.groups.size > 1 or len(problem.wiring.features) < MANY_WEIGHTS:
+            return None
+        at, unknown = (
+            likelihood(best.weights, best.generative, np.zeros(1, int)),
+            np.equal(problem.wiring.gate, Gate.EITHER),
+        )
+        return SharedMetric(problem.wiring, next(problem.cells()), at, best.generative[0, unknown])
 
     def posteriors(self, prior: PriorText = "uniform") -> dict[str, Posterior]:
         """`posterior` of the same formula and data, for each group, by its labels."""

@@ -121,7 +121,11 @@ class _Batches:
         self.structure, self.x, self.y = structure, x, y
         literals = structure.literals()
         # A plain chain whose features each need their causes present, or need none, is as sparse as its input.
-        self.sparse = sparse.issparse(x) and structure.tree is None and not structure.absent.any()
+        plain = structure.tree is None and not structure.absent.any()
+        if plain and not sparse.issparse(x) and x.shape[1] > 32 and np.count_nonzero(x) < x.size / 8:
+            parts = np.array_split(x, 1 + x.size // 2**22)
+            self.x = sparse.vstack([sparse.csr_array(part != 0) for part in parts], format="csr")
+        self.sparse = plain and sparse.issparse(self.x)
         self.sizes = np.array([len(row) for row in literals])
         if self.sparse:
             causes = np.array([number - 1 for row in literals for number in row], int)

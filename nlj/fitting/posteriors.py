@@ -158,7 +158,10 @@ def _one(problem: Problem, cells: Cells, mixture: Sequence[Component], method: s
         raise InputError(f"the method {method} needs uniform or Beta priors: leave it to auto")
     if method != "sampled" and is_beta:
         try:
-            return Posterior(problem, cells, mixture, "exact", marginals.exactly(problem.wiring, cells, bodies))
+            found = marginals.exactly(
+                problem.wiring, cells, bodies, method == "exact" or problem.trials.groups.size < 3
+            )
+            return Posterior(problem, cells, mixture, "exact", found)
         except TooCostlyError:
             if method == "exact":
                 raise
@@ -171,5 +174,5 @@ def _one(problem: Problem, cells: Cells, mixture: Sequence[Component], method: s
     from nlj.fitting.nuts import sample  # NumPyro takes as long to import as JAX
 
     top = find_peaks(problem.wiring, cells, priors)
-    found = sample(problem.structure, cells, bodies, top.weights[0], top.curvature[0], options)
-    return Posterior(problem, cells, mixture, "sampled", (), *found)
+    draws = sample(problem.structure, cells, bodies, top.weights[0], top.curvature[0], options)
+    return Posterior(problem, cells, mixture, "sampled", (), *draws)

@@ -1,5 +1,6 @@
 """Profile likelihoods: which weights the data identify, and intervals for them. All profiles are climbed together."""
 
+from collections.abc import Callable
 from statistics import NormalDist
 
 import numpy as np
@@ -8,6 +9,9 @@ from nlj.errors import ConvergenceError, check_level
 from nlj.optimisation.likelihoods import Likelihood
 from nlj.optimisation.newton import HIGH, LOW, maximise, snap
 from nlj.optimisation.search import Best, objective_of
+
+Climb = Callable[[np.ndarray, np.ndarray, np.ndarray], tuple[np.ndarray, ...]]
+"""From starts, the weights that are fixed and the data sets: the weights, values and gradients at the tops."""
 
 FLAT = 1e-9
 NULL = 1e-9
@@ -44,7 +48,9 @@ def drop_for(level: float) -> float:
     return NormalDist().inv_cdf((1 + check_level(level)) / 2) ** 2 / 2
 
 
-def limits(likelihood: Likelihood, best: Best, which: np.ndarray, drop: float) -> np.ndarray:
+def limits(
+    likelihood: Likelihood, best: Best, which: np.ndarray, drop: float, climb: Climb | None = None
+) -> np.ndarray:
     """`[chosen weight, 2]`: how far each can go, down and up, before the profile has fallen by `drop`.
 
     The root of the fall is nearly straight in the weight, so Newton's method on it, kept in a bracket, is quick.
@@ -59,26 +65,32 @@ def limits(likelihood: Likelihood, best: Best, which: np.ndarray, drop: float) -
     reach = np.minimum(np.sqrt(2 * max(drop, 1e-3) / np.maximum(scale, 1e-20)), np.abs(edge - inside) / 2)
     guess, live = inside + np.sign(edge - inside) * reach, problems[np.abs(edge - inside) > 1e-12]
     answer = edge.copy()
+
+    def by_newton(start: np.ndarray, fixed: np.ndarray, data_sets: np.ndarray) -> tuple[np.ndarray, ...]:
+        # Start a little off the box's faces, where a weight can hide the slopes of others.
+        start = np.where(fixed, start, start.clip(1e-6, 1 - 1e-6))
+        objective = objective_of(likelihood, best.generative[data_sets], data_sets)
+        found = maximise(objective, start, fixed, tolerance=min(1e-8, drop / 100))
+        return found.weights, *found.at[:2]
+
     for iteration in range(120):
         if not len(live):
             return snap(answer.reshape(-1, 2))
-        # Start a little off the box's faces, where a weight can hide the slopes of others.
-        start = np.where(fixed[live], guess[live, None], np.clip(nearest[live], 1e-6, 1 - 1e-6))
-        objective = objective_of(likelihood, best.generative[data_set[live]], data_set[live])
-        found = maximise(objective, start, fixed[live], tolerance=min(1e-8, drop / 100))
-        root, goal = np.sqrt(2 * np.maximum(top[live] - found.at.value, 0)), np.sqrt(2 * drops[live])
+        start = np.where(fixed[live], guess[live, None], nearest[live])
+        weights, values, gradients = (climb or by_newton)(start, fixed[live], data_set[live])
+        root, goal = np.sqrt(2 * np.maximum(top[live] - values, 0)), np.sqrt(2 * drops[live])
         here, within = guess[live], root < goal
-        nearest[live[within]], inside[live[within]] = found.weights[within], here[within]
+        nearest[live[within]], inside[live[within]] = weights[within], here[within]
         outside[live[~within]], reached[live[~within]] = here[~within], True
         with np.errstate(divide="ignore", invalid="ignore"):
-            newton = here + (root - goal) * root / found.at.gradient[fixed[live]]
+            newton = here + (root - goal) * root / gradients[fixed[live]]
         # At an end of the box the slope can be so steep that Newton's steps creep: halve the bracket now and then.
         trusted = ((newton - inside[live]) * (outside[live] - newton) > 0) & (here != edge[live])
         trusted &= iteration < 6 or iteration % 2 == 0
         guess[live] = np.where(trusted, newton, np.where(reached[live], (inside[live] + outside[live]) / 2, edge[live]))
         answer[live] = np.where(trusted, newton, here)
         width = np.abs(outside[live] - inside[live])
-        settled = (np.abs(root - goal) < 1e-4 * goal) | (
+        settled = (np.abs(root - goal) < (1e-2 if climb else 1e-4) * goal) | (
             width < (1e-6 if drop == FLAT else 1e-10) * np.maximum(here, 1e-6)
         )
         live = live[~(settled | (within & (here == edge[live])))]

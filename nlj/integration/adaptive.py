@@ -19,6 +19,7 @@ from nlj.integration.limits import TooCostlyError
 from nlj.integration.peaks import Peaks, densities
 from nlj.integration.plan import Axis, Plan
 from nlj.kernels.blocks import block_entries, log_sum_exp
+from nlj.kernels.compiling import runs_in_numpy
 from nlj.kernels.elimination import Rows, eliminate, eliminate_compiled
 from nlj.kernels.windows import WINDOW_NODES, Density, window
 from nlj.model.priors import FAIR_COIN, Prior
@@ -28,7 +29,6 @@ LATTICES = 3
 _GENERATOR = 17797
 """Of a Korobov lattice that is good at every power of two (Hickernell, Hong, L'Ecuyer & Lemieux 2000)."""
 _BITS, _MANY_POINTS = 20, 32
-_HOST_WORK = 2**17
 _SETTLED = Axis(FAIR_COIN, 1)
 
 
@@ -127,28 +127,33 @@ class Grids:
             rule = np.concatenate([rule, np.stack(ends)], axis=3)
         return rule.reshape(3, -1, axis.size)
 
-    def blocks(self, cases: np.ndarray, first: int, stop: int) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        """The cases and offsets of `[case, lattice, point]`, in blocks of one size; the last is filled out."""
+    def blocks(
+        self, cases: np.ndarray, first: int, stop: int, filled: bool = True
+    ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """The cases and offsets of `[case, lattice, point]`, in blocks: of one size, if they are `filled` out."""
         shape = (len(cases), LATTICES, stop - first)
         total, points = int(np.prod(shape)), max(stage.instances * stage.points for stage in self.plan.stages)
         most = max(1, block_entries() // 4 // points)
         together = min(most, LATTICES * self.first_points * (1 if total <= 64 else 8 if total <= 1024 else 64))
+        together = together if filled else most
         for start in range(0, total, together):
-            case, lattice, point = np.unravel_index(np.arange(start, start + together) % total, shape)
+            places = np.arange(start, start + together if filled else min(start + together, total))
+            case, lattice, point = np.unravel_index(places % total, shape)
             yield cases[case], self.offsets(lattice, first + point)
 
     @property
     def first_points(self) -> int:
-        return 4 if self.plan.work < 2**22 else 1
+        return 4 if self.plan.work < 2**17 else 1
 
     def log_sums(self, cases: np.ndarray, first: int, stop: int) -> np.ndarray:
         """`[case, lattice]`: over these points of the lattices."""
         rows, steps, results = len(cases) * LATTICES * (stop - first), self.plan.steps, []
-        on_host = rows * self.plan.work <= _HOST_WORK and not any(step.follows for step in steps)
-        for chosen, offsets in self.blocks(cases, first, stop):
+        follows, widest = any(step.follows for step in steps), self.plan.work / self.plan.factors
+        on_host = not follows and runs_in_numpy((steps, self.plan.axes), rows * self.plan.work, widest)
+        for chosen, offsets in self.blocks(cases, first, stop, filled=not on_host):
             found = (eliminate if on_host else eliminate_compiled)(steps, *self.arguments(chosen, offsets))
-            results.append([values for step, values in zip(steps, found, strict=True) if not step.kept])
-        totals = [sum(np.asarray(x).reshape(-1, len(chosen)).sum(0) for x in block) for block in results]
+            results.append((len(chosen), [x for step, x in zip(steps, found, strict=True) if not step.kept]))
+        totals = [sum(np.asarray(x).reshape(-1, size).sum(0) for x in block) for size, block in results]
         return log_sum_exp(np.concatenate(totals)[:rows].reshape(len(cases), LATTICES, -1), 2)
 
     def refine(self, goals: np.ndarray, most_work: float) -> tuple[Estimates, np.ndarray]:

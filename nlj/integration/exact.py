@@ -17,6 +17,7 @@ from nlj.data.distinct import distinct
 from nlj.integration.limits import MAX_WORK, TooCostlyError, check_entries, check_nodes, check_work
 from nlj.integration.plan import Axis, Plan, Stage, make_plan
 from nlj.kernels.blocks import block_entries, bucket
+from nlj.kernels.compiling import runs_in_numpy
 from nlj.kernels.elimination import Rows, Step, eliminate, eliminate_compiled
 from nlj.kernels.gates import Expression, Number, states_of
 from nlj.model.priors import FAIR_COIN, Prior
@@ -26,9 +27,8 @@ from nlj.model.wiring import TRUE, Wiring
 _COMPILE_WORK = 2**28
 _SEARCH_WORK = 2**8
 _TRIFLE = 2**18
+_STEP_WORK = 2**13
 _COIN = Axis(FAIR_COIN, 2)
-_HOST_WORK, _STEP_WORK = 2**18, 2**13
-"""Up to this NumPy takes a few milliseconds, and nothing is compiled; and what it spends on each step."""
 
 
 class _Batch(NamedTuple):
@@ -127,7 +127,7 @@ def _batch(wiring: Wiring, priors: tuple[Prior, ...], cells: Cells, positions: n
     tight = planned(None)
     check_plan(tight.plan)
     # Round sizes let studies share a step, and data sets a compiled kernel: take the roundest that costs little.
-    if tight.work + _STEP_WORK * len(tight.plan.stages) > _HOST_WORK and tight.work < MAX_WORK / 64:
+    if tight.work + _STEP_WORK * len(tight.plan.stages) > _TRIFLE / 4 and tight.work < MAX_WORK / 64:
         for per_octave in (1, 4):
             rounded = planned(per_octave)
             steps_saved = len(tight.plan.stages) - len(rounded.plan.stages)
@@ -170,7 +170,8 @@ def plan_for(expressions: tuple[Expression | None, ...], axes: tuple[Axis, ...],
 def _integrate(plan: Plan, cells: Cells, work: float) -> Iterator[np.ndarray]:
     """Run the plan on consecutive blocks of data sets, each as large as memory allows."""
     rules = [np.stack(axis.prior.rule(axis.size)) for axis in plan.axes]
-    start, size, on_host = 0, min(cells.size, 2**16), work <= _HOST_WORK
+    start, size = 0, min(cells.size, 2**16)
+    on_host = runs_in_numpy((plan.steps, plan.axes), work + _STEP_WORK * len(plan.stages), work / plan.factors)
     while start < cells.size:
         events, trials = (x[:, start : start + size].astype(np.int64) for x in (cells.events, cells.trials))
         rows, row_of = distinct_rows(plan, events, trials - events, padded=not on_host)

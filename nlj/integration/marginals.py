@@ -13,10 +13,12 @@ from jax import Array
 from nlj.data.cells import Cells
 from nlj.integration import exact
 from nlj.integration.adaptive import Grids
+from nlj.integration.dense import log_joint, masses_by_axis
 from nlj.integration.limits import TooCostlyError
 from nlj.integration.peaks import find_peaks
 from nlj.integration.plan import Axis
 from nlj.kernels.blocks import bucket, log_sum_exp
+from nlj.kernels.compiling import COMPILE_WORK, MOST_ENTRIES
 from nlj.kernels.elimination import Rows, Step, eliminate
 from nlj.kernels.quadrature import Rule
 from nlj.model.named_priors import Component
@@ -104,24 +106,29 @@ class _Own:
         return Rule(p, q, log_mass - np.logaddexp.reduce(log_mass))
 
 
-def exactly(wiring: Wiring, cells: Cells, priors: Sequence[Beta]) -> list[Marginal]:
-    """For one data set."""
+def exactly(wiring: Wiring, cells: Cells, priors: Sequence[Beta], may_compile: bool = True) -> list[Marginal]:
+    """For one data set. Among many, each size would need a kernel of its own, where windows share one."""
     nodes = exact.trials_on(cells)[:, 0] + [math.ceil(prior.a) + math.ceil(prior.b) for prior in priors]
     too_large = TooCostlyError("the posterior's grid would be too large")
     if len(nodes) > MAX_WEIGHTS or nodes.max() > MAX_NODES or (cells.on @ np.log2(nodes) > np.log2(MAX_WORK)).any():
         raise too_large
-    axes = [Axis(_Own(priors[weight], weight), bucket(int(size), 4)) for weight, size in enumerate(nodes)]
-    if (plan := exact.plan_for(exact.expressions_of(wiring, cells), tuple(axes))).work > MAX_WORK:
-        raise too_large
-    rows, _ = exact.distinct_rows(plan, cells.events.astype(int), (cells.trials - cells.events).astype(int))
-    with jax.enable_x64(True):
-        found = _masses(plan.steps, [np.stack(a.prior.rule(a.size)) for a in plan.axes], rows)[1] if rows else []
-    masses = dict(zip(plan.axes, map(np.asarray, found), strict=True))
+    dense = nodes.prod() <= MOST_ENTRIES and nodes.prod() * len(cells.on) <= COMPILE_WORK
+    axes = [Axis(_Own(priors[j], j), int(size) if dense else bucket(int(size), 4)) for j, size in enumerate(nodes)]
     rules = [axis.prior.rule(axis.size) for axis in axes]
-    return [
-        _Polynomial(rule.p, masses.get(axis, np.exp(rule.log_mass)), base=axis.prior.base)
-        for axis, rule in zip(axes, rules, strict=True)
-    ]
+    if dense:
+        masses = [own[0] for own in masses_by_axis(log_joint(wiring, cells, dict(enumerate(rules))))]
+    else:
+        if (
+            not may_compile
+            or (plan := exact.plan_for(exact.expressions_of(wiring, cells), tuple(axes))).work > MAX_WORK
+        ):
+            raise too_large
+        rows, _ = exact.distinct_rows(plan, cells.events.astype(int), (cells.trials - cells.events).astype(int))
+        with jax.enable_x64(True):
+            found = _masses(plan.steps, [np.stack(rules[a.prior.weight]) for a in plan.axes], rows)[1] if rows else []
+        read = dict(zip(plan.axes, map(np.asarray, found), strict=True))
+        masses = [read.get(axis, np.exp(rule.log_mass)) for axis, rule in zip(axes, rules, strict=True)]
+    return [_Polynomial(rule.p, own, base=axis.prior.base) for axis, rule, own in zip(axes, rules, masses, strict=True)]
 
 
 def on_windows(mixture: Sequence[Component], cells: Cells, seed: int) -> list[Marginal]:

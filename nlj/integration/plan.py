@@ -64,6 +64,12 @@ class Plan:
         """For one data set."""
         return sum(stage.instances * stage.work for stage in self.stages)
 
+    @property
+    def factors(self) -> float:
+        """Read at a point of the costliest step."""
+        costliest = max(self.stages, key=lambda stage: stage.instances * stage.work, default=None)
+        return costliest.work / costliest.points if costliest else 1
+
     def entries(self, rows: Sequence[int]) -> int:
         """Numbers held between steps, when each step has this many rows."""
         return sum(

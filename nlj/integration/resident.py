@@ -18,6 +18,7 @@ from nlj.integration import exact
 from nlj.integration.limits import TooCostlyError
 from nlj.integration.plan import Axis, Plan
 from nlj.kernels.blocks import Leaf, block_entries
+from nlj.kernels.compiling import COMPILE_WORK, MOST_ENTRIES
 from nlj.kernels.elimination import Rows, eliminate, eliminate_compiled
 from nlj.kernels.gates import Expression, log_zero
 from nlj.model.named_priors import Component
@@ -91,7 +92,7 @@ class _Product:
             events, firsts = digits[: len(stage.cells)], self._firsts(number)[:, instance]
             fields = events, self.trials[stage.cells][:, instance] - events, digits[len(stage.cells) :] + firsts
             parts, together = [], min(len(instance), max(1, block_entries() // stage.points))
-            on_host = len(instance) * stage.work <= 2**24 and stage.points <= block_entries()
+            on_host = len(instance) * stage.work <= COMPILE_WORK and stage.points <= MOST_ENTRIES
             for start in range(0, len(instance), together):
                 rows: list[Rows | None] = [None] * len(tables)
                 rows[number] = Rows(*(x.take(np.arange(start, start + together), 1, mode="wrap") for x in fields))

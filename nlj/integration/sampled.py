@@ -24,7 +24,7 @@ class Target(NamedTuple):
     """Of one draw, in evaluations of a likelihood factor."""
 
 
-def target_of(wiring: Wiring, cells: Cells) -> Target:
+def target_of(wiring: Wiring, cells: Cells, draws: int = DRAWS) -> Target:
     uses = Counter(wiring.feature)
     members: list[list[int]] = []
     run_of: dict[int, int] = {}
@@ -47,16 +47,16 @@ def target_of(wiring: Wiring, cells: Cells) -> Target:
     expression = renumber(() if whole is None else whole, number.__getitem__)
     order, repeated = np.concatenate(members), sum(uses[feature] > 1 for feature in run_of)
     runs = Runs(expression, tuple(np.cumsum([0, *map(len, members)]).tolist()))
-    return _laid_out(runs, cells.on[:, order].view(np.int8), cells, order, len(nodes) * 2**repeated)
+    return _laid_out(runs, cells.on[:, order].view(np.int8), cells, order, len(nodes) * 2**repeated, draws)
 
 
 def linear_target(cells: Cells, generative: np.ndarray) -> Target:
     signed = cells.on * np.where(generative, 1, -1).astype(np.int8)
-    return _laid_out(Runs(None, ()), signed, cells, np.arange(len(generative)), 1)
+    return _laid_out(Runs(None, ()), signed, cells, np.arange(len(generative)), 1, DRAWS)
 
 
-def _laid_out(runs: Runs, on: np.ndarray, cells: Cells, order: np.ndarray, states: int) -> Target:
-    width = min(bucket(len(on), 4), block_entries() // 16 // DRAWS)
+def _laid_out(runs: Runs, on: np.ndarray, cells: Cells, order: np.ndarray, states: int, draws: int) -> Target:
+    width = min(bucket(len(on), 4), block_entries() // 16 // draws)
     count = bucket(-(-len(on) // width), 8)
     on, events, misses = (
         np.pad(x, ((0, count * width - len(x)), (0, 0))).reshape(count, width, -1)

@@ -1,6 +1,7 @@
 """The evidence of every subset of a model's terms. A term that is left out is a weight of 0."""
 
 import math
+from dataclasses import replace
 from itertools import product
 from typing import NamedTuple
 
@@ -10,9 +11,10 @@ from nlj.data.cells import Cells
 from nlj.data.distinct import same_values
 from nlj.errors import TooLargeError
 from nlj.integration import exact
-from nlj.integration.planner import EXACT, Accuracy, Integrals, integrate
-from nlj.kernels.blocks import along, log_sum_exp
-from nlj.kernels.gates import Chance, evaluate, log_likelihood, log_zero, states_of
+from nlj.integration.dense import log_joint, masses_by_axis
+from nlj.integration.planner import ADAPTIVE, EXACT, Accuracy, Integrals, integrate
+from nlj.kernels.blocks import log_sum_exp
+from nlj.kernels.gates import log_zero, states_of
 from nlj.kernels.quadrature import Rule
 from nlj.model.named_priors import Component, times_weight
 from nlj.model.priors import FAIR_COIN, Prior
@@ -21,6 +23,8 @@ from nlj.model.wiring import Wiring
 MAX_ONE_BY_ONE = 10
 """Optional terms, where no one grid serves every subset."""
 _MAX_POINTS = 2**25
+_FEW_SUBSETS, _MANY_SUBSETS_GOAL = 16, 0.02
+"""Past this many, fine grids for all of them would take minutes."""
 
 
 class Subsets(NamedTuple):
@@ -64,26 +68,17 @@ def _on_one_grid(
     """An optional weight has one more node, at 0, which its sum keeps apart from the rest."""
     for weight in np.flatnonzero(optional).tolist():
         rules[weight] = Rule(*(np.r_[first, part] for first, part in zip((0, 1, 0), rules[weight], strict=True)))
-    rank, axis_of = 1 + len(rules), {state: axis for axis, state in enumerate(rules, 1)}
-    placed = {state: Rule(*(along(axis_of[state], rank, part) for part in rule)) for state, rule in rules.items()}
-    states = [Chance(*placed.get(state, (0, 1))[:2]) for state in range(max(rules) + 1)]
-    terms = [rule.log_mass for rule in placed.values()] + [np.zeros((cells.size, *[1] * len(rules)))]
-    for cell, events, trials in zip(exact.expressions_of(wiring, cells), cells.events, cells.trials, strict=True):
-        chance = Chance(*map(np.asarray, evaluate(() if cell is None else cell, states)))
-        terms.append(log_likelihood(chance, along(0, rank, events), along(0, rank, trials - events)))
-    logs = joint = sum(sorted(terms, key=np.size), np.zeros(()))
-    for axis in range(1, rank):
+    logs = joint = log_joint(wiring, cells, rules)
+    for axis in range(1, joint.ndim):
         if axis <= len(optional) and optional[axis - 1]:
             absent, present = np.split(logs, [1], axis)
             logs = np.concatenate([absent, log_sum_exp(present, axis, keepdims=True)], axis)
         else:
             logs = log_sum_exp(logs, axis, keepdims=True)
     logs = logs.reshape(cells.size, -1)
-    masses, means = np.exp(joint - along(0, rank, log_sum_exp(logs, 1))), []
-    for weight in range(len(optional)):
-        masses = masses.reshape(cells.size, len(rules[weight].p), -1)
-        means.append(masses.sum(2) @ rules[weight].p)
-        masses = masses.sum(1)
+    means = [
+        masses @ rules[weight].p for weight, masses in zip(range(len(optional)), masses_by_axis(joint), strict=False)
+    ]
     logs = np.where(logs > log_zero(np.float64) / 2, logs, -np.inf)
     return logs, np.where(logs.max(1, keepdims=True) > -np.inf, np.transpose(means), np.nan)
 
@@ -98,13 +93,19 @@ def _one_by_one(
         )
     present = np.tile(~optional, (2 ** int(optional.sum()), 1))
     present[:, optional] = list(product((False, True), repeat=int(optional.sum())))
+    if accuracy.tolerance is None and len(present) > _FEW_SUBSETS:
+        accuracy = replace(accuracy, tolerance=_MANY_SUBSETS_GOAL)
     mixture = [Component(0.0, wiring, priors)]
     found = [integrate(mixture, cells.with_only(terms), accuracy) for terms in present]
     integrals = Integrals(*(np.stack(field, axis=1) for field in zip(*found, strict=True)))
     total = log_sum_exp(integrals.log_evidence, 1)
     possible, strength = total > -np.inf, np.zeros((cells.size, len(priors)))
     for terms, log_evidence in zip(present, integrals.log_evidence.T, strict=True):
-        if len(which := np.flatnonzero(possible & (log_evidence > total - 14))):
+        if len(
+            which := np.flatnonzero(
+                possible & (log_evidence > total + math.log(max(accuracy.goal(ADAPTIVE), 1e-9) / len(present)))
+            )
+        ):
             for weight in np.flatnonzero(terms).tolist():
                 moment = integrate(times_weight(mixture, weight), cells.select(which).with_only(terms), accuracy)
                 strength[which, weight] += np.exp(moment.log_evidence - total[which])

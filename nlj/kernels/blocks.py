@@ -54,7 +54,7 @@ def log_sum(log_integrand: Callable[[Operands], Array], operands: Operands, shap
     def one_block(block: Operands) -> Array:
         return log_sum_exp(log_integrand(block), summed, keepdims=True)
 
-    cuts = list(enumerate(shape))[1:]
+    cuts = list(enumerate(shape))[1:] if namespace(*jax.tree.leaves(operands)) is jnp else []
     return blockwise(one_block, operands, cuts, math.prod(shape), kept).reshape(shape[:kept])
 
 

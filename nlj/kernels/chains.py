@@ -4,7 +4,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from nlj.kernels.gates import Affine, Chance, Number
+from nlj.kernels.gates import Affine, Chance, Number, namespace
+
+_FUSED_GATES = 32
+"""In a longer chain XLA, left to fuse the halvings, takes minutes to compile them."""
 
 
 def part(maps: Affine, index: Number) -> Affine:
@@ -17,10 +20,13 @@ def part(maps: Affine, index: Number) -> Affine:
 def fold(maps: Affine) -> Affine:
     """Compose the gates along axis 0, in order, by halving."""
     tails, length = [], len(jax.tree.leaves(maps.keep)[0])
+    start = length
     while length > 1:
         if length % 2:
             tails.append(part(maps, -1))
         maps, length = part(maps, slice(0, length - 1, 2)).then(part(maps, slice(1, length, 2))), length // 2
+        if namespace(*jax.tree.leaves(maps)) is jnp and start > _FUSED_GATES:
+            maps = jax.lax.optimization_barrier(maps)
     whole = part(maps, 0)
     for tail in reversed(tails):
         whole = whole.then(tail)
