@@ -12,6 +12,7 @@ from scipy.special import xlog1py, xlogy
 from scipy.stats import beta, chi2
 
 import nlj
+from nlj.fitting import estimates
 from nlj.optimisation import newton, search
 
 STATES = pd.DataFrame(product((0, 1), repeat=3), columns=list("ABC"))
@@ -219,3 +220,14 @@ def test_data_that_fit_badly_still_converge(terms, most_trials):
     )
     rows = nlj.fit(f"k/n ~ {terms}", data, by="lab").summary()
     assert rows.eval("not identified or lower - 1e-6 <= weight <= upper + 1e-6").all()
+
+
+@pytest.mark.parametrize("terms", ["1 + .", "(1 + .) - x0 +- x1"])
+def test_profiles_in_a_shared_metric_are_newtons(terms, monkeypatch):
+    rng = np.random.default_rng(0)
+    x = rng.random((1500, 8)) < 0.3
+    y = rng.random(1500) < nlj.circuit("1 + .", [0.1, 0, 0.3, 0, 0.6, 0, 0.05, 1, 0.2], list("abcdefgh"))(x)
+    found = nlj.fit(f"y ~ {terms}", pd.DataFrame(x).add_prefix("x").assign(y=y))
+    expected = found.summary()[["lower", "upper"]]
+    monkeypatch.setattr(estimates, "MANY_WEIGHTS", 0)
+    assert np.abs(found.summary()[["lower", "upper"]] - expected).max().max() < 1e-4

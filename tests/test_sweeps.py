@@ -294,3 +294,12 @@ def test_gpu_benchmark_in_its_short_form():
     done = subprocess.run([sys.executable, script, "--short"], capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     assert all(job in done.stdout for job in ("table", "evidence", "fits", "sampler", "sweep"))
+
+
+@pytest.mark.parametrize("other", ["beta(3,1)", "beta(2,5)"])
+def test_weights_follow_their_priors(tmp_path, other):
+    truth = {"formula": "y ~ 1 + .", "weights": {"1": "beta(1,4)", "x1": other, "x2": "logical(0.5)"}}
+    spec = {"replicates": 20_000, "trials": 1, "causes": 2, "truth": truth, "analysis": {"likelihood": True}}
+    rows = nlj.sweep(spec, tmp_path).rows()
+    found = rows.true_1.mean(), rows.true_x1.mean(), (rows.true_x2 == 0).mean(), (rows.true_x2 == 1).mean()
+    assert found == pytest.approx((0.2, 0.75 if other == "beta(3,1)" else 2 / 7, 0.25, 0.25), abs=0.01)

@@ -116,7 +116,9 @@ class Table:
 
     def at(self, place: int) -> Column:
         if place not in self._columns:
-            self._columns[place] = Column(self.names[place], self.frame.iloc[:, place])
+            labels = self.frame.columns  # by label is several times quicker
+            cells = self.frame[labels[place]] if labels.is_unique and labels.nlevels == 1 else self.frame.iloc[:, place]
+            self._columns[place] = Column(self.names[place], cells)
         return self._columns[place]
 
     def complete(self, names: Iterable[str], missing: str) -> "Table":

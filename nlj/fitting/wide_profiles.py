@@ -10,8 +10,9 @@ import numpy as np
 from jax import Array
 
 from nlj.data.cells import Cells
+from nlj.errors import ConvergenceError
 from nlj.integration.sampled import target_of
-from nlj.kernels.derivatives import Derivatives
+from nlj.kernels.derivatives import TINY, Derivatives
 from nlj.kernels.gates import Chance
 from nlj.kernels.particles import Blocks, Runs, log_likelihoods
 from nlj.model.wiring import Wiring
@@ -36,7 +37,11 @@ class SharedMetric:
 
     def __init__(self, wiring: Wiring, cells: Cells, at: Derivatives, coins: np.ndarray) -> None:
         target, scale = target_of(wiring, cells, _TOGETHER), np.sqrt(np.maximum(at.scale[0], 1e-9))
-        self._runs, self._order, self._coins = target.runs, target.order, np.tile(coins, (_TOGETHER, 1))
+        self._runs, self._order, self._coins = (
+            target.runs._replace(floor=TINY),
+            target.order,
+            np.tile(coins, (_TOGETHER, 1)),
+        )
         with jax.enable_x64(True):
             self._blocks = jax.device_put(target.blocks)
         values, vectors = np.linalg.eigh(at.curvature[0] / np.outer(scale, scale))
@@ -62,9 +67,9 @@ class SharedMetric:
                 free & ((alone <= LOW) | (alone >= HIGH)) & (np.abs(alone - w) < 0.1 * np.sqrt(np.diag(self._inverse)))
             )
             direction = np.where(near, alone - w, (free & ~near) * ((free * ~near * slope) @ self._inverse))
-            going = ((direction * slope).sum(1) > 1e-4) & (length[live] > 1e-6)
+            going = ~((direction * slope).sum(1) < 1e-4) & (length[live] > 1e-6)
             if not len(live := live[going]):
-                break
+                return weights, values, gradients
             w, slope, direction = w[going], slope[going], direction[going]
             trial = np.clip(w + length[live, None] * direction, LOW, HIGH)
             found, slopes = self._evaluate(trial)
@@ -76,4 +81,4 @@ class SharedMetric:
                 found[better],
                 slopes[better],
             )
-        return weights, values, gradients
+        raise ConvergenceError("a profile-likelihood interval did not converge")

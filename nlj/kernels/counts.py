@@ -2,10 +2,9 @@
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 from jax.typing import ArrayLike
-
-from nlj.kernels.blocks import Leaf
 
 _INVERTED = 64
 """Up to this many trials, walking the distribution function in one fused loop beats rejection."""
@@ -40,14 +39,14 @@ def _one_block(key: Array, n: Array, p: Array, most: int) -> Array:
     return jnp.where(p > 0.5, n - count, count).astype(jnp.int32)
 
 
-def weights_from_priors(key: Array, priors: Leaf, uniform_only: bool = False) -> Array:
+def weights_from_priors(key: Array, priors: np.ndarray) -> Array:
     """From `priors[4, weight]`: a Beta's shapes, and the masses on 0 and 1."""
     a, b, zero, one = priors
     ends_key, body_key = jax.random.split(key)
-    body = (
-        jax.random.uniform(body_key, a.shape, a.dtype)
-        if uniform_only
-        else jax.random.beta(body_key, a, b, dtype=a.dtype)
-    )
-    place = jax.random.uniform(ends_key, a.shape, a.dtype)
+    if ((a == 1) | (b == 1)).all():  # the quantiles are then a power, and JAX's sampler takes seconds to compile
+        body = jax.random.uniform(body_key, a.shape) ** (1 / (a * b))
+        body = jnp.where(b == 1, body, 1 - body)
+    else:
+        body = jax.random.beta(body_key, a, b)
+    place = jax.random.uniform(ends_key, a.shape)
     return jnp.where(place < zero, 0, jnp.where(place >= 1 - one, 1, body))

@@ -21,6 +21,8 @@ class Runs(NamedTuple):
     """Over the runs, then the unknown polarities. None for the linear model."""
     bounds: tuple[int, ...]
     """Of the runs among the weights."""
+    floor: float = 0.0
+    """Under every chance, where gradients are wanted: at a chance of 0 they are NaN."""
 
 
 class Blocks(NamedTuple):
@@ -57,6 +59,7 @@ def log_likelihoods(runs: Runs, blocks: Blocks, weights: Chance, generative: Arr
                     log_q = jnp.matmul(log_keep[:, run], on[run], precision=lax.Precision.HIGHEST)
                     states.append(_from_log_q(log_q))
             chance = evaluate(runs.expression, [*states, *coins])
+            chance = Chance(*(jnp.maximum(x, runs.floor) for x in chance)) if runs.floor else chance
         return log_likelihood(chance, block.events[None], block.misses[None]).sum(1) - penalty
 
     return lax.map(one_block, blocks).sum(0)

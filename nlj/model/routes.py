@@ -1,9 +1,11 @@
 """How a circuit's table over all 2^N states is best found, from its structure alone."""
 
 from functools import lru_cache
+from itertools import pairwise
 from types import ModuleType
 from typing import NamedTuple
 
+import jax
 import numpy as np
 
 from nlj.kernels.chains import fold, part
@@ -12,27 +14,31 @@ from nlj.model.structure import Structure
 
 # One pass of the subset transform over a state costs about as much as this many gates evaluated there.
 _PASS = 0.5
+_ROW_BITS = 14
+"""A row of the outer product is then long enough to write at full speed, and short enough to stay in cache."""
 
 
 class Product(NamedTuple):
-    """A chain whose every gate has one cause, or none, to itself: the outer product of two half tables."""
+    """A chain whose every gate has one cause, or none, to itself: the outer product of three small tables."""
 
     features: np.ndarray
-    """`[gate, half]`, in an order that leaves the circuit as it is. A half is filled out with idle gates, −1."""
+    """`[gate, part]`, in an order that leaves the circuit as it is. A part is filled out with idle gates, −1."""
     generative: np.ndarray
     on: np.ndarray
-    """`[gate, half, state]`: in the states of that half's causes."""
-    sizes: tuple[int, int]
-    """How many of those states each half has."""
+    """`[gate, part, state]`: in the states of that part's causes."""
+    sizes: tuple[int, ...]
+    """How many of those states each part has."""
     axes: list[int]
     """The causes, in the gates' order."""
 
     def halves(self, weights: Number, xp: ModuleType, with_q: bool) -> tuple[Affine, Affine]:
+        """The first part, and the product of the other two."""
         chosen = xp.concatenate([weights, xp.zeros(1, weights.dtype)])[self.features, None]
         states = hidden_state(self.on.astype(weights.dtype, copy=False), Chance(chosen, 1 - chosen))
         keep, (p, q) = gate_map(self.generative.astype(weights.dtype), states)
-        both = fold(Affine(keep, Chance(p, q if with_q else None)))
-        return part(both, np.s_[0, : self.sizes[0]]), part(both, np.s_[1, : self.sizes[1]])
+        parts, (first, second, third) = fold(Affine(keep, Chance(p, q if with_q else None))), self.sizes
+        rest = part(parts, np.s_[1, :second, None]).then(part(parts, np.s_[2, None, :third]))
+        return part(parts, np.s_[0, :first]), jax.tree.map(xp.ravel, rest)
 
 
 class Runs(NamedTuple):
@@ -85,15 +91,23 @@ def _product(structure: Structure, masks: np.ndarray, flipped: tuple[int, ...]) 
     causes, features = np.array(gated + idle), np.r_[np.arange(structure.size), [-1] * len(idle)].astype(int)
     order = np.lexsort((causes, _stretches(gates)))
     axes = [cause for cause in causes[order].tolist() if cause >= 0]
-    cut = causes[order].tolist().index(axes[size // 2])
-    halves, sizes = (order[:cut], order[cut:]), (2 ** (size // 2), 2 ** (size - size // 2))
-    shape = (max(map(len, halves)), 2)
-    chosen, generative, on = np.full(shape, -1, np.int32), np.zeros((*shape, 1), bool), np.ones((*shape, sizes[1]))
-    for half, (members, own) in enumerate(zip(halves, (axes[: size // 2], axes[size // 2 :]), strict=True)):
-        chosen[: len(members), half], generative[: len(members), half, 0] = features[members], gates[members] == Gate.OR
+    row_bits = min(_ROW_BITS, 2 * size // 3)
+    bounds = 0, size - row_bits, size - (row_bits + 1) // 2, size
+    parts = np.split(order, [causes[order].tolist().index(axes[bound]) for bound in bounds[1:3]])
+    shape, sizes = (max(map(len, parts)), 3), tuple(2 ** (stop - start) for start, stop in pairwise(bounds))
+    chosen, generative, on = np.full(shape, -1, np.int32), np.zeros((*shape, 1), bool), np.ones((*shape, max(sizes)))
+    for which, (members, own) in enumerate(
+        zip(parts, (axes[start:stop] for start, stop in pairwise(bounds)), strict=True)
+    ):
+        chosen[: len(members), which], generative[: len(members), which, 0] = (
+            features[members],
+            gates[members] == Gate.OR,
+        )
         for place, cause in enumerate(causes[members].tolist()):
             if cause >= 0:
-                on[place, half] = (np.arange(sizes[1]) >> (len(own) - 1 - own.index(cause)) & 1) != (cause in flipped)
+                on[place, which] = (np.arange(max(sizes)) >> (len(own) - 1 - own.index(cause)) & 1) != (
+                    cause in flipped
+                )
     return Product(chosen, generative, on, sizes, axes)
 
 

@@ -45,7 +45,7 @@ class OnCells:
     def __init__(self, structure: Structure, cells: Cells) -> None:
         self.structure, self.cells, self.size = structure, cells, cells.size
         count, features = cells.on.shape
-        self._width = min(bucket(max(count, 8), 2), max(64, block_entries() // features))
+        self._width = min(bucket(max(count, 8), 2), max(256, bucket(block_entries() // 32 // features)))
         padding = ((0, -count % self._width if count else self._width), (0, 0))
         self._on = np.pad(cells.on, padding).T
         self._events, self._misses = (np.pad(x, padding).T.copy() for x in (cells.events, cells.trials - cells.events))
@@ -74,8 +74,8 @@ class OnCells:
             (weights, generative, events, misses), used = arrays, slice(len(self.cells.on))
             return _of_chain(only_slopes, self._on[:, used], generative, weights, events[:, used], misses[:, used])
         # A few sizes of batch, as problems finish, keep the compiles few.
-        most = max(1, block_entries() // (features * max(self._width, features)))
-        sizes = (1, 4, 16, 256) if self._width > 512 else (16, 256)
+        most = max(1, block_entries() // 4 // (features * max(self._width, features)))
+        sizes = (1, 4, 16, 256) if self._width * features > 2**13 else (16, 256)
         together = min(most, next((size for size in sizes if count <= size * (3 if size == 16 else 1)), 256))
         parts = []
         with jax.enable_x64(True):

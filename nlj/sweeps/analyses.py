@@ -26,7 +26,7 @@ from nlj.optimisation.newton import snap
 from nlj.optimisation.search import search
 from nlj.sweeps.truths import CellTable
 
-_FEW_CELLS = 256
+_FEW_CELLS, _FUSED_CELLS = 256, 32
 
 
 def _distinct_columns(events: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -59,7 +59,7 @@ class Comparison:
         """From `events[data set, cell]`: for each model its log evidences, or else the events in its own cells."""
         found = []
         for model, design in enumerate(self._designs):
-            if events.shape[1] <= _FEW_CELLS:  # XLA fuses these sums, and not a scatter
+            if events.shape[1] <= _FUSED_CELLS:  # XLA fuses these sums, and not a scatter
                 own = jnp.stack([events[:, design.cell_of_row == cell].sum(1) for cell in range(len(design.on))])
             else:
                 own = jax.ops.segment_sum(events.T.astype(int), design.cell_of_row, len(design.on))

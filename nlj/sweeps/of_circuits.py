@@ -44,7 +44,7 @@ class CircuitExperiment:
         fitted = [32 * fits.design.on.size * len(fits.terms) for fits in self._fits]
         cost = cells.size + self._comparison.entries // 16 + sum(planned) + sum(fitted)
         most = MAX_SHARD * 8 // (8 + len(truth.terms) // 4 + sum(len(names) for names in self.results.values()) // 8)
-        self.shard_size = 1 << max(0, min(2**25 // cost, 2 * most - 1, MAX_SHARD).bit_length() - 1)
+        self.shard_size = 1 << max(0, min(2**27 // cost, 2 * most - 1, MAX_SHARD).bit_length() - 1)
 
     def _draw(self, batch: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
         """Weights, probabilities and events, with one row a data set."""

@@ -89,7 +89,7 @@ class Truth:
         """One data set's weights, and each cell's probability."""
         weights = on_grid
         if self.drawn.any():
-            drawn = weights_from_priors(jax.random.fold_in(key, 2**32 - 1), self._priors, (self._priors[:2] == 1).all())
+            drawn = weights_from_priors(jax.random.fold_in(key, 2**32 - 1), self._priors)
             weights = jnp.where(self.drawn, drawn, on_grid)
         if self._design is None:
             return weights, likelihood.table(self._structure, weights).ravel()
