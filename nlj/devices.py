@@ -3,6 +3,7 @@
 import math
 import os
 import platform
+import sys
 from importlib import metadata
 from typing import Any
 
@@ -16,8 +17,13 @@ _EXTRAS |= {"parquet": "pyarrow", "sklearn": "scikit-learn", "cuda": "jax-cuda13
 
 
 def host_memory() -> float:
-    """In bytes."""
-    return os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") if hasattr(os, "sysconf") else math.inf
+    """The bytes that this process may use."""
+    if sys.platform == "win32":
+        return math.inf
+    import resource
+
+    caps = (resource.getrlimit(kind)[0] for kind in (resource.RLIMIT_AS, resource.RLIMIT_DATA))
+    return min([os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES"), *(cap for cap in caps if cap > 0)])
 
 
 def memory_of(device: Any) -> float:

@@ -10,10 +10,11 @@ Value = bool | int | float | str
 
 _WORDS = {"yes": True, "no": False, "true": True, "false": False}
 _LETTERS = ({"y": True, "n": False}, {"t": True, "f": False})
-_NOT_AVAILABLE = {"na", "n/a", "#n/a", "<na>", "nan", "null"}
+_NOT_AVAILABLE = {"na", "n/a", "#n/a", "<na>", "nan", "null", "#div/0!", "#value!", "#ref!", "#num!", "#name?"}
 _NUMBER = re.compile(r"[+-]?(\d{1,300}([.,]\d*)?|[.,]\d+)([eE][+-]?\d{1,3})?")
 _GROUPED = re.compile(r"[1-9]\d{0,2}(?:([ '’\u00a0\u202f])\d{3}(?:\1\d{3}){0,5}|([.,])\d{3}(?:\2\d{3}){1,5})")
 _FORMULA_STARTS = ("=", "+", "-", "@")
+_SIGNS = str.maketrans("\u2212\uff0d\uff0e", "--.")
 _PADDED = re.compile(r"0\d+")
 
 
@@ -46,8 +47,9 @@ def parse_value(cell: object) -> Value:
     text = clean(str(cell))
     if _GROUPED.fullmatch(text):
         return int(re.sub(r"\D", "", text))
-    if not _NUMBER.fullmatch(text) or _PADDED.fullmatch(text):
+    if not _NUMBER.fullmatch(text.translate(_SIGNS)) or _PADDED.fullmatch(text):
         return text
+    text = text.translate(_SIGNS)
     if text.lstrip("+-").isdecimal():
         return int(text)
     number = float(text.replace(",", "."))

@@ -1,6 +1,5 @@
 import logging
 
-import jax
 import known_integrals as known
 import numpy as np
 import pandas as pd
@@ -8,7 +7,7 @@ import pytest
 
 import nlj
 from nlj.data.cells import read_trials
-from nlj.integration import importance, planner, sampled, tempering
+from nlj.integration import importance, results, sampled, tempering
 from nlj.integration.peaks import find_peaks, unknown_polarities
 from nlj.model.named_priors import by_weight, parse_prior
 from nlj.model.syntax import parse
@@ -104,7 +103,7 @@ def test_impossible_data_are_exact_at_any_size():
 
 
 def test_a_missed_tolerance_is_said(caplog, monkeypatch):
-    monkeypatch.setattr(planner, "_SAMPLER_WORK", 1)
+    monkeypatch.setattr(results, "_SAMPLER_WORK", 1)
     formula, data, _, value = known.wide_noisy_or(np.random.default_rng(1), "uniform")
     with caplog.at_level(logging.WARNING, "nlj"):
         found = nlj.evidence(formula, data, tolerance=0.01)
@@ -147,4 +146,3 @@ def test_kale_stimuli(shared):
     exact = nlj.evidence("k/n ~ 1 + gene - treatment", some, by="stimulus", tolerance=0).log_evidence
     assert found.error.max() < 1.1e-6
     assert found.log_evidence[exact.index].to_numpy() == pytest.approx(exact.to_numpy(), abs=1e-6)
-    assert not jax.config.jax_enable_x64

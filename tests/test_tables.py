@@ -119,3 +119,10 @@ def test_peak_memory_is_at_most_four_tables():
 def test_bad_tables(p, message):
     with pytest.raises(nlj.InputError, match=message):
         nlj.represent(p)
+
+
+def test_a_column_of_notes_is_no_cause(run, tmp_path):
+    (tmp_path / "table.csv").write_text("A,note,probability\n0,checked,0.1\n1,,0.82\n")
+    assert "1{0.1} + A{0.8}" in run("represent", "table.csv")[1]
+    (tmp_path / "table.csv").write_text("A,probability\n0,0.1\nyse,0.82\n")
+    assert "'yse' is not binary" in run("represent", "table.csv")[2]

@@ -110,7 +110,7 @@ class Learned:
         objects, learned = self._observations.objects, self.chains.trials
         if objects.categories is not None:
             raise InputError("with known categories, add the new object to the data, with its category and the state ?")
-        table = Table.read(features, objects.features).complete(objects.features, "error")
+        table = Table.read(features, objects.features).complete(objects.features)
         values = {name: self._level_codes(table[name], self._levels[name]) for name in objects.features}
         places = {fold(name): place for place, name in enumerate(objects.names)}
         states: list[Any] = [None] * len(places)

@@ -171,7 +171,7 @@ class Background:
         if self._varied:
             raise InputError(f"learn takes one setting, but there is a list for {', '.join(self._varied)}")
         table = Table.read(data, [*COLUMNS, *as_list(features), *as_list(categories)])
-        table = table.without_blank_rows().complete([name for name in ("trial", "effect") if name in table], "error")
+        table = table.without_blank_rows().complete([name for name in ("trial", "effect") if name in table])
         observations, trial_of, effect_of = from_table(table, cause, as_list(features), categories)
         observations = self._with_categories(observations)
 

@@ -23,6 +23,9 @@ def main() -> None:
     except InputError as error:
         print("Error:", "\n".join(map(printable, str(error).split("\n"))), file=sys.stderr)
         sys.exit(2)
+    except MemoryError:
+        print("Error: there is not enough memory for this input.", file=sys.stderr)
+        sys.exit(2)
     finally:
         gc.freeze()
 

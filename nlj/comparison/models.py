@@ -13,7 +13,8 @@ from nlj.data.cells import Cells, Design, Trials, read_trials
 from nlj.data.table import Data, Names, as_list, with_results
 from nlj.errors import InputError, TooLargeError
 from nlj.integration import linear
-from nlj.integration.planner import METHODS, Accuracy, Integrals, integrate, integrate_linear, joined
+from nlj.integration.planner import integrate, integrate_linear
+from nlj.integration.results import METHODS, Accuracy, Integrals, joined
 from nlj.model.named_priors import Choice, Named, PriorText, check_terms, components, parse_prior
 from nlj.model.priors import Prior
 from nlj.model.syntax import Formula, parse

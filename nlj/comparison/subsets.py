@@ -11,7 +11,7 @@ from nlj.data.cells import read_trials
 from nlj.data.columns import suggestion
 from nlj.data.table import Data, Names, as_list, with_results
 from nlj.errors import InputError, TooLargeError
-from nlj.integration.planner import Accuracy, Integrals, joined
+from nlj.integration.results import Accuracy, Integrals, joined
 from nlj.integration.subsets import every_subset
 from nlj.kernels.gates import Gate
 from nlj.model.named_priors import PriorText, by_weight, check_terms, parse_prior
@@ -77,8 +77,8 @@ def compare_subsets(
     optional = _optional(wiring, as_list(keep))
     if (size := int(optional.sum())) > MAX_OPTIONAL or groups.size * 2**size > MAX_RECORDS:
         raise TooLargeError(
-            f"{size:,} terms have 2^{size} subsets in each of {groups.size:,} groups. The limits are {MAX_OPTIONAL} "
-            f"terms and {MAX_RECORDS:,} results: hold some terms in every model with --keep"
+            f"{size:,} terms have 2^{size} subsets. The limits are {MAX_OPTIONAL} terms, and {MAX_RECORDS:,} "
+            "results over all groups: hold some terms in every model with --keep"
         )
     parts = [
         every_subset(wiring, cells, by_weight(choice, wiring), optional, accuracy) for cells in trials.cells(design)

@@ -1,5 +1,6 @@
 """Tables of causes' states, for circuits: rows to predict, and full tables to represent."""
 
+import logging
 from collections.abc import Sequence
 
 import numpy as np
@@ -13,6 +14,8 @@ from nlj.model.circuits import Circuit
 from nlj.model.structure import Structure, Variable
 from nlj.model.tables import MAX_CAUSES, check_fits
 from nlj.values import fold, parse_value
+
+logger = logging.getLogger(__name__)
 
 
 def predict(circuit: Circuit, data: Data, *, missing: str = "error") -> pd.DataFrame:
@@ -38,7 +41,7 @@ def predict_by_group(circuits: Sequence[Circuit], groups: Groups, data: Data, mi
     return result
 
 
-def read_causes(structure: Structure, data: Data, others: list[str], missing: str) -> tuple[Table, np.ndarray]:
+def read_causes(structure: Structure, data: Data, others: list[str], missing: str | None) -> tuple[Table, np.ndarray]:
     """The complete rows, and their states `[row, cause]`."""
     used = {place: structure.inputs[place] for place in np.flatnonzero(structure.has_gate).tolist()}
     names = list(dict.fromkeys([*(variable.column for variable in used.values()), *others]))
@@ -65,7 +68,11 @@ def read_probabilities(data: Data, name: str, drop: list[str]) -> tuple[np.ndarr
     table = Table.read(data, [name, *drop])
     others = {table[other].name for other in (name, *drop)}
     causes = [cause for cause in table.names if cause not in others]
-    table = table.complete([name, *causes], "error")
+    table = table.complete([name])
+    binary = [cause for cause in causes if table[cause].is_binary and not np.any(table[cause].is_missing)]
+    if len(binary) < len(causes) and 2 ** len(binary) == len(table):  # the rest, such as notes, cannot be causes
+        logger.info("The causes are %s.", ", ".join(causes := binary))
+    table = table.complete(causes)
     columns = [
         table[cause].binary(lambda _: "If this column is no cause, leave it out with --drop") for cause in causes
     ]

@@ -19,7 +19,7 @@ from nlj.values import as_number, clean, fold, parse_value
 MAX_BYTES = 2**30
 _TOP_ROWS = 100
 _WORKBOOKS = {".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"}
-_TOTAL = re.compile(r"(grand )?(totals?|sum):?")
+_TOTAL = re.compile(r"(grand )?(totals?|sum|all|overall):?")
 
 
 @dataclass(frozen=True)
@@ -86,16 +86,17 @@ def _read_text(content: bytes, wanted: set[str]) -> pd.DataFrame:
     text.seek(0)
     top = list(islice(csv.reader(text, delimiter=separator, skipinitialspace=True), _TOP_ROWS))
     header = _find_header(top, wanted)
-    text.seek(0)
+    # A first line of letters keeps pandas from reading a column called 1 as numbers, and so 007 as 7.
+    columns = max(map(len, top))
     grid = pd.read_csv(
-        text,
+        io.StringIO(separator.join("x" * columns) + "\n" + text.getvalue()),
         sep=separator,
-        names=range(max(map(len, top))),
+        names=range(columns),
         dtype="category",
         na_filter=False,
         skip_blank_lines=False,
         skipinitialspace=True,
-    )
+    )[1:].reset_index(drop=True)
     width = len(top[header])
     for _, cells in grid.iloc[header + 1 :, width:].items():
         if len(extra := cells[cells.str.strip() != ""]):
@@ -158,14 +159,19 @@ def _below(grid: pd.DataFrame, header: int) -> pd.DataFrame:
 
 
 def _refuse_totals(frame: pd.DataFrame) -> None:
-    """A last row that is labelled as a total, and is one, would count every trial twice."""
+    """A last row that is a total would count every trial twice. It has such a label, or a gap and sums in all else."""
     tail = frame.tail(_TOP_ROWS)
     for number, row in zip(tail.index[::-1], tail.to_numpy()[::-1], strict=True):
-        if not any(map(fold, row)):
+        if not (filled := [place for place, cell in enumerate(row) if fold(cell)]):
             continue
         labels = [cell for cell in row if _TOTAL.fullmatch(fold(cell))]
-        for i, cell in enumerate(row if labels else []):
-            above = frame.loc[: number - 1].iloc[:, i].map(lambda text: as_number(parse_value(text))).astype(float)
-            if above.max() < above.sum() == as_number(parse_value(cell)):
-                raise InputError(f"row {number}, {labels[0]!r}, is the sum of the rows above it: delete it")
+        sums = (_is_sum(row[place], frame.loc[: number - 1].iloc[:, place]) for place in filled)
+        if any(sums) if labels else 2 <= len(filled) < len(row) and all(sums):
+            named = f", {labels[0]!r}," if labels else ""
+            raise InputError(f"row {number}{named} is the sum of the rows above it: delete it")
         return
+
+
+def _is_sum(cell: str, cells: pd.Series) -> bool:
+    above = cells.map(lambda text: as_number(parse_value(text))).astype(float)
+    return bool(above.max() < above.sum() == as_number(parse_value(cell)))

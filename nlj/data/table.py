@@ -121,9 +121,9 @@ class Table:
             self._columns[place] = Column(self.names[place], cells)
         return self._columns[place]
 
-    def complete(self, names: Iterable[str], missing: str) -> "Table":
-        """The table without blank rows, and without a missing value in the named columns."""
-        if missing not in ("error", "drop"):
+    def complete(self, names: Iterable[str], missing: str | None = None) -> "Table":
+        """The table without blank rows or a missing value in the named columns. None is `error`, with no choice."""
+        if missing not in ("error", "drop", None):
             raise InputError(f"missing must be error or drop, not {missing!r}")
         columns = [self[name] for name in names]
         incomplete = np.zeros(len(self), bool)
@@ -134,9 +134,11 @@ class Table:
             return self
         blank = Table(self.frame[incomplete])._blank_rows()
         partial = np.flatnonzero(incomplete)[~blank]
-        if len(partial) and missing == "error":
+        if len(partial) and missing != "drop":
             column = next(column for column in columns if np.broadcast_to(column.is_missing, len(self))[partial[0]])
-            column.refuse(partial[0], "is missing. Fill it in, or leave such rows out with --missing drop")
+            column.refuse(
+                partial[0], "is missing" + ". Fill it in, or leave such rows out with --missing drop" * bool(missing)
+            )
         if incomplete.all():
             raise InputError("every row has a missing value" if len(partial) else "the table has no rows")
         if len(partial):
@@ -145,7 +147,7 @@ class Table:
 
     def split(self, by: Sequence[str]) -> Iterator[tuple[dict[str, Any], "Table"]]:
         """Each group's labels and rows."""
-        table = self.complete(by, "error")
+        table = self.complete(by)
         groups = table.groups(by)
         for group, rows in table.frame.groupby(groups.of_row):
             yield {name: values[group] for name, values in groups.labels.items()}, Table(rows)

@@ -18,7 +18,8 @@ from nlj.integration.draws import Draws, check_method
 from nlj.integration.limits import TooCostlyError
 from nlj.integration.marginals import Marginal
 from nlj.integration.peaks import find_peaks
-from nlj.integration.planner import Accuracy, integrate
+from nlj.integration.planner import integrate
+from nlj.integration.results import Accuracy
 from nlj.kernels.gates import Gate
 from nlj.model.evaluation import features_on
 from nlj.model.named_priors import Component, Named, PriorText, check_terms, components, parse_prior

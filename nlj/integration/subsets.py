@@ -12,7 +12,8 @@ from nlj.data.distinct import same_values
 from nlj.errors import TooLargeError
 from nlj.integration import exact
 from nlj.integration.dense import log_joint, masses_by_axis
-from nlj.integration.planner import ADAPTIVE, EXACT, Accuracy, Integrals, integrate
+from nlj.integration.planner import integrate
+from nlj.integration.results import ADAPTIVE, EXACT, Accuracy, Integrals
 from nlj.kernels.blocks import log_sum_exp
 from nlj.kernels.gates import log_zero, states_of
 from nlj.kernels.quadrature import Rule

@@ -81,7 +81,7 @@ def fit_background(
         raise InputError(f"fitting takes from 1 to {MAX_EFFECTS} effects, not {len(effects)}")
     shape = _Shape(start.settings[0], _free(start, free), start.shared)
     table = Table.read(data, ["participant", "query", "rating", cause, *effects])
-    table = table.complete(["participant", "query", "rating"], "error")
+    table = table.complete(["participant", "query", "rating"])
     states, target, ratings = _judgments(table, [cause, *effects], scale)
     person, people = table["participant"].levels
     if not 2 <= folds <= len(people):

@@ -116,7 +116,7 @@ def variance_ratio_test(ratings: Data, *, cause: int = 1, samples: int = 10_000,
 
 
 def _read(ratings: Data, names: tuple[str, ...]) -> pd.DataFrame:
-    table = Table.read(ratings, names).complete(names, "error")
+    table = Table.read(ratings, names).complete(names)
     columns = {factor: table[factor].counts().astype(int) for factor in FACTORS}
     columns["cause"] = table["cause"].binary(lambda _: "").astype(int)
     if "participant" in names:

@@ -13,7 +13,7 @@ from nlj.comparison.links import EITHER, GENERATIVE, PREVENTIVE, PlannedIntegral
 from nlj.data.table import Data, Names, as_list, with_results
 from nlj.data.tables_2x2 import DIRECTION_NAMES, read_tables
 from nlj.errors import InputError, TooLargeError, check_level
-from nlj.integration.planner import Accuracy
+from nlj.integration.results import Accuracy
 from nlj.judgments import theories
 from nlj.judgments.transform import MIN_CONDITIONS, calibrate
 from nlj.model.named_priors import Named, parse_named
@@ -91,7 +91,7 @@ def ratings(
         )
     y, groups = table[rating].numbers(), table.groups(as_list(by))
     if study is None and "study" in table:
-        table.complete([study := "study"], "error")
+        table.complete([study := "study"])
     if (studies := table.groups(as_list(study))).size > MAX_STUDIES:
         raise TooLargeError(f"column {study!r} has {studies.size:,} studies, and the limit is {MAX_STUDIES}")
     every = _Conditions(

@@ -9,9 +9,9 @@ from typing import NamedTuple
 import numpy as np
 
 from nlj.errors import InputError, TooLargeError
-from nlj.kernels.gates import MAX_REPEATED, Gate
+from nlj.kernels.gates import Gate
 from nlj.model.syntax import Factor, Formula
-from nlj.model.wiring import NO_FEATURE, ROOT, Literal, Wiring, term_name, wire
+from nlj.model.wiring import NO_FEATURE, ROOT, Literal, Wiring, check_repeated, term_name, wire
 from nlj.values import as_truth, parse_value
 
 MAX_BITS = 2**31
@@ -59,8 +59,7 @@ class Structure:
             raise InputError(
                 f"{next(n for n in names if names.count(n) > 1)!r} is named twice among the effect and its causes"
             )
-        if len(self.repeated) > MAX_REPEATED:
-            raise TooLargeError(f"{len(self.repeated)} terms are named more than once; the limit is {MAX_REPEATED}")
+        check_repeated(len(self.repeated))
 
     @cached_property
     def _identity(self) -> tuple[object, ...]:

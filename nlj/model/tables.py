@@ -29,9 +29,10 @@ def check_fits(causes: int, copies: int) -> None:
     memory = host_memory()
     if causes > MAX_CAUSES or 8 * 2**causes * copies > 0.8 * memory:
         size = f"{2 ** (causes - 27):,.0f} GiB" if causes < 60 else f"2^{causes + 3} bytes"
+        over = f", {copies} times over while it is made" * (copies > 1)
         raise TooLargeError(
-            f"the table of {causes} causes has 2^{causes} entries and takes {size}, {copies} times over while it is "
-            f"made. The limit is {MAX_CAUSES} causes, and four fifths of this machine's {memory / 2**30:.0f} GiB. "
+            f"the table of {causes} causes has 2^{causes} entries and takes {size}{over}. "
+            f"The limit is {MAX_CAUSES} causes, and four fifths of this machine's {memory / 2**30:.0f} GiB. "
             "Predictions need no table"
         )
 

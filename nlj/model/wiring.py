@@ -1,7 +1,7 @@
 """A circuit's structure: which features it has, and the gates between their hidden states."""
 
 import math
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -12,7 +12,7 @@ import jax
 import numpy as np
 
 from nlj.errors import InputError, TooLargeError
-from nlj.kernels.gates import Chance, Expression, Gate, Link, evaluate, is_generative, is_negated
+from nlj.kernels.gates import MAX_REPEATED, Chance, Expression, Gate, Link, evaluate, is_generative, is_negated
 from nlj.model.syntax import Chain, Factor, Product, parse, quote, quote_level
 
 MAX_FEATURES = 20_000
@@ -145,7 +145,13 @@ def wire(chain: Chain, literals: Callable[[Factor], Sequence[Literal]]) -> Wirin
                     run.add(index)
 
     add(chain, ROOT)
+    check_repeated(sum(uses > 1 for feature, uses in Counter(node[2] for node in nodes).items() if feature >= 0))
     return Wiring(tuple(feature for _, feature in features.values()), *zip(*nodes, strict=True))
+
+
+def check_repeated(terms: int) -> None:
+    if terms > MAX_REPEATED:
+        raise TooLargeError(f"{terms} terms are named more than once; the limit is {MAX_REPEATED}")
 
 
 def _without_idle_parentheses(chain: Chain) -> tuple[tuple[Gate, Product | Chain], ...]:
@@ -171,7 +177,11 @@ def _features(operand: Product, literals: Callable[[Factor], Sequence[Literal]],
     terms = [[literals(factor) for factor in term] for term in operand.terms]
     if _count(operand, literals) > room:
         widest = max(operand.factors, key=lambda factor: len(literals(factor)), default=None)
-        cause = f": {widest.column or 'the dot'} stands for {len(literals(widest)):,}" if widest else ""
+        cause = (
+            f": {widest.column or 'the dot'} stands for {len(literals(widest)):,}"
+            if widest and len(literals(widest)) > 1
+            else ""
+        )
         raise TooLargeError(f"the formula expands to more than {MAX_FEATURES:,} terms, which is the limit{cause}")
     for size in range(1, len(terms) + 1):
         for chosen in combinations(terms, size):

@@ -16,8 +16,8 @@ from nlj.errors import check_level
 from nlj.fitting import profiles
 from nlj.fitting.problem import Problem
 from nlj.integration.limits import TooCostlyError
-from nlj.integration.planner import Accuracy, Integrals
 from nlj.integration.resident import ResidentEvidence
+from nlj.integration.results import Accuracy, Integrals
 from nlj.model.named_priors import components, parse_prior
 from nlj.model.priors import UNIFORM
 from nlj.model.syntax import parse

@@ -49,7 +49,7 @@ class BackgroundExperiment:
         }
         for rival, *columns in self._models.values():
             objects_and_law(rival, self._table, 1, [], None)
-            self._table.complete([*columns[0], *as_list(columns[1])], "error")  # type: ignore[misc, arg-type]
+            self._table.complete([*columns[0], *as_list(columns[1])])  # type: ignore[misc, arg-type]
         self.conditions = pd.DataFrame([{"truth": label} | {f"true_{key}": value for key, value in varied.items()}])
         self.drawn = ["cause", "state"]
         self.results = {name: ["predicted", "error", "log_score"] for name in self._models}

@@ -84,8 +84,11 @@ def _from_circuit(model: Circuit, design: Data, trials: int | str, replicates: i
         _check_rows(2 ** len(model.causes) * replicates)
         if any(variable.level is not None for variable in model.structure.inputs):
             raise InputError("this circuit has causes with levels, so it needs a design: a table of its cells")
-        design = as_rows(model).iloc[:, :-1]
-    table, x = read_causes(model.structure, design, [trials] if isinstance(trials, str) else [], "error")
+        if isinstance(trials, str):
+            raise InputError(f"trials must be a number, or a column of a design; not {trials!r}")
+        column = " ".join([*model.causes, "trials"])
+        design, trials = as_rows(model).iloc[:, :-1].assign(**{column: trials}), column
+    table, x = read_causes(model.structure, design, [trials] if isinstance(trials, str) else [], None)
     _check_rows(len(table) * replicates)
     n = table[trials].counts().astype(int) if isinstance(trials, str) else np.full(len(table), trials)
     _check_count("trials", max(n.max(), 1), MAX_TRIALS)
@@ -137,7 +140,7 @@ def _from_background(
         _check_count("the number of effects", design, MAX_ROWS // 1000)
         design = {"effect": np.arange(design)}
     names = [*features, *as_list(categories)]
-    table = Table.read(design, names).without_blank_rows().complete(names, "error")
+    table = Table.read(design, names).without_blank_rows().complete(names)
     _check_rows(len(table) * trials * replicates)
     _, law = objects_and_law(model, table, cause, features, categories)
     drawn = {

@@ -12,7 +12,7 @@ import numpy as np
 from nlj.data.columns import suggestion
 from nlj.data.files import decode
 from nlj.errors import InputError, TooLargeError
-from nlj.values import fold
+from nlj.values import fold, parse_value
 
 Spec: TypeAlias = dict[str, Any]
 
@@ -29,7 +29,7 @@ def read_spec(source: str | os.PathLike[str] | Mapping[str, Any]) -> Spec:
     try:
         if path.stat().st_size > MAX_BYTES:
             raise TooLargeError(f"the limit for a spec is {MAX_BYTES >> 20} MiB")
-        return _checked(tomllib.loads("\n".join(decode(path.read_bytes()).splitlines())))
+        return _checked(tomllib.loads("\n".join(decode(path.read_bytes()).replace("\u00a0", " ").splitlines())))
     except (OSError, ValueError, RecursionError) as error:
         kind = type(error) if isinstance(error, InputError) else InputError
         raise kind(f"{path}: {getattr(error, 'strerror', None) or error}") from None
@@ -74,7 +74,13 @@ def listed(value: Any) -> list[Any]:
     return value if isinstance(value, list) else [value]
 
 
+def _number(value: Any) -> Any:
+    """One in quotes too."""
+    return parse_value(value) if isinstance(value, str) else value
+
+
 def _whole(value: Any, name: str, least: int, most: int) -> int:
+    value = _number(value)
     if type(value) is not int or not least <= value <= most:
         kind = TooLargeError if type(value) is int and value > most else InputError
         raise kind(f"{name} must be a whole number from {least} to {most:,}, not {value!r:.60}")
@@ -145,8 +151,8 @@ def _truth(given: Any) -> dict[str, Any]:
         raise InputError("a truth has one formula and its weights, or else a background")
     weights = _table(truth["weights"], "weights")
     for term, value in weights.items():
-        if not isinstance(value, str):
-            weights[term] = distinct_values(listed(value), f"the weight of {term}")
+        if not isinstance(_number(value), str):
+            weights[term] = distinct_values([*map(_number, listed(value))], f"the weight of {term}")
             if bad := [x for x in weights[term] if type(x) not in (int, float) or not 0 <= x <= 1]:
                 raise InputError(f"the weight of {term} must be numbers from 0 to 1, or one prior; not {bad[0]!r:.60}")
     return {"formula": truth["formula"], "weights": weights}

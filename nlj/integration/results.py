@@ -1,0 +1,76 @@
+"""What is asked of an integral, and what comes back."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from nlj.errors import InputError, check_seed
+from nlj.kernels.blocks import log_sum_exp
+
+METHODS = np.array(["exact", "adaptive", "sampled"], object)
+EXACT, ADAPTIVE, SAMPLED = range(3)
+_GRID_GOAL, _SAMPLER_GOAL = 1e-6, 0.01
+_GRID_WORK, _SAMPLER_WORK = 2**30, 2**32
+"""In evaluations of a likelihood factor, of which two cores do about 3e8 a second."""
+_PATIENCE = 16
+"""How many times longer a route runs when the user has set the tolerance."""
+
+
+@dataclass(frozen=True)
+class Accuracy:
+    tolerance: float | None = None
+    """The error to aim for, in log units. By default 1e-6 where a grid reaches, and 0.01 beyond."""
+    seed: int = 0
+
+    def __post_init__(self) -> None:
+        check_seed(self.seed)
+        if self.tolerance is not None and not 0 <= self.tolerance < math.inf:
+            raise InputError(f"the tolerance must be a number from 0 up, not {self.tolerance}")
+
+    def goal(self, method: int) -> float:
+        return self.tolerance if self.tolerance is not None else _SAMPLER_GOAL if method == SAMPLED else _GRID_GOAL
+
+    def work(self, method: int) -> float:
+        """What one data set may take."""
+        if method == SAMPLED:
+            return _SAMPLER_WORK * (1 if self.tolerance is None else _PATIENCE)
+        return _GRID_WORK * (_PATIENCE if self.goal(method) < _GRID_GOAL else 1 if self.goal(method) < 1e-3 else 1 / 16)
+
+
+class Integrals(NamedTuple):
+    """One entry a data set."""
+
+    log_evidence: np.ndarray
+    error: np.ndarray
+    method: np.ndarray
+    """A place in `METHODS`."""
+
+    @classmethod
+    def exactly(cls, log_evidence: np.ndarray) -> "Integrals":
+        """NaN stands for no answer yet, with an infinite error."""
+        return cls(log_evidence, np.where(np.isnan(log_evidence), np.inf, 0), np.zeros(len(log_evidence), int))
+
+    def improve(self, places: np.ndarray, other: "Integrals") -> None:
+        better = other.error < self.error[places]
+        for mine, theirs in zip(self, other, strict=True):
+            mine[places[better]] = theirs[better]
+
+    def times(self, log_factor: float | np.ndarray) -> "Integrals":
+        return self._replace(log_evidence=self.log_evidence + log_factor)
+
+
+def added(parts: Sequence[Integrals]) -> Integrals:
+    """Errors add in full, since parts that share a seed are not independent."""
+    if len(parts) == 1:
+        return parts[0]
+    logs, errors, methods = map(np.array, zip(*parts, strict=True))
+    total = log_sum_exp(logs, 0)
+    shares = np.exp(logs - np.maximum(total, np.finfo(float).min))
+    return Integrals(total, (shares * errors).sum(0), methods.max(0))
+
+
+def joined(parts: Sequence[Integrals]) -> Integrals:
+    return Integrals(*map(np.concatenate, zip(*parts, strict=True)))
