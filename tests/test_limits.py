@@ -154,6 +154,7 @@ CLEAN = {"A": [0, 0, 1, 1], "k": [1, 0, 4, 3], "n": [5, 4, 5, 4]}
     [
         ("A,k,n\nno,1,5\nNo,0,4\nYes,4,5\nyes,3,4", "k/n ~ 1 + A", None),
         ("A,k,n\nNone,1,5\nNone,0,4\nNA,4,5\nNA,3,4", "k/n ~ 1 + A[NA]", None),
+        ("```csv\nA,k,n\n0,1,9\n1,7,9\n```\n", "k/n ~ 1 + A", None),
         ("C,k,n\n0,1,9\n1,7,9", "k/n ~ 1 + C", None),
         ("1,k,n\n0,1,9\n1,7,9", "k/n ~ 1 + `1`", None),
         ("1,k,n\n0,1,9\n1,7,9", "k/n ~ 1 + .", None),

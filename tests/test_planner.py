@@ -146,3 +146,18 @@ def test_kale_stimuli(shared):
     exact = nlj.evidence("k/n ~ 1 + gene - treatment", some, by="stimulus", tolerance=0).log_evidence
     assert found.error.max() < 1.1e-6
     assert found.log_evidence[exact.index].to_numpy() == pytest.approx(exact.to_numpy(), abs=1e-6)
+
+
+def test_no_digits_are_lost_at_a_trillion_trials():
+    n = 10**12
+    found = nlj.support({name: [n // 2] for name in "abcd"}).iloc[0]
+    assert found.support == pytest.approx(np.log(np.pi / n) / 2, abs=3 * found.error)
+    assert found.error < 0.002
+
+
+def test_tempering_in_thirty_dimensions_is_not_biased_by_its_own_proposals():
+    x = np.random.default_rng(0).random((120, 30)) < 0.15
+    data = pd.DataFrame(x).add_prefix("x").assign(y=x[:, :3].any(1))
+    wiring, cells, priors = laid_out("y ~ 1 + .", data, "logical(1)")
+    found, error = tempering.log_evidence(sampled.target_of(wiring, cells), priors, 0, 0.3, 0, 1e10)
+    assert found == pytest.approx(-31 * np.log(2), abs=3 * error)

@@ -19,6 +19,8 @@ from nlj.values import as_number, clean, fold, parse_value
 MAX_BYTES = 2**30
 _TOP_ROWS = 100
 _WORKBOOKS = {".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"}
+_FENCE = re.compile(r"\A```\w*|```\s*\Z")
+"""Around a table that was pasted from Markdown."""
 _TOTAL = re.compile(r"(grand )?(totals?|sum|all|overall):?")
 
 
@@ -76,7 +78,7 @@ def decode(content: bytes) -> str:
 def _read_text(content: bytes, wanted: set[str]) -> pd.DataFrame:
     from clevercsv import Detector
 
-    text = io.StringIO(decode(content), newline=None)
+    text = io.StringIO(_FENCE.sub("", decode(content)), newline=None)
     if not (lines := list(islice(filter(str.strip, text), _TOP_ROWS))):
         raise InputError("it is empty")
     with warnings.catch_warnings(action="ignore"):

@@ -18,6 +18,7 @@ from nlj.integration import exact
 from nlj.integration.limits import TooCostlyError
 from nlj.integration.peaks import Peaks, densities
 from nlj.integration.plan import Axis, Plan
+from nlj.integration.results import rounding
 from nlj.kernels.blocks import block_entries, log_sum_exp
 from nlj.kernels.compiling import runs_in_numpy
 from nlj.kernels.elimination import Rows, eliminate, eliminate_compiled
@@ -173,11 +174,6 @@ class Grids:
                 if points >= 2**_BITS or LATTICES * points * self.plan.work > most_work:
                     break
         return Estimates(log_sum_exp(sums, 1) - np.log(LATTICES * used), errors + floor), used
-
-
-def rounding(cells: Cells) -> np.ndarray:
-    """Each trial's log-probability is rounded."""
-    return 1e-12 + 4e-16 * cells.trials.sum(0)
 
 
 def log_evidence(

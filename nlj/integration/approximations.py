@@ -8,7 +8,7 @@ from nlj.data.cells import Cells
 from nlj.errors import ConvergenceError, TooLargeError
 from nlj.integration import adaptive, sampled, tempering
 from nlj.integration.peaks import MAX_POLARITIES, Peaks, find_peaks, polarities, unknown_polarities
-from nlj.integration.results import ADAPTIVE, SAMPLED, Accuracy, Integrals, added
+from nlj.integration.results import ADAPTIVE, SAMPLED, Accuracy, Integrals, added, rounding
 from nlj.model.priors import Prior
 from nlj.model.wiring import Wiring
 
@@ -57,7 +57,11 @@ class Cases:
     def sample(self, errors: np.ndarray) -> Integrals:
         """Those whose `errors` so far are more than a sampler could reach."""
         result, goal = _unknown(self.cells.size), self.accuracy.goal(SAMPLED)
-        seed, work, wanted = self.accuracy.seed, self.accuracy.work(SAMPLED), errors > max(goal, 1e-3)
+        seed, work, wanted = (
+            self.accuracy.seed,
+            self.accuracy.work(SAMPLED),
+            errors > max(goal, 1e-3) + 4 * rounding(self.cells),
+        )
         doubtful = np.zeros(self.cells.size, bool)
         if (peaks := self.peaks) is not None and wanted.any() and all(prior.ends is None for prior in self.priors):
             from nlj.integration import importance  # SciPy takes a while to import
@@ -76,7 +80,7 @@ class Cases:
             if not (has_answer and tempering.least_work(target, len(self.unknown)) > work):
                 found = _tempered(target, self.priors, len(self.unknown), goal, seed, work)
                 result.log_evidence[data_set], result.error[data_set], result.method[data_set] = *found, SAMPLED
-        return result
+        return result._replace(error=np.maximum(result.error, rounding(self.cells)))
 
     def _target(self, data_set: int) -> sampled.Target:
         return sampled.target_of(self.wiring, self.cells.select(slice(data_set, data_set + 1)))

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from nlj.data.cells import Cells
-from nlj.integration import adaptive, exact, linear
+from nlj.integration import exact, linear
 from nlj.integration.approximations import Cases, sample_linear
-from nlj.integration.results import ADAPTIVE, Accuracy, Integrals, added
+from nlj.integration.results import ADAPTIVE, Accuracy, Integrals, added, rounding
 from nlj.kernels.gates import log_zero
 from nlj.kernels.windows import WINDOW_NODES
 from nlj.model.named_priors import Component
@@ -41,7 +41,7 @@ def _product(wiring: Wiring, cells: Cells, priors: tuple[Prior, ...], accuracy: 
             result.log_evidence[impossible], result.error[impossible] = -np.inf, 0
             cases = Cases(wiring, cells, priors, accuracy, np.flatnonzero(left & ~impossible))
             result.improve(cases.data_sets, cases.on_windows())
-            try_exact(large & (result.error > np.maximum(accuracy.goal(ADAPTIVE), 2 * adaptive.rounding(cells))))
+            try_exact(large & (result.error > np.maximum(accuracy.goal(ADAPTIVE), 2 * rounding(cells))))
             result.improve(cases.data_sets, cases.sample(result.error[cases.data_sets]))
     total = result.log_evidence + closed
     return result._replace(log_evidence=np.where(total > log_zero(np.float64) / 2, total, -np.inf))

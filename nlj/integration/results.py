@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from nlj.data.cells import Cells
 from nlj.errors import InputError, check_seed
 from nlj.kernels.blocks import log_sum_exp
 
@@ -60,6 +61,11 @@ class Integrals(NamedTuple):
 
     def times(self, log_factor: float | np.ndarray) -> "Integrals":
         return self._replace(log_evidence=self.log_evidence + log_factor)
+
+
+def rounding(cells: Cells) -> np.ndarray:
+    """The least error of an approximation: each trial's log-probability is rounded."""
+    return 1e-9 + 4e-16 * cells.trials.sum(0)
 
 
 def added(parts: Sequence[Integrals]) -> Integrals:

@@ -9,11 +9,12 @@ import numpy as np
 
 from nlj.integration.sampled import DRAWS, Target
 from nlj.kernels.blocks import log_sum_exp
-from nlj.kernels.particle_moves import KEPT, Latent, Margins, Particles, Reference, move, straightened
+from nlj.kernels.particle_moves import KEPT, MOVES, Latent, Margins, Particles, Reference, move, straightened
 from nlj.model.priors import FAIR_COIN, UNIFORM, Prior
 
 ISLANDS = 16
 _CHAINS = DRAWS // ISLANDS
+_BINS = 64
 _EFFICIENCY = 0.5
 _ACCEPTANCE = 0.3
 
@@ -22,11 +23,11 @@ def least_work(target: Target, coins: int) -> float:
     """Roughly, of one run: each weight's posterior narrows by the root of its trials."""
     size = len(target.order) + coins
     rounds = 2 + np.sqrt(size) * np.log1p((target.blocks.events.sum() + target.blocks.misses.sum()) / size)
-    return rounds * 2 * _first_thin(size) * KEPT * DRAWS * target.work
+    return rounds * MOVES * _first_thin(size) * KEPT * DRAWS * target.work
 
 
 def _first_thin(size: int) -> int:
-    return 1 + size // 10
+    return 1 + size // 20
 
 
 def log_evidence(
@@ -44,13 +45,13 @@ def log_evidence(
         target = target._replace(blocks=jax.device_put(target.blocks))
         while True:
             found, rounds = _run(target, latent, thin, rng)
-            islands, work = np.r_[islands, found], rounds * 2 * thin * KEPT * DRAWS * target.work
+            islands, work = np.r_[islands, found], rounds * MOVES * thin * KEPT * DRAWS * target.work
             value, spent = float(log_sum_exp(islands, 0) - np.log(len(islands))), spent + work
             noise = np.exp(islands - value).std(ddof=1) / np.sqrt(len(islands) - 6)  # Student's t
             # Islands differ more than independent draws would if the chains are too short. A rare, large one is then
-            # likely to be missing from them all, which biases their mean by up to that excess variance.
+            # likely to be missing from them all, which biases their mean by up to about twice that excess variance.
             variance = np.minimum(value - islands, 1e3).var(ddof=1)
-            bias = max(variance - 1.5 * rounds / (KEPT * _CHAINS), 0) / 1.5
+            bias = max(variance - 1.5 * rounds / (KEPT * _CHAINS), 0) * 2
             if bias > max(goal / 2, noise / 3) and spent + 3 * work <= most_work:
                 islands, thin = np.zeros(0), 3 * thin
             elif (error := float(np.hypot(noise, bias))) <= goal or spent + work > most_work:
@@ -59,16 +60,23 @@ def log_evidence(
 
 def _run(target: Target, latent: Latent, thin: int, rng: np.random.Generator) -> tuple[np.ndarray, int]:
     """Each island's log evidence, and the number of rounds that it took."""
-    heat, step, rounds = 0.0, np.array([2.0, 2 / np.sqrt(latent.a.size)]), 0
+    heat, step, rounds = 0.0, np.array([2.0, 2 / np.sqrt(latent.a.size), 1]), 0
     linear = target.runs.expression is None
 
-    def advance(x: np.ndarray, fit: Reference) -> tuple[Particles, np.ndarray]:
-        states, accepted = move(target.runs, target.blocks, latent, x, fit, heat, step, thin, rng.integers(2**63))
-        by_island = (np.asarray(field).reshape(KEPT, ISLANDS, _CHAINS, -1).swapaxes(0, 1) for field in states)
-        return Particles(*(field.reshape(ISLANDS, KEPT * _CHAINS, -1) for field in by_island)), np.asarray(accepted)
+    def advance(x: np.ndarray, population: np.ndarray) -> tuple[Particles, np.ndarray]:
+        """Each half moves under a reference fitted to the other. One fitted to itself would be off by whole nats."""
+        fits = [_fitted(half, linear) for half in np.split(population, 2)[::-1]]
+        halves = [
+            move(target.runs, target.blocks, latent, half, fit, heat, step, thin, rng.integers(2**63))
+            for half, fit in zip(np.split(x, 2), fits, strict=True)
+        ]
+        fields = (np.concatenate(field, axis=1) for field in zip(*(states for states, _ in halves), strict=True))
+        by_island = (field.reshape(KEPT, ISLANDS, _CHAINS, -1).swapaxes(0, 1) for field in fields)
+        accepted = np.mean([shares for _, shares in halves], axis=0)
+        return Particles(*(field.reshape(ISLANDS, KEPT * _CHAINS, -1) for field in by_island)), accepted
 
     from_prior = _log_gamma(rng, latent.a) - _log_gamma(rng, latent.b)
-    particles, totals = advance(from_prior[:DRAWS], _fitted(from_prior[DRAWS:], linear))[0], np.zeros(ISLANDS)
+    particles, totals = advance(from_prior[:DRAWS], from_prior[DRAWS:])[0], np.zeros(ISLANDS)
     while True:
         log_likelihood = particles.log_likelihood[..., 0]
         rise = _next_rise(log_likelihood, 1 - heat)
@@ -80,7 +88,7 @@ def _run(target: Target, latent: Latent, thin: int, rng: np.random.Generator) ->
         shares = np.exp(logs - logs.max(1, keepdims=True))
         shares /= shares.sum(1, keepdims=True)
         survivors, population = (_resampled(particles.x, shares, n, rng) for n in (_CHAINS, KEPT * _CHAINS // 2))
-        particles, accepted = advance(survivors, _fitted(population, linear))
+        particles, accepted = advance(survivors, population)
         step = np.minimum(3, step * np.exp(3 * (accepted - _ACCEPTANCE)) * np.where(accepted < 0.1, 0.6, 1))
 
 
@@ -116,14 +124,16 @@ def _next_rise(log_likelihood: np.ndarray, most: float) -> float:
 
 def _fitted(x: np.ndarray, linear: bool) -> Reference:
     """Each margin matches the population at the normal scores 0, ±1 and ±2.5."""
-    quantiles = np.sort(x.T)[:, (len(x) * np.array([0.5, 0.1587, 0.8413, 0.0062, 0.9938])).astype(int)].T[:, None]
+    ordered = np.sort(x.T)
+    knots = ordered[:, np.linspace(0, len(x) - 1, _BINS + 1).astype(int)] + 1e-12 * np.arange(_BINS + 1)
+    quantiles = ordered[:, (len(x) * np.array([0.5, 0.1587, 0.8413, 0.0062, 0.9938])).astype(int)].T[:, None]
     near, far = np.maximum(np.abs(quantiles[1:] - quantiles[:1]), 1e-12).reshape(2, 2, 1, -1)
     bends = ((far / 2.5 - near) / 1.5).clip(0, near / 2)
     margins = Margins(quantiles[0], near - bends, bends)
     scores = margins.to_scores(x)
     (roots, vectors), (straight_roots, straight_vectors) = map(_axes, (scores, straightened(x, linear)))
     root, straight_root = (vectors * roots).T, (straight_vectors * straight_roots).T
-    return Reference(margins, scores.mean(0, keepdims=True), root, vectors / roots, straight_root)
+    return Reference(margins, scores.mean(0, keepdims=True), root, vectors / roots, straight_root, knots)
 
 
 def _axes(points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -13,6 +13,8 @@ from nlj.kernels.particles import Blocks, Runs, log_likelihoods
 
 KEPT = 16
 """States kept from each chain of moves."""
+MOVES = 6
+"""In one cycle of the three kinds."""
 
 
 class Latent(NamedTuple):
@@ -62,6 +64,8 @@ class Reference(NamedTuple):
     inverse_root: Leaf
     straight_root: Leaf
     """Of the covariance in `straightened` coordinates."""
+    knots: Leaf
+    """`[coordinate, knot]`: evenly spaced quantiles."""
 
 
 class Particles(NamedTuple):
@@ -97,6 +101,19 @@ def _redraw(x: Array, fit: Reference, size: Array, noise: Array) -> tuple[Array,
     return proposal, log_jacobian - fit.margins.from_scores(scores)[1] + (new**2 - old**2).sum(1) / 2
 
 
+def _redraw_one(x: Array, fit: Reference, uniforms: Array) -> tuple[Array, Array]:
+    """One coordinate afresh from its histogram, which crosses to a point mass or the other polarity in one step."""
+    rows, bins = jnp.arange(len(x)), fit.knots.shape[1] - 1
+    which, place = (uniforms[:, 0] * x.shape[1]).astype(int), uniforms[:, 1].astype(x.dtype) * bins
+    knots, old, new_bin = fit.knots[which], x[rows, which], place.astype(int)
+    widths, old_bin = jnp.diff(knots), (knots < old[:, None]).sum(1) - 1
+    new = knots[rows, new_bin] + place % 1 * widths[rows, new_bin]
+    inside = (old_bin >= 0) & (old_bin < bins)
+    return x.at[rows, which].set(new), jnp.where(
+        inside, jnp.log(widths[rows, new_bin] / widths[rows, old_bin]), -jnp.inf
+    )
+
+
 def _walk(x: Array, fit: Reference, size: Array, noise: Array, linear: bool) -> tuple[Array, Array]:
     """A random walk in straightened coordinates, which can travel along a ridge however thin."""
     old = straightened(x, linear)
@@ -120,10 +137,13 @@ def move(
     thin: Array,
     seed: Array,
 ) -> tuple[Particles, Array]:
-    """`KEPT` states of a chain from each particle, and the share that was accepted of each of the two kinds of move.
+    """`KEPT` states of a chain from each particle, and the share that was accepted of each kind of move.
 
-    Between kept states come `thin` moves of each kind, whose usual sizes are `steps`.
+    Between kept states come `thin` cycles of moves, whose usual sizes are `steps`.
     """
+
+    # Point masses and polarities are best crossed one at a time.
+    kinds = jnp.where((latent.zero > 0).any(), jnp.array([2, 2, 0, 2, 2, 1]), jnp.array([0, 1, 0, 1, 0, 2]))
 
     def at(x: Array) -> tuple[Particles, Array]:
         log_prior, found = _weigh(runs, blocks, latent, x)
@@ -133,18 +153,23 @@ def move(
         old, accepted = state
         draws = jax.random.uniform(jax.random.fold_in(key, turn), (len(x), x.shape[1] + 2), jnp.float32, 2**-24, 1)
         # Steps of several sizes serve a posterior that has several scales.
-        size, noise = steps[turn % 2] * 2 ** (4 * draws[:, :1] - 2.5), 2**0.5 * lax.erf_inv(2 * draws[:, 2:] - 1)
-        walk = partial(_walk, linear=runs.expression is None)
-        proposal, log_ratio = lax.cond(turn % 2, walk, _redraw, old[0].x, fit, size, noise.astype(x.dtype))
+        kind, noise = kinds[turn % len(kinds)], (2**0.5 * lax.erf_inv(2 * draws[:, 2:] - 1)).astype(x.dtype)
+        size = steps[kind] * 2 ** (4 * draws[:, :1] - 2.5)
+        proposals = [
+            lambda x: _redraw(x, fit, size, noise),
+            lambda x: _walk(x, fit, size, noise, linear=runs.expression is None),
+            lambda x: _redraw_one(x, fit, draws[:, ::2]),
+        ]
+        proposal, log_ratio = lax.switch(kind, proposals, old[0].x)
         new = at(proposal)
         take = new[1] - old[1] + log_ratio > jnp.log(draws[:, 1])  # false for the NaN of a walk out of the box
         kept = jax.tree.map(lambda a, b: jnp.where(take.reshape(-1, *[1] * (a.ndim - 1)), a, b), new, old)
-        return kept, accepted.at[turn % 2].add(take.mean())
+        return kept, accepted.at[kind].add(take.mean())
 
     def between_kept(state: Any, key: Array) -> tuple[Any, Particles]:
-        state = lax.fori_loop(0, 2 * thin, partial(one_move, key), state)
+        state = lax.fori_loop(0, MOVES * thin, partial(one_move, key), state)
         return state, state[0][0]
 
     keys = jax.random.split(jax.random.key(seed), KEPT)
-    (_, accepted), states = lax.scan(between_kept, (at(x), jnp.zeros(2, x.dtype)), keys)
-    return states, accepted / (KEPT * thin)
+    (_, accepted), states = lax.scan(between_kept, (at(x), jnp.zeros(3, x.dtype)), keys)
+    return states, accepted / (KEPT * thin * jnp.bincount(kinds, length=3))

@@ -37,14 +37,29 @@ class Beta:
 
     def log_moment(self, events: np.ndarray, misses: np.ndarray) -> np.ndarray:
         """log E[w^events · (1 − w)^misses]."""
-        return _log_rising(self.a, events) + _log_rising(self.b, misses) - _log_rising(self.a + self.b, events + misses)
+        if (most := int(max(events.max(initial=0), misses.max(initial=0))) + 1) ** 2 < len(events):
+            return self.log_moment(*np.divmod(np.arange(most**2), most))[(events * most + misses).astype(int)]
+        return log_beta(self.a + events, self.b + misses) - log_beta(self.a, self.b)
 
 
-def _log_rising(start: float, counts: np.ndarray) -> np.ndarray:
-    """log start·(start + 1)·… to `counts` factors. SciPy's `gammaln` would cost its import."""
-    most = int(counts.max(initial=0))
-    values, places = (range(most + 1), counts.astype(int)) if most < len(counts) else (counts.tolist(), slice(None))
-    return np.array([math.lgamma(start + count) for count in values])[places] - math.lgamma(start)
+def log_beta(a: Any, b: Any) -> Any:
+    """By Stirling's series, in a form with nothing to cancel: three log-gammas would lose two digits of 10¹² trials."""
+    small, large = np.minimum(a, b), np.maximum(a, b)
+    total = small + large
+    main = (small - 0.5) * np.log(small / total) + (large - 0.5) * np.log1p(-small / total)
+    return main + np.log(2 * np.pi / total) / 2 + _stirling_gap(small) + _stirling_gap(large) - _stirling_gap(total)
+
+
+def _stirling_gap(x: Any) -> Any:
+    """log Γ(x) less Stirling's formula. SciPy's `gammaln` would cost its import."""
+    x = np.asarray(x, float)
+    inverse = 1 / x**2
+    gaps = np.array((1 / 12 - inverse * (1 / 360 - inverse * (1 / 1260 - inverse / 1680))) / x)
+    values, places = np.unique(x[x < 20], return_inverse=True)
+    gaps[x < 20] = np.array([math.lgamma(v) - (v - 0.5) * math.log(v) + v - math.log(math.tau) / 2 for v in values])[
+        places
+    ]
+    return gaps
 
 
 UNIFORM = Beta(1.0, 1.0)
@@ -104,7 +119,7 @@ class Prior:
 
     def density(self) -> Density:
         (zero, one), a, b, tilt = self.ends or (0.0, 0.0), self.body.a, self.body.b, self.tilt or 0.0
-        log_scale = _log(1 - zero - one) + math.lgamma(a + b) - math.lgamma(a) - math.lgamma(b)
+        log_scale = _log(1 - zero - one) - log_beta(a, b)
         logs = log_scale, _log(zero * 0**self.power), _log(one) + tilt
         return Density(a + self.power, b, tilt, *(log - self.log_total for log in logs))
 
