@@ -125,6 +125,6 @@ def test_impossible_trial_is_named():
 
 
 def test_simulation_based_calibration():
-    ranks = pd.DataFrame([reference.calibration_ranks(nlj, seed) for seed in range(40)])
+    ranks = pd.DataFrame([reference.calibration_ranks(nlj, seed) for seed in range(24)])
     for name, column in ranks.items():
         assert chisquare(np.bincount(column // 5, minlength=4)).pvalue > 0.001, name

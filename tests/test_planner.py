@@ -106,10 +106,10 @@ def test_a_missed_tolerance_is_said(caplog, monkeypatch):
     monkeypatch.setattr(results, "_SAMPLER_WORK", 1)
     formula, data, _, value = known.wide_noisy_or(np.random.default_rng(1), "uniform")
     with caplog.at_level(logging.WARNING, "nlj"):
-        found = nlj.evidence(formula, data, tolerance=0.01)
+        found = nlj.evidence(formula, data, tolerance=0.002)
     assert found.log_evidence == pytest.approx(value, abs=3 * found.error)
-    assert found.error > 0.01
-    assert "0.01 was out of reach" in caplog.text
+    assert found.error > 0.002
+    assert "0.002 was out of reach" in caplog.text
 
 
 @pytest.mark.parametrize("tolerance", [-1, float("nan"), float("inf")])
