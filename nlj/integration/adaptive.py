@@ -86,16 +86,21 @@ class Grids:
 
     def offsets(self, lattice: np.ndarray, point: np.ndarray) -> np.ndarray:
         """`[weight, row]`, in (0, 1). The first 2ᵐ points are a lattice, for every m."""
-        size = len(self.priors)
-        origins = np.random.default_rng(self.seed).random((size, LATTICES))
-        mirrored = sum((point >> bit & 1) << (_BITS - 1 - bit) for bit in range(int(point.max()).bit_length() + 1))
-        steps = np.array([pow(_GENERATOR, weight, 2**_BITS) for weight in range(size)])
-        return ((steps[:, None] * mirrored / 2**_BITS + origins[:, lattice]) % 1).clip(1e-9, 1 - 1e-9)
+        (steps, origins), bits = self._lattices, range(int(point.max()).bit_length() + 1)
+        mirrored = sum((point >> bit & 1) << (_BITS - 1 - bit) for bit in bits)
+        shifted = (steps * mirrored & (2**_BITS - 1)) / 2**_BITS + origins[:, lattice]
+        return (shifted - (shifted >= 1)).clip(1e-9, 1 - 1e-9)
+
+    @cached_property
+    def _lattices(self) -> tuple[np.ndarray, np.ndarray]:
+        steps = np.array([[pow(_GENERATOR, weight, 2**_BITS)] for weight in range(len(self.priors))])
+        return steps, np.random.default_rng(self.seed).random((len(steps), LATTICES))
 
     def arguments(self, cases: np.ndarray, offsets: np.ndarray) -> tuple[list[np.ndarray], list[Rows]]:
         """For `eliminate`. Version v·rows + r of a rule is that of its v-th state, in row r."""
         own, data_sets = np.arange(len(cases)), self.peaks.data_set[cases]
-        events, misses = self.cells.events[:, data_sets], (self.cells.trials - self.cells.events)[:, data_sets]
+        events = self.cells.events[:, data_sets]
+        misses = self.cells.trials[:, data_sets] - events
 
         def numbered(items: np.ndarray) -> np.ndarray:
             return (items[..., None] * len(own) + own).reshape(len(items), items.shape[1] * len(own))
@@ -134,8 +139,8 @@ class Grids:
         """The cases and offsets of `[case, lattice, point]`, in blocks: of one size, if they are `filled` out."""
         shape = (len(cases), LATTICES, stop - first)
         total, points = int(np.prod(shape)), max(stage.instances * stage.points for stage in self.plan.stages)
-        most = max(1, block_entries() // 4 // points)
-        together = min(most, LATTICES * self.first_points * (1 if total <= 64 else 8 if total <= 1024 else 64))
+        most = max(1, block_entries() // (2 if filled else 8) // points)
+        together = min(most, LATTICES * self.first_points * (1 if total <= 64 else 8 if total <= 384 else 64))
         together = together if filled else most
         for start in range(0, total, together):
             places = np.arange(start, start + together if filled else min(start + together, total))

@@ -82,7 +82,7 @@ def find_peaks(wiring: Wiring, cells: Cells, priors: tuple[Prior, ...]) -> Peaks
     start[::starts] = likelihood.first_guess()[data_set].clip(1e-12, 1 - 1e-12)
     objective = objective_of(likelihood, np.repeat(generative, starts, 0), np.repeat(data_set, starts))
     objective, steps = with_pseudo_counts(objective, *density[:3]), min(max(passes // starts, 20), MAX_STEPS)
-    found = maximise(objective, start, tolerance=1e-3, interior=True, max_steps=steps)
+    found = maximise(objective, start, tolerance=1e-2, interior=True, max_steps=steps)
 
     heights = found.at.value.reshape(-1, starts)
     best = np.arange(len(heights)) * starts + heights.argmax(1)

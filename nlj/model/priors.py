@@ -37,8 +37,11 @@ class Beta:
 
     def log_moment(self, events: np.ndarray, misses: np.ndarray) -> np.ndarray:
         """log E[w^events · (1 − w)^misses]."""
-        if (most := int(max(events.max(initial=0), misses.max(initial=0))) + 1) ** 2 < len(events):
-            return self.log_moment(*np.divmod(np.arange(most**2), most))[(events * most + misses).astype(int)]
+        trials = events + misses
+        if (most := trials.max(initial=0)) < min(len(events), 1000):  # many small counts: look them up
+            steps = np.log(np.add.outer([self.a, self.b, self.a + self.b], np.arange(most)))
+            rising = np.pad(steps.cumsum(1), ((0, 0), (1, 0)))
+            return rising[0][events.astype(int)] + rising[1][misses.astype(int)] - rising[2][trials.astype(int)]
         return log_beta(self.a + events, self.b + misses) - log_beta(self.a, self.b)
 
 
