@@ -45,7 +45,10 @@ def _by_direction(directions: np.ndarray, of_rows: Callable[[int, np.ndarray], N
     found = []
     for direction in _LINK:
         asked = directions != PREVENTIVE + GENERATIVE - direction
-        values = of_rows(direction, np.flatnonzero(asked)) if asked.any() else np.zeros(len(asked))
+        if not asked.any():
+            found.append(np.broadcast_to(-np.inf, asked.shape))
+            continue
+        values = of_rows(direction, np.flatnonzero(asked))
         found.append(values if asked.all() else namespace(values).where(asked, values[asked.cumsum() - 1], -np.inf))
     return found
 
@@ -71,7 +74,7 @@ def _pooled(logs: list[Number], directions: np.ndarray) -> Number:
 
 def link_support(counts: np.ndarray, directions: np.ndarray, choice: Choice, integrator: Integrator) -> Number:
     def without_link(direction: int, rows: np.ndarray) -> Number:
-        cells = Cells(np.ones((1, 1), bool), *(counts[i::2].sum(0)[None, rows] for i in (0, 1)))
+        cells = Cells(np.ones((1, 1), bool), *(counts[i::2].sum(0).take(rows)[None] for i in (0, 1)))
         return integrator(components(choice, _NO_LINK, [_LINK[direction]]), cells, rows)
 
     linked, unlinked = with_link(counts, directions, choice, integrator), _by_direction(directions, without_link)

@@ -171,9 +171,10 @@ def _integrate(plan: Plan, cells: Cells, work: float) -> Iterator[np.ndarray]:
     """Run the plan on consecutive blocks of data sets, each as large as memory allows."""
     rules = [np.stack(axis.prior.rule(axis.size)) for axis in plan.axes]
     start, size = 0, min(cells.size, 2**16)
+    whole: type[np.signedinteger] = np.int32 if cells.trials.max(initial=0) < 2**31 else np.int64
     on_host = runs_in_numpy((plan.steps, plan.axes), work + _STEP_WORK * len(plan.stages), work / plan.factors)
     while start < cells.size:
-        events, trials = (x[:, start : start + size].astype(np.int64) for x in (cells.events, cells.trials))
+        events, trials = (x[:, start : start + size].astype(whole) for x in (cells.events, cells.trials))
         rows, row_of = distinct_rows(plan, events, trials - events, padded=not on_host)
         if size > 1 and plan.entries([fields.events.shape[1] for fields in rows]) > 2 * block_entries():
             size = -(-size // 2)
@@ -208,7 +209,7 @@ def distinct_rows(
             examples = np.resize(examples, bucket(len(examples), 1 if len(examples) * stage.work < _TRIFLE else 4))
         fields = fields.take(examples, axis=1)
         rows.append(Rows(fields[:cells], fields[cells : 2 * cells], fields[2 * cells :]))
-        row_of.append(numbers.reshape(stage.instances, -1))
+        row_of.append(numbers.astype(np.int32).reshape(stage.instances, -1))
     return rows, row_of
 
 

@@ -55,9 +55,11 @@ class Integrals(NamedTuple):
         return cls(log_evidence, np.where(np.isnan(log_evidence), np.inf, 0), np.zeros(len(log_evidence), int))
 
     def improve(self, places: np.ndarray, other: "Integrals") -> None:
+        """Take its entries where their errors are smaller. `places` are in order."""
         better = other.error < self.error[places]
+        everywhere = len(places) == len(self.error) and better.all()
         for mine, theirs in zip(self, other, strict=True):
-            mine[places[better]] = theirs[better]
+            mine[slice(None) if everywhere else places[better]] = theirs if everywhere else theirs[better]
 
     def times(self, log_factor: float | np.ndarray) -> "Integrals":
         return self._replace(log_evidence=self.log_evidence + log_factor)
