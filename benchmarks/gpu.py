@@ -24,8 +24,8 @@ sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
 import nlj
 
-RATED_BANDWIDTH = {"H100 NVL": 3.9e12, "H100 PCIe": 2.0e12, "H100": 3.35e12, "H200": 4.8e12}
-"""Bytes a second, from NVIDIA's data sheets. Other devices are held to the best that a copy reaches on them."""
+RATED_BANDWIDTH = {"H100 80GB HBM3": 3.35e12, "H200": 4.8e12}
+"""Rated bytes a second. Other devices are held to the best that a copy reaches on them."""
 SECONDS = 450
 
 

@@ -152,6 +152,8 @@ def test_background_predictions(tmp_path):
     assert scores[0] > scores[1] + 0.05
     expected = nlj.Background().predict(1, [*data.state[:3], "?"], categories=data.colour).probability[0]
     assert result.rows().predicted[14] == pytest.approx(expected)
+    with pytest.raises(nlj.InputError, match="shared in a background cannot be 'no'"):
+        nlj.sweep(spec | {"analysis": {"background": {"one": {"shared": "no"}}}}, tmp_path)
 
 
 def test_batch_size_changes_nothing(small, tmp_path):

@@ -28,7 +28,7 @@ from nlj.model.wiring import Wiring
 
 LATTICES = 3
 _GENERATOR = 17797
-"""Of a Korobov lattice that is good at every power of two (Hickernell, Hong, L'Ecuyer & Lemieux 2000)."""
+"""Of a Korobov lattice. It is odd, so every axis is evenly refined at every power of two."""
 _BITS, _MANY_POINTS = 20, 32
 _SETTLED = Axis(FAIR_COIN, 1)
 

@@ -1,4 +1,4 @@
-"""Evidence of any model at all: waste-free sequential Monte Carlo (Dau & Chopin 2022), from the prior to the posterior.
+"""Evidence of any model at all: waste-free sequential Monte Carlo, from the prior to the posterior.
 
 It needs no top, so it serves several tops, thin ridges, point masses and many unknown polarities. Islands of particles
 share a schedule but never exchange members, and their spread gives the standard error.

@@ -12,12 +12,13 @@ from nlj.background.model import Background
 from nlj.background.worlds import World, draw_worlds
 from nlj.data.distinct import distinct_flags
 from nlj.data.table import Table, as_list, with_results
-from nlj.errors import TooLargeError
+from nlj.errors import InputError, TooLargeError
 from nlj.sweeps.experiments import Columns, batch_for, in_batches
 from nlj.sweeps.simulation import objects_and_law
 from nlj.sweeps.spec import Spec, distinct_values, keyed
 
 MAX_SETTINGS = 1000
+_KINDS = {"shared": bool, "generative": bool, "as_printed": bool, "levels": dict, "categories": str}
 _KEYS = [*(field.name for field in fields(Background)), "features", "categories"]
 
 
@@ -32,6 +33,9 @@ def truths_of(given: dict[str, Any]) -> list[tuple[dict[str, Any], dict[str, Any
 
 
 def _model(options: dict[str, Any]) -> tuple[Background, list[str], str | None]:
+    for key, kind in _KINDS.items():
+        if key in options and not isinstance(options[key], kind):
+            raise InputError(f"{key} in a background cannot be {options[key]!r:.60}")
     own = {key: value for key, value in options.items() if key not in ("features", "categories", "cause")}
     return Background(**own), as_list(options.get("features")), options.get("categories")
 
