@@ -14,7 +14,7 @@ from nlj.data.table import Data, Names, as_list, with_results
 from nlj.errors import InputError, TooLargeError
 from nlj.integration import linear
 from nlj.integration.planner import integrate, integrate_linear
-from nlj.integration.results import METHODS, Accuracy, Integrals, joined
+from nlj.integration.results import METHODS, Accuracy, Integrals, by_model, joined
 from nlj.model.named_priors import Choice, Named, PriorText, check_terms, components, parse_prior
 from nlj.model.priors import Prior
 from nlj.model.syntax import Formula, parse
@@ -110,8 +110,7 @@ def compare(
     if not texts:
         raise InputError("there is no formula to compare")
     trials, parsed = _read(texts, data, by, count, drop, missing)
-    by_model = _integrals(trials, parsed, prior, combine, Accuracy(tolerance, seed), by_trial)
-    integrals = Integrals(*(np.stack(field, axis=1) for field in zip(*by_model, strict=True)))
+    integrals = by_model(_integrals(trials, parsed, prior, combine, Accuracy(tolerance, seed), by_trial))
     return records(texts, integrals, _running_labels(trials) if by_trial else trials.groups.labels)
 
 

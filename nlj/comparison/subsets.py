@@ -1,7 +1,6 @@
 """Which of a formula's terms belong in it?"""
 
 from dataclasses import dataclass
-from itertools import product
 
 import numpy as np
 import pandas as pd
@@ -12,7 +11,7 @@ from nlj.data.columns import suggestion
 from nlj.data.table import Data, Names, as_list, with_results
 from nlj.errors import InputError, TooLargeError
 from nlj.integration.results import Accuracy, Integrals, joined
-from nlj.integration.subsets import every_subset
+from nlj.integration.subsets import every_subset, subsets_of
 from nlj.kernels.gates import Gate
 from nlj.model.named_priors import PriorText, by_weight, check_terms, parse_prior
 from nlj.model.syntax import Formula, parse
@@ -83,8 +82,7 @@ def compare_subsets(
     parts = [
         every_subset(wiring, cells, by_weight(choice, wiring), optional, accuracy) for cells in trials.cells(design)
     ]
-    present = np.tile(~optional, (2**size, 1))
-    present[:, optional] = list(product((False, True), repeat=size))
+    present = subsets_of(optional)
     order = np.lexsort((-np.arange(len(present)), present.sum(1)))
     integrals = joined([part.integrals for part in parts])
     integrals = Integrals(*(field[:, order] for field in integrals))

@@ -78,7 +78,9 @@ def decode(content: bytes) -> str:
 def _read_text(content: bytes, wanted: set[str]) -> pd.DataFrame:
     from clevercsv import Detector
 
-    text = io.StringIO(_FENCE.sub("", decode(content)), newline=None)
+    decoded = decode(content)
+    # The pattern would try every character of a large file; `in` is far quicker.
+    text = io.StringIO(_FENCE.sub("", decoded) if "```" in decoded else decoded, newline=None)
     if not (lines := list(islice(filter(str.strip, text), _TOP_ROWS))):
         raise InputError("it is empty")
     with warnings.catch_warnings(action="ignore"):

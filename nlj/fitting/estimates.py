@@ -16,7 +16,7 @@ from nlj.fitting.posteriors import Posterior, posteriors
 from nlj.fitting.problem import Problem
 from nlj.fitting.wide_profiles import MANY_WEIGHTS, SharedMetric
 from nlj.integration.draws import Draws
-from nlj.kernels.gates import Gate
+from nlj.integration.peaks import unknown_polarities
 from nlj.model.circuits import Circuit
 from nlj.model.named_priors import PriorText, by_weight, check_terms, parse_prior
 from nlj.model.priors import UNIFORM, Beta
@@ -145,7 +145,7 @@ class Fit:
             return None
         at, unknown = (
             likelihood(best.weights, best.generative, np.zeros(1, int)),
-            np.equal(problem.wiring.gate, Gate.EITHER),
+            unknown_polarities(problem.wiring),
         )
         return SharedMetric(problem.wiring, next(problem.cells()), at, best.generative[0, unknown])
 

@@ -8,7 +8,7 @@ from nlj.data.cells import Cells
 from nlj.integration import exact, linear
 from nlj.integration.approximations import Cases, sample_linear
 from nlj.integration.results import ADAPTIVE, Accuracy, Integrals, added, rounding
-from nlj.kernels.gates import log_zero
+from nlj.kernels.gates import with_true_zeros
 from nlj.kernels.windows import WINDOW_NODES
 from nlj.model.named_priors import Component
 from nlj.model.priors import Prior
@@ -43,8 +43,7 @@ def _product(wiring: Wiring, cells: Cells, priors: tuple[Prior, ...], accuracy: 
             result.improve(cases.data_sets, cases.on_windows())
             try_exact(large & (result.error > np.maximum(accuracy.goal(ADAPTIVE), 2 * rounding(cells))))
             result.improve(cases.data_sets, cases.sample(result.error[cases.data_sets]))
-    total = result.log_evidence + closed
-    return result._replace(log_evidence=np.where(total > log_zero(np.float64) / 2, total, -np.inf))
+    return result._replace(log_evidence=with_true_zeros(result.log_evidence + closed))
 
 
 def suits_windows(cells: Cells, priors: tuple[Prior, ...], accuracy: Accuracy) -> np.ndarray:

@@ -20,7 +20,7 @@ from nlj.integration.plan import Axis, Plan
 from nlj.kernels.blocks import Leaf, block_entries
 from nlj.kernels.compiling import COMPILE_WORK, MOST_ENTRIES
 from nlj.kernels.elimination import Rows, eliminate, eliminate_compiled
-from nlj.kernels.gates import Expression, log_zero
+from nlj.kernels.gates import Expression, with_true_zeros
 from nlj.model.named_priors import Component
 from nlj.model.wiring import TRUE
 
@@ -153,4 +153,4 @@ class ResidentEvidence:
         first, *others = (product(own, events) for product, own in zip(self._products, constants, strict=True))
         for other in others:
             first = jnp.logaddexp(first, other)
-        return jnp.where(first > log_zero(first.dtype) / 2, first, -jnp.inf)
+        return with_true_zeros(first)

@@ -82,3 +82,8 @@ def added(parts: Sequence[Integrals]) -> Integrals:
 
 def joined(parts: Sequence[Integrals]) -> Integrals:
     return Integrals(*map(np.concatenate, zip(*parts, strict=True)))
+
+
+def by_model(parts: Sequence[Integrals]) -> Integrals:
+    """Several models' integrals of the same data sets, with each field `[data set, model]`."""
+    return Integrals(*(np.stack(field, axis=1) for field in zip(*parts, strict=True)))

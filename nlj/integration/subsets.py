@@ -13,9 +13,9 @@ from nlj.errors import TooLargeError
 from nlj.integration import exact
 from nlj.integration.dense import log_joint, masses_by_axis
 from nlj.integration.planner import integrate
-from nlj.integration.results import ADAPTIVE, EXACT, Accuracy, Integrals
+from nlj.integration.results import ADAPTIVE, EXACT, Accuracy, Integrals, by_model
 from nlj.kernels.blocks import log_sum_exp
-from nlj.kernels.gates import log_zero, states_of
+from nlj.kernels.gates import states_of, with_true_zeros
 from nlj.kernels.quadrature import Rule
 from nlj.model.named_priors import Component, times_weight
 from nlj.model.priors import FAIR_COIN, Prior
@@ -33,6 +33,13 @@ class Subsets(NamedTuple):
     """Each field `[data set, subset]`, with subsets in binary order: the first optional term is the highest bit."""
     strength: np.ndarray
     """`[data set, weight]`: its posterior mean over all subsets."""
+
+
+def subsets_of(optional: np.ndarray) -> np.ndarray:
+    """`[subset, weight]`: which terms each has, in the order of `Subsets`."""
+    present = np.tile(~optional, (2 ** int(optional.sum()), 1))
+    present[:, optional] = list(product((False, True), repeat=int(optional.sum())))
+    return present
 
 
 def every_subset(
@@ -80,7 +87,7 @@ def _on_one_grid(
     means = [
         masses @ rules[weight].p for weight, masses in zip(range(len(optional)), masses_by_axis(joint), strict=False)
     ]
-    logs = np.where(logs > log_zero(np.float64) / 2, logs, -np.inf)
+    logs = with_true_zeros(logs)
     return logs, np.where(logs.max(1, keepdims=True) > -np.inf, np.transpose(means), np.nan)
 
 
@@ -92,13 +99,12 @@ def _one_by_one(
             f"{optional.sum()} terms make {2 ** int(optional.sum()):,} subsets, and with this many trials the limit is "
             f"{MAX_ONE_BY_ONE} terms: hold some in every model with --keep"
         )
-    present = np.tile(~optional, (2 ** int(optional.sum()), 1))
-    present[:, optional] = list(product((False, True), repeat=int(optional.sum())))
+    present = subsets_of(optional)
     if accuracy.tolerance is None and len(present) > _FEW_SUBSETS:
         accuracy = replace(accuracy, tolerance=_MANY_SUBSETS_GOAL)
     mixture = [Component(0.0, wiring, priors)]
     found = [integrate(mixture, cells.with_only(terms), accuracy) for terms in present]
-    integrals = Integrals(*(np.stack(field, axis=1) for field in zip(*found, strict=True)))
+    integrals = by_model(found)
     total = log_sum_exp(integrals.log_evidence, 1)
     possible, strength = total > -np.inf, np.zeros((cells.size, len(priors)))
     for terms, log_evidence in zip(present, integrals.log_evidence.T, strict=True):

@@ -12,7 +12,7 @@ from nlj.integration import exact
 from nlj.integration.limits import TooCostlyError
 from nlj.integration.plan import Axis
 from nlj.kernels.elimination import eliminate
-from nlj.kernels.gates import log_zero
+from nlj.kernels.gates import log_zero, with_true_zeros
 from nlj.model.named_priors import Component
 
 MAX_ENTRIES = 2**28
@@ -29,7 +29,7 @@ def of_priors(mixture: Sequence[Component], cells: Cells, dtype: jnp.dtype) -> A
     """Each data set's log evidence. Planning is done while tracing, since it needs the counts alone."""
     parts = jnp.stack([part.log_share + _product(part, cells, dtype) for part in mixture])
     total = jnp.asarray(jnp.logaddexp.reduce(parts, axis=0), dtype)
-    return jnp.where(total > log_zero(dtype) / 2, total, -jnp.inf)
+    return with_true_zeros(total)
 
 
 def _product(part: Component, cells: Cells, dtype: jnp.dtype) -> Array:

@@ -158,6 +158,11 @@ def log_zero(dtype: DTypeLike) -> float:
     return float(jnp.finfo(dtype).min) / 2**48
 
 
+def with_true_zeros(logs: Number) -> Number:
+    """−∞ in place of the logs that have `log_zero` in them."""
+    return namespace(logs).where(logs > log_zero(logs.dtype) / 2, logs, -np.inf)
+
+
 def states_of(expression: Expression) -> Iterator[int]:
     """Every state that `expression` reads, as often as it does."""
     if isinstance(expression, int):

@@ -14,7 +14,7 @@ from nlj.data.distinct import distinct_flags
 from nlj.data.table import Table, as_list, with_results
 from nlj.errors import InputError, TooLargeError
 from nlj.sweeps.experiments import Columns, batch_for, in_batches
-from nlj.sweeps.simulation import objects_and_law
+from nlj.sweeps.simulation import law_for_design
 from nlj.sweeps.spec import Spec, distinct_values, keyed
 
 MAX_SETTINGS = 1000
@@ -46,13 +46,13 @@ class BackgroundExperiment:
     def __init__(self, spec: Spec, label: str, truth: dict[str, Any], varied: dict[str, Any], condition: int) -> None:
         self._spec, self._condition, self._table = spec, condition, Table(pd.DataFrame(spec["design"]))
         model, features, categories = _model(truth)
-        self._law = objects_and_law(model, self._table, truth.get("cause", 1), features, categories)[1]
+        self._law = law_for_design(model, self._table, truth.get("cause", 1), features, categories)
         self._models = {
             name: _model(keyed(options, _KEYS, f"the model {name}"))
             for name, options in spec["analysis"]["background"].items()
         }
         for rival, *columns in self._models.values():
-            objects_and_law(rival, self._table, 1, [], None)
+            law_for_design(rival, self._table, 1, [], None)
             self._table.complete([*columns[0], *as_list(columns[1])])  # type: ignore[misc, arg-type]
         self.conditions = pd.DataFrame([{"truth": label} | {f"true_{key}": value for key, value in varied.items()}])
         self.drawn = ["cause", "state"]

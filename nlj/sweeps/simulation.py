@@ -12,14 +12,15 @@ from nlj.background.hyperparameters import declare_levels, encode_features
 from nlj.background.model import Background
 from nlj.background.worlds import Law, draw_worlds, law_of
 from nlj.data.circuits import as_rows, read_causes
-from nlj.data.panels import ASKED, Objects, from_arrays
+from nlj.data.panels import ASKED, from_arrays
 from nlj.data.table import Data, Names, Table, as_list, with_results
 from nlj.errors import InputError, TooLargeError, check_seed
 from nlj.kernels.counts import binomial, data_set_key
 from nlj.model.circuits import Circuit
+from nlj.sweeps.spec import MAX_TRIALS
 from nlj.values import fold
 
-MAX_ROWS, MAX_TRIALS = 10**8, 10**9
+MAX_ROWS = 10**8
 
 
 def simulate(
@@ -107,9 +108,7 @@ def _counts(seed: Array, replicates: Array, trials: Array, p: Array, most: int) 
     return jax.vmap(lambda replicate: binomial(data_set_key(seed, 0, replicate), trials, p, most))(replicates)
 
 
-def objects_and_law(
-    model: Background, table: Table, cause: Any, features: list[str], categories: str | None
-) -> tuple[Objects, Law]:
+def law_for_design(model: Background, table: Table, cause: Any, features: list[str], categories: str | None) -> Law:
     if len(model.settings) > 1:
         raise InputError("data are drawn from one setting of a background model, not from lists of them")
     if model.shared and categories is not None:
@@ -123,7 +122,7 @@ def objects_and_law(
     declared = {name: levels for name, levels in model.levels.items() if fold(name) in map(fold, features)}
     encoded = encode_features(objects.features, declare_levels(objects, declared), len(table))
     rate = setting.cause_rate if observations.cause[0] == ASKED else float(observations.cause[0])
-    return objects, law_of(setting, encoded, objects.categories, rate)
+    return law_of(setting, encoded, objects.categories, rate)
 
 
 def _from_background(
@@ -142,7 +141,7 @@ def _from_background(
     names = [*features, *as_list(categories)]
     table = Table.read(design, names).without_blank_rows().complete(names)
     _check_rows(len(table) * trials * replicates)
-    _, law = objects_and_law(model, table, cause, features, categories)
+    law = law_for_design(model, table, cause, features, categories)
     drawn = {
         name: np.arange(levels) if isinstance(levels, int | np.integer) else np.array(list(levels))
         for name, levels in model.levels.items()

@@ -101,8 +101,9 @@ def _keys(weights: dict[str, Any], wiring: Wiring) -> list[str]:
     spelt = {term_parts(key): key for key in weights}
     if len(spelt) < len(weights):
         raise InputError("the weights name a term twice")
+    terms = set(map(term_parts, wiring.terms))
     for parts, key in spelt.items():
-        if key != "." and parts not in set(map(term_parts, wiring.terms)):
+        if key != "." and parts not in terms:
             raise InputError(f"there is a weight for {key!r}, but the terms are {', '.join(wiring.terms[:12])}")
     for term in wiring.terms:
         if term_parts(term) not in spelt and "." not in weights:
