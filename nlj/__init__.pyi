@@ -15,13 +15,12 @@ from .devices import info as info
 from .errors import ConvergenceError as ConvergenceError
 from .errors import InputError as InputError
 from .errors import TooLargeError as TooLargeError
-from .fitting.classifier import NoisyLogicalClassifier as NoisyLogicalClassifier
 from .fitting.estimates import Fit as Fit
 from .fitting.estimates import fit as fit
-from .fitting.learning import learn as learn
 from .fitting.minibatch import fit_minibatch as fit_minibatch
 from .fitting.posteriors import Posterior as Posterior
 from .fitting.posteriors import posterior as posterior
+from .fitting.traceable import fit_function as fit_function
 from .interop.bayes_nets import from_network as from_network
 from .interop.bayes_nets import to_bif as to_bif
 from .interop.bayes_nets import to_pgmpy as to_pgmpy
@@ -35,6 +34,8 @@ from .judgments.factorial import simulate_ratings as simulate_ratings
 from .judgments.factorial import variance_ratio_test as variance_ratio_test
 from .judgments.scoring import Ratings as Ratings
 from .judgments.scoring import ratings as ratings
+from .learning.classifier import NoisyLogicalClassifier as NoisyLogicalClassifier
+from .learning.rules import learn as learn
 from .model.circuits import Circuit as Circuit
 from .model.circuits import circuit as circuit
 from .model.completeness import represent as represent

@@ -7,6 +7,12 @@ import pytest
 jax.config.update("jax_numpy_rank_promotion", "raise")
 
 
+@pytest.fixture
+def compiled(monkeypatch):
+    """No job is then small enough for NumPy."""
+    monkeypatch.setattr("nlj.kernels.backend.COMPILE_WORK", 0)
+
+
 @pytest.fixture(scope="session")
 def shared():
     """The folder of public data and reference cases beside the checkout."""

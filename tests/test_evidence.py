@@ -9,8 +9,8 @@ import reference
 from scipy.special import betaln
 
 import nlj
-from nlj.kernels import blocks, compiling
-from nlj.kernels.elimination import eliminate_compiled
+from nlj.kernels import backend, blocks
+from nlj.kernels.elimination import eliminate
 
 TWO_CAUSES = pd.DataFrame({"A": [0, 0, 1, 1], "B": [0, 1, 0, 1], "k": [1, 2, 9, 11], "n": [9, 9, 11, 12]})
 
@@ -19,7 +19,7 @@ TWO_CAUSES = pd.DataFrame({"A": [0, 0, 1, 1], "B": [0, 1, 0, 1], "k": [1, 2, 9, 
 def some_compiled(seed, monkeypatch):
     """Problems this small would all run in NumPy."""
     if seed % 4 == 1:
-        monkeypatch.setattr(compiling, "COMPILE_WORK", 0)
+        monkeypatch.setattr(backend, "COMPILE_WORK", 0)
 
 
 def log_evidence(formula, data, **options):
@@ -152,17 +152,18 @@ def test_groups_that_each_have_their_own_levels(monkeypatch, formula):
     assert together.to_dict() == pytest.approx(apart, abs=1e-11)
 
 
-@pytest.mark.parametrize("entries", [7, 300])
-def test_small_blocks_give_the_same_result(monkeypatch, entries):
+@pytest.mark.parametrize(("entries", "compiles"), [(7, True), (300, True), (70, False)])
+def test_small_blocks_give_the_same_result(monkeypatch, entries, compiles):
     data = pd.concat([TWO_CAUSES.assign(lab=i, k=TWO_CAUSES.k // (i + 1)) for i in range(3)])
     expected = log_evidence("k/n ~ 1 + A + B +- A:B", data, by="lab")
-    monkeypatch.setattr(compiling, "COMPILE_WORK", 0)
-    monkeypatch.setattr(blocks, "block_entries", lambda: entries)
-    eliminate_compiled.clear_cache()
+    monkeypatch.setattr(backend, "COMPILE_WORK", 0 if compiles else np.inf)
+    monkeypatch.setattr(backend, "block_entries", lambda: entries)
+    monkeypatch.setattr(blocks, "_NUMPY_ENTRIES", entries)
+    backend.compiled(eliminate).clear_cache()
     assert log_evidence("k/n ~ 1 + A + B +- A:B", data, by="lab").tolist() == pytest.approx(
         expected.tolist(), abs=1e-11
     )
-    eliminate_compiled.clear_cache()
+    backend.compiled(eliminate).clear_cache()
 
 
 def test_compare_orders_by_group_then_model():
@@ -195,7 +196,7 @@ def test_float64_without_touching_the_global_setting():
 def test_small_data_compile_nothing_and_similar_data_reuse_a_kernel(compiles, monkeypatch):
     log_evidence("k/n ~ 1 + A - B", TWO_CAUSES)
     assert not compiles
-    monkeypatch.setattr(compiling, "COMPILE_WORK", 0)
+    monkeypatch.setattr(backend, "COMPILE_WORK", 0)
     log_evidence("k/n ~ 1 + A - B", TWO_CAUSES.assign(n=60))
     compiles.clear()
     log_evidence("k/n ~ 1 + A - B", TWO_CAUSES.assign(k=[4, 0, 3, 3], n=[58, 61, 59, 60]))

@@ -1,4 +1,5 @@
 import json
+from functools import partial
 from itertools import product
 from pathlib import Path
 
@@ -12,8 +13,7 @@ from scipy.special import xlog1py, xlogy
 from scipy.stats import beta, chi2
 
 import nlj
-from nlj.fitting import estimates
-from nlj.optimisation import newton, search
+from nlj.inference import modes, newton
 
 STATES = pd.DataFrame(product((0, 1), repeat=3), columns=list("ABC"))
 
@@ -139,7 +139,7 @@ def test_many_distinct_rows_agree_with_their_cells():
     data = pd.DataFrame(x).add_prefix("x").assign(y=y)
     packed = nlj.fit("y ~ 1 + .", data)
     cells = nlj.fit("y ~ 1 + .", pd.concat([data.assign(g=0), data[:9].assign(g=1)]), by="g")
-    assert type(packed._likelihoods[0]).__name__ == "PackedNoisyOr"
+    assert packed._problem.blocks[0][0].shape[1] == len(x)  # the rows were not merged
     assert packed.log_likelihood == pytest.approx(cells.log_likelihood[0], abs=1e-8)
     assert packed.identified.index[~packed.identified].tolist() == ["x1"]
     assert packed.weights["x0"] == 1
@@ -151,7 +151,7 @@ def test_failures_are_errors(monkeypatch):
         nlj.fit("k/n ~ A", one_cause(2, 6))
     with pytest.raises(nlj.InputError, match="no maximum"):
         nlj.fit("k/n ~ 1", one_cause(2, 6), prior="beta(0.5,1)")
-    monkeypatch.setattr(search, "maximise", lambda *a, **k: newton.maximise(*a, **k, max_steps=1))
+    monkeypatch.setattr(newton, "Options", partial(newton.Options, max_steps=1))
     with pytest.raises(nlj.ConvergenceError, match="did not converge"):
         nlj.fit("k/n ~ 1 + A", one_cause(2, 6))
 
@@ -229,5 +229,5 @@ def test_profiles_in_a_shared_metric_are_newtons(terms, monkeypatch):
     y = rng.random(1500) < nlj.circuit("1 + .", [0.1, 0, 0.3, 0, 0.6, 0, 0.05, 1, 0.2], list("abcdefgh"))(x)
     found = nlj.fit(f"y ~ {terms}", pd.DataFrame(x).add_prefix("x").assign(y=y))
     expected = found.summary()[["lower", "upper"]]
-    monkeypatch.setattr(estimates, "MANY_WEIGHTS", 0)
+    monkeypatch.setattr(modes, "_COSTLY_CURVATURE", 0)
     assert np.abs(found.summary()[["lower", "upper"]] - expected).max().max() < 1e-4

@@ -43,9 +43,9 @@ def design(terms, drop=()):
     ],
 )
 def test_terms_and_their_printed_form_reads_back(terms, expected):
-    wiring = design(terms).wiring
-    assert ", ".join(wiring.terms) == expected
-    assert design(" + ".join(wiring.terms)).wiring.features == wiring.features
+    structure = design(terms).structure
+    assert ", ".join(structure.labels) == expected
+    assert design(" + ".join(structure.labels)).structure.features() == structure.features()
 
 
 def test_features_are_on_in_the_right_rows():
@@ -60,7 +60,14 @@ def test_features_are_on_in_the_right_rows():
 
 def test_dot_is_every_column_not_named_elsewhere(caplog):
     caplog.set_level("INFO", "nlj")
-    assert design("(1 + .) - B", drop=["odor", "dose", "arm"]).wiring.terms == ["1", "A", "C", "`blood pressure`", "B"]
+    structure = design("(1 + .) - B", drop=["odor", "dose", "arm"]).structure
+    assert structure.labels == [
+        "1",
+        "A",
+        "C",
+        "`blood pressure`",
+        "B",
+    ]
     assert "A, C, `blood pressure`" in caplog.text
 
 

@@ -7,8 +7,8 @@ import pytest
 
 import nlj
 from nlj.data.cells import read_trials
-from nlj.integration import importance, results, sampled, tempering
-from nlj.integration.peaks import find_peaks, unknown_polarities
+from nlj.inference import laplace, results, smc
+from nlj.inference.sampling import Sampling
 from nlj.model.named_priors import by_weight, parse_prior
 from nlj.model.syntax import parse
 
@@ -56,20 +56,21 @@ def test_windows_agree_with_the_exact_route(formula, prior):
 def laid_out(formula, data, prior):
     trials = read_trials([parsed := parse(formula)], data, [], None, [], "error")
     design = trials.design(parsed)
-    return design.wiring, next(trials.cells(design)), by_weight(parse_prior(prior), design.wiring)
+    likelihood = next(trials.cells(design)).likelihood(design.structure)
+    return design.structure, likelihood, by_weight(parse_prior(prior), design.structure)
 
 
 def test_both_samplers_on_a_nested_circuit():
     formula, prior = "k/n ~ 1 + A:B + (A - B) + (B - A) +- A[0]:B", {"A": "beta(2,1)"}
     data = {**TWO_CAUSES, "k": [2, 9, 4, 5], "n": [12] * 4}
-    wiring, cells, priors = laid_out(formula, data, prior)
-    target, value = sampled.target_of(wiring, cells), nlj.evidence(formula, data, prior=prior).log_evidence
-    found, error = tempering.log_evidence(target, priors, 1, 0.02, 0, 1e10)
+    structure, likelihood, priors = laid_out(formula, data, prior)
+    value = nlj.evidence(formula, data, prior=prior).log_evidence
+    found, error = smc.Sampler(likelihood, priors, 1).log_evidence(0.02, 0, 1e10)
     assert found == pytest.approx(value, abs=3 * error)
-    peaks = find_peaks(wiring, cells, priors)
-    peaks = peaks._replace(generative=peaks.generative[:, unknown_polarities(wiring)])
-    parts = [importance.log_evidence(target, priors, peaks.select([i]), 0.01, 0, 1e10) for i in (0, 1)]
-    assert np.logaddexp(parts[0][0], parts[1][0]) - np.log(2) == pytest.approx(value, abs=0.03)
+    modes = laplace.gaussians(structure, likelihood, priors)
+    found, error, trusted = Sampling(structure, likelihood, priors, modes, results.Accuracy())._by_importance
+    assert trusted
+    assert found == pytest.approx(value, abs=0.03)
 
 
 def test_each_group_takes_its_own_route_and_keeps_its_answer():
@@ -103,7 +104,7 @@ def test_impossible_data_are_exact_at_any_size():
 
 
 def test_a_missed_tolerance_is_said(caplog, monkeypatch):
-    monkeypatch.setattr(results, "_SAMPLER_WORK", 1)
+    monkeypatch.setitem(results._WORK, results.SAMPLED, 1)
     formula, data, _, value = known.wide_noisy_or(np.random.default_rng(1), "uniform")
     with caplog.at_level(logging.WARNING, "nlj"):
         found = nlj.evidence(formula, data, tolerance=0.002)
@@ -155,9 +156,9 @@ def test_no_digits_are_lost_at_a_trillion_trials():
     assert found.error < 0.002
 
 
-def test_tempering_in_thirty_dimensions_is_not_biased_by_its_own_proposals():
+def test_smc_in_thirty_dimensions_is_not_biased_by_its_own_proposals():
     x = np.random.default_rng(0).random((120, 30)) < 0.15
     data = pd.DataFrame(x).add_prefix("x").assign(y=x[:, :3].any(1))
-    wiring, cells, priors = laid_out("y ~ 1 + .", data, "logical(1)")
-    found, error = tempering.log_evidence(sampled.target_of(wiring, cells), priors, 0, 0.3, 0, 1e10)
+    _, likelihood, priors = laid_out("y ~ 1 + .", data, "logical(1)")
+    found, error = smc.Sampler(likelihood, priors, 0).log_evidence(0.3, 0, 1e10)
     assert found == pytest.approx(-31 * np.log(2), abs=3 * error)

@@ -10,7 +10,7 @@ from jax.test_util import check_grads
 from scipy.integrate import dblquad, quad
 
 import nlj
-from nlj.integration import subsets
+from nlj.inference import subsets
 
 TABLE = {"A": [0, 1], "k": [2, 6], "n": [8, 8]}
 THREE = pd.DataFrame(product((0, 1), repeat=3), columns=list("ABP")).assign(k=[1, 0, 2, 1, 5, 2, 6, 3], n=6)

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy.special import logsumexp
 
-from nlj.kernels.blocks import bucket
+from nlj.kernels.backend import bucket
 from nlj.kernels.quadrature import gauss_beta
 
 

@@ -14,7 +14,8 @@ from nlj.background.mixture import Trials, Weights, explain
 from nlj.background.transition import Draw
 from nlj.data.panels import Objects
 from nlj.errors import require_extra
-from nlj.integration.diagnostics import diagnose, standard_error
+from nlj.inference.mcmc import diagnose, standard_error
+from nlj.kernels.backend import on_device
 from nlj.kernels.partition_moves import log_seats, membership
 
 
@@ -78,7 +79,7 @@ class Chains:
         weights, partitions = jax.tree.map(
             lambda x: x.reshape(-1, *x.shape[2:]), (self.draws.weights, self.draws.partition)
         )
-        with jax.enable_x64(True):
+        with on_device():
             found = _new_objects(trial, weights, partitions, has, base_rate)
         log_weights, chances = (np.asarray(x).reshape(*self.draws.diverging.shape, -1) for x in found)
         # The new features and states are evidence too, so each draw counts by how well it predicts them.

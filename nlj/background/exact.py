@@ -16,7 +16,7 @@ from nlj.data.distinct import distinct, distinct_flags
 from nlj.data.panels import ASKED, OFF, ON, Observations
 from nlj.errors import TooLargeError
 from nlj.kernels import panel as kernel
-from nlj.kernels.blocks import block_entries, bucket
+from nlj.kernels.backend import block_entries, bucket, on_device
 from nlj.kernels.gates import log_zero
 from nlj.kernels.panel import Panel, Setting
 from nlj.kernels.partitions import Features, Lattice, lattice_cost, log_crp, log_dirichlet, make_lattice
@@ -76,7 +76,7 @@ def infer(
         type_of = np.argsort(np.argsort(np.bincount(type_of), kind="stable"))[type_of]
         order = np.argsort(type_of, kind="stable")
         job = _unknown(grid, panels, features, type_of, together, most_work)
-    with jax.enable_x64(True):
+    with on_device():
         found, in_range = _in_batches(job, grid, panels._replace(on=panels.on[:, order], off=panels.off[:, order]))
     if not in_range.all():
         raise OutOfReachError("the partitions' weights span more than floating point can hold")

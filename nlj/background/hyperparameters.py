@@ -11,13 +11,14 @@ from nlj.data.columns import suggestion
 from nlj.data.panels import Objects
 from nlj.errors import InputError, TooLargeError
 from nlj.kernels.partitions import Features
+from nlj.model.lowering import expressions
 from nlj.model.named_priors import parse_beta
 from nlj.model.priors import Beta, Fixed
 from nlj.model.wiring import wire_binary
 from nlj.values import fold, parse_value
 
 MAX_LEVELS = 5000
-_expression = wire_binary("1 + (cause - preventer) + generative").expression(np.ones(4, bool))
+(_expression,) = expressions(wire_binary("1 + (cause - preventer) + generative"), np.ones((1, 4), bool))
 assert _expression is not None
 CIRCUIT = _expression
 

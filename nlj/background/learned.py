@@ -7,7 +7,6 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
-import jax
 import numpy as np
 import pandas as pd
 
@@ -17,6 +16,7 @@ from nlj.data.columns import Column, suggestion
 from nlj.data.panels import ASKED, Observations, from_arrays
 from nlj.data.table import Data, Table, with_results
 from nlj.errors import InputError
+from nlj.kernels.backend import on_device
 from nlj.values import fold, parse_value
 
 if TYPE_CHECKING:
@@ -121,7 +121,7 @@ class Learned:
                 )
             states[places[fold(parse_value(name))]] = state
         observations = replace(from_arrays(cause, states, None, None), objects=objects)
-        with jax.enable_x64(True):
+        with on_device():
             trial = make_trials(self._setting, observations, learned.features.features, learned.slots)
             check_possible(self._setting, observations, trial)
         has = encode_features(values, self._levels, len(table)).has

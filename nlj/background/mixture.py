@@ -14,7 +14,7 @@ from jax import Array, lax
 from numpyro.distributions import constraints
 
 from nlj.background.hyperparameters import CIRCUIT, WEIGHTS, Gamma, Hyperparameters
-from nlj.kernels.blocks import Leaf
+from nlj.kernels.backend import Number
 from nlj.kernels.gates import Chance, hidden_state
 from nlj.kernels.panel import effect_chances, mix_preventers
 from nlj.kernels.partition_moves import FeatureModel, log_seats, membership
@@ -39,13 +39,13 @@ class Hidden(NamedTuple):
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class Trials:
-    on: Leaf
+    on: Number
     """`[trial, effect]`: 1 where the effect was seen present."""
-    off: Leaf
-    cause_prior: Leaf
+    off: Number
+    cause_prior: Number
     """`[state, trial]`: the chance of each of `causes` before the effects are seen."""
     features: FeatureModel
-    categories: Leaf | None
+    categories: Number | None
     """The partition, if it is known."""
     causes: tuple[int, ...] = field(metadata={"static": True})
     slots: int = field(metadata={"static": True})
@@ -71,7 +71,7 @@ class ChineseRestaurant(dist.Distribution):
     arg_constraints: ClassVar[dict[str, Any]] = {"alpha": constraints.positive}  # type: ignore[misc]
     pytree_aux_fields = ("slots",)
 
-    def __init__(self, alpha: Leaf, size: int, slots: int) -> None:
+    def __init__(self, alpha: Number, size: int, slots: int) -> None:
         self.alpha, self.slots = alpha, slots
         super().__init__(event_shape=(size,))
 

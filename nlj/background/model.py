@@ -20,7 +20,7 @@ from nlj.background.options import Sampling
 from nlj.data.panels import ASKED, COLUMNS, Observations, from_arrays, from_table
 from nlj.data.table import Data, Names, Table, as_list
 from nlj.errors import InputError
-from nlj.integration.draws import check_method
+from nlj.inference.mcmc import check_method
 from nlj.kernels.partitions import Features
 
 logger = logging.getLogger(__name__)

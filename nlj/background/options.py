@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from nlj.errors import InputError
-from nlj.integration.draws import Draws
+from nlj.inference.mcmc import Draws
 
 
 @dataclass(frozen=True)

@@ -2,13 +2,13 @@
 
 import logging
 import math
+from collections.abc import Iterator
 from dataclasses import replace
-from typing import Any
+from itertools import count
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from rich.progress import Progress
 
 from nlj.background import transition
 from nlj.background.beliefs import Beliefs, refuse_impossible
@@ -18,12 +18,10 @@ from nlj.background.mixture import TINY, Trials, Weights, explain, mixture
 from nlj.background.options import Sampling
 from nlj.background.transition import BATCH, WARM_UP, Draw
 from nlj.data.panels import ASKED, OFF, ON, Observations
-from nlj.integration.diagnostics import in_threads, mixing_checks, more_draws, standard_error
-from nlj.integration.draws import CHAINS
-from nlj.kernels.blocks import bucket
+from nlj.inference.mcmc import CHAINS, mixing_checks, run_chains, standard_error
+from nlj.kernels.backend import bucket, on_device
 from nlj.kernels.partition_moves import FeatureModel
 from nlj.kernels.partitions import Features
-from nlj.progress import progress_bar
 
 logger = logging.getLogger(__name__)
 
@@ -67,53 +65,47 @@ def sample(setting: Hyperparameters, observations: Observations, features: Featu
     slots = (
         min(size, bucket(int(expected + 5 * math.sqrt(expected)) + 1)) if categories is None else categories.max() + 1
     )
-    with jax.enable_x64(True), progress_bar(options.progress) as progress:
+    with on_device():
         trials = make_trials(setting, observations, features, int(slots))
         check_possible(setting, observations, trials)
-        while (beliefs := _run(setting, observations, trials, options, progress)) is None:
+        while (beliefs := _run(setting, observations, trials, options)) is None:
             trials = replace(trials, slots=min(size, 2 * trials.slots))
             logger.info("The chains needed more categories: starting again with room for %d.", trials.slots)
     return beliefs
 
 
-def _run(
-    setting: Hyperparameters, observations: Observations, trials: Trials, options: Sampling, progress: Progress
-) -> Beliefs | None:
-    """None if a chain fills every slot: the limit on categories must never shape an answer."""
+class _SlotsFilledError(Exception):
+    """The limit on categories must never shape an answer."""
+
+
+def _run(setting: Hyperparameters, observations: Observations, trials: Trials, options: Sampling) -> Beliefs | None:
+    """None if a chain fills every slot."""
     asked, model = observations.states == ASKED, options.model or mixture
     may_fill = trials.categories is None and trials.slots < asked.shape[1]
-    task = progress.add_task("Sampling", total=WARM_UP + options.draws)
+    totals, error = [[np.zeros(())] * 3 for _ in range(CHAINS)], np.zeros(asked.shape)
+
+    def chain(number: int, key: jax.Array) -> Iterator[tuple[Draw, np.ndarray]]:
+        """Batches of draws, each with its mean answers. The means of all the beliefs are added up on the way."""
+        state = transition.start(model, setting, trials, key)
+        for batch in count():
+            state, draws, means = transition.advance(model, setting, trials, state)
+            if batch * BATCH >= WARM_UP:
+                if may_fill and draws.sites["categories"].max() == trials.slots:
+                    raise _SlotsFilledError
+                totals[number] = [total + np.asarray(mean) for total, mean in zip(totals[number], means, strict=True)]
+                yield draws, np.asarray(means[0])[None, asked]
+
+    def checks(found: tuple[Draw, np.ndarray]) -> dict[str, bool]:
+        error[asked] = standard_error(found[1]) if asked.any() else 0
+        return _checks(Chains(found[0], trials, observations.objects), error.max(), options.tolerance)
+
     keys = jax.random.split(jax.random.key(options.seed), CHAINS)
-    states = [transition.start(model, setting, trials, key) for key in keys]
-
-    def advance(chain: int) -> tuple[Draw, Any]:
-        states[chain], draws, means = transition.advance(model, setting, trials, states[chain])
-        return draws, means
-
-    advance(0)  # compiled once, before the threads ask for it
-    for _ in range(WARM_UP // BATCH):
-        in_threads(advance)
-        progress.advance(task, BATCH)
-    batches: list[Draw] = []
-    answers, totals, wanted = [], [np.zeros(())] * 3, options.draws
-    while True:
-        progress.update(task, total=WARM_UP + wanted)
-        while len(batches) * BATCH < wanted:
-            draws, means = in_threads(advance)
-            progress.advance(task, BATCH)
-            if may_fill and draws.sites["categories"].max() == trials.slots:
-                progress.remove_task(task)
-                return None
-            batches.append(draws)
-            answers.append(means[0][:, asked])
-            totals = [total + mean.mean(0) for total, mean in zip(totals, means, strict=True)]
-        chains = Chains(jax.tree.map(lambda *x: np.concatenate(x, 1), *batches), trials, observations.objects)
-        error = np.zeros(asked.shape)
-        error[asked] = standard_error(np.stack(answers, 1)) if asked.any() else 0
-        if (more := more_draws(_checks(chains, error.max(), options.tolerance), wanted, options)) is None:
-            break
-        wanted = more
-    effect, prevented, (cause, generative) = (total / len(batches) for total in totals)
+    try:
+        draws, answers = run_chains([chain(*each) for each in enumerate(keys)], BATCH, checks, options)
+    except _SlotsFilledError:
+        return None
+    chains = Chains(draws, trials, observations.objects)
+    effect, prevented, (cause, generative) = (np.mean(x, 0) / answers.shape[1] for x in zip(*totals, strict=True))
     probability = np.where(observations.states < ASKED, observations.states, effect)
     return Beliefs(
         probability, error, prevented, cause, generative, chains.together_by_chain.mean(0), "sampled", chains

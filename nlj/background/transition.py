@@ -19,7 +19,7 @@ from numpyro.infer.util import constrain_fn, potential_energy
 
 from nlj.background.hyperparameters import Hyperparameters
 from nlj.background.mixture import Explanation, Hidden, Trials, Weights, explain, safe_log
-from nlj.kernels.blocks import Leaf
+from nlj.kernels.backend import Number
 from nlj.kernels.partition_moves import Target, membership, move
 from nlj.kernels.partitions import HIGHEST
 
@@ -38,11 +38,11 @@ class State(NamedTuple):
 
 
 class Draw(NamedTuple):
-    sites: dict[str, Leaf]
+    sites: dict[str, Number]
     """The model's continuous sites, and `log_likelihood`, `categories` and `relevant`."""
     weights: Weights
-    partition: Leaf
-    diverging: Leaf
+    partition: Number
+    diverging: Number
 
 
 class Chain:

@@ -11,7 +11,7 @@ from jax import Array, lax
 from nlj.background.exact import MAX_AS_PRINTED, all_partitions
 from nlj.background.hyperparameters import CIRCUIT, WEIGHTS, Gamma, Hyperparameters
 from nlj.errors import InputError
-from nlj.kernels.blocks import Leaf
+from nlj.kernels.backend import Number, on_device
 from nlj.kernels.counts import data_set_key
 from nlj.kernels.gates import Chance, evaluate, hidden_state
 from nlj.kernels.partitions import Features, log_crp, log_dirichlet
@@ -21,27 +21,27 @@ from nlj.model.priors import Beta
 class Law(NamedTuple):
     """One setting as arrays, so that all settings share a kernel."""
 
-    weights: Leaf
+    weights: Number
     """`[3, weight]`, in the order of `WEIGHTS`: a Beta's shapes, and a fixed value or NaN."""
-    alpha: Leaf
+    alpha: Number
     """A Gamma's shape and rate, and a fixed value or NaN."""
-    concentration: Leaf
-    relevance: Leaf
-    cause_rate: Leaf
-    partitions: Leaf
+    concentration: Number
+    relevance: Number
+    cause_rate: Number
+    partitions: Number
     """`[partition, effect]`: those that are possible; None to draw one from the Chinese restaurant process."""
-    cumulative: Leaf
+    cumulative: Number
     """Their distribution function."""
 
 
 class World(NamedTuple):
-    category: Leaf
+    category: Number
     """`[effect]`"""
-    features: Leaf
+    features: Number
     """For each feature that is drawn, `[effect]`: its level."""
-    cause: Leaf
+    cause: Number
     """`[trial]`"""
-    states: Leaf
+    states: Number
     """`[trial, effect]`"""
 
 
@@ -64,7 +64,7 @@ def law_of(setting: Hyperparameters, features: Features, categories: np.ndarray 
             "the categories, or have the features drawn too by declaring their levels"
         )
     partitions = all_partitions(len(features.has))
-    with jax.enable_x64(True):
+    with on_device():
         shares = np.asarray(_given_features(partitions, features, alpha[2], setting.concentration, relevance))
     return law._replace(partitions=partitions, cumulative=shares.cumsum())
 

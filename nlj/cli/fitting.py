@@ -44,8 +44,6 @@ def fit(
     plot: Plot = None,
 ) -> None:
     """Estimate the weights, with profile-likelihood intervals; or their posterior."""
-    import pandas as pd
-
     from nlj.data.files import File
     from nlj.fitting.estimates import has_mode
 
@@ -55,17 +53,17 @@ def fit(
     mode_prior = "uniform" if posterior and not has_mode(prior) else prior
     source, columns = File(data, sheet), {"by": column_names(by), "drop": column_names(drop)}
     result = nlj.fit(formula, source, **columns, prior=mode_prior, count=count, missing=missing, seed=seed)
-    records, posteriors = result.summary(level), result.posteriors(prior) if posterior else {}
-    if posterior:
-        found = pd.concat([each.summary(level) for each in posteriors.values()], ignore_index=True)
-        records = records.assign(**found.drop(columns=["term", "gate"]))
+    records, belief = result.summary(level), result.posterior(prior) if posterior else None
+    if belief:
+        records = records.assign(**belief.summary(level))
     with showing(records, as_json):
         _save(result, save)
         if plot:
             from nlj import plots
             from nlj.plots import weights
 
-            densities = {name: each.density(200 if each.draws is None else 50) for name, each in posteriors.items()}
+            groups = belief.by_group() if belief else {}
+            densities = {name: each.density(50 if each.method == "sampled" else 200) for name, each in groups.items()}
             plots.save(weights.densities(densities) if posterior else weights.intervals(records), plot)
 
 

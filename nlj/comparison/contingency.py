@@ -14,7 +14,7 @@ from nlj.data.columns import check_counts, check_events
 from nlj.data.table import Data, with_results
 from nlj.data.tables_2x2 import COUNTS, DIRECTION_NAMES, parse_directions, read_tables
 from nlj.errors import InputError
-from nlj.integration.results import METHODS, Accuracy
+from nlj.inference.results import METHODS, Accuracy
 from nlj.model.named_priors import PriorText, parse_prior
 
 

@@ -10,7 +10,7 @@ from jax.typing import ArrayLike
 from nlj.data.cells import read_trials
 from nlj.data.table import Data, Names, as_list
 from nlj.errors import InputError
-from nlj.integration import traced
+from nlj.inference import exact
 from nlj.model.named_priors import PARAMETERS, Choice, Named, components
 from nlj.model.syntax import parse
 
@@ -50,18 +50,22 @@ def evidence_function(
     parsed, names = parse(formula), list(PARAMETERS[check_family(family)])
     trials = read_trials([parsed], data, as_list(by), count, as_list(drop), missing)
     design = trials.design(parsed)
-    wiring, blocks = design.wiring, list(trials.cells(design))
+    structure, blocks = design.structure, list(trials.cells(design))
 
     @jax.jit
     def log_evidence(*parameters: ArrayLike) -> Array:
         dtype = jnp.result_type(float, *parameters)
         arrays = jnp.broadcast_arrays(*(jnp.asarray(x, dtype) for x in parameters))
-        if len(arrays) != len(names) or arrays[0].shape not in ((), (len(wiring.terms),)):
-            raise InputError(f"{family} takes {' and '.join(names)}: numbers, or arrays of {len(wiring.terms)}")
+        if len(arrays) != len(names) or arrays[0].shape not in ((), (len(structure.weight_names),)):
+            raise InputError(
+                f"{family} takes {' and '.join(names)}: numbers, or arrays of {len(structure.weight_names)}"
+            )
         choice: Choice = Named(family, tuple(arrays))
         if arrays[0].ndim:
-            choice = {term: Named(family, tuple(x[j] for x in arrays)) for j, term in enumerate(wiring.terms)}
-        found = jnp.concatenate([traced.of_priors(components(choice, wiring), cells, dtype) for cells in blocks])
+            choice = {term: Named(family, tuple(x[j] for x in arrays)) for j, term in enumerate(structure.weight_names)}
+        found = jnp.concatenate(
+            [exact.of_traced_priors(components(choice, structure), cells, dtype) for cells in blocks]
+        )
         return found if trials.groups.labels else found[0]
 
     return log_evidence

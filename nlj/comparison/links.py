@@ -7,9 +7,9 @@ import numpy as np
 
 from nlj.data.cells import Cells
 from nlj.data.tables_2x2 import DIRECTIONS
-from nlj.integration.planner import integrate
-from nlj.integration.results import Accuracy
-from nlj.kernels.gates import Number, namespace
+from nlj.inference.planner import integrate
+from nlj.inference.results import Accuracy
+from nlj.kernels.backend import Number, namespace
 from nlj.model.named_priors import Choice, Component, Named, check_terms, components, times_weight
 from nlj.model.wiring import wire_binary
 

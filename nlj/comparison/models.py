@@ -12,13 +12,14 @@ from nlj.comparison.records import note_errors, records
 from nlj.data.cells import Cells, Design, Trials, read_trials
 from nlj.data.table import Data, Names, as_list, with_results
 from nlj.errors import InputError, TooLargeError
-from nlj.integration import linear
-from nlj.integration.planner import integrate, integrate_linear
-from nlj.integration.results import METHODS, Accuracy, Integrals, by_model, joined
+from nlj.inference import linear
+from nlj.inference.planner import integrate, integrate_linear
+from nlj.inference.results import METHODS, Accuracy, Integrals, by_model, joined
+from nlj.model.lowering import outcomes
 from nlj.model.named_priors import Choice, Named, PriorText, check_terms, components, parse_prior
 from nlj.model.priors import Prior
+from nlj.model.structure import Structure
 from nlj.model.syntax import Formula, parse
-from nlj.model.wiring import Wiring
 
 logger = logging.getLogger(__name__)
 
@@ -72,10 +73,8 @@ def evidence(
     """
     trials, formulas = _read([formula], data, by, count, drop, missing)
     (found,) = _integrals(trials, formulas, prior, combine, Accuracy(tolerance, seed), by_trial=False)
-    if not trials.groups.labels:
-        return Evidence(float(found.log_evidence[0]), float(found.error[0]), METHODS[found.method[0]])
     fields = found._replace(method=METHODS[found.method])._asdict()
-    return Evidence(**{name: pd.Series(values, trials.groups.index(), name=name) for name, values in fields.items()})
+    return Evidence(**{name: trials.groups.by_group(values, name) for name, values in fields.items()})
 
 
 def compare(
@@ -129,21 +128,23 @@ def _running_labels(trials: Trials) -> pd.DataFrame:
     return with_results(labels, {"row": trials.table.frame.index[order], "trials": so_far})
 
 
-def routes_for(wirings: list[Wiring], choice: Choice, combine: str) -> list[Callable[[Cells, Accuracy], Integrals]]:
+def routes_for(
+    structures: list[Structure], choice: Choice, combine: str
+) -> list[Callable[[Cells, Accuracy], Integrals]]:
     """How each of several rival models is integrated."""
     if combine not in ("noisy-logical", "linear"):
         raise InputError(f"combine must be noisy-logical or linear, not {combine!r}")
-    check_terms(choice, wirings)
-    mixtures = [components(choice, wiring, wirings) for wiring in wirings]
+    check_terms(choice, structures)
+    mixtures = [components(choice, structure, structures) for structure in structures]
     if combine != "linear":
         return [partial(integrate, mixture) for mixture in mixtures]
     if any(set(part.priors) != {Prior()} for mixture in mixtures for part in mixture):
         raise InputError(
             "the linear model's prior is uniform over the weights that give probabilities: it takes no other"
         )
-    for wiring in wirings:
-        linear.check_meaning(wiring)
-    return [partial(integrate_linear, wiring) for wiring in wirings]
+    for structure in structures:
+        linear.check_meaning(structure)
+    return [partial(integrate_linear, structure) for structure in structures]
 
 
 def _integrals(
@@ -151,7 +152,7 @@ def _integrals(
 ) -> list[Integrals]:
     choice, results = parse_prior(prior), []
     designs = [trials.design(formula, anonymous=isinstance(choice, Named)) for formula in formulas]
-    routes = routes_for([design.wiring for design in designs], choice, combine)
+    routes = routes_for([design.structure for design in designs], choice, combine)
     for formula, design, route in zip(formulas, designs, routes, strict=True):
         blocks = trials.running_cells(design) if by_trial else trials.cells(design)
         try:
@@ -167,6 +168,6 @@ def _integrals(
 
 
 def _explain(trials: Trials, formula: Formula, design: Design, suspects: np.ndarray) -> None:
-    reason = trials.why_impossible(*(x[design.cell_of_row] | ~suspects for x in design.wiring.outcomes(design.on)))
+    reason = trials.why_impossible(*(x[design.cell_of_row] | ~suspects for x in outcomes(design.structure, design.on)))
     otherwise = "no one choice of polarities, or of the weights that the prior allows, fits every row"
     logger.warning("%r cannot produce the data: %s", formula.text, reason or otherwise)

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from nlj.data.table import with_results
-from nlj.integration.results import METHODS, Accuracy, Integrals
+from nlj.inference.results import METHODS, Accuracy, Integrals
 
 logger = logging.getLogger(__name__)
 

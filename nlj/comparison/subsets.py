@@ -10,17 +10,15 @@ from nlj.data.cells import read_trials
 from nlj.data.columns import suggestion
 from nlj.data.table import Data, Names, as_list, with_results
 from nlj.errors import InputError, TooLargeError
-from nlj.integration.results import Accuracy, Integrals, joined
-from nlj.integration.subsets import every_subset, subsets_of
-from nlj.kernels.gates import Gate
+from nlj.inference.results import Accuracy, Integrals, joined
+from nlj.inference.subsets import every_subset, subsets_of
 from nlj.model.named_priors import PriorText, by_weight, check_terms, parse_prior
+from nlj.model.structure import SIGNS, Structure
 from nlj.model.syntax import Formula, parse
-from nlj.model.wiring import Wiring
 from nlj.values import fold
 
 MAX_RECORDS = 2**22
 MAX_OPTIONAL = 16
-_SIGNS = {Gate.OR: "+", Gate.AND_NOT: "-", Gate.EITHER: "+-"}
 
 
 @dataclass(frozen=True)
@@ -71,25 +69,26 @@ def compare_subsets(
     parsed, choice, accuracy = parse(formula), parse_prior(prior), Accuracy(tolerance, seed)
     trials = read_trials([parsed], data, as_list(by), count, as_list(drop), missing)
     design, groups = trials.design(parsed), trials.groups
-    wiring = design.wiring
-    check_terms(choice, [wiring])
-    optional = _optional(wiring, as_list(keep))
+    structure = design.structure
+    check_terms(choice, [structure])
+    optional = _optional(structure, as_list(keep))
     if (size := int(optional.sum())) > MAX_OPTIONAL or groups.size * 2**size > MAX_RECORDS:
         raise TooLargeError(
             f"{size:,} terms have 2^{size} subsets. The limits are {MAX_OPTIONAL} terms, and {MAX_RECORDS:,} "
             "results over all groups: hold some terms in every model with --keep"
         )
     parts = [
-        every_subset(wiring, cells, by_weight(choice, wiring), optional, accuracy) for cells in trials.cells(design)
+        every_subset(structure, cells, by_weight(choice, structure), optional, accuracy)
+        for cells in trials.cells(design)
     ]
     present = subsets_of(optional)
     order = np.lexsort((-np.arange(len(present)), present.sum(1)))
     integrals = joined([part.integrals for part in parts])
     integrals = Integrals(*(field[:, order] for field in integrals))
     note_errors("a subset", integrals.error, accuracy)
-    models = records([_written(parsed, wiring, terms) for terms in present[order]], integrals, groups.labels)
+    models = records([_written(parsed, structure, terms) for terms in present[order]], integrals, groups.labels)
     terms = {
-        "term": np.tile(np.array(wiring.terms, object), groups.size),
+        "term": np.tile(np.array(structure.weight_names, object), groups.size),
         "probability": (models.probability.to_numpy().reshape(groups.size, -1) @ present[order]).clip(max=1).ravel(),
         "strength": np.concatenate([part.strength for part in parts]).ravel(),
     }
@@ -97,20 +96,23 @@ def compare_subsets(
     return SubsetComparison(models, with_results(labels, terms))
 
 
-def _optional(wiring: Wiring, keep: list[str]) -> np.ndarray:
+def _optional(structure: Structure, keep: list[str]) -> np.ndarray:
+    features = structure.features()
     names = [
         {fold(term), *([fold(feature[0].column)] if len(feature) == 1 else [])}
-        for term, feature in zip(wiring.terms, wiring.features, strict=True)
+        for term, feature in zip(
+            structure.weight_names, (features[first] for first in structure.shares.argmax(0)), strict=True
+        )
     ]
     for name in keep:
         if not any(fold(name) in own for own in names):
-            raise InputError(f"there is no term {name!r} to keep: {suggestion(name, wiring.terms, 'terms')}")
+            raise InputError(f"there is no term {name!r} to keep: {suggestion(name, structure.weight_names, 'terms')}")
     return np.array([not own & {"1", *map(fold, keep)} for own in names])
 
 
-def _written(formula: Formula, wiring: Wiring, present: np.ndarray) -> str:
-    if not wiring.is_sum:
-        absent = [term for term, has in zip(wiring.terms, present, strict=True) if not has]
+def _written(formula: Formula, structure: Structure, present: np.ndarray) -> str:
+    if structure.tree is not None or structure.ties is not None:
+        absent = [term for term, has in zip(structure.weight_names, present, strict=True) if not has]
         return formula.text + (f" without {', '.join(absent)}" if absent else "")
-    chain = " ".join(f"{_SIGNS[wiring.gate[j]]} {wiring.terms[j]}" for j in np.flatnonzero(present))
+    chain = " ".join(f"{SIGNS[structure.gate[j]]} {structure.weight_names[j]}" for j in np.flatnonzero(present))
     return f"{formula.left} ~ {chain.removeprefix('+ ') or '0'}"

@@ -13,8 +13,11 @@ from nlj.data.columns import Column, check_events
 from nlj.data.distinct import distinct, distinct_flags
 from nlj.data.table import Data, Groups, Table
 from nlj.errors import InputError, TooLargeError
+from nlj.kernels.likelihood import Likelihood
+from nlj.model.lowering import likelihood_of, outcomes
+from nlj.model.structure import Literal, Structure
 from nlj.model.syntax import BACKGROUND, DOT, Factor, Formula, quote
-from nlj.model.wiring import Literal, Wiring, wire
+from nlj.model.wiring import wire
 from nlj.values import as_truths
 
 logger = logging.getLogger(__name__)
@@ -44,10 +47,18 @@ class Cells(NamedTuple):
         used = trials.any(1)
         return Cells(self.on, events, trials) if used.all() else Cells(self.on[used], events[used], trials[used])
 
-    def impossible(self, wiring: Wiring) -> np.ndarray:
+    def impossible(self, structure: Structure) -> np.ndarray:
         """Which data sets no weights could produce."""
-        present, absent = wiring.outcomes(self.on)
+        present, absent = outcomes(structure, self.on)
         return self.events[~present].any(0) | (self.trials[~absent] > self.events[~absent]).any(0)
+
+    @property
+    def packed(self) -> np.ndarray:
+        """`[byte, cell]`: `on` as bits."""
+        return np.packbits(self.on, axis=1).T.copy()
+
+    def likelihood(self, structure: Structure, linear: bool = False) -> Likelihood:
+        return likelihood_of(structure, self.packed, self.events, self.trials, linear)
 
     def with_only(self, features: np.ndarray) -> "Cells":
         """The cells that are left when all other features are off."""
@@ -64,7 +75,7 @@ class Cells(NamedTuple):
 class Design(NamedTuple):
     """A formula laid over a table."""
 
-    wiring: Wiring
+    structure: Structure
     on: np.ndarray
     """`[cell, feature]`, Boolean."""
     cell_of_row: np.ndarray
@@ -84,8 +95,8 @@ class Trials:
     def design(self, formula: Formula, anonymous: bool = False) -> Design:
         return collapse(*self.patterns(formula, anonymous))
 
-    def patterns(self, formula: Formula, anonymous: bool = False) -> tuple[Wiring, np.ndarray]:
-        """The wiring, and `[byte, row]`: which features are on, as `np.packbits` would pack them.
+    def patterns(self, formula: Formula, anonymous: bool = False) -> tuple[Structure, np.ndarray]:
+        """The structure, and `[byte, row]`: which features are on, as `np.packbits` would pack them.
 
         With `anonymous`, a group's levels may take the names of others, which leaves its evidence as it is.
         """
@@ -98,15 +109,15 @@ class Trials:
             column = self.table[factor.column]
             return _literals(column, factor)[: ranks[column.name].max() + 1 if column.name in ranks else None]
 
-        wiring = wire(formula.chain, literals)
+        structure = wire(formula.chain, literals)
         self._refuse_two_level_text(formula)
-        _check_size(len(self.table), len(wiring.features), 8 * MAX_DESIGN_ENTRIES)
-        packed = np.zeros((-(-len(wiring.features) // 8), len(self.table)), np.uint8)
-        for place, feature in enumerate(wiring.features):
+        _check_size(len(self.table), structure.size, 8 * MAX_DESIGN_ENTRIES)
+        packed = np.zeros((-(-structure.size // 8), len(self.table)), np.uint8)
+        for place, feature in enumerate(structure.features()):
             bit = np.uint8(128 >> place % 8)
             on = [self.table[name].holds(level, negated, codes=ranks.get(name)) for name, level, negated in feature]
             packed[place // 8] |= reduce(np.logical_and, on).view(np.uint8) * bit if on else bit
-        return wiring, packed
+        return structure, packed
 
     def why_impossible(self, present: np.ndarray | bool, absent: np.ndarray | bool) -> str | None:
         """The first row that contradicts whether the effect can be present, and absent, in each row."""
@@ -189,10 +200,10 @@ class Trials:
                     )
 
 
-def collapse(wiring: Wiring, packed: np.ndarray) -> Design:
+def collapse(structure: Structure, packed: np.ndarray) -> Design:
     cell_of_row, examples = distinct(packed, packed.shape[1])
-    _check_size(len(examples), len(wiring.features), MAX_DESIGN_ENTRIES)
-    return Design(wiring, np.unpackbits(packed.T[examples], axis=1, count=len(wiring.features)).view(bool), cell_of_row)
+    _check_size(len(examples), structure.size, MAX_DESIGN_ENTRIES)
+    return Design(structure, np.unpackbits(packed.T[examples], axis=1, count=structure.size).view(bool), cell_of_row)
 
 
 def _check_size(rows: int, features: int, limit: int) -> None:

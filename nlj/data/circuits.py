@@ -1,7 +1,7 @@
 """Tables of causes' states, for circuits: rows to predict, and full tables to represent."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 import pandas as pd
@@ -32,12 +32,14 @@ def predict(circuit: Circuit, data: Data, *, missing: str = "error") -> pd.DataF
     return frame.set_axis(table.frame.index) if isinstance(data, pd.DataFrame) else frame
 
 
-def predict_by_group(circuits: Sequence[Circuit], groups: Groups, data: Data, missing: str) -> np.ndarray:
-    """Each row's probability under the circuit of its group."""
-    table, x = read_causes(circuits[0].structure, data, list(groups.labels), missing)
+def predict_by_group(
+    structure: Structure, models: Sequence[Callable[[np.ndarray], np.ndarray]], groups: Groups, data: Data, missing: str
+) -> np.ndarray:
+    """Each row's probability under the model of its group, which takes `x[row, cause]`."""
+    table, x = read_causes(structure, data, list(groups.labels), missing)
     result = np.empty(len(table))
     for group, rows in groups.find(table):
-        result[rows] = circuits[group](x[rows])
+        result[rows] = models[group](x[rows])
     return result
 
 

@@ -44,6 +44,12 @@ class Groups:
         index = pd.MultiIndex.from_arrays(list(self.labels.values()), names=list(self.labels))
         return index if len(self.labels) > 1 else index.get_level_values(0)
 
+    def by_group(self, values: Any, name: str) -> Any:
+        """A Series of a value for each group; or, where no column defines groups, the one value."""
+        if self.labels:
+            return pd.Series(values, self.index(), name=name)
+        return values.item() if isinstance(values, np.ndarray) else values[0]
+
     def find(self, table: "Table") -> Iterator[tuple[int, np.ndarray]]:
         """Another table's rows, by which of these groups they are in."""
         theirs = table.groups(list(self.labels))

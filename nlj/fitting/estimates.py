@@ -1,29 +1,25 @@
 """Maximum-likelihood and maximum a posteriori weights."""
 
-from dataclasses import astuple
 from functools import cached_property
 from typing import Any
 
+import jax
 import numpy as np
 import pandas as pd
 
 from nlj.data.cells import read_trials
 from nlj.data.circuits import predict_by_group
-from nlj.data.table import Data, Names, as_list, with_results
-from nlj.errors import ConvergenceError, InputError
-from nlj.fitting import profiles
-from nlj.fitting.posteriors import Posterior, posteriors
+from nlj.data.table import Data, Names, as_list
+from nlj.errors import ConvergenceError, InputError, check_seed
+from nlj.fitting.posteriors import Posterior, posterior_of
 from nlj.fitting.problem import Problem
-from nlj.fitting.wide_profiles import MANY_WEIGHTS, SharedMetric
-from nlj.integration.draws import Draws
-from nlj.integration.peaks import unknown_polarities
+from nlj.inference import profile
+from nlj.inference.mcmc import Draws
+from nlj.inference.modes import Modes, PseudoCounts, Search, best_case, prior_part
+from nlj.inference.newton import on_faces
 from nlj.model.circuits import Circuit
 from nlj.model.named_priors import PriorText, by_weight, check_terms, parse_prior
-from nlj.model.priors import UNIFORM, Beta
 from nlj.model.syntax import parse
-from nlj.optimisation.likelihoods import Likelihood
-from nlj.optimisation.newton import snap
-from nlj.optimisation.search import Best, is_flat, search
 
 
 class Fit:
@@ -32,36 +28,38 @@ class Fit:
     Whatever needs profile likelihoods is computed when it is first asked for.
     """
 
-    def __init__(self, problem: Problem, prior: Beta, seed: int, start: np.ndarray | None = None) -> None:
-        self._problem, self._prior, self._seed = problem, prior, seed
-        self._likelihoods = problem.likelihoods()
-        self._by_block = self._search(prior, start)
-        self._best = _joined(self._by_block)
+    def __init__(
+        self, problem: Problem, prior: PseudoCounts | None, seed: int, start: np.ndarray | None = None
+    ) -> None:
+        self._problem, self._prior, self._seed, self._size = problem, prior, seed, len(problem.structure.weight_names)
+        self._groups, self._likelihoods = problem.trials.groups, problem.likelihoods()
+        self._found = self._search(prior, start)
+        best = _joined([modes for _, modes in self._found])
+        weights, self._polarities = best.points[: self._size, 0], best.points[self._size :, 0].T > 0
+        self._weights, self._log_likelihood = on_faces(weights).T, best.values[0] - prior_part(prior, weights)
 
-    def _search(self, prior: Beta, start: np.ndarray | None) -> list[Best]:
-        parts = [search(likelihood, self._problem.wiring, prior, self._seed, start) for likelihood in self._likelihoods]
-        if not (converged := _joined(parts).converged).all():
-            where = self._problem.trials.groups.describe(int(converged.argmin()))
+    def _search(self, prior: PseudoCounts | None, start: np.ndarray | None) -> list[tuple[Search, Modes]]:
+        """For each block of groups."""
+        found = []
+        for likelihood in self._likelihoods:
+            search = Search.for_maximum(self._problem.structure, likelihood, prior, self._seed)
+            found.append((search, best_case((search if start is None else search.only_from(start)).run(likelihood))))
+        if not (converged := np.concatenate([modes.converged for _, modes in found])).all():
+            where = self._groups.describe(int(converged.argmin()))
             raise ConvergenceError(f"the fit of {self.formula!r}{where} did not converge: try another seed, or a prior")
-        return parts
+        return found
 
     @cached_property
-    def _most_likely(self) -> list[Best]:
+    def _most_likely(self) -> list[tuple[Search, Modes]]:
         """Identification and intervals speak of the data alone, whatever the prior."""
-        return self._by_block if is_flat(self._prior) else self._search(UNIFORM, None)
+        return self._found if self._prior is None else self._search(None, None)
 
-    @cached_property
-    def _flat(self) -> tuple[np.ndarray, np.ndarray]:
-        identified, ranges = zip(*map(profiles.flat_ranges, self._likelihoods, self._most_likely), strict=True)
-        return np.concatenate(identified), np.concatenate(ranges)
-
-    def _by_term(self, values: np.ndarray, name: str) -> Any:
-        terms, groups = pd.Index(self._problem.wiring.terms, name="term"), self._problem.trials.groups
-        return pd.DataFrame(values, groups.index(), terms) if groups.labels else pd.Series(values[0], terms, name=name)
-
-    def _by_group(self, values: np.ndarray, name: str) -> Any:
-        groups = self._problem.trials.groups
-        return pd.Series(values, groups.index(), name=name) if groups.labels else float(values[0])
+    def _intervals(self, drop: float) -> profile.Intervals:
+        pairs = zip(self._likelihoods, self._most_likely, strict=True)
+        found = _joined([profile.intervals(likelihood, search, best, drop) for likelihood, (search, best) in pairs])
+        if np.isnan(found.limits).any():
+            raise ConvergenceError("a profile-likelihood interval did not converge")
+        return found
 
     @property
     def formula(self) -> str:
@@ -70,99 +68,84 @@ class Fit:
     @property
     def weights(self) -> Any:
         """A maximiser, by term. Where `identified` is false, there are others as good."""
-        return self._by_term(snap(self._best.weights), "weight")
+        return self._problem.by_term(self._weights, "weight", self._groups)
 
-    @property
+    @cached_property
     def identified(self) -> Any:
-        return self._by_term(self._flat[0], "identified")
+        return self._problem.by_term(self._intervals(0).identified.T, "identified", self._groups)
 
     @property
     def log_likelihood(self) -> Any:
         """Of the sequence of trials, at `weights`."""
-        return self._by_group(self._best.log_likelihood, "log_likelihood")
+        return self._groups.by_group(self._log_likelihood, "log_likelihood")
 
     @property
     def aic(self) -> Any:
-        return self._by_group(2 * self._dimensions - 2 * self._best.log_likelihood, "aic")
+        return self._groups.by_group(2 * self._dimensions - 2 * self._log_likelihood, "aic")
 
     @property
     def bic(self) -> Any:
         trials = self._problem.trials
         counts = np.maximum(np.bincount(trials.groups.of_row, trials.trials), 1)
-        return self._by_group(self._dimensions * np.log(counts) - 2 * self._best.log_likelihood, "bic")
+        return self._groups.by_group(self._dimensions * np.log(counts) - 2 * self._log_likelihood, "bic")
 
     @cached_property
     def _dimensions(self) -> np.ndarray:
-        """How many combinations of the weights the design can tell apart: the slopes' rank at an ordinary point."""
-        point = np.random.default_rng(0).uniform(0.5, 1, len(self._problem.wiring.features))
-        ranks = []
-        for likelihood, best in zip(self._likelihoods, self._most_likely, strict=True):
-            weights = np.tile(point / np.sqrt(len(point) + 1), (likelihood.size, 1))
-            ranks.append((profiles.slope_directions(likelihood, weights, best.generative)[0] > profiles.NULL).sum(1))
-        return np.concatenate(ranks)
+        """How many combinations of the weights the design can tell apart."""
+        blocks = zip(self._problem.blocks, self._most_likely, strict=True)
+        return np.concatenate(
+            [
+                profile.dimensions(self._problem.structure, packed, trials > 0, best.points[self._size :, 0])
+                for (packed, _, trials), (_, best) in blocks
+            ]
+        )
 
     @property
     def circuit(self) -> Any:
         """The fitted `Circuit`; with `by=`, a Series of them."""
-        groups = self._problem.trials.groups
-        return pd.Series(self._circuits, groups.index(), object, "circuit") if groups.labels else self._circuits[0]
+        return self._groups.by_group(self._circuits, "circuit")
 
     @cached_property
     def _circuits(self) -> list[Circuit]:
-        return list(map(self._problem.circuit, snap(self._best.weights), self._best.generative))
+        return list(map(self._problem.circuit, self._weights, self._polarities))
 
     def predict(self, data: Data, *, missing: str = "error") -> np.ndarray:
         """The effect's probability in each row. With `by=`, the rows need those columns too."""
-        return predict_by_group(self._circuits, self._problem.trials.groups, data, missing)
+        return predict_by_group(self._problem.structure, self._circuits, self._groups, data, missing)
 
     def summary(self, level: float = 0.95) -> pd.DataFrame:
         """One row a weight: `term`, `gate`, `weight`, `identified`, `lower`, `upper`, `log_likelihood`, `aic`, `bic`.
 
         The limits are a profile-likelihood interval. A weight that is not identified is NaN, with its flat range.
         """
-        drop = profiles.drop_for(level)
-        identified, ranges, start = self._flat[0], self._flat[1].copy(), 0
-        for likelihood, best in zip(self._likelihoods, self._most_likely, strict=True):
-            block = slice(start, start := start + likelihood.size)
-            climb = self._shared_metric(likelihood, best)
-            ranges[block][identified[block]] = profiles.limits(likelihood, best, identified[block], drop, climb)
-        wiring, size = self._problem.wiring, identified.shape[1]
+        identified, (lower, upper) = self._intervals(profile.drop_for(level))
         columns = {
-            "term": np.tile(np.array(wiring.terms, object), len(identified)),
-            "gate": self._problem.gate_names(self._best.generative).ravel(),
-            "weight": np.where(identified, snap(self._best.weights), np.nan).ravel(),
-            "identified": identified.ravel(),
-            "lower": ranges[..., 0].ravel(),
-            "upper": ranges[..., 1].ravel(),
-            **{name: np.repeat(np.asarray(getattr(self, name)), size) for name in ("log_likelihood", "aic", "bic")},
+            "weight": np.where(identified.T, self._weights, np.nan).ravel(),
+            "identified": identified.T.ravel(),
+            "lower": lower.T.ravel(),
+            "upper": upper.T.ravel(),
         }
-        labels = self._problem.trials.groups.labels
-        return with_results([(name, np.repeat(values, size)) for name, values in labels.items()], columns)
+        for name in ("log_likelihood", "aic", "bic"):
+            columns[name] = np.repeat(np.asarray(getattr(self, name)), self._size)
+        return self._problem.records(self._polarities, columns, self._groups)
 
-    def _shared_metric(self, likelihood: Likelihood, best: Best) -> SharedMetric | None:
-        problem = self._problem
-        if problem.trials.groups.size > 1 or len(problem.wiring.features) < MANY_WEIGHTS:
-            return None
-        at, unknown = (
-            likelihood(best.weights, best.generative, np.zeros(1, int)),
-            unknown_polarities(problem.wiring),
-        )
-        return SharedMetric(problem.wiring, next(problem.cells()), at, best.generative[0, unknown])
+    def posterior(self, prior: PriorText = "uniform") -> Posterior:
+        """`posterior` of the same formula, data and groups."""
+        return posterior_of(self._problem, prior, "auto", Draws(self._seed))
 
     def posteriors(self, prior: PriorText = "uniform") -> dict[str, Posterior]:
         """`posterior` of the same formula and data, for each group, by its labels."""
-        found, labels = (
-            posteriors(self._problem, prior, "auto", Draws(self._seed)),
-            self._problem.trials.groups.labels,
-        )
-        return {", ".join(str(values[group]) for values in labels.values()): each for group, each in enumerate(found)}
+        return self.posterior(prior).by_group()
 
     def __repr__(self) -> str:
         return f"Fit of {self.formula}\n{self.summary()}"
 
 
-def _joined(parts: list[Best]) -> Best:
-    return Best(*map(np.concatenate, zip(*parts, strict=True)))
+def _joined(parts: list[Any]) -> Any:
+    """Records of blocks of groups, as one. The blocks may keep different numbers of modes, so only the first stays."""
+    if isinstance(parts[0], Modes):
+        parts = [part._replace(points=part.points[:, :1], values=part.values[:1]) for part in parts]
+    return jax.tree.map(lambda *blocks: np.concatenate(blocks, axis=-1), *parts)
 
 
 def fit(
@@ -188,11 +171,13 @@ def fit(
         ConvergenceError: rather than return weights that are not a maximum.
     """
     parsed, choice = parse(formula), parse_prior(prior)
+    check_seed(seed)
     if not has_mode(prior):
         raise InputError(f"{prior} has no maximum to find: use beta(a,b) with a and b of at least 1, or a posterior")
     problem = Problem(parsed, read_trials([parsed], data, as_list(by), count, as_list(drop), missing))
-    check_terms(choice, [problem.wiring])
-    return Fit(problem, Beta(*np.array([astuple(each.body) for each in by_weight(choice, problem.wiring)]).T), seed)
+    check_terms(choice, [problem.structure])
+    shapes = np.array([(each.body.a, each.body.b, 1) for each in by_weight(choice, problem.structure)]) - 1
+    return Fit(problem, PseudoCounts(*shapes.T[..., None]) if shapes.any() else None, seed)
 
 
 def has_mode(prior: PriorText) -> bool:

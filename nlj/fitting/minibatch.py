@@ -14,11 +14,12 @@ from numpy.typing import ArrayLike
 from scipy import sparse
 
 from nlj.errors import ConvergenceError, InputError
-from nlj.kernels.blocks import Leaf, block_entries, bucket
-from nlj.kernels.chains import fold
-from nlj.kernels.gates import Chance, Gate, gate_map, hidden_state
+from nlj.kernels.backend import Number, block_entries, bucket, on_device
+from nlj.kernels.circuit import Weights
+from nlj.kernels.gates import Gate, log_zero
+from nlj.kernels.likelihood import Counts, Derivatives, Likelihood
 from nlj.model.circuits import Circuit
-from nlj.model.evaluation import chances, features_on
+from nlj.model.lowering import features_on, layout_of
 from nlj.model.structure import Structure
 from nlj.progress import progress_bar
 
@@ -32,11 +33,11 @@ MAX_GAP = 0.05
 
 
 class _Batch(NamedTuple):
-    features: Leaf
+    features: Number
     """`[place, row]`: the features that may be on, in the chain's order."""
-    on: Leaf
-    y: Leaf
-    real: Leaf
+    on: Number
+    y: Number
+    real: Number
     """`[row]`: false for padding."""
 
 
@@ -71,8 +72,8 @@ def fit_minibatch(
     weights, rate, spent = np.asarray(start.weights, float).clip(1e-3, 1 - 1e-3), 0.03, 0
     epochs = -(-_LEAST_STEPS // batches.count)
     most = max_epochs * epochs
-    with jax.enable_x64(True), progress_bar(progress) as bar:
-        _score(structure, weights, batches, check=True)
+    with on_device(), progress_bar(progress) as bar:
+        _score(structure, weights, batches)
         while True:
             task, steps, moments = (
                 bar.add_task("Fitting", total=epochs * batches.count),
@@ -82,10 +83,10 @@ def fit_minibatch(
             rates = iter(rate * (1 - np.arange(steps) / steps) ** 2)
             for _ in range(epochs):
                 for batch in batches(rng.permutation(len(effects))):
-                    weights, moments = _step(structure, weights, moments, batch, next(rates))
+                    weights, moments, _ = _step(structure, weights, moments, batch, next(rates))
                     bar.advance(task)
             weights, spent = np.asarray(weights), spent + epochs
-            gradient, information = _score(structure, weights, batches, check=False)
+            gradient, information = _score(structure, weights, batches)
             move = np.clip(weights + gradient / np.maximum(information, 1e-12), 0, 1) - weights
             gap = (gradient * move - information * move**2 / 2).mean()
             if gap < MAX_GAP:
@@ -162,58 +163,39 @@ class _Batches:
         return features.T, on.T
 
 
-def _slopes(structure: Structure, weights: Array, batch: _Batch) -> tuple[Array, Array, Array]:
-    """The features `[place, row]`, each row's derivative in their weights, and each row's likelihood."""
+def _derivatives(structure: Structure, weights: Array, batch: _Batch) -> Derivatives:
+    """Summed over the rows, with no curvature."""
+    counts = [(batch.real & outcome).astype(weights.dtype) for outcome in (batch.y, ~batch.y)]
     if batch.features is None:
-        on = features_on(structure, batch.on)
-        features = jnp.broadcast_to(jnp.arange(structure.size)[:, None], on.shape)
-    else:
-        features, on = batch.features, batch.on
-
-    def log_likelihood(w: Array) -> tuple[Array, Array]:
-        if batch.features is None:
-            chance = chances(structure, w, on)
-        else:
-            generative = jnp.asarray(structure.gate == Gate.OR, w.dtype)[features]
-            chance = fold(gate_map(generative, hidden_state(on.astype(w.dtype), Chance(w, 1 - w)))).from_zero()
-        likelihood = jnp.where(batch.real, jnp.where(batch.y, *chance), 1)
-        return jnp.log(jnp.maximum(likelihood, 1e-300)).sum(), likelihood
-
-    slopes, likelihood = jax.grad(log_likelihood, has_aux=True)(weights[features])
-    return features, slopes, likelihood
-
-
-def _by_feature(structure: Structure, batch: _Batch, features: Array, values: Array) -> Array:
-    return values.sum(1) if batch.features is None else jnp.zeros(structure.size).at[features].add(values)
+        on = features_on(structure, batch.on)[..., None].astype(weights.dtype)
+        likelihood = Likelihood(layout_of(structure), on, Counts(*(x[None, :, None] for x in counts)))
+        found = likelihood.derivatives(Weights.of(weights[:, None]), jnp.zeros((0, 1)), jnp.zeros(1, int), second=False)
+        return Derivatives(found.value[0], found.gradient[:, 0], found.information[:, 0])
+    # Each sparse row is a short chain of its own, of the gates that are on in it.
+    likelihood = Likelihood.of_chains(batch.on[:, None].astype(weights.dtype), *(x[None] for x in counts))
+    generative, rows = jnp.asarray(structure.gate == Gate.OR, weights.dtype)[batch.features], jnp.arange(len(batch.y))
+    found = likelihood.derivatives(Weights.of(weights[batch.features]), generative, rows, second=False)
+    return Derivatives(found.value.sum(), *(jnp.zeros(structure.size).at[batch.features].add(x) for x in found[1:3]))
 
 
 @partial(jax.jit, static_argnums=0)
-def _step(structure: Structure, weights: Array, moments: Any, batch: _Batch, rate: Array) -> tuple[Array, Any]:
-    features, slopes, _ = _slopes(structure, weights, batch)
-    updates, moments = _ADAM.update(_by_feature(structure, batch, features, slopes), moments)
+def _step(structure: Structure, weights: Array, moments: Any, batch: _Batch, rate: Array) -> tuple[Any, ...]:
+    """The next weights and moments of Adam; and the batch's derivatives at these."""
+    at = _derivatives(structure, weights, batch)
+    updates, moments = _ADAM.update(at.gradient, moments)
     # Near 0 and 1 the likelihood is steep, and a weight's sampling error small: steps shrink with its square root.
-    return (weights + rate * updates * 2 * jnp.sqrt(weights * (1 - weights) + 1e-4)).clip(_EDGE, 1 - _EDGE), moments
+    return (weights + rate * updates * 2 * jnp.sqrt(weights * (1 - weights) + 1e-4)).clip(_EDGE, 1 - _EDGE), moments, at
 
 
-@partial(jax.jit, static_argnums=0)
-def _batch_score(structure: Structure, weights: Array, batch: _Batch) -> tuple[Array, Array, Array]:
-    features, slopes, likelihood = _slopes(structure, weights, batch)
-    return (
-        _by_feature(structure, batch, features, slopes),
-        _by_feature(structure, batch, features, slopes**2),
-        likelihood,
-    )
-
-
-def _score(structure: Structure, weights: np.ndarray, batches: _Batches, check: bool) -> tuple[np.ndarray, np.ndarray]:
+def _score(structure: Structure, weights: np.ndarray, batches: _Batches) -> np.ndarray:
     """The full data's gradient, and the sum of the rows' squared gradients."""
-    total = np.zeros((2, structure.size))
+    total, moments = np.zeros((2, structure.size)), _ADAM.init(weights)
     for number, batch in enumerate(batches(np.arange(len(batches.y)))):
-        *sums, likelihood = jax.device_get(_batch_score(structure, weights, batch))
-        if check and not likelihood.all():
-            row = number * batches.size + likelihood.argmin()
-            raise InputError(
-                f"the circuit cannot produce row {row}: add a background, 1 +, or start from other weights"
-            )
-        total += sums
-    return total[0], total[1]
+        at = jax.device_get(_step(structure, weights, moments, batch, np.float64(0))[2])
+        if at.value < log_zero(float) / 2:
+            rows = slice(number * batches.size, (number + 1) * batches.size)
+            x = batches.x[rows].toarray() if sparse.issparse(batches.x) else batches.x[rows]
+            if (logs := Circuit(structure, weights).log_prob(x, batches.y[rows])).min() == -np.inf:
+                raise InputError(f"the circuit cannot produce row {rows.start + logs.argmin()}: add a background, 1 +")
+        total += at[1:3]
+    return total

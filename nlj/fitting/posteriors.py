@@ -1,111 +1,187 @@
-"""The posterior of a formula's weights: from the evidence's grids where they reach, and by NUTS beyond."""
+"""The posterior of a formula's weights: from grids where they reach, and from samplers beyond."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from nlj.data.cells import Cells, read_trials
-from nlj.data.circuits import read_causes
+from nlj.data.circuits import predict_by_group
 from nlj.data.distinct import distinct_flags
-from nlj.data.table import Data, Names, as_list
-from nlj.errors import InputError, TooLargeError, check_level, require_extra
+from nlj.data.table import Data, Groups, Names, as_list
+from nlj.errors import InputError, check_level, require_extra
 from nlj.fitting.problem import Problem
-from nlj.integration import marginals
-from nlj.integration.draws import Draws, check_method
-from nlj.integration.limits import TooCostlyError
-from nlj.integration.marginals import Marginal
-from nlj.integration.peaks import find_peaks
-from nlj.integration.planner import integrate
-from nlj.integration.results import Accuracy
-from nlj.kernels.gates import Gate
-from nlj.model.evaluation import features_on
+from nlj.inference import marginals
+from nlj.inference.marginals import Marginals
+from nlj.inference.mcmc import Draws, check_method, diagnose
+from nlj.inference.plan import TooCostlyError
+from nlj.inference.planner import integrate
+from nlj.inference.results import Accuracy
+from nlj.inference.sampling import Batch, posterior_draws
+from nlj.kernels.circuit import Weights, chances
+from nlj.kernels.gates import is_generative
+from nlj.model.lowering import features_on, layout_of
 from nlj.model.named_priors import Component, Named, PriorText, check_terms, components, parse_prior
+from nlj.model.structure import Structure
 from nlj.model.syntax import parse
+
+_GROUP_POINTS = 2**22
+"""Among many groups, each larger exact grid would need a kernel of its own, where windows share one."""
+_PREDICTING_DRAWS, _PREDICTED_TOGETHER = 4000, 64
+
+
+@dataclass(frozen=True)
+class _OfGroup:
+    structure: Structure
+    cells: Cells
+    mixture: Sequence[Component]
+    options: Draws
+    method: str
+    on_grid: Marginals | None
+
+    @cached_property
+    def draws(self) -> Batch:
+        return posterior_draws(self.mixture, self.cells, self.options)
+
+    @property
+    def mean(self) -> np.ndarray:
+        return (
+            np.array([each.mean for each in self.on_grid.weights]) if self.on_grid else self.draws.weights.mean((0, 1))
+        )
+
+    @property
+    def generative(self) -> np.ndarray:
+        return self.on_grid.generative if self.on_grid else self.draws.polarities.mean((0, 1))
+
+    def summary(self, tails: list[float]) -> pd.DataFrame:
+        if self.on_grid:
+            found = pd.DataFrame([{"mean": m.mean, "sd": m.sd, "error": m.error} for m in self.on_grid.weights])
+            lower, upper = np.transpose([np.interp(tails, *m.distribution[::-1]) for m in self.on_grid.weights])
+        else:
+            found = diagnose(dict(zip(self.structure.weight_names, np.moveaxis(self.draws.weights, 2, 0), strict=True)))
+            lower, upper = np.quantile(self.draws.weights, tails, axis=(0, 1))
+        found = found.assign(lower=lower, upper=upper, method=self.method)
+        return found.filter(["mean", "sd", "lower", "upper", "error", "method", "r_hat", "ess"])
+
+    def masses(self, edges: np.ndarray) -> list[np.ndarray]:
+        if self.on_grid:
+            return [np.diff(np.r_[0, np.interp(edges[1:-1], *m.distribution), 1]) for m in self.on_grid.weights]
+        return [np.histogram(draws, edges)[0] / draws.size for draws in np.moveaxis(self.draws.weights, 2, 0)]
+
+    def predict(self, x: np.ndarray) -> np.ndarray:
+        """For `x[row, cause]`."""
+        pattern, examples = distinct_flags(x)
+        on = np.asarray(features_on(self.structure, x[examples])).T
+        blocks = np.split(on, range(_PREDICTED_TOGETHER, len(on), _PREDICTED_TOGETHER))
+        if not self.on_grid:
+            weights, polarities = (np.concatenate(x) for x in self.draws[:2])
+            some, layout = slice(None, None, -(-len(weights) // _PREDICTING_DRAWS)), layout_of(self.structure)
+            with np.errstate(divide="ignore"):
+                drawn = Weights.of(self.structure.by_feature(weights[some]).T)
+            return np.concatenate(
+                [chances(layout, x.T[..., None] * 1.0, drawn, polarities[some].T).p.mean(1) for x in blocks]
+            )[pattern]
+        # The evidence with one more trial that shows the effect, over the evidence as it is.
+        base, ratios = integrate(self.mixture, self.cells, Accuracy()).log_evidence, []
+        for new in blocks:
+            counts = (np.r_[old.repeat(len(new), axis=1), np.eye(len(new))] for old in self.cells[1:])
+            extended = Cells(np.r_[self.cells.on, new], *counts).merged()
+            ratios.append(integrate(self.mixture, extended, Accuracy()).log_evidence - base)
+        return np.exp(np.concatenate(ratios).clip(max=0))[pattern]
 
 
 @dataclass(frozen=True, repr=False)
 class Posterior:
-    """The result of `posterior`."""
+    """The result of `posterior`. With `by=`, a Series becomes a frame of groups by terms, and an array gains a first
+    axis of groups. Under `+-`, a weight's posterior is over both of its polarities."""
 
     _problem: Problem
-    _cells: Cells
-    _mixture: Sequence[Component]
-    method: str
-    """`exact`, `adaptive` or `sampled`."""
-    _marginals: Sequence[Marginal] = ()
-    draws: np.ndarray | None = None
-    """`[chain, draw, weight]`, if the method is `sampled`."""
-    _diverging: np.ndarray | None = None
+    _groups: Groups
+    _parts: Sequence[_OfGroup]
 
     @property
-    def mean(self) -> pd.Series:
-        if self.draws is not None:
-            means = self.draws.mean((0, 1))
-        else:
-            means = np.array([marginal.mean for marginal in self._marginals])
-        return pd.Series(means, pd.Index(self._problem.wiring.terms, name="term"), name="mean")
+    def method(self) -> Any:
+        """`exact`, `adaptive` or `sampled`: how the summaries were found."""
+        return self._groups.by_group([part.method for part in self._parts], "method")
+
+    @property
+    def mean(self) -> Any:
+        return self._problem.by_term(np.array([part.mean for part in self._parts]), "mean", self._groups)
+
+    @cached_property
+    def _draws(self) -> Batch:
+        if not self._groups.labels:
+            return self._parts[0].draws
+        length = min(part.draws.diverging.shape[1] for part in self._parts)
+        return Batch(
+            *(np.stack([x[:, :length] for x in field]) for field in zip(*(p.draws for p in self._parts), strict=True))
+        )
+
+    @property
+    def draws(self) -> np.ndarray:
+        """Joint draws `[chain, draw, weight]`. Unless the method is `sampled`, they are made when first asked for."""
+        return self._draws.weights
+
+    @property
+    def generative(self) -> np.ndarray:
+        """`[chain, draw, +-]`: whether each `+-` of the formula is generative in that draw."""
+        return self._draws.polarities > 0
+
+    def by_group(self) -> dict[str, "Posterior"]:
+        """Each group's own, by its labels."""
+        names = (", ".join(str(values[i]) for values in self._groups.labels.values()) for i in range(len(self._parts)))
+        whole = replace(self._groups, size=1, labels={})
+        return {
+            name: replace(self, _groups=whole, _parts=[part]) for name, part in zip(names, self._parts, strict=True)
+        }
 
     def summary(self, level: float = 0.95) -> pd.DataFrame:
         """One row a weight: `term`, `gate`, `mean`, `sd`, the equal-tailed interval `lower, upper`, the mean's standard
-        `error` and the `method`; if sampled, also `r_hat` and the effective sample size `ess`."""
-        tails, wiring = [(1 - check_level(level)) / 2, (1 + level) / 2], self._problem.wiring
-        if self.draws is not None:
-            from nlj.integration.diagnostics import diagnose
-
-            found = diagnose(dict(zip(wiring.terms, np.moveaxis(self.draws, 2, 0), strict=True))).reset_index(drop=True)
-            lower, upper = np.quantile(self.draws, tails, axis=(0, 1))
-        else:
-            found = pd.DataFrame([{"mean": m.mean, "sd": m.sd, "error": m.error} for m in self._marginals])
-            lower, upper = np.transpose([np.interp(tails, *m.distribution[::-1]) for m in self._marginals])
-        gates = self._problem.gate_names(np.array(True))
-        first = pd.DataFrame({"term": wiring.terms, "gate": gates}).join(found[["mean", "sd"]])
-        return first.assign(lower=lower, upper=upper, error=found.error, method=self.method).join(
-            found.filter(["r_hat", "ess"])
-        )
+        `error` and the `method`; if sampled, also `r_hat` and the effective sample size `ess`. Under `+-`, `gate` is
+        the likelier one, and `generative` is the probability of `+`."""
+        tails, structure = [(1 - check_level(level)) / 2, (1 + level) / 2], self._problem.structure
+        found = pd.concat([part.summary(tails) for part in self._parts], ignore_index=True)
+        unknown = np.array([part.generative for part in self._parts]).reshape(len(self._parts), -1)
+        if unknown.size:
+            generative = np.tile(is_generative(structure.gate) * 1.0, (len(unknown), 1))
+            generative[:, structure.unknown] = unknown
+            found["generative"] = generative[:, self._problem.first_nodes].ravel()
+        return self._problem.records(unknown >= 0.5, dict(found.items()), self._groups)
 
     def density(self, points: int = 200) -> pd.DataFrame:
         """Each weight's marginal density, by term: its mean in each of `points` equal bins, by their middles."""
+        if self._groups.labels:
+            return pd.concat({name: each.density(points) for name, each in self.by_group().items()}, axis=1)
         edges = np.linspace(0, 1, points + 1)
-        if self.draws is None:
-            masses = [np.diff(np.r_[0, np.interp(edges[1:-1], *m.distribution), 1]) for m in self._marginals]
-        else:
-            masses = [np.histogram(draws, edges)[0] / draws.size for draws in np.moveaxis(self.draws, 2, 0)]
-        return pd.DataFrame(
-            np.transpose(masses) * points, pd.Index(edges[1:] - 0.5 / points, name="weight"), self.mean.index
-        )
+        middles = pd.Index(edges[1:] - 0.5 / points, name="weight")
+        return pd.DataFrame(np.transpose(self._parts[0].masses(edges)) * points, middles, self.mean.index)
 
     def predict(self, data: Data, *, missing: str = "error") -> np.ndarray:
-        """The effect's probability in each row, averaged over the weights."""
-        structure, cells = self._problem.structure, self._cells
-        x = read_causes(structure, data, [], missing)[1]
-        pattern, examples = distinct_flags(x)
-        if self.draws is not None:
-            draws = self.draws.reshape(-1, structure.size)
-            return np.mean([self._problem.circuit(w)(x[examples]) for w in draws[:: 1 + len(draws) // 4001]], axis=0)[
-                pattern
-            ]
-        # The evidence with one more trial that shows the effect, over the evidence as it is.
-        new = np.asarray(features_on(structure, x[examples])).T
-        base, ratios = integrate(self._mixture, cells, Accuracy()).log_evidence, []
-        for start in range(0, len(new), 64):
-            extra = np.eye(len(new[start : start + 64]))
-            counts = (np.r_[old.repeat(len(extra), axis=1), extra] for old in cells[1:])
-            extended = Cells(np.r_[cells.on, new[start : start + 64]], *counts).merged()
-            ratios.append(integrate(self._mixture, extended, Accuracy()).log_evidence - base)
-        return np.exp(np.concatenate(ratios).clip(max=0))[pattern]
+        """The effect's probability in each row, averaged over the weights. With `by=`, the rows need those columns."""
+        return predict_by_group(
+            self._problem.structure, [part.predict for part in self._parts], self._groups, data, missing
+        )
 
     def to_arviz(self) -> Any:
         """The draws as ArviZ's `DataTree`."""
-        if self.draws is None:
-            raise InputError(f"this posterior is {self.method}, and has no draws: for them, use the method sampled")
         require_extra("arviz_base", "arviz")
         from arviz_base import from_dict
 
-        groups: dict[str, Any] = {"posterior": {"weight": self.draws}, "sample_stats": {"diverging": self._diverging}}
-        return from_dict(groups, coords={"term": self._problem.wiring.terms}, dims={"weight": ["term"]})
+        draws, first = self._draws, ["group"] * bool(self._groups.labels)
+        if first:
+            draws = Batch(*(np.moveaxis(x, 0, 2) for x in draws))
+        signs = {"generative": draws.polarities > 0} if draws.polarities.size else {}
+        groups: dict[str, Any] = {
+            "posterior": {"weight": draws.weights} | signs,
+            "sample_stats": {"diverging": draws.diverging},
+        }
+        coords = {"term": self._problem.structure.weight_names, "group": list(self.by_group())}
+        dims = {"weight": [*first, "term"], "generative": [*first, "gate"], "diverging": first}
+        return from_dict(groups, coords=coords, dims=dims)
 
     def __repr__(self) -> str:
         return f"Posterior of {self._problem.formula.text}\n{self.summary()}"
@@ -115,6 +191,7 @@ def posterior(
     formula: str,
     data: Data,
     *,
+    by: Names = None,
     prior: PriorText = "uniform",
     count: str | None = None,
     drop: Names = None,
@@ -135,45 +212,35 @@ def posterior(
         draws: for each of four chains. They double until the chains have mixed, or past `max_draws` are refused.
     """
     parsed = parse(formula)
-    problem = Problem(parsed, read_trials([parsed], data, [], count, as_list(drop), missing))
-    return posteriors(problem, prior, method, Draws(seed, draws, max_draws, progress))[0]
+    problem = Problem(parsed, read_trials([parsed], data, as_list(by), count, as_list(drop), missing))
+    return posterior_of(problem, prior, method, Draws(seed, draws, max_draws, progress))
 
 
-def posteriors(problem: Problem, prior: PriorText, method: str, options: Draws) -> list[Posterior]:
-    """One for each group."""
+def posterior_of(problem: Problem, prior: PriorText, method: str, options: Draws) -> Posterior:
     check_method(method)
-    if Gate.EITHER in problem.wiring.gate:
-        raise InputError("a posterior of weights needs their polarities: write + or -, and weigh the two with compare")
     problem.check_possible()
-    choice = parse_prior(prior)
-    check_terms(choice, [problem.wiring])
-    mixture = components(choice.for_strength() if isinstance(choice, Named) else choice, problem.wiring)
-    groups = (block.select(slice(i, i + 1)) for block in problem.cells() for i in range(block.size))
-    return [_one(problem, cells, mixture, method, options) for cells in groups]
-
-
-def _one(problem: Problem, cells: Cells, mixture: Sequence[Component], method: str, options: Draws) -> Posterior:
+    choice, structure, groups = parse_prior(prior), problem.structure, problem.trials.groups
+    check_terms(choice, [structure])
+    mixture = components(choice.for_strength() if isinstance(choice, Named) else choice, structure)
     priors = mixture[0].priors
     is_beta, bodies = all(prior.is_beta for prior in priors), [prior.body for prior in priors]
-    if method != "auto" and not is_beta:
-        raise InputError(f"the method {method} needs uniform or Beta priors: leave it to auto")
-    if method != "sampled" and is_beta:
-        try:
-            found = marginals.exactly(
-                problem.wiring, cells, bodies, method == "exact" or problem.trials.groups.size < 3
-            )
-            return Posterior(problem, cells, mixture, "exact", found)
-        except TooCostlyError:
-            if method == "exact":
-                raise
-    if method == "auto":
-        try:
-            return Posterior(problem, cells, mixture, "adaptive", marginals.on_windows(mixture, cells, options.seed))
-        except TooCostlyError:
-            if not is_beta:
-                raise TooLargeError("this posterior is past a grid's reach, and NUTS needs a Beta prior") from None
-    from nlj.fitting.nuts import sample  # NumPyro takes as long to import as JAX
+    if method == "exact" and not is_beta:
+        raise InputError("the method exact needs uniform or Beta priors: leave it to auto")
 
-    top = find_peaks(problem.wiring, cells, priors)
-    draws = sample(problem.structure, cells, bodies, top.weights[0], top.curvature[0], options)
-    return Posterior(problem, cells, mixture, "sampled", (), *draws)
+    def by_first_route(cells: Cells) -> tuple[str, Marginals | None]:
+        if method == "exact":
+            return "exact", marginals.exactly(structure, cells, bodies)
+        if method == "auto" and is_beta:
+            with suppress(TooCostlyError):
+                most_points = marginals.MAX_POINTS if groups.size < 3 else _GROUP_POINTS
+                return "exact", marginals.exactly(structure, cells, bodies, most_points)
+        if method == "auto":
+            with suppress(TooCostlyError):
+                return "adaptive", marginals.on_windows(mixture, cells, options.seed)
+        return "sampled", None
+
+    each = (block.select(slice(i, i + 1)) for block in problem.cells() for i in range(block.size))
+    parts = [_OfGroup(structure, cells, mixture, options, *by_first_route(cells)) for cells in each]
+    for part in parts:
+        _ = part.on_grid or part.draws  # chains that do not mix are refused here, and not at a later look
+    return Posterior(problem, groups, parts)

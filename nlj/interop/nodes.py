@@ -10,9 +10,8 @@ import numpy as np
 from nlj.errors import InputError, TooLargeError
 from nlj.kernels.gates import Chance, Gate, Link, evaluate, hidden_state
 from nlj.model.circuits import Circuit
-from nlj.model.structure import Variable
+from nlj.model.structure import NO_FEATURE, ROOT, Variable
 from nlj.model.tables import table
-from nlj.model.wiring import NO_FEATURE, ROOT
 
 STATES = ("absent", "present")
 """Words, since pyAgrum's reader and its queries take a state called 0 or 1 for a position."""

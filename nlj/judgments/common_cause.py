@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-import optax
 import pandas as pd
-from jax import Array, lax
+from jax import Array
+from jax.flatten_util import ravel_pytree
 
 from nlj.background.exact import make_panels, stack_settings
 from nlj.background.hyperparameters import CIRCUIT, WEIGHTS, Gamma, Hyperparameters, encode_features
@@ -20,6 +20,8 @@ from nlj.data.distinct import distinct
 from nlj.data.panels import ASKED, Objects, Observations, column_states
 from nlj.data.table import Data, Table
 from nlj.errors import ConvergenceError, InputError
+from nlj.inference.newton import least_squares
+from nlj.kernels.backend import on_device
 from nlj.kernels.panel import Panel, Setting, known_categories, unknown_categories
 from nlj.kernels.partitions import make_lattice
 from nlj.kernels.quadrature import traced_gauss_beta
@@ -27,7 +29,8 @@ from nlj.model.priors import Beta, Fixed
 from nlj.values import fold
 
 MAX_EFFECTS = 20
-_STEPS = 4000
+_TOLERANCE = 1e-4
+"""Of the mean square error, on a scale of 100."""
 _REACH = 8.0
 """Parameters stay within this of 0 on the log or logit scale: the best fit is often a limit, such as a fixed weight."""
 
@@ -65,7 +68,7 @@ def fit_background(
     folds: int = 5,
     seed: int = 0,
 ) -> BackgroundFit:
-    """The hyperparameters whose exact probabilities are nearest to people's ratings, found by gradient descent.
+    """The hyperparameters whose exact probabilities are nearest to people's ratings, by least squares.
 
     Args:
         start: the model and its starting values. A prior's two parameters are fitted; a number is fitted as a number.
@@ -95,11 +98,11 @@ def fit_background(
 
     asked = Observations(Objects(list(effects), {}, {}, None), states[examples, 1:], states[examples, 0])
     start.infer(*(np.array([0, 1, None])[x] for x in (asked.cause, asked.states)))  # refuses what is impossible
-    with jax.enable_x64(True):
+    with on_device():
         means = seen_sums / np.maximum(seen_counts, 1) / scale
         shares = seen_counts / seen_counts.sum(1, keepdims=True)
-        values, predicted, late_gain = jax.device_get(_fit(shape, make_panels(asked), target[examples], means, shares))
-    if not (late_gain < 1e-5).all():
+        values, predicted, settled = jax.device_get(_fit(shape, make_panels(asked), target[examples], means, shares))
+    if not settled.all():
         raise ConvergenceError("the least-squares fit has not settled: start from other values, or free fewer of them")
     predicted = predicted * scale
 
@@ -189,25 +192,15 @@ def _probabilities(shape: _Shape, parameters: dict[str, Array], panels: Panel, t
 def _fit(
     shape: _Shape, panels: Panel, target: Array, means: Array, shares: Array
 ) -> tuple[dict[str, Array], Array, Array]:
-    """For each row of `means`: the fitted values, their predictions, and the loss's range in the last steps."""
-    optimiser = optax.adam(optax.cosine_decay_schedule(0.1, _STEPS, alpha=0.01), b2=0.99, eps=1e-12)
-    start = {name: jnp.asarray(_unconstrained(name, getattr(shape.start, name))) for name in shape.free}
+    """For each row of `means`: the fitted values, their predictions, and whether the fit has settled."""
+    start, named = ravel_pytree({name: _unconstrained(name, getattr(shape.start, name)) for name in shape.free})
 
-    def fit_one(means: Array, shares: Array) -> tuple[dict[str, Array], Array, Array]:
-        def loss(parameters: dict[str, Array]) -> tuple[Array, Array]:
-            predicted = _probabilities(shape, parameters, panels, target)
-            return (shares * (predicted - means) ** 2).sum(), predicted
+    def predictions(parameters: Array) -> Array:
+        return _probabilities(shape, named(parameters), panels, target)
 
-        def step(state: tuple[Any, ...], _: None) -> tuple[tuple[Any, ...], Array]:
-            parameters, moments = state[:2]
-            (value, predicted), gradient = jax.value_and_grad(loss, has_aux=True)(parameters)
-            updates, moments = optimiser.update(gradient, moments)
-            moved = jax.tree.map(lambda x: x.clip(-_REACH, _REACH), optax.apply_updates(parameters, updates))
-            return (moved, moments, parameters, predicted), value
+    def residuals(parameters: Array, fit: Array) -> Array:
+        return 100 * jnp.sqrt(shares[fit]) * (predictions(parameters) - means[fit])
 
-        (*_, parameters, predicted), losses = lax.scan(
-            step, (start, optimiser.init(start), start, means), length=_STEPS
-        )
-        return _constrained(parameters), predicted, jnp.ptp(losses[-_STEPS // 10 :])
-
-    return jax.vmap(fit_one)(means, shares)
+    bounds, starts = np.outer([-_REACH, _REACH], np.ones(len(start))), jnp.tile(start[:, None], len(means))
+    found, _, settled = least_squares(residuals, starts, bounds, _TOLERANCE, lanes=len(means))
+    return jax.vmap(lambda x: _constrained(named(x)))(found.T), jax.vmap(predictions)(found.T), settled

@@ -2,18 +2,19 @@
 
 from collections.abc import Sequence
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from scipy.optimize import minimize
 
 from nlj.data.cells import Cells
-from nlj.integration import traced
+from nlj.inference import exact
+from nlj.inference.newton import least_squares
 from nlj.judgments.theories import bayesian
 from nlj.judgments.transform import GAMMAS, transformed
+from nlj.kernels.backend import run
 from nlj.model.named_priors import SPARSE_STRONG, Component, Named
 
+_TOLERANCE = 1e-5
 _SEARCHED = {SPARSE_STRONG: ((0, 30), (0, 70)), "beta": ((0.05, 50), (0.05, 50)), "logical": ((0, 0.999),)}
 _STARTS = {SPARSE_STRONG: ((0.5, 0.5), (5, 20)), "beta": ((1, 1), (0.3, 0.3)), "logical": ((0.1,), (0.8,))}
 
@@ -32,30 +33,27 @@ def fit_priors(
     Each direction's γ is climbed together with the prior, and its line is solved for. `unsigned` marks ratings that
     give a size alone.
     """
-    members, size = np.unique(directions)[:, None] == directions, len(_SEARCHED[family])
+    members, size, starts = np.unique(directions)[:, None] == directions, len(_SEARCHED[family]), _STARTS[family]
 
     def integrator(mixture: Sequence[Component], cells: Cells, _: np.ndarray) -> Array:
-        return traced.of_priors(mixture, cells, jnp.dtype(float))
+        return exact.of_traced_priors(mixture, cells, jnp.dtype(float))
 
-    def unexplained(point: Array, training: Array) -> Array:
+    def residuals(point: Array, problem: Array) -> Array:
+        """As shares of the ratings' spread, in hundredths."""
+        training = jnp.asarray(folds, float)[problem // len(starts)]
         x = bayesian(theory, counts, directions, Named(family, tuple(jnp.expm1(point[:size]))), integrator)
         values = transformed(jnp.where(unsigned, abs(x), x)[None], jnp.exp(point[size:, None]))
         weights = members * training[None]
         shares = weights / jnp.maximum(weights.sum(1, keepdims=True), 1)
         dx, dy = (v - (shares * v).sum(1, keepdims=True) for v in (values, y[None]))
         slope = (shares * dx * dy).sum(1, keepdims=True) / ((shares * dx**2).sum(1, keepdims=True) + 1e-30)
-        return (weights * (dy - slope * dx) ** 2).sum() / ((weights * dy**2).sum() + 1e-30)
+        return 100 * (weights * (dy - slope * dx)).sum(0) / jnp.sqrt((weights * dy**2).sum() + 1e-30)
 
-    with_gradient = jax.jit(jax.value_and_grad(unexplained))
-    bounds = [*np.log1p(_SEARCHED[family]), *[np.log(GAMMAS[[0, -1]])] * len(members)]
-
-    def climb(start: Sequence[float], training: np.ndarray) -> tuple[float, list[float]]:
-        first = np.r_[np.log1p(start), np.zeros(len(members))]
-        found = minimize(
-            lambda point: jax.device_get(with_gradient(point, training)), first, jac=True, bounds=bounds, tol=1e-7
-        )
-        return found.fun, np.expm1(found.x[:size]).tolist()
-
+    bounds = np.transpose([*np.log1p(_SEARCHED[family]), *[np.log(GAMMAS[[0, -1]])] * len(members)])
     # Every fold has the same starts: one taken from the fit to all conditions would have seen those held out.
-    with jax.enable_x64(True):
-        return [Named(family, tuple(min(climb(s, training) for s in _STARTS[family])[1])) for training in folds * 1.0]
+    firsts = np.tile(np.pad(np.log1p(starts).T, ((0, len(members)), (0, 0))), len(folds))
+    points, squares, _ = run(
+        lambda firsts: least_squares(residuals, firsts, bounds, _TOLERANCE, lanes=1), False, firsts
+    )
+    best = np.arange(len(folds)) * len(starts) + squares.reshape(len(folds), -1).argmin(1)
+    return [Named(family, tuple(np.expm1(point[:size]).tolist())) for point in points.T[best]]

@@ -13,7 +13,7 @@ from nlj.comparison.links import EITHER, GENERATIVE, PREVENTIVE, PlannedIntegral
 from nlj.data.table import Data, Names, as_list, with_results
 from nlj.data.tables_2x2 import DIRECTION_NAMES, read_tables
 from nlj.errors import InputError, TooLargeError, check_level
-from nlj.integration.results import Accuracy
+from nlj.inference.results import Accuracy
 from nlj.judgments import theories
 from nlj.judgments.transform import MIN_CONDITIONS, calibrate
 from nlj.model.named_priors import Named, parse_named

@@ -15,7 +15,7 @@ from nlj.comparison.links import (
     link_strength,
     link_support,
 )
-from nlj.kernels.gates import Number, namespace
+from nlj.kernels.backend import Number, namespace
 from nlj.model.named_priors import Choice
 
 BAYESIAN = ("support", "strength", "averaged_strength")

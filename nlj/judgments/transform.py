@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nlj.kernels.gates import Number
+from nlj.kernels.backend import Number
 
 GAMMAS = np.geomspace(0.05, 5, 921)
 """Half a percent apart."""

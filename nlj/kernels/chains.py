@@ -4,7 +4,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from nlj.kernels.gates import Affine, Chance, Number, namespace
+from nlj.kernels.backend import Number, namespace
+from nlj.kernels.gates import Affine, Chance
 
 _FUSED_GATES = 32
 """In a longer chain XLA, left to fuse the halvings, takes minutes to compile them."""

@@ -5,23 +5,17 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from enum import IntEnum
 from functools import reduce
-from types import ModuleType
-from typing import Any, NamedTuple, TypeAlias
+from typing import NamedTuple, TypeAlias
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import lax
 from jax.typing import DTypeLike
 
+from nlj.kernels.backend import Number, namespace
+
 MAX_REPEATED = 16
-Number: TypeAlias = Any
-"""Anything that adds and multiplies: an array of NumPy's or JAX's, or a `Scaled` one."""
-
-
-def namespace(*numbers: Number) -> ModuleType:
-    """JAX's NumPy if any of these is JAX's. A job that is smaller than its compile runs the same code in NumPy."""
-    return jnp if any(isinstance(number, Array) for number in numbers) else np
 
 
 class Gate(IntEnum):
@@ -154,6 +148,21 @@ def times_log(count: Number, probability: Number) -> Number:
         return count * xp.maximum(xp.log(probability), log_zero(probability.dtype))
 
 
+def log_or_minus_infinity(probability: Number) -> Number:
+    """For JAX to differentiate: at 0 the gradient is 0 rather than NaN, which would spread to every other value."""
+    return jnp.where(probability == 0, -jnp.inf, jnp.log(jnp.where(probability == 0, 1, probability)))
+
+
+def box(dtype: DTypeLike) -> tuple[float, float]:
+    """The weights that stand for 0 and 1 in a search, so that likelihoods stay finite and can still be compared."""
+    eps = float(np.finfo(dtype).eps)
+    return eps**1.25, 1 - 4 * eps
+
+
+def inside_box(weights: Number) -> Number:
+    return weights.clip(*box(weights.dtype))
+
+
 def log_zero(dtype: DTypeLike) -> float:
     return float(jnp.finfo(dtype).min) / 2**48
 
@@ -163,19 +172,19 @@ def with_true_zeros(logs: Number) -> Number:
     return namespace(logs).where(logs > log_zero(logs.dtype) / 2, logs, -np.inf)
 
 
-def states_of(expression: Expression) -> Iterator[int]:
+def states_read(expression: Expression) -> Iterator[int]:
     """Every state that `expression` reads, as often as it does."""
     if isinstance(expression, int):
         yield expression
         return
     for _, operand, polarity in expression:
-        yield from states_of(operand)
+        yield from states_read(operand)
         if polarity is not None:
             yield polarity
 
 
 def repeated_states(expression: Expression) -> list[int]:
-    return [state for state, count in Counter(states_of(expression)).items() if count > 1]
+    return [state for state, count in Counter(states_read(expression)).items() if count > 1]
 
 
 def renumber(expression: Expression, new_index: Callable[[int], int]) -> Expression:

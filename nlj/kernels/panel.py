@@ -13,7 +13,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.scipy.special import gammaln
 
-from nlj.kernels.blocks import Leaf
+from nlj.kernels.backend import Number
 from nlj.kernels.gates import Chance, Expression, evaluate, hidden_state, log_likelihood, times_log
 from nlj.kernels.partitions import HIGHEST, Features, Lattice, category_weights, partition_sums, share_a_category
 
@@ -21,35 +21,35 @@ from nlj.kernels.partitions import HIGHEST, Features, Lattice, category_weights,
 class Setting(NamedTuple):
     """One choice of hyperparameters. A rule is `[3, node]`: nodes, complements and log masses."""
 
-    base_rate: Leaf
+    base_rate: Number
     """The mean: an effect is seen once, so nothing else about its base rate matters."""
-    cause_strength: Leaf
-    preventer_strength: Leaf
-    preventer_rate: Leaf
-    generative_strength: Leaf
-    generative_rate: Leaf
+    cause_strength: Number
+    preventer_strength: Number
+    preventer_rate: Number
+    generative_strength: Number
+    generative_rate: Number
     """The mean, or `None` for a model without the generative hidden cause."""
-    cause_rate: Leaf
-    alpha: Leaf
-    concentration: Leaf
+    cause_rate: Number
+    alpha: Number
+    concentration: Number
 
 
 class Panel(NamedTuple):
-    on: Leaf
+    on: Number
     """`[effect]`: 1 where the effect was seen present."""
-    off: Leaf
-    cause: Leaf
+    off: Number
+    cause: Number
     """`[1]` for a cause that is 0 or 1; `[2]`, the states that it may be in, for one that may be unknown."""
 
 
 class Beliefs(NamedTuple):
-    log_evidence: Leaf
-    effect: Leaf
+    log_evidence: Number
+    effect: Number
     """`[effect]`: the chance that it is present, which is a prediction only where it was not seen."""
-    prevented: Leaf
-    cause: Leaf
-    generative: Leaf
-    sets: Leaf
+    prevented: Number
+    cause: Number
+    generative: Number
+    sets: Number
     """The posterior of the prevented set, if it was asked for."""
 
 

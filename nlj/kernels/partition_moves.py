@@ -11,7 +11,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from nlj.kernels.blocks import Leaf
+from nlj.kernels.backend import Number
 from nlj.kernels.partitions import HIGHEST, Features, log_crp, log_dirichlet
 
 _TRIALS_AT_ONCE = 8
@@ -19,8 +19,8 @@ _TRIALS_AT_ONCE = 8
 
 class FeatureModel(NamedTuple):
     features: Features
-    concentration: Leaf
-    relevance: Leaf
+    concentration: Number
+    relevance: Number
     """The prior chance that a feature follows the categories, rather than one distribution for all objects."""
 
     def by_category(self, members: Array) -> Array:
@@ -49,7 +49,7 @@ class Target(NamedTuple):
     """`[object, trial]`: the log-likelihood of its state if it is prevented, less that if it is not."""
     log_rates: Array
     """`[2]`: of a preventer's absence and presence."""
-    alpha: Leaf
+    alpha: Number
     features: FeatureModel
 
     def log_odds(self, members: Array) -> Array:
@@ -127,7 +127,7 @@ def gibbs(key: Array, target: Target, partition: Array, slots: int, visits: int)
     items = (jnp.floor(uniforms[-1, 0] * len(partition)).astype(int) + jnp.arange(visits)) % len(partition)
     likelihoods = _both_chances(target.log_ratios[items]).swapaxes(0, 1)
 
-    def reseat(state: tuple[_Tally, Array], step: Leaf) -> tuple[Leaf, Array]:
+    def reseat(state: tuple[_Tally, Array], step: Number) -> tuple[Number, Array]:
         (tally, by_category), (item, old, likelihood, noise) = state, step
         tally = tally.moved(target, item, old, -1)
         predictive = features.log_predictive(tally.counts, tally.sizes, features.features.has[item])

@@ -15,7 +15,7 @@ from jax import Array, lax
 from jax.scipy.special import gammaln
 from jax.typing import ArrayLike
 
-from nlj.kernels.blocks import Leaf
+from nlj.kernels.backend import Number
 
 HIGHEST = lax.Precision.HIGHEST
 
@@ -23,9 +23,9 @@ HIGHEST = lax.Precision.HIGHEST
 class Features(NamedTuple):
     """Categorical features of objects, with all features' levels numbered along one axis."""
 
-    has: Leaf
+    has: Number
     """`[object, level]`, 0 or 1."""
-    feature_of: Leaf
+    feature_of: Number
     """`[level, feature]`, 0 or 1."""
 
 
@@ -46,11 +46,11 @@ def log_crp(sizes: Array, alpha: ArrayLike) -> Array:
 class Lattice(NamedTuple):
     """Count vectors in row-major order, seen as a matrix `[outer, inner]`. Reversing the order complements a set."""
 
-    counts: Leaf
+    counts: Number
     """`[point, type]`"""
-    pairs: Leaf
+    pairs: Number
     """`[pair, 2]`: every outer point with each one at or below it, in order."""
-    difference: Leaf
+    difference: Number
     """`[inner, inner]`: the inner point that is the first less the second, or −1."""
 
 

@@ -10,6 +10,8 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.typing import ArrayLike
 
+from nlj.kernels.gates import log_or_minus_infinity
+
 
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
@@ -23,6 +25,11 @@ class Scaled:
     def of(cls, value: Array, exponent: ArrayLike = 0) -> "Scaled":
         shift = jnp.frexp(lax.stop_gradient(value))[1]
         return cls(value * _power_of_two(-shift, value), shift + exponent)
+
+    @classmethod
+    def exp(cls, log: Array) -> "Scaled":
+        exponent = jnp.round(lax.stop_gradient(log) / _LOG_2)
+        return cls(jnp.exp(log - exponent * _LOG_2), exponent.astype(jnp.int32))
 
     def __mul__(self, other: "Scaled | ArrayLike") -> "Scaled":
         """By another, or by a factor that is 0 or 1 and is not differentiated."""
@@ -38,10 +45,10 @@ class Scaled:
         return Scaled.of(left + right, jnp.maximum(common, _NOTHING))
 
     def log(self) -> Array:
-        """−∞ at 0, and there with a gradient of 0 rather than NaN, which would spread to every other value."""
-        zero = self.mantissa == 0
-        logarithm = jnp.log(jnp.where(zero, 1, self.mantissa)) + self.exponent.astype(self.mantissa.dtype) * _LOG_2
-        return jnp.where(zero, -jnp.inf, logarithm)
+        return log_or_minus_infinity(self.mantissa) + self.exponent.astype(self.mantissa.dtype) * _LOG_2
+
+    def plain(self) -> Array:
+        return self.mantissa * _power_of_two(self.exponent, self.mantissa)
 
 
 _NOTHING = -(2**29)

@@ -7,16 +7,16 @@ mean over offsets is the integral itself, and for a smooth integrand its error f
 from collections.abc import Sequence
 from typing import NamedTuple
 
-import jax.numpy as jnp
-from jax import Array, lax
+import numpy as np
 
-from nlj.kernels.gates import Chance, Number, log_likelihood, namespace
+from nlj.kernels.backend import Number, namespace, scan
+from nlj.kernels.gates import Chance, log_likelihood
 from nlj.kernels.quadrature import Rule
 
 WINDOW_NODES = 16
 _WIDTH = 5.5
 """In standard deviations."""
-_LOGIT_RANGE = 48.0
+_LOGIT_RANGE, _BISECTIONS, _NEWTON_STEPS = 48.0, 10, 4
 
 
 class Density(NamedTuple):
@@ -35,8 +35,8 @@ class CellLine(NamedTuple):
 
     at_zero: Chance
     at_one: Chance
-    events: Array
-    misses: Array
+    events: Number
+    misses: Number
 
     def at(self, w: Chance) -> Chance:
         return Chance(*(low * w.q + high * w.p for low, high in zip(self.at_zero, self.at_one, strict=True)))
@@ -61,42 +61,43 @@ def _at_logit(x: Number, density: Density) -> tuple[Chance, Number]:
     return w, shaped + density.tilt * w.p + density.log_scale
 
 
-def follow_ridge(cells: Sequence[CellLine], offset: Array, density: Density) -> Array:
+def follow_ridge(cells: Sequence[CellLine], offset: Number, density: Density) -> Number:
     """The log-integral over one weight, with a window of its own at each point of the others.
 
-    The log-likelihood is concave in any one weight, so its top there is found by bisection and cannot be missed.
+    The log-likelihood is concave in any one weight, so its maximum there is found by bisection and cannot be missed.
     """
+    xp = namespace(offset)
 
-    def slope_and_bend(x: Array) -> tuple[Array, Array]:
+    def gradient_and_curvature(x: Number) -> tuple[Number, Number]:
         w, _ = _at_logit(x, density)
-        slope = density.a * w.q - density.b * w.p + density.tilt * w.p * w.q
-        bend = density.a * w.q**2 + density.b * w.p**2
+        gradient = density.a * w.q - density.b * w.p + density.tilt * w.p * w.q
+        curvature = density.a * w.q**2 + density.b * w.p**2
         for cell in cells:
             rise = (cell.at_one.p * cell.at_zero.q - cell.at_zero.p * cell.at_one.q) * w.p * w.q
-            up, down = (rise / jnp.maximum(part, 1e-300) for part in cell.at(w))
-            slope += cell.events * up - cell.misses * down
-            bend += cell.events * up**2 + cell.misses * down**2
-        return slope, bend
+            up, down = (rise / xp.maximum(part, 1e-300) for part in cell.at(w))
+            gradient = gradient + cell.events * up - cell.misses * down
+            curvature = curvature + cell.events * up**2 + cell.misses * down**2
+        return gradient, curvature
 
     def likelihood(w: Chance) -> Number:
         return sum(log_likelihood(cell.at(w), cell.events, cell.misses) for cell in cells)
 
-    def halve(step: Array, x: Array) -> Array:
-        return x + jnp.sign(slope_and_bend(x)[0]) * _LOGIT_RANGE * 0.5 ** (step + 1.0)
+    def approach(state: tuple[Number, Number], move: tuple[Number, Number]) -> tuple[tuple[Number, Number], None]:
+        (gradient, curvature), (longest, bisects) = gradient_and_curvature(state[0]), move
+        newtons = xp.clip(gradient / curvature, -longest, longest)
+        return (state[0] + xp.where(bisects, xp.sign(gradient) * longest, newtons), curvature), None
 
-    def polish(_: Array, state: tuple[Array, Array]) -> tuple[Array, Array]:
-        slope, bend = slope_and_bend(state[0])
-        return state[0] + jnp.clip(slope / bend, -0.05, 0.05), bend
+    start = xp.zeros_like(gradient_and_curvature(xp.zeros_like(offset))[0])
+    moves = np.arange(_BISECTIONS + _NEWTON_STEPS)
+    lengths = _LOGIT_RANGE * 0.5 ** np.minimum(moves + 1, _BISECTIONS)
+    (centre, curvature), _ = scan(approach, (start, start), (lengths, moves < _BISECTIONS))
+    mode, log_density = _at_logit(centre, density)
+    height, spread = likelihood(mode) + log_density, curvature**-0.5
 
-    start = jnp.zeros_like(slope_and_bend(jnp.zeros_like(offset))[0])
-    centre, bend = lax.fori_loop(0, 4, polish, (lax.fori_loop(0, 10, halve, start), start))
-    top, log_density = _at_logit(centre, density)
-    height, spread = likelihood(top) + log_density, lax.rsqrt(bend)
-
-    def add(node: Array, total: Array) -> Array:
+    def add(total: Number, node: Number) -> tuple[Number, None]:
         p, q, log_mass = window(centre, spread, node + offset, density)
-        return total + jnp.exp(jnp.minimum(likelihood(Chance(p, q)) + log_mass - height, 300))
+        return total + xp.exp(xp.minimum(likelihood(Chance(p, q)) + log_mass - height, 300)), None
 
-    inside = height + jnp.log(lax.fori_loop(0, WINDOW_NODES, add, start) + 1e-300)
+    inside = height + xp.log(scan(add, start, np.arange(WINDOW_NODES))[0] + 1e-300)
     ends = likelihood(Chance(0.0, 1.0)) + density.log_zero, likelihood(Chance(1.0, 0.0)) + density.log_one
-    return jnp.logaddexp(inside, jnp.logaddexp(*ends))
+    return xp.logaddexp(inside, xp.logaddexp(*ends))

@@ -1,6 +1,7 @@
 """A circuit with its weights."""
 
 from collections.abc import Callable, Mapping, Sequence
+from functools import cache
 from typing import Any
 
 import jax
@@ -10,11 +11,13 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from nlj.errors import InputError, TooLargeError
-from nlj.kernels.blocks import block_entries, bucket
-from nlj.model import evaluation, likelihood
-from nlj.model.structure import Structure, Variable, build, from_wiring, wire_without_data
+from nlj.kernels.backend import block_entries, bucket, is_traced, run
+from nlj.kernels.circuit import log_chances
+from nlj.model import dense
+from nlj.model.lowering import features_on, in_rows
+from nlj.model.structure import Structure, Variable, build, term_parts
 from nlj.model.syntax import parse
-from nlj.model.wiring import term_parts
+from nlj.model.wiring import check_polarities_known, wire_without_data
 
 _SHOWN = 40
 MAX_COUNTED_CAUSES = 30
@@ -26,6 +29,7 @@ class Circuit:
 
     It is a pytree whose only leaf is `weights`, so its methods work under `jit`, `vmap` and `grad`. Given NumPy's
     arrays alone they compute in float64 and return NumPy's; given any of JAX's they follow the weights' dtype.
+    The weights may have leading axes, which broadcast with those of the causes.
     """
 
     error: float | None = None
@@ -67,17 +71,14 @@ class Circuit:
             array: Any = jnp.asarray(weights) if _has_jax(weights) else np.array(weights, float)
         except (TypeError, ValueError) as error:
             raise InputError(f"the weights must be numbers: {error}") from None
-        if array.shape != (self.structure.size,):
+        if array.shape[-1:] != (self.structure.size,):
             terms = ", ".join(self.structure.terms(slice(8))) + ", …" * (self.structure.size > 8)
             raise InputError(
                 f"there must be {self.structure.size} weights, for {terms}, not an array of shape {array.shape}"
             )
-        if (
-            not isinstance(array, jax.core.Tracer)
-            and (outside := ~((np.asarray(array) >= 0) & (np.asarray(array) <= 1))).any()
-        ):
-            place = int(outside.argmax())
-            (term,) = self.structure.terms(slice(place, place + 1))
+        if not is_traced(array) and (outside := ~((np.asarray(array) >= 0) & (np.asarray(array) <= 1))).any():
+            place = tuple(np.argwhere(outside)[0])
+            (term,) = self.structure.terms(slice(place[-1], place[-1] + 1))
             raise InputError(f"the weight of {term} must be from 0 to 1, not {array[place]}")
         return Circuit(self.structure, array if jnp.issubdtype(array.dtype, jnp.floating) else array.astype(float))
 
@@ -97,13 +98,15 @@ class Circuit:
 
     def __call__(self, x: ArrayLike) -> Any:
         """P(effect) for `x[..., cause]`, each 0 or 1."""
-        return self._rowwise(_probability, x)
+        return self._rowwise(_probability, x)[0]
 
     def log_prob(self, x: ArrayLike, effect: ArrayLike = 1) -> Any:
         """The log-probability that the effect is as given, 0 or 1. It does not underflow, and is −∞ only at 0."""
-        logs = self._rowwise(_log_probabilities, x)
-        xp = jnp if _has_jax((logs, effect)) else np
-        return xp.where(*xp.broadcast_arrays(xp.asarray(effect) != 0, logs[..., 1], logs[..., 0]))
+        present, absent = self._rowwise(_log_probabilities, x)
+        xp = jnp if _has_jax((present, effect)) else np
+        y = _checked_binary(effect, "an effect")
+        y, present, absent = xp.broadcast_arrays(xp.asarray(y), present, absent)
+        return xp.where(y == 1, present, xp.where(y == 0, absent, np.nan))
 
     def sample(self, key: Array, x: ArrayLike, shape: tuple[int, ...] = ()) -> Array:
         """Effects drawn at `x`, as 0 or 1, with `shape` in front."""
@@ -131,36 +134,31 @@ class Circuit:
             raise InputError("events must be from 0 to the number of trials")
         if _has_jax((self.weights, events, trials)):
             return _log_likelihood(self, jnp.asarray(events), jnp.asarray(trials))
-        return _on_host(_log_likelihood, self, np.asarray(events), np.asarray(trials))[()]
+        return run(_log_likelihood, False, self, np.asarray(events), np.asarray(trials))[()]
 
     def _rowwise(self, kernel: Callable[["Circuit", Array], Array], x: Any) -> Any:
-        size, given_jax = len(self.structure.inputs), _has_jax(x)
+        """`[field, …]`, over the leading axes of the weights and of `x`."""
+        size = len(self.structure.inputs)
         if hasattr(x, "columns"):
             raise InputError("a circuit takes an array in the order of its causes; for a data frame, use nlj.predict")
-        x = jnp.asarray(x) if given_jax else np.asarray(x)
-        if x.shape[-1:] != (size,):
+        if (x := _checked_binary(x, "a cause")).shape[-1:] != (size,):
             raise InputError(f"x needs a last axis of {size}, one for each cause, but its shape is {x.shape}")
-        if not given_jax and x.dtype != bool and not (binary := (x == 0) | (x == 1)).all():
-            raise InputError(f"a cause must be 0 or 1, not {x[~binary][0].item()!r}")
+        if _has_jax((x, self.weights)):
+            return _broadcasting(kernel)(self, x)
+        if np.ndim(self.weights) > 1:
+            return run(_broadcasting(kernel), False, self, x)
         rows = x.reshape(int(np.prod(x.shape[:-1])), size)
-        if given_jax or _has_jax(self.weights):
-            result: Any = kernel(self, rows)
-        else:
-            step = min(bucket(max(len(rows), 1)), max(1, block_entries() // (1 + len(self.structure.gate))))
-            blocks = (
-                np.resize(rows[start : start + step] != 0, (step, size)) for start in range(0, max(len(rows), 1), step)
-            )
-            result = np.concatenate([_on_host(kernel, self, block) for block in blocks])[: len(rows)]
-        return result.reshape(x.shape[:-1] + result.shape[1:])
+        step = min(bucket(max(len(rows), 1)), max(1, block_entries() // (1 + len(self.structure.gate))))
+        starts = range(0, max(len(rows), 1), step)
+        blocks = [
+            run(kernel, False, self, np.resize(rows[start : start + step] != 0, (step, size))) for start in starts
+        ]
+        return np.concatenate(blocks, axis=1)[:, : len(rows)].reshape(len(blocks[0]), *x.shape[:-1])
 
     def __str__(self) -> str:
         shown = slice(_SHOWN if self.structure.tree is None else None)
         labels = self.structure.terms(shown)
-        if (
-            isinstance(self.weights, np.ndarray | jax.Array)
-            and not isinstance(self.weights, jax.core.Tracer)
-            and self.weights.ndim == 1
-        ):
+        if isinstance(self.weights, np.ndarray | jax.Array) and not is_traced(self.weights) and self.weights.ndim == 1:
             labels = [
                 f"{term}{{{weight:.6g}}}" for term, weight in zip(labels, self.weights[shown].tolist(), strict=True)
             ]
@@ -197,7 +195,7 @@ def circuit(
     if empty:
         structure = build(effect, [Variable(name) for name in names or []], [], [], [], [])
     else:
-        structure = from_wiring(wire_without_data(parsed, names), effect, names)
+        structure = check_polarities_known(wire_without_data(parsed, effect, names))
     return Circuit(structure, None).with_weights(weights)
 
 
@@ -218,28 +216,55 @@ def _has_jax(tree: Any) -> bool:
     return any(isinstance(leaf, jax.Array) for leaf in jax.tree.leaves(tree))
 
 
-def _on_host(kernel: Callable[..., Array], *arguments: Any) -> np.ndarray:
-    """Constants stay constants, even inside a caller's `jit`."""
-    with jax.core.eval_context(), jax.enable_x64(True):
-        return np.asarray(kernel(*arguments))
+def _checked_binary(values: Any, what: str) -> Any:
+    """Values that are traced cannot be refused, and give NaN instead."""
+    values = jnp.asarray(values) if _has_jax(values) else np.asarray(values)
+    if values.dtype != bool and not is_traced(values):
+        seen = np.asarray(values)
+        if not (binary := (seen == 0) | (seen == 1)).all():
+            raise InputError(f"{what} must be 0 or 1, not {seen[~binary].tolist()[0]!r}")
+    return values
 
 
-@jax.jit
 def _probability(circuit: Circuit, x: Array) -> Array:
-    return evaluation.chances(circuit.structure, circuit.weights, evaluation.features_on(circuit.structure, x)).p
+    return in_rows(circuit.structure, circuit.weights, features_on(circuit.structure, x)).p[None]
 
 
-@jax.jit
 def _log_probabilities(circuit: Circuit, x: Array) -> Array:
-    logs = evaluation.log_chances(circuit.structure, circuit.weights, evaluation.features_on(circuit.structure, x))
-    return jnp.stack([logs.q, logs.p], axis=1)
+    return jnp.stack(in_rows(circuit.structure, circuit.weights, features_on(circuit.structure, x), log_chances))
+
+
+@cache
+def _broadcasting(kernel: Callable[[Circuit, Array], Array]) -> Callable[[Circuit, Array], Array]:
+    """A kernel of one circuit and `x[row, cause]`, for any leading axes."""
+
+    def of_rows(circuit: Circuit, x: Array) -> Array:
+        rows = x.reshape(int(np.prod(x.shape[:-1])), x.shape[-1])
+        found = jnp.where(((rows == 0) | (rows == 1)).all(1)[None], kernel(circuit, rows), jnp.nan)
+        return found.reshape(len(found), *x.shape[:-1])
+
+    @jax.jit
+    def broadcast(circuit: Circuit, x: Array) -> Array:
+        if circuit.weights.ndim == 1:
+            return of_rows(circuit, x)
+        of_one = jnp.vectorize(lambda w, x: of_rows(Circuit(circuit.structure, w), x), signature="(w),(c)->(f)")
+        with jax.numpy_rank_promotion("allow"):
+            return jnp.moveaxis(of_one(circuit.weights, x), -1, 0)
+
+    return broadcast
 
 
 @jax.jit
 def _log_likelihood(circuit: Circuit, events: Array, trials: Array) -> Array:
-    return likelihood.log_likelihood(circuit.structure, circuit.weights, events, trials)
+    return dense.log_likelihood(circuit.structure, _one_vector(circuit), events, trials)
 
 
 @jax.jit
 def _table(circuit: Circuit) -> Array:
-    return likelihood.table(circuit.structure, circuit.weights)
+    return dense.table(circuit.structure, _one_vector(circuit))
+
+
+def _one_vector(circuit: Circuit) -> Array:
+    if np.ndim(circuit.weights) > 1:
+        raise InputError("a table is of one vector of weights: for several, use jax.vmap")
+    return circuit.weights

@@ -6,11 +6,14 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple, TypeAlias
 
+import numpy as np
+
 from nlj.errors import InputError
+from nlj.kernels.backend import Number, namespace
 from nlj.kernels.blocks import log_sum_exp
-from nlj.kernels.gates import Gate, Number, namespace
+from nlj.kernels.gates import Gate
 from nlj.model.priors import MAX_SHAPE, MIN_SHAPE, UNIFORM, Beta, Prior
-from nlj.model.wiring import Wiring, term_parts
+from nlj.model.structure import Structure, term_parts
 
 SPARSE_STRONG = "sparse-strong"
 MAX_TILT = 100.0
@@ -52,8 +55,10 @@ class Component(NamedTuple):
     """One product of a mixture."""
 
     log_share: Number
-    wiring: Wiring
+    structure: Structure
     priors: tuple[Prior, ...]
+    settled: tuple[bool, ...] = ()
+    """The formula's unknown polarities, if this product has settled them: true for generative."""
 
 
 def parse_named(text: str | Named) -> Named:
@@ -89,41 +94,45 @@ def parse_beta(text: str | Beta) -> Beta:
     return named.on_one_weight().body
 
 
-def check_terms(choice: Choice, wirings: Sequence[Wiring]) -> None:
+def check_terms(choice: Choice, structures: Sequence[Structure]) -> None:
     """A prior by term serves several formulas, so a term need only be in one of them."""
-    terms = {term_parts(term): term for wiring in wirings for term in wiring.terms}
+    terms = {term_parts(term): term for structure in structures for term in structure.weight_names}
     for term in choice if isinstance(choice, dict) else []:
         if term != "." and term_parts(term) not in terms:
             raise InputError(f"there is a prior for {term!r}, but the terms are {', '.join([*terms.values()][:12])}")
 
 
-def by_weight(choice: Choice, wiring: Wiring) -> tuple[Prior, ...]:
+def by_weight(choice: Choice, structure: Structure) -> tuple[Prior, ...]:
     if isinstance(choice, Named):
-        return (choice.on_one_weight(),) * len(wiring.features)
+        return (choice.on_one_weight(),) * len(structure.weight_names)
     priors = {term_parts(term): named.on_one_weight() for term, named in choice.items()}
-    return tuple(priors.get(term_parts(term), priors.get(term_parts("."), Prior())) for term in wiring.terms)
+    return tuple(priors.get(term_parts(term), priors.get(term_parts("."), Prior())) for term in structure.weight_names)
 
 
-def components(choice: Choice, wiring: Wiring, rivals: Sequence[Wiring] = ()) -> list[Component]:
+def components(choice: Choice, structure: Structure, rivals: Sequence[Structure] = ()) -> list[Component]:
     """Sparse-strong's prior on `1` alone depends on the direction asked about, which the `rivals` tell."""
     if isinstance(choice, dict) or choice.family != SPARSE_STRONG:
-        return [Component(0.0, wiring, by_weight(choice, wiring))]
-    if not (wiring.is_sum and wiring.features[:1] == ((),) and len(wiring.features) <= 2 and wiring.gate[0] == Gate.OR):
+        return [Component(0.0, structure, by_weight(choice, structure))]
+    is_plain = structure.tree is None and structure.ties is None and structure.size <= 2
+    if not (is_plain and structure.labels[0] == "1" and structure.gate[0] == Gate.OR):
         raise InputError("sparse-strong is defined for 1, 1 + A, 1 - A and 1 +- A alone")
-    asked = {gate for graph in ([wiring] if len(wiring.gate) > 1 else rivals) for gate in graph.gate[1:2]} or {Gate.OR}
+    graphs = [structure] if structure.size > 1 else rivals
+    asked = {gate for graph in graphs for gate in graph.gate[1:2].tolist()} or {Gate.OR}
     gates = [gate for gate in (Gate.OR, Gate.AND_NOT) if {gate, Gate.EITHER} & asked]
     alpha, beta = choice.parameters or (5.0, 20.0)
     return [
-        part._replace(log_share=part.log_share - math.log(len(gates)))
+        part._replace(
+            log_share=part.log_share - math.log(len(gates)), settled=(gate == Gate.OR,) * len(structure.unknown)
+        )
         for gate in gates
-        for part in _sparse_strong(replace(wiring, gate=(Gate.OR, gate)[: len(wiring.gate)]), gate, alpha, beta)
+        for part in _sparse_strong(structure.settled(np.array([gate == Gate.OR])), gate, alpha, beta)
     ]
 
 
-def _sparse_strong(wiring: Wiring, gate: Gate, alpha: Number, beta: Number) -> list[Component]:
+def _sparse_strong(structure: Structure, gate: Gate, alpha: Number, beta: Number) -> list[Component]:
     """Lu, Yuille, Liljeholm, Cheng & Holyoak (2008), as terms (log factor, tilt of w₀, tilt of w₁)."""
     terms: list[tuple[Number, ...]]
-    if len(wiring.features) == 1:
+    if len(structure.weight_names) == 1:
         terms = [(0.0, -alpha), (-alpha, alpha)] if gate == Gate.OR else [(0.0, alpha)]
     else:
         strong_cause = (0.0, -alpha, alpha + beta) if gate == Gate.OR else (-alpha, alpha, alpha + beta)
@@ -131,14 +140,14 @@ def _sparse_strong(wiring: Wiring, gate: Gate, alpha: Number, beta: Number) -> l
     products = [tuple(Prior(tilt=tilt) for tilt in tilts) for _, *tilts in terms]
     masses = [term[0] + sum(prior.log_total for prior in priors) for term, priors in zip(terms, products, strict=True)]
     total = log_sum_exp(namespace(alpha, beta).stack(masses), 0)
-    return [Component(mass - total, wiring, priors) for mass, priors in zip(masses, products, strict=True)]
+    return [Component(mass - total, structure, priors) for mass, priors in zip(masses, products, strict=True)]
 
 
 def times_weight(mixture: Sequence[Component], weight: int, power: int = 1) -> list[Component]:
     """The mixture times a power of one weight. Its evidence, over the mixture's own, is that posterior moment."""
     parts = []
-    for log_share, wiring, priors in mixture:
+    for log_share, structure, priors, _ in mixture:
         biased = replace(priors[weight], power=power)
         log_moment = biased.log_total - priors[weight].log_total
-        parts.append(Component(log_share + log_moment, wiring, (*priors[:weight], biased, *priors[weight + 1 :])))
+        parts.append(Component(log_share + log_moment, structure, (*priors[:weight], biased, *priors[weight + 1 :])))
     return parts

@@ -7,8 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from nlj.kernels.backend import Number, namespace
 from nlj.kernels.blocks import log_sum_exp
-from nlj.kernels.gates import Number, log_zero, namespace
+from nlj.kernels.gates import log_zero
 from nlj.kernels.quadrature import Rule, gauss_beta, nodes_for, traced_gauss_beta
 from nlj.kernels.windows import Density
 
@@ -117,7 +118,8 @@ class Prior:
         return self._weighted(Rule(*(part[-size:] for part in rule)))
 
     def _weighted(self, rule: Rule) -> Rule:
-        log_mass = rule.log_mass if self.tilt is None else rule.log_mass + self.tilt * rule.p
+        # JAX gets a copy of a cached rule, since it remembers an array's type from one precision to the next.
+        log_mass = rule.log_mass if self.tilt is None else rule.log_mass.copy() + self.tilt * rule.p.copy()
         return rule._replace(log_mass=log_mass + self.power * _log(rule.p) if self.power else log_mass)
 
     def density(self) -> Density:
@@ -134,6 +136,12 @@ class Prior:
         zero, one = self.ends
         at_ends = _log(zero * (events + self.power == 0) + one * (misses == 0))
         return np.logaddexp(inside + _log(1 - zero - one), at_ends) - self.log_total
+
+
+def densities(priors: tuple[Prior, ...]) -> Density:
+    """With one entry a weight."""
+    known = {prior: prior.density() for prior in set(priors)}
+    return Density(*np.array([known[prior] for prior in priors], float).T)
 
 
 def _log(mass: Number) -> Number:

@@ -8,8 +8,9 @@ from typing import NamedTuple
 import jax
 import numpy as np
 
+from nlj.kernels.backend import Number
 from nlj.kernels.chains import fold, part
-from nlj.kernels.gates import Affine, Chance, Gate, Number, gate_map, hidden_state
+from nlj.kernels.gates import Affine, Chance, Gate, gate_map, hidden_state
 from nlj.model.structure import Structure
 
 # One pass of the subset transform over a state costs about as much as this many gates evaluated there.

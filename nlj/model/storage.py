@@ -10,9 +10,8 @@ import numpy as np
 from nlj.errors import InputError, TooLargeError
 from nlj.kernels.gates import Gate
 from nlj.model.circuits import Circuit
-from nlj.model.structure import GATE_NAMES, Variable, build
+from nlj.model.structure import GATE_NAMES, NO_FEATURE, ROOT, Variable, build
 from nlj.model.syntax import MAX_NESTING
-from nlj.model.wiring import NO_FEATURE, ROOT
 from nlj.output_files import replacing
 
 FORMAT, VERSION = "nlj-circuit", 1

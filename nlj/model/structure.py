@@ -1,23 +1,50 @@
-"""A circuit apart from its weights, as arrays: a million gates are a few megabytes."""
+"""The one form of a model after the parser: a circuit apart from its weights, as arrays.
+
+A million gates are a few megabytes. A structure is the static part of a `Circuit`, and what every method takes.
+"""
 
 import hashlib
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
 from nlj.errors import InputError, TooLargeError
-from nlj.kernels.gates import Gate
-from nlj.model.syntax import Factor, Formula
-from nlj.model.wiring import NO_FEATURE, ROOT, Literal, Wiring, check_repeated, term_name, wire
-from nlj.values import as_truth, parse_value
+from nlj.kernels.gates import MAX_REPEATED, Gate
+from nlj.model.syntax import quote, quote_level
 
 MAX_BITS = 2**31
 """Features × causes."""
+ROOT = NO_FEATURE = FIXED = -1
 GATE_NAMES = {Gate.OR: "or", Gate.AND_NOT: "and-not", Gate.AND: "and", Gate.OR_NOT: "not"}
-SIGNS = {Gate.OR: "+", Gate.AND_NOT: "-", Gate.AND: "&", Gate.OR_NOT: "!"}
+SIGNS = {Gate.OR: "+", Gate.AND_NOT: "-", Gate.AND: "&", Gate.OR_NOT: "!", Gate.EITHER: "+-"}
+
+
+class Literal(NamedTuple):
+    """One column at one level, or at any but that. A binary cause has the levels True and False."""
+
+    column: str
+    level: bool | str = True
+    negated: bool = False
+
+    def __str__(self) -> str:
+        if isinstance(self.level, bool):
+            return quote(self.column) + ("" if self.level else "[0]")
+        return f"{quote(self.column)}[{'!' * self.negated}{quote_level(self.level)}]"
+
+
+Feature = tuple[Literal, ...]
+
+
+def term_name(feature: Feature) -> str:
+    return ":".join(map(str, feature)) or "1"
+
+
+def term_parts(term: str) -> frozenset[str]:
+    """The form in which a term that a user wrote is compared: `B:A` is `A:B`."""
+    return frozenset(part.strip().strip("`") for part in term.split(":"))
 
 
 class Variable(NamedTuple):
@@ -31,13 +58,20 @@ class Variable(NamedTuple):
     def __str__(self) -> str:
         return self.column if self.level is None else str(self.literal(True))
 
+    @classmethod
+    def of(cls, literal: Literal) -> "Variable":
+        return cls(literal.column, None if isinstance(literal.level, bool) else literal.level)
+
     def literal(self, present: bool) -> Literal:
         return Literal(self.column, present) if self.level is None else Literal(self.column, self.level, not present)
 
 
 @dataclass(frozen=True, eq=False)
 class Structure:
-    """Features over `inputs`, and the tree of `Wiring` over the features' hidden states.
+    """Features over `inputs`, and a tree of chains over the features' hidden states.
+
+    The tree has one entry a node, in reading order. Node i joins the chain of its parent through `gate[i]`. It is the
+    hidden state of a feature, or else a chain in parentheses.
 
     A feature is two sets of inputs, those that must be present and those that must be absent. A set is a number in
     32-bit words, lowest first, in which the first input is the highest bit: with up to 32 inputs, a state of the table.
@@ -52,6 +86,10 @@ class Structure:
     """`[node]`"""
     tree: tuple[np.ndarray, np.ndarray] | None = None
     """Each node's parent and feature. None for one chain, whose node i is feature i."""
+    ties: tuple[float | str | None, ...] | None = None
+    """For each feature: its fixed weight, the name of a weight that it shares, or None for a weight of its own."""
+    spelling: tuple[str, ...] | None = None
+    """The features as a formula had them, such as `B:A`. It is no part of the structure's identity."""
 
     def __post_init__(self) -> None:
         names = [str(variable) for variable in (self.effect, *self.inputs)]
@@ -59,14 +97,15 @@ class Structure:
             raise InputError(
                 f"{next(n for n in names if names.count(n) > 1)!r} is named twice among the effect and its causes"
             )
-        check_repeated(len(self.repeated))
+        if len(self.repeated) > MAX_REPEATED:
+            raise TooLargeError(f"{len(self.repeated)} terms are named more than once; the limit is {MAX_REPEATED}")
 
     @cached_property
     def _identity(self) -> tuple[object, ...]:
         digest = hashlib.blake2b()
         for array in (self.present, self.absent, self.gate, *(self.tree or ())):
             digest.update(np.ascontiguousarray(array).data)
-        return self.effect, self.inputs, self.size, digest.digest()
+        return self.effect, self.inputs, self.size, self.ties, digest.digest()
 
     @cached_property
     def _hash(self) -> int:
@@ -86,6 +125,57 @@ class Structure:
     @property
     def nodes(self) -> tuple[np.ndarray, np.ndarray]:
         return self.tree or (np.full(self.size, ROOT), np.arange(self.size))
+
+    @property
+    def labels(self) -> list[str]:
+        """The features' names in results."""
+        return self.terms() if self.spelling is None else list(self.spelling)
+
+    @cached_property
+    def weight_names(self) -> list[str]:
+        """One for each free weight: its name, or else its term's."""
+        if self.ties is None:
+            return self.labels
+        names = (tie or label for tie, label in zip(self.ties, self.labels, strict=True) if not isinstance(tie, float))
+        return list(dict.fromkeys(names))
+
+    @cached_property
+    def weight_of(self) -> np.ndarray:
+        """`[feature]`: its place among the free weights, or `FIXED`."""
+        if self.ties is None:
+            return np.arange(self.size)
+        place = {name: i for i, name in enumerate(self.weight_names)}
+        pairs = zip(self.ties, self.labels, strict=True)
+        return np.array([FIXED if isinstance(tie, float) else place[tie or label] for tie, label in pairs])
+
+    @cached_property
+    def shares(self) -> np.ndarray:
+        """`[feature, weight]`: whether the feature has that free weight."""
+        return self.weight_of[:, None] == np.arange(len(self.weight_names))
+
+    def by_feature(self, weights: np.ndarray) -> np.ndarray:
+        """`[…, feature]`, from the free `weights[…, weight]`."""
+        if self.ties is None:
+            return weights
+        return weights @ self.shares.T + [tie if isinstance(tie, float) else 0 for tie in self.ties]
+
+    @cached_property
+    def unknown(self) -> np.ndarray:
+        """The nodes whose polarity is unknown."""
+        return np.flatnonzero(self.gate == Gate.EITHER)
+
+    def gates_given(self, polarities: np.ndarray) -> np.ndarray:
+        """`[…, node]`, from `polarities[…, unknown]`, which are true for a generative gate."""
+        gates = np.tile(self.gate, (*polarities.shape[:-1], 1))
+        gates[..., self.unknown] = np.where(polarities, Gate.OR, Gate.AND_NOT)
+        return gates
+
+    def settled(self, polarities: np.ndarray) -> "Structure":
+        return replace(self, gate=self.gates_given(polarities)) if len(self.unknown) else self
+
+    @property
+    def is_noisy_or(self) -> bool:
+        return self.tree is None and bool((self.gate == Gate.OR).all())
 
     @cached_property
     def children(self) -> dict[int, np.ndarray]:
@@ -122,10 +212,11 @@ class Structure:
         bits = np.unpackbits(sets.astype("<u4").view(np.uint8), axis=1, count=len(self.inputs), bitorder="little")
         return bits[:, ::-1]
 
-    def terms(self, features: slice = slice(None)) -> list[str]:
-        return [
-            term_name(tuple(self.inputs[abs(i) - 1].literal(i > 0) for i in row)) for row in self.literals(features)
-        ]
+    def features(self, which: slice = slice(None)) -> list[Feature]:
+        return [tuple(self.inputs[abs(i) - 1].literal(i > 0) for i in row) for row in self.literals(which)]
+
+    def terms(self, which: slice = slice(None)) -> list[str]:
+        return list(map(term_name, self.features(which)))
 
     def write(self, labels: Sequence[str]) -> str:
         """The formula's right side, with these labels for the features. A chain stops where the labels do."""
@@ -159,8 +250,9 @@ def build(
     gate: Sequence[int],
     parent: Sequence[int],
     feature: Sequence[int],
+    spelling: tuple[str, ...] | None = None,
 ) -> Structure:
-    """A structure from features in the form of `Structure.literals`, and nodes in the form of `Wiring`."""
+    """A structure from features in the form of `Structure.literals`, and its nodes' gates, parents and features."""
     if len(literals) * len(inputs) > MAX_BITS:
         raise TooLargeError(f"{len(literals):,} terms by {len(inputs):,} causes is past the limit of {MAX_BITS:,}")
     rows = [list(row) for row in literals]
@@ -170,48 +262,6 @@ def build(
     owner = np.repeat(np.arange(len(rows)), [len(row) for row in rows])
     np.bitwise_or.at(sets, ((numbers < 0) * 1, owner, word), (1 << bit).astype(np.uint32))
     tree = np.array(parent, np.int64), np.array(feature, np.int64)
-    flat = np.array_equal(tree[1], np.arange(len(rows))) and set(gate) <= {Gate.OR, Gate.AND_NOT}
-    return Structure(effect, tuple(inputs), sets[0], sets[1], np.array(gate, np.int8), None if flat else tree)
-
-
-def from_wiring(wiring: Wiring, effect: Variable, causes: Sequence[str] | None = None) -> Structure:
-    if Gate.EITHER in wiring.gate:
-        raise InputError("a circuit has no unknown polarity: write + or - in place of +-")
-
-    def variable(literal: Literal) -> Variable:
-        return Variable(literal.column, None if isinstance(literal.level, bool) else literal.level)
-
-    used = {str(v): v for v in (variable(literal) for feature in wiring.features for literal in feature)}
-    inputs = list(used.values()) if causes is None else [used.get(name, Variable(name)) for name in causes]
-    number = {variable: place for place, variable in enumerate(inputs, 1)}
-    if unlisted := [name for name, variable in used.items() if variable not in number]:
-        raise InputError(f"the formula names {unlisted[0]!r}, which is not among the causes")
-    literals = [
-        [number[variable(x)] * (-1 if x.negated or x.level is False else 1) for x in feature]
-        for feature in wiring.features
-    ]
-    return build(effect, inputs, literals, wiring.gate, wiring.parent, wiring.feature)
-
-
-def wire_without_data(formula: Formula, causes: Sequence[str] | None) -> Wiring:
-    """A name is a binary cause, unless the formula gives it a level that is not a truth value, or puts it in C()."""
-    levelled = {
-        factor.column
-        for factor in formula.factors
-        if factor.categorical or (factor.level is not None and as_truth(parse_value(factor.level)) is None)
-    }
-
-    def literals(factor: Factor) -> list[Literal]:
-        if factor.column is None:
-            if not (others := [Literal(name) for name in causes or [] if name not in formula.causes]):
-                raise InputError("the dot stands for the causes that are not named elsewhere, and there are none")
-            return others
-        if factor.column not in levelled:
-            return [Literal(factor.column, bool(as_truth(parse_value(factor.level or "1"))) != factor.negated)]
-        if factor.level is None:
-            raise InputError(
-                f"with no data, the levels of {factor.column!r} must each be named, as in {factor.column}[2]"
-            )
-        return [Literal(factor.column, str(parse_value(factor.level)), factor.negated)]
-
-    return wire(formula.chain, literals)
+    flat = np.array_equal(tree[1], np.arange(len(rows))) and set(gate) <= {Gate.OR, Gate.AND_NOT, Gate.EITHER}
+    gates = np.array(gate, np.int8)
+    return Structure(effect, tuple(inputs), sets[0], sets[1], gates, None if flat else tree, spelling=spelling)

@@ -10,12 +10,12 @@ from jax import Array
 
 from nlj.devices import host_memory
 from nlj.errors import InputError, TooLargeError
-from nlj.kernels.blocks import block_entries
+from nlj.kernels.backend import block_entries, on_device
 from nlj.kernels.chains import over_subsets_in_place
 from nlj.kernels.gates import Affine, Chance, Gate, gate_map
 from nlj.model import routes
 from nlj.model.circuits import Circuit
-from nlj.model.evaluation import chances, features_in_states
+from nlj.model.lowering import features_in_states, in_rows
 from nlj.model.structure import Structure
 
 MAX_CAUSES = 32
@@ -121,7 +121,7 @@ class GrowingChain:
 def _state_by_state(structure: Structure, weights: np.ndarray) -> np.ndarray:
     result = np.empty(2 ** len(structure.inputs))
     rows = min(len(result), 1 << max(0, (block_entries() // (1 + len(structure.gate))).bit_length() - 1))
-    with jax.enable_x64(True):
+    with on_device():
         for start in range(0, len(result), rows):
             result[start : start + rows] = _block(structure, rows, weights, start)
     return result
@@ -129,4 +129,4 @@ def _state_by_state(structure: Structure, weights: np.ndarray) -> np.ndarray:
 
 @partial(jax.jit, static_argnums=(0, 1))
 def _block(structure: Structure, rows: int, weights: Array, start: Any) -> Array:
-    return chances(structure, weights, features_in_states(structure, start + jnp.arange(rows))).p
+    return in_rows(structure, weights, features_in_states(structure, start + jnp.arange(rows))).p

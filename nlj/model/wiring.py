@@ -1,121 +1,30 @@
-"""A circuit's structure: which features it has, and the gates between their hidden states."""
+"""A parsed formula → its structure: terms are expanded into features, and gates into a tree."""
 
 import math
-from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
-from functools import cached_property
 from itertools import combinations, product
-from typing import NamedTuple
-
-import jax
-import numpy as np
 
 from nlj.errors import InputError, TooLargeError
-from nlj.kernels.gates import MAX_REPEATED, Chance, Expression, Gate, Link, evaluate, is_generative, is_negated
-from nlj.model.syntax import Chain, Factor, Product, parse, quote, quote_level
+from nlj.kernels.gates import Gate, is_negated
+from nlj.model.structure import NO_FEATURE, ROOT, Feature, Literal, Structure, Variable, build, term_name
+from nlj.model.syntax import Chain, Factor, Formula, Product, parse
+from nlj.values import as_truth, parse_value
 
 MAX_FEATURES = 20_000
-ROOT = NO_FEATURE = -1
-TRUE: Expression = (Link(Gate.OR_NOT, ()),)
+UNNAMED = Variable("")
+"""The effect of a structure that is only computed with."""
 
 
-class Literal(NamedTuple):
-    """One column at one level, or at any but that. A binary cause has the levels True and False."""
+def wire(
+    chain: Chain,
+    literals: Callable[[Factor], Sequence[Literal]],
+    effect: Variable = UNNAMED,
+    causes: Sequence[str] | None = None,
+) -> Structure:
+    """Expand a parsed chain, where `literals` gives the alternatives that each factor stands for.
 
-    column: str
-    level: bool | str = True
-    negated: bool = False
-
-    def __str__(self) -> str:
-        if isinstance(self.level, bool):
-            return quote(self.column) + ("" if self.level else "[0]")
-        return f"{quote(self.column)}[{'!' * self.negated}{quote_level(self.level)}]"
-
-
-Feature = tuple[Literal, ...]
-
-
-def term_name(feature: Feature) -> str:
-    return ":".join(map(str, feature)) or "1"
-
-
-def term_parts(term: str) -> frozenset[str]:
-    """The form in which a term that a user wrote is compared: `B:A` is `A:B`."""
-    return frozenset(part.strip().strip("`") for part in term.split(":"))
-
-
-@dataclass(frozen=True)
-class Wiring:
-    """A tree of chains, as parallel sequences with one entry a node, in reading order.
-
-    Node i joins the chain of node `parent[i]` through `gate[i]`. It is the hidden state of `feature[i]`, or else a
-    chain in parentheses. Hidden state j has weight j; node i's unknown polarity is state `len(features) + i`.
+    `causes` orders the inputs, which by default are in order of appearance.
     """
-
-    features: tuple[Feature, ...]
-    parent: tuple[int, ...]
-    gate: tuple[Gate, ...]
-    feature: tuple[int, ...]
-
-    @cached_property
-    def terms(self) -> list[str]:
-        return [term_name(feature) for feature in self.features]
-
-    @property
-    def is_sum(self) -> bool:
-        """Whether this is one chain that names each feature once."""
-        return self.feature == tuple(range(len(self.features)))
-
-    @cached_property
-    def _nodes_of(self) -> dict[int, list[int]]:
-        nodes = defaultdict(list)
-        for node, feature in enumerate(self.feature):
-            nodes[feature].append(node)
-        return nodes
-
-    @cached_property
-    def _negated(self) -> list[int]:
-        return [node for node, gate in enumerate(self.gate) if is_negated(gate)]
-
-    def expression(self, on: np.ndarray) -> Expression | None:
-        """What is left of the circuit when only the features marked in `on` are on: None if that is the constant 0."""
-        children: dict[int, set[int]] = defaultdict(set)
-        for node in [*self._negated, *(n for feature in np.flatnonzero(on).tolist() for n in self._nodes_of[feature])]:
-            while node != ROOT and node not in children[self.parent[node]]:
-                children[self.parent[node]].add(node)
-                node = self.parent[node]
-
-        def reduced(chain: int) -> Expression | None:
-            links: list[Link] = []
-            for node in sorted(children[chain]):
-                gate, feature = self.gate[node], self.feature[node]
-                operand = reduced(node) if feature == NO_FEATURE else feature if on[feature] else None
-                if gate == Gate.EITHER:
-                    links += [] if operand is None else [Link(gate, operand, len(self.features) + node)]
-                elif operand in (None, TRUE):
-                    if (operand is None) == is_negated(gate):  # the gate always acts, and so decides the chain
-                        links = [Link(Gate.OR, TRUE)] if is_generative(gate) else []
-                elif operand is not None and (links or is_generative(gate)):
-                    links.append(Link(gate, operand))
-            if len(links) == 1 and links[0].gate == Gate.OR:
-                return links[0].operand
-            return tuple(links) or None
-
-        return reduced(ROOT)
-
-    def outcomes(self, on: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """For each row of `on[cell, feature]`: whether the effect can be present, and whether it can be absent."""
-        if self.is_sum:
-            return np.any(on[:, np.array(self.gate) != Gate.AND_NOT], axis=1), np.ones(len(on), bool)
-        halves = [Chance(0.5, 0.5)] * (len(self.features) + len(self.gate))
-        with jax.enable_x64(True):
-            chances = np.array([evaluate(() if cell is None else cell, halves) for cell in map(self.expression, on)])
-        return chances[:, 0] > 0, chances[:, 1] > 0
-
-
-def wire(chain: Chain, literals: Callable[[Factor], Sequence[Literal]]) -> Wiring:
-    """Expand a parsed chain, where `literals` gives the alternatives that each factor stands for."""
     features: dict[frozenset[Literal], tuple[int, Feature]] = {}
     nodes: list[tuple[int, Gate, int]] = []
 
@@ -145,13 +54,48 @@ def wire(chain: Chain, literals: Callable[[Factor], Sequence[Literal]]) -> Wirin
                     run.add(index)
 
     add(chain, ROOT)
-    check_repeated(sum(uses > 1 for feature, uses in Counter(node[2] for node in nodes).items() if feature >= 0))
-    return Wiring(tuple(feature for _, feature in features.values()), *zip(*nodes, strict=True))
+    conjunctions = [feature for _, feature in features.values()]
+    used = {str(variable): variable for variable in (Variable.of(x) for feature in conjunctions for x in feature)}
+    inputs = list(used.values()) if causes is None else [used.get(name, Variable(name)) for name in causes]
+    number = {variable: place for place, variable in enumerate(inputs, 1)}
+    if unlisted := [name for name, variable in used.items() if variable not in number]:
+        raise InputError(f"the formula names {unlisted[0]!r}, which is not among the causes")
+    numbered = [
+        [number[Variable.of(x)] * (-1 if x.negated or x.level is False else 1) for x in feature]
+        for feature in conjunctions
+    ]
+    parents, gates, operands = zip(*nodes, strict=True)
+    return build(effect, inputs, numbered, gates, parents, operands, tuple(map(term_name, conjunctions)))
 
 
-def check_repeated(terms: int) -> None:
-    if terms > MAX_REPEATED:
-        raise TooLargeError(f"{terms} terms are named more than once; the limit is {MAX_REPEATED}")
+def wire_without_data(formula: Formula, effect: Variable, causes: Sequence[str] | None) -> Structure:
+    """A name is a binary cause, unless the formula gives it a level that is not a truth value, or puts it in C()."""
+    levelled = {
+        factor.column
+        for factor in formula.factors
+        if factor.categorical or (factor.level is not None and as_truth(parse_value(factor.level)) is None)
+    }
+
+    def literals(factor: Factor) -> list[Literal]:
+        if factor.column is None:
+            if not (others := [Literal(name) for name in causes or [] if name not in formula.causes]):
+                raise InputError("the dot stands for the causes that are not named elsewhere, and there are none")
+            return others
+        if factor.column not in levelled:
+            return [Literal(factor.column, bool(as_truth(parse_value(factor.level or "1"))) != factor.negated)]
+        if factor.level is None:
+            raise InputError(
+                f"with no data, the levels of {factor.column!r} must each be named, as in {factor.column}[2]"
+            )
+        return [Literal(factor.column, str(parse_value(factor.level)), factor.negated)]
+
+    return wire(formula.chain, literals, effect, causes)
+
+
+def check_polarities_known(structure: Structure) -> Structure:
+    if len(structure.unknown):
+        raise InputError("a circuit has no unknown polarity: write + or - in place of +-")
+    return structure
 
 
 def _without_idle_parentheses(chain: Chain) -> tuple[tuple[Gate, Product | Chain], ...]:
@@ -163,9 +107,9 @@ def _without_idle_parentheses(chain: Chain) -> tuple[tuple[Gate, Product | Chain
     return chain.links if any(is_negated(gate) for gate, _ in links) or links[0][0] != Gate.OR else links
 
 
-def wire_binary(terms: str) -> Wiring:
-    """The wiring of a formula's right side, when every name is a binary cause."""
-    return wire(parse(terms, "effect").chain, lambda factor: [Literal(str(factor.column))])
+def wire_binary(terms: str) -> Structure:
+    """The structure of a formula's right side, when every name is a binary cause."""
+    return wire_without_data(parse(terms, "effect"), UNNAMED, None)
 
 
 def _count(operand: Product, literals: Callable[[Factor], Sequence[Literal]]) -> int:

@@ -9,7 +9,7 @@ from matplotlib.text import Text
 from nlj.errors import TooLargeError
 from nlj.kernels.gates import Gate
 from nlj.model.circuits import Circuit
-from nlj.model.wiring import NO_FEATURE, ROOT
+from nlj.model.structure import NO_FEATURE, ROOT
 from nlj.plots import BLUE, GREEN, GREY, RED, plain
 
 MAX_NODES = 80

@@ -10,8 +10,8 @@ from matplotlib.figure import Figure, FigureBase
 
 from nlj.data.cells import read_trials
 from nlj.kernels.gates import Gate
+from nlj.model.structure import Structure
 from nlj.model.syntax import parse
-from nlj.model.wiring import Wiring
 from nlj.papers import Reproduction
 from nlj.papers.yuille_lu import MODELS, Experiment, Outcome
 from nlj.plots import BLUE, GREY, ORANGE, RED, background
@@ -40,9 +40,9 @@ def _experiment(panel: FigureBase, outcome: Outcome) -> None:
     experiment = outcome.experiment
     panel.suptitle(f"{experiment.name}: {experiment.question}", fontsize=14)
     graphs, bars = panel.subplots(2, 2, height_ratios=(2, 3))
-    simpler, richer = _wirings(experiment)
+    simpler, richer = _structures(experiment)
     _graph(graphs[0], "Graph 1: no", simpler, added=set())
-    _graph(graphs[1], "Graph 2: yes", richer, added=set(richer.terms) - set(simpler.terms))
+    _graph(graphs[1], "Graph 2: yes", richer, added=set(richer.labels) - set(simpler.labels))
     bars[1].sharey(bars[0])
     for axes, model, colour in zip(bars, MODELS, (BLUE, ORANGE), strict=True):
         rows = outcome.table[outcome.table.model == model]
@@ -59,13 +59,13 @@ def _experiment(panel: FigureBase, outcome: Outcome) -> None:
     bars[0].set(ylabel="support for Graph 2 (log evidence ratio)", ylim=(low - 0.7, high + 0.7))
 
 
-def _wirings(experiment: Experiment) -> list[Wiring]:
+def _structures(experiment: Experiment) -> list[Structure]:
     formulas = [parse(f"headache/n ~ {graph}") for graph in experiment.graphs]
     trials = read_trials(formulas, experiment.data, by=[], count=None, drop=[], missing="error")
-    return [trials.design(formula).wiring for formula in formulas]
+    return [trials.design(formula).structure for formula in formulas]
 
 
-def _graph(axes: Axes, title: str, wiring: Wiring, added: set[str]) -> None:
+def _graph(axes: Axes, title: str, structure: Structure, added: set[str]) -> None:
     """Each feature in a row above the effect, with an arrow that carries its polarity."""
     axes.set(title=title, xlim=(-1.1, 1.1), ylim=(-0.25, 1.3))
     axes.set_axis_off()
@@ -74,8 +74,10 @@ def _graph(axes: Axes, title: str, wiring: Wiring, added: set[str]) -> None:
         return {"boxstyle": "round,pad=0.35", "facecolor": "white", "edgecolor": colour}
 
     effect = axes.text(0, 0, "headache", ha="center", va="center", bbox=box(GREY))
-    reach = min(0.95, 0.22 * len(wiring.terms))
-    for x, term, gate in zip(np.linspace(-reach, reach, len(wiring.terms)), wiring.terms, wiring.gate, strict=True):
+    reach = min(0.95, 0.22 * len(structure.labels))
+    for x, term, gate in zip(
+        np.linspace(-reach, reach, len(structure.labels)), structure.labels, structure.gate, strict=True
+    ):
         colour = RED if term in added else GREY
         label = re.sub(r"\[(.*?)\]", r" \1", term).replace(":", "\nand ")
         arrow = {"arrowstyle": "-|>", "color": colour, "patchB": effect.get_bbox_patch(), "shrinkB": 3}

@@ -1,4 +1,5 @@
-"""The analyses of simulated counts. Evidence on a quick exact grid stays on the device; the host steers the rest."""
+"""The analyses of simulated counts. Each has a part that runs on the device, beside the simulation, and a part that
+finishes its columns on the host. Fits and evidence on a quick exact grid send nothing back but their results."""
 
 from contextlib import suppress
 from typing import Any
@@ -10,23 +11,29 @@ from jax import Array
 
 from nlj.comparison.models import routes_for
 from nlj.comparison.records import support_and_probability
-from nlj.data.cells import Cells
+from nlj.data.cells import Cells, Design
 from nlj.data.distinct import distinct
-from nlj.errors import check_level
-from nlj.fitting import profiles
 from nlj.fitting.problem import Problem
-from nlj.integration.limits import TooCostlyError
-from nlj.integration.resident import ResidentEvidence
-from nlj.integration.results import Accuracy, Integrals
+from nlj.inference import profile
+from nlj.inference.exact import OfTracedCounts
+from nlj.inference.modes import COMPILES, Search, best_case
+from nlj.inference.newton import on_faces
+from nlj.inference.plan import TooCostlyError
+from nlj.inference.results import Accuracy, Integrals
+from nlj.kernels.backend import Number, is_small, namespace
+from nlj.kernels.gates import with_true_zeros
+from nlj.kernels.likelihood import Likelihood
+from nlj.model.lowering import likelihood_of
 from nlj.model.named_priors import components, parse_prior
-from nlj.model.priors import UNIFORM
 from nlj.model.syntax import parse
-from nlj.optimisation.likelihoods import OnCells
-from nlj.optimisation.newton import snap
-from nlj.optimisation.search import search
 from nlj.sweeps.truths import CellTable
 
 _FEW_CELLS, _FUSED_CELLS = 256, 32
+_RECURRING_OUTCOMES = 2**20
+"""With fewer possible data sets than this, a batch has many twins."""
+_DRAW_WORK = 16
+"""Drawing a cell's count takes as long as this many evaluations of its likelihood."""
+_FIT_ENTRIES = 192
 
 
 def _distinct_columns(events: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -37,34 +44,38 @@ def _distinct_columns(events: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return events[:, examples], places
 
 
+def _in_own_cells(design: Design, events: Array) -> Array:
+    """From the experiment's `events[cell, data set]`, those of the cells that a model tells apart."""
+    if len(events) <= _FUSED_CELLS:  # XLA fuses these sums, and not a scatter
+        return jnp.stack([events[design.cell_of_row == cell].sum(0) for cell in range(len(design.on))])
+    return jax.ops.segment_sum(events.astype(int), design.cell_of_row, len(design.on))
+
+
+def _planned_work(design: Design) -> int:
+    """Roughly, in cells drawn. Windows grow eightfold with each weight in a cell, up to six; then a sampler serves."""
+    return 64 * (8 ** min(int(design.on.sum(1).max()), 6) + design.on.size)
+
+
 class Comparison:
     def __init__(self, analysis: dict[str, Any], cells: CellTable, trials: int, data_sets: int, seed: int) -> None:
         self.texts, self._accuracy = analysis["compare"], Accuracy(analysis["tolerance"], seed)
         self._designs = [cells.design(parse(text)) for text in self.texts]
-        wirings, choice = [design.wiring for design in self._designs], parse_prior(analysis["prior"])
-        self._routes = routes_for(wirings, choice, analysis["combine"]) if wirings else []
+        structures, choice = [design.structure for design in self._designs], parse_prior(analysis["prior"])
+        self._routes = routes_for(structures, choice, analysis["combine"]) if structures else []
         self._trials = [np.bincount(design.cell_of_row) * trials for design in self._designs]
-        self._resident: dict[int, ResidentEvidence] = {}
+        self._resident: dict[int, OfTracedCounts] = {}
         for model, design in enumerate(self._designs if analysis["combine"] != "linear" else []):
             with suppress(TooCostlyError):
-                mixture = components(choice, design.wiring, wirings)
-                self._resident[model] = ResidentEvidence(mixture, design.on, self._trials[model], data_sets)
+                mixture = components(choice, design.structure, structures)
+                self._resident[model] = OfTracedCounts(mixture, design.on, self._trials[model], data_sets)
         self.entries = sum(evidence.entries for evidence in self._resident.values())
-        self.planned = [design for model, design in enumerate(self._designs) if model not in self._resident]
+        planned = (design for model, design in enumerate(self._designs) if model not in self._resident)
+        self.work = self.entries / _DRAW_WORK + sum(map(_planned_work, planned))
 
-    def constants(self) -> dict[int, Any]:
-        return {model: evidence.constants() for model, evidence in self._resident.items()}
-
-    def on_device(self, constants: dict[int, Any], events: Array) -> list[Array]:
-        """From `events[data set, cell]`: for each model its log evidences, or else the events in its own cells."""
-        found = []
-        for model, design in enumerate(self._designs):
-            if events.shape[1] <= _FUSED_CELLS:  # XLA fuses these sums, and not a scatter
-                own = jnp.stack([events[:, design.cell_of_row == cell].sum(1) for cell in range(len(design.on))])
-            else:
-                own = jax.ops.segment_sum(events.T.astype(int), design.cell_of_row, len(design.on))
-            found.append(self._resident[model](constants[model], own) if model in self._resident else own.T)
-        return found
+    def on_device(self, events: Array) -> list[Array]:
+        """From `events[cell, data set]`: for each model its log evidences, or else the events in its own cells."""
+        own = (_in_own_cells(design, events) for design in self._designs)
+        return [self._resident[model](x) if model in self._resident else x for model, x in enumerate(own)]
 
     def columns(self, found: list[np.ndarray]) -> dict[str, dict[str, np.ndarray]]:
         integrals = [self._finished(model, values) for model, values in enumerate(found)]
@@ -78,34 +89,56 @@ class Comparison:
     def _finished(self, model: int, found: np.ndarray) -> Integrals:
         if model in self._resident:
             return Integrals.exactly(found)
-        events, places = _distinct_columns(found.T)
+        events, places = _distinct_columns(found)
         trials = np.broadcast_to(self._trials[model][:, None].astype(float), events.shape)
         integrals = self._routes[model](Cells(self._designs[model].on, events.astype(float), trials), self._accuracy)
         return Integrals(*(field[places] for field in integrals))
 
 
 class Fits:
-    """Of one formula, as `fit` and its `summary` find them."""
+    """Of one formula, as `fit` and its `summary` find them. `data_sets` is how many the experiment has."""
 
-    def __init__(self, text: str, level: float, cells: CellTable, trials: int) -> None:
-        self.text, self._level, self._trials, formula = text, check_level(level), trials, parse(text)
-        self._problem = Problem(formula, cells.read(formula))
-        self.design, self.terms = self._problem.design, self._problem.wiring.terms
-        self.names = ["log_likelihood", *(f"{x}_{term}" for term in self.terms for x in ("weight", "lower", "upper"))]
+    def __init__(self, text: str, level: float, cells: CellTable, trials: int, data_sets: int) -> None:
+        self.text, self._drop, formula = text, profile.drop_for(level), parse(text)
+        self._design = Problem(formula, cells.read(formula)).design
+        structure, self._trials = self._design.structure, np.bincount(self._design.cell_of_row)[:, None] * trials
+        fields = [f"{field}_{term}" for term in structure.weight_names for field in ("weight", "lower", "upper")]
+        self.names = ["log_likelihood", *fields]
+        example = self._likelihood(self._trials / 2)
+        self._search, self._outcomes = Search.for_maximum(structure, example), np.log(self._trials + 1).sum()
+        work = self._search.work(example) + profile.work(example)
+        self._resident = not is_small(min(data_sets, np.exp(min(self._outcomes, 99))) * work, 2 * COMPILES)
+        self.work, self.entries = work / _DRAW_WORK, _FIT_ENTRIES * self._resident
 
-    def columns(self, events: np.ndarray) -> dict[str, np.ndarray]:
-        """From `events[data set, cell]`. A fit that is impossible, or did not converge, has no weights."""
-        on, cell_of_row, wiring = self.design.on, self.design.cell_of_row, self._problem.wiring
-        cells = Cells(on[cell_of_row], events.T.astype(float), np.full(events.T.shape, float(self._trials))).merged()
-        own, places = _distinct_columns(cells.events.astype(int))
-        cells = Cells(cells.on, own.astype(float), cells.trials[:, : own.shape[1]])
-        found, possible = np.full((cells.size, len(self.names)), np.nan), ~cells.impossible(wiring)
-        found[~possible, 0] = -np.inf
-        if possible.any():
-            likelihood = OnCells(self._problem.structure, cells.select(possible))
-            best = search(likelihood, wiring, UNIFORM, 0, None)
-            identified, ranges = profiles.flat_ranges(likelihood, best)
-            ranges[identified] = profiles.limits(likelihood, best, identified, profiles.drop_for(self._level))
-            estimates = np.dstack([np.where(identified, snap(best.weights), np.nan), ranges]).reshape(len(ranges), -1)
-            found[possible] = np.where(best.converged[:, None], np.c_[best.log_likelihood, estimates], np.nan)
-        return dict(zip(self.names, found[places].T, strict=True))
+    def _likelihood(self, events: Number) -> Likelihood:
+        packed = np.packbits(self._design.on, axis=1).T
+        return likelihood_of(self._design.structure, packed, events * 1.0, 0.0 * events + self._trials)
+
+    def _fitted(self, events: Number, wanted: Number) -> Number:
+        """`[name, data set]`. A fit that is impossible, or did not converge, has no weights."""
+        xp, likelihood = namespace(events), self._likelihood(events)
+        best = best_case(self._search.run(likelihood, wanted))
+        value = xp.where(best.converged, with_true_zeros(best.values[0]), np.nan)
+        identified, limits = profile.intervals(
+            likelihood, self._search, best._replace(converged=value > -np.inf), self._drop
+        )
+        weights = xp.where(identified, on_faces(best.points[: len(identified), 0]), np.nan)
+        fields = xp.stack([weights, *limits], axis=1).reshape(-1, len(value))
+        return xp.concatenate([value[None], xp.where(value[None] > -np.inf, fields, np.nan)])
+
+    def on_device(self, events: Array) -> Array:
+        """From `events[cell, data set]`: the results, or for a job too small to compile the events in its own cells."""
+        own, places = _in_own_cells(self._design, events), jnp.arange(events.shape[1])
+        if not self._resident:
+            return own
+        if self._outcomes > np.log(_RECURRING_OUTCOMES):
+            return self._fitted(own, places >= 0)
+        keys = jnp.ravel_multi_index(tuple(own), tuple(self._trials[:, 0] + 1), mode="clip")
+        twin = jnp.zeros(round(np.exp(self._outcomes)), int).at[keys].max(places)[keys]
+        return self._fitted(own, twin == places)[:, twin]
+
+    def columns(self, found: np.ndarray) -> dict[str, np.ndarray]:
+        if not self._resident:
+            events, places = _distinct_columns(found)
+            found = self._fitted(events, np.ones(events.shape[1], bool))[:, places]
+        return dict(zip(self.names, found, strict=True))

@@ -1,12 +1,10 @@
 """What the two kinds of experiment have in common."""
 
-from collections.abc import Callable
-from typing import Any, NamedTuple, Protocol
+from typing import NamedTuple, Protocol
 
 import jax
 import numpy as np
 import pandas as pd
-from jax.sharding import Mesh, PartitionSpec
 
 from nlj.devices import memory_of
 
@@ -48,21 +46,3 @@ def batch_for(entries: int, wanted: int | None, data_sets: int) -> int:
     each = max(1, int(min(room, _CPU_BATCH_ENTRIES if devices[0].platform == "cpu" else room) // entries))
     most = min(wanted or len(devices) << (each.bit_length() - 1), data_sets)
     return -(-most // len(devices)) * len(devices)
-
-
-def over_devices(function: Callable[..., Any]) -> Callable[..., Any]:
-    """`function(shared, batch)`, compiled, with the batch's leading axis dealt out among this machine's devices."""
-    if len(devices := jax.local_devices()) == 1:
-        return jax.jit(function)
-    mesh, dealt = Mesh(np.array(devices), "data_sets"), PartitionSpec("data_sets")
-    return jax.jit(
-        jax.shard_map(function, mesh=mesh, in_specs=(PartitionSpec(), dealt), out_specs=dealt, check_vma=False)
-    )
-
-
-def in_batches(run: Callable[[np.ndarray], Any], data_sets: np.ndarray, batch: int) -> Any:
-    """The results joined, on the host. The last batch is filled out, so that there is one shape to compile."""
-    with jax.enable_x64(True):
-        starts = range(0, len(data_sets), batch)
-        parts = [run(data_sets.take(np.arange(start, start + batch), mode="clip")) for start in starts]
-    return jax.tree.map(lambda *x: np.concatenate(x)[: len(data_sets)], *parts)

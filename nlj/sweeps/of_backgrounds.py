@@ -13,7 +13,8 @@ from nlj.background.worlds import World, draw_worlds
 from nlj.data.distinct import distinct_flags
 from nlj.data.table import Table, as_list, with_results
 from nlj.errors import InputError, TooLargeError
-from nlj.sweeps.experiments import Columns, batch_for, in_batches
+from nlj.kernels.backend import in_batches
+from nlj.sweeps.experiments import Columns, batch_for
 from nlj.sweeps.simulation import law_for_design
 from nlj.sweeps.spec import Spec, distinct_values, keyed
 
@@ -63,7 +64,10 @@ class BackgroundExperiment:
         seed, effects = self._spec["seed"], len(self._table)
         size = batch_for(64 * effects, batch, min(self.shard_size, self._spec["replicates"]))
         return in_batches(
-            lambda some: draw_worlds(self._law, seed, self._condition, some, effects, 1, ()), data_sets, size
+            lambda some: draw_worlds(self._law, seed, self._condition, data_sets[some], effects, 1, ()),
+            len(data_sets),
+            size,
+            axis=0,
         )
 
     def run(self, data_sets: np.ndarray, batch: int | None) -> Columns:

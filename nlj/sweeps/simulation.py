@@ -15,6 +15,7 @@ from nlj.data.circuits import as_rows, read_causes
 from nlj.data.panels import ASKED, from_arrays
 from nlj.data.table import Data, Names, Table, as_list, with_results
 from nlj.errors import InputError, TooLargeError, check_seed
+from nlj.kernels.backend import on_device
 from nlj.kernels.counts import binomial, data_set_key
 from nlj.model.circuits import Circuit
 from nlj.sweeps.spec import MAX_TRIALS
@@ -94,7 +95,7 @@ def _from_circuit(model: Circuit, design: Data, trials: int | str, replicates: i
     n = table[trials].counts().astype(int) if isinstance(trials, str) else np.full(len(table), trials)
     _check_count("trials", max(n.max(), 1), MAX_TRIALS)
     p = model.with_weights(np.asarray(model.weights))(x)
-    with jax.enable_x64(True):
+    with on_device():
         events = np.asarray(_counts(seed, np.arange(replicates), n, p, int(n.max())))
     own = [(name, np.tile(cells, replicates)) for name, cells in table.own_columns() if fold(name) != fold(trials)]
     frame = with_results(own, {"replicate": np.arange(replicates).repeat(len(n)), "trials": np.tile(n, replicates)})
@@ -147,7 +148,7 @@ def _from_background(
         for name, levels in model.levels.items()
         if fold(name) not in map(fold, features)
     }
-    with jax.enable_x64(True):
+    with on_device():
         worlds = jax.device_get(
             draw_worlds(law, seed, 0, np.arange(replicates), len(table), trials, tuple(map(len, drawn.values())))
         )

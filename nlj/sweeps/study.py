@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from nlj.data.table import with_results
 from nlj.errors import TooLargeError
-from nlj.integration.results import METHODS
+from nlj.inference.results import METHODS
 from nlj.sweeps.experiments import MAX_CONDITIONS, Experiment
 from nlj.sweeps.of_backgrounds import BackgroundExperiment, truths_of
 from nlj.sweeps.of_circuits import CircuitExperiment

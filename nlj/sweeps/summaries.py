@@ -11,7 +11,7 @@ import pandas as pd
 
 from nlj.data.table import as_list
 from nlj.errors import InputError, require_extra
-from nlj.model.wiring import term_parts
+from nlj.model.structure import term_parts
 
 logger = logging.getLogger(__name__)
 

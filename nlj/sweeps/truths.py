@@ -13,12 +13,12 @@ from jax import Array
 from nlj.data.cells import Design, Trials, read_trials
 from nlj.errors import InputError, TooLargeError
 from nlj.kernels.counts import weights_from_priors
-from nlj.model import likelihood
-from nlj.model.evaluation import chances
+from nlj.model import dense
+from nlj.model.lowering import in_rows
 from nlj.model.named_priors import parse_named
-from nlj.model.structure import Variable, from_wiring, wire_without_data
+from nlj.model.structure import Structure, term_parts
 from nlj.model.syntax import Formula, parse
-from nlj.model.wiring import Wiring, term_parts
+from nlj.model.wiring import UNNAMED, check_polarities_known, wire_without_data
 from nlj.sweeps.experiments import MAX_CONDITIONS
 from nlj.sweeps.spec import MAX_CELLS
 from nlj.values import fold
@@ -60,11 +60,13 @@ class CellTable:
 class Truth:
     def __init__(self, given: dict[str, Any], columns: dict[str, list[Any]], causes: int) -> None:
         formula = parse(given["formula"])
-        self.text, self.cells, effect = formula.text, CellTable(columns, causes, formula), Variable("")
+        self.text, self.cells = formula.text, CellTable(columns, causes, formula)
         self._design = self.cells.design(formula) if columns or not causes else None
-        wiring = wire_without_data(formula, self.cells.causes) if self._design is None else self._design.wiring
-        self._structure = from_wiring(wiring, effect, self.cells.causes if self._design is None else None)
-        self.terms, self.keys = wiring.terms, _keys(given["weights"], wiring)
+        structure = (
+            wire_without_data(formula, UNNAMED, self.cells.causes) if self._design is None else self._design.structure
+        )
+        self._structure = check_polarities_known(structure)
+        self.terms, self.keys = structure.labels, _keys(given["weights"], structure)
         values = {key: value for key, value in given["weights"].items() if key in self.keys}
         axes = {key: value for key, value in values.items() if not isinstance(value, str)}
         if (points := math.prod(map(len, axes.values()))) > MAX_CONDITIONS:
@@ -92,20 +94,20 @@ class Truth:
             drawn = weights_from_priors(jax.random.fold_in(key, 2**32 - 1), self._priors)
             weights = jnp.where(self.drawn, drawn, on_grid)
         if self._design is None:
-            return weights, likelihood.table(self._structure, weights).ravel()
-        return weights, chances(self._structure, weights, jnp.asarray(self._design.on.T)).p[self._design.cell_of_row]
+            return weights, dense.table(self._structure, weights).ravel()
+        return weights, in_rows(self._structure, weights, jnp.asarray(self._design.on.T)).p[self._design.cell_of_row]
 
 
-def _keys(weights: dict[str, Any], wiring: Wiring) -> list[str]:
+def _keys(weights: dict[str, Any], structure: Structure) -> list[str]:
     """For each term, its key among the weights: its own name, or else the dot."""
     spelt = {term_parts(key): key for key in weights}
     if len(spelt) < len(weights):
         raise InputError("the weights name a term twice")
-    terms = set(map(term_parts, wiring.terms))
+    terms = set(map(term_parts, structure.labels))
     for parts, key in spelt.items():
         if key != "." and parts not in terms:
-            raise InputError(f"there is a weight for {key!r}, but the terms are {', '.join(wiring.terms[:12])}")
-    for term in wiring.terms:
+            raise InputError(f"there is a weight for {key!r}, but the terms are {', '.join(structure.labels[:12])}")
+    for term in structure.labels:
         if term_parts(term) not in spelt and "." not in weights:
             raise InputError(f'there is no weight for {term}: give it one, or give "." one for all the other terms')
-    return [spelt.get(term_parts(term), ".") for term in wiring.terms]
+    return [spelt.get(term_parts(term), ".") for term in structure.labels]

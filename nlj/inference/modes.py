@@ -1,0 +1,256 @@
+"""Every mode of a likelihood or a posterior. Fits, intervals, marginal likelihoods and posteriors all start here.
+
+Newton's ascent runs from rounds of starts. One round settles a data set whose starts agree on a good fit. Any other is
+**rugged**: it gets several more rounds, and others for as long as they find new modes. A start is drawn over the whole
+box, or near its corners, or is the best mode so far with some of its weights redrawn.
+"""
+
+from dataclasses import dataclass, field, replace
+from itertools import product
+from typing import NamedTuple
+
+import jax
+import numpy as np
+
+from nlj.inference import newton
+from nlj.kernels.backend import Number, is_small, namespace, scan, while_loop
+from nlj.kernels.circuit import Weights
+from nlj.kernels.gates import Chance
+from nlj.kernels.likelihood import Derivatives, Likelihood
+from nlj.model.structure import FIXED, NO_FEATURE, Structure
+
+KEPT = 8
+"""Modes of one case, at most."""
+NARROW = 1e-3
+"""Two modes of one height are the same if no weight differs by more than this."""
+STEPS = 10
+"""Of a typical ascent."""
+COMPILES = 16
+"""A loop of Newton's steps takes as long to compile as this many small kernels."""
+
+_FIT_TOLERANCE, _LISTED_IN_FITS = 1e-13, 5
+_FIRST_STARTS, _STARTS = 4, 16
+_LEAST_ROUNDS, _MOST_ROUNDS = 4, 12
+_SEARCH_WORK = 2**28
+"""What the starts of one data set may take. It leaves a model of ten weights its full search, on any data."""
+_COSTLY_CURVATURE = 2**22
+"""Cells × weights². Past this, the curvature is most of a step's cost."""
+_TWIN_PENALTY = 10.0
+"""A ridge has any number of points of one height. In nats, how far they stand back for modes of other heights."""
+_OFF_FACES = 0.02
+"""How far inside the box a start is. On a face, one weight can hide the slopes of others."""
+
+
+class PseudoCounts(NamedTuple):
+    """A prior whose log-density is Σ events·log w + misses·log(1 − w) + tilt·w. Each is `[weight, 1]`."""
+
+    events: Number
+    misses: Number
+    tilt: Number
+
+
+class Modes(NamedTuple):
+    """The distinct modes of each **case**, highest first. A case is a data set with one choice of polarities."""
+
+    points: Number
+    """`[coordinate, mode, choice, data set]`: the weights, then each unknown polarity as 1 for generative."""
+    values: Number
+    """`[mode, choice, data set]`, with the prior's part; −∞ where there are no more."""
+    converged: Number
+    """`[choice, data set]`: whether the ascent to the highest did."""
+    rugged: Number
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class Search:
+    """All that a search needs beside its data."""
+
+    starts: Number
+    """`[round, coordinate, start, choice]`. NaN stands for the first guess, and later for the best mode so far."""
+    first_round: Number
+    """`[start]`: which starts the first round uses."""
+    turns: Number
+    """`[unknown polarity, weight]`: 1 where that weight's falling to 0 suggests the other polarity."""
+    prior: PseudoCounts | None
+    tolerance: float = field(metadata={"static": True})
+    trusts_first_round: bool = field(metadata={"static": True})
+
+    @classmethod
+    def of(
+        cls,
+        structure: Structure,
+        likelihood: Likelihood,
+        prior: PseudoCounts | None,
+        tolerance: float,
+        most_listed: int,
+        seed: int = 0,
+    ) -> "Search":
+        """Up to `most_listed` unknown polarities, each choice of them is a case. More are part of the starts."""
+        size, unknown, rng = len(structure.weight_names), len(structure.unknown), np.random.default_rng(seed)
+        listed = unknown <= most_listed
+        choices = np.array(list(product((1.0, 0.0), repeat=unknown * listed))).T
+        # In θ = −log(1 − w), a noisy-OR's log-likelihood is concave, and so is a prior that does not lean towards 0.
+        concave = likelihood.layout.linear or (structure.is_noisy_or and (prior is None or (prior.tilt >= 0).all()))
+        affordable = _SEARCH_WORK / (STEPS * likelihood.work(second=True) * choices.shape[1])
+        count = 1 if concave else int(np.clip(affordable, _FIRST_STARTS, _STARTS))
+        rounds = 1 if concave else int(np.clip(affordable // count, 1 + 3 * (not listed), _MOST_ROUNDS))
+        starts = np.zeros((rounds, size + unknown, count, choices.shape[1]))
+        starts[:, :size] = _spread_starts(rng, (rounds, size, count), likelihood.crowd())[..., None]
+        turns = np.zeros((unknown, size))
+        if listed:
+            starts[:, size:] = choices[:, None]
+        else:
+            redrawn = rng.random((rounds, unknown, count, 1)) < np.linspace(0, 1, count)[:, None] ** 2
+            starts[:, size:] = np.where(redrawn, rng.integers(2, size=redrawn.shape), np.nan)
+            operands = structure.nodes[1][structure.unknown]
+            own = np.where(operands == NO_FEATURE, FIXED, structure.weight_of[operands])
+            turns = (own[:, None] == np.arange(size)) * 1.0
+        trusting = structure.tree is None and listed
+        return cls(starts, np.arange(count) < (_FIRST_STARTS if trusting else count), turns, prior, tolerance, trusting)
+
+    @classmethod
+    def for_maximum(
+        cls, structure: Structure, likelihood: Likelihood, prior: PseudoCounts | None = None, seed: int = 0
+    ) -> "Search":
+        return cls.of(structure, likelihood, prior, _FIT_TOLERANCE, _LISTED_IN_FITS, seed)
+
+    def only_from(self, weights: np.ndarray) -> "Search":
+        starts = self.starts[:1, :, :1].copy()
+        starts[0, : len(weights)] = weights[:, None, None]
+        return replace(self, starts=starts, first_round=self.first_round[:1])
+
+    def work(self, likelihood: Likelihood) -> float:
+        """Of the first round, for one data set."""
+        return self.first_round.sum() * self.starts.shape[3] * STEPS * likelihood.work(second=True)
+
+    def run(self, likelihood: Likelihood, wanted: Number = None) -> Modes:
+        """A data set that is not `wanted` gets no mode."""
+        small = is_small(likelihood.size * self.work(likelihood), COMPILES)
+        return likelihood.map(_search, small, self, np.ones(likelihood.size, bool) if wanted is None else wanted)
+
+
+def _spread_starts(rng: np.random.Generator, shape: tuple[int, int, int], crowd: float) -> np.ndarray:
+    """`[round, weight, start]`. Where a `crowd` of features is on at once they are weaker, or no cell is in doubt."""
+    kind = np.arange(shape[2]) % 4
+    inside, corners = rng.random(shape), rng.integers(2, size=shape)
+    starts = np.where(kind % 2, np.where(rng.random(shape) < 0.85, corners, inside), inside)
+    # Weak gates and strong ones lie on opposite sides of most second modes.
+    starts[0, :, 1:3] = (inside[0] * 0.2 + [0.05, 0.05, 0.75, *[0] * shape[2]][: shape[2]])[:, 1:3]
+    starts = 1 - (1 - starts.clip(_OFF_FACES, 1 - _OFF_FACES)) ** (1 / max(1, crowd / 4))
+    kept = (rng.random(shape) < 0.5) & (kind >= 2)
+    kept[0], kept[..., 0] = False, True
+    return np.where(kept, np.nan, starts)
+
+
+def best_case(modes: Modes) -> Modes:
+    """Each data set's modes at its best polarities, with no axis of choices."""
+    xp, heights = namespace(modes.values), modes.values[0]
+    choice = (heights >= heights.max(0, keepdims=True) - same_height(heights, 0.0)).argmax(0)
+    return jax.tree.map(lambda x: xp.take_along_axis(x, choice.reshape(*[1] * (x.ndim - 1), -1), -2)[..., 0, :], modes)
+
+
+def prior_part(prior: PseudoCounts | None, weights: Number) -> Number:
+    """Of the value at `weights[weight, problem]`."""
+    return 0.0 if prior is None else Derivatives(0.0, 0.0, 0.0).plus_prior(Chance(weights, 1 - weights), *prior).value
+
+
+def reuses_curvature(likelihood: Likelihood) -> bool:
+    return likelihood.cells * likelihood.features**2 > _COSTLY_CURVATURE
+
+
+def posterior_derivatives(
+    likelihood: Likelihood,
+    prior: PseudoCounts | None,
+    weights: Number,
+    polarities: Number,
+    data_sets: Number,
+    second: bool,
+) -> Derivatives:
+    found = likelihood.derivatives(Weights.of(weights), polarities, data_sets, second)
+    return found if prior is None else found.plus_prior(Chance(weights, 1 - weights), *prior)
+
+
+class _Progress(NamedTuple):
+    round: Number
+    modes: Number
+    """`[field, mode, choice, data set]`: the coordinates, then the value, then 1 if converged."""
+    going: Number
+    rugged: Number
+
+
+def _search(likelihood: Likelihood, search: Search, wanted: Number) -> Modes:
+    guess = likelihood.counts.guess
+    xp, size, dtype = namespace(guess), len(guess), guess.dtype
+    search = jax.tree.map(lambda x: x.astype(dtype), search)
+    rounds, coordinates, count, choices = search.starts.shape
+    cases = (choices, likelihood.size)
+    options = newton.Options(search.tolerance, reuses_curvature(likelihood))
+    lanes = newton.lanes_for(likelihood.cells * likelihood.width(second=True) + size**2)
+
+    def one_round(state: _Progress) -> _Progress:
+        first, best = state.round == 0, state.modes[:coordinates, 0]
+        idle = xp.einsum("uw,wcd->ucd", search.turns, newton.on_faces(best[:size]) == 0) > 0
+        weights = xp.where(first, guess[:, None], best[:size].clip(_OFF_FACES / 2, 1 - _OFF_FACES / 2))
+        base = xp.concatenate([weights, xp.where(idle, 1 - best[size:], best[size:])])
+        table = search.starts[state.round][..., None]
+        starts = xp.where(xp.isnan(table), base[:, None], table).reshape(coordinates, -1)
+        used = (~first | (search.first_round > 0))[:, None, None] & state.going[None]
+
+        def objective(weights: Number, problems: Number, second: bool) -> Derivatives:
+            polarities, data_sets = starts[size:].take(problems, axis=1, mode="clip"), problems % likelihood.size
+            return posterior_derivatives(likelihood, search.prior, weights, polarities, data_sets, second)
+
+        found = newton.maximise(objective, starts[:size], options, lanes, used.ravel())
+        found = xp.concatenate([found[:size], starts[size:], found[size:]]).reshape(-1, count, *cases)
+        if rounds * count == 1:
+            return _Progress(state.round + 1, found, state.going, state.rugged)
+        modes, new = _merged(state.modes, found, search.tolerance)
+        rugged = state.rugged | (new > 1) | (not search.trusts_first_round) | _fits_badly(likelihood, search, modes)
+        going = state.going & rugged & ((new > 0) | (state.round + 1 < _LEAST_ROUNDS))
+        return _Progress(state.round + 1, modes, going, rugged)
+
+    empty = np.r_[np.ones(coordinates), -np.inf, 0].astype(dtype).reshape(-1, 1, 1, 1)
+    empty = xp.zeros((1, min(KEPT, rounds * count), *cases), dtype) + empty
+    start = _Progress(xp.zeros((), "int32"), empty, xp.broadcast_to(wanted, cases), xp.zeros(cases, bool))
+    end = while_loop(lambda state: (state.round < rounds) & state.going.any(), one_round, start)
+    return Modes(end.modes[:-2], end.modes[-2], end.modes[-1, 0] > 0, end.rugged)
+
+
+def same_height(value: Number, tolerance: float) -> Number:
+    """Modes whose values differ by less than this are equally high."""
+    return 1e-8 + 10 * (tolerance + newton.rounding(value))
+
+
+def _merged(old: Number, found: Number, tolerance: float) -> tuple[Number, Number]:
+    """The highest distinct modes of both, and how many new heights are among them."""
+    xp = namespace(found)
+    pool = xp.concatenate([old, found], axis=1)
+    values, places = xp.where(xp.isnan(pool[-2]), -np.inf, pool[-2]), np.arange(pool.shape[1])[:, None, None]
+
+    def pick(ranks: Number, _: Number) -> tuple[Number, tuple[Number, Number]]:
+        highest = ranks.max(0, keepdims=True)
+        level = ranks >= highest - same_height(highest, tolerance)
+        place = (level * (1 + pool[-1])).argmax(0)[None]  # of equals, the first that converged
+        mode = xp.take_along_axis(pool, place[None], axis=1)
+        value = xp.where(highest > -np.inf, mode[-2], -np.inf)
+        equal = abs(values - value) <= same_height(value, tolerance)
+        near = (abs(pool[:-2] - mode[:-2]) < NARROW).all(0)
+        ranks = xp.where(
+            (equal & near) | (places == place), -np.inf, xp.where(equal, values - _TWIN_PENALTY, ranks) + 0 * ranks
+        )
+        ranks = xp.where(xp.isnan(ranks), -np.inf, ranks)
+        is_new = (value > -np.inf) & (highest > value - 1) & ~equal[: old.shape[1]].any(0, keepdims=True)
+        return ranks, (xp.concatenate([mode[:-2, 0], value, mode[-1]]), is_new[0])
+
+    _, (modes, is_new) = scan(pick, values, xp.arange(old.shape[1]))
+    return modes.swapaxes(0, 1), is_new.sum(0)
+
+
+def _fits_badly(likelihood: Likelihood, search: Search, modes: Number) -> Number:
+    """`[1, data set]`: whether the best mode lies further under the saturated model than chance would leave it."""
+    xp, size, heights = namespace(modes), len(likelihood.counts.guess), modes[-2, 0]
+    values = (heights.ravel() - prior_part(search.prior, modes[:size, 0].reshape(size, -1))).reshape(heights.shape)
+    saturated, observed = likelihood.saturated()
+    expected = xp.maximum(observed - size, 0) / 2
+    return (saturated - values.max(0) > 1 + expected + 2 * xp.sqrt(expected))[None]

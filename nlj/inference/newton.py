@@ -1,0 +1,224 @@
+"""Newton's ascent on the unit box, one step at a time, for a batch of problems.
+
+A step solves (curvature + diagonal)·step = gradient. The diagonal has Levenberg and Marquardt's damping, which grows
+when a step fails, and the term |gradient| / room of Coleman & Li (1996), where room is the distance to the face that
+the gradient points at. That term keeps steps inside the box, and still reaches a maximum on a face quadratically.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple, TypeAlias
+
+import jax
+import numpy as np
+
+from nlj.kernels import backend
+from nlj.kernels.backend import Number, choose, either, namespace, while_loop, work_through
+from nlj.kernels.circuit import matmul
+from nlj.kernels.gates import box, inside_box
+from nlj.kernels.likelihood import Derivatives
+
+MAX_STEPS = 400
+RIDGE = 1e-6
+"""Curvature that every weight is given, so that one on which nothing depends stays where it is."""
+_LEAST_DAMPING, _CALM_DAMPING, _MOST_DAMPING = 1e-10, 0.02, 1e12
+_PATIENCE, _ALL_BUT_FLAT = 100, 1e-8
+"""After this many steps along a bent ridge, this little gain from the gradient alone counts as the maximum."""
+_FARTHEST = 0.9
+"""The share of its way to a face that a weight may be dragged by the others, in one step."""
+_STALE_GAIN, _STALE_STEPS = 1e-3, 4
+"""A costly curvature is used again until a step gains this share of the objective, or for this many steps."""
+
+Objective: TypeAlias = Callable[[Number, Number, bool], Derivatives]
+"""From weights `[weight, lane]`, the lanes' problems, and whether the curvature is wanted."""
+
+
+class Options(NamedTuple):
+    tolerance: Number
+    """Stop when a full step would gain less than this."""
+    reuses_curvature: bool = False
+    metric: Number = None
+    """`[weight, weight]`, with a diagonal of 1. Scaled by each problem's information, it replaces their curvatures."""
+    max_steps: int = MAX_STEPS
+
+
+class Ascent(NamedTuple):
+    weights: Number
+    """The best so far."""
+    at: Derivatives
+    trial: Number
+    """Where the next step leads."""
+    gain: Number
+    """gradient · step: twice what the step should gain."""
+    damping: Number
+    steps: Number
+    converged: Number
+    done: Number
+
+    @property
+    def is_calm(self) -> Number:
+        """Whether the quadratic model has been holding."""
+        return self.damping < _CALM_DAMPING
+
+    @property
+    def summit(self) -> tuple[Number, Number]:
+        """The weights and the value. After convergence one more step is safe, and squares the error."""
+        xp, safe = namespace(self.gain), self.converged & self.is_calm
+        return xp.where(safe[None], self.trial, self.weights), self.at.value + xp.where(safe, self.gain / 2, 0)
+
+
+def rounding(value: Number) -> Number:
+    """Values of a log-likelihood that are closer than this cannot be told apart."""
+    return 100 * np.finfo(value.dtype).eps * abs(value)
+
+
+def begin(start: Number, options: Options) -> Ascent:
+    xp, start = namespace(start), inside_box(start)
+    zeros, flags = xp.zeros_like(start[0]), xp.zeros(start.shape[1], bool)
+    curvature = None if options.metric is not None else xp.zeros((len(start), *start.shape), start.dtype)
+    nowhere = Derivatives(zeros - np.inf, 0 * start, 0 * start, curvature)
+    return Ascent(start, nowhere, start, zeros, zeros, zeros, flags, flags)
+
+
+def step(state: Ascent, objective: Objective, problems: Number, options: Options, held: Number = False) -> Ascent:
+    """Evaluate the trial, keep it if it is better, and find the next. `held[weight, lane]` marks weights that stay."""
+    xp, found = namespace(state.trial), _evaluate(state, objective, problems, options)
+    first, rise = state.steps == 0, found.value - state.at.value
+    weights, at = choose(first | (rise > 0), (state.trial, found), (state.weights, state.at))
+    eased, stiffened = xp.maximum(state.damping / 8, _LEAST_DAMPING), xp.maximum(6 * state.damping, 5 * _CALM_DAMPING)
+    damping = xp.where(first | (rise > state.gain / 8), eased, stiffened)
+    trial, gain, steepness, is_newtons = _propose(weights, at, damping, held, options)
+    enough = options.tolerance + rounding(at.value)
+    # A damped step says nothing of how near the maximum is: then the gradient alone must show it.
+    stalled = (damping > _MOST_DAMPING) | (state.steps > _PATIENCE)
+    converged = (is_newtons & (damping < _CALM_DAMPING) & (gain < enough)) | (steepness < enough / 1000)
+    converged |= stalled & (steepness < _ALL_BUT_FLAT + 10 * enough)
+    done = converged | (damping > _MOST_DAMPING) | (state.steps + 1 >= options.max_steps)
+    return Ascent(weights, at, trial, gain, damping, state.steps + 1, converged, done)
+
+
+def _evaluate(state: Ascent, objective: Objective, problems: Number, options: Options) -> Derivatives:
+    if not options.reuses_curvature:
+        return objective(state.trial, problems, options.metric is None)
+
+    def with_old_curvature() -> Derivatives:
+        found = objective(state.trial, problems, False)
+        ratio = ((found.information + RIDGE) / (state.at.information + RIDGE)) ** 0.5
+        return found._replace(curvature=state.at.curvature * ratio[None] * ratio[:, None])
+
+    stale = (state.steps % _STALE_STEPS == 0) | (state.gain > _STALE_GAIN * abs(state.at.value)) | ~state.is_calm
+    return either(stale.any(), lambda: objective(state.trial, problems, True), with_old_curvature)
+
+
+def times_curvature(at: Derivatives, options: Options) -> Callable[[Number], Number]:
+    if options.metric is not None:
+        unit = at.information**0.5
+        return lambda vector: unit * matmul(options.metric, unit * vector)
+    if namespace(at.curvature) is np:
+        return lambda vector: np.einsum("ijn,jn->in", at.curvature, vector)
+    return lambda vector: (at.curvature * vector[None]).sum(1)
+
+
+def _propose(weights: Number, at: Derivatives, damping: Number, held: Number, options: Options) -> tuple[Number, ...]:
+    """The next trial; its gain; the gain of each weight's own step, summed; and whether the trial is Newton's."""
+    xp, (low, high), upward = namespace(weights), box(weights.dtype), at.gradient > 0
+    free = ~(held | xp.where(upward, weights >= high, weights <= low))
+    gradient = at.gradient * free
+    diagonal = abs(gradient) / xp.where(upward, 1 - weights, weights) + RIDGE
+    undamped = free / (at.information + diagonal)
+    diagonal += damping[None] * at.information
+    inverse, curving = free / (at.information + diagonal), times_curvature(at, options)
+    accuracy = 1e-4 if options.metric is not None else np.finfo(weights.dtype).eps ** 0.6
+    change = _conjugate_gradients(lambda vector: curving(vector) + diagonal * vector, gradient, inverse, accuracy)
+    alone = inside_box(weights + gradient * inverse)
+    trial = within_reach(weights, weights + change, alone)
+    gain, own_gain = ((gradient * (to - weights)).sum(0) for to in (trial, alone))
+    # Each weight's own step is always uphill. It takes over where the box has spoilt Newton's.
+    is_newtons = gain * len(weights) >= own_gain / 100
+    trial, gain = choose(is_newtons, (trial, gain), (alone, own_gain))
+    return trial, gain, (gradient**2 * undamped).sum(0), is_newtons
+
+
+def within_reach(weights: Number, wanted: Number, allowed: Number) -> Number:
+    """`wanted`, but not most of the way from `weights` to a face unless `allowed` is there."""
+    xp = namespace(weights)
+    lowest, highest = (1 - _FARTHEST) * weights, weights + _FARTHEST * (1 - weights)
+    return inside_box(xp.minimum(xp.maximum(wanted, xp.minimum(lowest, allowed)), xp.maximum(highest, allowed)))
+
+
+def _conjugate_gradients(times: Callable[[Number], Number], target: Number, inverse: Number, accuracy: float) -> Number:
+    """Solve `times(x) = target`, preconditioned by `inverse`. A direction that curves upward is the last one taken."""
+    xp, first = namespace(target), (target**2 * inverse).sum(0)
+    tiny = np.finfo(target.dtype).tiny
+
+    def iterate(state: tuple[Number, ...]) -> tuple[Number, ...]:
+        count, solution, residual, direction, error, going = state
+        image = times(direction)
+        bend = (direction * image).sum(0)
+        length = (going * error / xp.where(bend > 0, bend, error - bend + tiny))[None]
+        solution, residual = solution + length * direction, residual - length * image
+        scaled = residual * inverse
+        left = (residual * scaled).sum(0)
+        going &= (bend > 0) & (left > accuracy * first)
+        return count + 1, solution, residual, scaled + (going * left / (error + tiny))[None] * direction, left, going
+
+    start = 0, 0 * target, target, target * inverse, first, first > 0
+    return while_loop(lambda state: (state[0] < 2 * len(target)) & state[5].any(), iterate, start)[1]
+
+
+def lanes_for(entries: int) -> int:
+    """How many problems to step together, if each holds so many numbers."""
+    return max(1, backend.block_entries() // 32 // entries)
+
+
+def maximise(objective: Objective, starts: Number, options: Options, lanes: int, wanted: Number = None) -> Number:
+    """From `starts[weight, problem]`: rows of the best weights, then the value, then 1 if the ascent converged.
+
+    A problem that is not `wanted` has the value −∞.
+    """
+    xp = namespace(starts)
+
+    def finish(state: Ascent) -> Number:
+        weights, value = state.summit
+        # A maximum that lies on a face, with no slope there, is approached and never reached.
+        reach = 10 * ((options.tolerance + rounding(value))[None] / (state.at.information + 1)) ** 0.5
+        reach = xp.minimum(reach, 0.01 / (state.at.information + 1) ** 0.5)
+        weights = inside_box(xp.where(weights < reach, 0, xp.where(1 - weights < reach, 1, weights)))
+        return xp.concatenate([weights, value[None], state.converged[None].astype(value.dtype)])
+
+    nothing = xp.zeros_like(starts[:1])
+    return work_through(
+        nothing[0] == 0 if wanted is None else wanted,
+        lambda problems: begin(starts.take(problems, axis=1, mode="clip"), options),
+        lambda state, problems: step(state, objective, problems, options),
+        finish,
+        xp.concatenate([starts, nothing - np.inf, nothing]),
+        lanes,
+    )
+
+
+def least_squares(
+    residuals: Callable[[Number, Number], Number], starts: Number, bounds: Number, tolerance: float, lanes: int
+) -> tuple[Number, Number, Number]:
+    """Gauss–Newton on `residuals(parameters, problem)`, which JAX traces, within `bounds[low or high, parameter]`.
+
+    From `starts[parameter, problem]`: the parameters; the sums of squares; and whether those settled to `tolerance`.
+    """
+    low, high = bounds[..., None]
+
+    def of_one(point: Number, problem: Number) -> Derivatives:
+        parameters = (low + (high - low) * point[:, None])[:, 0]
+        slopes, values = jax.jacfwd(lambda x: (residuals(x, problem),) * 2, has_aux=True)(parameters)
+        slopes = slopes * (high - low).T
+        return Derivatives(-values @ values / 2, -values @ slopes, (slopes**2).sum(0), slopes.T @ slopes)
+
+    def objective(points: Number, problems: Number, _: bool) -> Derivatives:
+        return jax.vmap(of_one, -1, -1)(points, problems)
+
+    found = maximise(objective, jax.numpy.asarray((starts - low) / (high - low)), Options(tolerance), lanes)
+    return low + (high - low) * on_faces(found[:-2]), -2 * found[-2], found[-1] > 0
+
+
+def on_faces(weights: Number) -> Number:
+    """With 0 and 1 in place of the ends of the box."""
+    xp, (low, high) = namespace(weights), box(weights.dtype)
+    return xp.where(weights <= low, 0, xp.where(weights >= high, 1, weights))

@@ -1,0 +1,113 @@
+"""One way in to every marginal likelihood. Each data set takes the first route that is quick and accurate enough:
+an exact grid, windows around its modes, a larger exact grid, or a sampler."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+from itertools import product
+
+import numpy as np
+
+from nlj.data.cells import Cells
+from nlj.errors import TooLargeError
+from nlj.inference import adaptive, exact, laplace, linear
+from nlj.inference.plan import weights_on
+from nlj.inference.results import ADAPTIVE, EXACT, SAMPLED, Accuracy, Integrals, added, rounding
+from nlj.inference.sampling import Sampling
+from nlj.kernels.gates import Gate, with_true_zeros
+from nlj.kernels.windows import WINDOW_NODES
+from nlj.model.named_priors import Component
+from nlj.model.priors import Prior
+from nlj.model.structure import Structure
+
+MAX_LINEAR_POLARITIES = 6
+_QUICK_WORK = 2**24
+"""Evaluations of a likelihood factor that take a twentieth of a second."""
+_SLOW_RULE = 1024
+"""Nodes past which making a Gauss rule takes longer than compiling a kernel."""
+_LEAST_SAMPLED_ERROR = 1e-3
+
+
+def integrate(mixture: Sequence[Component], cells: Cells, accuracy: Accuracy) -> Integrals:
+    return added([_product(part.structure, cells, part.priors, accuracy).times(part.log_share) for part in mixture])
+
+
+def _product(structure: Structure, cells: Cells, priors: tuple[Prior, ...], accuracy: Accuracy) -> Integrals:
+    closed, cells = exact.closed_forms(structure, cells, priors)
+    result = Integrals.exactly(np.full(cells.size, np.nan if len(cells.on) else 0))
+
+    def try_exact(which: np.ndarray) -> None:
+        if len(places := np.flatnonzero(which)):
+            chosen = cells if which.all() else cells.select(places)
+            result.improve(
+                places, Integrals.exactly(exact.log_evidence(structure, chosen, priors, accuracy.work(EXACT)))
+            )
+
+    if len(cells.on):
+        try_exact(~(large := suits_windows(structure, cells, priors, accuracy)))
+    if (left := result.error > 0).any():
+        impossible = cells.impossible(structure)
+        result.log_evidence[impossible], result.error[impossible] = -np.inf, 0
+        left &= ~impossible
+    if len(places := np.flatnonzero(left)):
+        chosen, modes = cells.select(places), None
+        if laplace.can_list_modes(structure, priors):
+            modes = laplace.gaussians(structure, chosen.likelihood(structure), priors)
+            options = accuracy.goal(ADAPTIVE), accuracy.seed, accuracy.work(ADAPTIVE)
+            found = adaptive.log_evidence(structure, chosen, priors, modes, *options)
+            result.improve(places, Integrals(*found, np.full(len(places), ADAPTIVE)))
+        try_exact(large & (result.error > np.maximum(accuracy.goal(ADAPTIVE), 2 * rounding(cells))))
+        enough = max(accuracy.goal(SAMPLED), _LEAST_SAMPLED_ERROR) + 4 * rounding(chosen)
+        for data_set in (rough := np.flatnonzero(result.error[places] > enough).tolist()):
+            own, place = chosen.select(slice(data_set, data_set + 1)), places[data_set : data_set + 1]
+            its_modes = modes and modes.select(modes.data_set == data_set)
+            sampling = Sampling(structure, own.likelihood(structure), priors, its_modes, accuracy, len(rough))
+            result.improve(place, _sampled(*sampling.log_evidence(result.error[place][0]), own))
+    return result._replace(log_evidence=with_true_zeros(result.log_evidence + closed))
+
+
+def _sampled(value: float, error: float, cells: Cells) -> Integrals:
+    return Integrals(np.array([value]), np.maximum(error, rounding(cells)), np.array([SAMPLED]))
+
+
+def suits_windows(structure: Structure, cells: Cells, priors: tuple[Prior, ...], accuracy: Accuracy) -> np.ndarray:
+    """For each data set, whether an exact grid would take notably longer, to judge by its widest cell."""
+    if accuracy.goal(ADAPTIVE) < 1e-9 or cells.trials.sum(0).max() <= 8 * WINDOW_NODES or not priors:
+        return np.zeros(cells.size, bool)
+    nodes = exact.nodes_needed(priors, exact.degrees(structure, cells))
+    on = weights_on(structure, cells.on[:: 1 + len(cells.on) // 4096])
+    whole, windowed = ((on @ np.log2(x)).max(0).clip(max=200) for x in (nodes, np.minimum(nodes, WINDOW_NODES)))
+    # Thousands of tables share an exact grid's table of powers, where each would need a window of its own.
+    large = whole > np.maximum(windowed + 5, 14 if cells.size < 4096 else 18)
+    slow = large.sum() * 2 ** whole.max() > _QUICK_WORK
+    return (large & slow) | (nodes.max(0) > _SLOW_RULE)
+
+
+def integrate_linear(structure: Structure, cells: Cells, accuracy: Accuracy) -> Integrals:
+    result = Integrals.exactly(linear.log_evidence(structure, cells, accuracy.work(EXACT)))
+    for data_set in np.flatnonzero(result.error)[:, None]:
+        result.improve(data_set, _sample_linear(structure, cells.select(data_set), accuracy))
+    return result
+
+
+def _sample_linear(structure: Structure, cells: Cells, accuracy: Accuracy) -> Integrals:
+    """On one data set. The prior's normaliser is the same integral with no data, for each choice of polarities."""
+    if (unknown := len(structure.unknown)) > MAX_LINEAR_POLARITIES:
+        raise TooLargeError(
+            f"there are {unknown} unknown polarities; a linear model of this size can have {MAX_LINEAR_POLARITIES}"
+        )
+    priors, cells, parts = (Prior(),) * structure.size, Cells(*(x[cells.on.any(1)] for x in cells)), []
+    halved = replace(accuracy, tolerance=accuracy.goal(SAMPLED) / math.sqrt(2), patient=accuracy.is_patient)
+
+    def log_integral(settled: Structure, counts: Cells) -> tuple[float, float]:
+        # One more event and miss in each cell keep the mode off the polytope's faces, as logits do for the box.
+        barrier = Cells(counts.on, counts.events + 1, counts.trials + 2).likelihood(settled, linear=True)
+        inside = np.where(settled.gate == Gate.OR, 0.5 / settled.size, 0.25 / settled.size**2)
+        modes = laplace.gaussians(settled, barrier, priors, inside)
+        return Sampling(settled, counts.likelihood(settled, linear=True), priors, modes, halved).log_evidence()
+
+    for polarities in product((True, False), repeat=unknown):
+        settled, empty = structure.settled(np.array(polarities)), Cells(cells.on, 0 * cells.events, 0 * cells.trials)
+        (value, error), (volume, its_error) = log_integral(settled, cells), log_integral(settled, empty)
+        parts.append(_sampled(value - volume - unknown * math.log(2), math.hypot(error, its_error), cells))
+    return added(parts)

@@ -1,0 +1,193 @@
+"""Which sampler serves one data set, for its marginal likelihood and for draws from its posterior.
+
+Importance sampling around the modes comes first. Where its weights are too uneven, SMC takes over. SMC can lose a
+narrow mode on its way from the prior, so it stands only if it has found at least the mass that importance sampling did.
+"""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from functools import cached_property, partial
+from typing import NamedTuple
+
+import numpy as np
+
+from nlj.data.cells import Cells
+from nlj.errors import ConvergenceError, TooLargeError
+from nlj.inference import importance, laplace, mcmc, smc
+from nlj.inference.laplace import Gaussians
+from nlj.inference.results import SAMPLED, Accuracy
+from nlj.kernels.blocks import log_sum_exp
+from nlj.kernels.likelihood import Likelihood
+from nlj.model.named_priors import Component
+from nlj.model.priors import Prior, densities
+from nlj.model.structure import Structure
+
+MAX_SMC_WORK = 2**38
+MAX_R_HAT, MIN_EFFECTIVE_DRAWS = 1.01, 400
+_BATCH = 250
+_FAINT = 12.0
+"""A mode with this many nats less mass than its data set has is not sampled."""
+_MASS_GOAL = 0.005
+"""For the shares by which a posterior mixes its parts."""
+_NUTS_WEIGHTS = 10
+"""Past this many, gradients pay for their compile."""
+
+
+class Batch(NamedTuple):
+    """Of one chain, `[draw, …]`; or of all, `[chain, draw, …]`."""
+
+    weights: np.ndarray
+    polarities: np.ndarray
+    """1 where an unknown polarity is generative."""
+    diverging: np.ndarray
+
+
+Chain = Callable[[int], Iterator[Batch]]
+"""From a seed."""
+
+
+class _Case(NamedTuple):
+    sampler: importance.Sampler
+    estimate: importance.Estimate
+
+    def chain(self, seed: int) -> Iterator[Batch]:
+        for weights in self.sampler.chain(seed, _BATCH, self.estimate.efficiency):
+            yield Batch(weights, np.tile(self.sampler.polarities, (_BATCH, 1)), np.zeros(_BATCH, bool))
+
+
+class Sampling:
+    """Of one data set under one product of priors. `modes` is None where no search can list them."""
+
+    def __init__(
+        self,
+        structure: Structure,
+        likelihood: Likelihood,
+        priors: tuple[Prior, ...],
+        modes: Gaussians | None,
+        accuracy: Accuracy,
+        like_sets: int = 1,
+    ) -> None:
+        self._likelihood, self._priors, self._unknown = likelihood, priors, len(structure.unknown)
+        self._goal, self._seed, self._work = accuracy.goal(SAMPLED), accuracy.seed, accuracy.work(SAMPLED)
+        self._modes = None if modes is None else modes.select(modes.log_share(modes.data_set) > -_FAINT)
+        self._like_sets, self._smc = like_sets, smc.Sampler(likelihood, priors, self._unknown)
+
+    @cached_property
+    def _cases(self) -> list[_Case]:
+        """One for each choice of polarities that matters; none if any of them has no proposal."""
+        if (modes := self._modes) is None:
+            return []
+        density, shares, cases = densities(self._priors), np.exp(modes.log_share(modes.data_set)), list[_Case]()
+        for case in np.unique(modes.case):
+            own, share = modes.select(modes.case == case), shares[modes.case == case].sum()
+            if (proposal := importance.proposal_for(own, density, self._likelihood.layout.linear)) is None:
+                return []
+            sampler = importance.Sampler(self._likelihood, density, proposal, own.polarities[0])
+            # Independent errors of goal/√share add up to the goal.
+            options = self._goal / math.sqrt(share), (self._seed + len(cases)) % 2**63, self._work * share / 2
+            cases.append(_Case(sampler, sampler.log_evidence(*options, self._like_sets)))
+        return cases
+
+    @cached_property
+    def _by_importance(self) -> tuple[float, float, bool]:
+        """The log evidence, its error, and whether those can be trusted."""
+        if not self._cases:
+            return -np.inf, np.inf, False
+        values, errors, efficiencies = np.transpose([case.estimate for case in self._cases])
+        shares = np.exp(values - (total := log_sum_exp(values, 0)))
+        trusted = shares[efficiencies == 0].sum() < self._goal / 10 + 1e-4
+        return total - self._unknown * math.log(2), math.hypot(*shares * errors), trusted
+
+    @cached_property
+    def _smc_work(self) -> float:
+        return self._smc.least_work(self._likelihood.counts.misses_on.max() + self._likelihood.counts.events.sum())
+
+    def _by_smc(self, goal: float, work: float) -> tuple[float, float] | None:
+        """None if it has lost a mode."""
+        if self._smc_work > MAX_SMC_WORK:
+            raise TooLargeError(
+                f"this posterior has no modes to sample around, and SMC needs {self._smc_work:.1e} evaluations; the "
+                f"limit is {MAX_SMC_WORK:.1e}. Smooth priors and known polarities are far quicker"
+            )
+        (value, error), (least, its_error, _) = self._smc.log_evidence(goal, self._seed, work), self._by_importance
+        if value < least - 3 * min(math.hypot(error, its_error), 1):
+            return None
+        if value < -1e30:
+            raise ConvergenceError("no weights that the prior allows were found to fit every row: try logical(0.99)")
+        return value, error
+
+    def log_evidence(self, known_error: float = np.inf) -> tuple[float, float]:
+        """With its error. `known_error` is that of an answer which the caller has already."""
+        value, error, trusted = self._by_importance
+        will_do = trusted and error <= max(10 * self._goal, 0.1)
+        if will_do or (min(error, known_error) < 1 and self._smc_work > self._work):
+            return value, error
+        return self._by_smc(self._goal, self._work) or (value, error)
+
+    def chains(self) -> list[tuple[float, Chain]]:
+        """Parts of the posterior, each with its log mass."""
+        value, _, trusted = self._by_importance
+        is_smooth = all(prior.ends is None for prior in self._priors)
+        if (
+            not trusted
+            and is_smooth
+            and self._modes
+            and len(self._modes.case) == 1
+            and len(self._priors) > _NUTS_WEIGHTS
+        ):
+            return [(0.0, partial(self._by_nuts, self._modes))]
+        if not trusted and (found := self._by_smc(10 * _MASS_GOAL, self._work / 4)):
+            return [(found[0], self._from_particles)]
+        values = np.array([case.estimate.log_evidence for case in self._cases])
+        masses = value + values - log_sum_exp(values, 0)
+        return [(mass, case.chain) for mass, case in zip(masses, self._cases, strict=True)]
+
+    def _by_nuts(self, mode: Gaussians, seed: int) -> Iterator[Batch]:
+        from nlj.inference.nuts import Target  # NumPyro takes as long to import as JAX
+
+        for weights, diverging in Target.around(mode, self._likelihood, laplace.in_logits(self._priors)).chain(
+            seed, _BATCH
+        ):
+            yield Batch(np.asarray(weights), np.tile(mode.polarities[0], (_BATCH, 1)), np.asarray(diverging))
+
+    def _from_particles(self, seed: int) -> Iterator[Batch]:
+        for points in self._smc.chain(seed, _BATCH):
+            yield Batch(points[:, : len(self._priors)], points[:, len(self._priors) :].round(), np.zeros(_BATCH, bool))
+
+
+def posterior_draws(mixture: Sequence[Component], cells: Cells, options: mcmc.Draws) -> Batch:
+    """Joint draws for one data set. Each draw comes from a part of the posterior that is chosen by its mass."""
+    parts: list[tuple[float, Chain]] = []
+    for log_share, structure, priors, settled in mixture:
+        likelihood, is_whole = cells.likelihood(structure), len(mixture) == 1 and not len(structure.unknown)
+        modes = laplace.gaussians(structure, likelihood, priors) if laplace.can_list_modes(structure, priors) else None
+        accuracy = Accuracy(4 * _MASS_GOAL if is_whole else _MASS_GOAL, options.seed, patient=False)
+        for log_mass, chain in Sampling(structure, likelihood, priors, modes, accuracy).chains():
+            parts.append((log_share + log_mass, partial(_with_polarities, chain, settled)))
+    log_masses = np.array([log_mass for log_mass, _ in parts])
+    shares = np.exp(log_masses - log_sum_exp(log_masses, 0))
+
+    def mixed(rng: np.random.Generator) -> Iterator[Batch]:
+        singly = [_one_by_one(chain(int(rng.integers(2**63)))) for _, chain in parts]
+        while True:
+            draws = [next(singly[part]) for part in rng.choice(len(parts), _BATCH, p=shares).tolist()]
+            yield Batch(*map(np.array, zip(*draws, strict=True)))
+
+    def checks(draws: Batch) -> dict[str, bool]:
+        summary = mcmc.diagnose(
+            dict(zip(mixture[0].structure.weight_names, np.moveaxis(draws.weights, 2, 0), strict=True))
+        )
+        return mcmc.mixing_checks(summary, draws.diverging, MAX_R_HAT, MIN_EFFECTIVE_DRAWS)
+
+    chains = [mixed(rng) for rng in np.random.default_rng(options.seed).spawn(mcmc.CHAINS)]
+    return mcmc.run_chains(chains, _BATCH, checks, options)
+
+
+def _with_polarities(chain: Chain, settled: tuple[bool, ...], seed: int) -> Iterator[Batch]:
+    for batch in chain(seed):
+        yield batch._replace(polarities=np.tile(np.multiply(settled, 1.0), (_BATCH, 1))) if settled else batch
+
+
+def _one_by_one(batches: Iterator[Batch]) -> Iterator[tuple[np.ndarray, ...]]:
+    for batch in batches:
+        yield from zip(*batch, strict=True)

@@ -1,1 +1,0 @@
-"""Cells and a prior → an integral."""

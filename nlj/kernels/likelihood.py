@@ -1,0 +1,376 @@
+"""The likelihood of a circuit on counts, with its derivatives in the weights, for a batch of problems.
+
+ℓ = Σ events·log p + misses·log q over the cells. A **problem** is some weights and polarities, on one of the data sets.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cache
+from typing import Any, NamedTuple, TypeVar
+
+import jax
+import numpy as np
+
+from nlj.kernels import backend
+from nlj.kernels.backend import Number, bucket, in_batches, is_traced, namespace, over_devices, run
+from nlj.kernels.blocks import sum_over_blocks
+from nlj.kernels.circuit import Layout, Segment, Weights, chain_slopes, chances, diagram_slopes, matmul, states_of
+from nlj.kernels.gates import Chance, inside_box, log_likelihood, times_log
+
+Result = TypeVar("Result")
+
+_SET_ENTRIES = 2**9
+"""About what a search holds for one small data set."""
+_DENSE_ENTRIES = 2**18
+"""Past this many features × cells, they are kept as bits."""
+_LEAST_BLOCK = 128
+_SMALL_GRAM = 2**12
+"""Up to this many products, a problem is too small for a matrix product of its own."""
+_OUTSIDE = 1e40
+"""The linear rival's penalty for each unit by which a cell's probability leaves [0, 1]."""
+
+
+class Derivatives(NamedTuple):
+    value: Number
+    """`[problem]`"""
+    gradient: Number
+    """`[weight, problem]`"""
+    information: Number
+    """`[weight, problem]`: the diagonal of the Gauss–Newton matrix, which is never negative."""
+    curvature: Number = None
+    """`[weight, weight, problem]`: minus the Hessian."""
+
+    def plus_prior(self, weights: Chance, events: Number, misses: Number, tilt: Number = 0.0) -> "Derivatives":
+        """With events·log w + misses·log(1 − w) + tilt·w added for each weight."""
+        xp, (p, q) = namespace(weights.p), weights
+        log_q = xp.where(p < 0.5, xp.log1p(-p), xp.log(q))
+        information, curvature = events / p**2 + misses / q**2, self.curvature
+        if curvature is not None:
+            curvature = curvature + np.eye(len(p), dtype=p.dtype)[..., None] * information[None]
+        return Derivatives(
+            self.value + (events * xp.log(p) + misses * log_q + tilt * p).sum(0),
+            self.gradient + events / p - misses / q + tilt,
+            self.information + information,
+            curvature,
+        )
+
+
+class Ties(NamedTuple):
+    """The features' weights are `shares @ weights + fixed`."""
+
+    shares: Number
+    """`[feature, weight]`: 1 where the feature has that weight."""
+    fixed: Number
+    """`[feature, 1]`: 0 for a feature whose weight is not fixed."""
+
+
+class Counts(NamedTuple):
+    """Each array has the data sets on its last axis."""
+
+    events: Number = None
+    """`[1, cell, data set]`"""
+    misses: Number = None
+    """The same; or None for a noisy-OR on many cells, whose misses are all in `misses_on`."""
+    misses_on: Number = None
+    """`[feature, data set]`. A miss of a noisy-OR says that no state fired: it is one factor 1 − w for each."""
+    guess: Number = None
+    """`[weight, data set]`: a first guess at the weights."""
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class Likelihood:
+    layout: Layout
+    on: Number
+    """`[feature, cell, 1]` as numbers, or `[byte, cell, 1]` as bits. With no run, each data set may have its own."""
+    counts: Counts
+    ties: Ties | None = None
+
+    @classmethod
+    def of(cls, layout: Layout, packed: np.ndarray, events: Number, trials: Number, ties: Ties | None) -> "Likelihood":
+        """From `packed[byte, cell]`, the features that are on as `np.packbits` has them, and `[cell, data set]`."""
+        xp, features = namespace(events, trials), layout.segments[-1].stop
+        misses = trials - events
+        folds = layout.is_one_run and len(events) > _LEAST_BLOCK and not is_traced(events)
+        kept = np.flatnonzero(events.any(1)) if folds else slice(None)
+        cells = _filled_out([packed[:, kept, None], events[None, kept], None if folds else misses[None]])
+        if features * cells[0].shape[1] <= _DENSE_ENTRIES:
+            cells[0] = _unpacked(cells[0], features, events.dtype)
+        missed = np.flatnonzero(misses.any(1)) if folds else slice(None)
+        misses_on = _sum_by_feature(packed[:, missed], misses[missed], features)
+        events_on = _sum_by_feature(packed[:, kept], events[kept], features)
+        guess = _causal_powers(misses_on, misses_on + events_on, misses.sum(0)[None], trials.sum(0)[None])
+        if ties is not None:
+            guess = xp.asarray((ties.shares / ties.shares.sum(0)[None]).T, guess.dtype) @ guess
+        return cls(layout, cells[0], Counts(cells[1], cells[2], misses_on, guess), ties)
+
+    @classmethod
+    def of_chains(cls, on: Number, events: Number, misses: Number) -> "Likelihood":
+        """Of a different chain for each data set, from `on[gate, cell, data set]`. Every polarity is unknown."""
+        layout = Layout((Segment(0, len(on), False),), 2 + np.arange(len(on)))
+        return cls(layout, on, Counts(events[None], misses[None]))
+
+    @property
+    def size(self) -> int:
+        """The number of data sets."""
+        return self.counts.events.shape[2]
+
+    @property
+    def features(self) -> int:
+        return self.layout.segments[-1].stop
+
+    @property
+    def cells(self) -> int:
+        return self.on.shape[1]
+
+    def crowd(self) -> float:
+        """How many features are on in a typical cell."""
+        return float((np.bitwise_count(self.on) if self.on.dtype == np.uint8 else self.on).sum() / self.cells)
+
+    def map(self, kernel: Callable[..., Result], small: bool, shared: Any, own: Any) -> Result:
+        """`kernel(likelihood, shared, own)`, where `own` and the result have the data sets on their last axis.
+
+        A large job runs in batches of one size, which are dealt out among the devices, or the cores.
+        """
+        if small or is_traced(self, own):
+            return run(kernel, small, self, shared, own)
+        most = max(1, min(backend.block_entries() // _SET_ENTRIES, 4 * backend.block_entries() // self.cells))
+        devices = jax.local_device_count()
+        batch = -(-min(bucket(self.size), bucket(most + 1) // 2) // devices) * devices
+        on_all, common = over_devices(_with_counts(kernel)), (replace(self, counts=Counts()), shared)
+        return in_batches(
+            lambda some: on_all(common, jax.tree.map(lambda x: x.take(some, -1), (self.counts, own))), self.size, batch
+        )
+
+    def width(self, second: bool) -> int:
+        """About how many numbers one problem holds for each cell, with second derivatives or without."""
+        states, diagram = sum(self.layout.sizes), self.layout.diagram
+        if diagram is not None:
+            states = diagram.if_fires.size * (1 + len(diagram.reads) * second)
+        return states + self.features * second
+
+    def work(self, second: bool = False) -> float:
+        """Of one problem. A product within a matrix product costs about a hundredth of a cell's likelihood."""
+        products = self.features * (self.features if second else 1)
+        return self.cells * (2 + self.width(second) + products / 100) + products
+
+    def _by_feature(self, weights: Weights) -> Weights:
+        if self.ties is None:
+            return weights
+        shares, fixed = (x.astype(weights.p.dtype) for x in self.ties)
+        is_fixed, own = shares.sum(1, keepdims=True) == 0, Weights.of(inside_box(fixed))
+        return Weights(*(matmul(shares, x) + is_fixed * y for x, y in zip(weights[:3], own[:3], strict=True)))
+
+    def _sum(self, function: Number, data_sets: Number, second: bool) -> Number:
+        """Σ `function(on, events, misses)` over blocks of cells that stay in cache."""
+
+        def of_block(block: tuple[Number, ...]) -> Number:
+            on, *counts = block
+            on = _unpacked(on, self.features, counts[0].dtype) if on.dtype == np.uint8 else on
+            on = on if on.shape[2] == 1 else self._own(on, data_sets)
+            return function(on, *(x if x is None else self._own(x[0], data_sets) for x in counts))
+
+        per_cell = self.features + len(data_sets) * self.width(second)
+        most = max(_LEAST_BLOCK, backend.block_entries() // 8 // per_cell)
+        return sum_over_blocks(of_block, (self.on, self.counts.events, self.counts.misses), 1, most)
+
+    def _own(self, by_data_set: Number, data_sets: Number) -> Number:
+        return by_data_set if self.size == 1 else by_data_set.take(data_sets, axis=-1, mode="clip")
+
+    def value(self, weights: Weights, polarities: Number, data_sets: Number) -> Number:
+        """ℓ for each column of `weights[weight, problem]` and `polarities[unknown, problem]`, 1 for generative."""
+        weights = self._by_feature(weights)
+
+        def of_block(on: Number, events: Number, misses: Number) -> Number:
+            if self.layout.linear:
+                chance, penalty = _linear_chance(on, weights.p * (2 * self.layout.generative(polarities) - 1))
+                return _log_likelihood(chance, events, misses) - penalty
+            return _log_likelihood(chances(self.layout, on, weights, polarities), events, misses)
+
+        total = self._sum(of_block, data_sets, second=False)
+        if self.counts.misses is None:
+            total += (self._own(self.counts.misses_on, data_sets) * weights.log_q).sum(0)
+        return total
+
+    def derivatives(
+        self, weights: Weights, polarities: Number, data_sets: Number, second: bool = True, even: bool = False
+    ) -> Derivatives:
+        """As `value`, for weights inside the box, with the curvature if `second`.
+
+        With `even`, the curvature is Σ slope·slopeᵀ over the cells that have trials, whatever their counts. Its null
+        space is the moves that change no observed probability.
+        """
+        weights = self._by_feature(weights)
+        generative = 0 if self.layout.signs is None else self.layout.generative(polarities)
+
+        def of_block(on: Number, events: Number, misses: Number) -> Derivatives:
+            penalty, crossed = 0.0, None
+            if self.layout.linear:
+                chance, penalty = _linear_chance(on, weights.p * (2 * generative - 1))
+                slopes, crossed = 1 + 0 * chance.p[None], 0 * chance.p[None, None]
+            elif self.layout.is_one_run:
+                fires = states_of(self.layout, on, weights)
+                chance, slopes = Chance(fires.p[0], fires.q[0]), fires.q
+            elif self.layout.diagram is None:
+                chance, slopes = chain_slopes(generative, states_of(self.layout, on, weights))
+            else:
+                states = states_of(self.layout, on, weights)
+                chance, slopes, crossed = diagram_slopes(self.layout.diagram, states, polarities, second)
+            found = _from_slopes(self.layout, on, chance, slopes, crossed, events, misses, second, even)
+            return found._replace(value=found.value - penalty)
+
+        found = self._sum(of_block, data_sets, second)
+        found = _in_weights(found, 2 * generative - 1 if self.layout.linear else 1 / weights.q)
+        if self.counts.misses is None and not even:
+            found = found.plus_prior(Chance(*weights[:2]), 0.0, self._own(self.counts.misses_on, data_sets))
+        return found if self.ties is None else _tied(found, self.ties.shares.T.astype(weights.p.dtype))
+
+    def saturated(self) -> tuple[Number, Number]:
+        """`[data set]`: ℓ if every cell had its own probability, which no model exceeds; and the cells with trials."""
+        events, misses = self.counts.events[0], self.counts.misses[0]
+        trials = namespace(events).maximum(events + misses, 1)
+        return log_likelihood(Chance(events / trials, misses / trials), events, misses).sum(0), (
+            events + misses > 0
+        ).sum(0)
+
+
+@cache
+def _with_counts(kernel: Callable[..., Result]) -> Callable[[Any, Any], Result]:
+    return lambda common, batch: kernel(replace(common[0], counts=batch[0]), common[1], batch[1])
+
+
+def _log_likelihood(chance: Chance, events: Number, misses: Number) -> Number:
+    """Summed over the cells. The larger chance may have rounded to 1, so the smaller one corrects its logarithm."""
+    xp, (p, q) = namespace(chance.p), chance
+    rounding = (1 - xp.maximum(p, q)) - xp.minimum(p, q)
+    if misses is None:
+        return (times_log(events, p) + events * (p > q) * rounding).sum(0)
+    return (log_likelihood(chance, events, misses) + xp.where(p > q, events, misses) * rounding).sum(0)
+
+
+def _linear_chance(on: Number, signed: Number) -> tuple[Chance, Number]:
+    """With each problem's penalty for leaving the polytope."""
+    xp, total = namespace(signed), matmul(on[..., 0].T, signed)
+    tiny = np.finfo(total.dtype).tiny
+    outside = xp.maximum(xp.maximum(-total, total - 1), 0).sum(0)
+    return Chance(total.clip(tiny, 1), (1 - total).clip(tiny, 1)), _OUTSIDE * outside
+
+
+def _from_slopes(
+    layout: Layout,
+    on: Number,
+    chance: Chance,
+    slopes: Number,
+    crossed: Number,
+    events: Number,
+    misses: Number,
+    second: bool,
+    even: bool,
+) -> Derivatives:
+    """ℓ's derivatives, by the chain rule from p's in the states. They are in units that `_in_weights` then undoes.
+
+    `crossed` is p's second derivatives, or None for a chain. p is linear in each weight, so it adds no diagonal.
+    """
+    xp = namespace(slopes)
+    floor = np.finfo(slopes.dtype).tiny ** 0.4  # leaves room for a count over its square
+    p, q = xp.maximum(chance.p, floor), xp.maximum(chance.q, floor)
+    residual = events / p
+    stiffness = residual / p
+    if misses is not None:
+        residual, stiffness = residual - misses / q, stiffness + misses / q / q
+    if even:
+        residual, stiffness = 0 * p, 0 * p + ((events if misses is None else events + misses) > 0)
+    residual, stiffness = residual[None], stiffness[None]
+    gradient, information = (_sum_by_state(layout, on, x) for x in (residual * slopes, stiffness * slopes**2))
+    found = Derivatives(_log_likelihood(chance, events, misses), gradient, information)
+    if not second:
+        return found
+    if crossed is None:
+        upper = _gram(_spread(layout, on, slopes), _spread(layout, on, stiffness * slopes + residual))
+    else:
+        pairs = stiffness[None] * slopes[None] * slopes[:, None] - residual[None] * crossed
+        columns = []
+        for features, states, is_run in layout.parts():
+            left = _spread(layout, on[:, None], pairs[:, states])
+            columns.append(_gram(left[:, 0], on[features]) if is_run else (left * on[None, features]).sum(2))
+        upper = xp.concatenate(columns, axis=1)
+    row, column = np.arange(len(on))[:, None, None], np.arange(len(on))[None, :, None]
+    curvature = xp.where(row == column, information[None], xp.where(row < column, upper, upper.swapaxes(0, 1)))
+    return found._replace(curvature=curvature)
+
+
+def _in_weights(found: Derivatives, slope: Number) -> Derivatives:
+    """`slope[feature, problem]` is dθ/dw."""
+    curvature = None if found.curvature is None else found.curvature * slope[None] * slope[:, None]
+    return Derivatives(found.value, found.gradient * slope, found.information * slope**2, curvature)
+
+
+def _tied(found: Derivatives, members: Number) -> Derivatives:
+    """Summed over each weight's features, `members[weight, feature]`."""
+    xp, curvature = namespace(found.value), found.curvature
+    if curvature is not None:
+        curvature = xp.einsum("if,jg,fgn->ijn", members, members, curvature, optimize=True)
+    return Derivatives(found.value, matmul(members, found.gradient), matmul(members, found.information), curvature)
+
+
+def _spread(layout: Layout, on: Number, by_state: Number) -> Number:
+    """Each feature's state's value, where the feature is on."""
+    parts = [on[features] * by_state[states] for features, states, _ in layout.parts()]
+    return parts[0] if len(parts) == 1 else namespace(by_state).concatenate(parts)
+
+
+def _sum_by_state(layout: Layout, on: Number, by_state: Number) -> Number:
+    """`_spread`, summed over the cells."""
+    parts = [
+        matmul(on[features, :, 0], by_state[states.start]) if is_run else (on[features] * by_state[states]).sum(1)
+        for features, states, is_run in layout.parts()
+    ]
+    return parts[0] if len(parts) == 1 else namespace(by_state).concatenate(parts)
+
+
+def _gram(left: Number, right: Number) -> Number:
+    """`[i, j, problem]`: Σ left[i]·right[j] over the cells."""
+    if len(left) * len(right) * left.shape[1] <= _SMALL_GRAM:
+        if namespace(left) is np:
+            return np.einsum("icn,jcn->ijn", left, right)
+        return (left[:, None] * right[None]).sum(2)
+    return matmul(left.transpose(2, 0, 1), right.transpose(2, 1, 0)).transpose(1, 2, 0)
+
+
+def _filled_out(arrays: list[Number]) -> list[Number]:
+    """With empty cells added along axis 1, up to a round number that splits into even blocks."""
+    cells = arrays[0].shape[1]
+    if not (extra := bucket(max(cells, 1), 8) - cells):
+        return arrays
+    return jax.tree.map(lambda x: namespace(x).pad(x, ((0, 0), (0, extra), (0, 0))), arrays)
+
+
+def _unpacked(packed: Number, features: int, dtype: np.dtype) -> Number:
+    masks = np.uint8(128) >> np.arange(8, dtype=np.uint8)
+    bits = packed[:, None] & masks.reshape(1, 8, *[1] * (packed.ndim - 1)) > 0
+    return bits.reshape(8 * len(packed), *packed.shape[1:])[:features].astype(dtype)
+
+
+def _sum_by_feature(packed: np.ndarray, counts: Number, features: int) -> Number:
+    """`[feature, data set]`, from `counts[cell, data set]`."""
+    if counts.shape[1] > 1 or is_traced(counts):
+        return matmul(_unpacked(packed, features, counts.dtype), counts)
+    by_byte = np.array([np.bincount(byte, counts[:, 0], 256) for byte in packed])
+    bits = np.unpackbits(np.arange(256, dtype=np.uint8)[:, None], axis=1)
+    return (by_byte @ bits).reshape(-1, 1)[:features]
+
+
+def _causal_powers(misses_on: Number, trials_on: Number, misses: Number, trials: Number) -> Number:
+    """Each feature's power (Cheng 1997) against all other trials: right for a noisy-OR of independent causes."""
+    xp = namespace(misses_on)
+
+    def theta_of(misses: Number, trials: Number) -> Number:
+        return xp.log((trials + 1) / (misses + 0.5))
+
+    overall, always = theta_of(misses, trials), trials_on == trials
+    theta = xp.maximum(theta_of(misses_on, trials_on) - theta_of(misses - misses_on, trials - trials_on), 0.01)
+    # Features that are always on share what the others leave unexplained. If those explain too much, they overlap.
+    share = xp.where(always, 0, trials_on / xp.maximum(trials, 1))
+    explained = -xp.log1p(share * xp.expm1(-theta)).sum(0, keepdims=True)
+    background = xp.maximum(overall - explained, 0.05 * overall) / xp.maximum(always.sum(0, keepdims=True), 1)
+    return -xp.expm1(-xp.where(always, background, theta * overall / xp.maximum(explained, overall)))

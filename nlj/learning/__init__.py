@@ -1,0 +1,1 @@
+"""Which circuit do the data call for?"""

@@ -1,0 +1,208 @@
+"""A structure in the forms that the kernels take: a layout for rows of data, and an expression for one cell."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from functools import lru_cache
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from nlj.kernels.backend import Number
+from nlj.kernels.circuit import Diagram, Layout, Segment, Weights, chances
+from nlj.kernels.gates import Chance, Expression, Gate, Link, is_generative, is_negated
+from nlj.kernels.likelihood import Likelihood, Ties
+from nlj.model.structure import NO_FEATURE, ROOT, Structure
+
+TRUE: Expression = (Link(Gate.OR_NOT, ()),)
+_SHORTEST_RUN = 5
+"""Fewer like gates are multiplied out more quickly than a run's exponentials are taken."""
+_MOST_RUNS = 32
+"""Each is a matrix product of its own in a compiled kernel. The gates of shorter ones stay apart."""
+_ABSENT, _PRESENT = 0, 1
+
+
+def features_in_states(structure: Structure, states: Array) -> Array:
+    """`[feature, row]`, for states of up to 32 causes given as numbers."""
+    present, absent = structure.present, structure.absent
+    return (states[None].astype(jnp.uint32) & (present | absent) == present) & (present & absent == 0)
+
+
+def features_on(structure: Structure, x: Array) -> Array:
+    """`[feature, row]`, from `x[row, cause]`."""
+    size = len(structure.inputs)
+    if size <= 32:
+        bits = np.left_shift(np.uint32(1), np.arange(size, dtype=np.uint32))[None, ::-1]
+        return features_in_states(structure, ((x != 0) * bits).sum(1, dtype=jnp.uint32))
+    always = jnp.ones((1, len(x)), bool)
+    return jnp.concatenate([always, x.T != 0, x.T[::-1] == 0])[_literal_table(structure)].all(1)
+
+
+@lru_cache(maxsize=8)
+def _literal_table(structure: Structure) -> np.ndarray:
+    """`[feature, place]`: the features' literals, filled out with 0."""
+    rows = structure.literals()
+    width = max(map(len, rows), default=0)
+    return np.array([row + [0] * (width - len(row)) for row in rows], np.int32).reshape(len(rows), width)
+
+
+def in_rows(structure: Structure, weights: Array, on: Array, kernel: Number = chances) -> Chance:
+    """`chances` or `log_chances` of one circuit, from `on[feature, row]`. JAX can differentiate it."""
+    lifted, known = Weights.differentiable(weights[:, None]), jnp.zeros((0, 1), weights.dtype)
+    found = kernel(layout_of(structure), on[..., None].astype(weights.dtype), lifted, known)
+    return Chance(found.p[:, 0], found.q[:, 0])
+
+
+def likelihood_of(
+    structure: Structure, packed: np.ndarray, events: Number, trials: Number, linear: bool = False
+) -> Likelihood:
+    """From `packed[byte, cell]`, the features that are on, and counts `[cell, data set]`."""
+    fixed = structure.by_feature(np.zeros(len(structure.weight_names)))
+    ties = None if structure.ties is None else Ties(structure.shares, fixed[:, None])
+    layout = layout_of(structure)
+    if linear:
+        layout = Layout((Segment(0, structure.size, True),), _signs(structure), linear=True)
+    return Likelihood.of(layout, packed, events, trials, ties)
+
+
+def outcomes(structure: Structure, on: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """For each row of `on[cell, feature]`: whether the effect can be present, and whether it can be absent."""
+    if structure.tree is None and structure.ties is None:
+        return np.any(on[:, structure.gate != Gate.AND_NOT], axis=1), np.ones(len(on), bool)
+    # Any weights inside (0, 1) would do. These keep a product over all the gates from underflowing.
+    weights = structure.by_feature(np.full(len(structure.weight_names), 1 / (2 + structure.size / 100)))[:, None]
+    undecided, found = np.full((len(structure.unknown), 1), 0.5), []
+    with np.errstate(divide="ignore"):
+        for block in np.array_split(on, 1 + on.size // 2**16):
+            found.append(chances(layout_of(structure), block.T[..., None] * 1.0, Weights.of(weights), undecided))
+    present, absent = np.concatenate(found, axis=1)[..., 0] > 0
+    return present, absent
+
+
+def expressions(structure: Structure, on: np.ndarray) -> tuple[Expression | None, ...]:
+    """What is left of the circuit in each row of `on[cell, feature]`: None if that is the constant 0.
+
+    Feature j's hidden state is state j, and unknown polarity u is state `structure.size + u`.
+    """
+    return _expressions(structure, on.tobytes())
+
+
+@lru_cache(maxsize=64)
+def _expressions(structure: Structure, on: bytes) -> tuple[Expression | None, ...]:
+    parent, feature_of = (x.tolist() for x in structure.nodes)
+    gates, negated = list(map(Gate, structure.gate.tolist())), np.flatnonzero(is_negated(structure.gate)).tolist()
+    polarity = {node: structure.size + u for u, node in enumerate(structure.unknown.tolist())}
+    nodes_of = defaultdict(list)
+    for node, feature in enumerate(feature_of):
+        nodes_of[feature].append(node)
+
+    def of_cell(on: np.ndarray) -> Expression | None:
+        children: dict[int, set[int]] = defaultdict(set)
+        for node in [*negated, *(node for feature in np.flatnonzero(on).tolist() for node in nodes_of[feature])]:
+            while node != ROOT and node not in children[parent[node]]:
+                children[parent[node]].add(node)
+                node = parent[node]
+
+        def reduced(chain: int) -> Expression | None:
+            links: list[Link] = []
+            for node in sorted(children[chain]):
+                gate, feature = gates[node], feature_of[node]
+                operand = reduced(node) if feature == NO_FEATURE else feature if on[feature] else None
+                if gate == Gate.EITHER:
+                    links += [] if operand is None else [Link(gate, operand, polarity[node])]
+                elif operand in (None, TRUE):
+                    if (operand is None) == is_negated(gate):  # the gate always acts, and so decides the chain
+                        links = [Link(Gate.OR, TRUE)] if is_generative(gate) else []
+                elif operand is not None and (links or is_generative(gate)):
+                    links.append(Link(gate, operand))
+            if len(links) == 1 and links[0].gate == Gate.OR:
+                return links[0].operand
+            return tuple(links) or None
+
+        return reduced(ROOT)
+
+    return tuple(map(of_cell, np.frombuffer(on, bool).reshape(-1, structure.size)))
+
+
+@lru_cache(maxsize=64)
+def layout_of(structure: Structure) -> Layout:
+    segments = tuple(_segments(structure))
+    starts_state = np.ones(structure.size, bool)
+    for start, stop, is_run in segments:
+        starts_state[start + 1 : stop] = not is_run
+    if structure.tree is None:
+        return Layout(segments, _signs(structure)[starts_state])
+    return Layout(segments, diagram=_diagram(_tests(structure, starts_state)))
+
+
+def _signs(structure: Structure) -> np.ndarray:
+    signs = (structure.gate == Gate.OR).astype(np.int32)
+    signs[structure.unknown] = 2 + np.arange(len(structure.unknown))
+    return signs
+
+
+def _segments(structure: Structure) -> Iterator[Segment]:
+    """The longest runs, and the stretches between them."""
+    (parent, feature), gate = structure.nodes, structure.gate
+    plain = (feature != NO_FEATURE) & (gate <= Gate.AND_NOT) & ~np.isin(feature, structure.repeated)
+    follows = plain[1:] & plain[:-1] & (np.diff(gate) == 0) & (np.diff(parent) == 0) & (np.diff(feature) == 1)
+    firsts = np.flatnonzero(np.r_[True, ~follows])
+    lengths, done = np.diff(firsts, append=len(gate)), 0
+    longest = np.argsort(-lengths, kind="stable")[:_MOST_RUNS]
+    longest = longest[lengths[longest] >= _SHORTEST_RUN]
+    for start, length in sorted(zip(feature[firsts[longest]].tolist(), lengths[longest].tolist(), strict=True)):
+        yield from [Segment(done, start, False)] * (start > done)
+        yield Segment(start, done := start + length, True)
+    yield from [Segment(done, structure.size, False)] * (structure.size > done)
+
+
+def _tests(structure: Structure, starts_state: np.ndarray) -> list[tuple[int, int, int]]:
+    """The circuit as a program of tests (state, next test if it fires, next if not), to be run from the last.
+
+    The last gate that acts decides a chain, so the program reads each chain backwards. It ends at test 0 or 1.
+    """
+    tests, feature_of = [(-1, _ABSENT, _ABSENT), (-1, _PRESENT, _PRESENT)], structure.nodes[1]
+    state_of = starts_state.cumsum() - 1
+
+    def test(state: int, if_fires: int, if_not: int) -> int:
+        tests.append((int(state), if_fires, if_not))
+        return len(tests) - 1
+
+    def chain(parent: int, if_true: int, if_false: int) -> int:
+        earlier = if_false
+        for node in structure.children[parent].tolist():
+            gate, feature = structure.gate[node], feature_of[node]
+            acts = if_true if is_generative(gate) else if_false
+            if gate == Gate.EITHER:
+                acts = test(starts_state.sum() + np.searchsorted(structure.unknown, node), if_true, if_false)
+            successors = (earlier, acts) if is_negated(gate) else (acts, earlier)
+            if feature == NO_FEATURE:
+                earlier = chain(node, *successors)
+            elif starts_state[feature]:
+                earlier = test(state_of[feature], *successors)
+        return earlier
+
+    chain(ROOT, _PRESENT, _ABSENT)
+    return tests
+
+
+def _diagram(tests: list[tuple[int, int, int]]) -> Diagram:
+    """A node is a test that is waiting for its state's level, with those states that fired and will be read again."""
+    still_read = [0, 0]  # as sets of bits
+    for state, if_fires, if_not in tests[2:]:
+        still_read.append(1 << state | still_read[if_fires] | still_read[if_not])
+    reads = list(dict.fromkeys(state for state, _, _ in reversed(tests[2:])))
+    nodes, read, levels = {(len(tests) - 1, 0): 0}, 0, []
+    for state in reads:
+        read |= 1 << state
+        following = {(_ABSENT, 0): 0, (_PRESENT, 0): 1}
+        successors = []
+        for test, fired in [(test, fired | fires << state) for test, fired in nodes for fires in (1, 0)]:
+            while test > _PRESENT and read >> tests[test][0] & 1:
+                test = tests[test][1 if fired >> tests[test][0] & 1 else 2]
+            successors.append(following.setdefault((test, fired & still_read[test]), len(following)))
+        levels.append(successors)
+        nodes = following
+    width = max(4, *map(len, levels))
+    table = np.array([level + [_ABSENT] * (width - len(level)) for level in levels], np.int32)
+    return Diagram(np.array(reads, np.int32), table[:, 0::2], table[:, 1::2])
