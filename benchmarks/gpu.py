@@ -1,8 +1,8 @@
-"""The same jobs on the CPU and on a GPU, if JAX has one: `python benchmarks/gpu.py [--short]`.
+"""The same jobs on the CPU and on a GPU, if JAX has one: `python benchmarks/gpu.py [--short] [JOB...]`.
 
 It runs from a checkout with nothing installed but JAX, NumPyro, pandas, PyArrow, SciPy, Rich, filelock and lazy-loader.
 Each job has a process of its own, so that its first call and its peak memory are its own. The exit status is 1 if a job
-fails or the two devices disagree. `--short` is a quick check on the CPU alone.
+fails or the two devices disagree. `--short` is a quick check in one process.
 """
 
 import argparse
@@ -26,7 +26,7 @@ import nlj
 
 RATED_BANDWIDTH = {"H100 80GB HBM3": 3.35e12, "H200": 4.8e12}
 """Rated bytes a second. Other devices are held to the best that a copy reaches on them."""
-SECONDS = 450
+SECONDS = 900
 
 
 class Job(NamedTuple):
@@ -79,8 +79,40 @@ def evidence(short, _):
 
 
 def fits(short, _):
-    data = _data_sets(count := 20 if short else 2000, 64)
-    return Job(lambda: nlj.fit("k/n ~ 1 + A - B", data, by="set").log_likelihood, count, "data sets", 96 * count)
+    """With their intervals."""
+    data = _data_sets(count := 20 if short else 200_000, 64)
+    return Job(
+        lambda: nlj.fit("k/n ~ 1 + A - B", data, by="set").summary(),
+        count,
+        "data sets",
+        96 * count,
+        lambda found: found[["lower", "upper", "log_likelihood"]][:3000].to_numpy(),
+        tolerance=1e-5,
+    )
+
+
+def _wide(rows, causes):
+    rng = np.random.default_rng(0)
+    x = rng.random((rows, causes)) < 10 / max(causes, 30)
+    p = (1 - 0.9 * np.exp(x[:, 1:] @ np.log1p(-rng.random(causes - 1) / 8))) * 0.6 ** x[:, 0]
+    return pd.DataFrame(x).add_prefix("x").assign(y=rng.random(rows) < p)
+
+
+def wide_fit(short, _):
+    data = _wide(*(200, 5) if short else (100_000, 300))
+    return Job(lambda: nlj.fit("y ~ (1 + .) - x0", data).summary().upper, len(data), "rows", 0, tolerance=1e-3)
+
+
+def importance(short, _):
+    data = _wide(*(200, 8) if short else (20_000, 200))
+    return Job(lambda: nlj.evidence("y ~ 1 + .", data, tolerance=0.005).log_evidence, 1, "integrals", 0, tolerance=0.04)
+
+
+def smc(short, _):
+    """Boolean weights have no mode. On the few of the short form, a grid serves."""
+    x = np.random.default_rng(0).random((2000, 5 if short else 40)) < 0.05
+    data = pd.DataFrame(x).add_prefix("x").assign(y=x[:, :3].any(1))
+    return Job(lambda: nlj.evidence("y ~ 1 + .", data, prior="logical(1)").log_evidence, 1, "integrals", 0, tolerance=1)
 
 
 def sampler(short, _):
@@ -91,18 +123,24 @@ def sampler(short, _):
     return Job(lambda: predict(1, states, features, **options).probability, 1, "panels", 0, tolerance=0.05)
 
 
-def sweep(short, _):
-    spec = experiment_2(count := 2000 if short else 2**21)
-
+def _sweep(spec, column, tolerance):
     def run():
         with tempfile.TemporaryDirectory() as folder:
             nlj.sweep(spec, folder, progress=False)
-            return pd.read_parquet(min(Path(folder).glob("*.parquet")), columns=["log_evidence"]).log_evidence[:4000]
+            return pd.read_parquet(min(Path(folder).glob("*.parquet")), columns=[column])[column][:4000]
 
-    return Job(run, count, "data sets", 16 * count)
+    return Job(run, spec["replicates"], "data sets", 16 * spec["replicates"], tolerance=tolerance)
 
 
-JOBS = {job.__name__: job for job in (table, evidence, fits, sampler, sweep)}
+def sweep(short, _):
+    return _sweep(experiment_2(200 if short else 2**21), "log_evidence", 1e-9)
+
+
+def sweep_of_fits(short, _):
+    return _sweep(experiment_2(200 if short else 2**20) | {"analysis": {"fit": "y ~ C(study) + A"}}, "upper_A", 1e-5)
+
+
+JOBS = {job.__name__: job for job in (table, evidence, fits, wide_fit, importance, smc, sampler, sweep, sweep_of_fits)}
 
 
 def bandwidth(device, short):
@@ -139,6 +177,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--short", action="store_true")
     parser.add_argument("--job", choices=JOBS, help="run one job here, and print its record as JSON")
+    parser.add_argument("jobs", nargs="*", help="by default, all")
     options, start = parser.parse_args(), time.monotonic()
     if options.job:
         print(json.dumps(measure(options.job, options.short)))
@@ -146,11 +185,14 @@ def main():
     probe = [sys.executable, "-c", "import jax; print(jax.default_backend())"]
     has_gpu = not options.short and subprocess.run(probe, capture_output=True, text=True).stdout.strip() == "gpu"
     rows, faults = [], []
-    for name in JOBS:
+    for name in options.jobs or JOBS:
+        if options.short:
+            rows.append(measure(name, short=True)["figures"])
+            continue
         found = []
         for platform in ({"JAX_PLATFORMS": "cpu"}, {})[: 1 + has_gpu]:
-            command = [sys.executable, __file__, "--job", name, *["--short"] * options.short]
-            limit = min(SECONDS / 3, SECONDS - (time.monotonic() - start))
+            command = [sys.executable, __file__, "--job", name]
+            limit = min(SECONDS / 6, SECONDS - (time.monotonic() - start))
             try:
                 done = subprocess.run(
                     command, env=os.environ | platform, stdout=subprocess.PIPE, timeout=limit, check=True

@@ -7,10 +7,14 @@ import resource
 import statistics
 import subprocess
 import sys
+import tempfile
 import time
+from contextlib import contextmanager
 from pathlib import Path
 
-SHARED = Path(os.environ.get("NLJ_SHARED", Path(__file__).resolve().parents[2] / "shared"))
+ROOT = Path(__file__).resolve().parents[1]
+SHARED = Path(os.environ.get("NLJ_SHARED", ROOT.parent / "shared"))
+RELEASE = "8fe29ce"
 
 
 def load_peers():
@@ -21,6 +25,15 @@ def load_peers():
     module = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(module)
     return module
+
+
+@contextmanager
+def released():
+    """The environment of a process that imports release 0.2.0 in place of this checkout."""
+    archive = subprocess.run(["git", "archive", RELEASE, "nlj"], cwd=ROOT, stdout=subprocess.PIPE, check=True).stdout
+    with tempfile.TemporaryDirectory() as folder:
+        subprocess.run(["tar", "-x", "-C", folder], input=archive, check=True)
+        yield os.environ | {"PYTHONPATH": folder}
 
 
 def once(job):

@@ -1,10 +1,53 @@
 import os
+from functools import partial
 from pathlib import Path
 
 import jax
 import pytest
 
 jax.config.update("jax_numpy_rank_promotion", "raise")
+_jit, _calls = jax.jit, []
+
+
+class _Kernel:
+    """Stands for each of nlj's jitted functions. Its first call also lowers it for CUDA, which needs no GPU."""
+
+    def __init__(self, function, **options):
+        self._jitted, self._lowered = _jit(function, **options), False
+
+    def __getattr__(self, name):
+        return getattr(self._jitted, name)
+
+    def __call__(self, *arguments, **named):
+        if not any(isinstance(x, jax.core.Tracer) for x in jax.tree.leaves((arguments, named))):
+            _calls.append(self)
+            if not self._lowered:
+                self._lowered = True
+                self._jitted.trace(*arguments, **named).lower(lowering_platforms=("cuda",))
+        return self._jitted(*arguments, **named)
+
+
+def _watched_jit(function=None, **options):
+    if function is None:
+        return partial(_watched_jit, **options)
+    return (_Kernel if getattr(function, "__module__", "").startswith("nlj") else _jit)(function, **options)
+
+
+jax.jit = _watched_jit
+
+
+@pytest.fixture
+def kernel_calls():
+    """A list that grows by one whenever a compiled kernel is called."""
+    _calls.clear()
+    return _calls
+
+
+@pytest.fixture(autouse=True)
+def _quick_compiles(request, monkeypatch):
+    """Most tests' time would be XLA's, polishing kernels that run once."""
+    jax.config.update("jax_disable_most_optimizations", "long_running" not in request.keywords)
+    monkeypatch.setenv("JAX_DISABLE_MOST_OPTIMIZATIONS", "true")
 
 
 @pytest.fixture

@@ -89,6 +89,7 @@ def test_chains_that_have_not_mixed_are_refused(sampled):
         Background().learn(PANEL, cause="?", features=FEATURES, method="sampled", sampling=options)
 
 
+@pytest.mark.long_running
 def test_learns_categories_and_relevance_and_outgrows_too_few_slots(monkeypatch):
     monkeypatch.setattr(sampler, "bucket", lambda _: 4)
     data, truth, features = reference.four_categories(0, objects=40, trials=100)
@@ -124,6 +125,7 @@ def test_impossible_trial_is_named():
         Background(base_rate=0).learn(data)
 
 
+@pytest.mark.long_running
 def test_simulation_based_calibration():
     ranks = pd.DataFrame([reference.calibration_ranks(nlj, seed) for seed in range(24)])
     for name, column in ranks.items():

@@ -82,12 +82,12 @@ def test_help_imports_nothing_heavy():
 
 
 def test_second_run_uses_a_private_cache(tmp_path):
-    command = [sys.executable, "-m", "nlj", "compare", "-", "k/n ~ 1 + A", "--json"]
-    counts = "A,k,n\n0,1,10\n1,3000000,8000000\n"
+    command = [sys.executable, "-m", "nlj", "compare", "-", "k/n ~ 1 + A", "--combine", "linear", "--json"]
+    counts = "A,k,n\n0,1,10\n1,3,8\n"
     environment = {**os.environ, "XDG_CACHE_HOME": str(tmp_path), "HOME": str(tmp_path)}
     environment.pop("JAX_COMPILATION_CACHE_DIR", None)
     runs = [subprocess.run(command, input=counts, env=environment, capture_output=True, text=True) for _ in range(2)]
     assert [(run.returncode, run.stderr) for run in runs] == [(0, "")] * 2
     assert runs[0].stdout == runs[1].stdout
-    kernel, *_ = tmp_path.rglob("*eliminate*-cache")
+    kernel, *_ = tmp_path.rglob("*integrate_piece*-cache")
     assert kernel.parent.stat().st_mode & 0o777 == 0o700

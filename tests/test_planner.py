@@ -34,6 +34,7 @@ def test_weights_that_are_not_identified(size, method, most_error):
 
 
 @pytest.mark.parametrize(("prior", "tolerance"), [("uniform", None), ("beta(2,5)", 0.005), ("logical(0.5)", 0.2)])
+@pytest.mark.long_running
 def test_many_coupled_weights(prior, tolerance):
     holds(known.wide_noisy_or(np.random.default_rng(1), prior), "sampled", tolerance or 0.01, tolerance=tolerance)
 
@@ -60,6 +61,7 @@ def laid_out(formula, data, prior):
     return design.structure, likelihood, by_weight(parse_prior(prior), design.structure)
 
 
+@pytest.mark.long_running
 def test_both_samplers_on_a_nested_circuit():
     formula, prior = "k/n ~ 1 + A:B + (A - B) + (B - A) +- A[0]:B", {"A": "beta(2,1)"}
     data = {**TWO_CAUSES, "k": [2, 9, 4, 5], "n": [12] * 4}
@@ -156,6 +158,7 @@ def test_no_digits_are_lost_at_a_trillion_trials():
     assert found.error < 0.002
 
 
+@pytest.mark.long_running
 def test_smc_in_thirty_dimensions_is_not_biased_by_its_own_proposals():
     x = np.random.default_rng(0).random((120, 30)) < 0.15
     data = pd.DataFrame(x).add_prefix("x").assign(y=x[:, :3].any(1))

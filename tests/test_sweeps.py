@@ -295,7 +295,7 @@ def test_gpu_benchmark_in_its_short_form():
     script = Path(__file__).resolve().parents[1] / "benchmarks/gpu.py"
     done = subprocess.run([sys.executable, script, "--short"], capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
-    assert all(job in done.stdout for job in ("table", "evidence", "fits", "sampler", "sweep"))
+    assert all(job in done.stdout for job in ("table", "evidence", "fits", "importance", "smc", "sampler", "sweep"))
 
 
 @pytest.mark.parametrize("other", ["beta(3,1)", "beta(2,5)"])

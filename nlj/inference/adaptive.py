@@ -15,7 +15,7 @@ from nlj.inference import exact, grid
 from nlj.inference.laplace import Gaussians
 from nlj.inference.plan import Axis, Plan, TooCostlyError, plan_for
 from nlj.inference.results import rounding
-from nlj.kernels.backend import block_entries, in_threads, is_small
+from nlj.kernels.backend import block_entries, in_threads
 from nlj.kernels.blocks import log_sum_exp
 from nlj.kernels.windows import WINDOW_NODES, Density, window
 from nlj.model.priors import Prior, densities
@@ -111,7 +111,7 @@ class Windows:
     def log_sums(self, modes: np.ndarray, offsets: np.ndarray) -> np.ndarray:
         """`[row, kept nodes…]`. A compiled kernel takes them in blocks of a few sizes."""
         rows, unit = len(modes), LATTICES * self.first_points
-        small = is_small(rows * self.plan.work, self.plan.compiles)
+        small = grid.is_small_grid(self.plan, rows * self.plan.work, len(np.unique(modes)))
         room = max(1, 4 * block_entries() // max([1, *(stage.instances * stage.points for stage in self.plan.stages)]))
         size = min(room, unit * max(blocks for blocks in _BLOCK_ROWS if blocks == 1 or blocks * unit <= 2 * rows))
 
@@ -159,7 +159,7 @@ def log_evidence(
     """For each data set, with its error. That is infinite where a grid would take more than `work`, or cannot serve."""
     modes, left_out = heaviest(modes)
     log_share, first = modes.log_share(modes.data_set), np.unique(modes.data_set, return_index=True)[1]
-    # A case that adds little need not be known well, and one that adds less than the goal need not be summed.
+    # A case that adds little need not be known well.
     goals = np.minimum(goal * np.exp(np.maximum(-log_share - 3, 0)), max(goal, 0.3))
     values, errors = np.full(len(goals), np.nan), np.full(len(goals), np.inf)
     hopeful = np.add.reduceat(left_out * np.exp(log_share), first)[modes.data_set] < 0.1

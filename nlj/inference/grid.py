@@ -21,9 +21,8 @@ TRIFLE = 2**18
 """Too little work to be worth saving."""
 _SEARCH_WORK = 2**8
 """Of looking for a row's twin."""
-_ROW_WORK = 2**11
-"""What NumPy loses on each row of a step, since its loops are then short."""
-_MAX_TABLE = 2**20
+_FEW_DATA_SETS, _MOST_HASTE = 16, 8
+_MAX_TABLE = 2**22
 _LEAST_LOG = -650
 """Of a sum that is taken outside log space."""
 
@@ -39,6 +38,11 @@ class Outcomes(NamedTuple):
     radices: np.ndarray
     first: np.ndarray
     """`[instance]`: its first row in the step's table; and, last, the number of rows."""
+
+
+def is_small_grid(plan: Plan, work: float, data_sets: int) -> bool:
+    """A job of many data sets compiles sooner: it has few plans to compile, and is more often one of a series."""
+    return is_small(work * np.clip(data_sets / _FEW_DATA_SETS, 1, _MOST_HASTE), plan.compiles)
 
 
 def tabulate(plan: Plan, trials: np.ndarray, data_sets: int) -> list[Outcomes | None]:
@@ -89,7 +93,7 @@ def log_sums(
             for some in halves
         ]
         return namespace(*parts).concatenate(parts)
-    results = _eliminated(plan, rows, small, pads=not (own_rules or tables or is_traced(rules)))
+    results = _eliminated(plan, rows, events.shape[1], small, pads=not (own_rules or tables or is_traced(rules)))
     return _assembled(plan, rules, results, row_of, events, misses)
 
 
@@ -132,7 +136,7 @@ def _by_outcome(
     return table.first[:-1, None] + (digits * strides[..., None]).sum(0), np.r_[every[:cells], misses, every[cells:]]
 
 
-def _eliminated(plan: Plan, rows: list[Rows], small: bool | None, pads: bool) -> list[Number]:
+def _eliminated(plan: Plan, rows: list[Rows], data_sets: int, small: bool | None, pads: bool) -> list[Number]:
     """The steps that can be run now are; any others become part of the caller's trace."""
     now = [None if is_traced(own) else own for own in rows]
     steps = tuple(
@@ -140,7 +144,7 @@ def _eliminated(plan: Plan, rows: list[Rows], small: bool | None, pads: bool) ->
     )
     if small is None:
         pairs = zip(plan.stages, now, strict=True)
-        small = is_small(sum(own.events.shape[1] * (s.work + _ROW_WORK) for s, own in pairs if own), plan.compiles)
+        small = is_small_grid(plan, sum(own.events.shape[1] * stage.work for stage, own in pairs if own), data_sets)
     if pads and not small:
         now = [own and _padded(own, stage) for stage, own in zip(plan.stages, now, strict=True)]
     results = run(eliminate, small, Program(steps), now, [None] * len(rows))

@@ -8,7 +8,6 @@ from typing import NamedTuple
 import numpy as np
 
 from nlj.errors import TooLargeError
-from nlj.inference import newton
 from nlj.inference.modes import PseudoCounts, Search, posterior_derivatives
 from nlj.kernels.likelihood import Derivatives, Likelihood
 from nlj.model.priors import Prior, densities
@@ -86,7 +85,7 @@ def gaussians(
     highest = heights.max((1, 2), keepdims=True)
     data_set, choice, mode = np.nonzero(heights >= highest - NEGLIGIBLE - size * np.log1p(abs(highest)) / 2)
     points, parts = modes.points[:, mode, choice, data_set], []
-    lanes = newton.lanes_for(likelihood.cells * likelihood.width(second=True) + size**2)
+    lanes = likelihood.lanes(2)
     for some in np.split(np.arange(len(mode)), range(lanes, len(mode), lanes)):
         weights, polarities = points[:size, some], points[size:, some]
         with np.errstate(all="ignore"):

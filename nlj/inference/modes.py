@@ -1,8 +1,8 @@
 """Every mode of a likelihood or a posterior. Fits, intervals, marginal likelihoods and posteriors all start here.
 
-Newton's ascent runs from rounds of starts. One round settles a data set whose starts agree on a good fit. Any other is
-**rugged**: it gets several more rounds, and others for as long as they find new modes. A start is drawn over the whole
-box, or near its corners, or is the best mode so far with some of its weights redrawn.
+Newton's ascent runs from rounds of starts. A small round settles ample data on which its starts agree on a good fit.
+Data that are weak, or **rugged**, get a larger round, and more for as long as they find new modes. A start is drawn
+over the whole box, or near its corners, or is the best mode so far with some of its weights redrawn.
 """
 
 from dataclasses import dataclass, field, replace
@@ -13,9 +13,9 @@ import jax
 import numpy as np
 
 from nlj.inference import newton
-from nlj.kernels.backend import Number, is_small, namespace, scan, while_loop
+from nlj.kernels.backend import Number, is_small, is_traced, namespace, put, while_loop
 from nlj.kernels.circuit import Weights
-from nlj.kernels.gates import Chance
+from nlj.kernels.gates import Chance, Gate
 from nlj.kernels.likelihood import Derivatives, Likelihood
 from nlj.model.structure import FIXED, NO_FEATURE, Structure
 
@@ -25,19 +25,21 @@ NARROW = 1e-3
 """Two modes of one height are the same if no weight differs by more than this."""
 STEPS = 10
 """Of a typical ascent."""
-COMPILES = 16
-"""A loop of Newton's steps takes as long to compile as this many small kernels."""
+COMPILES = 5
+"""A loop of Newton's steps is worth its compile once NumPy would take as long as this many small kernels' do."""
 
 _FIT_TOLERANCE, _LISTED_IN_FITS = 1e-13, 5
-_FIRST_STARTS, _STARTS = 4, 16
-_LEAST_ROUNDS, _MOST_ROUNDS = 4, 12
-_SEARCH_WORK = 2**28
+_FIRST_STARTS, _STARTS = 4, 40
+_LEAST_ROUNDS, _MOST_ROUNDS = 2, 6
+_FEW_TRIALS = 32
+"""For each weight. Weaker data than this can have a second mode that fits about as well as the first."""
+_SEARCH_WORK = 2**29
 """What the starts of one data set may take. It leaves a model of ten weights its full search, on any data."""
 _COSTLY_CURVATURE = 2**22
 """Cells × weights². Past this, the curvature is most of a step's cost."""
 _TWIN_PENALTY = 10.0
 """A ridge has any number of points of one height. In nats, how far they stand back for modes of other heights."""
-_OFF_FACES = 0.02
+OFF_FACES = 0.02
 """How far inside the box a start is. On a face, one weight can hide the slopes of others."""
 
 
@@ -90,13 +92,12 @@ class Search:
         size, unknown, rng = len(structure.weight_names), len(structure.unknown), np.random.default_rng(seed)
         listed = unknown <= most_listed
         choices = np.array(list(product((1.0, 0.0), repeat=unknown * listed))).T
-        # In θ = −log(1 − w), a noisy-OR's log-likelihood is concave, and so is a prior that does not lean towards 0.
-        concave = likelihood.layout.linear or (structure.is_noisy_or and (prior is None or (prior.tilt >= 0).all()))
-        affordable = _SEARCH_WORK / (STEPS * likelihood.work(second=True) * choices.shape[1])
+        concave = likelihood.layout.linear or _is_concave(structure, prior)
+        affordable = _SEARCH_WORK / (STEPS * likelihood.work(2) * choices.shape[1])
         count = 1 if concave else int(np.clip(affordable, _FIRST_STARTS, _STARTS))
-        rounds = 1 if concave else int(np.clip(affordable // count, 1 + 3 * (not listed), _MOST_ROUNDS))
+        rounds = 1 if concave else int(np.clip(1 + affordable // count, 1 + 3 * (not listed), _MOST_ROUNDS))
         starts = np.zeros((rounds, size + unknown, count, choices.shape[1]))
-        starts[:, :size] = _spread_starts(rng, (rounds, size, count), likelihood.crowd())[..., None]
+        starts[:, :size] = _spread_starts(rng, (rounds, size, count), 1 if concave else likelihood.crowd())[..., None]
         turns = np.zeros((unknown, size))
         if listed:
             starts[:, size:] = choices[:, None]
@@ -107,7 +108,7 @@ class Search:
             own = np.where(operands == NO_FEATURE, FIXED, structure.weight_of[operands])
             turns = (own[:, None] == np.arange(size)) * 1.0
         trusting = structure.tree is None and listed
-        return cls(starts, np.arange(count) < (_FIRST_STARTS if trusting else count), turns, prior, tolerance, trusting)
+        return cls(starts, np.arange(count) < _FIRST_STARTS, turns, prior, tolerance, trusting)
 
     @classmethod
     def for_maximum(
@@ -120,14 +121,28 @@ class Search:
         starts[0, : len(weights)] = weights[:, None, None]
         return replace(self, starts=starts, first_round=self.first_round[:1])
 
-    def work(self, likelihood: Likelihood) -> float:
-        """Of the first round, for one data set."""
-        return self.first_round.sum() * self.starts.shape[3] * STEPS * likelihood.work(second=True)
+    def work(self, likelihood: Likelihood, rugged: bool = False) -> float:
+        """For one data set."""
+        rounds, _, count, choices = self.starts.shape
+        starts = self.first_round.sum() + count * (rounds > 1 and (rugged or not self.trusts_first_round))
+        return starts * choices * STEPS * likelihood.work(2)
 
     def run(self, likelihood: Likelihood, wanted: Number = None) -> Modes:
         """A data set that is not `wanted` gets no mode."""
-        small = is_small(likelihood.size * self.work(likelihood), COMPILES)
-        return likelihood.map(_search, small, self, np.ones(likelihood.size, bool) if wanted is None else wanted)
+        wanted = np.ones(likelihood.size, bool) if wanted is None else wanted
+        small, sure = (is_small(likelihood.size * self.work(likelihood, rugged), COMPILES) for rugged in (False, True))
+        if small and not sure and not is_traced(likelihood):  # the job's size turns on how many data sets are rugged
+            rugged = likelihood.map(_search, small, replace(self, starts=self.starts[:1]), wanted).rugged.any(0).sum()
+            small = is_small(rugged * self.work(likelihood, rugged=True), COMPILES)
+        return likelihood.map(_search, small, self, wanted)
+
+
+def _is_concave(structure: Structure, prior: PseudoCounts | None) -> bool:
+    """A noisy-OR's log-likelihood is concave in θ; with one generator and then preventers, in their θ and its log w."""
+    tilts = np.zeros(1) if prior is None else prior.tilt
+    only_prevents = (structure.gate[1:] == Gate.AND_NOT).all() or structure.size == 2
+    is_noisy_and = structure.tree is None and structure.ties is None and only_prevents
+    return bool((structure.is_noisy_or and (tilts >= 0).all()) or (is_noisy_and and not tilts.any()))
 
 
 def _spread_starts(rng: np.random.Generator, shape: tuple[int, int, int], crowd: float) -> np.ndarray:
@@ -137,7 +152,7 @@ def _spread_starts(rng: np.random.Generator, shape: tuple[int, int, int], crowd:
     starts = np.where(kind % 2, np.where(rng.random(shape) < 0.85, corners, inside), inside)
     # Weak gates and strong ones lie on opposite sides of most second modes.
     starts[0, :, 1:3] = (inside[0] * 0.2 + [0.05, 0.05, 0.75, *[0] * shape[2]][: shape[2]])[:, 1:3]
-    starts = 1 - (1 - starts.clip(_OFF_FACES, 1 - _OFF_FACES)) ** (1 / max(1, crowd / 4))
+    starts = 1 - (1 - starts.clip(OFF_FACES, 1 - OFF_FACES)) ** (1 / max(1, crowd / 4))
     kept = (rng.random(shape) < 0.5) & (kind >= 2)
     kept[0], kept[..., 0] = False, True
     return np.where(kept, np.nan, starts)
@@ -186,12 +201,12 @@ def _search(likelihood: Likelihood, search: Search, wanted: Number) -> Modes:
     rounds, coordinates, count, choices = search.starts.shape
     cases = (choices, likelihood.size)
     options = newton.Options(search.tolerance, reuses_curvature(likelihood))
-    lanes = newton.lanes_for(likelihood.cells * likelihood.width(second=True) + size**2)
+    lanes, trials = likelihood.lanes(2), sum(x[0].sum(0) for x in likelihood.counts[:2] if x is not None)
 
     def one_round(state: _Progress) -> _Progress:
         first, best = state.round == 0, state.modes[:coordinates, 0]
         idle = xp.einsum("uw,wcd->ucd", search.turns, newton.on_faces(best[:size]) == 0) > 0
-        weights = xp.where(first, guess[:, None], best[:size].clip(_OFF_FACES / 2, 1 - _OFF_FACES / 2))
+        weights = xp.where(first, guess[:, None], best[:size].clip(OFF_FACES / 2, 1 - OFF_FACES / 2))
         base = xp.concatenate([weights, xp.where(idle, 1 - best[size:], best[size:])])
         table = search.starts[state.round][..., None]
         starts = xp.where(xp.isnan(table), base[:, None], table).reshape(coordinates, -1)
@@ -207,7 +222,11 @@ def _search(likelihood: Likelihood, search: Search, wanted: Number) -> Modes:
             return _Progress(state.round + 1, found, state.going, state.rugged)
         modes, new = _merged(state.modes, found, search.tolerance)
         rugged = state.rugged | (new > 1) | (not search.trusts_first_round) | _fits_badly(likelihood, search, modes)
-        going = state.going & rugged & ((new > 0) | (state.round + 1 < _LEAST_ROUNDS))
+        going = (
+            state.going
+            & (rugged | (trials < _FEW_TRIALS * size)[None])
+            & ((new > 0) | (state.round + 1 < _LEAST_ROUNDS))
+        )
         return _Progress(state.round + 1, modes, going, rugged)
 
     empty = np.r_[np.ones(coordinates), -np.inf, 0].astype(dtype).reshape(-1, 1, 1, 1)
@@ -224,27 +243,26 @@ def same_height(value: Number, tolerance: float) -> Number:
 
 def _merged(old: Number, found: Number, tolerance: float) -> tuple[Number, Number]:
     """The highest distinct modes of both, and how many new heights are among them."""
-    xp = namespace(found)
+    xp, kept = namespace(found), old.shape[1]
     pool = xp.concatenate([old, found], axis=1)
     values, places = xp.where(xp.isnan(pool[-2]), -np.inf, pool[-2]), np.arange(pool.shape[1])[:, None, None]
 
-    def pick(ranks: Number, _: Number) -> tuple[Number, tuple[Number, Number]]:
+    def pick(state: tuple[Number, ...]) -> tuple[Number, ...]:
+        count, ranks, modes, new = state
         highest = ranks.max(0, keepdims=True)
         level = ranks >= highest - same_height(highest, tolerance)
         place = (level * (1 + pool[-1])).argmax(0)[None]  # of equals, the first that converged
         mode = xp.take_along_axis(pool, place[None], axis=1)
         value = xp.where(highest > -np.inf, mode[-2], -np.inf)
         equal = abs(values - value) <= same_height(value, tolerance)
-        near = (abs(pool[:-2] - mode[:-2]) < NARROW).all(0)
-        ranks = xp.where(
-            (equal & near) | (places == place), -np.inf, xp.where(equal, values - _TWIN_PENALTY, ranks) + 0 * ranks
-        )
-        ranks = xp.where(xp.isnan(ranks), -np.inf, ranks)
-        is_new = (value > -np.inf) & (highest > value - 1) & ~equal[: old.shape[1]].any(0, keepdims=True)
-        return ranks, (xp.concatenate([mode[:-2, 0], value, mode[-1]]), is_new[0])
+        same = (places == place) | (equal & (abs(pool[:-2] - mode[:-2]) < NARROW).all(0))
+        ranks = xp.where(same, -np.inf, xp.where(equal, xp.minimum(ranks, values - _TWIN_PENALTY), ranks))
+        is_new = (value > -np.inf) & (highest > value - _TWIN_PENALTY / 2) & ~equal[:kept].any(0, keepdims=True)
+        modes = put(modes, (slice(None), count), xp.concatenate([mode[:-2, 0], value, mode[-1]]))
+        return count + 1, ranks, modes, new + is_new[0]
 
-    _, (modes, is_new) = scan(pick, values, xp.arange(old.shape[1]))
-    return modes.swapaxes(0, 1), is_new.sum(0)
+    start = xp.zeros((), "int32"), values, put(old + 0, -2, -np.inf), xp.zeros(old.shape[2:], "int32")
+    return while_loop(lambda state: (state[0] < kept) & (state[1] > -np.inf).any(), pick, start)[2:]
 
 
 def _fits_badly(likelihood: Likelihood, search: Search, modes: Number) -> Number:

@@ -1,17 +1,16 @@
 """Newton's ascent on the unit box, one step at a time, for a batch of problems.
 
-A step solves (curvature + diagonal)·step = gradient. The diagonal has Levenberg and Marquardt's damping, which grows
-when a step fails, and the term |gradient| / room of Coleman & Li (1996), where room is the distance to the face that
-the gradient points at. That term keeps steps inside the box, and still reaches a maximum on a face quadratically.
+Steps are straight in θ = −log(1 − w), as a noisy-OR's ridges are. One solves (curvature + diagonal)·step = gradient.
+The diagonal has Levenberg and Marquardt's damping, which grows when a step fails, and the term |gradient| / room of
+Coleman & Li (1996), where room is the distance to the face that the gradient points at. That term keeps steps inside
+the box, and still reaches a maximum on a face quadratically.
 """
 
 from collections.abc import Callable
 from typing import NamedTuple, TypeAlias
 
-import jax
 import numpy as np
 
-from nlj.kernels import backend
 from nlj.kernels.backend import Number, choose, either, namespace, while_loop, work_through
 from nlj.kernels.circuit import matmul
 from nlj.kernels.gates import box, inside_box
@@ -23,6 +22,9 @@ RIDGE = 1e-6
 _LEAST_DAMPING, _CALM_DAMPING, _MOST_DAMPING = 1e-10, 0.02, 1e12
 _PATIENCE, _ALL_BUT_FLAT = 100, 1e-8
 """After this many steps along a bent ridge, this little gain from the gradient alone counts as the maximum."""
+_MOST_FLATTENING = 0.75
+"""The share of a weight's information that the change to θ may take away."""
+_TINY_WEIGHT, _MOST_SOLVES = 1e-3, 3
 _FARTHEST = 0.9
 """The share of its way to a face that a weight may be dragged by the others, in one step."""
 _STALE_GAIN, _STALE_STEPS = 1e-3, 4
@@ -123,26 +125,45 @@ def _propose(weights: Number, at: Derivatives, damping: Number, held: Number, op
     xp, (low, high), upward = namespace(weights), box(weights.dtype), at.gradient > 0
     free = ~(held | xp.where(upward, weights >= high, weights <= low))
     gradient = at.gradient * free
-    diagonal = abs(gradient) / xp.where(upward, 1 - weights, weights) + RIDGE
+    keep, theta = 1 - weights, -xp.log1p(-weights)
+    # In θ the curvature has a term more, gradient / keep. Upward that is Coleman and Li's own; downward the room is θ.
+    bending = xp.maximum(abs(gradient) / keep * xp.where(upward, 1, 1 / theta - 1), -_MOST_FLATTENING * at.information)
+    diagonal = bending + RIDGE
     undamped = free / (at.information + diagonal)
     diagonal += damping[None] * at.information
     inverse, curving = free / (at.information + diagonal), times_curvature(at, options)
     accuracy = 1e-4 if options.metric is not None else np.finfo(weights.dtype).eps ** 0.6
-    change = _conjugate_gradients(lambda vector: curving(vector) + diagonal * vector, gradient, inverse, accuracy)
-    alone = inside_box(weights + gradient * inverse)
-    trial = within_reach(weights, weights + change, alone)
-    gain, own_gain = ((gradient * (to - weights)).sum(0) for to in (trial, alone))
+    alone = (gradient * inverse).clip(-theta * keep, keep)
+    least, most = xp.minimum(-_FARTHEST * theta * keep, alone), xp.maximum(_FARTHEST * keep, alone)
+
+    def times(vector: Number) -> Number:
+        return curving(vector) + diagonal * vector
+
+    def solve(state: tuple[Number, ...]) -> tuple[Number, ...]:
+        """A weight that the others would drag too far is stopped, and if that matters they are solved for again."""
+        count, change, loose, _ = state
+        stopped = change * ~loose
+        wanted = stopped + _conjugate_gradients(times, gradient - times(stopped), inverse * loose, accuracy)
+        change = xp.minimum(xp.maximum(wanted, least), most)
+        lost = ((change - wanted) ** 2 * at.information).sum(0) > (gradient * change).sum(0) / 8
+        return count + 1, change, loose & ~((change != wanted) & lost[None]), lost
+
+    start = 0, 0 * gradient, free, xp.ones_like(free[0])
+    change = while_loop(lambda state: (state[0] < _MOST_SOLVES) & state[3].any(), solve, start)[1]
+    gain, own_gain = ((gradient * each).sum(0) for each in (change, alone))
     # Each weight's own step is always uphill. It takes over where the box has spoilt Newton's.
     is_newtons = gain * len(weights) >= own_gain / 100
-    trial, gain = choose(is_newtons, (trial, gain), (alone, own_gain))
-    return trial, gain, (gradient**2 * undamped).sum(0), is_newtons
+    change, gain = choose(is_newtons, (change, gain), (alone, own_gain))
+    return inside_box(_moved(weights, change)), gain, (gradient**2 * undamped).sum(0), is_newtons
 
 
-def within_reach(weights: Number, wanted: Number, allowed: Number) -> Number:
-    """`wanted`, but not most of the way from `weights` to a face unless `allowed` is there."""
-    xp = namespace(weights)
-    lowest, highest = (1 - _FARTHEST) * weights, weights + _FARTHEST * (1 - weights)
-    return inside_box(xp.minimum(xp.maximum(wanted, xp.minimum(lowest, allowed)), xp.maximum(highest, allowed)))
+def _moved(weights: Number, change: Number) -> Number:
+    """A change is made along a straight line in θ, but for a long way up: a change of all the room reaches 1."""
+    xp, keep = namespace(weights), 1 - weights
+    share = change / keep
+    moved = weights + keep * (xp.exp(-share) * xp.maximum(share, 0) ** 8 - xp.expm1(-share))
+    # Far under the maximum of events·log w, Newton's method would only double w at each step.
+    return xp.where((weights < _TINY_WEIGHT) & (abs(change / weights - 1) < 0.05), 30 * weights, moved)
 
 
 def _conjugate_gradients(times: Callable[[Number], Number], target: Number, inverse: Number, accuracy: float) -> Number:
@@ -165,11 +186,6 @@ def _conjugate_gradients(times: Callable[[Number], Number], target: Number, inve
     return while_loop(lambda state: (state[0] < 2 * len(target)) & state[5].any(), iterate, start)[1]
 
 
-def lanes_for(entries: int) -> int:
-    """How many problems to step together, if each holds so many numbers."""
-    return max(1, backend.block_entries() // 32 // entries)
-
-
 def maximise(objective: Objective, starts: Number, options: Options, lanes: int, wanted: Number = None) -> Number:
     """From `starts[weight, problem]`: rows of the best weights, then the value, then 1 if the ascent converged.
 
@@ -183,6 +199,8 @@ def maximise(objective: Objective, starts: Number, options: Options, lanes: int,
         reach = 10 * ((options.tolerance + rounding(value))[None] / (state.at.information + 1)) ** 0.5
         reach = xp.minimum(reach, 0.01 / (state.at.information + 1) ** 0.5)
         weights = inside_box(xp.where(weights < reach, 0, xp.where(1 - weights < reach, 1, weights)))
+        # One on which nothing depends is put in the middle, so that starts which differ only there agree.
+        weights = xp.where((state.at.information == 0) & (on_faces(weights) == weights), 0.5, weights)
         return xp.concatenate([weights, value[None], state.converged[None].astype(value.dtype)])
 
     nothing = xp.zeros_like(starts[:1])
@@ -197,25 +215,27 @@ def maximise(objective: Objective, starts: Number, options: Options, lanes: int,
 
 
 def least_squares(
-    residuals: Callable[[Number, Number], Number], starts: Number, bounds: Number, tolerance: float, lanes: int
-) -> tuple[Number, Number, Number]:
-    """Gauss–Newton on `residuals(parameters, problem)`, which JAX traces, within `bounds[low or high, parameter]`.
+    with_slopes: Callable[[np.ndarray, int], tuple[Number, Number]],
+    starts: np.ndarray,
+    bounds: np.ndarray,
+    tolerance: float,
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Gauss–Newton within `bounds[low or high, parameter]`, from `starts[parameter, problem]`.
 
-    From `starts[parameter, problem]`: the parameters; the sums of squares; and whether those settled to `tolerance`.
+    `with_slopes(parameters, problem)` gives the residuals' slopes `[residual, parameter]`, and the residuals.
+    Returns the parameters, the sums of squares, and whether those settled to `tolerance`.
     """
-    low, high = bounds[..., None]
+    low, span = bounds[0, :, None], np.diff(bounds, axis=0).T
 
-    def of_one(point: Number, problem: Number) -> Derivatives:
-        parameters = (low + (high - low) * point[:, None])[:, 0]
-        slopes, values = jax.jacfwd(lambda x: (residuals(x, problem),) * 2, has_aux=True)(parameters)
-        slopes = slopes * (high - low).T
-        return Derivatives(-values @ values / 2, -values @ slopes, (slopes**2).sum(0), slopes.T @ slopes)
+    def objective(points: np.ndarray, problems: np.ndarray, _: bool) -> Derivatives:
+        pairs = map(with_slopes, (low + span * points).T, problems.tolist())
+        slopes, residuals = (np.stack(field, axis=-1) for field in zip(*pairs, strict=True))
+        slopes = slopes * span
+        gradient, curvature = -np.einsum("rpn,rn->pn", slopes, residuals), np.einsum("rpn,rqn->pqn", slopes, slopes)
+        return Derivatives(-(residuals**2).sum(0) / 2, gradient, (slopes**2).sum(0), curvature)
 
-    def objective(points: Number, problems: Number, _: bool) -> Derivatives:
-        return jax.vmap(of_one, -1, -1)(points, problems)
-
-    found = maximise(objective, jax.numpy.asarray((starts - low) / (high - low)), Options(tolerance), lanes)
-    return low + (high - low) * on_faces(found[:-2]), -2 * found[-2], found[-1] > 0
+    found = maximise(objective, (starts - low) / span, Options(tolerance), lanes=starts.shape[1])
+    return low + span * on_faces(found[:-2]), -2 * found[-2], found[-1] > 0
 
 
 def on_faces(weights: Number) -> Number:

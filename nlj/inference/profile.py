@@ -2,8 +2,8 @@
 
 A weight's interval spans all its values at which the other weights can keep the log-likelihood within a `drop` of its
 maximum. The profile is followed outward from every mode within that drop. As in Venzon & Moolgavkar (1988), each
-evaluation moves the held weight towards the limit and the others towards their maximum. On rugged data, fresh starts
-just past each limit then look for a branch that reaches further.
+evaluation moves the held weight towards the limit and the others towards their maximum. On rugged or weak data, **probes**
+from fresh starts just past each limit then look for a branch that reaches further.
 """
 
 from statistics import NormalDist
@@ -14,9 +14,9 @@ import numpy as np
 from nlj.data.distinct import distinct_flags
 from nlj.errors import check_level
 from nlj.inference import newton
-from nlj.inference.modes import COMPILES, NARROW, Modes, Search, reuses_curvature
+from nlj.inference.modes import COMPILES, NARROW, OFF_FACES, STEPS, Modes, Search, reuses_curvature
 from nlj.inference.newton import RIDGE, Ascent
-from nlj.kernels.backend import Number, choose, is_small, namespace, scan, while_loop, work_through
+from nlj.kernels.backend import Number, choose, is_small, is_traced, namespace, scan, while_loop, work_through
 from nlj.kernels.circuit import Weights
 from nlj.kernels.gates import box, inside_box
 from nlj.kernels.likelihood import Derivatives, Likelihood
@@ -31,6 +31,11 @@ _SUSPECT_INFLATION = 1e5
 """Of a weight's variance by its correlation with the others. Past it, the profile is asked whether it is flat."""
 _BOLD_MOVES, _MOST_MOVES = 5, 100
 """The held weight first moves at every evaluation, and later only when the others have converged."""
+_BOLD_REACH = 0.1
+_SURE = 1e-3
+"""A point is known to be inside or outside when the gain that is left is this share of its distance from the floor."""
+_WIDE = 0.75
+"""A data set with a wider interval than this is probed, even if it is not rugged."""
 _MOST_PROBE_ROUNDS = 4
 _EVALUATIONS = 4
 """Of a typical limit."""
@@ -89,29 +94,36 @@ def dimensions(structure: Structure, packed: np.ndarray, observed: np.ndarray, p
 
 def work(likelihood: Likelihood) -> float:
     """For one data set."""
-    second = not reuses_curvature(likelihood)
-    return 2 * likelihood.features * _EVALUATIONS * likelihood.work(second)
+    return 2 * likelihood.features * _EVALUATIONS * likelihood.work(1 if _shares_metric(likelihood) else 2)
+
+
+def _shares_metric(likelihood: Likelihood) -> bool:
+    """A curvature for every profile and step would be, with 500 weights, a thousand times the work of the fit."""
+    return likelihood.size == 1 and reuses_curvature(likelihood)
 
 
 def intervals(likelihood: Likelihood, search: Search, best: Modes, drop: float) -> Intervals:
     """With a `drop` of 0, only the weights that are not identified get limits."""
-    small = is_small(likelihood.size * work(likelihood), COMPILES)
     starts = search.starts[1 : 1 + _MOST_PROBE_ROUNDS, : search.turns.shape[1], -len(best.values) :, 0]
+    probes = 0 if is_traced(best) else best.rugged.sum() * starts[:1, 0].size * STEPS / _EVALUATIONS
+    small = is_small((likelihood.size + probes) * work(likelihood), COMPILES)
     return likelihood.map(_intervals, small, (starts, np.float64(drop)), best)
 
 
 def _intervals(likelihood: Likelihood, shared: tuple[Number, Number], best: Modes) -> Intervals:
     xp, (starts, drop), size = namespace(best.values), shared, len(likelihood.counts.guess)
     quadratic = _quadratic(likelihood, best.points[:size, 0], best.points[size:, 0])
+    # Unless the likelihood is concave, a flat ridge can turn a corner, and set free weights that are pinned here.
+    suspect = quadratic.suspect | (quadratic.suspect.any(0, keepdims=True) & (len(starts) > 0))
 
     def one_drop(before: Intervals, item: tuple[Number, Number]) -> tuple[Intervals, None]:
         is_flat, drop = item
-        wanted = xp.where(is_flat, quadratic.suspect, before.identified & (drop > 0)) & best.converged[None]
+        wanted = xp.where(is_flat, suspect, before.identified & (drop > 0)) & best.converged[None]
         limits = _spans(likelihood, best, quadratic, starts, drop, wanted, is_flat)
         identified = xp.where(is_flat, limits[1] - limits[0] < NARROW, before.identified)
         return Intervals(identified, xp.where((is_flat | wanted)[None], limits, before.limits)), None
 
-    nothing = Intervals(quadratic.suspect, xp.stack([quadratic.slope] * 2))
+    nothing = Intervals(suspect, xp.stack([quadratic.slope] * 2))
     found, _ = scan(one_drop, nothing, (xp.array([True, False]), xp.stack([xp.full_like(drop, FLAT), drop])))
     return found._replace(limits=newton.on_faces(found.limits))
 
@@ -130,7 +142,7 @@ def _quadratic(likelihood: Likelihood, weights: Number, polarities: Number) -> _
     tangents = xp.where(suspect[None], 0, inverse * unit[:, None] / (inflation * unit)[None])
     curvature = xp.where(suspect, at.information, xp.maximum(1 / variance - spring, 0))
     metric = None
-    if likelihood.size == 1 and reuses_curvature(likelihood):
+    if _shares_metric(likelihood):
         unit = (at.information[:, 0] + RIDGE) ** -0.5
         metric = xp.where(identity[..., 0] > 0, 1, at.curvature[..., 0] * unit[None] * unit[:, None])
     return _Quadratic(metric, tangents, abs(at.gradient), curvature, suspect)
@@ -166,20 +178,26 @@ def _spans(
     # With signs that point outward, the furthest limit on either side is a maximum.
     reached = xp.where(in_reach[None, None], sides[..., None] * modes[None], -np.inf).max(2)
     edges = xp.array([-box(modes.dtype)[0], box(modes.dtype)[1]])[:, None, None]
-    starts = xp.concatenate([xp.full((1, size, modes.shape[1]), np.nan), starts])
+    # The first two probes are the opposite of the maximum, and strong weights. Most other branches are found by those.
+    simple = xp.stack([1 - modes[:, 0], 0 * modes[:, 0] + 1 - 5 * OFF_FACES], axis=1).clip(OFF_FACES, 1 - OFF_FACES)
+    is_simple = np.arange(modes.shape[1]) < 2
 
     def one_round(state: tuple[Number, Number, Number]) -> tuple[Number, Number, Number]:
         number, reached, going = state
-        probing, table = number > 0, starts[number][..., None]
-        origins = xp.where(probing, xp.where(xp.isnan(table), modes[:, :1], table), modes)
-        chosen = (going & (reached < edges))[None] & (probing | in_reach)[:, None, None]
+        probing, origins = number > 0, modes
+        if len(starts):
+            table = starts[xp.maximum(number - 1, 0)][:, 2:, None]
+            probes = xp.concatenate([simple, xp.where(xp.isnan(table), modes[:, :1], table)], axis=1)
+            origins = xp.where(probing, probes, modes)
+        is_wide = (reached.sum(0) > _WIDE).any(0)
+        used = xp.where(probing, best.rugged[None] | (is_wide[None] & is_simple[:, None]), in_reach)
+        chosen = (going & (reached < edges))[None] & used[:, None, None]
         found = _limits(likelihood, best, quadratic, origins, floor, reached, chosen, probing, is_flat)
         further = xp.maximum(reached, found.max(0))
-        gained = further > reached + NARROW**2
-        return number + 1, further, going & best.rugged[None, None] & (~probing | gained)
+        return number + 1, further, going & (~probing | (further > reached + NARROW**2))
 
     start = xp.zeros((), "int32"), reached, xp.stack([wanted] * 2)
-    return sides * while_loop(lambda state: (state[0] < len(starts)) & state[2].any(), one_round, start)[1]
+    return sides * while_loop(lambda state: (state[0] <= len(starts)) & state[2].any(), one_round, start)[1]
 
 
 def _limits(
@@ -216,11 +234,11 @@ def _limits(
         inside = xp.where(probing, reached[side, weight, data_set] - sign * centre, 0)
         guess = _root(allowed, quadratic.slope[weight, data_set], quadratic.curvature[weight, data_set] / 2)
         distance = xp.where(probing, inside * (1 + NARROW), xp.minimum(guess, 0.3))
-        distance = xp.where(is_flat, inside + NARROW / 3, distance)
+        distance = xp.where(is_flat, inside + xp.where(probing, 10 * NARROW, NARROW / 3), distance)
         target = inside_box(centre + sign * distance)
         along = ((origin == 0) & ~probing) * (target - centre)
-        moved = newton.within_reach(start, start + quadratic.tangents[:, weight, data_set] * along[None], start)
-        ascent, zeros = newton.begin(xp.where(held, target[None], moved), options), 0 * centre
+        start = _predicted(start, quadratic.tangents[:, weight, data_set] * along[None], held, target)
+        ascent, zeros = newton.begin(start, options), 0 * centre
         return _Trace(ascent, mode, inside, zeros + np.inf, zeros, zeros, ascent.done)
 
     def objective(weights: Number, problems: Number, second: bool) -> Derivatives:
@@ -231,21 +249,25 @@ def _limits(
         held, sign, mode, allowed = constants(problems)
         ascent = newton.step(trace.ascent, objective, problems, options, held)
         # The quadratic model says how high the profile is here, and its slope, before the other weights get there.
-        expected = ascent.at.gradient - newton.times_curvature(ascent.at, options)(ascent.trial - ascent.weights)
+        change = ascent.trial - ascent.weights
+        expected = ascent.at.gradient - newton.times_curvature(ascent.at, options)(change)
+        rise = xp.clip(((ascent.at.gradient + expected) * change).sum(0) / 2, ascent.gain / 2, ascent.gain)
         centre, here, slope = ((held * x).sum(0) for x in (mode, ascent.weights, -sign[None] * expected))
         certain = ascent.at.value - floor[problems % likelihood.size]
-        spare, distance = certain + ascent.is_calm * ascent.gain / 2, sign * (here - centre)
+        spare, distance = certain + ascent.is_calm * rise, sign * (here - centre)
         room = xp.where(sign > 0, high - centre, centre - low)
         at_edge, is_test = (here <= low) | (here >= high), (probing | is_flat) & (trace.moves == 0)
-        known = ascent.done | (ascent.is_calm & (ascent.gain < accuracy * xp.minimum(abs(spare), allowed)))
+        known = ascent.done | (ascent.is_calm & (ascent.gain < _SURE * abs(spare)))
         bold = (
             (trace.moves < _BOLD_MOVES) & ~is_test & ~probing & ~at_edge & ascent.is_calm & (ascent.gain < 2 * allowed)
         )
+        bold &= abs(ascent.trial - ascent.weights).max(0) < _BOLD_REACH
         inside = xp.where((certain >= 0) | (known & (spare >= 0)), xp.maximum(distance, trace.inside), trace.inside)
         outside = xp.where(known & (spare < 0), distance, trace.outside)
 
-        # The next distance is from the parabola through the mode that has this fall and slope here.
-        bend = xp.maximum(slope * distance - (allowed - spare), 0) / distance**2
+        # The next distance is from a parabola with this fall and slope here: through the mode, or level at a flat's end.
+        fall = allowed - spare
+        bend = xp.where(is_flat, slope**2 / (4 * fall), xp.maximum(slope * distance - fall, 0) / distance**2)
         guess = distance + _root(spare, slope, bend)
         trusted = (guess > inside) & (guess < xp.minimum(outside, room)) & ~at_edge
         trusted &= (trace.moves < 2 * _BOLD_MOVES) | (trace.moves % 2 == 0)  # halving now and then cannot creep
@@ -263,24 +285,29 @@ def _limits(
         )
 
         moving = known | bold
-        nearest = xp.where((moving & (spare > -allowed))[None], ascent.trial, trace.nearest)
+        nearest = xp.where((moving & (spare > -xp.maximum(allowed, 0.5)))[None], ascent.trial, trace.nearest)
         target, travelled = (
             xp.where(following >= room, xp.where(sign > 0, high, low), centre + sign * following),
             (held * (nearest - mode)).sum(0),
         )
         ahead = xp.where((abs(travelled) > 0) & ~probing, (target - centre) / travelled - 1, 0)
-        moved = newton.within_reach(nearest, nearest + (nearest - mode) * ahead[None], nearest)
-        ascent = choose(moving, newton.begin(xp.where(held, target[None], moved), options), ascent)
+        start = _predicted(nearest, (nearest - mode) * ahead[None], held, target)
+        ascent = choose(moving, newton.begin(start, options), ascent)
         done = settled | closed | gives_up | failed
         return _Trace(ascent, nearest, inside, outside, trace.moves + moving, xp.where(failed, np.nan, answer), done)
 
-    second = quadratic.metric is None
-    entries = likelihood.cells * likelihood.width(True) + size**2 if second else likelihood.width(False) * 64
-    nowhere = xp.full((1, wanted.size), -np.inf, floor.dtype)
-    found = work_through(
-        wanted.ravel(), begin, step, lambda trace: trace.answer[None], nowhere, newton.lanes_for(entries)
-    )
+    nowhere, lanes = xp.full((1, wanted.size), -np.inf, floor.dtype), likelihood.lanes(1 + (quadratic.metric is None))
+    found = work_through(wanted.ravel(), begin, step, lambda trace: trace.answer[None], nowhere, lanes)
     return found.reshape(wanted.shape)
+
+
+def _predicted(known: Number, change: Number, held: Number, target: Number) -> Number:
+    """A start on the profile. After a long move it is off the faces, where one weight can hide the slopes of others."""
+    xp = namespace(known)
+    moved = xp.minimum(xp.maximum(known + change, known / 10), 1 - (1 - known) / 10)
+    length = abs(target - (held * known).sum(0))
+    margin = xp.where(newton.on_faces(target) == target, xp.minimum(length**2, 5 * OFF_FACES), OFF_FACES)[None]
+    return xp.where(held, target[None], xp.minimum(xp.maximum(moved, margin), 1 - margin))
 
 
 def _root(fall: Number, slope: Number, bend: Number) -> Number:

@@ -10,7 +10,6 @@ import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 from jax import Array
-from jax.flatten_util import ravel_pytree
 
 from nlj.background.exact import make_panels, stack_settings
 from nlj.background.hyperparameters import CIRCUIT, WEIGHTS, Gamma, Hyperparameters, encode_features
@@ -21,7 +20,7 @@ from nlj.data.panels import ASKED, Objects, Observations, column_states
 from nlj.data.table import Data, Table
 from nlj.errors import ConvergenceError, InputError
 from nlj.inference.newton import least_squares
-from nlj.kernels.backend import on_device
+from nlj.kernels.backend import Number, namespace, on_device
 from nlj.kernels.panel import Panel, Setting, known_categories, unknown_categories
 from nlj.kernels.partitions import make_lattice
 from nlj.kernels.quadrature import traced_gauss_beta
@@ -101,7 +100,7 @@ def fit_background(
     with on_device():
         means = seen_sums / np.maximum(seen_counts, 1) / scale
         shares = seen_counts / seen_counts.sum(1, keepdims=True)
-        values, predicted, settled = jax.device_get(_fit(shape, make_panels(asked), target[examples], means, shares))
+        values, predicted, settled = _fit(shape, make_panels(asked), target[examples], means, shares)
     if not settled.all():
         raise ConvergenceError("the least-squares fit has not settled: start from other values, or free fewer of them")
     predicted = predicted * scale
@@ -111,7 +110,7 @@ def fit_background(
 
     queries = table.frame.iloc[examples][[table[name].series.name for name in ("query", cause, *effects)]]
     return BackgroundFit(
-        replace(start, **{name: _as_given(getattr(shape.start, name), value[0]) for name, value in values.items()}),
+        replace(start, **{name: _as_given(getattr(shape.start, name), value) for name, value in values.items()}),
         queries.reset_index(drop=True).assign(count=seen_counts[0], rating=means[0] * scale, predicted=predicted[0]),
         rms(predicted[0, query] - ratings),
         rms(predicted[1 + fold_of, query] - ratings),
@@ -156,8 +155,9 @@ def _unconstrained(name: str, value: Any) -> np.ndarray:
     return np.log([number if name == "alpha" else number / (1 - number)])
 
 
-def _constrained(parameters: dict[str, Array]) -> dict[str, Array]:
-    return {name: jnp.exp(x) if name == "alpha" or len(x) == 2 else jax.nn.sigmoid(x) for name, x in parameters.items()}
+def _constrained(parameters: dict[str, Number]) -> dict[str, Number]:
+    odds = {name: namespace(x).exp(x) for name, x in parameters.items()}
+    return {name: x if name == "alpha" or len(x) == 2 else x / (1 + x) for name, x in odds.items()}
 
 
 def _as_given(start: Any, value: np.ndarray) -> Any:
@@ -188,19 +188,33 @@ def _probabilities(shape: _Shape, parameters: dict[str, Array], panels: Panel, t
     return jnp.column_stack([beliefs.cause, beliefs.effect])[jnp.arange(len(target)), target]
 
 
+def _by_name(shape: _Shape, parameters: Any) -> dict[str, Any]:
+    """A prior has two parameters, and a number one."""
+    ends = np.cumsum([1 + isinstance(getattr(shape.start, name), Beta) for name in shape.free])
+    return {name: parameters[start:end] for name, start, end in zip(shape.free, [0, *ends], ends, strict=False)}
+
+
 @partial(jax.jit, static_argnums=0)
+def _with_slopes(shape: _Shape, parameters: Array, panels: Panel, target: Array) -> tuple[Array, Array]:
+    return jax.jacfwd(lambda x: (_probabilities(shape, _by_name(shape, x), panels, target),) * 2, has_aux=True)(
+        parameters
+    )
+
+
 def _fit(
-    shape: _Shape, panels: Panel, target: Array, means: Array, shares: Array
-) -> tuple[dict[str, Array], Array, Array]:
-    """For each row of `means`: the fitted values, their predictions, and whether the fit has settled."""
-    start, named = ravel_pytree({name: _unconstrained(name, getattr(shape.start, name)) for name in shape.free})
+    shape: _Shape, panels: Panel, target: np.ndarray, means: np.ndarray, shares: np.ndarray
+) -> tuple[dict[str, np.ndarray], np.ndarray, np.ndarray]:
+    """The values fitted to the first row of `means`; each row's predictions; and whether each fit has settled."""
+    start = np.concatenate([_unconstrained(name, getattr(shape.start, name)) for name in shape.free])
 
-    def predictions(parameters: Array) -> Array:
-        return _probabilities(shape, named(parameters), panels, target)
+    def residuals(parameters: np.ndarray, fit: int) -> tuple[np.ndarray, np.ndarray]:
+        (slopes, predicted), weights = (
+            jax.device_get(_with_slopes(shape, parameters, panels, target)),
+            100 * np.sqrt(shares[fit]),
+        )
+        return weights[:, None] * slopes, weights * (predicted - means[fit])
 
-    def residuals(parameters: Array, fit: Array) -> Array:
-        return 100 * jnp.sqrt(shares[fit]) * (predictions(parameters) - means[fit])
-
-    bounds, starts = np.outer([-_REACH, _REACH], np.ones(len(start))), jnp.tile(start[:, None], len(means))
-    found, _, settled = least_squares(residuals, starts, bounds, _TOLERANCE, lanes=len(means))
-    return jax.vmap(lambda x: _constrained(named(x)))(found.T), jax.vmap(predictions)(found.T), settled
+    bounds = np.outer([-_REACH, _REACH], np.ones(len(start)))
+    found, _, settled = least_squares(residuals, np.tile(start[:, None], len(means)), bounds, _TOLERANCE)
+    predicted = np.array([_with_slopes(shape, parameters, panels, target)[1] for parameters in found.T])
+    return _constrained(_by_name(shape, found[:, 0])), predicted, settled

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -11,7 +12,7 @@ from nlj.inference import exact
 from nlj.inference.newton import least_squares
 from nlj.judgments.theories import bayesian
 from nlj.judgments.transform import GAMMAS, transformed
-from nlj.kernels.backend import run
+from nlj.kernels.backend import on_device
 from nlj.model.named_priors import SPARSE_STRONG, Component, Named
 
 _TOLERANCE = 1e-5
@@ -52,8 +53,8 @@ def fit_priors(
     bounds = np.transpose([*np.log1p(_SEARCHED[family]), *[np.log(GAMMAS[[0, -1]])] * len(members)])
     # Every fold has the same starts: one taken from the fit to all conditions would have seen those held out.
     firsts = np.tile(np.pad(np.log1p(starts).T, ((0, len(members)), (0, 0))), len(folds))
-    points, squares, _ = run(
-        lambda firsts: least_squares(residuals, firsts, bounds, _TOLERANCE, lanes=1), False, firsts
-    )
+    with_slopes = jax.jit(jax.jacfwd(lambda point, problem: (residuals(point, problem),) * 2, has_aux=True))
+    with on_device():
+        points, squares, _ = least_squares(with_slopes, firsts, bounds, _TOLERANCE)
     best = np.arange(len(folds)) * len(starts) + squares.reshape(len(folds), -1).argmin(1)
     return [Named(family, tuple(np.expm1(point[:size]).tolist())) for point in points.T[best]]

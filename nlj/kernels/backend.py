@@ -137,11 +137,17 @@ def while_loop(going: Callable[[State], Number], step: Callable[[State], State],
     return state
 
 
-def scan(step: Callable[[State, Any], tuple[State, Any]], state: State, items: Any, reverse: bool = False) -> Any:
-    """As `lax.scan`."""
+def scan(
+    step: Callable[[State, Any], tuple[State, Any]],
+    state: State,
+    items: Any,
+    reverse: bool = False,
+    light: bool = False,
+) -> Any:
+    """As `lax.scan`. A few `light` steps are unrolled, so that XLA can fuse them."""
     leaves, shape = jax.tree.flatten(items)
     if namespace(*leaves, *jax.tree.leaves(state)) is jnp:
-        return lax.scan(step, state, items, reverse=reverse, unroll=len(leaves[0]) <= _UNROLLED)
+        return lax.scan(step, state, items, reverse=reverse, unroll=light and len(leaves[0]) <= _UNROLLED)
     order, outputs = slice(None, None, -1 if reverse else 1), []
     for item in zip(*(leaf[order] for leaf in leaves), strict=True):
         state, output = step(state, jax.tree.unflatten(shape, item))

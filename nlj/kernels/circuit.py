@@ -201,8 +201,8 @@ def chain_slopes(generative: Number, states: Chance) -> tuple[Chance, Number]:
     def forward(before: Chance, gate: Affine) -> tuple[Chance, Chance]:
         return gate(before), before
 
-    chance, before = scan(forward, Chance(zeros, zeros + 1), gates)
-    _, unopposed = scan(lambda later, keep: (later * keep,) * 2, zeros + 1, gates.keep, reverse=True)
+    chance, before = scan(forward, Chance(zeros, zeros + 1), gates, light=True)
+    _, unopposed = scan(lambda later, keep: (later * keep,) * 2, zeros + 1, gates.keep, reverse=True, light=True)
     return chance, unopposed * xp.where(sign > 0, before.q, -before.p)
 
 

@@ -106,8 +106,12 @@ def _read_once(expression: Expression, states: Sequence[Chance]) -> Chance:
     for position, (gate, operand, polarity) in enumerate(expression):
         right = _read_once(operand, states)
         acts = Chance(right.q, right.p) if is_negated(gate) else right
-        generative = float(is_generative(gate)) if polarity is None else states[polarity].p
-        chain = gate_map(generative, acts)(chain) if position or not is_generative(gate) else acts
+        if polarity is not None:
+            chain = gate_map(states[polarity].p, acts)(chain)
+        elif is_generative(gate):
+            chain = Chance(acts.q * chain.p + acts.p, acts.q * chain.q) if position else acts
+        else:
+            chain = Chance(acts.q * chain.p, acts.q * chain.q + acts.p)
     return chain
 
 

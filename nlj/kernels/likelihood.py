@@ -21,11 +21,14 @@ Result = TypeVar("Result")
 
 _SET_ENTRIES = 2**9
 """About what a search holds for one small data set."""
-_DENSE_ENTRIES = 2**18
+_DENSE_ENTRIES = 2**21
 """Past this many features × cells, they are kept as bits."""
 _LEAST_BLOCK = 128
 _SMALL_GRAM = 2**12
 """Up to this many products, a problem is too small for a matrix product of its own."""
+_PRODUCTS_PER_WORK, _DERIVATIVE_PASSES, _WEIGHT_WORK = 100, 7, 60
+"""Measured in NumPy: a matrix product's multiply-adds in one unit of work; how many times more derivatives cost than a
+value; and the work of a step of Newton's method for each weight."""
 _OUTSIDE = 1e40
 """The linear rival's penalty for each unit by which a cell's probability leaves [0, 1]."""
 
@@ -92,13 +95,14 @@ class Likelihood:
         xp, features = namespace(events, trials), layout.segments[-1].stop
         misses = trials - events
         folds = layout.is_one_run and len(events) > _LEAST_BLOCK and not is_traced(events)
-        kept = np.flatnonzero(events.any(1)) if folds else slice(None)
-        cells = _filled_out([packed[:, kept, None], events[None, kept], None if folds else misses[None]])
+        misses_on = _sum_by_feature(packed, misses, features)
+        if folds:
+            kept = np.flatnonzero(events.any(1))
+            packed, events = packed.take(kept, axis=1), events.take(kept, axis=0)
+        events_on = _sum_by_feature(packed, events, features)
+        cells = _filled_out([packed[..., None], events[None], None if folds else misses[None]])
         if features * cells[0].shape[1] <= _DENSE_ENTRIES:
             cells[0] = _unpacked(cells[0], features, events.dtype)
-        missed = np.flatnonzero(misses.any(1)) if folds else slice(None)
-        misses_on = _sum_by_feature(packed[:, missed], misses[missed], features)
-        events_on = _sum_by_feature(packed[:, kept], events[kept], features)
         guess = _causal_powers(misses_on, misses_on + events_on, misses.sum(0)[None], trials.sum(0)[None])
         if ties is not None:
             guess = xp.asarray((ties.shares / ties.shares.sum(0)[None]).T, guess.dtype) @ guess
@@ -142,17 +146,23 @@ class Likelihood:
             lambda some: on_all(common, jax.tree.map(lambda x: x.take(some, -1), (self.counts, own))), self.size, batch
         )
 
-    def width(self, second: bool) -> int:
-        """About how many numbers one problem holds for each cell, with second derivatives or without."""
+    def width(self, order: int) -> int:
+        """About how many numbers one problem holds for each cell, with derivatives up to this order."""
         states, diagram = sum(self.layout.sizes), self.layout.diagram
         if diagram is not None:
-            states = diagram.if_fires.size * (1 + len(diagram.reads) * second)
-        return states + self.features * second
+            states = diagram.if_fires.size * (1 + len(diagram.reads) * (order > 1))
+        return states + self.features * (order > 1) // 4
 
-    def work(self, second: bool = False) -> float:
-        """Of one problem. A product within a matrix product costs about a hundredth of a cell's likelihood."""
-        products = self.features * (self.features if second else 1)
-        return self.cells * (2 + self.width(second) + products / 100) + products
+    def work(self, order: int = 0) -> float:
+        """Of one problem, in the units of `backend.COMPILE_WORK`."""
+        products = self.features ** max(order, 1) / _PRODUCTS_PER_WORK
+        passes = _DERIVATIVE_PASSES if order else 1
+        return self.cells * (passes * (2 + self.width(order)) + products) + _WEIGHT_WORK * self.features * (order > 0)
+
+    def lanes(self, order: int) -> int:
+        """How many problems to take together. Without curvatures they share matrix products, and blocks of cells."""
+        entries = self.cells * self.width(2) + self.features**2 if order > 1 else _LEAST_BLOCK * self.width(order)
+        return max(1, backend.block_entries() // 32 // entries)
 
     def _by_feature(self, weights: Weights) -> Weights:
         if self.ties is None:
@@ -161,7 +171,7 @@ class Likelihood:
         is_fixed, own = shares.sum(1, keepdims=True) == 0, Weights.of(inside_box(fixed))
         return Weights(*(matmul(shares, x) + is_fixed * y for x, y in zip(weights[:3], own[:3], strict=True)))
 
-    def _sum(self, function: Number, data_sets: Number, second: bool) -> Number:
+    def _sum(self, function: Number, data_sets: Number, order: int) -> Number:
         """Σ `function(on, events, misses)` over blocks of cells that stay in cache."""
 
         def of_block(block: tuple[Number, ...]) -> Number:
@@ -170,7 +180,7 @@ class Likelihood:
             on = on if on.shape[2] == 1 else self._own(on, data_sets)
             return function(on, *(x if x is None else self._own(x[0], data_sets) for x in counts))
 
-        per_cell = self.features + len(data_sets) * self.width(second)
+        per_cell = self.features + len(data_sets) * self.width(order)
         most = max(_LEAST_BLOCK, backend.block_entries() // 8 // per_cell)
         return sum_over_blocks(of_block, (self.on, self.counts.events, self.counts.misses), 1, most)
 
@@ -187,7 +197,7 @@ class Likelihood:
                 return _log_likelihood(chance, events, misses) - penalty
             return _log_likelihood(chances(self.layout, on, weights, polarities), events, misses)
 
-        total = self._sum(of_block, data_sets, second=False)
+        total = self._sum(of_block, data_sets, order=0)
         if self.counts.misses is None:
             total += (self._own(self.counts.misses_on, data_sets) * weights.log_q).sum(0)
         return total
@@ -204,13 +214,12 @@ class Likelihood:
         generative = 0 if self.layout.signs is None else self.layout.generative(polarities)
 
         def of_block(on: Number, events: Number, misses: Number) -> Derivatives:
+            if misses is None and not even:
+                return _of_events(on[..., 0], weights.log_q, events, second)
             penalty, crossed = 0.0, None
             if self.layout.linear:
                 chance, penalty = _linear_chance(on, weights.p * (2 * generative - 1))
                 slopes, crossed = 1 + 0 * chance.p[None], 0 * chance.p[None, None]
-            elif self.layout.is_one_run:
-                fires = states_of(self.layout, on, weights)
-                chance, slopes = Chance(fires.p[0], fires.q[0]), fires.q
             elif self.layout.diagram is None:
                 chance, slopes = chain_slopes(generative, states_of(self.layout, on, weights))
             else:
@@ -219,7 +228,7 @@ class Likelihood:
             found = _from_slopes(self.layout, on, chance, slopes, crossed, events, misses, second, even)
             return found._replace(value=found.value - penalty)
 
-        found = self._sum(of_block, data_sets, second)
+        found = self._sum(of_block, data_sets, 1 + second)
         found = _in_weights(found, 2 * generative - 1 if self.layout.linear else 1 / weights.q)
         if self.counts.misses is None and not even:
             found = found.plus_prior(Chance(*weights[:2]), 0.0, self._own(self.counts.misses_on, data_sets))
@@ -256,6 +265,23 @@ def _linear_chance(on: Number, signed: Number) -> tuple[Chance, Number]:
     return Chance(total.clip(tiny, 1), (1 - total).clip(tiny, 1)), _OUTSIDE * outside
 
 
+def _of_events(on: Number, log_q: Number, events: Number, second: bool) -> Derivatives:
+    """`_from_slopes` for the cells of a noisy-OR that have the effect, where it comes down to three matrix products."""
+    xp = namespace(log_q)
+    against = 1 / xp.maximum(xp.expm1(matmul(on.T, -log_q)), _floor(log_q))  # the odds q / p
+    gradient = events * against
+    stiffness = gradient * against
+    found = Derivatives(-(events * xp.log1p(against)).sum(0), matmul(on, gradient), matmul(on, stiffness))
+    return (
+        _with_curvature(found, _gram(on[..., None] * (stiffness + gradient)[None], on[..., None])) if second else found
+    )
+
+
+def _floor(like: Number) -> float:
+    """Under a chance that is divided by. It leaves room for a count over its square."""
+    return np.finfo(like.dtype).tiny ** 0.4
+
+
 def _from_slopes(
     layout: Layout,
     on: Number,
@@ -269,17 +295,15 @@ def _from_slopes(
 ) -> Derivatives:
     """ℓ's derivatives, by the chain rule from p's in the states. They are in units that `_in_weights` then undoes.
 
-    `crossed` is p's second derivatives, or None for a chain. p is linear in each weight, so it adds no diagonal.
+    `crossed` is p's second derivatives, or None for a chain.
     """
     xp = namespace(slopes)
-    floor = np.finfo(slopes.dtype).tiny ** 0.4  # leaves room for a count over its square
-    p, q = xp.maximum(chance.p, floor), xp.maximum(chance.q, floor)
-    residual = events / p
-    stiffness = residual / p
-    if misses is not None:
-        residual, stiffness = residual - misses / q, stiffness + misses / q / q
+    p, q = (xp.maximum(x, _floor(slopes)) for x in chance)
     if even:
-        residual, stiffness = 0 * p, 0 * p + ((events if misses is None else events + misses) > 0)
+        misses = 0 * events if misses is None else misses
+        residual, stiffness = 0 * p, 0 * p + (events + misses > 0)
+    else:
+        residual, stiffness = events / p - misses / q, events / p / p + misses / q / q
     residual, stiffness = residual[None], stiffness[None]
     gradient, information = (_sum_by_state(layout, on, x) for x in (residual * slopes, stiffness * slopes**2))
     found = Derivatives(_log_likelihood(chance, events, misses), gradient, information)
@@ -294,9 +318,14 @@ def _from_slopes(
             left = _spread(layout, on[:, None], pairs[:, states])
             columns.append(_gram(left[:, 0], on[features]) if is_run else (left * on[None, features]).sum(2))
         upper = xp.concatenate(columns, axis=1)
-    row, column = np.arange(len(on))[:, None, None], np.arange(len(on))[None, :, None]
-    curvature = xp.where(row == column, information[None], xp.where(row < column, upper, upper.swapaxes(0, 1)))
-    return found._replace(curvature=curvature)
+    return _with_curvature(found, upper)
+
+
+def _with_curvature(found: Derivatives, upper: Number) -> Derivatives:
+    """From its upper triangle. p is linear in each weight, so the diagonal is the information."""
+    xp, row, column = namespace(upper), np.arange(len(upper))[:, None, None], np.arange(len(upper))[None, :, None]
+    mirrored = xp.where(row < column, upper, upper.swapaxes(0, 1))
+    return found._replace(curvature=xp.where(row == column, found.information[None], mirrored))
 
 
 def _in_weights(found: Derivatives, slope: Number) -> Derivatives:

@@ -1,20 +1,15 @@
 """Gauss rules for Beta distributions. They are constants of a kernel, so NumPy makes them and nothing compiles."""
 
-import math
 from functools import lru_cache
 from types import ModuleType
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
-
-from nlj.kernels.backend import Number, namespace, scan
+from jax import Array
 
 # Up to here a dense eigensolver takes less time than importing SciPy's tridiagonal one.
 _DENSE_NODES = 512
-_TRACED_POLISHES = 4
-"""Single precision needs more than the two that serve NumPy."""
 
 
 class Rule(NamedTuple):
@@ -44,17 +39,18 @@ def gauss_beta(a: float, b: float, size: int) -> Rule:
 
 
 def traced_gauss_beta(a: Array, b: Array, size: int) -> Array:
-    """`gauss_beta` as one array `[3, node]` that can be differentiated in a and b."""
-    chains = jnp.stack([_chain_sequence(a, b, size, jnp), _chain_sequence(b, a, size, jnp)], axis=1)
-    nodes = jnp.stack([jnp.linalg.eigvalsh(_jacobi_matrix(chain, jnp)) for chain in lax.stop_gradient(chains.T)], 1)
-    couplings = jnp.pad(jnp.sqrt(chains[1:]), ((1, 0), (0, 0)))[:, None]
-    # Each polishing step ends at a root, where its derivative is that root's own.
-    polished = jnp.sqrt(nodes.clip(jnp.finfo(nodes.dtype).eps ** 2)), jnp.zeros_like(nodes)
-    (roots, log_mass), _ = lax.scan(
-        lambda last, _: (_newton_step(couplings, last[0]), None), polished, length=_TRACED_POLISHES
-    )
-    low, high, is_low = roots[:, 0] ** 2, roots[::-1, 1] ** 2, nodes[None, :, 0] < 0.5
-    return jnp.where(is_low, jnp.stack([low, 1 - low, log_mass[:, 0]]), jnp.stack([1 - high, high, log_mass[::-1, 1]]))
+    """`gauss_beta` as one array `[3, node]` that can be differentiated in a and b.
+
+    An eigenvector gives a large mass precisely, and loses a small one. Those come from the nodes: a mass is
+    proportional to 1 / (p·q·Π gaps²), over the gaps to the other nodes.
+    """
+    nodes, vectors = jnp.linalg.eigh(_jacobi_matrix(_chain_sequence(a, b, size, jnp), jnp))
+    eps, masses = jnp.finfo(nodes.dtype).eps, vectors[0] ** 2
+    p, q, is_large = nodes.clip(eps**2), (1 - nodes).clip(eps**2), masses > eps**0.5
+    gaps = abs(nodes[:, None] - nodes[None]).clip(eps**2) + jnp.eye(size, dtype=nodes.dtype)
+    large, small = jnp.log(jnp.where(is_large, masses, 1)), -jnp.log(p * q) - 2 * jnp.log(4 * gaps).sum(1)
+    central = (masses * p * q).argmax()
+    return jnp.stack([p, q, jnp.where(is_large, large, small + jnp.log(masses[central]) - small[central])])
 
 
 def _lowest_nodes(a: float, b: float, size: int, count: int | None) -> tuple[np.ndarray, np.ndarray]:
@@ -78,8 +74,7 @@ def _chain_sequence(a: Any, b: Any, size: int, xp: ModuleType) -> Any:
     k = np.arange(1, size, dtype=float)
     even = k * (b + (k - 1)) / ((a + b + (2 * k - 2)) * (a + b + (2 * k - 1)))
     odd = (a + k) * (a + b + (k - 1)) / ((a + b + (2 * k - 1)) * (a + b + 2 * k))
-    first = xp.stack([0 * a, a / (a + b)])
-    return xp.concatenate([first, xp.stack([even, odd], axis=1).ravel()])
+    return xp.concatenate([xp.array([0, a / (a + b)]), xp.stack([even, odd], axis=1).ravel()])
 
 
 def _diagonals(chain: Any) -> tuple[Any, Any]:
@@ -91,16 +86,13 @@ def _jacobi_matrix(chain: Any, xp: ModuleType) -> Any:
     return xp.diag(diagonal) + xp.diag(beside, 1) + xp.diag(beside, -1)
 
 
-def _newton_step(couplings: Number, roots: Number) -> tuple[Number, Number]:
+def _newton_step(couplings: np.ndarray, roots: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Run the orthonormal polynomials in √p up to the last, keeping the sum of their squares at 1."""
-    xp = namespace(roots)
-
-    def raise_degree(state: tuple[Number, ...], pair: Number) -> tuple[tuple[Number, ...], None]:
-        (previous, current, log_squares), (behind, ahead) = state, pair
+    previous, current, log_squares = np.zeros_like(roots), np.ones_like(roots), np.zeros_like(roots)
+    for behind, ahead in zip(couplings[:-1].tolist(), couplings[1:].tolist(), strict=True):
         following = (roots * current - behind * previous) / ahead
         growth = following * following
-        norm = xp.sqrt(1 + growth)
-        return (current / norm, following / norm, log_squares + xp.log1p(growth)), None
-
-    (previous, current, log_squares), _ = scan(raise_degree, (0 * roots, 0 * roots + 1, 0 * roots), (couplings[:-1], couplings[1:]))
-    return roots - current * (roots * current - couplings[-1] * previous), math.log(2) - log_squares
+        log_squares += np.log1p(growth)
+        norm = np.sqrt(1 + growth)
+        previous, current = current / norm, following / norm
+    return roots - current * (roots * current - couplings[-1] * previous), np.log(2) - log_squares
