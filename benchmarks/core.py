@@ -109,8 +109,8 @@ def main(words):
     with released() as environment:
         for name in (name for name in JOBS | ONCE_TOO_SLOW if not words or any(word in name for word in words)):
             first, seconds = timed(name)
-            before = {} if name in ONCE_TOO_SLOW else {"released_s": timed(name, environment)[1]}
-            report(name, first_s=first, s=seconds, **before, **{"speed_up": x / seconds for x in before.values()})
+            before = np.nan if name in ONCE_TOO_SLOW else timed(name, environment)[1]
+            report(name, first_s=first, s=seconds, released_s=before, speed_up=before / seconds)
 
 
 if __name__ == "__main__":

@@ -88,7 +88,7 @@ def report(job, **figures):
     def text(value):
         return (
             f"{value:.3g}"
-            if isinstance(value, float) and value < 1000
+            if isinstance(value, float) and not value >= 1000
             else f"{value:.0f}"
             if isinstance(value, float)
             else value

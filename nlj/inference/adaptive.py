@@ -17,6 +17,7 @@ from nlj.inference.plan import Axis, Plan, TooCostlyError, plan_for
 from nlj.inference.results import rounding
 from nlj.kernels.backend import block_entries, in_threads
 from nlj.kernels.blocks import log_sum_exp
+from nlj.kernels.gates import log_zero
 from nlj.kernels.windows import WINDOW_NODES, Density, window
 from nlj.model.priors import Prior, densities
 from nlj.model.structure import Structure
@@ -31,6 +32,8 @@ _BLOCK_ROWS = (1, 8, 64, 512)
 """The sizes of a compiled block, in first refinements of one mode."""
 _RIVAL_DOUBT = 10
 """How many times more mass a lesser mode may have than Laplace's approximation gives it."""
+_SPIKE_ERROR = 1e-5
+"""A prior's spike can give some mass to a corner that is too far out for the lattices' spread to show."""
 _WINDOW = "window"
 
 
@@ -59,12 +62,11 @@ class Windows:
         nodes = exact.nodes_needed(priors, exact.degrees(structure, cells).max(1)).tolist()
         # Following needs a likelihood that is concave in the weight, which a shared one's is not.
         follows = modes.on_ridge[0] & (structure.ties is None or structure.shares.sum(0) == 1)
+        has_ends = (np.maximum(*densities(priors)[4:6]) > log_zero(float) / 2).tolist()
         axes = [
             Axis(prior, int(size))
             if prior.is_boolean or (size <= WINDOW_NODES // 2 and weight not in keep)
-            else Axis(
-                _WINDOW, WINDOW_NODES + 2 * (prior.ends is not None), bool(follows[weight]) and weight not in keep
-            )
+            else Axis(_WINDOW, WINDOW_NODES + 2 * has_ends[weight], bool(follows[weight]) and weight not in keep)
             for weight, (prior, size) in enumerate(zip(priors, nodes, strict=True))
         ]
         axes += [Axis(None, 1)] * len(structure.unknown)
@@ -76,7 +78,7 @@ class Windows:
 
     @cached_property
     def _density(self) -> Density:
-        return densities(self.priors)
+        return densities(self.priors, self.cells.trials.sum(0).max())
 
     @cached_property
     def _lattices(self) -> tuple[np.ndarray, np.ndarray]:
@@ -172,9 +174,10 @@ def log_evidence(
             continue
         if LATTICES * windows.first_points * windows.plan.work * np.bincount(renumbered).max() <= work:
             values[members], errors[members], _ = windows.refine(goals[members], work)
+    errors += _SPIKE_ERROR * np.any(densities(priors)[-2:])
     # Lattices that disagree this much have barely met the posterior. Laplace's approximation must then stand in.
     lost = ~(errors < 1)
-    values = np.where(lost, modes.log_mass + densities(priors).log_scale.sum(), values)
+    values = np.where(lost, modes.log_mass, values)
     total = np.logaddexp.reduceat(values, first)
     error = np.add.reduceat(np.exp(values - total[modes.data_set]) * np.where(lost, 1e4, errors + left_out), first)
     return total - len(structure.unknown) * np.log(2), np.where(error < 1, error, np.inf)

@@ -217,7 +217,7 @@ def weighted_draws(target: "Sampler", seed: Number, batch: Number) -> tuple[Numb
     cut = _Cut.of(proposal.shift + matmul(proposal.pull, x), proposal.spread, bounds, atoms)
     own = -(((x - cut.mean) / cut.scale) ** 2) / 2 - xp.log((2 * np.pi) ** 0.5 * proposal.spread * cut.total)
     log_jacobian = xp.log(proposal.unit) + proposal.in_theta * weights.log_q[None]
-    a, b, tilt, log_scale, log_zero, log_one = (each[:, None] for each in density)
+    a, b, tilt, log_scale, log_zero, log_one = (each[:, None] for each in density[:6])
     log_prior = log_scale + (a - 1) * xp.log(xp.maximum(p, 1e-300)) + (b - 1) * weights.log_q + tilt * p
     if atoms is not None:
         own = xp.where(on_atom[None, None], xp.log(xp.where(is_zero[None, None], *cut.at_ends) / cut.total), own)

@@ -10,6 +10,7 @@ import numpy as np
 from nlj.errors import TooLargeError
 from nlj.inference.modes import PseudoCounts, Search, posterior_derivatives
 from nlj.kernels.likelihood import Derivatives, Likelihood
+from nlj.kernels.windows import Density
 from nlj.model.priors import Prior, densities
 from nlj.model.structure import Structure
 
@@ -38,7 +39,7 @@ class Gaussians(NamedTuple):
     """`[mode, weight]`: each logit's standard deviation."""
     on_ridge: np.ndarray
     log_mass: np.ndarray
-    """Of likelihood × prior, but for the prior's normaliser."""
+    """Of likelihood × prior. Where a point mass lies near the mode, it is rough."""
 
     def select(self, modes: np.ndarray | slice) -> "Gaussians":
         return Gaussians(*(field[modes] for field in self))
@@ -76,14 +77,15 @@ def approximate(weights: np.ndarray, at: Derivatives, prior: PseudoCounts) -> tu
 def gaussians(
     structure: Structure, likelihood: Likelihood, priors: tuple[Prior, ...], start: np.ndarray | None = None
 ) -> Gaussians:
-    """Of every mode that is not negligible. Point masses play no part."""
-    prior, size = in_logits(priors), len(priors)
+    """Of every mode that is not negligible."""
+    density, size = densities(priors), len(priors)
+    prior = PseudoCounts(*(x[:, None] for x in (*density.without_spikes(), density.tilt)))
     search = Search.of(structure, likelihood, prior, _TOLERANCE, MAX_POLARITIES)
     modes = (search if start is None else search.only_from(start)).run(likelihood)
-    # A broad mode can be lower than a narrow one, by half the log of the trials for each weight, and still be heavier.
+    # A broad mode can be lower than a narrow one, by up to the log of the trials for each weight, and still be heavier.
     heights = modes.values.transpose(2, 1, 0)
     highest = heights.max((1, 2), keepdims=True)
-    data_set, choice, mode = np.nonzero(heights >= highest - NEGLIGIBLE - size * np.log1p(abs(highest)) / 2)
+    data_set, choice, mode = np.nonzero(heights >= highest - NEGLIGIBLE - size * np.log1p(abs(highest)))
     points, parts = modes.points[:, mode, choice, data_set], []
     lanes = likelihood.lanes(2)
     for some in np.split(np.arange(len(mode)), range(lanes, len(mode), lanes)):
@@ -92,10 +94,21 @@ def gaussians(
             at = posterior_derivatives(likelihood, prior, weights, polarities, data_set[some], True)
         parts.append((at.curvature.transpose(2, 0, 1), *approximate(weights, at, prior)))
     curvature, log_mass, spread, narrowing = map(np.concatenate, zip(*parts, strict=True))
+    log_mass += _point_masses(density, points[:size].T, spread)
     case, on_ridge = data_set * heights.shape[1] + choice, narrowing > _RIDGE_NARROWING
     found = Gaussians(data_set, case, points[size:].T, points[:size].T, curvature, spread, on_ridge, log_mass)
     found = found.select(np.lexsort((-log_mass, case)))
     return found.select(_is_distinct(found) & (found.log_share(found.data_set) > -NEGLIGIBLE))
+
+
+def _point_masses(density: Density, weights: np.ndarray, spread: np.ndarray) -> np.ndarray:
+    """What the prior's normaliser, its spikes and its point masses add to each mode's log mass."""
+    ends = np.stack([weights, 1 - weights])
+    (shapes, log_masses, floors), logs = np.reshape([*density[:2], *density[4:]], (3, 2, 1, -1)), np.log(ends)
+    body = density.log_scale + ((shapes - 1) * logs).sum(0)
+    # Near an end the posterior is a Gamma law. Its height there is about this, over the mode's distance from it.
+    at_ends = log_masses - logs - np.maximum((spread * ends[::-1]) ** -2 - 1, 0) / 2
+    return (np.logaddexp(body, np.logaddexp(*at_ends)) - ((shapes + (floors > 0) - 1) * logs).sum(0)).sum(1)
 
 
 def _is_distinct(found: Gaussians) -> np.ndarray:

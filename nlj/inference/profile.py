@@ -2,8 +2,8 @@
 
 A weight's interval spans all its values at which the other weights can keep the log-likelihood within a `drop` of its
 maximum. The profile is followed outward from every mode within that drop. As in Venzon & Moolgavkar (1988), each
-evaluation moves the held weight towards the limit and the others towards their maximum. On rugged or weak data, **probes**
-from fresh starts just past each limit then look for a branch that reaches further.
+evaluation moves the held weight towards the limit and the others towards their maximum. On rugged or weak data,
+**probes** from fresh starts just past each limit then look for a branch that reaches further.
 """
 
 from statistics import NormalDist
@@ -265,7 +265,7 @@ def _limits(
         inside = xp.where((certain >= 0) | (known & (spare >= 0)), xp.maximum(distance, trace.inside), trace.inside)
         outside = xp.where(known & (spare < 0), distance, trace.outside)
 
-        # The next distance is from a parabola with this fall and slope here: through the mode, or level at a flat's end.
+        # The next distance is by a parabola with this fall and slope: through the mode, or level at a flat's end.
         fall = allowed - spare
         bend = xp.where(is_flat, slope**2 / (4 * fall), xp.maximum(slope * distance - fall, 0) / distance**2)
         guess = distance + _root(spare, slope, bend)

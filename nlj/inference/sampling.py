@@ -29,6 +29,8 @@ _FAINT = 12.0
 """A mode with this many nats less mass than its data set has is not sampled."""
 _MASS_GOAL = 0.005
 """For the shares by which a posterior mixes its parts."""
+_SPIKE_REACH, _SPIKE_LENGTH = 7, 18
+"""In standard deviations; and in logits."""
 _NUTS_WEIGHTS = 10
 """Past this many, gradients pay for their compile."""
 
@@ -70,6 +72,7 @@ class Sampling:
         self._likelihood, self._priors, self._unknown = likelihood, priors, len(structure.unknown)
         self._goal, self._seed, self._work = accuracy.goal(SAMPLED), accuracy.seed, accuracy.work(SAMPLED)
         self._modes = None if modes is None else modes.select(modes.log_share(modes.data_set) > -_FAINT)
+        self._trials = likelihood.counts.misses_on.max() + likelihood.counts.events.sum()
         self._like_sets, self._smc = like_sets, smc.Sampler(likelihood, priors, self._unknown)
 
     @cached_property
@@ -77,7 +80,11 @@ class Sampling:
         """One for each choice of polarities that matters; none if any of them has no proposal."""
         if (modes := self._modes) is None:
             return []
-        density, shares, cases = densities(self._priors), np.exp(modes.log_share(modes.data_set)), list[_Case]()
+        density, shares, cases = (
+            densities(self._priors, self._trials),
+            np.exp(modes.log_share(modes.data_set)),
+            list[_Case](),
+        )
         for case in np.unique(modes.case):
             own, share = modes.select(modes.case == case), shares[modes.case == case].sum()
             if (proposal := importance.proposal_for(own, density, self._likelihood.layout.linear)) is None:
@@ -91,16 +98,20 @@ class Sampling:
     @cached_property
     def _by_importance(self) -> tuple[float, float, bool]:
         """The log evidence, its error, and whether those can be trusted."""
-        if not self._cases:
+        if not self._cases or (modes := self._modes) is None:
             return -np.inf, np.inf, False
         values, errors, efficiencies = np.transpose([case.estimate for case in self._cases])
         shares = np.exp(values - (total := log_sum_exp(values, 0)))
         trusted = shares[efficiencies == 0].sum() < self._goal / 10 + 1e-4
-        return total - self._unknown * math.log(2), math.hypot(*shares * errors), trusted
+        # No Gaussian can follow the long foot of a prior's spike. Its mass is about its shape times its length.
+        density, ends = densities(self._priors), np.stack([modes.weights, 1 - modes.weights])
+        in_reach = (modes.spread * ends[::-1] > 1 / _SPIKE_REACH).any(1) & (np.array(density[-2:]) > 0)
+        unseen = _SPIKE_LENGTH * (in_reach * density[:2]).sum()
+        return total - self._unknown * math.log(2), math.hypot(*shares * errors, unseen), trusted and unseen < 0.1
 
     @cached_property
     def _smc_work(self) -> float:
-        return self._smc.least_work(self._likelihood.counts.misses_on.max() + self._likelihood.counts.events.sum())
+        return self._smc.least_work(self._trials)
 
     def _by_smc(self, goal: float, work: float) -> tuple[float, float] | None:
         """None if it has lost a mode."""

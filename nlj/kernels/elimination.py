@@ -64,7 +64,7 @@ class Rows(NamedTuple):
     """`[copy, row]`: the rows of earlier steps."""
     rules: list[Number]
     """For each axis, `[3, 1 or row, node]`: the nodes, their complements and their log masses. For one that follows,
-    `[7, row, 1]`: the offset of its window, then its prior's `Density`."""
+    `[field, row, 1]`: the offset of its window, then its prior's `Density`."""
 
 
 def eliminate(program: Program, rows: Sequence[Rows | None], known: Sequence[Number]) -> list[Number]:

@@ -20,7 +20,11 @@ _LOGIT_RANGE, _BISECTIONS, _NEWTON_STEPS = 48.0, 10, 4
 
 
 class Density(NamedTuple):
-    """A prior as numbers: e^log_scale · w^(a − 1) · (1 − w)^(b − 1) · e^(tilt·w), and masses on 0 and on 1."""
+    """A prior as numbers: e^log_scale · w^(a − 1) · (1 − w)^(b − 1) · e^(tilt·w), and masses on 0 and on 1.
+
+    A Beta with a tiny shape has a spike at that end, too long in logits for any window. Under a `floor` that the data
+    cannot tell from the end itself, the density then fades out, and the mass that it loses is put on the end.
+    """
 
     a: Number
     b: Number
@@ -28,6 +32,12 @@ class Density(NamedTuple):
     log_scale: Number
     log_zero: Number
     log_one: Number
+    floor_at_zero: Number = 0.0
+    floor_at_one: Number = 0.0
+
+    def without_spikes(self) -> tuple[Number, Number]:
+        """Shapes by which to place a window: a spike is left to its point mass."""
+        return self.a + (self.floor_at_zero > 0), self.b + (self.floor_at_one > 0)
 
 
 class CellLine(NamedTuple):
@@ -58,6 +68,8 @@ def _at_logit(x: Number, density: Density) -> tuple[Chance, Number]:
     p, q = xp.exp(below), xp.exp(-above)
     log_total, w = xp.log(p + q), Chance(p / (p + q), q / (p + q))
     shaped = density.a * (below - log_total) - density.b * (above + log_total)
+    if xp is not np or np.any(density[-2:]):
+        shaped -= xp.log((1 + density.floor_at_zero / (w.p + 1e-300)) * (1 + density.floor_at_one / (w.q + 1e-300)))
     return w, shaped + density.tilt * w.p + density.log_scale
 
 
@@ -66,12 +78,11 @@ def follow_ridge(cells: Sequence[CellLine], offset: Number, density: Density) ->
 
     The log-likelihood is concave in any one weight, so its maximum there is found by bisection and cannot be missed.
     """
-    xp = namespace(offset)
+    xp, (a, b) = namespace(offset), density.without_spikes()
 
     def gradient_and_curvature(x: Number) -> tuple[Number, Number]:
         w, _ = _at_logit(x, density)
-        gradient = density.a * w.q - density.b * w.p + density.tilt * w.p * w.q
-        curvature = density.a * w.q**2 + density.b * w.p**2
+        gradient, curvature = a * w.q - b * w.p + density.tilt * w.p * w.q, a * w.q**2 + b * w.p**2
         for cell in cells:
             rise = (cell.at_one.p * cell.at_zero.q - cell.at_zero.p * cell.at_one.q) * w.p * w.q
             up, down = (rise / xp.maximum(part, 1e-300) for part in cell.at(w))
