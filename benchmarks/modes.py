@@ -19,7 +19,7 @@ PRIORS = ["uniform", "beta(0.001,1)", "beta(0.5,0.5)", "beta(200,2)", "logical(0
 def against_em():
     """The evidence has a loose tolerance, for time's sake: its search for modes does not depend on that."""
     for number, model in enumerate(MODELS):
-        rng, count = np.random.default_rng([2027, number]), DATA_SETS // len(MODELS)
+        rng, count = np.random.default_rng([2030, number]), DATA_SETS // len(MODELS)
         problems, blocks = Problems(model, count, rng), [slice(start, start + 20) for start in range(0, count, 20)]
         ends = [problems.em(problems.starts(STARTS, rng, some), EM_STEPS, some) for some in blocks]
         best = np.concatenate([value for value, _ in ends])
@@ -32,7 +32,7 @@ def against_em():
             problems.formula,
             fits_under=int((fitted < best - 1e-6 - 1e-12 * abs(best)).sum()),
             fits_over=int((fitted > best + 1).sum()),
-            evidence_under=int((found.log_evidence + 3 * found.error < least - 1).sum()),
+            evidence_under=int((found.log_evidence + 3 * found.error < least - 0.3).sum()),
             largest_error=found.error.max(),
         )
 

@@ -6,7 +6,7 @@ from itertools import product
 import numpy as np
 import pandas as pd
 import reference
-from scipy.special import expit, logsumexp, xlogy
+from scipy.special import expit, xlogy
 
 A, B, C, D, ONE = ("A",), ("B",), ("C",), ("D",), ()
 
@@ -93,4 +93,4 @@ class Problems:
         noise = rng.standard_normal((len(modes), draws, modes.shape[2]))
         w = expit(np.log(modes / (1 - modes)) + spread * noise)
         log_ratio = (np.log(w * (1 - w) * spread * np.sqrt(2 * np.pi)) + noise**2 / 2).sum(0)
-        return logsumexp(self.log_likelihood(w, sets) + log_ratio, 0) - np.log(draws)
+        return (self.log_likelihood(w, sets) + log_ratio).mean(0)

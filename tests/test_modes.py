@@ -25,7 +25,7 @@ def test_no_fit_is_under_em_and_no_evidence_under_its_mode(number):
     assert (nlj.fit(problems.formula, problems.frame, by="set").log_likelihood > best - 1e-6).all()
     if len(problems.features) < 5:
         found = nlj.evidence(problems.formula, problems.frame.query("set < 3"), by="set", tolerance=0.05)
-        assert (found.log_evidence + 3 * found.error > problems.least_evidence(modes[:, some], rng, some) - 0.5).all()
+        assert (found.log_evidence + 3 * found.error > problems.least_evidence(modes[:, some], rng, some) - 0.3).all()
 
 
 def test_intervals_end_where_no_start_can_stay_within_the_drop():

@@ -13,7 +13,7 @@ from nlj.data.table import Data, Names, as_list
 from nlj.errors import ConvergenceError, InputError, check_seed
 from nlj.fitting.posteriors import Posterior, posterior_of
 from nlj.fitting.problem import Problem
-from nlj.inference import profile
+from nlj.inference import intervals
 from nlj.inference.mcmc import Draws
 from nlj.inference.modes import Modes, PseudoCounts, Search, best_case, prior_part
 from nlj.inference.newton import on_faces
@@ -54,9 +54,9 @@ class Fit:
         """Identification and intervals speak of the data alone, whatever the prior."""
         return self._found if self._prior is None else self._search(None, None)
 
-    def _intervals(self, drop: float) -> profile.Intervals:
+    def _intervals(self, drop: float) -> intervals.Intervals:
         pairs = zip(self._likelihoods, self._most_likely, strict=True)
-        found = _joined([profile.intervals(likelihood, search, best, drop) for likelihood, (search, best) in pairs])
+        found = _joined([intervals.find(likelihood, search, best, drop) for likelihood, (search, best) in pairs])
         if np.isnan(found.limits).any():
             raise ConvergenceError("a profile-likelihood interval did not converge")
         return found
@@ -95,7 +95,7 @@ class Fit:
         blocks = zip(self._problem.blocks, self._most_likely, strict=True)
         return np.concatenate(
             [
-                profile.dimensions(self._problem.structure, packed, trials > 0, best.points[self._size :, 0])
+                intervals.dimensions(self._problem.structure, packed, trials > 0, best.points[self._size :, 0])
                 for (packed, _, trials), (_, best) in blocks
             ]
         )
@@ -118,7 +118,7 @@ class Fit:
 
         The limits are a profile-likelihood interval. A weight that is not identified is NaN, with its flat range.
         """
-        identified, (lower, upper) = self._intervals(profile.drop_for(level))
+        identified, (lower, upper) = self._intervals(intervals.drop_for(level))
         columns = {
             "weight": np.where(identified.T, self._weights, np.nan).ravel(),
             "identified": identified.T.ravel(),

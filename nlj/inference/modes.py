@@ -2,7 +2,7 @@
 
 Newton's ascent runs from rounds of starts. A small round settles ample data on which its starts agree on a good fit.
 Data that are weak, or **rugged**, get a larger round, and more for as long as they find new modes. A start is drawn
-over the whole box, or near its corners, or is the best mode so far with some of its weights redrawn.
+over the whole box, near its corners or on a face, or is the best mode so far with some of its weights redrawn.
 """
 
 from dataclasses import dataclass, field, replace
@@ -147,15 +147,17 @@ def _is_concave(structure: Structure, prior: PseudoCounts | None) -> bool:
 
 def _spread_starts(rng: np.random.Generator, shape: tuple[int, int, int], crowd: float) -> np.ndarray:
     """`[round, weight, start]`. Where a `crowd` of features is on at once they are weaker, or no cell is in doubt."""
-    kind = np.arange(shape[2]) % 4
-    inside, corners = rng.random(shape), rng.integers(2, size=shape)
-    starts = np.where(kind % 2, np.where(rng.random(shape) < 0.85, corners, inside), inside)
-    # Weak gates and strong ones lie on opposite sides of most second modes.
-    starts[0, :, 1:3] = (inside[0] * 0.2 + [0.05, 0.05, 0.75, *[0] * shape[2]][: shape[2]])[:, 1:3]
+    kind, inside, corners = np.arange(shape[2]) % 4, rng.random(shape), rng.integers(2, size=shape)
+    starts = np.where((kind == 1) & (rng.random(shape) < 0.85), corners, inside)
+    starts[0, :, 1:3] = (np.resize([0, 0.05, 0.75], shape[2]) + inside[0] / 5)[:, 1:3]  # all weak, and all strong
     starts = 1 - (1 - starts.clip(OFF_FACES, 1 - OFF_FACES)) ** (1 / max(1, crowd / 4))
-    kept = (rng.random(shape) < 0.5) & (kind >= 2)
-    kept[0], kept[..., 0] = False, True
-    return np.where(kept, np.nan, starts)
+    # From the best mode, each weight is kept or redrawn. Other starts take the weights in turn to a face, 1 first.
+    starts[1:, :, 2::4] = np.where(corners[1:, :, 2::4], np.nan, starts[1:, :, 2::4])
+    pinned = np.ndindex(shape[0] - 1, len(range(3, shape[2], 4)))
+    for turn, (later, slot) in enumerate(pinned):
+        starts[1 + later, turn % shape[1], 3 + 4 * slot] = turn // shape[1] % 3 < 2
+    starts[..., 0] = np.nan
+    return starts
 
 
 def best_case(modes: Modes) -> Modes:
@@ -201,7 +203,7 @@ def _search(likelihood: Likelihood, search: Search, wanted: Number) -> Modes:
     rounds, coordinates, count, choices = search.starts.shape
     cases = (choices, likelihood.size)
     options = newton.Options(search.tolerance, reuses_curvature(likelihood))
-    lanes, trials = likelihood.lanes(2), sum(x[0].sum(0) for x in likelihood.counts[:2] if x is not None)
+    lanes, is_weak = likelihood.lanes(2), likelihood.trials() < _FEW_TRIALS * size
 
     def one_round(state: _Progress) -> _Progress:
         first, best = state.round == 0, state.modes[:coordinates, 0]
@@ -222,11 +224,7 @@ def _search(likelihood: Likelihood, search: Search, wanted: Number) -> Modes:
             return _Progress(state.round + 1, found, state.going, state.rugged)
         modes, new = _merged(state.modes, found, search.tolerance)
         rugged = state.rugged | (new > 1) | (not search.trusts_first_round) | _fits_badly(likelihood, search, modes)
-        going = (
-            state.going
-            & (rugged | (trials < _FEW_TRIALS * size)[None])
-            & ((new > 0) | (state.round + 1 < _LEAST_ROUNDS))
-        )
+        going = state.going & (rugged | is_weak[None]) & ((new > 0) | (state.round + 1 < _LEAST_ROUNDS))
         return _Progress(state.round + 1, modes, going, rugged)
 
     empty = np.r_[np.ones(coordinates), -np.inf, 0].astype(dtype).reshape(-1, 1, 1, 1)

@@ -16,7 +16,7 @@ from nlj.kernels.circuit import matmul
 from nlj.kernels.gates import box, inside_box
 from nlj.kernels.likelihood import Derivatives
 
-MAX_STEPS = 400
+MAX_STEPS, _PINNED_STEPS = 400, 12
 RIDGE = 1e-6
 """Curvature that every weight is given, so that one on which nothing depends stays where it is."""
 _LEAST_DAMPING, _CALM_DAMPING, _MOST_DAMPING = 1e-10, 0.02, 1e12
@@ -66,6 +66,15 @@ class Ascent(NamedTuple):
         """The weights and the value. After convergence one more step is safe, and squares the error."""
         xp, safe = namespace(self.gain), self.converged & self.is_calm
         return xp.where(safe[None], self.trial, self.weights), self.at.value + xp.where(safe, self.gain / 2, 0)
+
+
+class _Pinned(NamedTuple):
+    ascent: Ascent
+    held: Number
+
+    @property
+    def done(self) -> Number:
+        return self.ascent.done
 
 
 def rounding(value: Number) -> Number:
@@ -189,11 +198,24 @@ def _conjugate_gradients(times: Callable[[Number], Number], target: Number, inve
 def maximise(objective: Objective, starts: Number, options: Options, lanes: int, wanted: Number = None) -> Number:
     """From `starts[weight, problem]`: rows of the best weights, then the value, then 1 if the ascent converged.
 
-    A problem that is not `wanted` has the value −∞.
+    A problem that is not `wanted` has the value −∞. A weight that starts on 0 or 1 is held there until the others have
+    converged: on a face it can hide a cell from them, and so make a mode that no path from inside would lead to.
     """
     xp = namespace(starts)
 
-    def finish(state: Ascent) -> Number:
+    def first(problems: Number) -> _Pinned:
+        start = starts.take(problems, axis=1, mode="clip")
+        return _Pinned(begin(start, options), (start == 0) | (start == 1))
+
+    def advance(state: _Pinned, problems: Number) -> _Pinned:
+        ascent = step(state.ascent, objective, problems, options, state.held)
+        released = (ascent.done | (ascent.steps >= _PINNED_STEPS)) & state.held.any(0)
+        return choose(
+            ~released, _Pinned(ascent, state.held), _Pinned(begin(ascent.weights, options), state.held & False)
+        )
+
+    def finish(pinned: _Pinned) -> Number:
+        state = pinned.ascent
         weights, value = state.summit
         # A maximum that lies on a face, with no slope there, is approached and never reached.
         reach = 10 * ((options.tolerance + rounding(value))[None] / (state.at.information + 1)) ** 0.5
@@ -206,8 +228,8 @@ def maximise(objective: Objective, starts: Number, options: Options, lanes: int,
     nothing = xp.zeros_like(starts[:1])
     return work_through(
         nothing[0] == 0 if wanted is None else wanted,
-        lambda problems: begin(starts.take(problems, axis=1, mode="clip"), options),
-        lambda state, problems: step(state, objective, problems, options),
+        first,
+        advance,
         finish,
         xp.concatenate([starts, nothing - np.inf, nothing]),
         lanes,

@@ -72,7 +72,7 @@ class Sampling:
         self._likelihood, self._priors, self._unknown = likelihood, priors, len(structure.unknown)
         self._goal, self._seed, self._work = accuracy.goal(SAMPLED), accuracy.seed, accuracy.work(SAMPLED)
         self._modes = None if modes is None else modes.select(modes.log_share(modes.data_set) > -_FAINT)
-        self._trials = likelihood.counts.misses_on.max() + likelihood.counts.events.sum()
+        self._trials = likelihood.trials()[0]
         self._like_sets, self._smc = like_sets, smc.Sampler(likelihood, priors, self._unknown)
 
     @cached_property

@@ -127,6 +127,11 @@ class Likelihood:
     def cells(self) -> int:
         return self.on.shape[1]
 
+    def trials(self) -> Number:
+        """`[data set]`. Where misses are kept by feature, only those of the commonest feature count."""
+        events, misses, misses_on, _ = self.counts
+        return events[0].sum(0) + (misses_on.max(0) if misses is None else misses[0].sum(0))
+
     def crowd(self) -> float:
         """How many features are on in a typical cell."""
         return float((np.bitwise_count(self.on) if self.on.dtype == np.uint8 else self.on).sum() / self.cells)

@@ -14,7 +14,7 @@ from nlj.comparison.records import support_and_probability
 from nlj.data.cells import Cells, Design
 from nlj.data.distinct import distinct
 from nlj.fitting.problem import Problem
-from nlj.inference import profile
+from nlj.inference import intervals
 from nlj.inference.exact import OfTracedCounts
 from nlj.inference.modes import COMPILES, Search, best_case
 from nlj.inference.newton import on_faces
@@ -99,14 +99,14 @@ class Fits:
     """Of one formula, as `fit` and its `summary` find them. `data_sets` is how many the experiment has."""
 
     def __init__(self, text: str, level: float, cells: CellTable, trials: int, data_sets: int) -> None:
-        self.text, self._drop, formula = text, profile.drop_for(level), parse(text)
+        self.text, self._drop, formula = text, intervals.drop_for(level), parse(text)
         self._design = Problem(formula, cells.read(formula)).design
         structure, self._trials = self._design.structure, np.bincount(self._design.cell_of_row)[:, None] * trials
         fields = [f"{field}_{term}" for term in structure.weight_names for field in ("weight", "lower", "upper")]
         self.names = ["log_likelihood", *fields]
         example = self._likelihood(self._trials / 2)
         self._search, self._outcomes = Search.for_maximum(structure, example), np.log(self._trials + 1).sum()
-        work = self._search.work(example) + profile.work(example)
+        work = self._search.work(example) + intervals.work(example)
         self._resident = not is_small(min(data_sets, np.exp(min(self._outcomes, 99))) * work, 2 * COMPILES)
         self.work, self.entries = work / _DRAW_WORK, _FIT_ENTRIES * self._resident
 
@@ -119,7 +119,7 @@ class Fits:
         xp, likelihood = namespace(events), self._likelihood(events)
         best = best_case(self._search.run(likelihood, wanted))
         value = xp.where(best.converged, with_true_zeros(best.values[0]), np.nan)
-        identified, limits = profile.intervals(
+        identified, limits = intervals.find(
             likelihood, self._search, best._replace(converged=value > -np.inf), self._drop
         )
         weights = xp.where(identified, on_faces(best.points[: len(identified), 0]), np.nan)
