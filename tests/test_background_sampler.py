@@ -127,6 +127,7 @@ def test_impossible_trial_is_named():
 
 @pytest.mark.long_running
 def test_simulation_based_calibration():
-    ranks = pd.DataFrame([reference.calibration_ranks(nlj, seed) for seed in range(24)])
-    for name, column in ranks.items():
-        assert chisquare(np.bincount(column // 5, minlength=4)).pvalue > 0.001, name
+    """The ranks of nine quantities, pooled. benchmarks/background.py tests each on 500 worlds."""
+    ranks = pd.DataFrame([reference.calibration_ranks(nlj, seed) for seed in range(10)])
+    assert chisquare(np.bincount(ranks.to_numpy().ravel() // 2, minlength=10)).pvalue > 0.001
+    assert ranks.mean().between(2.5, 16.5).all()  # 3.8 standard errors

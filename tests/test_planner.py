@@ -54,7 +54,7 @@ def test_windows_agree_with_the_exact_route(formula, prior):
     holds((f"k/n ~ {formula}", data, {"prior": prior}, exact.log_evidence), "adaptive", 2e-6)
 
 
-@pytest.mark.parametrize("prior", ["beta(0.001,1)", "beta(0.05,0.05)"])
+@pytest.mark.parametrize("prior", ["beta(0.001,1)", "beta(0.05,1)"])
 def test_a_priors_spike_is_summed_as_a_point_mass(prior):
     formula, data = "k/n ~ 1 + A + B", {"A": [0, 1], "B": [1, 1], "k": [150, 165], "n": [400, 400]}
     holds(

@@ -13,7 +13,7 @@ import jax
 import numpy as np
 
 from nlj.inference import newton
-from nlj.kernels.backend import Number, is_small, is_traced, namespace, put, while_loop
+from nlj.kernels.backend import Number, is_small, is_traced, namespace, on_cpu, put, while_loop
 from nlj.kernels.circuit import Weights
 from nlj.kernels.gates import Chance, Gate
 from nlj.kernels.likelihood import Derivatives, Likelihood
@@ -134,6 +134,8 @@ class Search:
         if small and not sure and not is_traced(likelihood):  # the job's size turns on how many data sets are rugged
             rugged = likelihood.map(_search, small, replace(self, starts=self.starts[:1]), wanted).rugged.any(0).sum()
             small = is_small(rugged * self.work(likelihood, rugged=True), COMPILES)
+        is_one_ascent = likelihood.size * self.starts[:, 0].size == 1
+        small |= is_one_ascent and likelihood.has_byte_tables and on_cpu()
         return likelihood.map(_search, small, self, wanted)
 
 

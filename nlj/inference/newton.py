@@ -27,6 +27,7 @@ _MOST_FLATTENING = 0.75
 _TINY_WEIGHT, _MOST_SOLVES = 1e-3, 3
 _FARTHEST = 0.9
 """The share of its way to a face that a weight may be dragged by the others, in one step."""
+_BEST_RATE = 1e-3
 _STALE_GAIN, _STALE_STEPS = 1e-3, 4
 """A costly curvature is used again until a step gains this share of the objective, or for this many steps."""
 
@@ -101,7 +102,9 @@ def step(state: Ascent, objective: Objective, problems: Number, options: Options
     enough = options.tolerance + rounding(at.value)
     # A damped step says nothing of how near the maximum is: then the gradient alone must show it.
     stalled = (damping > _MOST_DAMPING) | (state.steps > _PATIENCE)
-    converged = (is_newtons & (damping < _CALM_DAMPING) & (gain < enough)) | (steepness < enough / 1000)
+    # Where steps are costly, it is enough that the gain after this one would be small, at the rate of the last two.
+    left = gain * (gain / (state.gain + enough)).clip(_BEST_RATE, 1) if options.reuses_curvature else gain
+    converged = (is_newtons & (damping < _CALM_DAMPING) & (left < enough)) | (steepness < enough / 1000)
     converged |= stalled & (steepness < _ALL_BUT_FLAT + 10 * enough)
     done = converged | (damping > _MOST_DAMPING) | (state.steps + 1 >= options.max_steps)
     return Ascent(weights, at, trial, gain, damping, state.steps + 1, converged, done)

@@ -40,9 +40,13 @@ def is_traced(*trees: Any) -> bool:
     return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(trees))
 
 
+def on_cpu() -> bool:
+    return jax.default_backend() == "cpu"
+
+
 def block_entries() -> int:
     """How many numbers to work on at once: what a CPU keeps in cache, or enough to fill an accelerator."""
-    return 2**20 if jax.default_backend() == "cpu" else 2**26
+    return 2**20 if on_cpu() else 2**26
 
 
 def bucket(size: int, per_octave: int = 1) -> int:
@@ -118,7 +122,7 @@ def in_threads(function: Callable[[Any], Any], items: Sequence[Any]) -> list[Any
 
     if len(items) == 1:
         return [one(items[0])]
-    with ThreadPoolExecutor(cores() if jax.default_backend() == "cpu" else _DEVICE_THREADS) as pool:
+    with ThreadPoolExecutor(cores() if on_cpu() else _DEVICE_THREADS) as pool:
         return list(pool.map(one, items))
 
 

@@ -15,17 +15,16 @@ from nlj.kernels import backend
 from nlj.kernels.backend import Number, bucket, in_batches, is_traced, namespace, over_devices, run
 from nlj.kernels.blocks import sum_over_blocks
 from nlj.kernels.circuit import Layout, Segment, Weights, chain_slopes, chances, diagram_slopes, matmul, states_of
+from nlj.kernels.features import MOST_TABLED_BYTES, gram, is_packed, sum_by_cell, sum_by_feature, sum_by_pair, unpacked
 from nlj.kernels.gates import Chance, inside_box, log_likelihood, times_log
 
 Result = TypeVar("Result")
 
 _SET_ENTRIES = 2**9
 """About what a search holds for one small data set."""
-_DENSE_ENTRIES = 2**21
+_DENSE_ENTRIES = 2**18
 """Past this many features × cells, they are kept as bits."""
 _LEAST_BLOCK = 128
-_SMALL_GRAM = 2**12
-"""Up to this many products, a problem is too small for a matrix product of its own."""
 _PRODUCTS_PER_WORK, _DERIVATIVE_PASSES, _WEIGHT_WORK = 100, 7, 60
 """Measured in NumPy: a matrix product's multiply-adds in one unit of work; how many times more derivatives cost than a
 value; and the work of a step of Newton's method for each weight."""
@@ -95,14 +94,14 @@ class Likelihood:
         xp, features = namespace(events, trials), layout.segments[-1].stop
         misses = trials - events
         folds = layout.is_one_run and len(events) > _LEAST_BLOCK and not is_traced(events)
-        misses_on = _sum_by_feature(packed, misses, features)
+        misses_on = sum_by_feature(packed, misses, features)
         if folds:
             kept = np.flatnonzero(events.any(1))
             packed, events = packed.take(kept, axis=1), events.take(kept, axis=0)
-        events_on = _sum_by_feature(packed, events, features)
+        events_on = sum_by_feature(packed, events, features)
         cells = _filled_out([packed[..., None], events[None], None if folds else misses[None]])
         if features * cells[0].shape[1] <= _DENSE_ENTRIES:
-            cells[0] = _unpacked(cells[0], features, events.dtype)
+            cells[0] = unpacked(cells[0], features, events.dtype)
         guess = _causal_powers(misses_on, misses_on + events_on, misses.sum(0)[None], trials.sum(0)[None])
         if ties is not None:
             guess = xp.asarray((ties.shares / ties.shares.sum(0)[None]).T, guess.dtype) @ guess
@@ -127,6 +126,11 @@ class Likelihood:
     def cells(self) -> int:
         return self.on.shape[1]
 
+    @property
+    def has_byte_tables(self) -> bool:
+        """Whether NumPy takes one problem's derivatives from the bits as they are, quicker than XLA's CPU code can."""
+        return self.counts.misses is None and is_packed(self.on) and len(self.on) <= MOST_TABLED_BYTES
+
     def trials(self) -> Number:
         """`[data set]`. Where misses are kept by feature, only those of the commonest feature count."""
         events, misses, misses_on, _ = self.counts
@@ -134,7 +138,7 @@ class Likelihood:
 
     def crowd(self) -> float:
         """How many features are on in a typical cell."""
-        return float((np.bitwise_count(self.on) if self.on.dtype == np.uint8 else self.on).sum() / self.cells)
+        return float((np.bitwise_count(self.on) if is_packed(self.on) else self.on).sum() / self.cells)
 
     def map(self, kernel: Callable[..., Result], small: bool, shared: Any, own: Any) -> Result:
         """`kernel(likelihood, shared, own)`, where `own` and the result have the data sets on their last axis.
@@ -176,16 +180,17 @@ class Likelihood:
         is_fixed, own = shares.sum(1, keepdims=True) == 0, Weights.of(inside_box(fixed))
         return Weights(*(matmul(shares, x) + is_fixed * y for x, y in zip(weights[:3], own[:3], strict=True)))
 
-    def _sum(self, function: Number, data_sets: Number, order: int) -> Number:
-        """Σ `function(on, events, misses)` over blocks of cells that stay in cache."""
+    def _sum(self, function: Number, data_sets: Number, order: int, tabled: bool = False) -> Number:
+        """Σ `function(on, events, misses)` over blocks of cells that stay in cache. If `tabled`, bits stay bits."""
 
         def of_block(block: tuple[Number, ...]) -> Number:
             on, *counts = block
-            on = _unpacked(on, self.features, counts[0].dtype) if on.dtype == np.uint8 else on
+            if is_packed(on):
+                on = on.astype(np.intp) if tabled else unpacked(on, self.features, counts[0].dtype)
             on = on if on.shape[2] == 1 else self._own(on, data_sets)
             return function(on, *(x if x is None else self._own(x[0], data_sets) for x in counts))
 
-        per_cell = self.features + len(data_sets) * self.width(order)
+        per_cell = 4 if tabled else self.features + len(data_sets) * self.width(order)
         most = max(_LEAST_BLOCK, backend.block_entries() // 8 // per_cell)
         return sum_over_blocks(of_block, (self.on, self.counts.events, self.counts.misses), 1, most)
 
@@ -233,7 +238,8 @@ class Likelihood:
             found = _from_slopes(self.layout, on, chance, slopes, crossed, events, misses, second, even)
             return found._replace(value=found.value - penalty)
 
-        found = self._sum(of_block, data_sets, 1 + second)
+        tabled = self.has_byte_tables and namespace(weights.p) is np and len(data_sets) == 1 and not even
+        found = self._sum(of_block, data_sets, 1 + second, tabled)
         found = _in_weights(found, 2 * generative - 1 if self.layout.linear else 1 / weights.q)
         if self.counts.misses is None and not even:
             found = found.plus_prior(Chance(*weights[:2]), 0.0, self._own(self.counts.misses_on, data_sets))
@@ -273,13 +279,13 @@ def _linear_chance(on: Number, signed: Number) -> tuple[Chance, Number]:
 def _of_events(on: Number, log_q: Number, events: Number, second: bool) -> Derivatives:
     """`_from_slopes` for the cells of a noisy-OR that have the effect, where it comes down to three matrix products."""
     xp = namespace(log_q)
-    against = 1 / xp.maximum(xp.expm1(matmul(on.T, -log_q)), _floor(log_q))  # the odds q / p
+    against = 1 / xp.maximum(xp.expm1(sum_by_cell(on, -log_q)), _floor(log_q))  # the odds q / p
     gradient = events * against
     stiffness = gradient * against
-    found = Derivatives(-(events * xp.log1p(against)).sum(0), matmul(on, gradient), matmul(on, stiffness))
-    return (
-        _with_curvature(found, _gram(on[..., None] * (stiffness + gradient)[None], on[..., None])) if second else found
+    found = Derivatives(
+        -(events * xp.log1p(against)).sum(0), *(sum_by_feature(on, x, len(log_q)) for x in (gradient, stiffness))
     )
+    return _with_curvature(found, sum_by_pair(on, stiffness + gradient, len(log_q))) if second else found
 
 
 def _floor(like: Number) -> float:
@@ -315,13 +321,13 @@ def _from_slopes(
     if not second:
         return found
     if crossed is None:
-        upper = _gram(_spread(layout, on, slopes), _spread(layout, on, stiffness * slopes + residual))
+        upper = gram(_spread(layout, on, slopes), _spread(layout, on, stiffness * slopes + residual))
     else:
         pairs = stiffness[None] * slopes[None] * slopes[:, None] - residual[None] * crossed
         columns = []
         for features, states, is_run in layout.parts():
             left = _spread(layout, on[:, None], pairs[:, states])
-            columns.append(_gram(left[:, 0], on[features]) if is_run else (left * on[None, features]).sum(2))
+            columns.append(gram(left[:, 0], on[features]) if is_run else (left * on[None, features]).sum(2))
         upper = xp.concatenate(columns, axis=1)
     return _with_curvature(found, upper)
 
@@ -362,36 +368,12 @@ def _sum_by_state(layout: Layout, on: Number, by_state: Number) -> Number:
     return parts[0] if len(parts) == 1 else namespace(by_state).concatenate(parts)
 
 
-def _gram(left: Number, right: Number) -> Number:
-    """`[i, j, problem]`: Σ left[i]·right[j] over the cells."""
-    if len(left) * len(right) * left.shape[1] <= _SMALL_GRAM:
-        if namespace(left) is np:
-            return np.einsum("icn,jcn->ijn", left, right)
-        return (left[:, None] * right[None]).sum(2)
-    return matmul(left.transpose(2, 0, 1), right.transpose(2, 1, 0)).transpose(1, 2, 0)
-
-
 def _filled_out(arrays: list[Number]) -> list[Number]:
     """With empty cells added along axis 1, up to a round number that splits into even blocks."""
     cells = arrays[0].shape[1]
     if not (extra := bucket(max(cells, 1), 8) - cells):
         return arrays
     return jax.tree.map(lambda x: namespace(x).pad(x, ((0, 0), (0, extra), (0, 0))), arrays)
-
-
-def _unpacked(packed: Number, features: int, dtype: np.dtype) -> Number:
-    masks = np.uint8(128) >> np.arange(8, dtype=np.uint8)
-    bits = packed[:, None] & masks.reshape(1, 8, *[1] * (packed.ndim - 1)) > 0
-    return bits.reshape(8 * len(packed), *packed.shape[1:])[:features].astype(dtype)
-
-
-def _sum_by_feature(packed: np.ndarray, counts: Number, features: int) -> Number:
-    """`[feature, data set]`, from `counts[cell, data set]`."""
-    if counts.shape[1] > 1 or is_traced(counts):
-        return matmul(_unpacked(packed, features, counts.dtype), counts)
-    by_byte = np.array([np.bincount(byte, counts[:, 0], 256) for byte in packed])
-    bits = np.unpackbits(np.arange(256, dtype=np.uint8)[:, None], axis=1)
-    return (by_byte @ bits).reshape(-1, 1)[:features]
 
 
 def _causal_powers(misses_on: Number, trials_on: Number, misses: Number, trials: Number) -> Number:
