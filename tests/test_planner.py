@@ -54,15 +54,11 @@ def test_windows_agree_with_the_exact_route(formula, prior):
     holds((f"k/n ~ {formula}", data, {"prior": prior}, exact.log_evidence), "adaptive", 2e-6)
 
 
-@pytest.mark.parametrize("prior", ["beta(0.001,1)", "beta(0.05,1)"])
-def test_a_priors_spike_is_summed_as_a_point_mass(prior):
+@pytest.mark.parametrize(("prior", "tolerance"), [("beta(0.001,1)", 1e-3), ("beta(0.05,0.05)", 0.02)])
+def test_a_priors_spike_is_summed_as_a_point_mass(prior, tolerance):
     formula, data = "k/n ~ 1 + A + B", {"A": [0, 1], "B": [1, 1], "k": [150, 165], "n": [400, 400]}
-    holds(
-        (formula, data, {"prior": prior}, nlj.evidence(formula, data, prior=prior, tolerance=0).log_evidence),
-        "adaptive",
-        1e-3,
-        tolerance=1e-3,
-    )
+    exact = nlj.evidence(formula, data, prior=prior, tolerance=0).log_evidence
+    holds((formula, data, {"prior": prior}, exact), "adaptive", tolerance, tolerance=tolerance)
 
 
 def laid_out(formula, data, prior):
