@@ -8,6 +8,7 @@ import pandas as pd
 from nlj.errors import require_extra
 from nlj.fitting.learning import learn
 from nlj.model.circuits import default_effect
+from nlj.values import clean
 
 require_extra("sklearn", "sklearn")
 from sklearn.base import BaseEstimator, ClassifierMixin  # noqa: E402
@@ -46,15 +47,25 @@ class NoisyLogicalClassifier(ClassifierMixin, BaseEstimator):
         names = getattr(self, "feature_names_in_", [f"x{i}" for i in range(X.shape[1])])
         self.cuts_: dict[str, tuple[int, float]] = {}
         for place, (name, column) in enumerate(zip(names, X.T, strict=True)):
-            if np.isin(column, (0, 1)).all():
-                self.cuts_[name] = place, 0.5
-                continue
-            for cut in np.unique(np.quantile(column, np.linspace(0, 1, self.thresholds + 2)[1:-1], method="lower")):
-                self.cuts_[f"{name}>{cut:.10g}"] = place, cut
+            for cause, cut in self._cuts(clean(name) or f"x{place}", column).items():
+                while cause in self.cuts_:  # as "B" and " B" are, once a table has trimmed them
+                    cause += "_"
+                self.cuts_[cause] = place, cut
         effect = default_effect(list(self.cuts_))
         learned = learn(self._causes(X).assign(**{effect: labels}), effect, max_gates=self.max_gates, progress=False)
         self.formula_, self.circuit_ = learned.formula, learned.circuit
         return self
+
+    def _cuts(self, name: str, column: np.ndarray) -> dict[str, float]:
+        """The causes that one column gives, each with the value above which it is present."""
+        if np.isin(column, (0, 1)).all():
+            return {name: 0.5}
+        values = np.unique(column)
+        cuts = values[:-1] if len(values) > 1 else values  # nothing is above the largest
+        if len(cuts) > self.thresholds:
+            quantiles = np.quantile(column, np.linspace(0, 1, self.thresholds + 2)[1:-1], method="lower")
+            cuts = np.unique(np.minimum(quantiles, cuts[-1]))
+        return {f"{name}>{str(cut).removesuffix('.0')}": cut for cut in cuts.tolist()}
 
     def _causes(self, X: np.ndarray) -> pd.DataFrame:
         return pd.DataFrame({name: X[:, place] > cut for name, (place, cut) in self.cuts_.items()})
