@@ -2,24 +2,48 @@
 
 import re
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 import numpy as np
 
 Value = bool | int | float | str
 
 _WORDS = {"yes": True, "no": False, "true": True, "false": False}
-_LETTERS = ({"y": True, "n": False}, {"t": True, "f": False})
-_NOT_AVAILABLE = {"na", "n/a", "#n/a", "<na>", "nan", "null", "#div/0!", "#value!", "#ref!", "#num!", "#name?"}
+_PAIRS = [
+    dict(zip(pair.split("/"), (True, False), strict=True))
+    for pair in (
+        *("y/n", "t/f"),
+        # TRUE and FALSE, as Excel writes them in other languages
+        *("wahr/falsch", "vrai/faux", "verdadero/falso", "verdadeiro/falso", "vero/falso", "waar/onwaar"),
+        *("sant/falskt", "sand/falsk", "sann/usann", "tosi/epätosi", "prawda/fałsz", "pravda/nepravda", "истина/ложь"),
+    )
+]
+_GAP = re.compile(
+    r"""n/?a | n\.a | <na> | nan | null | undefined
+      | \#(n/a | nv | n/d | n/b | i/t | н/д)  # a spreadsheet's #N/A, in several languages
+      | \#[¡¿]?[^\W\d_][\w/]*[!?]  # its other errors: #DIV/0!, #NULL!, #WERT!, #¿NOMBRE?
+    """,
+    re.VERBOSE,
+)
+_GAP_AMONG_NUMBERS = re.compile(r"\?|\.[a-z]?|missing")
+"""SAS and Stata write a full stop, or .a to .z."""
+_GAPS_AMONG_TRUTHS = {"None", "-", "--", "–", "—"}
+"""Beside other numbers, these may mean zero."""
 _NUMBER = re.compile(r"[+-]?(\d{1,300}([.,]\d*)?|[.,]\d+)([eE][+-]?\d{1,3})?")
 _GROUPED = re.compile(r"[1-9]\d{0,2}(?:([ '’\u00a0\u202f])\d{3}(?:\1\d{3}){0,5}|([.,])\d{3}(?:\2\d{3}){1,5})")
 _FORMULA_STARTS = ("=", "+", "-", "@")
 _SIGNS = str.maketrans("\u2212\uff0d\uff0e", "--.")
 _PADDED = re.compile(r"0\d+")
+_INVISIBLE = " \0\x1a\ufeff"
+"""The padding of fixed-width exports, DOS's end of file, and the byte-order mark of a file that was appended."""
+
+
+def _stripped(text: str) -> str:
+    return text.strip(_INVISIBLE).strip()
 
 
 def clean(text: str) -> str:
-    text = unicodedata.normalize("NFC", text).strip()
+    text = _stripped(unicodedata.normalize("NFC", text))
     return text[1:] if text.startswith("'") and text[1:].startswith(_FORMULA_STARTS) else text
 
 
@@ -31,7 +55,7 @@ def guarded(cell: object) -> object:
 
 def plain_form(text: object) -> str:
     """Without what typing adds by accident: spaces, full-width letters, a full stop after a word."""
-    text = unicodedata.normalize("NFKC", str(text)).strip()
+    text = _stripped(unicodedata.normalize("NFKC", str(text)))
     return text[:-1] if text.endswith(".") and text[-2:-1].isalpha() else text
 
 
@@ -56,6 +80,11 @@ def parse_value(cell: object) -> Value:
     return int(number) if number.is_integer() and abs(number) < 2**53 else number
 
 
+def level_key(cell: object) -> str:
+    """The form in which a cell is compared with a level or a mark that the user named: `2.0` is `2`."""
+    return fold(parse_value(cell))
+
+
 def as_number(value: Value) -> float:
     """The value as a number, or NaN."""
     return np.nan if isinstance(value, str) and not _PADDED.fullmatch(value) else float(value)
@@ -67,21 +96,35 @@ def as_truth(value: Value) -> bool | None:
 
 
 def as_truths(values: Sequence[Value]) -> list[bool | None]:
-    """`as_truth` of a column's values. y/n and t/f count too where they make the column binary: elsewhere, levels."""
+    """`as_truth` of a column's values. y/n and its like count too where they make the column binary."""
     truths = [as_truth(value) for value in values]
     others = {fold(value) for value, truth in zip(values, truths, strict=True) if truth is None}
-    for letters in _LETTERS:
-        if others <= letters.keys():
-            return [letters.get(fold(value), truth) for value, truth in zip(values, truths, strict=True)]
+    for pair in _PAIRS:
+        if others <= pair.keys():
+            return [pair.get(fold(value), truth) for value, truth in zip(values, truths, strict=True)]
     return truths
 
 
-def find_missing(values: Sequence[Value]) -> list[bool]:
-    """Which of a column's values are missing: the empty one, and NA among numbers or truth values."""
-    marked = [isinstance(value, str) and (not value or value.casefold() in _NOT_AVAILABLE) for value in values]
-    if not any(marked):
-        return marked
-    others = [value for value, mark in zip(values, marked, strict=True) if not mark]
-    if None in as_truths(others) and any(np.isnan(as_number(value)) for value in others):
-        return [value == "" for value in values]
-    return marked
+def find_missing(values: Sequence[Value], na: Collection[str] | None = None, named: Collection[str] = ()) -> list[bool]:
+    """Which of a column's distinct values are missing.
+
+    Args:
+        na: the marks of a gap, if not the usual ones. An empty cell is always a gap.
+        named: levels that the job names, which are no gaps. Both are given as `level_key` has them.
+    """
+    if na is not None:
+        return [value == "" or (fold(value) in na and fold(value) not in named) for value in values]
+    words = {value: fold(value) for value in values if isinstance(value, str)}
+    marks = {word for word, key in words.items() if key not in named}
+    gaps = {word for word in marks if not word or _GAP.fullmatch(words[word])}
+    among_numbers = {word for word in marks if _GAP_AMONG_NUMBERS.fullmatch(words[word])}
+    among_truths = marks & _GAPS_AMONG_TRUTHS
+    if among_numbers or among_truths:
+        possible = gaps | among_numbers | among_truths
+        others = [value for value in values if value not in possible]
+        truths = set(as_truths(others))
+        if None not in truths or not any(np.isnan(as_number(value)) for value in others):
+            gaps |= among_numbers
+        if truths == {False, True}:
+            gaps |= among_truths
+    return [value in gaps for value in values]

@@ -6,6 +6,7 @@ import pytest
 
 import nlj
 from nlj.data.cells import read_trials
+from nlj.data.table import DataOptions
 from nlj.model.syntax import parse
 
 DATA = pd.DataFrame(
@@ -24,7 +25,7 @@ DATA = pd.DataFrame(
 
 def design(terms, drop=()):
     formula = parse(f"y ~ {terms}")
-    return read_trials([formula], DATA, [], None, list(drop), "error").design(formula)
+    return read_trials([formula], DATA, DataOptions(drop=drop)).design(formula)
 
 
 @pytest.mark.parametrize(

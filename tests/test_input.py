@@ -115,11 +115,11 @@ def test_dropped_rows_are_counted_and_the_same_for_every_model(saved, caplog):
 
 
 def test_labels_keep_their_meaning(saved):
-    def groups(*labels):
+    def groups(*labels, **options):
         path = saved("site,y\n" + "".join(f"{label},1\n" for label in labels))
-        return log_evidence(path, "y ~ 1", by="site").index.tolist()
+        return log_evidence(path, "y ~ 1", by="site", **options).index.tolist()
 
-    assert groups("NA", "EU", "None", "NA") == ["NA", "EU", "None"]
+    assert groups("NA", "EU", "None", "NA", na="") == ["NA", "EU", "None"]
     assert groups("Paris", " paris", "PARIS", "Rome") == ["Paris", "Rome"]
     assert groups("Talo 👨\u200d💻 ✅", "Genève") == ["Talo 👨\u200d💻 ✅", "Genève"]
     assert groups("green", "Green.", "\uff47reen", "red") == ["green", "red"]

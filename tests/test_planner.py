@@ -7,6 +7,7 @@ import pytest
 
 import nlj
 from nlj.data.cells import read_trials
+from nlj.data.table import DataOptions
 from nlj.integration import importance, results, sampled, tempering
 from nlj.integration.peaks import find_peaks, unknown_polarities
 from nlj.model.named_priors import by_weight, parse_prior
@@ -54,7 +55,7 @@ def test_windows_agree_with_the_exact_route(formula, prior):
 
 
 def laid_out(formula, data, prior):
-    trials = read_trials([parsed := parse(formula)], data, [], None, [], "error")
+    trials = read_trials([parsed := parse(formula)], data, DataOptions())
     design = trials.design(parsed)
     return design.wiring, next(trials.cells(design)), by_weight(parse_prior(prior), design.wiring)
 

@@ -15,7 +15,7 @@ from nlj.background.beliefs import Beliefs
 from nlj.background.hyperparameters import Hyperparameters, encode_features
 from nlj.data.columns import Column, suggestion
 from nlj.data.panels import ASKED, Observations, from_arrays
-from nlj.data.table import Data, Table, with_results
+from nlj.data.table import Data, Marks, Table, with_results
 from nlj.errors import InputError
 from nlj.values import fold, parse_value
 
@@ -97,20 +97,23 @@ class Learned:
     def to_arviz(self) -> Any:
         return self.chains.to_arviz()
 
-    def predict(self, cause: Any, features: Data, effects: Mapping[Any, Any] | None = None) -> pd.DataFrame:
+    def predict(
+        self, cause: Any, features: Data, effects: Mapping[Any, Any] | None = None, *, na: Marks = None
+    ) -> pd.DataFrame:
         """The chance that each new object shows the effect on one new trial, from the draws already made.
 
         Args:
             cause: 0, 1 or `?` on that trial.
             features: one new object a row. Each is predicted as if it were the only one.
             effects: the states seen on that trial, by the name of a known object.
+            na: the marks of a missing value, as in `evidence`.
         """
         from nlj.background.sampler import check_possible, make_trials
 
         objects, learned = self._observations.objects, self.chains.trials
         if objects.categories is not None:
             raise InputError("with known categories, add the new object to the data, with its category and the state ?")
-        table = Table.read(features, objects.features).complete(objects.features)
+        table = Table.read(features, objects.features, na).complete(objects.features)
         values = {name: self._level_codes(table[name], self._levels[name]) for name in objects.features}
         places = {fold(name): place for place, name in enumerate(objects.names)}
         states: list[Any] = [None] * len(places)

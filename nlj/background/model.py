@@ -18,7 +18,7 @@ from nlj.background.hyperparameters import Hyperparameters, declare_levels, enco
 from nlj.background.learned import Learned
 from nlj.background.options import Sampling
 from nlj.data.panels import ASKED, COLUMNS, Observations, from_arrays, from_table
-from nlj.data.table import Data, Names, Table, as_list
+from nlj.data.table import Data, Marks, Names, Table, as_list
 from nlj.errors import InputError
 from nlj.integration.draws import check_method
 from nlj.kernels.partitions import Features
@@ -156,6 +156,7 @@ class Background:
         cause: Any = None,
         features: Names = None,
         categories: str | None = None,
+        na: Marks = None,
         method: str = "auto",
         sampling: Sampling | None = None,
     ) -> Learned:
@@ -166,11 +167,12 @@ class Background:
             cause: 0, 1 or `?` on every trial, if the data have no column `cause`.
             features: the columns that describe the objects.
             categories: the column of their categories, if these are known.
+            na: the marks of a missing value, as in `evidence`.
             method: `exact`, `sampled`, or `auto` to choose from the cost.
         """
         if self._varied:
             raise InputError(f"learn takes one setting, but there is a list for {', '.join(self._varied)}")
-        table = Table.read(data, [*COLUMNS, *as_list(features), *as_list(categories)])
+        table = Table.read(data, [*COLUMNS, *as_list(features), *as_list(categories)], na)
         table = table.without_blank_rows().complete([name for name in ("trial", "effect") if name in table])
         observations, trial_of, effect_of = from_table(table, cause, as_list(features), categories)
         observations = self._with_categories(observations)

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 import nlj
-from nlj.cli.options import AsJson, By, DataFile, Plot, Sheet, column_names
+from nlj.cli.options import AsJson, By, DataFile, Na, Plot, Sheet, column_names, marks
 from nlj.cli.output import showing
 from nlj.errors import InputError
 
@@ -56,6 +56,7 @@ def background(
     tolerance: Annotated[float, typer.Option(help="The largest standard error of a sampled prediction.")] = 0.005,
     max_draws: Annotated[int, typer.Option(help="Refuse if a chain needs more than this.")] = 10_000,
     by: By = None,
+    na: Na = None,
     sheet: Sheet = None,
     as_json: AsJson = False,
     plot: Plot = None,
@@ -85,7 +86,8 @@ def background(
         seed=seed, tolerance=tolerance, draws=min(max_draws, nlj.Sampling.draws), max_draws=max_draws
     )
     names, frames = column_names(features), []
-    for labels, table in Table.read(File(data, sheet), [*COLUMNS, *names, *column_names(by)]).split(column_names(by)):
+    whole = Table.read(File(data, sheet), [*COLUMNS, *names, *column_names(by)], marks(na))
+    for labels, table in whole.split(column_names(by)):
         result = model.learn(
             table, cause=cause, features=names, categories=categories, method=method, sampling=sampling
         )

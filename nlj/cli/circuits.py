@@ -10,7 +10,7 @@ from urllib.parse import quote
 import typer
 
 import nlj
-from nlj.cli.options import AsJson, DataFile, Drop, Missing, Plot, Sheet, assignments, column_names
+from nlj.cli.options import AsJson, DataFile, Drop, Missing, Na, Plot, Sheet, assignments, column_names, marks
 from nlj.cli.output import showing
 from nlj.errors import InputError
 
@@ -30,6 +30,7 @@ def predict(
     file: CircuitFile,
     data: DataFile,
     missing: Missing = "error",
+    na: Na = None,
     sheet: Sheet = None,
     as_json: AsJson = False,
     plot: Plot = None,
@@ -38,7 +39,7 @@ def predict(
     from nlj.data.files import File
 
     circuit = nlj.load(file)
-    with showing(nlj.predict(circuit, File(data, sheet), missing=missing), as_json):
+    with showing(nlj.predict(circuit, File(data, sheet), missing=missing, na=marks(na)), as_json):
         draw(circuit, plot)
 
 
@@ -61,6 +62,7 @@ def represent(
     node: Annotated[str | None, typer.Option(metavar="NAME", help="One node of the network.")] = None,
     save: Annotated[Path | None, typer.Option(metavar="PATH", help="A file; for a whole network, a folder.")] = None,
     drop: Drop = None,
+    na: Na = None,
     sheet: Sheet = None,
     as_json: AsJson = False,
     plot: Plot = None,
@@ -71,11 +73,13 @@ def represent(
     from nlj.data.circuits import read_probabilities
     from nlj.data.columns import suggestion
     from nlj.data.files import File
+    from nlj.data.table import DataOptions
 
     if is_network := data.lower().endswith(".bif"):
         circuits = nlj.from_network(data, tolerance=tolerance, recode=recode is not False)
     else:
-        probabilities, causes = read_probabilities(File(data, sheet), column, column_names(drop))
+        options = DataOptions(drop=column_names(drop), na=marks(na))
+        probabilities, causes = read_probabilities(File(data, sheet), column, options)
         found = nlj.represent(probabilities, causes, tolerance=tolerance, recode=bool(recode))
         circuits = {found.effect: found}
     if node is not None and node not in circuits:

@@ -17,12 +17,14 @@ from nlj.cli.options import (
     Direction,
     Drop,
     Missing,
+    Na,
     Plot,
     Prior,
     Seed,
     Sheet,
     Tolerance,
     column_names,
+    marks,
 )
 from nlj.cli.output import show, showing
 from nlj.errors import InputError
@@ -44,6 +46,7 @@ def compare(
     count: Count = None,
     drop: Drop = None,
     missing: Missing = "error",
+    na: Na = None,
     sheet: Sheet = None,
     as_json: AsJson = False,
     plot: Plot = None,
@@ -57,7 +60,7 @@ def compare(
     from nlj.data.files import File
 
     options: dict[str, Any] = {"by": column_names(by), "drop": column_names(drop), "count": count, "missing": missing}
-    options |= {"prior": prior, "tolerance": tolerance, "seed": seed}
+    options |= {"prior": prior, "tolerance": tolerance, "seed": seed, "na": marks(na)}
     if subsets or keep:
         if not subsets or len(formulas) > 1 or by_trial or combine != "noisy-logical":
             raise InputError("--subsets takes one formula and may take --keep, but not --by-trial or --combine")
@@ -93,6 +96,7 @@ def support(
     cells: CellColumns = None,
     tolerance: Tolerance = None,
     missing: Missing = "error",
+    na: Na = None,
     sheet: Sheet = None,
     as_json: AsJson = False,
     plot: Plot = None,
@@ -106,7 +110,13 @@ def support(
 
     names = None if cells is None else column_names([cells])
     result = nlj.support(
-        File(data, sheet), direction=direction, prior=prior, cells=names, missing=missing, tolerance=tolerance
+        File(data, sheet),
+        direction=direction,
+        prior=prior,
+        cells=names,
+        missing=missing,
+        na=marks(na),
+        tolerance=tolerance,
     )
     with showing(result, as_json):
         if plot:

@@ -10,7 +10,22 @@ import typer
 
 import nlj
 from nlj.cli.circuits import draw
-from nlj.cli.options import AsJson, By, Count, DataFile, Drop, Level, Missing, Plot, Prior, Seed, Sheet, column_names
+from nlj.cli.options import (
+    AsJson,
+    By,
+    Count,
+    DataFile,
+    Drop,
+    Level,
+    Missing,
+    Na,
+    Plot,
+    Prior,
+    Seed,
+    Sheet,
+    column_names,
+    marks,
+)
 from nlj.cli.output import showing
 from nlj.errors import InputError
 
@@ -39,6 +54,7 @@ def fit(
     count: Count = None,
     drop: Drop = None,
     missing: Missing = "error",
+    na: Na = None,
     sheet: Sheet = None,
     as_json: AsJson = False,
     plot: Plot = None,
@@ -54,7 +70,9 @@ def fit(
     # A prior that is infinite at an end has a posterior, but no mode: the weights are then the likelihood's own.
     mode_prior = "uniform" if posterior and not has_mode(prior) else prior
     source, columns = File(data, sheet), {"by": column_names(by), "drop": column_names(drop)}
-    result = nlj.fit(formula, source, **columns, prior=mode_prior, count=count, missing=missing, seed=seed)
+    result = nlj.fit(
+        formula, source, **columns, prior=mode_prior, count=count, missing=missing, na=marks(na), seed=seed
+    )
     records, posteriors = result.summary(level), result.posteriors(prior) if posterior else {}
     if posterior:
         found = pd.concat([each.summary(level) for each in posteriors.values()], ignore_index=True)
@@ -79,6 +97,7 @@ def learn(
     save: Save = None,
     count: Count = None,
     missing: Missing = "error",
+    na: Na = None,
     sheet: Sheet = None,
     as_json: AsJson = False,
     plot: Plot = None,
@@ -93,6 +112,7 @@ def learn(
         drop=column_names(drop),
         count=count,
         missing=missing,
+        na=marks(na),
         max_gates=max_gates,
     )
     logger.info("Learned %s", result.formula)

@@ -13,10 +13,12 @@ from nlj.cli.options import (
     Direction,
     Level,
     Missing,
+    Na,
     Plot,
     Seed,
     Sheet,
     column_names,
+    marks,
 )
 from nlj.cli.output import showing
 
@@ -41,6 +43,7 @@ def ratings(
     level: Level = 0.95,
     seed: Seed = 0,
     missing: Missing = "error",
+    na: Na = None,
     sheet: Sheet = None,
     as_json: AsJson = False,
     plot: Plot = None,
@@ -59,6 +62,7 @@ def ratings(
         by=column_names(by),
         cells=None if cells is None else column_names([cells]),
         missing=missing,
+        na=marks(na),
         level=level,
         seed=seed,
     )

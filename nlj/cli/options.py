@@ -12,7 +12,7 @@ import typer
 from nlj.errors import InputError
 
 DataFile = Annotated[
-    str, typer.Argument(metavar="DATA", help="A CSV, TSV, Excel or Parquet file, or - for text on standard input.")
+    str, typer.Argument(metavar="DATA", help="A text, Excel, Parquet, Stata or SPSS file, or - for standard input.")
 ]
 Sheet = Annotated[str | None, typer.Option(metavar="NAME", help="The sheet of a workbook, if several would do.")]
 Prior = Annotated[
@@ -35,6 +35,10 @@ By = Annotated[list[str] | None, typer.Option(metavar="COLUMNS", help="Treat eac
 Count = Annotated[str | None, typer.Option(metavar="COLUMN", help="How many times each row occurred.")]
 Drop = Annotated[list[str] | None, typer.Option(metavar="COLUMNS", help="Leave these out of the dot.")]
 Missing = Annotated[str, typer.Option(metavar="error|drop", help="What to do with a row that has a missing value.")]
+Na = Annotated[
+    list[str] | None,
+    typer.Option("--na", metavar="MARKS", help="What marks a missing value, in place of NA and its like; '' for none."),
+]
 AsJson = Annotated[bool, typer.Option("--json", help="Print an array of records instead of a table.")]
 Plot = Annotated[Path | None, typer.Option(metavar="FILE", help="Draw the result, as .png, .pdf or .svg.")]
 
@@ -42,6 +46,11 @@ Plot = Annotated[Path | None, typer.Option(metavar="FILE", help="Draw the result
 def column_names(options: list[str] | None) -> list[str]:
     """Columns given by repeating an option or with commas. Backquotes keep a comma inside a name."""
     return [name for row in csv.reader(options or [], quotechar="`", skipinitialspace=True) for name in row]
+
+
+def marks(options: list[str] | None) -> list[str] | None:
+    """The values of `--na`, or None for the usual marks."""
+    return column_names(options) if options else None
 
 
 def assignments(options: list[str] | None, flag: str) -> dict[str, float]:

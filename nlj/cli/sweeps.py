@@ -11,7 +11,7 @@ from typing import Annotated, Any
 import typer
 
 import nlj
-from nlj.cli.options import AsJson, Plot, Seed, Sheet, assignments, column_names
+from nlj.cli.options import AsJson, Na, Plot, Seed, Sheet, assignments, column_names, marks
 from nlj.cli.output import show, showing
 from nlj.errors import InputError
 
@@ -40,6 +40,7 @@ def simulate(
     out: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Write .csv, .tsv or .parquet, and print nothing.")
     ] = None,
+    na: Na = None,
     sheet: Sheet = None,
     as_json: AsJson = False,
 ) -> None:
@@ -68,6 +69,7 @@ def simulate(
         replicates=replicates,
         seed=seed,
         cause=cause,
+        na=marks(na),
         features=column_names(features),
         categories=categories,
     )

@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 from nlj.comparison.links import PlannedIntegrals, link_probability, link_strength, link_support
 from nlj.comparison.records import note_errors
 from nlj.data.columns import check_counts, check_events
-from nlj.data.table import Data, with_results
+from nlj.data.table import Data, DataOptions, Marks, with_results
 from nlj.data.tables_2x2 import COUNTS, DIRECTION_NAMES, parse_directions, read_tables
 from nlj.errors import InputError
 from nlj.integration.results import METHODS, Accuracy
@@ -68,6 +68,7 @@ def support(
     prior: PriorText = "uniform",
     cells: Sequence[str] | None = None,
     missing: str = "error",
+    na: Marks = None,
     tolerance: float | None = None,
 ) -> pd.DataFrame:
     """ΔP, causal power, causal support and posterior strength, for one 2×2 table a row.
@@ -83,13 +84,16 @@ def support(
         prior, tolerance: as for `evidence`. The terms are `1` and `cause`.
         cells: other names for the columns `a, b, c, d`, or two of the form `events/trials`: present, then absent.
         missing: `error`, or `drop` to leave out rows with a missing value.
+        na: the marks of a missing value, in place of the usual ones such as `NA`. An empty cell is always missing.
 
     Returns:
         The rows' own columns, then `direction`, `delta_p`, `power`, `support`, `strength`, `averaged_strength`
         (strength times the link's probability), and the `error` and `method` of the support.
     """
     choice, accuracy = parse_prior(prior), Accuracy(tolerance)
-    table, counts, directions, direction_column = read_tables(data, cells, direction, missing)
+    table, counts, directions, direction_column = read_tables(
+        data, cells, direction, DataOptions(missing=missing, na=na)
+    )
     integrals = PlannedIntegrals(accuracy, counts.shape[1])
     found = link_support(counts, directions, choice, integrals)
     error, method = integrals.error.copy(), METHODS[integrals.method]

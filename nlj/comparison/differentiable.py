@@ -8,7 +8,7 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from nlj.data.cells import read_trials
-from nlj.data.table import Data, Names, as_list
+from nlj.data.table import Data, DataOptions, Marks, Names
 from nlj.errors import InputError
 from nlj.integration import traced
 from nlj.model.named_priors import PARAMETERS, Choice, Named, components
@@ -32,6 +32,7 @@ def evidence_function(
     count: str | None = None,
     drop: Names = None,
     missing: str = "error",
+    na: Marks = None,
 ) -> Callable[..., Array]:
     """The exact log evidence as a jitted function of a prior's parameters. It follows their dtype.
 
@@ -48,7 +49,7 @@ def evidence_function(
         TooLargeError: at the first call, if the exact grids are too large to keep for a derivative.
     """
     parsed, names = parse(formula), list(PARAMETERS[check_family(family)])
-    trials = read_trials([parsed], data, as_list(by), count, as_list(drop), missing)
+    trials = read_trials([parsed], data, DataOptions(by, count, drop, missing, na))
     design = trials.design(parsed)
     wiring, blocks = design.wiring, list(trials.cells(design))
 

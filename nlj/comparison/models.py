@@ -10,7 +10,7 @@ import pandas as pd
 
 from nlj.comparison.records import note_errors, records
 from nlj.data.cells import Cells, Design, Trials, read_trials
-from nlj.data.table import Data, Names, as_list, with_results
+from nlj.data.table import Data, DataOptions, Marks, Names, as_list, with_results
 from nlj.errors import InputError, TooLargeError
 from nlj.integration import linear
 from nlj.integration.planner import integrate, integrate_linear
@@ -45,6 +45,7 @@ def evidence(
     count: str | None = None,
     drop: Names = None,
     missing: str = "error",
+    na: Marks = None,
     tolerance: float | None = None,
     seed: int = 0,
 ) -> Evidence:
@@ -63,6 +64,7 @@ def evidence(
         count: a column that says how many times each row occurred.
         drop: columns to leave out of the formula's dot.
         missing: `error`, or `drop` to leave out rows with a missing value.
+        na: the marks of a missing value, in place of the usual ones such as `NA`. An empty cell is always missing.
         tolerance: the error to aim for: by default 1e-6 where a grid reaches, and 0.01 beyond. With 0, the answer is
             exact wherever it can be, however slow.
         seed: of the routes that are not exact.
@@ -70,7 +72,7 @@ def evidence(
     Raises:
         InputError: the message names the cause. `TooLargeError` is the kind for a problem past the limits.
     """
-    trials, formulas = _read([formula], data, by, count, drop, missing)
+    trials, formulas = _read([formula], data, DataOptions(by, count, drop, missing, na))
     (found,) = _integrals(trials, formulas, prior, combine, Accuracy(tolerance, seed), by_trial=False)
     if not trials.groups.labels:
         return Evidence(float(found.log_evidence[0]), float(found.error[0]), METHODS[found.method[0]])
@@ -88,6 +90,7 @@ def compare(
     count: str | None = None,
     drop: Names = None,
     missing: str = "error",
+    na: Marks = None,
     tolerance: float | None = None,
     seed: int = 0,
     by_trial: bool = False,
@@ -109,16 +112,14 @@ def compare(
     texts = as_list(formulas)
     if not texts:
         raise InputError("there is no formula to compare")
-    trials, parsed = _read(texts, data, by, count, drop, missing)
+    trials, parsed = _read(texts, data, DataOptions(by, count, drop, missing, na))
     integrals = by_model(_integrals(trials, parsed, prior, combine, Accuracy(tolerance, seed), by_trial))
     return records(texts, integrals, _running_labels(trials) if by_trial else trials.groups.labels)
 
 
-def _read(
-    texts: list[str], data: Data, by: Names, count: str | None, drop: Names, missing: str
-) -> tuple[Trials, list[Formula]]:
+def _read(texts: list[str], data: Data, options: DataOptions) -> tuple[Trials, list[Formula]]:
     formulas = [parse(text) for text in texts]
-    return read_trials(formulas, data, as_list(by), count, as_list(drop), missing), formulas
+    return read_trials(formulas, data, options), formulas
 
 
 def _running_labels(trials: Trials) -> pd.DataFrame:

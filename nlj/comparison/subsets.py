@@ -8,7 +8,7 @@ import pandas as pd
 from nlj.comparison.records import note_errors, records
 from nlj.data.cells import read_trials
 from nlj.data.columns import suggestion
-from nlj.data.table import Data, Names, as_list, with_results
+from nlj.data.table import Data, DataOptions, Marks, Names, as_list, with_results
 from nlj.errors import InputError, TooLargeError
 from nlj.integration.results import Accuracy, Integrals, joined
 from nlj.integration.subsets import every_subset, subsets_of
@@ -54,6 +54,7 @@ def compare_subsets(
     count: str | None = None,
     drop: Names = None,
     missing: str = "error",
+    na: Marks = None,
     tolerance: float | None = None,
     seed: int = 0,
 ) -> SubsetComparison:
@@ -69,7 +70,7 @@ def compare_subsets(
     `1` is in every model, and so are the terms, or columns of levels, in `keep`. The rest is as for `evidence`.
     """
     parsed, choice, accuracy = parse(formula), parse_prior(prior), Accuracy(tolerance, seed)
-    trials = read_trials([parsed], data, as_list(by), count, as_list(drop), missing)
+    trials = read_trials([parsed], data, DataOptions(by, count, drop, missing, na))
     design, groups = trials.design(parsed), trials.groups
     wiring = design.wiring
     check_terms(choice, [wiring])

@@ -1,6 +1,7 @@
 """Rows of trials and a formula → cells."""
 
 import logging
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache, reduce
@@ -9,13 +10,13 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from nlj.data.columns import Column, check_events
+from nlj.data.columns import Column, check_events, listing
 from nlj.data.distinct import distinct, distinct_flags
-from nlj.data.table import Data, Groups, Table
+from nlj.data.table import Data, DataOptions, Groups, Table, as_list
 from nlj.errors import InputError, TooLargeError
 from nlj.model.syntax import BACKGROUND, DOT, Factor, Formula, quote
 from nlj.model.wiring import Literal, Wiring, wire
-from nlj.values import as_truths
+from nlj.values import as_truths, fold
 
 logger = logging.getLogger(__name__)
 
@@ -200,37 +201,66 @@ def _check_size(rows: int, features: int, limit: int) -> None:
         raise TooLargeError(f"{rows:,} rows by {features:,} terms is past the limit of {limit:,} entries")
 
 
-def read_trials(
-    formulas: Sequence[Formula],
-    data: Data,
-    by: list[str],
-    count: str | None,
-    drop: list[str],
-    missing: str,
-    note_dot: bool = True,
-) -> Trials:
-    counts = [] if count is None else [count]
+def read_trials(formulas: Sequence[Formula], data: Data, options: DataOptions, note_dot: bool = True) -> Trials:
+    by, drop, counts = as_list(options.by), as_list(options.drop), as_list(options.count)
     wanted = [name for formula in formulas for name in (*_outcome(formula), *formula.causes)]
-    table = Table.read(data, [*wanted, *by, *counts, *drop])
+    factors = [factor for formula in formulas for factor in (formula.effect, *formula.factors)]
+    levels = [(factor.column, factor.level) for factor in factors if factor.column and factor.level is not None]
+    table = Table.read(data, [*wanted, *by, *counts, *drop], options.na, levels)
     for formula in formulas:
+        _refuse_split_names(table, formula)
         _check_outcome(table, formula, formulas[0])
     dropped = [table[name].name for name in drop]
     dots = {formula.text: _dot(table, formula, [*by, *counts, *dropped]) for formula in formulas}
     table = table.complete(
-        dict.fromkeys([*wanted, *by, *counts, *(n for names in dots.values() for n in names)]), missing
+        dict.fromkeys([*wanted, *by, *counts, *(n for names in dots.values() for n in names)]), options.missing
     )
     for text, names in dots.items():
         if names and note_dot:
             logger.info("The dot in %r stands for %s.", text, ", ".join(map(quote, names)))
     events, trials = _count_events(table, formulas[0])
-    if count is not None:
-        repeats = table[count].counts()
+    if options.count is not None:
+        repeats = table[options.count].counts()
         events, trials = events * repeats, trials * repeats
+    if formulas[0].effect.level is not None:
+        _note_absent(table, formulas[0], events, trials)
     return Trials(table, events, trials, table.groups(by), dots)
 
 
 def _outcome(formula: Formula) -> list[str]:
     return [name for name in (formula.effect.column, formula.trials) if name is not None]
+
+
+def _refuse_split_names(table: Table, formula: Formula) -> None:
+    """A column's name such as age-group reads as a formula too, and that has another meaning."""
+    text = fold(re.sub(r"`[^`]*`", "``", formula.text))
+    for name in table.names:
+        if name.isidentifier() or fold(name) not in text or not re.search(r"\w *[-+:*&/[]", name):
+            continue
+        # Not as part of a longer name, nor inside a level's brackets.
+        if not re.search(rf"(?<![\w.]){re.escape(fold(name))}(?![\w.]|[^[]*\])", text):
+            continue
+        if not all(part in table for part in (*_outcome(formula), *formula.causes)):
+            raise InputError(f"the name of column {name!r} needs backquotes in a formula: {quote(name)}")
+        if re.search(r"[-+]", name.partition("[")[0]):
+            raise InputError(
+                f"{name} in {formula.text!r} could be one column or two. For the column write {quote(name)}; for two, "
+                f"put the second in parentheses"
+            )
+
+
+def _note_absent(table: Table, formula: Formula, events: np.ndarray, trials: np.ndarray) -> None:
+    """All other values of the effect's column are one outcome, so the user should see what they are."""
+    codes, levels = table[_outcome(formula)[0]].levels
+    urgency = logging.WARNING if len(levels) > 2 else logging.INFO
+    if not logger.isEnabledFor(urgency):
+        return
+    outcomes = {"absent": trials - events} | ({"present": events} if formula.effect.negated else {})
+    for outcome, weights in outcomes.items():
+        counts = np.bincount(codes, weights, len(levels))
+        commonest = np.argsort(-counts, kind="stable")[: np.count_nonzero(counts)]
+        if values := [f"{str(levels[i])[:40]!r} ({counts[i]:,.0f})" for i in commonest]:
+            logger.log(urgency, "For %s, these count as %s: %s.", formula.left, outcome, listing(values))
 
 
 def _check_outcome(table: Table, formula: Formula, first: Formula) -> None:
@@ -246,7 +276,7 @@ def _dot(table: Table, formula: Formula, reserved: list[str]) -> list[str]:
     if DOT not in formula.factors:
         return []
     named = {table[name].name for name in (*_outcome(formula), *formula.causes, *reserved)}
-    if not (others := [name for name in table.names if name not in named]):
+    if not (others := [name for name in table.variables if name not in named]):
         raise InputError(f"the dot in {formula.text!r} stands for nothing: every column is named elsewhere")
     return others
 
@@ -259,7 +289,7 @@ def _count_events(table: Table, formula: Formula) -> tuple[np.ndarray, np.ndarra
         return events, trials
     if formula.effect.level is None:
         advice = "For counts write {}/trials ~ …, and for one level {} ~ …"
-        occurred = effect.binary(lambda value: advice.format(quote(effect.name), Literal(effect.name, value)))
+        occurred = effect.binary(if_levels=lambda value: advice.format(quote(effect.name), Literal(effect.name, value)))
     else:
         occurred = effect.holds(effect.find_level(formula.effect.level), formula.effect.negated)
     return occurred.astype(float), np.broadcast_to(1.0, len(table))
@@ -277,5 +307,5 @@ def _literals(column: Column, factor: Factor) -> list[Literal]:
         return [Literal(column.name, bool(truth)) for truth in truths]
     if not (factor.categorical or column.is_text):
         advice = "If these are levels, write C({}) for all of them or {} for one"
-        column.binary(lambda value: advice.format(quote(column.name), Literal(column.name, value)))
+        column.binary(if_levels=lambda value: advice.format(quote(column.name), Literal(column.name, value)))
     return [Literal(column.name, str(level)) for level in column.levels[1]]

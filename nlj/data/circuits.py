@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from nlj.data.columns import Column
-from nlj.data.table import Data, Groups, Table, with_results
+from nlj.data.table import Data, DataOptions, Groups, Marks, Table, as_list, with_results
 from nlj.errors import InputError
 from nlj.model import tables
 from nlj.model.circuits import Circuit
@@ -18,7 +18,7 @@ from nlj.values import fold, parse_value
 logger = logging.getLogger(__name__)
 
 
-def predict(circuit: Circuit, data: Data, *, missing: str = "error") -> pd.DataFrame:
+def predict(circuit: Circuit, data: Data, *, missing: str = "error", na: Marks = None) -> pd.DataFrame:
     """The rows' own columns, then the effect's `probability`. Causes that have no gate need no column.
 
     >>> import nlj
@@ -27,26 +27,27 @@ def predict(circuit: Circuit, data: Data, *, missing: str = "error") -> pd.DataF
     0   no         0.10
     1  yes         0.82
     """
-    table, x = read_causes(circuit.structure, data, [], missing)
+    table, x = read_causes(circuit.structure, data, [], DataOptions(missing=missing, na=na))
     frame = with_results(table.own_columns(), {"probability": circuit.with_weights(np.asarray(circuit.weights))(x)})
     return frame.set_axis(table.frame.index) if isinstance(data, pd.DataFrame) else frame
 
 
-def predict_by_group(circuits: Sequence[Circuit], groups: Groups, data: Data, missing: str) -> np.ndarray:
+def predict_by_group(circuits: Sequence[Circuit], groups: Groups, data: Data, options: DataOptions) -> np.ndarray:
     """Each row's probability under the circuit of its group."""
-    table, x = read_causes(circuits[0].structure, data, list(groups.labels), missing)
+    table, x = read_causes(circuits[0].structure, data, list(groups.labels), options)
     result = np.empty(len(table))
     for group, rows in groups.find(table):
         result[rows] = circuits[group](x[rows])
     return result
 
 
-def read_causes(structure: Structure, data: Data, others: list[str], missing: str | None) -> tuple[Table, np.ndarray]:
+def read_causes(structure: Structure, data: Data, others: list[str], options: DataOptions) -> tuple[Table, np.ndarray]:
     """The complete rows, and their states `[row, cause]`."""
     used = {place: structure.inputs[place] for place in np.flatnonzero(structure.has_gate).tolist()}
     names = list(dict.fromkeys([*(variable.column for variable in used.values()), *others]))
-    table = Table.read(data, names)
-    table = (table if names else table.without_blank_rows()).complete(names, missing)
+    levels = [(v.column, level) for v in used.values() for level in (v.level, *(v.states or ())) if level is not None]
+    table = Table.read(data, names, options.na, levels)
+    table = (table if names else table.without_blank_rows()).complete(names, options.missing)
     x = np.zeros((len(structure.inputs), len(table)), bool)
     for place, variable in used.items():
         x[place] = _states(table[variable.column], variable)
@@ -60,22 +61,21 @@ def _states(column: Column, variable: Variable) -> np.ndarray:
     named = [fold(parse_value(state)) for state in variable.states or ()]
     if all(fold(level) in named for level in levels):
         return np.array([fold(level) == named[1] for level in levels])[codes]
-    return column.binary(lambda _: f"Its states are {' and '.join(variable.states)}" if variable.states else "")
+    return column.binary(f"Its states are {' and '.join(variable.states)}" if variable.states else "")
 
 
-def read_probabilities(data: Data, name: str, drop: list[str]) -> tuple[np.ndarray, list[str]]:
+def read_probabilities(data: Data, name: str, options: DataOptions) -> tuple[np.ndarray, list[str]]:
     """The array in a table that has one row for each state of its other columns, in any order; and their names."""
-    table = Table.read(data, [name, *drop])
+    drop = as_list(options.drop)
+    table = Table.read(data, [name, *drop], options.na)
     others = {table[other].name for other in (name, *drop)}
-    causes = [cause for cause in table.names if cause not in others]
+    causes = [cause for cause in table.variables if cause not in others]
     table = table.complete([name])
     binary = [cause for cause in causes if table[cause].is_binary and not np.any(table[cause].is_missing)]
     if len(binary) < len(causes) and 2 ** len(binary) == len(table):  # the rest, such as notes, cannot be causes
         logger.info("The causes are %s.", ", ".join(causes := binary))
     table = table.complete(causes)
-    columns = [
-        table[cause].binary(lambda _: "If this column is no cause, leave it out with --drop") for cause in causes
-    ]
+    columns = [table[cause].binary("If this column is no cause, leave it out with --drop") for cause in causes]
     if len(causes) > MAX_CAUSES or 2 ** len(causes) > 2 * len(table):
         raise InputError(f"{len(causes)} causes have 2^{len(causes)} states, but the table has {len(table):,} rows")
     states = sum(

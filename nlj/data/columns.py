@@ -2,20 +2,44 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 from difflib import get_close_matches
 from functools import cached_property
-from itertools import islice
+from itertools import compress, islice
 from typing import NoReturn
 
 import numpy as np
 import pandas as pd
 
 from nlj.errors import InputError
-from nlj.values import Value, as_number, as_truth, as_truths, find_missing, fold, parse_value, plain_form
+from nlj.values import Value, as_number, as_truth, as_truths, find_missing, fold, level_key, parse_value, plain_form
 
 MAX_COUNT = 10**15
-_THOUSANDS_OR_DECIMALS = re.compile(r"\s*[1-9]\d{0,2}[.,]\d{3}\s*")
+_THOUSANDS = re.compile(r"\s*[1-9]\d{0,2}(,\d{3})+\s*")
+_CODE_FOR_A_GAP = re.compile(r"-9+|-?9{2,}")
+_MAX_SHARE_OF_SLIPS = 0.25
+"""In a column that has both 0 and 1, other numbers in no more than this share of the rows are taken for slips."""
+_MAX_EXACT_FLOAT = 2**53
+_MAX_LISTED = 12
+
+
+@dataclass(frozen=True)
+class Notation:
+    """What decides a cell's meaning, beside the cell itself. Columns are found by `fold`, and values by `level_key`."""
+
+    na: Collection[str] | None = None
+    """The marks of a gap, if not the usual ones."""
+    levels: Mapping[str, Collection[str]] = field(default_factory=dict)
+    """Those that the job names in each column."""
+    value_labels: Mapping[str, Mapping[Value, str]] = field(default_factory=dict)
+    """What a Stata or SPSS file calls each column's codes."""
+    untyped: bool = False
+    """Whether numbers come as text."""
+    comma_separated: bool = False
+
+
+USUAL = Notation()
 
 
 def suggestion(wanted: str, known: Iterable[str], noun: str) -> str:
@@ -25,6 +49,12 @@ def suggestion(wanted: str, known: Iterable[str], noun: str) -> str:
         return f"did you mean {spellings[close[0]]!r}?"
     shown = ", ".join(repr(name[:40]) for name in islice(spellings.values(), 12))
     return f"the {noun} are {shown}{', …' * (len(spellings) > 12)}"
+
+
+def listing(items: Sequence[str]) -> str:
+    """The first few, for a note."""
+    left_out = len(items) - _MAX_LISTED
+    return ", ".join(items[:_MAX_LISTED]) + f" and {left_out:,} more" * (left_out > 0)
 
 
 def check_counts(numbers: np.ndarray, refuse: Callable[[int, str], NoReturn]) -> None:
@@ -45,9 +75,31 @@ def check_events(events: np.ndarray, trials: np.ndarray, name: str, refuse: Call
 class Column:
     """A named series whose index holds the row numbers that messages quote."""
 
-    def __init__(self, name: str, series: pd.Series) -> None:
-        self.name, self.series = name, series
-        self._is_numeric = isinstance(series.dtype, np.dtype) and series.dtype.kind in "biuf"
+    def __init__(self, name: str, series: pd.Series, notation: Notation = USUAL) -> None:
+        self.name, self.notation = name, notation
+        self._named = notation.levels.get(fold(name), ())
+        self._unlabelled = series
+        labels = notation.value_labels.get(fold(name))
+        self.series = self._labelled(series, labels) if labels else series
+        has_numbers = isinstance(self.series.dtype, np.dtype) and self.series.dtype.kind in "biuf"
+        self._is_numeric = has_numbers and not notation.na  # a mark such as 99 needs every value looked at
+
+    def _labelled(self, codes: pd.Series, labels: Mapping[Value, str]) -> pd.Series:
+        """A Stata or SPSS column as its labels, unless the job names its codes or they serve better."""
+        names = [parse_value(label) for label in labels.values()]
+        gaps = list(compress(labels, find_missing(names, self.notation.na, self._named)))
+        codes = codes.mask(codes.isin(gaps))
+        is_missing = Column(self.name, codes, Notation(self.notation.na)).is_missing
+        present = codes[~np.broadcast_to(is_missing, len(codes))].unique().tolist()
+        if not any(fold(name) in self._named for name in names):
+            if any(level_key(code) in self._named for code in labels):
+                return codes
+            if not labels.keys() >= set(present) or len({fold(labels[code]) for code in present}) < len(present):
+                return codes
+            is_indicator = 0 in labels and set(present) <= {0, 1}
+            if is_indicator and None in as_truths([labels[code] for code in present]):
+                return codes
+        return codes.map({code: labels.get(code, code) for code in present})
 
     def refuse(self, position: int, problem: str) -> NoReturn:
         cell = self.series.iloc[position]
@@ -56,13 +108,36 @@ class Column:
 
     @cached_property
     def _spellings(self) -> tuple[np.ndarray, np.ndarray]:
-        cells = self.series.to_numpy() if self._is_numeric else self.series.array
-        codes, spellings = pd.factorize(cells if cells.dtype != object else self.series.astype("string").array)
-        return codes, np.asarray(spellings, dtype=None if self._is_numeric else object)
+        """Each row's place among the distinct cells, −1 for a null, and those cells."""
+        is_numpy = isinstance(self.series.dtype, np.dtype) and self.series.dtype.kind in "biufO"
+        try:
+            codes, spellings = pd.factorize(self.series.to_numpy() if is_numpy else self.series.array)
+        except (TypeError, NotImplementedError):  # lists and records have no hash
+            codes, spellings = pd.factorize(self.series.astype(object).map(str, "ignore").to_numpy())
+        return codes, np.asarray(spellings, dtype=None if is_numpy else object)
+
+    def rows_spelt(self, test: Callable[[str], object]) -> np.ndarray:
+        """Which rows have a cell whose text passes the test."""
+        codes, spellings = self._spellings
+        passes = np.array([*(bool(test(str(spelling))) for spelling in spellings), False])
+        return passes[codes] if passes.any() else np.zeros(len(codes), bool)
+
+    def first_recurs(self, rows: int) -> bool:
+        """Whether the first row's cell occurs again within so many rows."""
+        codes = self._spellings[0]
+        return codes[0] in codes[1:rows]
 
     @property
     def spellings(self) -> np.ndarray:
         return self._spellings[1]
+
+    @cached_property
+    def _has_thousands(self) -> bool:
+        """Between commas, "1,000" is a thousand, unless a cell such as "0,625" shows the comma to be decimal."""
+        if not self.notation.comma_separated:
+            return False
+        with_commas = [text for text in self.spellings if "," in text]
+        return bool(with_commas) and all(_THOUSANDS.fullmatch(text) for text in with_commas)
 
     @cached_property
     def _parsed(self) -> tuple[np.ndarray, list[Value]]:
@@ -72,9 +147,10 @@ class Column:
         codes, spellings = self._spellings
         if self._is_numeric and spellings.dtype.kind != "f":
             return codes, spellings.tolist()
-        values = [parse_value(spelling) for spelling in spellings]
+        written = [text.replace(",", "") for text in spellings] if self._has_thousands else spellings
+        values = [parse_value(spelling) for spelling in written]
         places: dict[Value, int] = {}
-        missing = find_missing(values)
+        missing = find_missing(values, self.notation.na, self._named)
         renumbered = [
             -1 if gone else places.setdefault(v, len(places)) for v, gone in zip(values, missing, strict=True)
         ]
@@ -88,8 +164,7 @@ class Column:
 
     @property
     def is_empty(self) -> np.ndarray:
-        codes, spellings = self._spellings
-        return np.array([*(not fold(spelling) for spelling in spellings), True])[codes]
+        return ~self.rows_spelt(fold)
 
     @cached_property
     def _truths(self) -> list[bool | None]:
@@ -105,32 +180,63 @@ class Column:
         """Whether every value is a word, and none a number, yes or no: so that a typing slip is never a level."""
         return all(np.isnan(as_number(value)) and as_truth(value) is None for value in self._parsed[1])
 
-    def binary(self, advice: Callable[[str], str]) -> np.ndarray:
-        """The rows' truth values; `advice` makes the end of the message from the value that has none."""
+    @property
+    def _may_be_levels(self) -> bool:
+        """Whether the values are of one kind, with none that looks like a slip or a code for a gap."""
         codes, values = self._parsed
+        if any(np.isnan(as_number(value)) for value in values):
+            return self.is_text
+        if any(_CODE_FOR_A_GAP.fullmatch(str(value)) for value in values):
+            return False
+        is_other = np.array([truth is None for truth in self._truths])
+        return not {False, True} <= set(self._truths) or is_other[codes].mean() > _MAX_SHARE_OF_SLIPS
+
+    def binary(self, advice: str = "", if_levels: Callable[[str], str] | None = None) -> np.ndarray:
+        """The rows' truth values.
+
+        Args:
+            advice: ends the message about a column that is not binary.
+            if_levels: makes more advice from a common value. It is left out where following it would turn a bad cell
+                into data.
+        """
         if not self.is_binary:
-            place = self._truths.index(None)
-            problem = f"is not binary (0/1, yes/no or true/false). {advice(str(values[place]))}"
-            self.refuse(int(np.argmax(codes == place)), problem)
+            codes, values = self._parsed
+            others = np.flatnonzero([truth is None for truth in self._truths])
+            if if_levels and self._may_be_levels:
+                commonest = others[np.bincount(codes, minlength=len(values))[others].argmax()]
+                remedy = if_levels(str(values[commonest]))
+            else:
+                remedy = "Correct it, or if it marks a gap, list it in --na"
+                remedy += ". Other values need a column that is declared to hold levels" * bool(if_levels)
+            problem = ". ".join(filter(None, ["is not binary (0/1, yes/no or true/false)", remedy, advice]))
+            self.refuse(int(np.argmax(codes == others[0])), problem)
         return self.holds(True, False)
 
     def numbers(self) -> np.ndarray:
-        codes, values = self._parsed
+        if self._has_thousands:  # a count is whole, but a rating may have three decimals
+            self._refuse_unclear(",", "write it with a decimal point, or with neither")
+        return self._numbers()
+
+    def _numbers(self) -> np.ndarray:
+        column = self if self.series is self._unlabelled else Column(self.name, self._unlabelled)
+        codes, values = column._parsed
         numbers = np.array([as_number(value) for value in values])[codes]
         if not (finite := np.isfinite(numbers)).all():
             self.refuse(int(finite.argmin()), "is not a number")
         return numbers
 
+    def _refuse_unclear(self, marks: str, advice: str) -> None:
+        unclear = self.rows_spelt(re.compile(rf"\s*[1-9]\d{{0,2}}[{marks}]\d{{3}}\s*").fullmatch)
+        if unclear.any():
+            self.refuse(int(unclear.argmax()), f"could have a decimal mark or a thousands separator: {advice}")
+
     def counts(self) -> np.ndarray:
         if self._is_numeric:
             numbers = self.series.to_numpy()
         else:
-            codes, spellings = self._spellings
-            unclear = [bool(_THOUSANDS_OR_DECIMALS.fullmatch(str(spelling))) for spelling in spellings]
-            if any(unclear):
-                problem = "could have a decimal mark or a thousands separator: write whole counts without either"
-                self.refuse(int(np.argmax(codes == unclear.index(True))), problem)
-            numbers = self.numbers()
+            if not self.notation.comma_separated:
+                self._refuse_unclear(".,", "write whole counts without either")
+            numbers = self._numbers()
         check_counts(numbers, self.refuse)
         return numbers.astype(float)
 
@@ -138,6 +244,8 @@ class Column:
     def levels(self) -> tuple[np.ndarray, list[Value]]:
         """Each row's level, and the levels as first spelt: in order of appearance, but for 0 and 1."""
         codes, values = self._parsed
+        if not self._is_numeric or self.series.dtype.kind == "f":
+            self._refuse_rounded_ids()
         if self._is_numeric:
             return codes, values
         keys = self._truths if self.is_binary else [fold(value) for value in values]
@@ -152,6 +260,14 @@ class Column:
                 self.refuse(int(np.argmax(codes == values.index(spellings[1]))), problem)
         places = {key: place for place, key in enumerate(same)}
         return np.array([places[key] for key in keys])[codes], [spellings[0] for spellings in same.values()]
+
+    def _refuse_rounded_ids(self) -> None:
+        """Long identifiers that have been through a float, or a spreadsheet, may have become equal."""
+        codes, values = self._parsed
+        for place, value in enumerate(values):
+            if isinstance(value, float) and abs(value) >= _MAX_EXACT_FLOAT and value != float(f"{value:.3g}"):
+                problem = "has lost its last digits, so levels may have merged: keep such a column as text or integers"
+                self.refuse(int(np.argmax(codes == place)), problem)
 
     @cached_property
     def _level_places(self) -> dict[str, int]:
@@ -180,10 +296,12 @@ class Column:
 
     def typed(self) -> pd.Series:
         """The column for output: numbers if it holds nothing else, and otherwise its text."""
-        if not isinstance(self.series.dtype, pd.CategoricalDtype):
+        if not (self.notation.untyped or isinstance(self.series.dtype, pd.CategoricalDtype)):
             return self.series
         codes, values = self._parsed
-        if any(isinstance(value, str) for value in values):
+        is_question = any(fold(text) == "?" for text in self.spellings) if (codes < 0).any() else False
+        is_unclear = self._has_thousands and all(text.count(",") == 1 for text in self.spellings if text)
+        if is_question or is_unclear or any(isinstance(value, str) for value in values):
             codes, spellings = self._spellings
             return pd.Series(np.array([*(str(text).strip() or None for text in spellings), None], object)[codes])
         # A nullable type keeps long identifiers whole beside a missing one.

@@ -1,27 +1,67 @@
-"""A file → a frame of its cells, whose index is the row number that a spreadsheet would show."""
+"""A file of any format → a frame of its cells, whose index is the row number that a spreadsheet would show."""
 
-import csv
+import bz2
+import gzip
 import io
+import logging
+import lzma
 import os
-import re
 import sys
-import warnings
-from collections.abc import Collection, Sequence
+import zipfile
+import zlib
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
-from itertools import islice
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 
+from nlj.data.columns import Notation
+from nlj.data.grids import TOP_ROWS, as_table, find_header, read_text, refuse_format
+from nlj.data.rows import refuse_totals
 from nlj.errors import InputError, TooLargeError, require_extra
-from nlj.values import as_number, clean, fold, parse_value
+from nlj.values import fold, parse_value
+
+logger = logging.getLogger(__name__)
 
 MAX_BYTES = 2**30
-_TOP_ROWS = 100
+_CHUNK_BYTES = 2**20
+_COMPRESSIONS: dict[bytes, Callable[[io.BytesIO], Any]] = {
+    b"\x1f\x8b\x08": gzip.open,
+    b"BZh": bz2.open,
+    b"\xfd7zXZ": lzma.open,
+}
+"""By their first bytes, since standard input has no name."""
 _WORKBOOKS = {".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"}
-_FENCE = re.compile(r"\A```\w*|```\s*\Z")
-"""Around a table that was pasted from Markdown."""
-_TOTAL = re.compile(r"(grand )?(totals?|sum|all|overall):?")
+_LABELLED = {".dta": "read_dta", ".sav": "read_sav", ".zsav": "read_sav", ".por": "read_por"}
+_NOT_READ = {
+    "an R data file": (".rds", ".rdata", ".rda"),
+    "a SAS file": (".sas7bdat", ".xpt"),
+    "a MATLAB file": (".mat",),
+    "an HDF5 file": (".h5", ".hdf5"),
+    "a NumPy file": (".npy", ".npz"),
+    "a Python pickle": (".pkl", ".pickle"),
+    "a Feather file": (".feather", ".arrow"),
+    "an SQLite database": (".sqlite", ".sqlite3"),
+    "an E-Prime data file": (".edat", ".edat2", ".edat3", ".emrg", ".emrg2", ".emrg3"),
+    "a PsychoPy data file": (".psydat",),
+    "a JASP file": (".jasp",),
+    "a jamovi file": (".omv",),
+    "a JMP file": (".jmp",),
+    "an Apple Numbers file": (".numbers",),
+    "a Word document": (".doc", ".docx"),
+    "a PDF document": (".pdf",),
+    "a tar archive": (".tar", ".tgz"),
+    "a 7-Zip archive": (".7z",),
+    "a RAR archive": (".rar",),
+    "a Zstandard file": (".zst",),
+}
+_ENCODINGS = (
+    *("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"),
+    *(f"cp{page}" for page in (874, 932, 949, *range(1250, 1259))),  # Windows
+    *("gb18030", "big5", "euc-jp", "koi8-r", "iso8859-2", "mac-roman", "cp437", "cp850", "cp858"),
+)
+"""What people save. Left to itself, chardet reads `RT+ASA` as UTF-7."""
 
 
 @dataclass(frozen=True)
@@ -32,150 +72,160 @@ class File:
     sheet: str | None = None
 
 
-def read_file(file: File, wanted: Collection[str]) -> pd.DataFrame:
+def read_file(file: File, wanted: Collection[str]) -> tuple[pd.DataFrame, Notation]:
     """The table in a file. Its header is the row that has the most of the `wanted` names."""
-    path, names = Path(file.path).expanduser(), {fold(name) for name in wanted}
-    suffix = path.suffix.lower()
-    if file.sheet is not None and suffix not in _WORKBOOKS:
-        raise InputError(f"--sheet is for workbooks, and {path} is not one")
+    path = Path(file.path).expanduser()
     try:
-        content = _read_bytes(path)
-        if suffix in {".parquet", ".pq"}:
-            require_extra("pyarrow", "parquet")
-            frame = pd.read_parquet(io.BytesIO(content))
-            frame = frame.reset_index(drop=not any(frame.index.names), allow_duplicates=True)
-            return frame.set_axis(pd.RangeIndex(1, len(frame) + 1))
-        frame = _read_workbook(content, file.sheet, names) if suffix in _WORKBOOKS else _read_text(content, names)
+        content, suffix = _unpacked(_read_bytes(path), path)
+        return _read_format(content, suffix, file.sheet, {fold(name) for name in wanted})
     except InputError as error:
         raise type(error)(f"{'standard input' if str(path) == '-' else path}: {error}") from None
-    except (OSError, ValueError, csv.Error) as error:
+    except (OSError, ValueError, EOFError, lzma.LZMAError, zipfile.BadZipFile, zlib.error) as error:
         raise InputError(f"cannot read {path}: {getattr(error, 'strerror', None) or str(error).strip()}") from None
-    _refuse_totals(frame)
-    return frame
+
+
+def _check_size(size: int) -> None:
+    if size > MAX_BYTES:
+        raise TooLargeError(f"the limit for a file is {MAX_BYTES >> 30} GiB, unpacked: pass its counts, or a frame")
 
 
 def _read_bytes(path: Path) -> bytes:
-    too_large = TooLargeError(f"the limit for a file is {MAX_BYTES >> 30} GiB: pass its counts, or a data frame")
     if str(path) == "-":
         content = sys.stdin.buffer.read(MAX_BYTES + 1)
-    elif path.stat().st_size > MAX_BYTES:
-        raise too_large
     else:
+        _check_size(path.stat().st_size)
         content = path.read_bytes()
-    if len(content) > MAX_BYTES:
-        raise too_large
+    _check_size(len(content))
     return content
 
 
-def decode(content: bytes) -> str:
+def _unpacked(content: bytes, path: Path) -> tuple[bytes, str]:
+    """The content without its compression, and the suffix that names its format."""
+    suffix = path.suffix.lower()
+    if suffix == ".zip":
+        return _unzipped(content)
+    if suffix in {".gz", ".bz2", ".xz"}:
+        suffix = Path(path.stem).suffix.lower()
+    for signature, opened in _COMPRESSIONS.items():
+        if content.startswith(signature):
+            with opened(io.BytesIO(content)) as stream:
+                while stream.read(_CHUNK_BYTES):  # no size is stated, so a first pass measures it and keeps nothing
+                    _check_size(stream.tell())
+                stream.seek(0)
+                return stream.read(), suffix
+    return content, suffix
+
+
+def _open_zip(content: bytes) -> zipfile.ZipFile:
+    archive = zipfile.ZipFile(io.BytesIO(content))
+    _check_size(sum(member.file_size for member in archive.infolist()))
+    return archive
+
+
+def _unzipped(content: bytes) -> tuple[bytes, str]:
+    with _open_zip(content) as archive:
+        # macOS adds a hidden file beside each real one.
+        names = [name for name in archive.namelist() if not name.endswith("/") and not Path(name).name.startswith(".")]
+        if len(names) != 1:
+            raise InputError(f"the archive holds {len(names)} files: unpack it, and name the table")
+        try:
+            return archive.read(names[0]), Path(names[0]).suffix.lower()
+        except RuntimeError:  # a password, or a method that Python lacks
+            raise InputError("the archive is encrypted, or packed in an unusual way: unpack it") from None
+
+
+def _read_format(content: bytes, suffix: str, sheet: str | None, wanted: set[str]) -> tuple[pd.DataFrame, Notation]:
+    for name, suffixes in _NOT_READ.items():
+        if suffix in suffixes:
+            refuse_format(name)
+    if sheet is not None and suffix not in _WORKBOOKS:
+        raise InputError("--sheet is for workbooks, and this is not one")
+    if suffix in {".parquet", ".pq"}:
+        return _read_parquet(content), Notation()
+    if suffix in _LABELLED:
+        return _read_labelled(content, suffix)
+    if suffix in _WORKBOOKS:
+        frame, separator = _read_workbook(content, sheet, wanted), None
+    else:
+        frame, separator = read_text(_decoded(content), wanted)
+    refuse_totals(frame, wanted)
+    return frame, Notation(untyped=True, comma_separated=separator == ",")
+
+
+def _decoded(content: bytes) -> io.TextIOWrapper:
     from chardet import detect
 
-    if (encoding := detect(content, max_bytes=MAX_BYTES, prefer_superset=True)["encoding"]) is None:
-        raise InputError("this is not text. A workbook's name must end in .xlsx, a Parquet file's in .parquet")
-    return content.decode(encoding).replace("\0", "")
+    found = detect(content, max_bytes=MAX_BYTES, prefer_superset=True, include_encodings=_ENCODINGS)
+    if found["encoding"] is None:
+        raise InputError(
+            f"this is not text, but {found['mime_type']}. A file of another format needs its usual suffix, such as "
+            f".xlsx, .parquet, .dta, .sav or .zip"
+        )
+    return io.TextIOWrapper(io.BytesIO(content), found["encoding"])
 
 
-def _read_text(content: bytes, wanted: set[str]) -> pd.DataFrame:
-    from clevercsv import Detector
+def from_arrow(source: Any) -> pd.DataFrame:
+    import pyarrow
 
-    decoded = decode(content)
-    # The pattern would try every character of a large file; `in` is far quicker.
-    text = io.StringIO(_FENCE.sub("", decoded) if "```" in decoded else decoded, newline=None)
-    if not (lines := list(islice(filter(str.strip, text), _TOP_ROWS))):
-        raise InputError("it is empty")
-    with warnings.catch_warnings(action="ignore"):
-        dialect = Detector().detect("".join(line[:1000].strip(" \n") + "\n" for line in lines), list(",;\t| "))
-    separator = (dialect and dialect.delimiter) or ","
-
-    text.seek(0)
-    top = list(islice(csv.reader(text, delimiter=separator, skipinitialspace=True), _TOP_ROWS))
-    header = _find_header(top, wanted)
-    # A first line of letters keeps pandas from reading a column called 1 as numbers, and so 007 as 7.
-    columns = max(map(len, top))
-    grid = pd.read_csv(
-        io.StringIO(separator.join("x" * columns) + "\n" + text.getvalue()),
-        sep=separator,
-        names=range(columns),
-        dtype="category",
-        na_filter=False,
-        skip_blank_lines=False,
-        skipinitialspace=True,
-    )[1:].reset_index(drop=True)
-    width = len(top[header])
-    for _, cells in grid.iloc[header + 1 :, width:].items():
-        if len(extra := cells[cells.str.strip() != ""]):
-            raise InputError(f"row {extra.index[0] + 1} has the value {extra.iloc[0]!r} past the {width} named columns")
-    frame = _below(grid.iloc[:, :width], header)
-    return frame.apply(_plain_numbers) if separator == "," and len(frame) else frame
+    # Beside a null, integers would otherwise become floats, which round long identifiers.
+    return pyarrow.table(source).to_pandas(integer_object_nulls=True)
 
 
-def _plain_numbers(cells: pd.Series) -> pd.Series:
-    """Between commas, 1,000 is a thousand and 1.000 is one. With any other separator, either could be either."""
-    spellings = cells.cat.categories
-    plain = spellings.str.replace(r"^(\d{1,3})(?:,(\d{3})|\.000)$", r"\1\2", regex=True)
-    if plain.equals(spellings):
-        return cells
-    return cells.map(dict(zip(spellings, plain, strict=True))).astype("category")
+def _read_parquet(content: bytes) -> pd.DataFrame:
+    require_extra("pyarrow", "parquet")
+    from pyarrow import parquet
+
+    frame = from_arrow(parquet.read_table(io.BytesIO(content)))
+    frame = frame.reset_index(drop=not any(frame.index.names), allow_duplicates=True)
+    return frame.set_axis(pd.RangeIndex(1, len(frame) + 1))
+
+
+def _read_labelled(content: bytes, suffix: str) -> tuple[pd.DataFrame, Notation]:
+    """A Stata or SPSS file. Values that it declares missing come as NaN."""
+    require_extra("pyreadstat", "readstat")
+    import pyreadstat
+
+    try:
+        frame, about = getattr(pyreadstat, _LABELLED[suffix])(io.BytesIO(content))
+    except (pyreadstat.ReadstatError, pyreadstat.PyreadstatError) as error:
+        raise InputError(f"this is not a Stata or SPSS file that can be read: {error}") from None
+    labels = {fold(name): own for name, own in about.variable_value_labels.items()}
+    return frame.set_axis(pd.RangeIndex(1, len(frame) + 1)), Notation(value_labels=labels)
 
 
 def _read_workbook(content: bytes, sheet: str | None, wanted: set[str]) -> pd.DataFrame:
-    require_extra("python_calamine", "excel")
-    from python_calamine import CalamineError, CalamineWorkbook
+    sheets, hidden = _read_sheets(content, sheet)
+    if not sheets:
+        raise InputError("it is empty")
+    headers = {name: find_header(rows[:TOP_ROWS], wanted) for name, rows in sheets.items()}
+    ranks = {name: (header.matches, name not in hidden) for name, header in headers.items()}
+    best, *rivals = [name for name, rank in ranks.items() if rank == max(ranks.values())]
+    if rivals and headers[best].matches:
+        raise InputError(f"the sheets {best!r} and {rivals[0]!r} both have these columns: choose one with --sheet")
+    if best in hidden and sheet is None:
+        logger.warning("Reading the hidden sheet %r, since no visible one has these columns.", best)
+    texts = [[str(parse_value(cell) if isinstance(cell, float) else cell) for cell in row] for row in sheets[best]]
+    row = headers[best].row
+    return as_table(texts[row], pd.DataFrame(texts, dtype=object).iloc[row + 1 :])
 
+
+def _read_sheets(content: bytes, sheet: str | None) -> tuple[dict[str, list[list[Any]]], set[str]]:
+    """The rows of each sheet that has any, or of the one that was asked for; and the names of the hidden sheets."""
+    require_extra("python_calamine", "excel")
+    from python_calamine import CalamineError, CalamineWorkbook, SheetVisibleEnum
+
+    if zipfile.is_zipfile(io.BytesIO(content)):
+        _open_zip(content).close()  # to check its unpacked size
     try:
         book = CalamineWorkbook.from_filelike(io.BytesIO(content))
-        chosen = [name for name in book.sheet_names if sheet is None or fold(name) == fold(sheet)]
         sheets = {
             name: book.get_sheet_by_name(name, load_merged_cells=False).to_python(skip_empty_area=False)
-            for name in chosen
+            for name in book.sheet_names
+            if sheet is None or fold(name) == fold(sheet)
         }
     except CalamineError as error:
         raise InputError(f"this is not a workbook that can be read: {error}") from None
-    if not chosen:
+    if not sheets:
         raise InputError(f"there is no sheet {sheet!r}: the sheets are {', '.join(map(repr, book.sheet_names))}")
-    headers = {name: _find_header(rows[:_TOP_ROWS], wanted) for name, rows in sheets.items() if rows}
-    if not headers:
-        raise InputError("it is empty")
-    scores = {name: _matches(sheets[name][header], wanted) for name, header in headers.items()}
-    best, *rivals = [name for name, score in scores.items() if score == max(scores.values())]
-    if rivals and scores[best]:
-        raise InputError(f"the sheets {best!r} and {rivals[0]!r} both have these columns: choose one with --sheet")
-    texts = [[str(parse_value(cell) if isinstance(cell, float) else cell) for cell in row] for row in sheets[best]]
-    return _below(pd.DataFrame(texts, dtype="category"), headers[best])
-
-
-def _matches(row: Sequence[object], wanted: set[str]) -> int:
-    return len(wanted.intersection(fold(clean(str(cell))) for cell in row))
-
-
-def _find_header(top: Sequence[Sequence[object]], wanted: set[str]) -> int:
-    filled = [sum(bool(fold(cell)) for cell in row) for row in top]
-    widest = max(filled)
-    return max(range(len(top)), key=lambda i: (_matches(top[i], wanted), 2 * filled[i] > widest))
-
-
-def _below(grid: pd.DataFrame, header: int) -> pd.DataFrame:
-    """The rows under the header, less columns that have neither a name nor a value."""
-    names = [cell.strip() for cell in grid.iloc[header]]
-    frame = grid.iloc[header + 1 :].set_axis(pd.RangeIndex(header + 2, len(grid) + 1))
-    used = [i for i, name in enumerate(names) if name or (frame.iloc[:, i].str.strip() != "").any()]
-    return frame.iloc[:, used].set_axis([names[i] or f"column {i + 1}" for i in used], axis=1)
-
-
-def _refuse_totals(frame: pd.DataFrame) -> None:
-    """A last row that is a total would count every trial twice. It has such a label, or a gap and sums in all else."""
-    tail = frame.tail(_TOP_ROWS)
-    for number, row in zip(tail.index[::-1], tail.to_numpy()[::-1], strict=True):
-        if not (filled := [place for place, cell in enumerate(row) if fold(cell)]):
-            continue
-        labels = [cell for cell in row if _TOTAL.fullmatch(fold(cell))]
-        sums = (_is_sum(row[place], frame.loc[: number - 1].iloc[:, place]) for place in filled)
-        if any(sums) if labels else 2 <= len(filled) < len(row) and all(sums):
-            named = f", {labels[0]!r}," if labels else ""
-            raise InputError(f"row {number}{named} is the sum of the rows above it: delete it")
-        return
-
-
-def _is_sum(cell: str, cells: pd.Series) -> bool:
-    above = cells.map(lambda text: as_number(parse_value(text))).astype(float)
-    return bool(above.max() < above.sum() == as_number(parse_value(cell)))
+    hidden = {about.name for about in book.sheets_metadata if about.visible != SheetVisibleEnum.Visible}
+    return {name: rows for name, rows in sheets.items() if rows}, hidden

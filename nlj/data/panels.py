@@ -1,13 +1,13 @@
 """Effects of one cause, seen on one trial or many, from arrays or from a table."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from nlj.data.columns import Column
+from nlj.data.columns import Column, Notation
 from nlj.data.distinct import distinct
 from nlj.data.table import Table
 from nlj.errors import InputError, TooLargeError
@@ -17,6 +17,8 @@ OFF, ON, ASKED, UNSEEN = range(4)
 MAX_EFFECTS = 2000
 MAX_STATES = 2**24
 COLUMNS = ("trial", "effect", "cause", "state")
+_LITERAL = Notation(na=())
+"""In arrays a gap is None or NaN, so every word is a level."""
 
 
 @dataclass(frozen=True)
@@ -54,16 +56,16 @@ class Observations:
         return f"{where}cause {'01?'[self.cause[trial]]}; effects {'; '.join(seen)}"
 
 
-def state_codes(cells: Any) -> np.ndarray:
+def state_codes(cells: Any, na: Collection[str] | None = None) -> np.ndarray:
     """The code of each 0, 1, ? or empty cell, and −1 for anything else."""
     array = np.asarray(cells, object)
     places, spellings = pd.factorize(array.ravel())
-    values = ["" if (value := parse_value(spelling)) == "?" else value for spelling in spellings]
-    missing = find_missing(values)
+    values = [parse_value(spelling) for spelling in spellings]
+    missing = [gone or value == "?" for value, gone in zip(values, find_missing(values, na), strict=True)]
     truths = iter(as_truths([value for value, gone in zip(values, missing, strict=True) if not gone]))
     codes = [
-        {False: OFF, True: ON, None: -1}[next(truths)] if not gone else ASKED if "?" in str(spelling) else UNSEEN
-        for spelling, gone in zip(spellings, missing, strict=True)
+        {False: OFF, True: ON, None: -1}[next(truths)] if not gone else ASKED if value == "?" else UNSEEN
+        for value, gone in zip(values, missing, strict=True)
     ]
     return np.array([*codes, UNSEEN])[places].reshape(array.shape)
 
@@ -88,7 +90,7 @@ def from_arrays(cause: Any, effects: Any, features: Any, categories: Any) -> Obs
         raise InputError(f"there are {len(causes)} causes for {len(states)} panels")
     panels = np.broadcast_shapes(states.shape[:-1], causes.shape)
     columns = [] if features is None else _feature_columns(features)
-    category = None if categories is None else Column("categories", pd.Series(categories))
+    category = None if categories is None else Column("categories", pd.Series(categories), _LITERAL)
     for column in [*columns, *([] if category is None else [category])]:
         if len(column.series) != size:
             raise InputError(f"{column.name!r} has {len(column.series)} values for {size} effects")
@@ -102,7 +104,7 @@ def _feature_columns(features: Any) -> list[Column]:
         if isinstance(features, str) or np.ndim(features) not in (1, 2):
             raise InputError("features must give each effect's values, as in {'colour': ['green', 'red', …]}")
         features = pd.DataFrame(features)
-    return [Column(str(name), pd.Series(values)) for name, values in features.items()]
+    return [Column(str(name), pd.Series(values), _LITERAL) for name, values in features.items()]
 
 
 def from_table(
@@ -145,7 +147,7 @@ def _check_size(trials: int, effects: int) -> None:
 
 
 def column_states(column: Column) -> np.ndarray:
-    codes = state_codes(column.series)
+    codes = state_codes(column.series, column.notation.na)
     if (codes < 0).any():
         column.refuse(int(codes.argmin()), "is not 0, 1, ? or empty")
     return codes

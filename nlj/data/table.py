@@ -4,27 +4,45 @@ import logging
 import os
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from nlj.data.columns import Column, suggestion
+from nlj.data.columns import USUAL, Column, Notation, listing, suggestion
 from nlj.data.distinct import distinct
-from nlj.data.files import File, read_file
+from nlj.data.files import File, from_arrow, read_file
+from nlj.data.rows import find_header_rows
 from nlj.errors import InputError
-from nlj.values import clean, fold, parse_value
+from nlj.values import clean, fold, level_key
 
 logger = logging.getLogger(__name__)
 
 Data = Any
 """A path (`-` is standard input), a data frame of any library, or a mapping of columns."""
 Names = str | Sequence[str] | None
+Marks = str | float | Sequence[str | float] | None
+"""What stands for a missing value, in place of the usual marks."""
+
+_UNNAMED = {"column 1", "Unnamed: 0", "...1"}
+"""What nlj, pandas and readr call a first column that has no name."""
 
 
 def as_list(names: Names) -> list[str]:
     return [] if names is None else [names] if isinstance(names, str | int) else list(names)
+
+
+@dataclass(frozen=True)
+class DataOptions:
+    """How a job takes its rows from a table. The fields are the public functions' arguments of these names."""
+
+    by: Names = None
+    count: str | None = None
+    drop: Names = None
+    missing: str | None = "error"
+    """None is `error`, for a job that offers no choice."""
+    na: Marks = None
 
 
 @dataclass(frozen=True)
@@ -54,7 +72,7 @@ class Groups:
             yield places[theirs._key(group)], rows
 
     def _key(self, group: int) -> tuple[str, ...]:
-        return tuple(fold(parse_value(values[group])) for values in self.labels.values())
+        return tuple(level_key(values[group]) for values in self.labels.values())
 
     def describe(self, group: int) -> str:
         """The group as a message names it, after a formula."""
@@ -66,8 +84,8 @@ class Groups:
 
 
 class Table:
-    def __init__(self, frame: pd.DataFrame) -> None:
-        self.frame = frame
+    def __init__(self, frame: pd.DataFrame, notation: Notation = USUAL) -> None:
+        self.frame, self.notation = frame, notation
         self.names = [clean(str(name)) for name in frame.columns.tolist()]
         self._places: dict[str, list[int]] = defaultdict(list)
         for place, name in enumerate(self.names):
@@ -76,22 +94,27 @@ class Table:
         self._found: dict[str, Column] = {}
 
     @classmethod
-    def read(cls, data: Data, wanted: Collection[str]) -> "Table":
-        """`wanted` are the names that the job uses, by which a file's header is told from the titles above it."""
-        if isinstance(data, str | os.PathLike | File):
-            return cls(read_file(data if isinstance(data, File) else File(data), wanted))
+    def read(
+        cls, data: Data, wanted: Collection[str], na: Marks = None, levels: Iterable[tuple[str, str]] = ()
+    ) -> "Table":
+        """The rows of data in a source.
+
+        Args:
+            wanted: the names that the job uses, by which a file's header is told from the titles above it.
+            na: the marks of a gap, if not the usual ones.
+            levels: each column and level that the job names. Such a level is never a gap.
+        """
+        named: dict[str, set[str]] = defaultdict(set)
+        for name, level in levels:
+            named[fold(name)].add(level_key(level))
         if isinstance(data, Table):
-            return data
-        if isinstance(data, pd.DataFrame):
-            return cls(data)
-        try:
-            if hasattr(data, "__arrow_c_stream__"):
-                return cls(pd.DataFrame(_arrow_columns(data)))
-            if isinstance(data, Mapping | list | np.ndarray):
-                return cls(pd.DataFrame(data))
-        except ValueError as error:
-            raise InputError(f"the data do not make a table: {error}") from None
-        raise InputError(f"data must be a path or a data frame, not {type(data).__name__}")
+            return cls(data.frame, replace(data.notation, levels=named)) if named else data
+        frame, notation = _read_source(data, wanted)
+        marks = None if na is None else {level_key(mark) for mark in np.atleast_1d(np.array(na, object))}
+        table = cls(frame, notation if marks is None and not named else replace(notation, na=marks, levels=named))
+        used = (table.at(place) for name in wanted for place in table._places.get(fold(name), []))
+        headers = find_header_rows(frame, used)
+        return table if headers is None else table._select(~headers)
 
     def __len__(self) -> int:
         return len(self.frame)
@@ -118,10 +141,10 @@ class Table:
         if place not in self._columns:
             labels = self.frame.columns  # by label is several times quicker
             cells = self.frame[labels[place]] if labels.is_unique and labels.nlevels == 1 else self.frame.iloc[:, place]
-            self._columns[place] = Column(self.names[place], cells)
+            self._columns[place] = Column(self.names[place], cells, self.notation)
         return self._columns[place]
 
-    def complete(self, names: Iterable[str], missing: str | None = None) -> "Table":
+    def complete(self, names: Collection[str], missing: str | None = None) -> "Table":
         """The table without blank rows or a missing value in the named columns. None is `error`, with no choice."""
         if missing not in ("error", "drop", None):
             raise InputError(f"missing must be error or drop, not {missing!r}")
@@ -132,25 +155,30 @@ class Table:
                 incomplete |= gaps
         if not incomplete.any() and len(self):
             return self
-        blank = Table(self.frame[incomplete])._blank_rows()
+        blank = self._select(incomplete)._blank_rows()
         partial = np.flatnonzero(incomplete)[~blank]
         if len(partial) and missing != "drop":
             column = next(column for column in columns if np.broadcast_to(column.is_missing, len(self))[partial[0]])
-            column.refuse(
-                partial[0], "is missing" + ". Fill it in, or leave such rows out with --missing drop" * bool(missing)
-            )
+            advice = ". Fill it in, or leave such rows out with --missing drop" * bool(missing)
+            if column.is_text and not column.is_empty[partial[0]]:
+                advice += ". The option --na says which marks are gaps"
+            column.refuse(partial[0], "is missing" + advice)
         if incomplete.all():
             raise InputError("every row has a missing value" if len(partial) else "the table has no rows")
         if len(partial):
-            logger.warning("Dropped %s of %s rows as incomplete.", f"{len(partial):,}", f"{len(self) - blank.sum():,}")
-        return Table(self.frame[~incomplete])
+            counts = {column.name: np.broadcast_to(column.is_missing, len(self))[partial].sum() for column in columns}
+            where = listing([f"{count:,} in {name!r}" for name, count in counts.items() if count])
+            rows = len(self) - blank.sum()
+            logger.warning("Dropped %s of %s rows as incomplete: %s.", f"{len(partial):,}", f"{rows:,}", where)
+        # If the only words of a column went with those rows, a ? that is left now stands among numbers.
+        return self._select(~incomplete).complete(names, missing)
 
     def split(self, by: Sequence[str]) -> Iterator[tuple[dict[str, Any], "Table"]]:
         """Each group's labels and rows."""
         table = self.complete(by)
         groups = table.groups(by)
         for group, rows in table.frame.groupby(groups.of_row):
-            yield {name: values[group] for name, values in groups.labels.items()}, Table(rows)
+            yield {name: values[group] for name, values in groups.labels.items()}, Table(rows, self.notation)
 
     def own_columns(self) -> list[tuple[str, pd.Series]]:
         """The columns as a result repeats them."""
@@ -158,10 +186,23 @@ class Table:
 
     def without_blank_rows(self) -> "Table":
         blank = self._blank_rows()
-        return Table(self.frame[~blank]) if blank.any() else self
+        return self._select(~blank) if blank.any() else self
 
     def _blank_rows(self) -> np.ndarray:
-        return np.logical_and.reduce([np.ones(len(self), bool), *(self.at(i).is_empty for i in range(len(self.names)))])
+        blank = np.ones(len(self), bool)
+        for place in range(len(self.names)):
+            if blank.any():
+                blank &= self.at(place).is_empty
+        return blank
+
+    def _select(self, rows: np.ndarray) -> "Table":
+        return Table(self.frame[rows], self.notation)
+
+    @property
+    def variables(self) -> list[str]:
+        """The columns' names, but for a first column of row names, as R and pandas write it."""
+        has_row_names = self.names and self.names[0] in _UNNAMED and len(self.at(0).spellings) == len(self)
+        return self.names[1:] if has_row_names else self.names
 
     def groups(self, by: Sequence[str]) -> Groups:
         if not by:
@@ -174,12 +215,26 @@ class Table:
         return Groups(of_row, len(examples), labels)
 
 
-def _arrow_columns(frame: Any) -> Mapping[str, Any]:
-    if hasattr(frame, "get_columns"):  # Polars, which converts without PyArrow
-        return {column.name: column.to_numpy() for column in frame.get_columns()}
-    import pyarrow
+def _read_source(data: Data, wanted: Collection[str]) -> tuple[pd.DataFrame, Notation]:
+    if isinstance(data, str | os.PathLike | File):
+        return read_file(data if isinstance(data, File) else File(data), wanted)
+    if isinstance(data, pd.DataFrame):
+        return data, USUAL
+    try:
+        if hasattr(data, "get_columns"):  # Polars, which converts without PyArrow
+            return pd.DataFrame({column.name: _from_polars(column) for column in data.get_columns()}), USUAL
+        if hasattr(data, "__arrow_c_stream__"):
+            return from_arrow(data), USUAL
+        if isinstance(data, Mapping | list | np.ndarray):
+            return pd.DataFrame(data), USUAL
+    except ValueError as error:
+        raise InputError(f"the data do not make a table: {error}") from None
+    raise InputError(f"data must be a path or a data frame, not {type(data).__name__}")
 
-    return pyarrow.table(frame).to_pandas()
+
+def _from_polars(column: Any) -> Any:
+    """Beside a null, NumPy would make floats of integers, and round long identifiers."""
+    return pd.array(column.to_list()) if column.dtype.is_integer() and column.null_count() else column.to_numpy()
 
 
 def with_results(inputs: Iterable[tuple[str, Any]], results: Mapping[str, Any]) -> pd.DataFrame:

@@ -8,7 +8,7 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from nlj.data.columns import Column, check_events, suggestion
-from nlj.data.table import Data, Table
+from nlj.data.table import Data, DataOptions, Table
 from nlj.errors import InputError
 from nlj.values import fold
 
@@ -38,14 +38,14 @@ def parse_directions(names: ArrayLike) -> np.ndarray:
 
 
 def read_tables(
-    data: Data, cells: Sequence[str] | None, direction: str | None, missing: str, others: Sequence[str] = ()
+    data: Data, cells: Sequence[str] | None, direction: str | None, options: DataOptions, others: Sequence[str] = ()
 ) -> Tables:
     """`others` are further columns that the job uses."""
     given = None if cells is None else _parse_cells(cells)
-    table = Table.read(data, [*(given[0] if given else (*_ABCD, *COUNTS)), *others])
+    table = Table.read(data, [*(given[0] if given else (*_ABCD, *COUNTS)), *others], options.na)
     names, has_totals = given or _usual_cells(table)
     source = _direction_column(table, direction)
-    table = table.complete([*names, *others, *([] if source is None else [source])], missing)
+    table = table.complete([*names, *others, *([] if source is None else [source])], options.missing)
     counts = np.stack([table[name].counts() for name in names])
     for i in (0, 2):
         if has_totals:

@@ -9,7 +9,7 @@ import pandas as pd
 
 from nlj.data.cells import read_trials
 from nlj.data.circuits import predict_by_group
-from nlj.data.table import Data, Names, as_list, with_results
+from nlj.data.table import Data, DataOptions, Marks, Names, with_results
 from nlj.errors import ConvergenceError, InputError
 from nlj.fitting import profiles
 from nlj.fitting.posteriors import Posterior, posteriors
@@ -111,9 +111,9 @@ class Fit:
     def _circuits(self) -> list[Circuit]:
         return list(map(self._problem.circuit, snap(self._best.weights), self._best.generative))
 
-    def predict(self, data: Data, *, missing: str = "error") -> np.ndarray:
+    def predict(self, data: Data, *, missing: str = "error", na: Marks = None) -> np.ndarray:
         """The effect's probability in each row. With `by=`, the rows need those columns too."""
-        return predict_by_group(self._circuits, self._problem.trials.groups, data, missing)
+        return predict_by_group(self._circuits, self._problem.trials.groups, data, DataOptions(missing=missing, na=na))
 
     def summary(self, level: float = 0.95) -> pd.DataFrame:
         """One row a weight: `term`, `gate`, `weight`, `identified`, `lower`, `upper`, `log_likelihood`, `aic`, `bic`.
@@ -174,6 +174,7 @@ def fit(
     count: str | None = None,
     drop: Names = None,
     missing: str = "error",
+    na: Marks = None,
     seed: int = 0,
 ) -> Fit:
     """The weights of greatest likelihood, or of greatest posterior density under a `prior`; they can be exactly 0 or 1.
@@ -190,7 +191,7 @@ def fit(
     parsed, choice = parse(formula), parse_prior(prior)
     if not has_mode(prior):
         raise InputError(f"{prior} has no maximum to find: use beta(a,b) with a and b of at least 1, or a posterior")
-    problem = Problem(parsed, read_trials([parsed], data, as_list(by), count, as_list(drop), missing))
+    problem = Problem(parsed, read_trials([parsed], data, DataOptions(by, count, drop, missing, na)))
     check_terms(choice, [problem.wiring])
     return Fit(problem, Beta(*np.array([astuple(each.body) for each in by_weight(choice, problem.wiring)]).T), seed)
 

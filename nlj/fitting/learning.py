@@ -7,7 +7,7 @@ import pandas as pd
 
 from nlj.data.cells import read_trials
 from nlj.data.distinct import distinct
-from nlj.data.table import Data, Names, Table, as_list
+from nlj.data.table import Data, DataOptions, Marks, Names, Table, as_list
 from nlj.errors import InputError, TooLargeError
 from nlj.fitting.estimates import Fit
 from nlj.fitting.hypotheses import Chain, Literals, Rows
@@ -31,6 +31,7 @@ def learn(
     count: str | None = None,
     drop: Names = None,
     missing: str = "error",
+    na: Marks = None,
     max_gates: int = 40,
     progress: bool = True,
 ) -> Fit:
@@ -46,18 +47,18 @@ def learn(
         data: a path or a frame. Every other column is a possible cause: binary, or text with any number of levels.
         effect: a column, or the left side of a formula, such as `sick/n` or `y[2]`.
         categorical: numeric columns to treat as levels.
-        count, drop, missing: as in `evidence`; `drop` names columns that are no causes.
+        count, drop, missing, na: as in `evidence`; `drop` names columns that are no causes.
         max_gates: where the search stops.
     """
     effect = str(effect)
     if max_gates < 1:
         raise InputError(f"max_gates must be at least 1, not {max_gates}")
     table = Table.read(
-        data, [effect, *effect.split("/"), effect.partition("[")[0], *as_list(categorical), *as_list(drop)]
+        data, [effect, *effect.split("/"), effect.partition("[")[0], *as_list(categorical), *as_list(drop)], na
     )
     left = quote(table[effect].name) if effect in table else effect
     everything = parse(f"{left} ~ .")
-    trials = read_trials([everything], table, [], count, as_list(drop), missing, note_dot=False)
+    trials = read_trials([everything], table, DataOptions(None, count, drop, missing), note_dot=False)
     table, forced = trials.table, {table[name].name for name in as_list(categorical)}
     columns = [table[name] for name in trials.dots[everything.text]]
     literals, log_choices = [], []
@@ -70,7 +71,7 @@ def learn(
                 Literal(column.name, str(x), no) for no in (False, True)[: 1 + (len(levels) > 2)] for x in levels
             ]
         else:
-            column.binary(lambda _: "If these are levels, name it in --categorical; if it is no cause, in --drop")
+            column.binary("If it is no cause, name it in --drop", lambda _: "If these are levels, use --categorical")
         if len(levels) > 1:
             literals += options
             log_choices += [-math.log(len(columns) * (1 if column.is_binary else len(levels)))] * len(options)

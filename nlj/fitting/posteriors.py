@@ -10,7 +10,7 @@ import pandas as pd
 from nlj.data.cells import Cells, read_trials
 from nlj.data.circuits import read_causes
 from nlj.data.distinct import distinct_flags
-from nlj.data.table import Data, Names, as_list
+from nlj.data.table import Data, DataOptions, Marks, Names
 from nlj.errors import InputError, TooLargeError, check_level, require_extra
 from nlj.fitting.problem import Problem
 from nlj.integration import marginals
@@ -77,10 +77,10 @@ class Posterior:
             np.transpose(masses) * points, pd.Index(edges[1:] - 0.5 / points, name="weight"), self.mean.index
         )
 
-    def predict(self, data: Data, *, missing: str = "error") -> np.ndarray:
+    def predict(self, data: Data, *, missing: str = "error", na: Marks = None) -> np.ndarray:
         """The effect's probability in each row, averaged over the weights."""
         structure, cells = self._problem.structure, self._cells
-        x = read_causes(structure, data, [], missing)[1]
+        x = read_causes(structure, data, [], DataOptions(missing=missing, na=na))[1]
         pattern, examples = distinct_flags(x)
         if self.draws is not None:
             draws = self.draws.reshape(-1, structure.size)
@@ -119,6 +119,7 @@ def posterior(
     count: str | None = None,
     drop: Names = None,
     missing: str = "error",
+    na: Marks = None,
     method: str = "auto",
     seed: int = 0,
     draws: int = 1000,
@@ -135,7 +136,7 @@ def posterior(
         draws: for each of four chains. They double until the chains have mixed, or past `max_draws` are refused.
     """
     parsed = parse(formula)
-    problem = Problem(parsed, read_trials([parsed], data, [], count, as_list(drop), missing))
+    problem = Problem(parsed, read_trials([parsed], data, DataOptions(None, count, drop, missing, na)))
     return posteriors(problem, prior, method, Draws(seed, draws, max_draws, progress))[0]
 
 

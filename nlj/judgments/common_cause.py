@@ -18,7 +18,7 @@ from nlj.background.model import Background
 from nlj.data.columns import suggestion
 from nlj.data.distinct import distinct
 from nlj.data.panels import ASKED, Objects, Observations, column_states
-from nlj.data.table import Data, Table
+from nlj.data.table import Data, Marks, Table
 from nlj.errors import ConvergenceError, InputError
 from nlj.kernels.panel import Panel, Setting, known_categories, unknown_categories
 from nlj.kernels.partitions import make_lattice
@@ -64,6 +64,7 @@ def fit_background(
     scale: float = 100,
     folds: int = 5,
     seed: int = 0,
+    na: Marks = None,
 ) -> BackgroundFit:
     """The hyperparameters whose exact probabilities are nearest to people's ratings, found by gradient descent.
 
@@ -74,13 +75,14 @@ def fit_background(
         free: the hyperparameters to fit; by default all that bear on the answers, but for those fixed at 0 or 1.
         scale: the rating that means certainty.
         folds: participants are split at random into this many groups, each held out once.
+        na: the marks of a missing value, as in `evidence`.
     """
     if len(start.settings) > 1 or start.as_printed or isinstance(start.settings[0].alpha, Gamma):
         raise InputError("fitting starts from one setting, with a number for alpha and without as_printed")
     if not 1 <= len(effects) <= MAX_EFFECTS:
         raise InputError(f"fitting takes from 1 to {MAX_EFFECTS} effects, not {len(effects)}")
     shape = _Shape(start.settings[0], _free(start, free), start.shared)
-    table = Table.read(data, ["participant", "query", "rating", cause, *effects])
+    table = Table.read(data, ["participant", "query", "rating", cause, *effects], na)
     table = table.complete(["participant", "query", "rating"])
     states, target, ratings = _judgments(table, [cause, *effects], scale)
     person, people = table["participant"].levels

@@ -118,7 +118,7 @@ def variance_ratio_test(ratings: Data, *, cause: int = 1, samples: int = 10_000,
 def _read(ratings: Data, names: tuple[str, ...]) -> pd.DataFrame:
     table = Table.read(ratings, names).complete(names)
     columns = {factor: table[factor].counts().astype(int) for factor in FACTORS}
-    columns["cause"] = table["cause"].binary(lambda _: "").astype(int)
+    columns["cause"] = table["cause"].binary().astype(int)
     if "participant" in names:
         columns["participant"] = table["participant"].levels[0]
     return pd.DataFrame({**columns, "rating": table["rating"].numbers()})

@@ -10,7 +10,7 @@ import pandas as pd
 
 from nlj.comparison.differentiable import check_family
 from nlj.comparison.links import EITHER, GENERATIVE, PREVENTIVE, PlannedIntegrals
-from nlj.data.table import Data, Names, as_list, with_results
+from nlj.data.table import Data, DataOptions, Marks, Names, as_list, with_results
 from nlj.data.tables_2x2 import DIRECTION_NAMES, read_tables
 from nlj.errors import InputError, TooLargeError, check_level
 from nlj.integration.results import Accuracy
@@ -66,6 +66,7 @@ def ratings(
     by: Names = None,
     cells: Sequence[str] | None = None,
     missing: str = "error",
+    na: Marks = None,
     level: float = 0.95,
     seed: int = 0,
 ) -> Ratings:
@@ -74,7 +75,7 @@ def ratings(
     A theory's value x predicts a rating through a + b·sign(x)·|x|^γ, fitted for each direction.
 
     Args:
-        data, direction, cells, missing: as for `support`.
+        data, direction, cells, missing, na: as for `support`.
         rating: the column of mean ratings.
         prevention: `negative` or `positive`: the sign that the ratings give to prevention. It has no default.
         study: the column of studies, each of which is held out in turn. By default `study`, if there is one.
@@ -84,7 +85,8 @@ def ratings(
     """
     named, accuracy = [parse_named(prior) for prior in as_list(priors)], Accuracy(seed=seed)
     tails, family = [(1 - check_level(level)) / 2, (1 + level) / 2], fit_prior and check_family(fit_prior)
-    table, counts, directions, _ = read_tables(data, cells, direction, missing, [rating, *as_list(study), *as_list(by)])
+    options = DataOptions(missing=missing, na=na)
+    table, counts, directions, _ = read_tables(data, cells, direction, options, [rating, *as_list(study), *as_list(by)])
     if len(table) > MAX_CONDITIONS:
         raise TooLargeError(
             f"there are {len(table):,} conditions, and the limit is {MAX_CONDITIONS:,}: pass their means"

@@ -9,6 +9,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure, FigureBase
 
 from nlj.data.cells import read_trials
+from nlj.data.table import DataOptions
 from nlj.kernels.gates import Gate
 from nlj.model.syntax import parse
 from nlj.model.wiring import Wiring
@@ -61,7 +62,7 @@ def _experiment(panel: FigureBase, outcome: Outcome) -> None:
 
 def _wirings(experiment: Experiment) -> list[Wiring]:
     formulas = [parse(f"headache/n ~ {graph}") for graph in experiment.graphs]
-    trials = read_trials(formulas, experiment.data, by=[], count=None, drop=[], missing="error")
+    trials = read_trials(formulas, experiment.data, DataOptions())
     return [trials.design(formula).wiring for formula in formulas]
 
 

@@ -44,7 +44,7 @@ class BackgroundExperiment:
     """One condition: a setting of the true background."""
 
     def __init__(self, spec: Spec, label: str, truth: dict[str, Any], varied: dict[str, Any], condition: int) -> None:
-        self._spec, self._condition, self._table = spec, condition, Table(pd.DataFrame(spec["design"]))
+        self._spec, self._condition, self._table = spec, condition, Table.read(pd.DataFrame(spec["design"]), [], na=())
         model, features, categories = _model(truth)
         self._law = law_for_design(model, self._table, truth.get("cause", 1), features, categories)
         self._models = {

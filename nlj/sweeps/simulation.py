@@ -13,7 +13,7 @@ from nlj.background.model import Background
 from nlj.background.worlds import Law, draw_worlds, law_of
 from nlj.data.circuits import as_rows, read_causes
 from nlj.data.panels import ASKED, from_arrays
-from nlj.data.table import Data, Names, Table, as_list, with_results
+from nlj.data.table import Data, DataOptions, Marks, Names, Table, as_list, with_results
 from nlj.errors import InputError, TooLargeError, check_seed
 from nlj.kernels.counts import binomial, data_set_key
 from nlj.model.circuits import Circuit
@@ -33,6 +33,7 @@ def simulate(
     cause: Any = 1,
     features: Names = None,
     categories: str | None = None,
+    na: Marks = None,
 ) -> pd.DataFrame:
     """Data sets drawn from a model, numbered by `replicate`. More replicates leave the earlier ones as they are.
 
@@ -50,6 +51,7 @@ def simulate(
         trials: in each cell, or the design's column of them; for a background model, of each world.
         cause: for a background model, its state on every trial: 0, 1, or `?` to draw it.
         features, categories: columns of a background model's design. Other features in its `levels` are drawn.
+        na: the marks of a missing value in the design, as in `evidence`.
 
     Returns:
         From a circuit, the design's columns, the effect's events and the `trials`. From a background model, long rows
@@ -62,12 +64,12 @@ def simulate(
     if isinstance(model, Circuit):
         if features or categories:
             raise InputError("features and categories are for a background model, not a circuit")
-        return _from_circuit(model, design, trials, replicates, seed)
+        return _from_circuit(model, design, trials, replicates, seed, na)
     if not isinstance(model, Background):
         raise InputError(f"simulate takes a Circuit or a Background, not {type(model).__name__}")
     if isinstance(trials, str) or design is None:
         raise InputError("a background model needs a number of trials, and a design: its effects, or their number")
-    return _from_background(model, design, trials, replicates, seed, cause, as_list(features), categories)
+    return _from_background(model, design, trials, replicates, seed, cause, as_list(features), categories, na)
 
 
 def _check_count(name: str, value: Any, most: int) -> None:
@@ -80,7 +82,9 @@ def _check_rows(rows: int) -> None:
         raise TooLargeError(f"that is {rows:,} rows, and the limit is {MAX_ROWS:,}: a sweep needs none of them kept")
 
 
-def _from_circuit(model: Circuit, design: Data, trials: int | str, replicates: int, seed: int) -> pd.DataFrame:
+def _from_circuit(
+    model: Circuit, design: Data, trials: int | str, replicates: int, seed: int, na: Marks
+) -> pd.DataFrame:
     if design is None:
         _check_rows(2 ** len(model.causes) * replicates)
         if any(variable.level is not None for variable in model.structure.inputs):
@@ -89,7 +93,8 @@ def _from_circuit(model: Circuit, design: Data, trials: int | str, replicates: i
             raise InputError(f"trials must be a number, or a column of a design; not {trials!r}")
         column = " ".join([*model.causes, "trials"])
         design, trials = as_rows(model).iloc[:, :-1].assign(**{column: trials}), column
-    table, x = read_causes(model.structure, design, [trials] if isinstance(trials, str) else [], None)
+    options = DataOptions(missing=None, na=na)
+    table, x = read_causes(model.structure, design, [trials] if isinstance(trials, str) else [], options)
     _check_rows(len(table) * replicates)
     n = table[trials].counts().astype(int) if isinstance(trials, str) else np.full(len(table), trials)
     _check_count("trials", max(n.max(), 1), MAX_TRIALS)
@@ -134,12 +139,13 @@ def _from_background(
     cause: Any,
     features: list[str],
     categories: str | None,
+    na: Marks,
 ) -> pd.DataFrame:
     if isinstance(design, int | np.integer):
         _check_count("the number of effects", design, MAX_ROWS // 1000)
         design = {"effect": np.arange(design)}
     names = [*features, *as_list(categories)]
-    table = Table.read(design, names).without_blank_rows().complete(names)
+    table = Table.read(design, names, na).without_blank_rows().complete(names)
     _check_rows(len(table) * trials * replicates)
     law = law_for_design(model, table, cause, features, categories)
     drawn = {

@@ -10,7 +10,6 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from nlj.data.columns import suggestion
-from nlj.data.files import decode
 from nlj.errors import InputError, TooLargeError
 from nlj.values import fold, parse_value
 
@@ -29,7 +28,9 @@ def read_spec(source: str | os.PathLike[str] | Mapping[str, Any]) -> Spec:
     try:
         if path.stat().st_size > MAX_BYTES:
             raise TooLargeError(f"the limit for a spec is {MAX_BYTES >> 20} MiB")
-        return _checked(tomllib.loads("\n".join(decode(path.read_bytes()).replace("\u00a0", " ").splitlines())))
+        return _checked(tomllib.loads("\n".join(path.read_text("utf-8-sig").replace("\u00a0", " ").splitlines())))
+    except UnicodeDecodeError:
+        raise InputError(f"{path}: a TOML file must be saved as UTF-8") from None
     except (OSError, ValueError, RecursionError) as error:
         kind = type(error) if isinstance(error, InputError) else InputError
         raise kind(f"{path}: {getattr(error, 'strerror', None) or error}") from None

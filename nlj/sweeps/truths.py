@@ -11,6 +11,7 @@ import pandas as pd
 from jax import Array
 
 from nlj.data.cells import Design, Trials, read_trials
+from nlj.data.table import DataOptions
 from nlj.errors import InputError, TooLargeError
 from nlj.kernels.counts import weights_from_priors
 from nlj.model import likelihood
@@ -51,7 +52,7 @@ class CellTable:
     def read(self, formula: Formula) -> Trials:
         """With no effect yet."""
         empty = self.frame.assign(**dict.fromkeys([self.effect, *([self.trials] if self.trials else [])], 0))
-        return read_trials([formula], empty, [], None, [], "error", note_dot=False)
+        return read_trials([formula], empty, DataOptions(na=()), note_dot=False)
 
     def design(self, formula: Formula) -> Design:
         return self.read(formula).design(formula)
