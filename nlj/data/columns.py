@@ -13,7 +13,18 @@ import numpy as np
 import pandas as pd
 
 from nlj.errors import InputError
-from nlj.values import Value, as_number, as_truth, as_truths, find_missing, fold, level_key, parse_value, plain_form
+from nlj.values import (
+    Value,
+    as_number,
+    as_truth,
+    as_truths,
+    clean,
+    find_missing,
+    fold,
+    level_key,
+    parse_value,
+    plain_form,
+)
 
 MAX_COUNT = 10**15
 _THOUSANDS = re.compile(r"\s*[1-9]\d{0,2}(,\d{3})+\s*")
@@ -303,7 +314,7 @@ class Column:
         is_unclear = self._has_thousands and all(text.count(",") == 1 for text in self.spellings if text)
         if is_question or is_unclear or any(isinstance(value, str) for value in values):
             codes, spellings = self._spellings
-            return pd.Series(np.array([*(str(text).strip() or None for text in spellings), None], object)[codes])
+            return pd.Series(np.array([*(clean(str(text)) or None for text in spellings), None], object)[codes])
         # A nullable type keeps long identifiers whole beside a missing one.
         return pd.Series(pd.array([*values, None]).take(codes) if (codes < 0).any() else np.array(values)[codes])
 
