@@ -7,6 +7,7 @@ import pytest
 
 import nlj
 from nlj.data.cells import read_trials
+from nlj.data.table import DataOptions
 from nlj.inference import laplace, results, smc
 from nlj.inference.sampling import Sampling
 from nlj.model.named_priors import by_weight, parse_prior
@@ -62,7 +63,7 @@ def test_a_priors_spike_is_summed_as_a_point_mass(prior, tolerance):
 
 
 def laid_out(formula, data, prior):
-    trials = read_trials([parsed := parse(formula)], data, [], None, [], "error")
+    trials = read_trials([parsed := parse(formula)], data, DataOptions())
     design = trials.design(parsed)
     likelihood = next(trials.cells(design)).likelihood(design.structure)
     return design.structure, likelihood, by_weight(parse_prior(prior), design.structure)

@@ -12,7 +12,7 @@ import pandas as pd
 from nlj.data.cells import Cells, read_trials
 from nlj.data.circuits import predict_by_group
 from nlj.data.distinct import distinct_flags
-from nlj.data.table import Data, Groups, Names, as_list
+from nlj.data.table import Data, DataOptions, Groups, Marks, Names
 from nlj.errors import InputError, check_level, require_extra
 from nlj.fitting.problem import Problem
 from nlj.inference import marginals
@@ -160,10 +160,14 @@ class Posterior:
         middles = pd.Index(edges[1:] - 0.5 / points, name="weight")
         return pd.DataFrame(np.transpose(self._parts[0].masses(edges)) * points, middles, self.mean.index)
 
-    def predict(self, data: Data, *, missing: str = "error") -> np.ndarray:
+    def predict(self, data: Data, *, missing: str = "error", na: Marks = None) -> np.ndarray:
         """The effect's probability in each row, averaged over the weights. With `by=`, the rows need those columns."""
         return predict_by_group(
-            self._problem.structure, [part.predict for part in self._parts], self._groups, data, missing
+            self._problem.structure,
+            [part.predict for part in self._parts],
+            self._groups,
+            data,
+            DataOptions(missing=missing, na=na),
         )
 
     def to_arviz(self) -> Any:
@@ -196,6 +200,7 @@ def posterior(
     count: str | None = None,
     drop: Names = None,
     missing: str = "error",
+    na: Marks = None,
     method: str = "auto",
     seed: int = 0,
     draws: int = 1000,
@@ -212,7 +217,7 @@ def posterior(
         draws: for each of four chains. They double until the chains have mixed, or past `max_draws` are refused.
     """
     parsed = parse(formula)
-    problem = Problem(parsed, read_trials([parsed], data, as_list(by), count, as_list(drop), missing))
+    problem = Problem(parsed, read_trials([parsed], data, DataOptions(by, count, drop, missing, na)))
     return posterior_of(problem, prior, method, Draws(seed, draws, max_draws, progress))
 
 

@@ -10,7 +10,7 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from nlj.data.cells import read_trials
-from nlj.data.table import Data, Table
+from nlj.data.table import Data, DataOptions, Table
 from nlj.errors import InputError, check_seed
 from nlj.fitting.problem import Problem
 from nlj.inference.modes import Search, best_case
@@ -51,7 +51,7 @@ def fit_function(formula: str, design: Data, *, seed: int = 0) -> Callable[[Arra
     parsed = parse(formula, default_effect(table.names))
     outcome = [table[name].name if name in table else name for name in (parsed.effect.column, parsed.trials) if name]
     empty = table.frame.assign(**dict.fromkeys(outcome, 0))
-    problem = Problem(parsed, read_trials([parsed], empty, [], None, [], "error", note_dot=False))
+    problem = Problem(parsed, read_trials([parsed], empty, DataOptions(), note_dot=False))
     structure, on, cell_of_row = problem.design
     packed, size = np.packbits(on, axis=1).T, len(structure.weight_names)
 
