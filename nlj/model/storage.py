@@ -15,13 +15,15 @@ from nlj.model.syntax import MAX_NESTING
 from nlj.model.wiring import NO_FEATURE, ROOT
 from nlj.output_files import replacing
 
-FORMAT, VERSION = "nlj-circuit", 1
+FORMAT, VERSION = "nlj-circuit", 2
 MAX_BYTES = 2**28
 _GATES = {name: gate for gate, name in GATE_NAMES.items()}
 
 
 def save(circuit: Circuit, path: str | os.PathLike[str]) -> None:
     """Write a circuit, with its weights at full precision. A file that is there is replaced whole or not at all."""
+    if not isinstance(circuit, Circuit):
+        raise InputError(f"save takes one Circuit, not {type(circuit).__name__}: save each in a file of its own")
     structure = circuit.structure
     if 60 * structure.size > MAX_BYTES:
         raise TooLargeError(
@@ -65,7 +67,7 @@ def load(path: str | os.PathLike[str]) -> Circuit:
 def _read(content: Any) -> Circuit:
     if not isinstance(content, dict) or content.get("format") != FORMAT:
         raise InputError(f'it has no "format": "{FORMAT}"')
-    if content.get("version") != VERSION:
+    if content.get("version") not in range(1, VERSION + 1):
         raise InputError(
             f"its format version is {content.get('version')!r:.20}, and this release reads {VERSION}: upgrade nlj"
         )
@@ -100,7 +102,9 @@ def _variable(entry: Any) -> Variable:
                     return Variable(column, level)
                 case None, [str(absent), str(present)] if absent != present:
                     return Variable(column, None, (absent, present))
-    raise InputError(f"{entry!r:.60} is not a variable: a column, with a level or two states if any")
+                case str(level), list(states) if level in states and all(isinstance(state, str) for state in states):
+                    return Variable(column, level, tuple(states))
+    raise InputError(f"{entry!r:.60} is not a variable: a column, with its level and its states if any")
 
 
 def _check_tree(gates: list[Gate], parents: list[int], operands: list[int], features: int) -> None:

@@ -25,8 +25,8 @@ class Variable(NamedTuple):
 
     column: str
     level: str | None = None
-    states: tuple[str, str] | None = None
-    """What a Bayes net calls its absence and presence."""
+    states: tuple[str, ...] | None = None
+    """What a Bayes net calls its absence and presence; or with a level, all the levels that the column has."""
 
     def __str__(self) -> str:
         return self.column if self.level is None else str(self.literal(True))
