@@ -222,13 +222,13 @@ def _(causes):
 @job("export, to_bif", ("4 causes", 4), ("300 causes", 300))
 def _(causes):
     model = chain(causes)
-    return lambda: nlj.to_bif(model, "net.bif"), ["export", "model.json", "--out", "net.bif"]
+    return lambda: nlj.to_bif(model, "net.bif", {".": 0.5}), ["export", "model.json", "--out=net.bif", "--prior=.=0.5"]
 
 
 @job("to_pyagrum, from_network", ("4 causes", 4), ("300 causes", 300))
 def _(causes):
     model = chain(causes)
-    return lambda: nlj.from_network(nlj.to_pyagrum(model)), None
+    return lambda: nlj.from_network(nlj.to_pyagrum(model, {".": 0.5})), None
 
 
 @job("draw", ("4 causes", 4), ("30 causes", 30))

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import logging
+from collections import Counter
+from collections.abc import Collection, Iterator
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 from urllib.parse import quote
 
 import typer
@@ -13,6 +15,11 @@ import nlj
 from nlj.cli.options import AsJson, DataFile, Drop, Missing, Plot, Sheet, assignments, column_names
 from nlj.cli.output import showing
 from nlj.errors import InputError
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from nlj.model.structure import Variable
 
 logger = logging.getLogger(__name__)
 
@@ -47,12 +54,31 @@ def table(file: CircuitFile, as_json: AsJson = False, plot: Plot = None) -> None
     from nlj.data.circuits import as_rows
 
     circuit = nlj.load(file)
-    with showing(as_rows(circuit), as_json):
+    has_levels = any(variable.level is not None for variable in circuit.structure.inputs)
+    with showing(_rows_by_level(circuit) if has_levels else as_rows(circuit), as_json):
         draw(circuit, plot)
 
 
+def _rows_by_level(circuit: nlj.Circuit) -> pd.DataFrame:
+    """With one column for all the levels of a cause, since no two of them are ever on together."""
+    import pandas as pd
+
+    from nlj.data.table import with_results
+    from nlj.interop.to_nodes import chances_by_state
+    from nlj.interop.variables import states_by_column
+
+    parents, chances = chances_by_state(circuit, states_by_column([circuit]))
+    binary = {variable.column for variable in circuit.structure.inputs if variable.level is None}
+    rows = pd.MultiIndex.from_product([(0, 1) if name in binary else states for name, states in parents.items()])
+    columns = [(name, rows.get_level_values(axis)) for axis, name in enumerate(parents)]
+    return with_results(columns, {"probability": chances.ravel()})
+
+
 def represent(
-    data: Annotated[str, typer.Argument(metavar="DATA", help="A table with one row for each state, or a .bif file.")],
+    data: Annotated[
+        str,
+        typer.Argument(metavar="DATA", help="A table with one row for each state, or a BIF, XMLBIF, NET or UAI file."),
+    ],
     column: Annotated[str, typer.Option(metavar="NAME", help="The table's column of probabilities.")] = "probability",
     tolerance: Annotated[float, typer.Option(help="The largest error to accept, for a shorter circuit.")] = 1e-13,
     recode: Annotated[
@@ -65,32 +91,67 @@ def represent(
     as_json: AsJson = False,
     plot: Plot = None,
 ) -> None:
-    """Find a circuit that has a given table, or one for each node of a Bayes net."""
+    """Find a circuit that has a given table, or one for each two-state node of a Bayes net."""
     import pandas as pd
 
     from nlj.data.circuits import read_probabilities
-    from nlj.data.columns import suggestion
     from nlj.data.files import File
+    from nlj.interop.files import format_of
 
-    if is_network := data.lower().endswith(".bif"):
-        circuits = nlj.from_network(data, tolerance=tolerance, recode=recode is not False)
-    else:
-        probabilities, causes = read_probabilities(File(data, sheet), column, column_names(drop))
-        found = nlj.represent(probabilities, causes, tolerance=tolerance, recode=bool(recode))
-        circuits = {found.effect: found}
-    if node is not None and node not in circuits:
-        raise InputError(f"there is no node {node!r}: {suggestion(node, circuits, 'nodes')}")
-    chosen, whole_network = list(circuits.values()) if node is None else [circuits[node]], is_network and node is None
+    is_network = format_of(data) is not None
+    whole_network = is_network and node is None
     if plot and whole_network:
         raise InputError("--plot draws one circuit: choose it with --node")
+    if is_network:
+        chosen = _of_network(data, node, tolerance, recode is not False)
+    else:
+        probabilities, causes = read_probabilities(File(data, sheet), column, column_names(drop))
+        chosen = [nlj.represent(probabilities, causes, tolerance=tolerance, recode=bool(recode))]
+        _check_node(node, [chosen[0].effect])
     records = [(c.effect, c.structure.size, c.error, str(c)) for c in chosen]
     frame = pd.DataFrame(records, columns=["effect", "gates", "error", "circuit"])
+    if is_network:
+        frame.insert(1, "present", [_present_state(circuit.structure.effect) for circuit in chosen])
     with showing(frame.assign(formula=[c.formula for c in chosen]) if as_json else frame, as_json):
         if save:
-            for circuit in chosen:
-                nlj.save(circuit, save / f"{quote(circuit.effect, safe='')}.json" if whole_network else save)
+            for circuit, path in zip(chosen, _paths_in(save, chosen) if whole_network else [save], strict=True):
+                nlj.save(circuit, path)
             logger.info("Wrote %s", save)
         draw(chosen[0], plot)
+
+
+def _of_network(path: str, node: str | None, tolerance: float, recode: bool) -> list[nlj.Circuit]:
+    from nlj.interop.files import read_nodes
+    from nlj.interop.to_circuits import circuit_of
+
+    if node is None:
+        return list(nlj.from_network(path, tolerance=tolerance, recode=recode).values())
+    nodes = {each.name: each for each in read_nodes(path)}
+    _check_node(node, nodes)
+    circuit = circuit_of(nodes[node], tolerance, recode)
+    if binary := [variable for variable in circuit.structure.inputs if variable.level is None]:
+        logger.info("A cause is present at %s.", ", ".join(f"{v.column} = {_present_state(v)}" for v in binary))
+    return [circuit]
+
+
+def _check_node(node: str | None, names: Collection[str]) -> None:
+    from nlj.data.columns import suggestion
+
+    if node is not None and node not in names:
+        raise InputError(f"there is no node {node!r}: {suggestion(node, names, 'nodes')}")
+
+
+def _present_state(variable: Variable) -> str | None:
+    return variable.states[1] if variable.level is None and variable.states else variable.level
+
+
+def _paths_in(folder: Path, circuits: list[nlj.Circuit]) -> Iterator[Path]:
+    """A file for each node. On macOS and Windows, names that differ in case alone would be one file."""
+    uses = Counter[str]()
+    for circuit in circuits:
+        name = quote(circuit.structure.effect.column, safe="")
+        uses[name.lower()] += 1
+        yield folder / (f"{name}.json" if uses[name.lower()] == 1 else f"{name}+{uses[name.lower()]}.json")
 
 
 def export(
@@ -99,8 +160,13 @@ def export(
     form: Annotated[
         str, typer.Option(metavar="auto|table|chain", help="A node for each circuit, or each gate.")
     ] = "auto",
-    prior: Annotated[list[str] | None, typer.Option(metavar="CAUSE=P", help="Of a root; by default 0.5.")] = None,
+    prior: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="CAUSE=P", help="Of each cause that has no circuit: A=0.3, site[b]=0.2, or .=0.5 for all."
+        ),
+    ] = None,
 ) -> None:
-    """Write circuits as a Bayes net in BIF, with the states absent and present."""
+    """Write circuits as a Bayes net in BIF. The levels of a column are the states of one variable."""
     nlj.to_bif([nlj.load(file) for file in files], out, assignments(prior, "--prior"), form=form)
     logger.info("Wrote %s", out)

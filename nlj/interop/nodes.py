@@ -1,127 +1,114 @@
-"""Circuits as the nodes of a binary Bayes net, in no library's terms."""
+"""The nodes of a discrete Bayes net, in no library's terms: what every reader gives and every writer takes."""
 
-from collections.abc import Iterator, Mapping, Sequence
+import math
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
 from graphlib import CycleError, TopologicalSorter
-from itertools import count
 from typing import NamedTuple
 
 import numpy as np
 
 from nlj.errors import InputError, TooLargeError
-from nlj.kernels.gates import Chance, Gate, Link, evaluate, hidden_state
-from nlj.model.circuits import Circuit
-from nlj.model.structure import Variable
-from nlj.model.tables import table
-from nlj.model.wiring import NO_FEATURE, ROOT
 
-STATES = ("absent", "present")
-"""Words, since pyAgrum's reader and its queries take a state called 0 or 1 for a position."""
+BINARY_STATES = ("absent", "present")
+"""Words, since pyAgrum's queries take a state called 0 or 1 for a position."""
+OTHER_LEVEL = "other_level"
+"""The state that stands for every level of a column that the circuits do not name."""
 MAX_PARENTS = 24
-MAX_CHAIN_GATES = 20_000
-_AUTO_PARENTS = 10
+MAX_ROWS = 2**MAX_PARENTS
+_NAMES_SHOWN = 40
+_ROUNDING = 0.011
+"""How far from 1 a row may sum: published tables have as few as two decimals."""
+
+States = tuple[str, ...]
 
 
 class Node(NamedTuple):
+    """A variable and its conditional probability table."""
+
     name: str
-    states: tuple[str, str]
-    """Absent, then present."""
-    parents: tuple[str, ...]
-    p: np.ndarray
-    """P(present), with one axis for each parent."""
+    states: States
+    parents: dict[str, States]
+    """Each parent's states, in the order of the table's axes."""
+    table: np.ndarray
+    """P(state | parents), `[parent 1, …, parent n, state]`."""
 
 
-def network(circuits: Circuit | Sequence[Circuit], priors: Mapping[str, float] | None, form: str) -> list[Node]:
-    """The nodes of circuits that may feed one another, parents first."""
-    if form not in ("auto", "table", "chain"):
-        raise InputError(f"form must be auto, table or chain, not {form!r}")
-    listed = (
-        [circuits]
-        if isinstance(circuits, Circuit)
-        else list(circuits.values() if isinstance(circuits, Mapping) else circuits)
-    )
-    if not listed or not all(isinstance(circuit, Circuit) for circuit in listed):
-        raise InputError("a network is made from a circuit, or from a sequence of them")
-    variables: dict[str, Variable] = {}
-    for variable in (v for circuit in listed for v in (circuit.structure.effect, *circuit.structure.inputs)):
-        known = variables.setdefault(str(variable), variable)
-        if known.states and variable.states and known.states != variable.states:
-            raise InputError(
-                f"{variable} has the states {known.states} in one circuit and {variable.states} in another"
-            )
-        variables[str(variable)] = known if known.states else variable
-    effects = [circuit.effect for circuit in listed]
-    if len(set(effects)) < len(effects):
-        raise InputError(
-            f"two circuits have the effect {max(effects, key=effects.count)!r}: name each, as in 'y ~ 1 + A'"
+class NoisyOrNode(NamedTuple):
+    """A node with too many parents for a table. It and they have two states, of which the second is the active one."""
+
+    name: str
+    states: States
+    parents: dict[str, States]
+    weights: np.ndarray
+    """The leak, then each parent's weight, which excludes the leak."""
+
+
+def shape_of(parents: Mapping[str, States]) -> tuple[int, ...]:
+    return tuple(map(len, parents.values()))
+
+
+def listing(names: Sequence[str]) -> str:
+    """Names for a message."""
+    more = len(names) - _NAMES_SHOWN
+    return ", ".join(names[:_NAMES_SHOWN]) + (f" and {more:,} more" if more > 0 else "")
+
+
+def check_rows(name: str, shape: Sequence[int]) -> None:
+    """Refuse a table whose parents have these numbers of states, if it is past the limit."""
+    if len(shape) > MAX_PARENTS or math.prod(shape) > MAX_ROWS:
+        raise TooLargeError(
+            f"the table of {name} has {len(shape)} parents, and the limit is {MAX_PARENTS} parents and "
+            f"2^{MAX_PARENTS} rows"
         )
-    roots = dict.fromkeys(variables.keys() - set(effects), 0.5)
-    for name, prior in (priors or {}).items():
-        if name not in roots or not 0 <= prior <= 1:
-            raise InputError(f"a prior is a probability for a cause that has no circuit, not {prior} for {name!r}")
-        roots[name] = prior
-    nodes = [Node(name, STATES, (), np.array(float(roots[name]))) for name in variables if name in roots]
-    helpers = (name for name in (f"gate_{i}" for i in count(1)) if name not in variables)
-    for circuit in listed:
-        size, gates = len(circuit.causes), len(circuit.structure.gate)
-        if form == "chain" or (form == "auto" and size > _AUTO_PARENTS and 8 * gates * size < 2**size):
-            nodes += _chain(circuit, helpers)
-        elif size > MAX_PARENTS:
-            raise TooLargeError(
-                f"a table of {size} causes has 2^{size} rows; the limit is 2^{MAX_PARENTS}. Use the form chain"
-            )
-        else:
-            nodes.append(Node(circuit.effect, STATES, circuit.causes, table(circuit)))
-    named = {name: variable.states for name, variable in variables.items() if variable.states}
-    by_name = {node.name: node._replace(states=named.get(node.name, STATES)) for node in nodes}
+
+
+def refuse_repeats(names: Iterable[str], message: str) -> None:
+    """`message` has a `{}` for the name that occurs twice."""
+    for name, count in Counter(names).items():
+        if count > 1:
+            raise InputError(message.replace("{}", name, 1))
+
+
+def check_declarations(variables: Sequence[str], families: Sequence[Sequence[str]]) -> None:
+    """A file must declare each variable once, and give it one table. A family is a node and then its parents."""
+    if not variables:
+        raise InputError("it declares no variable")
+    refuse_repeats(variables, "{} is declared twice")
+    refuse_repeats((family[0] for family in families), "{} has two tables")
+    declared = set(variables)
+    for family in families:
+        refuse_repeats(family, f"{{}} is named twice in the table of {family[0]}")
+        if unknown := [name for name in family if name not in declared]:
+            raise InputError(f"the table of {family[0]} names {unknown[0]}, which is not declared")
+    if lacking := declared - {family[0] for family in families}:
+        raise InputError(f"there are no probabilities for {min(lacking)}")
+
+
+def checked_node(name: str, states: States, parents: dict[str, States], numbers: np.ndarray) -> Node:
+    """The node whose table is `numbers`, read with its own state changing fastest. Rows are scaled to sum to 1."""
+    refuse_repeats(states, f"the state {{}} is listed twice for {name}")
+    shape = (*shape_of(parents), len(states))
+    check_rows(name, shape[:-1])
+    if numbers.size != math.prod(shape):
+        raise InputError(f"the table of {name} has {numbers.size:,} numbers, and needs {math.prod(shape):,}")
+    table = np.asarray(numbers, float).reshape(shape)
+    if (wrong := ~is_distribution(table)).any():
+        row = np.unravel_index(wrong.argmax(), wrong.shape)
+        given = ", ".join(f"{parent} = {parents[parent][i]}" for parent, i in zip(parents, row, strict=True))
+        subject = f"the probabilities given {given}" if parents else "the probabilities"
+        raise InputError(f"node {name}: {subject} are missing or do not sum to 1")
+    return Node(name, states, parents, table / table.sum(-1, keepdims=True))
+
+
+def is_distribution(table: np.ndarray) -> np.ndarray:
+    """For each row along the last axis, whether it holds probabilities that sum to 1."""
+    return (np.abs(table.sum(-1) - 1) < _ROUNDING) & (table >= 0).all(-1)
+
+
+def parents_first(parents: Mapping[str, Iterable[str]]) -> list[str]:
+    """The names in a topological order, given each one's parents."""
     try:
-        return [by_name[name] for name in TopologicalSorter({node.name: node.parents for node in nodes}).static_order()]
+        return list(TopologicalSorter(parents).static_order())
     except CycleError as error:
-        raise InputError(
-            f"the circuits form a cycle: {' → '.join(n for n in error.args[1] if n in variables)}"
-        ) from None
-
-
-def _chain(circuit: Circuit, names: Iterator[str]) -> list[Node]:
-    """A node for each hidden state and each gate, none with more than two parents."""
-    structure, causes = circuit.structure, circuit.causes
-    if len(structure.gate) > MAX_CHAIN_GATES:
-        raise TooLargeError(f"a chain of {len(structure.gate):,} gates is past the limit, {MAX_CHAIN_GATES:,}")
-    nodes: list[Node] = []
-    binary = np.array([0.0, 1.0])
-
-    def add(parents: tuple[str, ...], p: np.ndarray) -> str:
-        nodes.append(Node(next(names), STATES, parents, np.asarray(p)))
-        return nodes[-1].name
-
-    def hidden(literals: list[int], weight: float) -> str:
-        """A conjunction is taken in one cause at a time."""
-        state = add((), np.array(weight))
-        for number in literals:
-            on = binary if number > 0 else 1 - binary
-            state = add(
-                (state, causes[abs(number) - 1]), hidden_state(on, Chance(binary[:, None], 1 - binary[:, None])).p
-            )
-        return state
-
-    def join(gate: Gate, left: str, right: str) -> str:
-        a, b = (binary, binary) if left == right else np.ix_(binary, binary)
-        joined = evaluate((Link(Gate.OR, 0), Link(gate, 1)), [Chance(a, 1 - a), Chance(b, 1 - b)])
-        return add(tuple(dict.fromkeys((left, right))), joined.p)
-
-    states = list(map(hidden, structure.literals(), np.asarray(circuit.weights, float).tolist()))
-    feature = structure.nodes[1]
-
-    def chain(parent: int) -> str:
-        result = None
-        for node in structure.children.get(parent, []):
-            operand, gate = (
-                chain(node) if feature[node] == NO_FEATURE else states[feature[node]],
-                Gate(structure.gate[node]),
-            )
-            result = (
-                operand if result is None and gate == Gate.OR else join(gate, result or add((), np.zeros(())), operand)
-            )
-        return result or add((), np.zeros(()))
-
-    last = chain(ROOT)
-    return [*nodes, Node(circuit.effect, STATES, (last,), binary)]
+        raise InputError(f"the network has a cycle: {' → '.join(error.args[1])}") from None

@@ -1,0 +1,182 @@
+"""Circuits → nodes: each as one table, or as a chain of small ones."""
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from functools import reduce
+from itertools import count
+from typing import NamedTuple
+
+import numpy as np
+
+from nlj.errors import InputError, TooLargeError
+from nlj.interop.nodes import (
+    BINARY_STATES,
+    MAX_PARENTS,
+    MAX_ROWS,
+    Node,
+    States,
+    parents_first,
+    refuse_repeats,
+    shape_of,
+)
+from nlj.interop.variables import is_present, root_nodes, states_by_column
+from nlj.kernels.gates import Chance, Expression, Gate, Link, evaluate, hidden_state
+from nlj.model.circuits import Circuit
+from nlj.model.structure import Structure
+from nlj.model.tables import table
+from nlj.model.wiring import NO_FEATURE, ROOT
+
+MAX_CHAIN_GATES = 20_000
+_SMALL_PARENTS, _SMALL_ROWS = 10, 2**16
+"""A table within both of these is never made a chain, unless that is asked for."""
+_ROWS_FOR_A_LINK = 8
+_WORK_OF_A_COMPILE, _MAX_LEVEL_WORK = 2**22, 2**32
+"""Rows × gates."""
+
+Circuits = Circuit | Sequence[Circuit] | Mapping[str, Circuit]
+
+
+def nodes_of(circuits: Circuits, priors: Mapping[str, float] | None, form: str) -> list[Node]:
+    """The nodes of circuits that may feed one another, parents first. The arguments are those of `to_pgmpy`."""
+    if form not in ("auto", "table", "chain"):
+        raise InputError(f"form must be auto, table or chain, not {form!r}")
+    listed = _listed(circuits)
+    effects = [circuit.structure.effect.column for circuit in listed]
+    refuse_repeats(effects, "two circuits have the effect {}: name each, as in 'y ~ 1 + A'")
+    states = states_by_column(listed)
+    by_effect = dict(zip(effects, listed, strict=True))
+    order = parents_first({effect: _parents(circuit, states) for effect, circuit in by_effect.items()})
+
+    nodes = root_nodes({column: own for column, own in states.items() if column not in by_effect}, priors or {})
+    states |= {node.name: node.states for node in nodes}
+    helper_names = (name for name in map("gate_{}".format, count(1)) if name not in states)
+    for circuit in (by_effect[column] for column in order if column in by_effect):
+        if form == "chain" or (form == "auto" and _chain_is_smaller(circuit, states)):
+            nodes += _Chain(circuit, states, helper_names).nodes()
+        else:
+            nodes.append(_effect_node(circuit, states, *chances_by_state(circuit, states)))
+    return nodes
+
+
+def _listed(circuits: Circuits) -> list[Circuit]:
+    if isinstance(circuits, Circuit):
+        return [circuits]
+    listed = list(circuits.values() if isinstance(circuits, Mapping) else circuits)
+    if not listed or not all(isinstance(circuit, Circuit) for circuit in listed):
+        raise InputError("a network is made from a circuit, or from a sequence of them")
+    return listed
+
+
+def _parents(circuit: Circuit, states: Mapping[str, States]) -> dict[str, States]:
+    return {variable.column: states[variable.column] for variable in circuit.structure.inputs}
+
+
+def _chain_is_smaller(circuit: Circuit, states: Mapping[str, States]) -> bool:
+    shape = shape_of(_parents(circuit, states))
+    if len(shape) <= _SMALL_PARENTS and math.prod(shape) <= _SMALL_ROWS:
+        return False
+    return _ROWS_FOR_A_LINK * len(circuit.structure.gate) * len(shape) < math.prod(shape)
+
+
+def chances_by_state(circuit: Circuit, states: Mapping[str, States]) -> tuple[dict[str, States], np.ndarray]:
+    """The columns that a circuit reads, with their states; and P(effect), with an axis for each."""
+    structure, parents = circuit.structure, _parents(circuit, states)
+    shape = shape_of(parents)
+    rows = math.prod(shape)
+    if len(shape) > MAX_PARENTS or rows > MAX_ROWS:
+        raise TooLargeError(
+            f"the table of {circuit.effect} has {len(shape)} causes and 2^{math.log2(rows):.3g} rows; the limit is "
+            f"2^{MAX_PARENTS}. A network can hold it in the form chain"
+        )
+    axes = dict(zip(parents, np.indices(shape, sparse=True), strict=True))
+    present = [is_present(v, parents[v.column])[axes[v.column]].astype(int) for v in structure.inputs]
+    work = rows * len(structure.gate) * 2 ** len(structure.repeated)
+    if work > _WORK_OF_A_COMPILE and 2 ** len(present) <= max(rows, _SMALL_ROWS):
+        return parents, table(circuit)[tuple(present)]
+    if work > _MAX_LEVEL_WORK:
+        raise TooLargeError(f"the table of {circuit.effect} needs {work:.1e} steps; the limit is {_MAX_LEVEL_WORK:.1e}")
+    # `table` would give each level an axis of its own, and compile a kernel for each circuit of a network.
+    hidden = []
+    for literals, weight in zip(structure.literals(), np.asarray(circuit.weights, float), strict=True):
+        on = math.prod(present[number - 1] if number > 0 else 1 - present[-number - 1] for number in literals)
+        hidden.append(hidden_state(on, Chance(weight, 1 - weight)))
+    return parents, np.broadcast_to(evaluate(_expression(structure, ROOT), hidden).p, shape)
+
+
+def _expression(structure: Structure, chain: int) -> tuple[Link, ...]:
+    links, features = [], structure.nodes[1]
+    for node in structure.children.get(chain, []):
+        operand = _expression(structure, node) if features[node] == NO_FEATURE else int(features[node])
+        links.append(Link(Gate(structure.gate[node]), operand))
+    return tuple(links)
+
+
+def _effect_node(circuit: Circuit, states: Mapping[str, States], parents: dict[str, States], p: np.ndarray) -> Node:
+    effect = circuit.structure.effect
+    p = np.clip(p, 0, 1)[..., None]  # rounding can take it just past an end
+    own = states[effect.column]
+    return Node(effect.column, own, parents, np.where(is_present(effect, own), p, 1 - p))
+
+
+class _Operand(NamedTuple):
+    """Part of a circuit, which becomes a node only when its gate would otherwise have more than two parents."""
+
+    parents: dict[str, States]
+    p: np.ndarray
+    """The chance that it is true, with an axis for each parent."""
+
+    def over(self, parents: dict[str, States]) -> Chance:
+        """Its chance, on the axes of more parents than its own."""
+        axes = dict(zip(parents, np.indices(shape_of(parents), sparse=True), strict=True))
+        p = self.p[tuple(axes[parent] for parent in self.parents)]
+        return Chance(p, 1 - p)
+
+
+class _Chain:
+    """A circuit as nodes of at most two parents. A noisy-OR has one for each cause: "on so far"."""
+
+    def __init__(self, circuit: Circuit, states: Mapping[str, States], names: Iterator[str]) -> None:
+        structure = circuit.structure
+        if len(structure.gate) > MAX_CHAIN_GATES:
+            raise TooLargeError(f"a chain of {len(structure.gate):,} gates is past the limit, {MAX_CHAIN_GATES:,}")
+        self._circuit, self._states, self._names = circuit, states, names
+        self._helpers: list[Node] = []
+        self._hidden = list(map(self._hidden_state, structure.literals(), np.asarray(circuit.weights, float)))
+        for feature in structure.repeated:  # both of its gates must see the same state
+            self._hidden[feature] = self._as_node(self._hidden[feature])
+
+    def nodes(self) -> list[Node]:
+        last = self._operand(_expression(self._circuit.structure, ROOT))
+        return [*self._helpers, _effect_node(self._circuit, self._states, *last)]
+
+    def _hidden_state(self, literals: list[int], weight: float) -> _Operand:
+        operands = [_Operand({}, np.array(weight))]
+        for number in literals:
+            variable = self._circuit.structure.inputs[abs(number) - 1]
+            own = self._states[variable.column]
+            holds = is_present(variable, own) == (number > 0)
+            operands.append(_Operand({variable.column: own}, holds.astype(float)))
+        return reduce(lambda left, right: self._join(left, Gate.AND, right), operands)
+
+    def _operand(self, expression: Expression) -> _Operand:
+        if isinstance(expression, int):
+            return self._hidden[expression]
+        so_far = _Operand({}, np.zeros(()))
+        for link in expression:
+            so_far = self._join(so_far, link.gate, self._operand(link.operand))
+        return so_far
+
+    def _join(self, left: _Operand, gate: Gate, right: _Operand) -> _Operand:
+        """Given their parents, two operands are independent: each has hidden states of its own."""
+        if len(left.parents | right.parents) > 2 and len(left.parents) > 1:
+            left = self._as_node(left)
+        if len(left.parents | right.parents) > 2:
+            right = self._as_node(right)
+        parents = left.parents | right.parents
+        joined = evaluate((Link(Gate.OR, 0), Link(gate, 1)), [left.over(parents), right.over(parents)])
+        return _Operand(parents, np.asarray(joined.p).clip(0, 1))
+
+    def _as_node(self, operand: _Operand) -> _Operand:
+        name = next(self._names)
+        self._helpers.append(Node(name, BINARY_STATES, operand.parents, np.stack([1 - operand.p, operand.p], axis=-1)))
+        return _Operand({name: BINARY_STATES}, np.array([0.0, 1.0]))
