@@ -2,8 +2,9 @@
 
 import json
 import shlex
+import sys
 from importlib.util import find_spec
-from urllib.parse import unquote, urlsplit
+from urllib.parse import urlsplit
 
 
 class InputError(ValueError):
@@ -32,17 +33,25 @@ def check_level(level: float) -> float:
 def install_command(extra: str) -> str:
     """From wherever this copy came: a package of the same name in a registry would be someone else's."""
     from importlib import metadata
+    from urllib.request import url2pathname
 
     found = next(iter(metadata.distributions(name="nlj")), None)
     origin = json.loads((found and found.read_text("direct_url.json")) or "{}")
     if "url" not in origin:
-        return f"pip install '.[{extra}]' in nlj's folder"
+        return f"pip install {_quoted(f'.[{extra}]')} in nlj's folder"
     url = (
         origin["url"] if "vcs_info" not in origin else "{vcs}+{url}@{commit_id}".format(**origin["vcs_info"], **origin)
     )
     if origin.get("dir_info", {}).get("editable"):
-        return "pip install -e " + shlex.quote(f"{unquote(urlsplit(url).path)}[{extra}]")
-    return "pip install " + shlex.quote(f"nlj[{extra}] @ {url}")
+        return "pip install -e " + _quoted(f"{url2pathname(urlsplit(url).path)}[{extra}]")
+    return "pip install " + _quoted(f"nlj[{extra}] @ {url}")
+
+
+def _quoted(argument: str) -> str:
+    """Windows's cmd knows only double quotes. Inside those, a POSIX shell still acts on a few characters."""
+    if sys.platform != "win32" and not set(argument).isdisjoint('$`"\\!'):
+        return shlex.quote(argument)
+    return f'"{argument}"'
 
 
 def require_extra(module: str, extra: str) -> None:

@@ -1,7 +1,8 @@
 """The one way that nlj writes a file."""
 
 import os
-import tempfile
+import secrets
+import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -19,9 +20,13 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
     try:
         if target.exists() and not target.is_file():
             raise InputError(f"cannot write {path}: it is not a file")
-        target.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=target.parent, prefix=TEMPORARY) as folder:
-            yield Path(folder) / target.name
-            (Path(folder) / target.name).replace(target)
+        # Not `tempfile`'s folder: on Windows that is its owner's alone, and so is a file that is moved out of it.
+        folder = target.with_name(TEMPORARY + secrets.token_hex(6))
+        folder.mkdir(parents=True)
+        try:
+            yield folder / target.name
+            (folder / target.name).replace(target)
+        finally:
+            shutil.rmtree(folder, ignore_errors=True)
     except OSError as error:
         raise InputError(f"cannot write {path}: {error.strerror or error}") from None

@@ -2,12 +2,17 @@
 
 import gc
 import os
+import re
 import sys
+import warnings
 from contextlib import suppress
+from pathlib import Path
+from typing import Any
 
 from nlj.errors import InputError
 
 _CACHE_BYTES = 2**28
+_CACHE_FAULT = re.compile("Error (reading|writing) persistent compilation cache entry")
 
 
 def main() -> None:
@@ -16,6 +21,8 @@ def main() -> None:
     from nlj.cli.app import app
     from nlj.cli.output import printable, show_notes
 
+    # JAX would take most of a GPU at once, and leave too little for a sweep's worker on it.
+    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
     _keep_compiled_kernels()
     show_notes()
     try:
@@ -42,3 +49,19 @@ def _keep_compiled_kernels() -> None:
         os.environ["JAX_COMPILATION_CACHE_DIR"] = str(folder)
         os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
         os.environ.setdefault("JAX_COMPILATION_CACHE_MAX_SIZE", str(_CACHE_BYTES))
+        _empty_when_damaged(folder)
+
+
+def _empty_when_damaged(folder: Path) -> None:
+    """JAX's writes are not atomic, and it never replaces an entry that a kill cut short: it warns on every run."""
+    show = warnings.showwarning
+
+    def show_or_empty(message: Warning | str, *details: Any, **named: Any) -> None:
+        if not _CACHE_FAULT.match(str(message)):
+            show(message, *details, **named)
+            return
+        for file in folder.glob("[!.]*"):  # all but JAX's lock
+            with suppress(OSError):
+                file.unlink()
+
+    warnings.showwarning = show_or_empty
