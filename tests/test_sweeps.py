@@ -6,9 +6,12 @@ import subprocess
 import sys
 import time
 import tomllib
+from importlib import metadata
 from itertools import product
 from pathlib import Path
+from types import SimpleNamespace
 
+import jax
 import numpy as np
 import pandas as pd
 import psutil
@@ -202,32 +205,85 @@ def test_full_disk_then_resumed(long_rows, tmp_path, monkeypatch):
     same_rows(tmp_path, long_rows)
 
 
-@pytest.mark.parametrize("workers", [1, 2])
-def test_dask_workers_of_which_one_is_killed(long_rows, tmp_path, monkeypatch, workers):
-    clusters, hosts, start, write = [], set(), cluster.local_cluster, Folder.write
+def test_dask_workers_of_which_one_is_killed(long_rows, tmp_path, monkeypatch):
+    clusters, hosts, gpus, start, write = [], set(), [], cluster.local_cluster, Folder.write
 
     def write_and_kill(folder, shard, table):
         if not hosts:
             own = [psutil.Process(), *psutil.Process().children(recursive=True)]
             hosts.update(c.laddr.ip for p in own for c in p.net_connections() if c.status == psutil.CONN_LISTEN)
-            if workers == 2:
-                psutil.Process(clusters[0].workers[0].pid).kill()
+            with clusters[0].get_client() as client:
+                gpus.extend(client.run(os.getenv, "CUDA_VISIBLE_DEVICES").values())
+            psutil.Process(clusters[0].workers[0].pid).kill()
         write(folder, shard, table)
 
+    monkeypatch.setenv("JAX_PLATFORMS", "cpu")
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "3,5")
     monkeypatch.setattr(cluster, "local_cluster", lambda n: clusters.append(start(n)) or clusters[0])
     monkeypatch.setattr(Folder, "write", write_and_kill)
-    nlj.sweep(LONG, tmp_path, workers=workers)
-    assert hosts == {"127.0.0.1"}
+    nlj.sweep(LONG, tmp_path, workers=2)
+    assert (hosts, sorted(gpus)) == ({"127.0.0.1"}, ["3", "5"])
     same_rows(tmp_path, long_rows)
 
 
-def test_joining_a_scheduler(small, tmp_path):
+def test_dask_workers_on_one_gpu_divide_its_memory(monkeypatch):
+    monkeypatch.setenv("XLA_PYTHON_CLIENT_MEM_FRACTION", "0.8")
+    found = cluster.worker_environments(3, ["0", "1"])
+    shares = [(own["CUDA_VISIBLE_DEVICES"], own["XLA_PYTHON_CLIENT_MEM_FRACTION"]) for own in found]
+    assert shares == [("0", "0.4"), ("1", "0.8"), ("0", "0.4")]
+
+
+@pytest.fixture
+def own_cluster():
+    """One worker, in this process."""
     from distributed import LocalCluster
 
     options = {"host": "127.0.0.1", "protocol": "tcp", "dashboard_address": "127.0.0.1:0"}
-    with LocalCluster(n_workers=1, threads_per_worker=2, processes=False, **options) as own:
-        nlj.sweep(small[0] / "spec.toml", tmp_path, scheduler=own.scheduler_address)
+    with LocalCluster(n_workers=1, threads_per_worker=1, processes=False, **options) as own:
+        yield own
+
+
+def test_joining_a_scheduler(small, own_cluster, tmp_path):
+    nlj.sweep(small[0] / "spec.toml", tmp_path, scheduler=own_cluster.scheduler_address)
     same_rows(tmp_path, small[1].rows())
+    (recorded,) = Folder(tmp_path).manifest()["software"]
+    assert (recorded["jax"], recorded["nlj"]) == (jax.__version__, metadata.version("nlj"))
+
+
+@pytest.mark.parametrize(("late", "has", "message"), [(False, None, "has no nlj"), (True, "0.0.1", "has nlj 0.0.1")])
+def test_dask_worker_with_other_software_is_refused(small, own_cluster, tmp_path, monkeypatch, late, has, message):
+    from distributed import Client
+
+    def installed(package, real=metadata.version):
+        return real(package) if package != "nlj" else has or real("no-such-package")
+
+    if late:  # the first look at the cluster does not find it
+        looks = [{}]
+        monkeypatch.setattr(Client, "nthreads", lambda self, real=Client.nthreads: looks.pop() if looks else real(self))
+    monkeypatch.setattr(cluster, "metadata", SimpleNamespace(version=installed))
+    with pytest.raises(nlj.InputError, match=f"worker at tcp://127.0.0.1:.* {message}"):
+        nlj.sweep(small[0] / "spec.toml", tmp_path, scheduler=own_cluster.scheduler_address)
+    assert not list(tmp_path.glob("*.parquet"))
+
+
+def test_dask_scheduler_is_lost_and_the_sweep_resumes(long_rows, own_cluster, tmp_path, monkeypatch, caplog):
+    on_workers = cluster.on_workers
+
+    def until_lost(*arguments):
+        results = on_workers(*arguments)
+        yield next(results)
+        own_cluster.close()
+        yield from results
+
+    monkeypatch.setattr(cluster, "on_workers", until_lost)
+    with pytest.raises(nlj.InputError, match=r"lost the scheduler.*to resume"):
+        nlj.sweep(LONG, tmp_path, scheduler=own_cluster.scheduler_address)
+    assert 0 < len(list(tmp_path.glob("*.parquet"))) < 12
+    monkeypatch.setattr(cluster, "own_versions", lambda: {"jax": "99"})
+    nlj.sweep(LONG, tmp_path)
+    same_rows(tmp_path, long_rows)
+    assert "The rest will come from jax 99" in caplog.text
+    assert [software["jax"] for software in Folder(tmp_path).manifest()["software"]] == [jax.__version__, "99"]
 
 
 def test_other_results_and_files_are_left_alone(small, tmp_path):

@@ -82,9 +82,20 @@ class Folder:
             for unfinished in self.path.glob(f"{TEMPORARY}*"):
                 shutil.rmtree(unfinished, ignore_errors=True)
             if not (self.path / MANIFEST).exists():
-                with replacing(self.path / MANIFEST) as temporary:
-                    temporary.write_text(json.dumps({"format": FORMAT, "version": VERSION, **manifest}) + "\n")
+                self._write_manifest({"format": FORMAT, "version": VERSION, **manifest})
             yield self.manifest()
+
+    def _write_manifest(self, manifest: dict[str, Any]) -> None:
+        with replacing(self.path / MANIFEST) as temporary:
+            temporary.write_text(json.dumps(manifest) + "\n")
+
+    def record_versions(self, versions: dict[str, str]) -> list[dict[str, str]]:
+        """Add these to the manifest's `software`, and return the others that are there. The folder must be claimed."""
+        manifest = self.manifest()
+        recorded = manifest.get("software", [])
+        if versions not in recorded:
+            self._write_manifest(manifest | {"software": [*recorded, versions]})
+        return [other for other in recorded if other != versions]
 
     def file(self, shard: Shard) -> Path:
         return self.path / f"{shard.start:016}-{shard.stop:016}.parquet"

@@ -39,7 +39,7 @@ def sweep(
         batch: data sets on the devices at once; by default, from their memory. It does not change the results.
     """
     require_extra("pyarrow", "parquet")
-    from nlj.sweeps.cluster import on_workers
+    from nlj.sweeps.cluster import described_versions, on_workers, own_versions
     from nlj.sweeps.folder import Folder
     from nlj.sweeps.study import study_of
 
@@ -61,6 +61,13 @@ def sweep(
         to_do = sum(stop - start for start, stop in left)
         if finished:
             logger.info("%s has %s of %s data sets already.", folder.path, f"{study.size - to_do:,}", f"{study.size:,}")
+        for earlier in folder.record_versions(own_versions()) if left else []:
+            logger.warning(
+                "%s was begun with %s. The rest will come from %s, whose draws may differ.",
+                folder.path,
+                described_versions(earlier),
+                described_versions(own_versions()),
+            )
         if left and (workers is not None or scheduler is not None):
             tables = on_workers(text, left, batch, workers, scheduler)
         else:
