@@ -14,11 +14,12 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from harness import experiment_2, once, peak_megabytes
+from harness import experiment_2, once, peak_megabytes, released
 
 import nlj
 
 LIMIT = float(os.environ.get("NLJ_LIMIT", 120))
+OPTIONS = {"capture_output": True, "check": True, "timeout": LIMIT}
 JOBS = {}
 rng = np.random.default_rng(2027)
 
@@ -320,10 +321,23 @@ def in_this_process(name):
     print(json.dumps({"command": command, "times": [once(call), once(call)], "peak": peak_megabytes()}))
 
 
+def in_fresh_process(name, folder, environment=None):
+    command = [sys.executable, Path(__file__).resolve(), "--here", name]
+    return json.loads(subprocess.run(command, cwd=folder, env=environment, **OPTIONS).stdout)
+
+
+def beside_release(name):
+    """Each time of the Python call, and the peak memory: 0.2.0's → this checkout's."""
+    with tempfile.TemporaryDirectory() as folder, released() as environment:
+        old, new = (in_fresh_process(name, folder, each) for each in (environment, None))
+    pairs = zip([*old["times"], old["peak"]], [*new["times"], new["peak"]], strict=True)
+    first, second, peak = (f"{before:.3g} → {after:.3g}" + " !" * (after > 1.2 * before) for before, after in pairs)
+    return [first, second, "", "", peak]
+
+
 def row(name):
     with tempfile.TemporaryDirectory() as folder:
-        options = {"cwd": folder, "capture_output": True, "check": True, "timeout": LIMIT}
-        found = json.loads(subprocess.run([sys.executable, Path(__file__).resolve(), "--here", name], **options).stdout)
+        options, found = OPTIONS | {"cwd": folder}, in_fresh_process(name, folder)
         times, command = found["times"], [sys.executable, "-m", "nlj", *(found["command"] or [])]
         for run in range(2 if found["command"] else 0):
             own = [f"results{run}" if word == "results" else word for word in command]
@@ -335,9 +349,10 @@ def row(name):
 
 def main(words):
     print("| job | first call | second | command | again | peak MB |\n|---|---|---|---|---|---|")
+    measure, words = (beside_release, words[1:]) if words[:1] == ["--beside"] else (row, words)
     for name in (name for name in JOBS if not words or any(word in name for word in words)):
         try:
-            print("|", " | ".join([name, *row(name)]), "|", flush=True)
+            print("|", " | ".join([name, *measure(name)]), "|", flush=True)
         except subprocess.SubprocessError as error:
             print("|", name, "|", type(error).__name__, (error.stderr or b"").decode()[-200:].strip(), "|", flush=True)
 
