@@ -62,13 +62,16 @@ def table(file: CircuitFile, as_json: AsJson = False, plot: Plot = None) -> None
 
 def _rows_by_level(circuit: nlj.Circuit) -> pd.DataFrame:
     """With one column for all the levels of a cause, since no two of them are ever on together."""
+    import numpy as np
     import pandas as pd
 
     from nlj.data.table import with_results
     from nlj.interop.to_nodes import chances_by_state
     from nlj.interop.variables import states_by_column
 
-    parents, chances = chances_by_state(circuit, states_by_column([circuit]))
+    states = states_by_column([circuit])
+    parents, chances = chances_by_state(circuit, states)
+    chances = np.where(circuit.left_open(lambda other: chances_by_state(other, states)[1]), np.nan, chances)
     binary = {variable.column for variable in circuit.structure.inputs if variable.level is None}
     rows = pd.MultiIndex.from_product([(0, 1) if name in binary else states for name, states in parents.items()])
     columns = [(name, rows.get_level_values(axis)) for axis, name in enumerate(parents)]

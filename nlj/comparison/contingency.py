@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from nlj.comparison.links import PlannedIntegrals, link_probability, link_strength, link_support
+from nlj.comparison.links import PlannedIntegrals, averaged_strength, link_strength, link_support
 from nlj.comparison.records import note_errors
 from nlj.data.columns import check_counts, check_events
 from nlj.data.table import Data, DataOptions, Marks, with_results
@@ -106,7 +106,7 @@ def support(
         "power": power,
         "support": found,
         "strength": strength,
-        "averaged_strength": strength * link_probability(found),
+        "averaged_strength": averaged_strength(counts, directions, choice, integrals),
         "error": error,
         "method": method,
     }

@@ -92,6 +92,13 @@ def link_strength(counts: np.ndarray, directions: np.ndarray, choice: Choice, in
     return generative + np.where(directions == EITHER, -1, 1) * preventive
 
 
+def averaged_strength(counts: np.ndarray, directions: np.ndarray, choice: Choice, integrator: Integrator) -> Number:
+    """The strength times the link's probability, both under the prior for strengths."""
+    choice = choice.for_strength() if isinstance(choice, Named) else choice
+    support = link_support(counts, directions, choice, integrator)
+    return link_strength(counts, directions, choice, integrator) * link_probability(support)
+
+
 def link_probability(support: Number) -> Number:
     """When the two graphs were equally probable."""
     xp = namespace(support)

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 import pandas as pd
 
-from nlj.data.columns import Column
+from nlj.data.columns import Column, listing, suggestion
 from nlj.data.table import Data, DataOptions, Groups, Marks, Table, as_list, with_results
 from nlj.errors import InputError
 from nlj.model import tables
@@ -28,7 +28,12 @@ def predict(circuit: Circuit, data: Data, *, missing: str = "error", na: Marks =
     1  yes         0.82
     """
     table, x = read_causes(circuit.structure, data, [], DataOptions(missing=missing, na=na))
-    frame = with_results(table.own_columns(), {"probability": circuit.with_weights(np.asarray(circuit.weights))(x)})
+    on_host = circuit.with_weights(np.asarray(circuit.weights))
+    on_host.alternatives = circuit.alternatives
+    if (empty := np.isnan(probability := on_host(x))).any():
+        terms = listing(circuit.open_terms)
+        logger.warning("%s rows have no probability: the fitted data left %s not identified.", f"{empty.sum():,}", terms)
+    frame = with_results(table.own_columns(), {"probability": probability})
     return frame.set_axis(table.frame.index) if isinstance(data, pd.DataFrame) else frame
 
 
@@ -51,18 +56,31 @@ def read_causes(structure: Structure, data: Data, others: list[str], options: Da
     """The complete rows, and their states `[row, cause]`."""
     used = {place: structure.inputs[place] for place in np.flatnonzero(structure.has_gate).tolist()}
     names = list(dict.fromkeys([*(variable.column for variable in used.values()), *others]))
-    levels = [(v.column, level) for v in used.values() for level in (v.level, *(v.states or ())) if level is not None]
+    known = {variable.column: variable.states for variable in used.values() if variable.states}
+    levels = [(variable.column, variable.level) for variable in used.values() if variable.level is not None]
+    levels += [(name, state) for name, states in known.items() for state in states]
     table = Table.read(data, names, options.na, levels)
     table = (table if names else table.without_blank_rows()).complete(names, options.missing)
+    for name in known.keys() & {variable.column for variable in used.values() if variable.level is not None}:
+        _refuse_new_levels(table[name], known[name])
     x = np.zeros((len(structure.inputs), len(table)), bool)
     for place, variable in used.items():
         x[place] = _states(table[variable.column], variable)
     return table, x.T
 
 
+def _refuse_new_levels(column: Column, known: tuple[str, ...]) -> None:
+    """A new level would pass for the baseline, of which the model knows nothing either way."""
+    codes, levels = column.levels
+    keys = {fold(parse_value(state)) for state in known}
+    if new := [code for code, level in enumerate(levels) if fold(level) not in keys]:
+        advice = suggestion(str(levels[new[0]]), known, "levels")
+        column.refuse(int((codes == new[0]).argmax()), f"is a level that the model has never seen: {advice}")
+
+
 def _states(column: Column, variable: Variable) -> np.ndarray:
     codes, levels = column.levels
-    if variable.level is not None:  # new data may lack the level, and may have others
+    if variable.level is not None:  # new data may lack the level
         return np.array([fold(level) == fold(parse_value(variable.level)) for level in levels])[codes]
     named = [fold(parse_value(state)) for state in variable.states or ()]
     if all(fold(level) in named for level in levels):

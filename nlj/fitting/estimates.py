@@ -1,6 +1,7 @@
 """Maximum-likelihood and maximum a posteriori weights."""
 
 from functools import cached_property
+from itertools import chain
 from typing import Any
 
 import jax
@@ -13,7 +14,7 @@ from nlj.data.table import Data, DataOptions, Marks, Names
 from nlj.errors import ConvergenceError, InputError, check_seed
 from nlj.fitting.posteriors import Posterior, posterior_of
 from nlj.fitting.problem import Problem
-from nlj.inference import intervals
+from nlj.inference import intervals, ridges
 from nlj.inference.mcmc import Draws
 from nlj.inference.modes import Modes, PseudoCounts, Search, best_case, prior_part
 from nlj.inference.newton import on_faces
@@ -33,7 +34,7 @@ class Fit:
     ) -> None:
         self._problem, self._prior, self._seed, self._size = problem, prior, seed, len(problem.structure.weight_names)
         self._groups, self._likelihoods = problem.trials.groups, problem.likelihoods()
-        self._found = self._search(prior, start)
+        self._found, self._is_learned = self._search(prior, start), start is not None
         best = _joined([modes for _, modes in self._found])
         weights, self._polarities = best.points[: self._size, 0], best.points[self._size :, 0].T > 0
         self._weights, self._log_likelihood = on_faces(weights).T, best.values[0] - prior_part(prior, weights)
@@ -70,9 +71,13 @@ class Fit:
         """A maximiser, by term. Where `identified` is false, there are others as good."""
         return self._problem.by_term(self._weights, "weight", self._groups)
 
-    @cached_property
+    @property
     def identified(self) -> Any:
-        return self._problem.by_term(self._intervals(0).identified.T, "identified", self._groups)
+        return self._problem.by_term(self._identified.T, "identified", self._groups)
+
+    @cached_property
+    def _identified(self) -> np.ndarray:
+        return self._intervals(0).identified
 
     @property
     def log_likelihood(self) -> Any:
@@ -107,12 +112,24 @@ class Fit:
 
     @cached_property
     def _circuits(self) -> list[Circuit]:
-        return list(map(self._problem.circuit, self._weights, self._polarities))
+        circuits = list(map(self._problem.circuit, self._weights, self._polarities))
+        if self._is_learned or self._identified.all():  # learned rules are there because the data asked for them
+            return circuits
+        ends = np.cumsum([likelihood.size for likelihood in self._likelihoods])[:-1]
+        blocks = zip(self._likelihoods, self._most_likely, np.split(self._identified, ends, axis=1), strict=True)
+        found = (ridges.equally_good(likelihood, best, identified).T for likelihood, (_, best), identified in blocks)
+        for circuit, alternatives, identified in zip(circuits, chain(*found), self._identified.T, strict=True):
+            if not identified.all():
+                circuit.alternatives = self._problem.structure.by_feature(np.unique(alternatives, axis=0))
+        return circuits
 
     def predict(self, data: Data, *, missing: str = "error", na: Marks = None) -> np.ndarray:
-        """The effect's probability in each row. With `by=`, the rows need those columns too."""
+        """The effect's probability in each row, or NaN where the data left it open.
+
+        With `by=`, the rows need those columns too.
+        """
         return predict_by_group(
-            self._problem.structure, self._circuits, self._groups, data, DataOptions(missing=missing, na=na)
+            self._problem.named, self._circuits, self._groups, data, DataOptions(missing=missing, na=na)
         )
 
     def summary(self, level: float = 0.95) -> pd.DataFrame:

@@ -149,7 +149,7 @@ class Posterior:
         if unknown.size:
             generative = np.tile(is_generative(structure.gate) * 1.0, (len(unknown), 1))
             generative[:, structure.unknown] = unknown
-            found["generative"] = generative[:, self._problem.first_nodes].ravel()
+            found["generative"] = generative[:, structure.first_nodes].ravel()
         return self._problem.records(unknown >= 0.5, dict(found.items()), self._groups)
 
     def density(self, points: int = 200) -> pd.DataFrame:
@@ -163,7 +163,7 @@ class Posterior:
     def predict(self, data: Data, *, missing: str = "error", na: Marks = None) -> np.ndarray:
         """The effect's probability in each row, averaged over the weights. With `by=`, the rows need those columns."""
         return predict_by_group(
-            self._problem.structure,
+            self._problem.named,
             [part.predict for part in self._parts],
             self._groups,
             data,

@@ -71,19 +71,17 @@ class Problem:
             raise InputError(f"{self.formula.text!r} cannot produce the data: {reason}")
 
     def circuit(self, weights: np.ndarray, polarities: np.ndarray) -> Circuit:
-        return Circuit(self._named.settled(polarities), self.structure.by_feature(weights))
+        return Circuit(self.named.settled(polarities), self.structure.by_feature(weights))
 
     @cached_property
-    def _named(self) -> Structure:
+    def named(self) -> Structure:
+        """With its effect's name, and all the levels that its causes were seen to have."""
         column, level, negated, _ = self.formula.effect
         effect = Variable(f"not {level}") if negated else Variable(self.trials.table[str(column)].name, level)
-        return replace(self.structure, effect=effect, ties=None)
-
-    @cached_property
-    def first_nodes(self) -> np.ndarray:
-        """`[weight]`: the node at which each first appears."""
-        first_features, operands = self.structure.shares.argmax(0), self.structure.nodes[1].tolist()
-        return np.array([operands.index(feature) for feature in first_features.tolist()], int)
+        levelled = {variable.column for variable in self.structure.inputs if variable.level is not None}
+        seen = {name: tuple(map(str, self.trials.table[name].levels[1])) for name in levelled}
+        inputs = tuple(variable._replace(states=seen.get(variable.column)) for variable in self.structure.inputs)
+        return replace(self.structure, effect=effect, inputs=inputs, ties=None)
 
     def by_term(self, values: np.ndarray, name: str, groups: Groups) -> Any:
         """From `[group, weight]`: a Series by term, or with `by=` a frame of groups by terms."""
@@ -96,7 +94,7 @@ class Problem:
         gates = np.array([GATE_NAMES[Gate(gate)] for gate in range(len(GATE_NAMES))], object)
         first = {
             "term": np.tile(names, groups.size),
-            "gate": gates[self.structure.gates_given(polarities)[:, self.first_nodes]].ravel(),
+            "gate": gates[self.structure.gates_given(polarities)[:, self.structure.first_nodes]].ravel(),
         }
         labels = [(name, np.repeat(values, len(names))) for name, values in groups.labels.items()]
         return with_results(labels, first | columns)

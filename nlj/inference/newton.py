@@ -42,6 +42,8 @@ class Options(NamedTuple):
     metric: Number = None
     """`[weight, weight]`, with a diagonal of 1. Scaled by each problem's information, it replaces their curvatures."""
     max_steps: int = MAX_STEPS
+    centres_idle: bool = True
+    """Whether a weight on which nothing depends ends at ½, so that starts which differ only there agree."""
 
 
 class Ascent(NamedTuple):
@@ -224,8 +226,8 @@ def maximise(objective: Objective, starts: Number, options: Options, lanes: int,
         reach = 10 * ((options.tolerance + rounding(value))[None] / (state.at.information + 1)) ** 0.5
         reach = xp.minimum(reach, 0.01 / (state.at.information + 1) ** 0.5)
         weights = inside_box(xp.where(weights < reach, 0, xp.where(1 - weights < reach, 1, weights)))
-        # One on which nothing depends is put in the middle, so that starts which differ only there agree.
-        weights = xp.where((state.at.information == 0) & (on_faces(weights) == weights), 0.5, weights)
+        if options.centres_idle:
+            weights = xp.where((state.at.information == 0) & (on_faces(weights) == weights), 0.5, weights)
         return xp.concatenate([weights, value[None], state.converged[None].astype(value.dtype)])
 
     nothing = xp.zeros_like(starts[:1])

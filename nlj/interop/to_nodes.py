@@ -41,6 +41,8 @@ def nodes_of(circuits: Circuits, priors: Mapping[str, float] | None, form: str) 
     if form not in ("auto", "table", "chain"):
         raise InputError(f"form must be auto, table or chain, not {form!r}")
     listed = _listed(circuits)
+    for circuit in listed:
+        circuit.check_determined("an export")
     effects = [circuit.structure.effect.column for circuit in listed]
     refuse_repeats(effects, "two circuits have the effect {}: name each, as in 'y ~ 1 + A'")
     states = states_by_column(listed)

@@ -11,6 +11,7 @@ from nlj.comparison.links import (
     GENERATIVE,
     PREVENTIVE,
     Integrator,
+    averaged_strength,
     link_probability,
     link_strength,
     link_support,
@@ -30,9 +31,9 @@ def without_prior(counts: np.ndarray, directions: np.ndarray) -> dict[str, np.nd
 def bayesian(theory: str, counts: np.ndarray, directions: np.ndarray, choice: Choice, integrator: Integrator) -> Number:
     if theory == "strength":
         return link_strength(counts, directions, choice, integrator)
-    support = link_support(counts, directions, choice, integrator)
     if theory == "averaged_strength":
-        return link_strength(counts, directions, choice, integrator) * link_probability(support)
+        return averaged_strength(counts, directions, choice, integrator)
+    support = link_support(counts, directions, choice, integrator)
     if not (either := directions == EITHER).any():
         return support
     # A negative support would read as prevention. The link's probability is signed by the better direction instead.

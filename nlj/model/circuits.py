@@ -11,7 +11,7 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from nlj.errors import InputError, TooLargeError
-from nlj.kernels.backend import block_entries, bucket, is_traced, run
+from nlj.kernels.backend import block_entries, bucket, is_traced, namespace, run
 from nlj.kernels.circuit import log_chances
 from nlj.model import dense
 from nlj.model.lowering import features_on, in_rows
@@ -21,6 +21,8 @@ from nlj.model.wiring import check_polarities_known, wire_without_data
 
 _SHOWN = 40
 MAX_COUNTED_CAUSES = 30
+_AGREEMENT = 1e-4
+"""Probabilities this close are one prediction: a fit ends only so near to a ridge."""
 
 
 @jax.tree_util.register_pytree_node_class
@@ -34,6 +36,8 @@ class Circuit:
 
     error: float | None = None
     """From `represent`: the largest difference from the table that it was given."""
+    alternatives: np.ndarray | None = None
+    """From a fit that left weights open: `[alternative, weight]`, all as good. Where they disagree, results are NaN."""
 
     def __init__(self, structure: Structure, weights: Any) -> None:
         self.structure, self.weights = structure, weights
@@ -62,6 +66,25 @@ class Circuit:
     def formula(self) -> str:
         """The right side; `0` if there are no gates."""
         return self.structure.write(self.terms)
+
+    @property
+    def open_terms(self) -> list[str]:
+        """Those whose weights the fitted data did not identify."""
+        if self.alternatives is None:
+            return []
+        return [term for term, is_open in zip(self.terms, _disagree(self.alternatives), strict=True) if is_open]
+
+    def left_open(self, probabilities: Callable[["Circuit"], Any]) -> Any:
+        """Which of these probabilities differ among the `alternatives`."""
+        each = [] if self.alternatives is None else [Circuit(self.structure, w) for w in self.alternatives]
+        return _disagree(list(map(probabilities, each))) if each else False
+
+    def check_determined(self, what: str) -> None:
+        if terms := self.open_terms:
+            raise InputError(
+                f"{what} needs every weight of {self.effect}, and the data left open: {', '.join(terms[:12])}. These "
+                "are not identified: leave them out of the formula, fix their weights, or fit more data"
+            )
 
     def with_weights(self, weights: ArrayLike | Sequence[float] | Mapping[str, float]) -> "Circuit":
         """The same structure with other weights: an array in the order of `terms`, or a mapping by term."""
@@ -98,30 +121,38 @@ class Circuit:
 
     def __call__(self, x: ArrayLike) -> Any:
         """P(effect) for `x[..., cause]`, each 0 or 1."""
-        return self._rowwise(_probability, x)[0]
+        return self._blanked(self._rowwise(_probability, x)[0], x)
 
     def log_prob(self, x: ArrayLike, effect: ArrayLike = 1) -> Any:
         """The log-probability that the effect is as given, 0 or 1. It does not underflow, and is −∞ only at 0."""
         present, absent = self._rowwise(_log_probabilities, x)
         xp = jnp if _has_jax((present, effect)) else np
-        y = _checked_binary(effect, "an effect")
+        y = checked_binary(effect, "an effect")
         y, present, absent = xp.broadcast_arrays(xp.asarray(y), present, absent)
-        return xp.where(y == 1, present, xp.where(y == 0, absent, np.nan))
+        return self._blanked(xp.where(y == 1, present, xp.where(y == 0, absent, np.nan)), x)
+
+    def _blanked(self, values: Any, x: ArrayLike) -> Any:
+        if self.alternatives is None:
+            return values
+        return namespace(values).where(self.left_open(lambda other: other(x)), np.nan, values)
 
     def sample(self, key: Array, x: ArrayLike, shape: tuple[int, ...] = ()) -> Array:
         """Effects drawn at `x`, as 0 or 1, with `shape` in front."""
         p = jnp.asarray(self(x))
+        if not is_traced(p) and jnp.isnan(p).any():
+            self.check_determined("a sample at these causes")
         return jax.random.bernoulli(key, jnp.broadcast_to(p, (*shape, *p.shape)), mode="high").astype(int)
 
     def table(self) -> Array:
         """`nlj.table` as a JAX array, which stays on the device, follows the weights' dtype and can be traced."""
         if len(self.structure.inputs) > MAX_COUNTED_CAUSES:
             raise TooLargeError(f"a table of 2^{len(self.causes)} states is past the limit, 2^{MAX_COUNTED_CAUSES}")
-        return _table(self)
+        return jnp.where(self.left_open(_table), np.nan, _table(self)) if self.open_terms else _table(self)
 
     def log_likelihood(self, events: ArrayLike, trials: ArrayLike) -> Any:
         """Of counts in every state: arrays of the shape of `table(circuit)`, or one number of trials for all."""
         size = len(self.structure.inputs)
+        self.check_determined("a likelihood over all states")
         if size > MAX_COUNTED_CAUSES:
             raise TooLargeError(
                 f"counts over 2^{size} states are past the limit, 2^{MAX_COUNTED_CAUSES}: use log_prob on rows"
@@ -141,7 +172,7 @@ class Circuit:
         size = len(self.structure.inputs)
         if hasattr(x, "columns"):
             raise InputError("a circuit takes an array in the order of its causes; for a data frame, use nlj.predict")
-        if (x := _checked_binary(x, "a cause")).shape[-1:] != (size,):
+        if (x := checked_binary(x, "a cause")).shape[-1:] != (size,):
             raise InputError(f"x needs a last axis of {size}, one for each cause, but its shape is {x.shape}")
         if _has_jax((x, self.weights)):
             return _broadcasting(kernel)(self, x)
@@ -159,9 +190,8 @@ class Circuit:
         shown = slice(_SHOWN if self.structure.tree is None else None)
         labels = self.structure.terms(shown)
         if isinstance(self.weights, np.ndarray | jax.Array) and not is_traced(self.weights) and self.weights.ndim == 1:
-            labels = [
-                f"{term}{{{weight:.6g}}}" for term, weight in zip(labels, self.weights[shown].tolist(), strict=True)
-            ]
+            pairs, unknown = zip(labels, self.weights[shown].tolist(), strict=True), set(self.open_terms)
+            labels = [term if term in unknown else f"{term}{{{weight:.6g}}}" for term, weight in pairs]
         more = self.structure.size - len(labels)
         return self.structure.write(labels) + f" … and {more:,} more gates" * (more > 0)
 
@@ -212,11 +242,16 @@ def default_effect(causes: Sequence[str]) -> str:
     return name
 
 
+def _disagree(each: Any) -> Any:
+    xp = namespace(*each)
+    return xp.ptp(xp.stack(list(each)), axis=0) > _AGREEMENT
+
+
 def _has_jax(tree: Any) -> bool:
     return any(isinstance(leaf, jax.Array) for leaf in jax.tree.leaves(tree))
 
 
-def _checked_binary(values: Any, what: str) -> Any:
+def checked_binary(values: Any, what: str) -> Any:
     """Values that are traced cannot be refused, and give NaN instead."""
     values = jnp.asarray(values) if _has_jax(values) else np.asarray(values)
     if values.dtype != bool and not is_traced(values):

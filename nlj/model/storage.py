@@ -30,7 +30,12 @@ def save(circuit: Circuit, path: str | os.PathLike[str]) -> None:
         )
     parent, feature = structure.nodes
 
+    listed: set[str] = set()
+
     def variable(variable: Variable) -> dict[str, Any]:
+        if variable.column in listed:  # a column's states stand once, with its first level
+            variable = variable._replace(states=None)
+        listed.add(variable.column)
         return {name: value for name, value in variable._asdict().items() if value is not None}
 
     content = {
@@ -44,6 +49,8 @@ def save(circuit: Circuit, path: str | os.PathLike[str]) -> None:
         "parents": parent.tolist(),
         "operands": feature.tolist(),
     }
+    if circuit.alternatives is not None:
+        content["alternatives"] = circuit.alternatives.tolist()
     lines = (f'"{key}": {json.dumps(value, separators=(",", ":"))}' for key, value in content.items())
     if len(text := "{\n" + ",\n".join(lines) + "\n}\n") > MAX_BYTES:
         raise TooLargeError(f"this circuit takes {len(text) >> 20} MiB, and the limit for a file is {MAX_BYTES >> 20}")
@@ -77,6 +84,8 @@ def _read(content: Any) -> Circuit:
         return values
 
     inputs, features = list(map(_variable, items("causes", dict))), items("features", list)
+    states = {variable.column: variable.states for variable in inputs if variable.level and variable.states}
+    inputs = [v._replace(states=states.get(v.column)) if v.level else v for v in inputs]
     if not all(type(number) is int and 0 < abs(number) <= len(inputs) for row in features for number in row):
         raise InputError(f"a feature must list causes by number, from 1 to {len(inputs)}, negative for absent")
     if len(set(map(frozenset, features))) < len(features):
@@ -90,7 +99,10 @@ def _read(content: Any) -> Circuit:
     )
     _check_tree(gates, parents, operands, len(features))
     structure = build(_variable(content.get("effect")), inputs, features, gates, parents, operands)
-    return Circuit(structure, None).with_weights(items("weights", float, int))
+    circuit = Circuit(structure, None).with_weights(items("weights", float, int))
+    if content.get("alternatives"):
+        circuit.alternatives = circuit.with_weights(items("alternatives", list)).weights.reshape(-1, structure.size)
+    return circuit
 
 
 def _variable(entry: Any) -> Variable:

@@ -4,6 +4,7 @@ A million gates are a few megabytes. A structure is the static part of a `Circui
 """
 
 import hashlib
+import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -20,6 +21,8 @@ MAX_BITS = 2**31
 ROOT = NO_FEATURE = FIXED = -1
 GATE_NAMES = {Gate.OR: "or", Gate.AND_NOT: "and-not", Gate.AND: "and", Gate.OR_NOT: "not"}
 SIGNS = {Gate.OR: "+", Gate.AND_NOT: "-", Gate.AND: "&", Gate.OR_NOT: "!", Gate.EITHER: "+-"}
+_FACTOR = re.compile(r"(?:`[^`]*`|\[(?:`[^`]*`|[^\]])*\]|[^:])+")
+"""Up to a colon that is in no backquotes or brackets."""
 
 
 class Literal(NamedTuple):
@@ -44,7 +47,7 @@ def term_name(feature: Feature) -> str:
 
 def term_parts(term: str) -> frozenset[str]:
     """The form in which a term that a user wrote is compared: `B:A` is `A:B`."""
-    return frozenset(part.strip().strip("`") for part in term.split(":"))
+    return frozenset(part.strip().strip("`") for part in _FACTOR.findall(term))
 
 
 class Variable(NamedTuple):
@@ -152,6 +155,12 @@ class Structure:
     def shares(self) -> np.ndarray:
         """`[feature, weight]`: whether the feature has that free weight."""
         return self.weight_of[:, None] == np.arange(len(self.weight_names))
+
+    @cached_property
+    def first_nodes(self) -> np.ndarray:
+        """`[weight]`: the node at which each first appears."""
+        weights, nodes = np.unique(np.append(self.weight_of, FIXED)[self.nodes[1]], return_index=True)
+        return nodes[weights != FIXED]
 
     def by_feature(self, weights: np.ndarray) -> np.ndarray:
         """`[…, feature]`, from the free `weights[…, weight]`."""

@@ -140,6 +140,8 @@ class _Parser:
     def formula(self, default_effect: str | None) -> Formula:
         if any(found[0] == "~" for found in _TOKEN.finditer(self.text)):
             effect = self.with_level(self.name("the effect's column"))
+            if effect.column == "cbind" and self.next.kind == "(":
+                self.fail("counts are written events/trials, as in k/n ~ 1 + A, with a column for each")
             trials = self.name("the column of trials") if effect.level is None and self.accept("/") else None
             self.expect("~", "~")
         elif default_effect is not None:

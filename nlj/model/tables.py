@@ -48,6 +48,9 @@ def table(circuit: Circuit) -> np.ndarray:
     if not isinstance(circuit, Circuit):
         raise InputError(f"table takes a Circuit, not {type(circuit).__name__}")
     structure, size = circuit.structure, len(circuit.structure.inputs)
+    if circuit.alternatives is not None:
+        check_fits(size, 2 * len(circuit.alternatives))
+        return np.where(circuit.left_open(table), np.nan, table(Circuit(structure, circuit.weights)))
     check_fits(size, 1)
     weights, route = np.asarray(circuit.weights, float), routes.choose(structure)
     if isinstance(route, routes.Product):

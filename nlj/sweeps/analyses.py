@@ -21,12 +21,13 @@ from nlj.inference.newton import on_faces
 from nlj.inference.plan import TooCostlyError
 from nlj.inference.results import Accuracy, Integrals
 from nlj.kernels.backend import Number, is_small, namespace
-from nlj.kernels.gates import with_true_zeros
+from nlj.kernels.gates import Gate, with_true_zeros
 from nlj.kernels.likelihood import Likelihood
 from nlj.model.lowering import likelihood_of
 from nlj.model.named_priors import components, parse_prior
+from nlj.model.structure import Structure, term_parts
 from nlj.model.syntax import parse
-from nlj.sweeps.truths import CellTable
+from nlj.sweeps.truths import CellTable, Truth
 
 _FEW_CELLS, _FUSED_CELLS = 256, 32
 _RECURRING_OUTCOMES = 2**20
@@ -98,12 +99,14 @@ class Comparison:
 class Fits:
     """Of one formula, as `fit` and its `summary` find them. `data_sets` is how many the experiment has."""
 
-    def __init__(self, text: str, level: float, cells: CellTable, trials: int, data_sets: int) -> None:
+    def __init__(self, text: str, level: float, truth: Truth, trials: int, data_sets: int) -> None:
         self.text, self._drop, formula = text, intervals.drop_for(level), parse(text)
-        self._design = Problem(formula, cells.read(formula)).design
+        self._design = Problem(formula, truth.cells.read(formula)).design
         structure, self._trials = self._design.structure, np.bincount(self._design.cell_of_row)[:, None] * trials
         fields = [f"{field}_{term}" for term in structure.weight_names for field in ("weight", "lower", "upper")]
-        self.names = ["log_likelihood", *fields]
+        self._found = ["log_likelihood", *fields, *(f"unknown_{node}" for node in structure.unknown)]
+        self._polarities = _polarities(structure, truth.structure)
+        self.names = ["log_likelihood", *fields, *self._polarities]
         example = self._likelihood(self._trials / 2)
         self._search, self._outcomes = Search.for_maximum(structure, example), np.log(self._trials + 1).sum()
         work = self._search.work(example) + intervals.work(example)
@@ -124,6 +127,7 @@ class Fits:
         )
         weights = xp.where(identified, on_faces(best.points[: len(identified), 0]), np.nan)
         fields = xp.stack([weights, *limits], axis=1).reshape(-1, len(value))
+        fields = xp.concatenate([fields, 2 * best.points[len(identified) :, 0] - 1])
         return xp.concatenate([value[None], xp.where(value[None] > -np.inf, fields, np.nan)])
 
     def on_device(self, events: Array) -> Array:
@@ -141,4 +145,20 @@ class Fits:
         if not self._resident:
             events, places = _distinct_columns(found)
             found = self._fitted(events, np.ones(events.shape[1], bool))[:, places]
-        return dict(zip(self.names, found, strict=True))
+        columns = dict(zip(self._found, found, strict=True))
+        for name, source in self._polarities.items():
+            columns[name] = columns[source] if isinstance(source, str) else np.full(found.shape[1], source)
+        return {name: columns[name] for name in self.names}
+
+
+def _polarities(fitted: Structure, truth: Structure) -> dict[str, str | float]:
+    """The columns of terms whose polarity can differ from the truth's: each 1, −1, or the name of a fitted one."""
+    signs = {Gate.OR: 1.0, Gate.AND_NOT: -1.0}
+    true_gates = dict(zip(map(term_parts, truth.weight_names), truth.gate[truth.first_nodes], strict=True))
+    columns: dict[str, str | float] = {}
+    for term, node in zip(fitted.weight_names, fitted.first_nodes, strict=True):
+        gate, true_gate = fitted.gate[node], true_gates.get(term_parts(term))
+        if gate == Gate.EITHER or (gate != true_gate and {gate, true_gate} == signs.keys()):
+            columns[f"polarity_{term}"] = signs.get(gate, f"unknown_{node}")
+            columns[f"truth_polarity_{term}"] = signs.get(true_gate, 1.0)  # type: ignore[arg-type]
+    return columns

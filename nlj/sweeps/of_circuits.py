@@ -31,7 +31,7 @@ class CircuitExperiment:
         analysis, cells = spec["analysis"], truth.cells
         self._size = len(truth.grid) * spec["replicates"]
         self._comparison = Comparison(analysis, cells, trials, self._size, spec["seed"])
-        self._fits = [Fits(text, analysis["level"], cells, trials, self._size) for text in analysis["fit"]]
+        self._fits = [Fits(text, analysis["level"], truth, trials, self._size) for text in analysis["fit"]]
         labels = {"truth": truth.text} | ({"causes": len(cells.causes)} if spec["causes"] else {}) | {"trials": trials}
         self.conditions = pd.DataFrame(labels, truth.grid.index).join(truth.grid.add_prefix("true_"))
         self.drawn = [f"true_{term}" for term in truth.terms]

@@ -5,11 +5,11 @@ import logging
 import math
 import os
 from collections.abc import Callable, Sequence
+from functools import partial
 
 import numpy as np
 import pandas as pd
 
-from nlj.data.table import as_list
 from nlj.errors import InputError, require_extra
 from nlj.model.structure import term_parts
 
@@ -113,13 +113,15 @@ class Sweep:
 
     def estimates(self) -> pd.DataFrame:
         """For each fitted `term`: the share `identified`; among those, the `mean`, `bias` and `rmse`; and the
-        share whose interval has the truth, as `coverage`. A term that the truth lacks is truly 0."""
+        share whose interval has the truth, as `coverage`. A term that the truth lacks is truly 0, and a weight
+        of the wrong polarity counts as negative."""
         models, known, frames = self._needs("fit"), self._folder.columns(self._shards), []
 
-        def measures(
-            weight: np.ndarray, lower: np.ndarray, upper: np.ndarray, true: np.ndarray | float = 0.0
-        ) -> dict[str, np.ndarray]:
-            true, fitted = np.nan_to_num(true), np.where(np.isnan(lower), np.nan, 1)
+        def measures(fields: list[str], *columns: np.ndarray) -> dict[str, np.ndarray]:
+            own = dict(zip(fields, columns, strict=True))
+            sign = np.nan_to_num(own.get("polarity", 1) * own.get("truth_polarity", 1), nan=1)
+            weight, (lower, upper) = sign * own["weight"], np.sort([sign * own["lower"], sign * own["upper"]], axis=0)
+            true, fitted = np.nan_to_num(own.get("true", 0.0)), np.where(np.isnan(lower), np.nan, 1)
             miss, covered = weight - true, (lower <= true) & (true <= upper)
             return {
                 "identified": fitted * ~np.isnan(weight),
@@ -131,10 +133,9 @@ class Sweep:
 
         truths = {term_parts(name.removeprefix("true_")): name for name in known if name.startswith("true_")}
         for term in (name.removeprefix("weight_") for name in known if name.startswith("weight_")):
-            names = [f"{field}_{term}" for field in ("weight", "lower", "upper")] + as_list(
-                truths.get(term_parts(term))
-            )
-            frames.append(frame := self._means(names, models, measures))
+            names = {field: f"{field}_{term}" for field in ("weight", "lower", "upper", "polarity", "truth_polarity")}
+            names = {field: name for field, name in (names | {"true": truths.get(term_parts(term), "")}).items() if name in known}
+            frames.append(frame := self._means(list(names.values()), models, partial(measures, list(names))))
             frame.insert(frame.columns.get_loc("model") + 1, "term", term)
         frame = pd.concat(frames).dropna(subset="coverage").sort_index(kind="stable").reset_index(drop=True)
         return frame.assign(rmse=np.sqrt(frame.rmse))

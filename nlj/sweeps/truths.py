@@ -66,7 +66,7 @@ class Truth:
         structure = (
             wire_without_data(formula, UNNAMED, self.cells.causes) if self._design is None else self._design.structure
         )
-        self._structure = check_polarities_known(structure)
+        self.structure = check_polarities_known(structure)
         self.terms, self.keys = structure.labels, _keys(given["weights"], structure)
         values = {key: value for key, value in given["weights"].items() if key in self.keys}
         axes = {key: value for key, value in values.items() if not isinstance(value, str)}
@@ -95,8 +95,8 @@ class Truth:
             drawn = weights_from_priors(jax.random.fold_in(key, 2**32 - 1), self._priors)
             weights = jnp.where(self.drawn, drawn, on_grid)
         if self._design is None:
-            return weights, dense.table(self._structure, weights).ravel()
-        return weights, in_rows(self._structure, weights, jnp.asarray(self._design.on.T)).p[self._design.cell_of_row]
+            return weights, dense.table(self.structure, weights).ravel()
+        return weights, in_rows(self.structure, weights, jnp.asarray(self._design.on.T)).p[self._design.cell_of_row]
 
 
 def _keys(weights: dict[str, Any], structure: Structure) -> list[str]:
