@@ -103,6 +103,7 @@ def represent(
     from nlj.data.files import File
     from nlj.data.table import DataOptions
     from nlj.interop.files import format_of
+    from nlj.model.circuits import SHOWN_GATES
 
     is_network = format_of(data) is not None
     whole_network = is_network and node is None
@@ -116,7 +117,7 @@ def represent(
         )
         chosen = [nlj.represent(probabilities, causes, tolerance=tolerance, recode=bool(recode))]
         _check_node(node, [chosen[0].effect])
-    records = [(c.effect, c.structure.size, c.error, str(c)) for c in chosen]
+    records = [(c.effect, c.structure.size, c.error, c.written(None if as_json else SHOWN_GATES)) for c in chosen]
     frame = pd.DataFrame(records, columns=["effect", "gates", "error", "circuit"])
     if is_network:
         frame.insert(1, "present", [_present_state(circuit.structure.effect) for circuit in chosen])

@@ -25,6 +25,7 @@ from nlj.cli.options import (
     Tolerance,
     column_names,
     marks,
+    priors,
 )
 from nlj.cli.output import show, showing
 from nlj.errors import InputError
@@ -34,7 +35,10 @@ def compare(
     data: DataFile,
     formulas: Annotated[list[str], typer.Argument(metavar="FORMULA...", help="Models such as 'y ~ 1 + A - B'.")],
     by: By = None,
-    prior: Prior = "uniform",
+    prior: Prior = None,
+    model_prior: Annotated[
+        str | None, typer.Option(metavar="P,P...", help="The models' chances beforehand, by default equal.")
+    ] = None,
     combine: Annotated[str, typer.Option(metavar="noisy-logical|linear", help="How causes combine.")] = "noisy-logical",
     subsets: Annotated[bool, typer.Option("--subsets", help="Compare every subset of one formula's terms.")] = False,
     keep: Annotated[
@@ -60,14 +64,17 @@ def compare(
     from nlj.data.files import File
 
     options: dict[str, Any] = {"by": column_names(by), "drop": column_names(drop), "count": count, "missing": missing}
-    options |= {"prior": prior, "tolerance": tolerance, "seed": seed, "na": marks(na)}
+    options |= {"prior": priors(prior), "tolerance": tolerance, "seed": seed, "na": marks(na)}
     if subsets or keep:
-        if not subsets or len(formulas) > 1 or by_trial or combine != "noisy-logical":
-            raise InputError("--subsets takes one formula and may take --keep, but not --by-trial or --combine")
+        if not subsets or len(formulas) > 1 or by_trial or model_prior or combine != "noisy-logical":
+            raise InputError(
+                "--subsets takes one formula and may take --keep, but not --by-trial, --model-prior or --combine"
+            )
         _show_subsets(
             nlj.compare_subsets(formulas[0], File(data, sheet), keep=column_names(keep), **options), as_json, plot
         )
         return
+    options["model_prior"] = None if model_prior is None else model_prior.split(",")
     result = nlj.compare(formulas, File(data, sheet), combine=combine, by_trial=by_trial, **options)
     with showing(result, as_json):
         if plot:
@@ -92,7 +99,7 @@ def _show_subsets(result: nlj.SubsetComparison, as_json: bool, plot: Path | None
 def support(
     data: DataFile,
     direction: Direction = None,
-    prior: Prior = "uniform",
+    prior: Prior = None,
     cells: CellColumns = None,
     tolerance: Tolerance = None,
     missing: Missing = "error",
@@ -112,7 +119,7 @@ def support(
     result = nlj.support(
         File(data, sheet),
         direction=direction,
-        prior=prior,
+        prior=priors(prior),
         cells=names,
         missing=missing,
         na=marks(na),

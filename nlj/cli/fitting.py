@@ -25,6 +25,7 @@ from nlj.cli.options import (
     Sheet,
     column_names,
     marks,
+    priors,
 )
 from nlj.cli.output import showing
 from nlj.errors import InputError
@@ -47,7 +48,7 @@ def fit(
         bool, typer.Option("--posterior", help="Add means and sds; intervals are then credible.")
     ] = False,
     by: By = None,
-    prior: Prior = "uniform",
+    prior: Prior = None,
     level: Level = 0.95,
     seed: Seed = 0,
     save: Save = None,
@@ -66,12 +67,13 @@ def fit(
     if save and by:
         raise InputError("--save writes one circuit: leave out --by")
     # A prior that is infinite at an end has a posterior, but no mode: the weights are then the likelihood's own.
-    mode_prior = "uniform" if posterior and not has_mode(prior) else prior
+    chosen = priors(prior)
+    mode_prior = "uniform" if posterior and not has_mode(chosen) else chosen
     source, columns = File(data, sheet), {"by": column_names(by), "drop": column_names(drop)}
     result = nlj.fit(
         formula, source, **columns, prior=mode_prior, count=count, missing=missing, na=marks(na), seed=seed
     )
-    records, belief = result.summary(level), result.posterior(prior) if posterior else None
+    records, belief = result.summary(level), result.posterior(chosen) if posterior else None
     if belief:
         records = records.assign(**belief.summary(level))
     with showing(records, as_json):

@@ -16,7 +16,12 @@ DataFile = Annotated[
 ]
 Sheet = Annotated[str | None, typer.Option(metavar="NAME", help="The sheet of a workbook, if several would do.")]
 Prior = Annotated[
-    str, typer.Option("--prior", metavar="PRIOR", help="uniform, 'beta(2,5)', 'logical(0.9)' or sparse-strong.")
+    list[str] | None,
+    typer.Option(
+        "--prior",
+        metavar="[NAME=]PRIOR",
+        help="uniform (the default), 'beta(2,5)', 'logical(0.9)' or sparse-strong. Repeat it by name or term.",
+    ),
 ]
 Tolerance = Annotated[
     float | None, typer.Option(metavar="ERROR", help="To aim for: by default 1e-6 on grids, and 0.01 when sampling.")
@@ -51,6 +56,15 @@ def column_names(options: list[str] | None) -> list[str]:
 def marks(options: list[str] | None) -> list[str] | None:
     """The values of `--na`, or None for the usual marks."""
     return column_names(options) if options else None
+
+
+def priors(options: list[str] | None) -> str | dict[str, str]:
+    """The values of `--prior`. One that names no weight is for all the others."""
+    pairs = [option.rpartition("=")[::2] for option in options or ["uniform"]]
+    named = {name.strip() or ".": prior for name, prior in pairs}
+    if len(named) < len(pairs):
+        raise InputError(f"--prior gives a weight two priors: {', '.join(options or [])}")
+    return named["."] if list(named) == ["."] else named
 
 
 def assignments(options: list[str] | None, flag: str) -> dict[str, float]:

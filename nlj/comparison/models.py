@@ -8,7 +8,7 @@ from functools import partial
 import numpy as np
 import pandas as pd
 
-from nlj.comparison.records import note_errors, records
+from nlj.comparison.records import log_model_prior, note_errors, records
 from nlj.data.cells import Cells, Design, Trials, read_trials
 from nlj.data.table import Data, DataOptions, Marks, Names, as_list, with_results
 from nlj.errors import InputError, TooLargeError
@@ -93,6 +93,7 @@ def compare(
     tolerance: float | None = None,
     seed: int = 0,
     by_trial: bool = False,
+    model_prior: Sequence[float] | None = None,
 ) -> pd.DataFrame:
     """Compare models of one effect on the same rows. The other arguments are those of `evidence`.
 
@@ -105,15 +106,16 @@ def compare(
 
     Returns:
         One row for each group and model: the `by` columns, then `model`, `log_evidence`, `error`, `method`,
-        `support` (log evidence minus the first model's), `probability` (when the models are equally probable
-        beforehand) and `possible` (whether the model can produce the data at all).
+        `support` (log evidence minus the first model's), `probability` (when beforehand the models are as probable
+        as `model_prior` says, by default equally) and `possible` (whether the model can produce the data at all).
     """
     texts = as_list(formulas)
     if not texts:
         raise InputError("there is no formula to compare")
+    log_prior = log_model_prior(model_prior, len(texts))
     trials, parsed = _read(texts, data, DataOptions(by, count, drop, missing, na))
     integrals = by_model(_integrals(trials, parsed, prior, combine, Accuracy(tolerance, seed), by_trial))
-    return records(texts, integrals, _running_labels(trials) if by_trial else trials.groups.labels)
+    return records(texts, integrals, _running_labels(trials) if by_trial else trials.groups.labels, log_prior)
 
 
 def _read(texts: list[str], data: Data, options: DataOptions) -> tuple[Trials, list[Formula]]:

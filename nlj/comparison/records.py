@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from nlj.data.table import with_results
+from nlj.errors import InputError
 from nlj.inference.results import METHODS, Accuracy, Integrals
 
 logger = logging.getLogger(__name__)
@@ -15,17 +16,32 @@ logger = logging.getLogger(__name__)
 _NOTABLE_ERROR = 0.1
 
 
-def support_and_probability(log_evidence: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def log_model_prior(given: Sequence[float] | None, models: int) -> np.ndarray:
+    """`[1, model]`, from chances or odds."""
+    try:
+        shares = np.ones(models) if given is None else np.array(given, float)
+    except (TypeError, ValueError):
+        shares = np.array([np.nan])
+    if shares.shape != (models,) or not ((shares >= 0).all() and 0 < shares.sum() < np.inf):
+        raise InputError(f"the model prior takes a probability for each of the {models} models, not {given}")
+    with np.errstate(divide="ignore"):
+        return np.log(shares)[None]
+
+
+def support_and_probability(log_evidence: np.ndarray, log_prior: Any = 0.0) -> tuple[np.ndarray, np.ndarray]:
     """From `[data set, model]`."""
     with np.errstate(invalid="ignore"):  # −∞ minus −∞ is rightly undefined
-        odds = np.exp(log_evidence - log_evidence.max(1, keepdims=True))
+        joint = log_evidence + log_prior
+        odds = np.exp(joint - joint.max(1, keepdims=True))
         return log_evidence - log_evidence[:, :1], odds / odds.sum(1, keepdims=True)
 
 
-def records(models: Sequence[str], integrals: Integrals, labels: Mapping[str, Any]) -> pd.DataFrame:
+def records(
+    models: Sequence[str], integrals: Integrals, labels: Mapping[str, Any], log_prior: Any = 0.0
+) -> pd.DataFrame:
     """One row for each entry of `integrals[data set, model]`, after the data sets' labels."""
     values = integrals.log_evidence
-    support, probability = support_and_probability(values)
+    support, probability = support_and_probability(values, log_prior)
     results = {
         "model": np.tile(np.array(models, object), len(values)),
         "log_evidence": values.ravel(),

@@ -13,7 +13,7 @@ from nlj.errors import InputError, TooLargeError
 from nlj.inference.results import Accuracy, Integrals, joined
 from nlj.inference.subsets import every_subset, subsets_of
 from nlj.model.named_priors import PriorText, by_weight, check_terms, parse_prior
-from nlj.model.structure import SIGNS, Structure
+from nlj.model.structure import SIGNS, Structure, term_name
 from nlj.model.syntax import Formula, parse
 from nlj.values import fold
 
@@ -100,7 +100,7 @@ def compare_subsets(
 def _optional(structure: Structure, keep: list[str]) -> np.ndarray:
     features = structure.features()
     names = [
-        {fold(term), *([fold(feature[0].column)] if len(feature) == 1 else [])}
+        {fold(term), fold(term_name(feature)), *([fold(feature[0].column)] if len(feature) == 1 else [])}
         for term, feature in zip(
             structure.weight_names, (features[first] for first in structure.shares.argmax(0)), strict=True
         )

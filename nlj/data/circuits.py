@@ -32,7 +32,9 @@ def predict(circuit: Circuit, data: Data, *, missing: str = "error", na: Marks =
     on_host.alternatives = circuit.alternatives
     if (empty := np.isnan(probability := on_host(x))).any():
         terms = listing(circuit.open_terms)
-        logger.warning("%s rows have no probability: the fitted data left %s not identified.", f"{empty.sum():,}", terms)
+        logger.warning(
+            "%s rows have no probability: the fitted data left %s not identified.", f"{empty.sum():,}", terms
+        )
     frame = with_results(table.own_columns(), {"probability": probability})
     return frame.set_axis(table.frame.index) if isinstance(data, pd.DataFrame) else frame
 

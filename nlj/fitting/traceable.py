@@ -16,9 +16,9 @@ from nlj.fitting.problem import Problem
 from nlj.inference.modes import Search, best_case
 from nlj.inference.newton import on_faces
 from nlj.kernels.gates import with_true_zeros
-from nlj.model.circuits import default_effect
 from nlj.model.lowering import likelihood_of
 from nlj.model.syntax import parse
+from nlj.model.wiring import default_effect
 
 
 class Maximum(NamedTuple):

@@ -7,7 +7,7 @@ import pandas as pd
 
 from nlj.errors import require_extra
 from nlj.learning.rules import learn
-from nlj.model.circuits import default_effect
+from nlj.model.wiring import default_effect
 from nlj.values import clean
 
 require_extra("sklearn", "sklearn")

@@ -1,6 +1,7 @@
 """A circuit with its weights."""
 
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from functools import cache
 from typing import Any
 
@@ -15,11 +16,10 @@ from nlj.kernels.backend import block_entries, bucket, is_traced, namespace, run
 from nlj.kernels.circuit import log_chances
 from nlj.model import dense
 from nlj.model.lowering import features_on, in_rows
-from nlj.model.structure import Structure, Variable, build, term_parts
-from nlj.model.syntax import parse
-from nlj.model.wiring import check_polarities_known, wire_without_data
+from nlj.model.structure import Structure, term_parts
+from nlj.model.wiring import wire_formula
 
-_SHOWN = 40
+SHOWN_GATES = 40
 MAX_COUNTED_CAUSES = 30
 _AGREEMENT = 1e-4
 """Probabilities this close are one prediction: a fit ends only so near to a ridge."""
@@ -88,36 +88,7 @@ class Circuit:
 
     def with_weights(self, weights: ArrayLike | Sequence[float] | Mapping[str, float]) -> "Circuit":
         """The same structure with other weights: an array in the order of `terms`, or a mapping by term."""
-        if hasattr(weights, "keys"):
-            weights = self._in_order(weights)
-        try:
-            array: Any = jnp.asarray(weights) if _has_jax(weights) else np.array(weights, float)
-        except (TypeError, ValueError) as error:
-            raise InputError(f"the weights must be numbers: {error}") from None
-        if array.shape[-1:] != (self.structure.size,):
-            terms = ", ".join(self.structure.terms(slice(8))) + ", …" * (self.structure.size > 8)
-            raise InputError(
-                f"there must be {self.structure.size} weights, for {terms}, not an array of shape {array.shape}"
-            )
-        if not is_traced(array) and (outside := ~((np.asarray(array) >= 0) & (np.asarray(array) <= 1))).any():
-            place = tuple(np.argwhere(outside)[0])
-            (term,) = self.structure.terms(slice(place[-1], place[-1] + 1))
-            raise InputError(f"the weight of {term} must be from 0 to 1, not {array[place]}")
-        return Circuit(self.structure, array if jnp.issubdtype(array.dtype, jnp.floating) else array.astype(float))
-
-    def _in_order(self, weights: Any) -> list[Any]:
-        terms = self.terms
-        places = {term_parts(term): place for place, term in enumerate(terms)}
-        found = {}
-        for term, weight in dict(weights).items():
-            place = places.get(term_parts(str(term)))
-            if place is None or place in found:
-                problem = "has no term" if place is None else "was given two weights for"
-                raise InputError(f"the circuit {problem} {term!r}: its terms are {', '.join(terms[:12])}")
-            found[place] = weight
-        if absent := [term for place, term in enumerate(terms) if place not in found]:
-            raise InputError(f"there is no weight for {absent[0]}")
-        return [found[place] for place in range(len(terms))]
+        return Circuit(self.structure, checked_weights(weights, self.structure.size, self.structure.terms))
 
     def __call__(self, x: ArrayLike) -> Any:
         """P(effect) for `x[..., cause]`, each 0 or 1."""
@@ -186,21 +157,31 @@ class Circuit:
         ]
         return np.concatenate(blocks, axis=1)[:, : len(rows)].reshape(len(blocks[0]), *x.shape[:-1])
 
-    def __str__(self) -> str:
-        shown = slice(_SHOWN if self.structure.tree is None else None)
+    def written(self, most: int | None = None) -> str:
+        """The formula with its weights, which `circuit` reads back. A plain chain stops after `most` gates."""
+        shown = slice(most if self.structure.tree is None else None)
         labels = self.structure.terms(shown)
         if isinstance(self.weights, np.ndarray | jax.Array) and not is_traced(self.weights) and self.weights.ndim == 1:
             pairs, unknown = zip(labels, self.weights[shown].tolist(), strict=True), set(self.open_terms)
-            labels = [term if term in unknown else f"{term}{{{weight:.6g}}}" for term, weight in pairs]
+            labels = [term if term in unknown else f"{term}{{{weight_text(weight)}}}" for term, weight in pairs]
         more = self.structure.size - len(labels)
         return self.structure.write(labels) + f" … and {more:,} more gates" * (more > 0)
 
+    def __str__(self) -> str:
+        return self.written()
+
     def __repr__(self) -> str:
-        return f"Circuit({self.effect} ~ {self})"
+        return f"Circuit({self.effect} ~ {self.written(SHOWN_GATES)})"
+
+
+def weight_text(weight: float, digits: int = 6) -> str:
+    """A weight just under 1 keeps enough digits to stay under it."""
+    text = f"{weight:.{digits}g}"
+    return repr(weight) if text == "1" and weight < 1 - 1e-13 else text
 
 
 def circuit(
-    formula: str, weights: ArrayLike | Sequence[float] | Mapping[str, float], causes: Sequence[str] | None = None
+    formula: str, weights: ArrayLike | Sequence[float] | Mapping[str, float] = (), causes: Sequence[str] | None = None
 ) -> Circuit:
     """The circuit of a formula.
 
@@ -212,21 +193,12 @@ def circuit(
 
     Args:
         formula: with or without its effect. `0` is the circuit of no gates.
-        weights: in the terms' order of first appearance, or a mapping by term.
+        weights: those that the formula does not fix, in order of first appearance, or a mapping by term or name.
         causes: their order, by default that of appearance. It may include causes that have no gate.
     """
-    names = None if causes is None else cause_names(causes)
-    left, _, right = formula.rpartition("~") if isinstance(formula, str) else ("", "", "")
-    empty = right.strip() == "0"
-    parsed = parse((f"{left}~ 1" if left else "1") if empty else formula, effect="")
-    effect = Variable(parsed.effect.column or default_effect([*parsed.causes, *(names or [])]), parsed.effect.level)
-    if parsed.effect.negated:
-        raise InputError("a circuit's effect is a column or one of its levels, not every level but one")
-    if empty:
-        structure = build(effect, [Variable(name) for name in names or []], [], [], [], [])
-    else:
-        structure = check_polarities_known(wire_without_data(parsed, effect, names))
-    return Circuit(structure, None).with_weights(weights)
+    structure = wire_formula(formula, None if causes is None else cause_names(causes))
+    free = checked_weights(weights, len(structure.weight_names), lambda: structure.weight_names)
+    return Circuit(replace(structure, ties=None), structure.by_feature(free))
 
 
 def cause_names(causes: Sequence[str]) -> list[str]:
@@ -235,11 +207,35 @@ def cause_names(causes: Sequence[str]) -> list[str]:
     return list(causes)
 
 
-def default_effect(causes: Sequence[str]) -> str:
-    name = "effect"
-    while name in causes:
-        name += "_"
-    return name
+def checked_weights(weights: Any, size: int, names: Callable[[], list[str]]) -> Any:
+    """An array, from one in the order of the weights' `names` or from a mapping by name."""
+    if hasattr(weights, "keys"):
+        weights = _in_order(weights, names())
+    try:
+        array: Any = jnp.asarray(weights) if _has_jax(weights) else np.array(weights, float)
+    except (TypeError, ValueError) as error:
+        raise InputError(f"the weights must be numbers: {error}") from None
+    if array.shape[-1:] != (size,):
+        terms = ", ".join(names()[:8]) + ", …" * (size > 8)
+        raise InputError(f"there must be {size} weights, for {terms or 'no term'}, not an array of shape {array.shape}")
+    if not is_traced(array) and (outside := ~((np.asarray(array) >= 0) & (np.asarray(array) <= 1))).any():
+        place = tuple(np.argwhere(outside)[0])
+        raise InputError(f"the weight of {names()[place[-1]]} must be from 0 to 1, not {array[place]}")
+    return array if array.dtype.kind not in "biu" else array.astype(float)
+
+
+def _in_order(weights: Any, terms: list[str]) -> list[Any]:
+    places = {term_parts(term): place for place, term in enumerate(terms)}
+    found = {}
+    for term, weight in dict(weights).items():
+        place = places.get(term_parts(str(term)))
+        if place is None or place in found:
+            problem = "has no term" if place is None else "was given two weights for"
+            raise InputError(f"the model {problem} {term!r}: its terms are {', '.join(terms[:12])}")
+        found[place] = weight
+    if absent := [term for place, term in enumerate(terms) if place not in found]:
+        raise InputError(f"there is no weight for {absent[0]}")
+    return [found[place] for place in range(len(terms))]
 
 
 def _disagree(each: Any) -> Any:

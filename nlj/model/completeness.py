@@ -8,9 +8,10 @@ from numpy.typing import ArrayLike
 
 from nlj.errors import InputError
 from nlj.kernels.gates import Gate
-from nlj.model.circuits import Circuit, cause_names, default_effect
+from nlj.model.circuits import Circuit, cause_names
 from nlj.model.structure import Structure, Variable
 from nlj.model.tables import GrowingChain, check_fits
+from nlj.model.wiring import default_effect
 
 EXACT = 1e-13
 _EVERY_CODING = 8

@@ -7,17 +7,19 @@ import hashlib
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import NamedTuple
 
 import numpy as np
 
 from nlj.errors import InputError, TooLargeError
+from nlj.kernels.backend import Number, namespace
 from nlj.kernels.gates import MAX_REPEATED, Gate
 from nlj.model.syntax import quote, quote_level
 
 MAX_BITS = 2**31
 """Features × causes."""
+_SMALL_CIRCUIT = 256
 ROOT = NO_FEATURE = FIXED = -1
 GATE_NAMES = {Gate.OR: "or", Gate.AND_NOT: "and-not", Gate.AND: "and", Gate.OR_NOT: "not"}
 SIGNS = {Gate.OR: "+", Gate.AND_NOT: "-", Gate.AND: "&", Gate.OR_NOT: "!", Gate.EITHER: "+-"}
@@ -162,11 +164,13 @@ class Structure:
         weights, nodes = np.unique(np.append(self.weight_of, FIXED)[self.nodes[1]], return_index=True)
         return nodes[weights != FIXED]
 
-    def by_feature(self, weights: np.ndarray) -> np.ndarray:
+    def by_feature(self, weights: Number) -> Number:
         """`[…, feature]`, from the free `weights[…, weight]`."""
         if self.ties is None:
             return weights
-        return weights @ self.shares.T + [tie if isinstance(tie, float) else 0 for tie in self.ties]
+        xp, fixed = namespace(weights), np.array([tie if isinstance(tie, float) else 0.0 for tie in self.ties])
+        padded = xp.concatenate([weights, xp.zeros((*weights.shape[:-1], 1), weights.dtype)], axis=-1)
+        return padded[..., self.weight_of] + fixed.astype(weights.dtype)[(None,) * (weights.ndim - 1)]
 
     @cached_property
     def unknown(self) -> np.ndarray:
@@ -260,17 +264,37 @@ def build(
     parent: Sequence[int],
     feature: Sequence[int],
     spelling: tuple[str, ...] | None = None,
+    ties: tuple[float | str | None, ...] | None = None,
 ) -> Structure:
     """A structure from features in the form of `Structure.literals`, and its nodes' gates, parents and features."""
     if len(literals) * len(inputs) > MAX_BITS:
         raise TooLargeError(f"{len(literals):,} terms by {len(inputs):,} causes is past the limit of {MAX_BITS:,}")
-    rows = [list(row) for row in literals]
+    arrays = _arrays if len(gate) > _SMALL_CIRCUIT else _shared_arrays
+    shape = arrays(len(inputs), tuple(map(tuple, literals)), tuple(gate), tuple(parent), tuple(feature))
+    return Structure(effect, tuple(inputs), *shape, ties, spelling)
+
+
+def _arrays(
+    inputs: int,
+    rows: tuple[tuple[int, ...], ...],
+    gate: tuple[int, ...],
+    parent: tuple[int, ...],
+    feature: tuple[int, ...],
+) -> tuple[np.ndarray, np.ndarray, np.ndarray, tuple[np.ndarray, np.ndarray] | None]:
     numbers = np.array([number for row in rows for number in row], np.int64)
-    word, bit = np.divmod(len(inputs) - np.abs(numbers), 32)
-    sets = np.zeros((2, len(rows), max(1, -(-len(inputs) // 32))), np.uint32)
+    word, bit = np.divmod(inputs - np.abs(numbers), 32)
+    sets = np.zeros((2, len(rows), max(1, -(-inputs // 32))), np.uint32)
     owner = np.repeat(np.arange(len(rows)), [len(row) for row in rows])
     np.bitwise_or.at(sets, ((numbers < 0) * 1, owner, word), (1 << bit).astype(np.uint32))
     tree = np.array(parent, np.int64), np.array(feature, np.int64)
     flat = np.array_equal(tree[1], np.arange(len(rows))) and set(gate) <= {Gate.OR, Gate.AND_NOT, Gate.EITHER}
-    gates = np.array(gate, np.int8)
-    return Structure(effect, tuple(inputs), sets[0], sets[1], gates, None if flat else tree, spelling=spelling)
+    return sets[0], sets[1], np.array(gate, np.int8), None if flat else tree
+
+
+_shared_arrays = lru_cache(maxsize=1024)(_arrays)
+"""A large network's thousands of circuits have few shapes."""
+
+
+def noisy_or(effect: Variable, inputs: Sequence[Variable], literals: Sequence[Iterable[int]]) -> Structure:
+    size = len(literals)
+    return build(effect, inputs, literals, [Gate.OR] * size, [ROOT] * size, range(size))

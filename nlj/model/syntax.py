@@ -3,15 +3,18 @@
 formula := name [level] ["/" name] "~" chain
 chain   := ["+" | "+-"] both (("+" | "-" | "+-") both)*
 both    := operand ("&" operand)*
-operand := "!" operand | "1" | "(" chain ")" | term ("*" term)*
+operand := "!" operand | "(" chain ")" | ("1" | term ("*" term)*) [weight]
 term    := factor (":" factor)*
 factor  := name [level] | "C(" name ")" | "."
 level   := "[" ["!"] text "]"
+weight  := "{" (number | name) "}"
+
+A network is several formulas, each after a semicolon or on a new line. `#` starts a comment.
 """
 
 import re
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from typing import NamedTuple, NoReturn, TypeVar
 
@@ -26,14 +29,19 @@ _QUOTED = r"`(?:[^`]|``)+`"
 _TOKEN = re.compile(
     rf"""(?P<name>{_NAME}|{_QUOTED})
        | (?P<level>\[\s*+(?:!?\s*+{_QUOTED}\s*+|[^\]]*+)\])
+       | (?P<weight>\{{[^}}]*+\}})
        | (?P<number>\d[\w.]*)
        | \+-|\S""",
     re.VERBOSE,
 )
+_LEVEL = rf"\[\s*+(?:!?\s*+{_QUOTED}\s*+|[^\]\n]*+)\]"
+_LAYOUT = re.compile(rf"{_QUOTED}|{_LEVEL}|(?P<comment>#[^\r\n]*)|(?P<mark>[;,~\r\n])")
 _GATES = {"+": Gate.OR, "-": Gate.AND_NOT, "−": Gate.AND_NOT, "+-": Gate.EITHER, "±": Gate.EITHER}
 _HINTS = {
     "`": "this backquote is never closed",
     "[": "this bracket is never closed",
+    "{": "this brace is never closed",
+    "weight": "a weight follows a whole term, as in A:B{0.8}",
     '"': "put a name in backquotes, as in `blood pressure`",
     "'": "put a name in backquotes, as in `blood pressure`",
 }
@@ -54,6 +62,8 @@ class Product:
     """Terms joined by `*`, each a conjunction of factors. The background is the one empty conjunction."""
 
     terms: tuple[tuple[Factor, ...], ...]
+    weight: float | str | None = field(default=None, compare=False)
+    """A fixed one, or the name of a shared one."""
 
     @property
     def factors(self) -> list[Factor]:
@@ -118,6 +128,31 @@ def parse(text: str, effect: str | None = None) -> Formula:
     return _parse(text, effect)
 
 
+def split_formulas(text: str) -> list[str]:
+    """A network's formulas, one for each effect. A line with no `~` continues the formula before it."""
+    formulas: list[tuple[list[str], list[str]]] = []  # the effects, and the right side's lines
+    pieces, marks, start, after_semicolon = list[str](), "", 0, True
+    for found in _LAYOUT.finditer(text + ";\n;"):
+        if found.lastgroup is None:
+            continue
+        pieces.append(text[start : found.start()])
+        start, mark = found.end(), found[0][0]
+        marks += mark
+        if mark in ",~":
+            continue
+        tilde = marks.find("~")
+        right = "".join(piece + after for piece, after in zip(pieces[tilde + 1 :], marks[tilde + 1 :], strict=True))[
+            :-1
+        ]
+        if tilde >= 0 or (after_semicolon and right.strip()):
+            formulas.append(([f"{effect.strip()} ~ " for effect in pieces[: tilde + 1]] or [""], [right.strip()]))
+        elif right.strip():
+            formulas[-1][1].append(right.strip())
+        after_semicolon = mark == ";" or (after_semicolon and tilde < 0 and not right.strip())
+        pieces, marks = [], ""
+    return [left + " ".join(lines).strip() for effects, lines in formulas for left in effects]
+
+
 @lru_cache(maxsize=256)
 def _parse(text: str, effect: str | None) -> Formula:
     return _Parser(text).formula(effect)
@@ -167,7 +202,7 @@ class _Parser:
 
     def check_minus(self, sign: _Token, operand: Product | Chain, first: bool, after_dot: bool) -> None:
         """Refuse the uses of minus that remove a term in R, and here would add a preventer."""
-        if operand == BACKGROUND:
+        if isinstance(operand, Product) and operand == BACKGROUND and operand.weight is None:
             self.fail("no intercept is implicit, so there is none to remove: leave out - 1", sign)
         if first:
             self.fail("a preventer needs something on its left to prevent, as in 1 - A", sign)
@@ -195,8 +230,23 @@ class _Parser:
             self.fail("no intercept is implicit, so there is none to remove: leave out the 0")
         if self.next.text == "1":
             self.advance()
-            return BACKGROUND
-        return Product(self.separated("*", lambda: self.separated(":", self.factor)))
+            return replace(BACKGROUND, weight=self.weight())
+        return Product(self.separated("*", lambda: self.separated(":", self.factor)), self.weight())
+
+    def weight(self) -> float | str | None:
+        if self.next.kind != "weight":
+            return None
+        token = self.advance()
+        text = token.text[1:-1].strip()
+        if re.fullmatch(_NAME, text):
+            return text
+        try:
+            weight = float(text)
+        except ValueError:
+            self.fail(f"a weight is a number such as 0.8, or a name such as w; not {text[:40]!r}", token)
+        if not 0 <= weight <= 1:
+            self.fail(f"a weight must be from 0 to 1, not {text}", token)
+        return weight
 
     def factor(self) -> Factor:
         token = self.next

@@ -27,6 +27,7 @@ def wire(
     """
     features: dict[frozenset[Literal], tuple[int, Feature]] = {}
     nodes: list[tuple[int, Gate, int]] = []
+    ties: dict[int, float | str] = {}
 
     def add(chain: Chain, parent: int) -> None:
         starred: set[int] = set()
@@ -42,6 +43,11 @@ def wire(
                 continue
             for feature in _features(operand, literals, room=MAX_FEATURES - len(nodes)):
                 index, _ = features.setdefault(frozenset(feature), (len(features), feature))
+                if operand.weight is not None and ties.setdefault(index, operand.weight) != operand.weight:
+                    raise InputError(
+                        f"{term_name(feature)} has one hidden state, and is given two weights: "
+                        f"{ties[index]} and {operand.weight}"
+                    )
                 if index in starred and gate == Gate.AND_NOT:
                     raise InputError(
                         f"minus adds a preventer: it does not remove {term_name(feature)} from the terms that * stands "
@@ -65,7 +71,13 @@ def wire(
         for feature in conjunctions
     ]
     parents, gates, operands = zip(*nodes, strict=True)
-    return build(effect, inputs, numbered, gates, parents, operands, tuple(map(term_name, conjunctions)))
+    labels = tuple(map(term_name, conjunctions))
+    if clash := {label for index, label in enumerate(labels) if index not in ties} & set(ties.values()):
+        raise InputError(
+            f"{clash.pop()} is the name of a weight, and of a term with a weight of its own: rename the weight"
+        )
+    tied = tuple(map(ties.get, range(len(labels)))) if ties else None
+    return build(effect, inputs, numbered, gates, parents, operands, labels, tied)
 
 
 def wire_without_data(formula: Formula, effect: Variable, causes: Sequence[str] | None) -> Structure:
@@ -90,6 +102,26 @@ def wire_without_data(formula: Formula, effect: Variable, causes: Sequence[str] 
         return [Literal(factor.column, str(parse_value(factor.level)), factor.negated)]
 
     return wire(formula.chain, literals, effect, causes)
+
+
+def wire_formula(text: str, causes: Sequence[str] | None = None) -> Structure:
+    """`wire_without_data` of a circuit's formula, which may lack its effect, or be `0` for no gates."""
+    left, _, right = text.rpartition("~") if isinstance(text, str) else ("", "", "")
+    is_empty = right.strip() == "0"
+    parsed = parse((f"{left}~ 1" if left else "1") if is_empty else text, effect="")
+    effect = Variable(parsed.effect.column or default_effect([*parsed.causes, *(causes or [])]), parsed.effect.level)
+    if parsed.effect.negated:
+        raise InputError("a circuit's effect is a column or one of its levels, not every level but one")
+    if is_empty:
+        return build(effect, [Variable(name) for name in causes or []], [], [], [], [])
+    return check_polarities_known(wire_without_data(parsed, effect, causes))
+
+
+def default_effect(causes: Sequence[str]) -> str:
+    name = "effect"
+    while name in causes:
+        name += "_"
+    return name
 
 
 def check_polarities_known(structure: Structure) -> Structure:

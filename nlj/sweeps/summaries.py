@@ -134,7 +134,11 @@ class Sweep:
         truths = {term_parts(name.removeprefix("true_")): name for name in known if name.startswith("true_")}
         for term in (name.removeprefix("weight_") for name in known if name.startswith("weight_")):
             names = {field: f"{field}_{term}" for field in ("weight", "lower", "upper", "polarity", "truth_polarity")}
-            names = {field: name for field, name in (names | {"true": truths.get(term_parts(term), "")}).items() if name in known}
+            names = {
+                field: name
+                for field, name in (names | {"true": truths.get(term_parts(term), "")}).items()
+                if name in known
+            }
             frames.append(frame := self._means(list(names.values()), models, partial(measures, list(names))))
             frame.insert(frame.columns.get_loc("model") + 1, "term", term)
         frame = pd.concat(frames).dropna(subset="coverage").sort_index(kind="stable").reset_index(drop=True)

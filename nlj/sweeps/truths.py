@@ -67,7 +67,7 @@ class Truth:
             wire_without_data(formula, UNNAMED, self.cells.causes) if self._design is None else self._design.structure
         )
         self.structure = check_polarities_known(structure)
-        self.terms, self.keys = structure.labels, _keys(given["weights"], structure)
+        self.terms, self.keys = structure.weight_names, _keys(given["weights"], structure)
         values = {key: value for key, value in given["weights"].items() if key in self.keys}
         axes = {key: value for key, value in values.items() if not isinstance(value, str)}
         if (points := math.prod(map(len, axes.values()))) > MAX_CONDITIONS:
@@ -79,7 +79,9 @@ class Truth:
             .astype(float)
         )
         self.drawn = np.array([key not in axes for key in self.keys])
-        self.weights = np.stack([self.grid[key] if key in axes else np.zeros(points) for key in self.keys], axis=1)
+        self.weights = np.reshape(
+            [self.grid[key] if key in axes else np.zeros(points) for key in self.keys], (-1, points)
+        ).T
         priors = [parse_named("uniform" if key in axes else values[key]).on_one_weight() for key in self.keys]
         self._priors = np.array([(prior.body.a, prior.body.b, *(prior.ends or (0, 0))) for prior in priors]).T
 
@@ -94,9 +96,10 @@ class Truth:
         if self.drawn.any():
             drawn = weights_from_priors(jax.random.fold_in(key, 2**32 - 1), self._priors)
             weights = jnp.where(self.drawn, drawn, on_grid)
+        by_feature = self.structure.by_feature(weights)
         if self._design is None:
-            return weights, dense.table(self.structure, weights).ravel()
-        return weights, in_rows(self.structure, weights, jnp.asarray(self._design.on.T)).p[self._design.cell_of_row]
+            return weights, dense.table(self.structure, by_feature).ravel()
+        return weights, in_rows(self.structure, by_feature, jnp.asarray(self._design.on.T)).p[self._design.cell_of_row]
 
 
 def _keys(weights: dict[str, Any], structure: Structure) -> list[str]:
@@ -104,11 +107,13 @@ def _keys(weights: dict[str, Any], structure: Structure) -> list[str]:
     spelt = {term_parts(key): key for key in weights}
     if len(spelt) < len(weights):
         raise InputError("the weights name a term twice")
-    terms = set(map(term_parts, structure.labels))
+    terms = set(map(term_parts, structure.weight_names))
     for parts, key in spelt.items():
         if key != "." and parts not in terms:
-            raise InputError(f"there is a weight for {key!r}, but the terms are {', '.join(structure.labels[:12])}")
-    for term in structure.labels:
+            raise InputError(
+                f"there is a weight for {key!r}, but the terms are {', '.join(structure.weight_names[:12])}"
+            )
+    for term in structure.weight_names:
         if term_parts(term) not in spelt and "." not in weights:
             raise InputError(f'there is no weight for {term}: give it one, or give "." one for all the other terms')
-    return [spelt.get(term_parts(term), ".") for term in structure.labels]
+    return [spelt.get(term_parts(term), ".") for term in structure.weight_names]
