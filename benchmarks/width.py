@@ -161,7 +161,8 @@ def _(rows):
 @job("fit --posterior --by", ("5 uneven groups", 5), ("50 uneven groups", 50))
 def _(groups):
     data, formula = uneven(groups), "y ~ 1 + x0 - x3"
-    return lambda: nlj.fit(formula, data, by="lab").posteriors(), [
+    posteriors = getattr(nlj.Fit, "posteriors", nlj.Fit.posterior)  # the release that is timed alongside has the first
+    return lambda: posteriors(nlj.fit(formula, data, by="lab")), [
         "fit",
         saved(data),
         formula,

@@ -5,16 +5,22 @@ signs are `+`, `-`, `+-`, `&` and, for a model of one operand, `!`. A cause `A[0
 """
 
 import math
+import re
 from collections import defaultdict
 from fractions import Fraction
 from itertools import product
 
 
-def text(model):
-    def operand(item):
-        return f"({text(item)})" if isinstance(item, list) else ":".join(item) or "1"
+def text(model, ties=()):
+    """`ties` maps features to a fixed weight, or to a weight's name."""
 
-    return " ".join(f"{sign} {operand(item)}" for sign, item in model).removeprefix("+ ").replace("- 1", "- (1)")
+    def operand(item):
+        if isinstance(item, list):
+            return f"({text(item, ties)})"
+        return (":".join(item) or "1") + (f"{{{ties[item]}}}" if item in ties else "")
+
+    chain = " ".join(f"{sign} {operand(item)}" for sign, item in model).removeprefix("+ ")
+    return re.sub(r"- 1(?!\{)", "- (1)", chain)
 
 
 def features(model):
@@ -77,18 +83,32 @@ def _outcome(model, names, row, effect):
     return {powers: coefficient for powers, coefficient in total.items() if coefficient}
 
 
-def log_evidence(model, rows, a=1, b=1):
+def _tied(polynomial, names, ties):
+    """With fixed weights put in, and the powers of a shared one gathered on the first feature that has it."""
+    owners, result = [ties.get(name, name) for name in names], defaultdict(int)
+    for powers, coefficient in polynomial.items():
+        gathered = [0] * len(names)
+        for owner, power in zip(owners, powers, strict=True):
+            if isinstance(owner, float):
+                coefficient *= Fraction(str(owner)) ** power
+            else:
+                gathered[owners.index(owner)] += power
+        result[tuple(gathered)] += coefficient
+    return result
+
+
+def log_evidence(model, rows, a=1, b=1, ties=None):
     """`rows` are mappings with the causes, `k` and `n`; the prior is Beta(a, b)."""
     names, a, b = features(model), Fraction(a), Fraction(b)
     moments = [Fraction(1)]
-    for power in range(sum(row["n"] for row in rows)):
+    for power in range(len(names) * sum(row["n"] for row in rows)):
         moments.append(moments[-1] * (a + power) / (a + b + power))
     evidences = []
     for settled in polarities(model):
         likelihood = {(0,) * len(names): 1}
         for row in rows:
             for effect, count in ((True, row["k"]), (False, row["n"] - row["k"])):
-                factor = _outcome(settled, names, row, effect)
+                factor = _tied(_outcome(settled, names, row, effect), names, ties or {})
                 for _ in range(count):
                     likelihood = _times(likelihood, factor)
         evidences.append(sum(c * math.prod(moments[p] for p in powers) for powers, c in likelihood.items()))

@@ -38,7 +38,7 @@ def test_pieces_tile_the_polytope(signs):
     hull = ConvexHull(HalfspaceIntersection(halfspaces, np.array([0.5, 0.1, 0.1, 0.1])).intersections)
     nodes, masses = np.polynomial.legendre.leggauss(3)
     volume = 0
-    for piece, index in product(pieces(tuple(map(tuple, sums.tolist())), 4), product(range(3), repeat=4)):
+    for piece, index in product(pieces(tuple((0, *row) for row in sums.tolist()), 4), product(range(3), repeat=4)):
         point, mass = [1.0], 1.0
         for limits, i in zip(piece, index, strict=True):
             low, high = np.array(limits, float) @ point

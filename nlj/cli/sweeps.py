@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import logging
 import math
+import os
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated, Any
@@ -25,7 +26,7 @@ def simulate(
         typer.Argument(metavar="[DESIGN]", help="A table of cells; for background, of effects, or their number."),
     ] = None,
     weights: Annotated[
-        list[str] | None, typer.Option(metavar="TERM=W", help="Of a formula, as in 1=0.1,A=0.8.")
+        list[str] | None, typer.Option(metavar="TERM=W", help="Those that a formula does not fix, as in 1=0.1,A=0.8.")
     ] = None,
     trials: Annotated[str, typer.Option(metavar="N|COLUMN", help="In each cell, or of each world.")] = "1",
     replicates: Annotated[int, typer.Option(help="How many data sets.")] = 1,
@@ -48,21 +49,21 @@ def simulate(
 
     \b
     nlj simulate 'y ~ 1 + A' --weights 1=0.1,A=0.8 --trials 20 --replicates 100 --out data.csv
+    nlj simulate 'y ~ 1{0.1} + A{0.8}' --trials 20
     nlj simulate background aliens.csv --categories colour --trials 50
     """
     from nlj.data.files import File
     from nlj.data.writing import write_table
 
-    if bool(weights) != ("~" in model[1:]) or (settings and model != "background"):
-        raise InputError(
-            "a formula, as in 'y ~ 1 + A', needs --weights and nothing else takes them; --set is for background"
-        )
+    is_formula = "~" in model[1:] and not os.path.isfile(model)
+    if (weights and not is_formula) or (settings and model != "background"):
+        raise InputError("--weights is for a formula, as in 'y ~ 1 + A', and --set is for background")
     source: Any = None if design is None else int(design) if design.isdecimal() else File(design, sheet)
     frame = nlj.simulate(
         _background(settings)
         if model == "background"
         else nlj.circuit(model, assignments(weights, "--weights"))
-        if weights
+        if is_formula
         else nlj.load(model),
         source,
         trials=int(trials) if trials.isdecimal() else trials,

@@ -141,7 +141,7 @@ def routes_for(
     mixtures = [components(choice, structure, structures) for structure in structures]
     if combine != "linear":
         return [partial(integrate, mixture) for mixture in mixtures]
-    if any(set(part.priors) != {Prior()} for mixture in mixtures for part in mixture):
+    if any(set(part.priors) - {Prior()} for mixture in mixtures for part in mixture):
         raise InputError(
             "the linear model's prior is uniform over the weights that give probabilities: it takes no other"
         )

@@ -65,7 +65,8 @@ def compare_subsets(
     1    A         1.00      0.68
     2    B         0.17      0.02
 
-    `1` is in every model, and so are the terms, or columns of levels, in `keep`. The rest is as for `evidence`.
+    `1` is in every model, and so are the terms, or columns of levels, in `keep`. Terms that share a weight come and
+    go one at a time, and so do those whose weights are fixed. The rest is as for `evidence`.
     """
     parsed, choice, accuracy = parse(formula), parse_prior(prior), Accuracy(tolerance, seed)
     trials = read_trials([parsed], data, DataOptions(by, count, drop, missing, na))
@@ -89,7 +90,7 @@ def compare_subsets(
     note_errors("a subset", integrals.error, accuracy)
     models = records([_written(parsed, structure, terms) for terms in present[order]], integrals, groups.labels)
     terms = {
-        "term": np.tile(np.array(structure.weight_names, object), groups.size),
+        "term": np.tile(np.array(structure.labels, object), groups.size),
         "probability": (models.probability.to_numpy().reshape(groups.size, -1) @ present[order]).clip(max=1).ravel(),
         "strength": np.concatenate([part.strength for part in parts]).ravel(),
     }
@@ -98,22 +99,23 @@ def compare_subsets(
 
 
 def _optional(structure: Structure, keep: list[str]) -> np.ndarray:
-    features = structure.features()
     names = [
         {fold(term), fold(term_name(feature)), *([fold(feature[0].column)] if len(feature) == 1 else [])}
-        for term, feature in zip(
-            structure.weight_names, (features[first] for first in structure.shares.argmax(0)), strict=True
-        )
+        for term, feature in zip(structure.labels, structure.features(), strict=True)
     ]
+    for own, tie in zip(names, structure.ties or (), strict=False):
+        own.update([fold(tie)] if isinstance(tie, str) else [])
     for name in keep:
         if not any(fold(name) in own for own in names):
-            raise InputError(f"there is no term {name!r} to keep: {suggestion(name, structure.weight_names, 'terms')}")
+            raise InputError(f"there is no term {name!r} to keep: {suggestion(name, structure.labels, 'terms')}")
     return np.array([not own & {"1", *map(fold, keep)} for own in names])
 
 
 def _written(formula: Formula, structure: Structure, present: np.ndarray) -> str:
-    if structure.tree is not None or structure.ties is not None:
-        absent = [term for term, has in zip(structure.weight_names, present, strict=True) if not has]
+    if structure.tree is not None:
+        absent = [term for term, has in zip(structure.labels, present, strict=True) if not has]
         return formula.text + (f" without {', '.join(absent)}" if absent else "")
-    chain = " ".join(f"{SIGNS[structure.gate[j]]} {structure.weight_names[j]}" for j in np.flatnonzero(present))
+    labels, ties = structure.labels, structure.ties or [None] * structure.size
+    terms = [label if tie is None else f"{label}{{{tie}}}" for label, tie in zip(labels, ties, strict=True)]
+    chain = " ".join(f"{SIGNS[structure.gate[j]]} {terms[j]}" for j in np.flatnonzero(present))
     return f"{formula.left} ~ {chain.removeprefix('+ ') or '0'}"

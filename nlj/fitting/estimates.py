@@ -48,6 +48,7 @@ class Fit:
         if not (converged := np.concatenate([modes.converged for _, modes in found])).all():
             where = self._groups.describe(int(converged.argmin()))
             raise ConvergenceError(f"the fit of {self.formula!r}{where} did not converge: try another seed, or a prior")
+        self._problem.check_some_polarities_fit(np.concatenate([modes.values[0] for _, modes in found]))
         return found
 
     @cached_property
@@ -68,7 +69,7 @@ class Fit:
 
     @property
     def weights(self) -> Any:
-        """A maximiser, by term. Where `identified` is false, there are others as good."""
+        """The free ones at a maximum, by term or name. Where `identified` is false, there are others as good."""
         return self._problem.by_term(self._weights, "weight", self._groups)
 
     @property
@@ -136,25 +137,23 @@ class Fit:
         """One row a weight: `term`, `gate`, `weight`, `identified`, `lower`, `upper`, `log_likelihood`, `aic`, `bic`.
 
         The limits are a profile-likelihood interval. A weight that is not identified is NaN, with its flat range.
+        A fixed weight is its own limits.
         """
         identified, (lower, upper) = self._intervals(intervals.drop_for(level))
+        by_record = self._problem.by_record
         columns = {
-            "weight": np.where(identified.T, self._weights, np.nan).ravel(),
-            "identified": identified.T.ravel(),
-            "lower": lower.T.ravel(),
-            "upper": upper.T.ravel(),
+            "weight": by_record(np.where(identified.T, self._weights, np.nan)),
+            "identified": by_record(identified.T, if_fixed=True),
+            "lower": by_record(lower.T),
+            "upper": by_record(upper.T),
         }
         for name in ("log_likelihood", "aic", "bic"):
-            columns[name] = np.repeat(np.asarray(getattr(self, name)), self._size)
+            columns[name] = np.repeat(np.asarray(getattr(self, name)), len(self._problem.listed))
         return self._problem.records(self._polarities, columns, self._groups)
 
     def posterior(self, prior: PriorText = "uniform") -> Posterior:
         """`posterior` of the same formula, data and groups."""
         return posterior_of(self._problem, prior, "auto", Draws(self._seed))
-
-    def posteriors(self, prior: PriorText = "uniform") -> dict[str, Posterior]:
-        """`posterior` of the same formula and data, for each group, by its labels."""
-        return self.posterior(prior).by_group()
 
     def __repr__(self) -> str:
         return f"Fit of {self.formula}\n{self.summary()}"
@@ -196,7 +195,7 @@ def fit(
         raise InputError(f"{prior} has no maximum to find: use beta(a,b) with a and b of at least 1, or a posterior")
     problem = Problem(parsed, read_trials([parsed], data, DataOptions(by, count, drop, missing, na)))
     check_terms(choice, [problem.structure])
-    shapes = np.array([(each.body.a, each.body.b, 1) for each in by_weight(choice, problem.structure)]) - 1
+    shapes = np.reshape([(p.body.a, p.body.b, 1) for p in by_weight(choice, problem.structure)], (-1, 3)) - 1
     return Fit(problem, PseudoCounts(*shapes.T[..., None]) if shapes.any() else None, seed)
 
 

@@ -32,6 +32,7 @@ from nlj.model.syntax import parse
 _GROUP_POINTS = 2**22
 """Among many groups, each larger exact grid would need a kernel of its own, where windows share one."""
 _PREDICTING_DRAWS, _PREDICTED_TOGETHER = 4000, 64
+_IF_FIXED = {"sd": 0.0, "error": 0.0, "method": "exact", "r_hat": np.nan, "ess": np.nan}
 
 
 @dataclass(frozen=True)
@@ -59,10 +60,13 @@ class _OfGroup:
 
     def summary(self, tails: list[float]) -> pd.DataFrame:
         if self.on_grid:
-            found = pd.DataFrame([{"mean": m.mean, "sd": m.sd, "error": m.error} for m in self.on_grid.weights])
-            lower, upper = np.transpose([np.interp(tails, *m.distribution[::-1]) for m in self.on_grid.weights])
+            moments = [(m.mean, m.sd, m.error) for m in self.on_grid.weights]
+            found = pd.DataFrame(moments, columns=["mean", "sd", "error"], dtype=float)
+            limits = [np.interp(tails, *m.distribution[::-1]) for m in self.on_grid.weights]
+            lower, upper = np.reshape(limits, (-1, 2)).T
         else:
-            found = diagnose(dict(zip(self.structure.weight_names, np.moveaxis(self.draws.weights, 2, 0), strict=True)))
+            series = dict(zip(self.structure.weight_names, np.moveaxis(self.draws.weights, 2, 0), strict=True))
+            found = diagnose(series) if series else pd.DataFrame(columns=["mean", "sd", "error"], dtype=float)
             lower, upper = np.quantile(self.draws.weights, tails, axis=(0, 1))
         found = found.assign(lower=lower, upper=upper, method=self.method)
         return found.filter(["mean", "sd", "lower", "upper", "error", "method", "r_hat", "ess"])
@@ -144,16 +148,23 @@ class Posterior:
         `error` and the `method`; if sampled, also `r_hat` and the effective sample size `ess`. Under `+-`, `gate` is
         the likelier one, and `generative` is the probability of `+`."""
         tails, structure = [(1 - check_level(level)) / 2, (1 + level) / 2], self._problem.structure
-        found = pd.concat([part.summary(tails) for part in self._parts], ignore_index=True)
+        frame = pd.concat([part.summary(tails) for part in self._parts], ignore_index=True)
+        shape = len(self._parts), len(structure.weight_names)
+        found = {
+            name: self._problem.by_record(column.to_numpy().reshape(shape), _IF_FIXED.get(name))
+            for name, column in frame.items()
+        }
         unknown = np.array([part.generative for part in self._parts]).reshape(len(self._parts), -1)
         if unknown.size:
             generative = np.tile(is_generative(structure.gate) * 1.0, (len(unknown), 1))
             generative[:, structure.unknown] = unknown
-            found["generative"] = generative[:, structure.first_nodes].ravel()
-        return self._problem.records(unknown >= 0.5, dict(found.items()), self._groups)
+            found["generative"] = generative[:, self._problem.first_nodes[self._problem.listed]].ravel()
+        return self._problem.records(unknown >= 0.5, found, self._groups)
 
     def density(self, points: int = 200) -> pd.DataFrame:
         """Each weight's marginal density, by term: its mean in each of `points` equal bins, by their middles."""
+        if not self._problem.structure.weight_names:
+            raise InputError("every weight is fixed, so none has a density")
         if self._groups.labels:
             return pd.concat({name: each.density(points) for name, each in self.by_group().items()}, axis=1)
         edges = np.linspace(0, 1, points + 1)
@@ -231,15 +242,19 @@ def posterior_of(problem: Problem, prior: PriorText, method: str, options: Draws
     is_beta, bodies = all(prior.is_beta for prior in priors), [prior.body for prior in priors]
     if method == "exact" and not is_beta:
         raise InputError("the method exact needs uniform or Beta priors: leave it to auto")
+    if len(structure.unknown) and {0.0, 1.0} & set(structure.ties or ()):  # each row may be possible, but not all
+        rough = Accuracy(1.0, options.seed, patient=False)
+        logs = np.concatenate([integrate(mixture, cells, rough).log_evidence for cells in problem.cells()])
+        problem.check_some_polarities_fit(logs)
 
     def by_first_route(cells: Cells) -> tuple[str, Marginals | None]:
         if method == "exact":
             return "exact", marginals.exactly(structure, cells, bodies)
-        if method == "auto" and is_beta:
+        if (method == "auto" and is_beta) or not priors:
             with suppress(TooCostlyError):
                 most_points = marginals.MAX_POINTS if groups.size < 3 else _GROUP_POINTS
                 return "exact", marginals.exactly(structure, cells, bodies, most_points)
-        if method == "auto":
+        if method == "auto" and priors:
             with suppress(TooCostlyError):
                 return "adaptive", marginals.on_windows(mixture, cells, options.seed)
         return "sampled", None

@@ -12,11 +12,11 @@ from nlj.data.cells import Cells, Design, Trials, collapse
 from nlj.data.distinct import distinct
 from nlj.data.table import Groups, with_results
 from nlj.errors import InputError, TooLargeError
-from nlj.kernels.gates import Gate
+from nlj.kernels.gates import Gate, with_true_zeros
 from nlj.kernels.likelihood import Likelihood
 from nlj.model.circuits import Circuit
 from nlj.model.lowering import likelihood_of, outcomes
-from nlj.model.structure import GATE_NAMES, Structure, Variable
+from nlj.model.structure import FIXED, GATE_NAMES, Structure, Variable
 from nlj.model.syntax import Formula
 
 MAX_WEIGHTS = 2000
@@ -66,6 +66,12 @@ class Problem:
         if not all(map(np.all, possible)):
             self._refuse_impossible(*(each[self.design.cell_of_row] for each in possible))
 
+    def check_some_polarities_fit(self, logs: np.ndarray) -> None:
+        """From each group's log-likelihood or log evidence."""
+        if (impossible := with_true_zeros(logs) == -np.inf).any():
+            where = self.trials.groups.describe(int(impossible.argmax()))
+            raise InputError(f"{self.formula.text!r}{where} cannot produce the data: no polarities fit every row")
+
     def _refuse_impossible(self, present: np.ndarray, absent: np.ndarray | bool) -> None:
         if reason := self.trials.why_impossible(present, absent):
             raise InputError(f"{self.formula.text!r} cannot produce the data: {reason}")
@@ -88,13 +94,40 @@ class Problem:
         terms = pd.Index(self.structure.weight_names, name="term")
         return pd.DataFrame(values, groups.index(), terms) if groups.labels else pd.Series(values[0], terms, name=name)
 
+    @cached_property
+    def listed(self) -> np.ndarray:
+        """The features that get a record: the first of each free weight, and every one whose weight is fixed."""
+        weight_of = self.structure.weight_of
+        return np.union1d(np.unique(weight_of, return_index=True)[1], np.flatnonzero(weight_of == FIXED))
+
+    @cached_property
+    def first_nodes(self) -> np.ndarray:
+        """`[feature]`: the node at which each first appears."""
+        return replace(self.structure, ties=None).first_nodes
+
+    def by_record(self, values: np.ndarray, if_fixed: Any = None) -> np.ndarray:
+        """From `[group, free weight]`. A fixed weight gets `if_fixed`, by default its value."""
+        if self.structure.ties is None:
+            return values.ravel()
+        if if_fixed is None:
+            return self.structure.by_feature(values.astype(float))[:, self.listed].ravel()
+        padded = np.concatenate([values, np.full((len(values), 1), if_fixed)], axis=1)
+        return padded[:, self.structure.weight_of[self.listed]].ravel()
+
     def records(self, polarities: np.ndarray, columns: dict[str, Any], groups: Groups) -> pd.DataFrame:
-        """One row for each group and weight: the group's labels, the `term`, its `gate`, and these columns."""
-        names = np.array(self.structure.weight_names, object)
-        gates = np.array([GATE_NAMES[Gate(gate)] for gate in range(len(GATE_NAMES))], object)
-        first = {
-            "term": np.tile(names, groups.size),
-            "gate": gates[self.structure.gates_given(polarities)[:, self.structure.first_nodes]].ravel(),
-        }
+        """One row for each group and weight: the group's labels, the `term`, its `gate`, and these columns.
+
+        Where the terms that share a weight have different gates, `gate` lists them in turn.
+        """
+        structure, names = self.structure, np.array(self.structure.labels, object)[self.listed]
+        words = np.array([GATE_NAMES[Gate(gate)] for gate in range(len(GATE_NAMES))], object)
+        of_features = words[structure.gates_given(polarities)[:, self.first_nodes]]
+        gates = of_features[:, self.listed]
+        for place, feature in enumerate(self.listed.tolist()):
+            if structure.ties and isinstance(name := structure.ties[feature], str):
+                sharing = of_features[:, structure.weight_of == structure.weight_of[feature]]
+                names[place] = name
+                gates[:, place] = [own[0] if len(set(own)) == 1 else ", ".join(own) for own in sharing]
+        first = {"term": np.tile(names, groups.size), "gate": gates.ravel()}
         labels = [(name, np.repeat(values, len(names))) for name, values in groups.labels.items()]
         return with_results(labels, first | columns)

@@ -96,7 +96,8 @@ def nodes_needed(priors: tuple[Prior, ...], degrees: np.ndarray) -> np.ndarray:
     """For `degrees[weight, …]`. Two at least, so that the limit on work also bounds a grid's rank."""
     if priors and all(prior is priors[0] for prior in priors):
         return np.maximum(priors[0].nodes(degrees), 2)
-    return np.maximum([prior.nodes(degree) for prior, degree in zip(priors, degrees, strict=True)], 2)
+    nodes = [prior.nodes(degree) for prior, degree in zip(priors, degrees, strict=True)]
+    return np.maximum(np.reshape(nodes, degrees.shape), 2)
 
 
 def closed_forms(structure: Structure, cells: Cells, priors: tuple[Prior, ...]) -> tuple[np.ndarray, Cells]:
@@ -147,6 +148,8 @@ def log_evidence(structure: Structure, cells: Cells, priors: tuple[Prior, ...], 
 
 def _smaller_half(structure: Structure, cells: Cells) -> np.ndarray | None:
     """Split by the trials of the weight that varies most among the data sets; None if they are all much alike."""
+    if not structure.weight_names:
+        return None
     logs = np.log(degrees(structure, cells) + 4)
     widest = logs[logs.std(1).argmax()]
     return widest < widest.min() + np.ptp(widest) / 2 if np.ptp(widest) > math.log(1.5) else None
@@ -196,7 +199,7 @@ def of_traced_priors(mixture: Sequence[Component], cells: Cells, dtype: jnp.dtyp
         work = sum(_most_rows(stage, most_trials, cells.size) * stage.work for stage in found.plan.stages)
         check_cost("numbers at once for its derivative", work, MAX_TRACED_WORK)
         parts.append(part.log_share + found.log_sums(cells, [jnp.asarray(rule, dtype) for rule in found.rules()]))
-    return with_true_zeros(reduce(jnp.logaddexp, parts).astype(dtype))
+    return with_true_zeros(jnp.asarray(reduce(jnp.logaddexp, parts), dtype))
 
 
 class OfTracedCounts:
@@ -214,7 +217,7 @@ class OfTracedCounts:
                 work += stage.work * (table.first[-1] / data_sets if table else stage.instances)
                 self.entries += stage.instances * (4 if table else stage.points)
             check_cost("evaluations for each data set", work, _RESIDENT_WORK)
-            check_cost("nodes", max(axis.size for axis in found.axes), _RESIDENT_NODES)
+            check_cost("nodes", max((axis.size for axis in found.axes), default=0), _RESIDENT_NODES)
             self._parts.append((part.log_share, found, tables))
 
     def __call__(self, events: Array) -> Array:

@@ -147,7 +147,7 @@ def _eliminated(plan: Plan, rows: list[Rows], data_sets: int, small: bool | None
         small = is_small_grid(plan, sum(own.events.shape[1] * stage.work for stage, own in pairs if own), data_sets)
     if pads and not small:
         now = [own and _padded(own, stage) for stage, own in zip(plan.stages, now, strict=True)]
-    results = run(eliminate, small, Program(steps), now, [None] * len(rows))
+    results = run(eliminate, small, Program(steps), now, [None] * len(rows)) if steps else []
     if all(now):
         return results
     return run(
@@ -191,7 +191,8 @@ def _assembled(
     plan: Plan, rules: Sequence[Number], results: list[Number], row_of: list[Number], events: Number, misses: Number
 ) -> Number:
     """The sum over the parts of the integral that share no variable."""
-    total, results = np.zeros(events.shape[1], rules[0].dtype), list(map(namespace(events, *results).asarray, results))
+    total = np.zeros(events.shape[1], rules[0].dtype if rules else float)
+    results = list(map(namespace(events, *results).asarray, results))
     for cell, chance in plan.settled.items():
         total = total + log_likelihood(Chance(*map(total.dtype.type, chance)), events[cell], misses[cell])
     for stage, values, places in zip(plan.stages, results, row_of, strict=True):

@@ -85,6 +85,9 @@ def _shares_metric(likelihood: Likelihood) -> bool:
 
 def find(likelihood: Likelihood, search: Search, best: Modes, drop: float) -> Intervals:
     """With a `drop` of 0, only the weights that are not identified get limits."""
+    if not search.turns.shape[1]:
+        nothing = namespace(best.values).zeros((2, 0, likelihood.size))
+        return Intervals(nothing[0] > 0, nothing)
     starts = search.starts[1 : 1 + _MOST_PROBE_ROUNDS, : search.turns.shape[1], -len(best.values) :, 0]
     probes = 0 if is_traced(best) else best.rugged.sum() * starts[:1, 0].size * STEPS / _EVALUATIONS
     small = is_small((likelihood.size + probes) * work(likelihood), COMPILES)
@@ -125,7 +128,8 @@ def _quadratic(likelihood: Likelihood, weights: Number, polarities: Number) -> _
     metric = None
     if _shares_metric(likelihood):
         unit = (at.information[:, 0] + RIDGE) ** -0.5
-        metric = xp.where(identity[..., 0] > 0, 1, at.curvature[..., 0] * unit[None] * unit[:, None])
+        metric = at.curvature[..., 0] * unit[None] * unit[:, None]
+        metric = xp.where(identity[..., 0] > 0, xp.maximum(metric, 1), metric)  # a shared weight's can be more
     return _Quadratic(metric, tangents, abs(at.gradient), curvature, suspect)
 
 

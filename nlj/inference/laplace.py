@@ -55,7 +55,8 @@ def can_list_modes(structure: Structure, priors: tuple[Prior, ...]) -> bool:
         raise TooLargeError(
             f"there are {len(priors):,} weights; where no exact grid reaches, the limit is {MAX_WEIGHTS:,}"
         )
-    return len(structure.unknown) <= MAX_POLARITIES and not any(prior.is_boolean for prior in priors)
+    is_smooth = bool(priors) and not any(prior.is_boolean for prior in priors)
+    return is_smooth and len(structure.unknown) <= MAX_POLARITIES
 
 
 def in_logits(priors: tuple[Prior, ...]) -> PseudoCounts:

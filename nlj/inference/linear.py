@@ -9,17 +9,17 @@ import math
 from collections.abc import Iterator
 from fractions import Fraction
 from itertools import pairwise, product
-from typing import NamedTuple
+from typing import NamedTuple, NoReturn
 
 import numpy as np
 
 from nlj.data.cells import Cells
 from nlj.data.distinct import distinct, same_flags
-from nlj.errors import InputError
+from nlj.errors import InputError, TooLargeError
 from nlj.inference.plan import MAX_NODES, TooCostlyError, check_cost, check_work
 from nlj.inference.regions import Piece, pieces
 from nlj.kernels.backend import block_entries, bucket, on_device
-from nlj.kernels.gates import Gate
+from nlj.kernels.gates import Chance, Gate, log_likelihood, with_true_zeros
 from nlj.kernels.polytope import integrate_piece
 from nlj.kernels.quadrature import Rule, nodes_for
 from nlj.model.lowering import outcomes
@@ -27,7 +27,8 @@ from nlj.model.priors import UNIFORM
 from nlj.model.structure import Structure
 
 MAX_OWN_WEIGHTS = 3
-MAX_POLARITIES = 12
+MAX_POLARITIES, MAX_LISTED_POLARITIES = 12, 6
+_LEAST_MARGIN = 1e-9
 _SIGNS = {Gate.OR: (1,), Gate.AND_NOT: (-1,), Gate.EITHER: (1, -1)}
 
 
@@ -38,14 +39,63 @@ class _Study(NamedTuple):
     nodes: list[int]
     """For each own weight, outermost first."""
     regions: dict[int, list[tuple[np.ndarray, list[Piece]]]]
-    """By the shared weight's sign, then for each choice of own polarities: `[cell, weight]` signs and the pieces."""
+    """By the shared weight's sign, then for each choice of own polarities: the cells' sums and the pieces."""
+
+
+class Sums(NamedTuple):
+    """Each cell's probability, as its `offsets` plus its `slopes` times the free weights."""
+
+    offsets: np.ndarray
+    """`[cell]`, in rationals, so that 0.1 + 0.9 is 1."""
+    slopes: np.ndarray
+    """`[cell, weight]`"""
+    signs: list[tuple[int, ...]]
+    """For each weight, what its slopes may be multiplied by."""
+
+    @classmethod
+    def of(cls, structure: Structure, on: np.ndarray) -> "Sums":
+        """Where weights are fixed or shared, the polarities must be known."""
+        offsets = np.zeros(len(on), object)
+        if structure.ties is None:
+            return cls(offsets, on, [_SIGNS[gate] for gate in structure.gate])
+        signed = on * np.where(structure.gate == Gate.OR, 1, -1)
+        for feature, tie in enumerate(structure.ties):
+            if isinstance(tie, float):
+                offsets += signed[:, feature].astype(object) * Fraction(repr(tie))
+        return cls(offsets, signed @ structure.shares, [(1,)] * len(structure.weight_names))
 
 
 def check_meaning(structure: Structure) -> None:
     if structure.tree is not None:
         raise InputError("parentheses, &, ! and a term named twice have no meaning in a linear model")
-    if structure.ties is not None:
-        raise InputError("the linear model takes no fixed or shared weights")
+
+
+def choices_of_polarities(structure: Structure) -> list[Structure]:
+    """For the routes that take them one at a time."""
+    if (unknown := len(structure.unknown)) > MAX_LISTED_POLARITIES:
+        raise TooLargeError(
+            f"there are {unknown} unknown polarities; a linear model of this kind can have {MAX_LISTED_POLARITIES}"
+        )
+    return [structure.settled(np.array(polarities)) for polarities in product((True, False), repeat=unknown)]
+
+
+def inner_point(structure: Structure, on: np.ndarray) -> np.ndarray:
+    """Weights well inside the polytope of these cells, for known polarities."""
+    if structure.ties is None:
+        return np.where(structure.gate == Gate.OR, 0.5 / structure.size, 0.25 / structure.size**2)
+    from scipy.optimize import linprog  # it takes a while to import
+
+    (offsets, slopes, _), size = Sums.of(structure, on), len(structure.weight_names)
+    rows, offsets = np.r_[slopes, np.eye(size)], np.r_[offsets.astype(float), np.zeros(size)]
+    # The greatest margin that every probability and weight can keep from 0 and from 1.
+    sides = np.c_[np.r_[rows, -rows], np.ones(2 * len(rows))]
+    found = linprog(np.r_[np.zeros(size), -1], sides, np.r_[1 - offsets, offsets], bounds=(None, 1)).x
+    if found[-1] < _LEAST_MARGIN:
+        raise InputError(
+            f"the linear model {structure.write(structure.labels)} has no room: with these fixed and shared weights, "
+            "the sum of some trials' weights is not a probability"
+        )
+    return found[:-1]
 
 
 def log_evidence(structure: Structure, cells: Cells, most_work: float) -> np.ndarray:
@@ -53,21 +103,46 @@ def log_evidence(structure: Structure, cells: Cells, most_work: float) -> np.nda
 
     Those with trials in the same cells have one polytope, and go together.
     """
-    result = np.where(cells.events[~outcomes(structure, cells.on)[0]].any(0), -np.inf, 0)
-    possible = np.flatnonzero((result == 0) & cells.trials[cells.on.any(1)].any(0))
-    _check_room(structure, cells.select(possible).on)
+    result, cells = without_constants(structure, cells)
+    possible = np.flatnonzero((result > -np.inf) & cells.trials.any(0))
+    if structure.ties is None:
+        _check_room(structure, cells.select(possible).on)
     parts = [possible[members] for members in same_flags(cells.trials.T[possible] > 0)]
     with on_device():
         while parts:
             positions = parts.pop()
             try:
-                result[positions] = _same_layout(structure, cells.select(positions), most_work)
+                result[positions] += _same_layout(structure, cells.select(positions), most_work)
             except TooCostlyError:
-                result[positions], sizes = np.nan, cells.trials[:, positions].sum(0)
+                sizes = cells.trials[:, positions].sum(0)
                 if sizes.max() > 1.5 * sizes.min():  # the smaller ones may be in reach
                     smaller = sizes < np.sqrt(sizes.max() * sizes.min())
                     parts += [positions[smaller], positions[~smaller]]
+                else:
+                    result[positions] = np.nan
     return result
+
+
+def without_constants(structure: Structure, cells: Cells) -> tuple[np.ndarray, Cells]:
+    """The log-likelihood of the cells in which no free weight has a say, and the cells that are left."""
+    offsets, slopes, _ = Sums.of(structure, cells.on)
+    constant = ~slopes.any(1)
+    if not all(0 <= p <= 1 for p in offsets[constant]):
+        _refuse_fixed_sum(structure, cells.on[constant], offsets[constant])
+    chance = Chance(*(x.astype(float)[:, None] for x in (offsets[constant], 1 - offsets[constant])))
+    events, trials = cells.events[constant], cells.trials[constant]
+    total = with_true_zeros(log_likelihood(chance, events, trials - events).sum(0))
+    if structure.ties is None:  # where nothing generates the effect, it cannot occur
+        total[cells.events[~outcomes(structure, cells.on)[0]].any(0)] = -np.inf
+    return total, Cells(*(x[~constant] for x in cells))
+
+
+def _refuse_fixed_sum(structure: Structure, on: np.ndarray, sums: np.ndarray) -> NoReturn:
+    worst = abs(2 * sums - 1).argmax()
+    terms = ", ".join(np.array(structure.labels)[on[worst]])
+    raise InputError(
+        f"in the linear model the weights of {terms} come to {float(sums[worst]):g}, which is no probability"
+    )
 
 
 def _check_room(structure: Structure, on: np.ndarray) -> None:
@@ -80,11 +155,14 @@ def _check_room(structure: Structure, on: np.ndarray) -> None:
 
 
 def _same_layout(structure: Structure, cells: Cells, most_work: float) -> np.ndarray:
+    inner_point(structure, cells.on)  # it refuses an empty polytope
+    sums = Sums.of(structure, cells.on)
+    cells = cells._replace(on=sums.slopes != 0)
     check_cost("weights in one cell", cells.on.sum(1).max(), 1 + MAX_OWN_WEIGHTS)
     shared = int((cells.on.sum(1) @ cells.on).argmax())
-    polarities = sum(structure.gate[weight] == Gate.EITHER for weight in np.flatnonzero(cells.on.any(0)))
+    polarities = sum(len(sums.signs[weight]) - 1 for weight in np.flatnonzero(cells.on.any(0)))
     check_cost("unknown polarities", polarities, MAX_POLARITIES)
-    studies = list(_studies(structure, cells, shared))
+    studies = list(_studies(sums, cells, shared))
     every_piece = [piece for s in studies for regions in s.regions.values() for _, cut in regions for piece in cut]
     knots = sorted({end for piece in every_piece for (end,) in piece[0]})
     # A study's limits depend on the shared weight, so all of its trials add to that weight's degree.
@@ -94,10 +172,10 @@ def _same_layout(structure: Structure, cells: Cells, most_work: float) -> np.nda
     check_cost("nodes", nodes.max(), MAX_NODES)
     size = bucket(int(nodes[0]), 4)
     work = sum(
-        math.prod(study.nodes) * signs.shape[0] * len(cut)
+        math.prod(study.nodes) * len(forms) * len(cut)
         for study in studies
         for regions in study.regions.values()
-        for signs, cut in regions
+        for forms, cut in regions
     )
     check_work(math.log2(2 * size * (work + 2**polarities * len(knots))), most_work)
 
@@ -107,7 +185,7 @@ def _same_layout(structure: Structure, cells: Cells, most_work: float) -> np.nda
     return np.concatenate([_average_over_polarities(studies, knots, rule, block) for block in blocks])
 
 
-def _studies(structure: Structure, cells: Cells, shared: int) -> Iterator[_Study]:
+def _studies(sums: Sums, cells: Cells, shared: int) -> Iterator[_Study]:
     for members, own in _components(cells.on, shared):
         check_cost("weights in one study", len(own), MAX_OWN_WEIGHTS)
         on, trials = cells.on[members], cells.trials[members]
@@ -115,11 +193,10 @@ def _studies(structure: Structure, cells: Cells, shared: int) -> Iterator[_Study
         degrees = [trials[on[:, own[i:]].any(1)].sum(0).max() + len(own) - 1 - i for i in range(len(own))]
         nodes = nodes_for(np.array(degrees))
         check_cost("nodes", nodes.max(initial=0), MAX_NODES)
-        regions: dict[int, list[tuple[np.ndarray, list[Piece]]]] = {sign: [] for sign in _SIGNS[structure.gate[shared]]}
-        for polarity in product(*(_SIGNS[structure.gate[weight]] for weight in (shared, *own))):
-            signs = on[:, [shared, *own]] * polarity
-            sums = tuple(sorted({tuple(row) for row in signs.tolist() if any(row)}))
-            regions[polarity[0]].append((signs, pieces(sums, len(polarity))))
+        regions: dict[int, list[tuple[np.ndarray, list[Piece]]]] = {sign: [] for sign in sums.signs[shared]}
+        for polarity in product(*(sums.signs[weight] for weight in (shared, *own))):
+            forms = np.c_[sums.offsets[members], sums.slopes[members][:, [shared, *own]] * polarity]
+            regions[polarity[0]].append((forms, pieces(tuple(sorted(map(tuple, forms))), len(polarity))))
         yield _Study(members, [bucket(int(size), 4) for size in nodes], regions)
 
 
@@ -164,7 +241,7 @@ def _integrals(
     examples = np.resize(examples, bucket(len(examples), 4))
     counts = events[:, examples].astype(float), misses[:, examples].astype(float)
     rules = [np.stack(UNIFORM.rule(size)) for size in study.nodes]
-    for signs, cut in study.regions[sign]:
+    for forms, cut in study.regions[sign]:
         integral = np.full((len(examples), len(knots) - 1, len(rule.p)), -np.inf)
         for ((start,), (stop,)), *own in cut:
             limits = np.zeros((len(own), 2, 2 + len(own)))
@@ -172,6 +249,6 @@ def _integrals(
                 limits[weight, :, : 2 + weight] = bounds
             for interval in range(knots.index(start), knots.index(stop)):
                 shared = float(knots[interval]) * rule.q + float(knots[interval + 1]) * rule.p
-                piece = integrate_piece(shared, limits, signs.astype(float), rules, *counts)
+                piece = integrate_piece(shared, limits, forms.astype(float), rules, *counts)
                 integral[:, interval] = np.logaddexp(integral[:, interval], np.asarray(piece))
         yield integral.reshape(len(examples), -1)[row_of]

@@ -97,9 +97,9 @@ def _normalised(logs: np.ndarray) -> np.ndarray:
 def exactly(structure: Structure, cells: Cells, priors: Sequence[Beta], most_points: float = MAX_POINTS) -> Marginals:
     """For one data set. The kept weight has a node for each trial, and the others half as many."""
     degrees = exact.degrees(structure, cells)[:, 0].astype(int)
-    nodes = degrees + [math.ceil(prior.a) + math.ceil(prior.b) for prior in priors]
+    nodes = degrees + np.array([math.ceil(prior.a) + math.ceil(prior.b) for prior in priors], int)
     check_cost("weights", len(nodes), MAX_WEIGHTS)
-    check_cost("nodes for one weight", nodes.max(), MAX_NODES)
+    check_cost("nodes for one weight", nodes.max(initial=0), MAX_NODES)
     check_work((weights_on(structure, cells.on) @ np.log2(nodes)).max(initial=0), most_points)
     rules = [prior.rule(degree // 2 + 1 + (degree < 2)) for prior, degree in zip(priors, degrees.tolist(), strict=True)]
     marginals: list[Marginal] = []

@@ -15,7 +15,7 @@ import numpy as np
 from nlj.inference import newton
 from nlj.kernels.backend import Number, is_small, is_traced, namespace, on_cpu, put, while_loop
 from nlj.kernels.circuit import Weights
-from nlj.kernels.gates import Chance, Gate
+from nlj.kernels.gates import Chance, Gate, log_zero, with_true_zeros
 from nlj.kernels.likelihood import Derivatives, Likelihood
 from nlj.model.structure import FIXED, NO_FEATURE, Structure
 
@@ -96,6 +96,7 @@ class Search:
         affordable = _SEARCH_WORK / (STEPS * likelihood.work(2) * choices.shape[1])
         count = 1 if concave else int(np.clip(affordable, _FIRST_STARTS, _STARTS))
         rounds = 1 if concave else int(np.clip(1 + affordable // count, 1 + 3 * (not listed), _MOST_ROUNDS))
+        count, rounds = (1, 1) if listed and not size else (count, rounds)
         starts = np.zeros((rounds, size + unknown, count, choices.shape[1]))
         starts[:, :size] = _spread_starts(rng, (rounds, size, count), 1 if concave else likelihood.crowd())[..., None]
         turns = np.zeros((unknown, size))
@@ -134,7 +135,7 @@ class Search:
         if small and not sure and not is_traced(likelihood):  # the job's size turns on how many data sets are rugged
             rugged = likelihood.map(_search, small, replace(self, starts=self.starts[:1]), wanted).rugged.any(0).sum()
             small = is_small(rugged * self.work(likelihood, rugged=True), COMPILES)
-        is_one_ascent = likelihood.size * self.starts[:, 0].size == 1
+        is_one_ascent = likelihood.size * self.starts.sum(1).size == 1
         small |= is_one_ascent and likelihood.has_byte_tables and on_cpu()
         return likelihood.map(_search, small, self, wanted)
 
@@ -155,7 +156,7 @@ def _spread_starts(rng: np.random.Generator, shape: tuple[int, int, int], crowd:
     starts = 1 - (1 - starts.clip(OFF_FACES, 1 - OFF_FACES)) ** (1 / max(1, crowd / 4))
     # From the best mode, each weight is kept or redrawn. Other starts take the weights in turn to a face, 1 first.
     starts[1:, :, 2::4] = np.where(corners[1:, :, 2::4], np.nan, starts[1:, :, 2::4])
-    pinned = np.ndindex(shape[0] - 1, len(range(3, shape[2], 4)))
+    pinned = np.ndindex(shape[0] - 1, len(range(3, shape[2], 4)) if shape[1] else 0)
     for turn, (later, slot) in enumerate(pinned):
         starts[1 + later, turn % shape[1], 3 + 4 * slot] = turn // shape[1] % 3 < 2
     starts[..., 0] = np.nan
@@ -163,9 +164,14 @@ def _spread_starts(rng: np.random.Generator, shape: tuple[int, int, int], crowd:
 
 
 def best_case(modes: Modes) -> Modes:
-    """Each data set's modes at its best polarities, with no axis of choices."""
+    """Each data set's modes at its best polarities, with no axis of choices.
+
+    A weight of 0 suits either polarity. So of equally high choices, the one with the fewest zeros covers the most.
+    """
     xp, heights = namespace(modes.values), modes.values[0]
-    choice = (heights >= heights.max(0, keepdims=True) - same_height(heights, 0.0)).argmax(0)
+    as_high = heights >= heights.max(0, keepdims=True) - same_height(heights, 0.0)
+    weights = modes.points[: len(modes.points) - (len(heights).bit_length() - 1), 0]
+    choice = (as_high * (1 + (newton.on_faces(weights) > 0).sum(0))).argmax(0)
     return jax.tree.map(lambda x: xp.take_along_axis(x, choice.reshape(*[1] * (x.ndim - 1), -1), -2)[..., 0, :], modes)
 
 
@@ -213,7 +219,7 @@ def _search(likelihood: Likelihood, search: Search, wanted: Number) -> Modes:
         weights = xp.where(first, guess[:, None], best[:size].clip(OFF_FACES / 2, 1 - OFF_FACES / 2))
         base = xp.concatenate([weights, xp.where(idle, 1 - best[size:], best[size:])])
         table = search.starts[state.round][..., None]
-        starts = xp.where(xp.isnan(table), base[:, None], table).reshape(coordinates, -1)
+        starts = xp.where(xp.isnan(table), base[:, None], table).reshape(coordinates, count * state.going.size)
         used = (~first | (search.first_round > 0))[:, None, None] & state.going[None]
 
         def objective(weights: Number, problems: Number, second: bool) -> Derivatives:
@@ -233,7 +239,18 @@ def _search(likelihood: Likelihood, search: Search, wanted: Number) -> Modes:
     empty = xp.zeros((1, min(KEPT, rounds * count), *cases), dtype) + empty
     start = _Progress(xp.zeros((), "int32"), empty, xp.broadcast_to(wanted, cases), xp.zeros(cases, bool))
     end = while_loop(lambda state: (state.round < rounds) & state.going.any(), one_round, start)
-    return Modes(end.modes[:-2], end.modes[-2], end.modes[-1, 0] > 0, end.rugged)
+    points, values = end.modes[:-2], end.modes[-2]
+    if likelihood.ties is not None:
+        values = _unless_ruled_out(likelihood, points, values)
+    return Modes(points, values, end.modes[-1, 0] > 0, end.rugged)
+
+
+def _unless_ruled_out(likelihood: Likelihood, points: Number, values: Number) -> Number:
+    """An ascent takes a weight that is fixed at 0 or 1 to be just inside, and so finds no data impossible."""
+    xp, size, best = namespace(values), len(likelihood.counts.guess), points[:, 0].reshape(len(points), values[0].size)
+    data_sets = xp.arange(best.shape[1]) % likelihood.size
+    exact = likelihood.value(Weights.of(best[:size]), best[size:], data_sets).reshape(values[:1].shape)
+    return xp.where(with_true_zeros(exact) == -np.inf, xp.minimum(values, log_zero(values.dtype)), values)
 
 
 def same_height(value: Number, tolerance: float) -> Number:
@@ -268,7 +285,8 @@ def _merged(old: Number, found: Number, tolerance: float) -> tuple[Number, Numbe
 def _fits_badly(likelihood: Likelihood, search: Search, modes: Number) -> Number:
     """`[1, data set]`: whether the best mode lies further under the saturated model than chance would leave it."""
     xp, size, heights = namespace(modes), len(likelihood.counts.guess), modes[-2, 0]
-    values = (heights.ravel() - prior_part(search.prior, modes[:size, 0].reshape(size, -1))).reshape(heights.shape)
+    weights = modes[:size, 0].reshape(size, heights.size)
+    values = (heights.ravel() - prior_part(search.prior, weights)).reshape(heights.shape)
     saturated, observed = likelihood.saturated()
     expected = xp.maximum(observed - size, 0) / 2
     return (saturated - values.max(0) > 1 + expected + 2 * xp.sqrt(expected))[None]

@@ -27,6 +27,8 @@ _MOST_FLATTENING = 0.75
 _TINY_WEIGHT, _MOST_SOLVES = 1e-3, 3
 _FARTHEST = 0.9
 """The share of its way to a face that a weight may be dragged by the others, in one step."""
+_LONGEST_LAST_STEP = 0.01
+"""From a weight of 1, a step that promises next to nothing can be long in θ, and lead across the whole box."""
 _BEST_RATE = 1e-3
 _STALE_GAIN, _STALE_STEPS = 1e-3, 4
 """A costly curvature is used again until a step gains this share of the objective, or for this many steps."""
@@ -40,7 +42,7 @@ class Options(NamedTuple):
     """Stop when a full step would gain less than this."""
     reuses_curvature: bool = False
     metric: Number = None
-    """`[weight, weight]`, with a diagonal of 1. Scaled by each problem's information, it replaces their curvatures."""
+    """`[weight, weight]`, with a diagonal near 1. Scaled by each problem's information, it is their curvature."""
     max_steps: int = MAX_STEPS
     centres_idle: bool = True
     """Whether a weight on which nothing depends ends at ½, so that starts which differ only there agree."""
@@ -66,8 +68,9 @@ class Ascent(NamedTuple):
 
     @property
     def summit(self) -> tuple[Number, Number]:
-        """The weights and the value. After convergence one more step is safe, and squares the error."""
-        xp, safe = namespace(self.gain), self.converged & self.is_calm
+        """The weights and the value. After convergence one more step, if short, squares the error."""
+        xp, is_short = namespace(self.gain), (abs(self.trial - self.weights) < _LONGEST_LAST_STEP).all(0)
+        safe = self.converged & self.is_calm & is_short
         return xp.where(safe[None], self.trial, self.weights), self.at.value + xp.where(safe, self.gain / 2, 0)
 
 
@@ -207,6 +210,8 @@ def maximise(objective: Objective, starts: Number, options: Options, lanes: int,
     converged: on a face it can hide a cell from them, and so make a mode that no path from inside would lead to.
     """
     xp = namespace(starts)
+    nothing = xp.zeros((1, starts.shape[1]), starts.dtype)
+    wanted = nothing[0] == 0 if wanted is None else wanted
 
     def first(problems: Number) -> _Pinned:
         start = starts.take(problems, axis=1, mode="clip")
@@ -230,15 +235,10 @@ def maximise(objective: Objective, starts: Number, options: Options, lanes: int,
             weights = xp.where((state.at.information == 0) & (on_faces(weights) == weights), 0.5, weights)
         return xp.concatenate([weights, value[None], state.converged[None].astype(value.dtype)])
 
-    nothing = xp.zeros_like(starts[:1])
-    return work_through(
-        nothing[0] == 0 if wanted is None else wanted,
-        first,
-        advance,
-        finish,
-        xp.concatenate([starts, nothing - np.inf, nothing]),
-        lanes,
-    )
+    if not len(starts):  # every weight is fixed
+        value = objective(starts, xp.arange(len(wanted)), False).value
+        return xp.stack([xp.where(wanted, value, -np.inf), wanted.astype(value.dtype)])
+    return work_through(wanted, first, advance, finish, xp.concatenate([starts, nothing - np.inf, nothing]), lanes)
 
 
 def least_squares(

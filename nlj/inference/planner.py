@@ -4,23 +4,20 @@ an exact grid, windows around its modes, a larger exact grid, or a sampler."""
 import math
 from collections.abc import Sequence
 from dataclasses import replace
-from itertools import product
 
 import numpy as np
 
 from nlj.data.cells import Cells
-from nlj.errors import TooLargeError
 from nlj.inference import adaptive, exact, laplace, linear
 from nlj.inference.plan import weights_on
 from nlj.inference.results import ADAPTIVE, EXACT, SAMPLED, Accuracy, Integrals, added, rounding
 from nlj.inference.sampling import Sampling
-from nlj.kernels.gates import Gate, with_true_zeros
+from nlj.kernels.gates import with_true_zeros
 from nlj.kernels.windows import WINDOW_NODES
 from nlj.model.named_priors import Component
 from nlj.model.priors import Prior
 from nlj.model.structure import Structure
 
-MAX_LINEAR_POLARITIES = 6
 _QUICK_WORK = 2**24
 """Evaluations of a likelihood factor that take a twentieth of a second."""
 _SLOW_RULE = 1024
@@ -84,6 +81,9 @@ def suits_windows(structure: Structure, cells: Cells, priors: tuple[Prior, ...],
 
 
 def integrate_linear(structure: Structure, cells: Cells, accuracy: Accuracy) -> Integrals:
+    if structure.ties is not None and len(structure.unknown):
+        choices = linear.choices_of_polarities(structure)
+        return added([integrate_linear(settled, cells, accuracy) for settled in choices]).times(-math.log(len(choices)))
     result = Integrals.exactly(linear.log_evidence(structure, cells, accuracy.work(EXACT)))
     for data_set in np.flatnonzero(result.error)[:, None]:
         result.improve(data_set, _sample_linear(structure, cells.select(data_set), accuracy))
@@ -92,22 +92,18 @@ def integrate_linear(structure: Structure, cells: Cells, accuracy: Accuracy) -> 
 
 def _sample_linear(structure: Structure, cells: Cells, accuracy: Accuracy) -> Integrals:
     """On one data set. The prior's normaliser is the same integral with no data, for each choice of polarities."""
-    if (unknown := len(structure.unknown)) > MAX_LINEAR_POLARITIES:
-        raise TooLargeError(
-            f"there are {unknown} unknown polarities; a linear model of this size can have {MAX_LINEAR_POLARITIES}"
-        )
-    priors, cells, parts = (Prior(),) * structure.size, Cells(*(x[cells.on.any(1)] for x in cells)), []
+    constant, cells = linear.without_constants(structure, cells)
+    priors, parts = (Prior(),) * len(structure.weight_names), []
     halved = replace(accuracy, tolerance=accuracy.goal(SAMPLED) / math.sqrt(2), patient=accuracy.is_patient)
 
     def log_integral(settled: Structure, counts: Cells) -> tuple[float, float]:
         # One more event and miss in each cell keep the mode off the polytope's faces, as logits do for the box.
         barrier = Cells(counts.on, counts.events + 1, counts.trials + 2).likelihood(settled, linear=True)
-        inside = np.where(settled.gate == Gate.OR, 0.5 / settled.size, 0.25 / settled.size**2)
-        modes = laplace.gaussians(settled, barrier, priors, inside)
+        modes = laplace.gaussians(settled, barrier, priors, linear.inner_point(settled, counts.on))
         return Sampling(settled, counts.likelihood(settled, linear=True), priors, modes, halved).log_evidence()
 
-    for polarities in product((True, False), repeat=unknown):
-        settled, empty = structure.settled(np.array(polarities)), Cells(cells.on, 0 * cells.events, 0 * cells.trials)
+    for settled in linear.choices_of_polarities(structure):
+        empty = Cells(cells.on, 0 * cells.events, 0 * cells.trials)
         (value, error), (volume, its_error) = log_integral(settled, cells), log_integral(settled, empty)
-        parts.append(_sampled(value - volume - unknown * math.log(2), math.hypot(error, its_error), cells))
-    return added(parts)
+        parts.append(_sampled(value - volume, math.hypot(error, its_error), cells))
+    return added(parts).times(constant - math.log(len(parts)))

@@ -12,11 +12,11 @@ Piece = tuple[tuple[Affine, Affine], ...]
 
 
 @lru_cache(maxsize=1024)
-def pieces(sums: tuple[tuple[int, ...], ...], size: int) -> list[Piece]:
-    """Pieces that tile the part of the unit cube where each of these signed sums of the variables is in [0, 1]."""
-    variables = [tuple(int(i == j) for j in range(size)) for i in range(size)]
-    constraints = {side for signs in (*variables, *sums) for side in ((0, *signs), (1, *(-sign for sign in signs)))}
-    return list(_cut({tuple(map(Fraction, constraint)) for constraint in constraints}, size))
+def pieces(sums: tuple[Affine, ...], size: int) -> list[Piece]:
+    """Pieces that tile the part of the unit cube where each of these sums is in [0, 1]."""
+    one, *variables = (tuple(Fraction(i == j) for j in range(1 + size)) for i in range(1 + size))
+    forms = [*variables, *(tuple(map(Fraction, form)) for form in sums)]
+    return list(_cut({*forms, *(_minus(one, form) for form in forms)}, size))
 
 
 def _cut(positive: set[Affine], size: int) -> Iterator[Piece]:

@@ -8,7 +8,7 @@ from nlj.kernels.backend import Number, is_small, namespace
 from nlj.kernels.gates import inside_box
 from nlj.kernels.likelihood import Derivatives, Likelihood
 
-_STARTS = 6
+_STARTS, _MOST_TURNS = 6, 8
 _TOLERANCE = 1e-14
 
 
@@ -16,13 +16,19 @@ def equally_good(likelihood: Likelihood, best: Modes, identified: np.ndarray) ->
     """`[weight, alternative, data set]`: the modes as high as the best, and points of its ridge.
 
     An ascent from the best, with the weights that are not `identified` drawn anew, ends at a random point of the ridge.
-    A prediction that is not constant on the ridge almost surely differs between two such points.
+    A prediction that is not constant on the ridge almost surely differs between two such points. A ridge can also
+    have branches along the box's faces, as when either of two causes may be certain. Ascents all end where those
+    meet, unless they hold a weight at 0 or 1, and so the weights take turns at that.
     """
     size, rng = len(identified), np.random.default_rng(0)
-    drawn = rng.uniform(0.02, 0.98, (size, _STARTS, 1)) ** np.linspace(1, 3, _STARTS)[:, None]
+    turns = min(size, _MOST_TURNS)
+    count, turn = _STARTS + 2 * turns, ((~identified).cumsum(0) % turns)[:, None]
+    drawn = rng.uniform(0.02, 0.98, (size, count, 1)) ** np.resize(np.linspace(1, 3, _STARTS), count)[:, None]
+    face, held = np.divmod(np.arange(-_STARTS, 2 * turns)[:, None], turns)
+    drawn = np.where((face >= 0) & (turn == held), face, drawn)
     starts = np.where(identified[:, None], inside_box(best.points[:size, :1]), drawn)
     wanted = ~identified.all(0)
-    small = is_small(_STARTS * wanted.sum() * STEPS * likelihood.work(2), COMPILES)
+    small = is_small(count * wanted.sum() * STEPS * likelihood.work(2), COMPILES)
     climbed = likelihood.map(_climbed, small, None, (starts, best.points[size:, 0], wanted))
     has_same_polarities = (best.points[size:] == best.points[size:, :1]).all(0)
     points = np.concatenate([best.points[:size], climbed[:size]], axis=1)
@@ -40,5 +46,5 @@ def _climbed(likelihood: Likelihood, _: None, own: tuple[Number, Number, Number]
         return posterior_derivatives(likelihood, None, weights, polarities[:, data_sets], data_sets, second)
 
     options = newton.Options(_TOLERANCE, reuses_curvature(likelihood), centres_idle=False)
-    found = newton.maximise(objective, flat, options, likelihood.lanes(2), xp.tile(wanted, _STARTS))
+    found = newton.maximise(objective, flat, options, likelihood.lanes(2), xp.tile(wanted, starts.shape[1]))
     return found.reshape(-1, *starts.shape[1:])

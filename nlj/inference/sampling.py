@@ -168,6 +168,10 @@ class Sampling:
 
 def posterior_draws(mixture: Sequence[Component], cells: Cells, options: mcmc.Draws) -> Batch:
     """Joint draws for one data set. Each draw comes from a part of the posterior that is chosen by its mass."""
+    names, unknown = mixture[0].structure.weight_names, len(mixture[0].structure.unknown)
+    if not (names or unknown):
+        nothing = np.zeros((mcmc.CHAINS, options.draws, 0))
+        return Batch(nothing, nothing, np.zeros(nothing.shape[:2], bool))
     parts: list[tuple[float, Chain]] = []
     for log_share, structure, priors, settled in mixture:
         likelihood, is_whole = cells.likelihood(structure), len(mixture) == 1 and not len(structure.unknown)
@@ -185,9 +189,8 @@ def posterior_draws(mixture: Sequence[Component], cells: Cells, options: mcmc.Dr
             yield Batch(*map(np.array, zip(*draws, strict=True)))
 
     def checks(draws: Batch) -> dict[str, bool]:
-        summary = mcmc.diagnose(
-            dict(zip(mixture[0].structure.weight_names, np.moveaxis(draws.weights, 2, 0), strict=True))
-        )
+        series = np.moveaxis(draws.weights if names else draws.polarities, 2, 0)
+        summary = mcmc.diagnose(dict(zip(names or [f"polarity {u + 1}" for u in range(unknown)], series, strict=True)))
         return mcmc.mixing_checks(summary, draws.diverging, MAX_R_HAT, MIN_EFFECTIVE_DRAWS)
 
     chains = [mixed(rng) for rng in np.random.default_rng(options.seed).spawn(mcmc.CHAINS)]

@@ -18,7 +18,7 @@ from nlj.kernels.gates import with_true_zeros
 from nlj.kernels.quadrature import Rule
 from nlj.model.named_priors import Component, times_weight
 from nlj.model.priors import Prior
-from nlj.model.structure import Structure
+from nlj.model.structure import FIXED, Structure
 
 MAX_ONE_BY_ONE = 10
 """Optional terms, where no one grid serves every subset."""
@@ -31,11 +31,11 @@ class Subsets(NamedTuple):
     integrals: Integrals
     """Each field `[data set, subset]`, with subsets in binary order: the first optional term is the highest bit."""
     strength: np.ndarray
-    """`[data set, weight]`: its posterior mean over all subsets."""
+    """`[data set, term]`: its weight's posterior mean over all subsets."""
 
 
 def subsets_of(optional: np.ndarray) -> np.ndarray:
-    """`[subset, weight]`: which terms each has, in the order of `Subsets`."""
+    """`[subset, term]`: which terms each has, in the order of `Subsets`."""
     present = np.tile(~optional, (2 ** int(optional.sum()), 1))
     present[:, optional] = list(product((False, True), repeat=int(optional.sum())))
     return present
@@ -44,9 +44,11 @@ def subsets_of(optional: np.ndarray) -> np.ndarray:
 def every_subset(
     structure: Structure, cells: Cells, priors: tuple[Prior, ...], optional: np.ndarray, accuracy: Accuracy
 ) -> Subsets:
+    if structure.ties is not None:  # leaving one term out is then not a node of its weight's axis
+        return _one_by_one(structure, cells, priors, optional, accuracy)
     shape = (cells.size, 2 ** int(optional.sum()))
     result = Subsets(
-        Integrals(np.zeros(shape), np.zeros(shape), np.full(shape, EXACT)), np.zeros((cells.size, len(priors)))
+        Integrals(np.zeros(shape), np.zeros(shape), np.full(shape, EXACT)), np.zeros((cells.size, len(optional)))
     )
     left = np.zeros(cells.size, bool)
     for members in same_values(cells.trials.astype(np.int64), cells.size):
@@ -96,25 +98,23 @@ def _one_by_one(
 ) -> Subsets:
     if optional.sum() > MAX_ONE_BY_ONE:
         raise TooLargeError(
-            f"{optional.sum()} terms make {2 ** int(optional.sum()):,} subsets, and with this many trials the limit is "
-            f"{MAX_ONE_BY_ONE} terms: hold some in every model with --keep"
+            f"{optional.sum()} terms make {2 ** int(optional.sum()):,} subsets. With this many trials, or with weights "
+            f"that are fixed or shared, the limit is {MAX_ONE_BY_ONE} terms: hold some in every model with --keep"
         )
     present = subsets_of(optional)
     if accuracy.tolerance is None and len(present) > _FEW_SUBSETS:
         accuracy = replace(accuracy, tolerance=_MANY_SUBSETS_GOAL, patient=False)
     mixture = [Component(0.0, structure, priors)]
-
-    def with_only(cells: Cells, weights: np.ndarray) -> Cells:
-        return cells.with_only(structure.by_feature(weights * 1.0) > 0)
-
-    found = [integrate(mixture, with_only(cells, terms), accuracy) for terms in present]
+    found = [integrate(mixture, cells.with_only(terms), accuracy) for terms in present]
     integrals = by_model(found)
     total = log_sum_exp(integrals.log_evidence, 1)
-    possible, strength = total > -np.inf, np.zeros((cells.size, len(priors)))
+    possible, strength = total > -np.inf, np.zeros((cells.size, len(optional)))
     for terms, log_evidence in zip(present, integrals.log_evidence.T, strict=True):
         matters = log_evidence > total + math.log(max(accuracy.goal(ADAPTIVE), 1e-9) / len(present))
         if len(which := np.flatnonzero(possible & matters)):
-            for weight in np.flatnonzero(terms).tolist():
-                moment = integrate(times_weight(mixture, weight), with_only(cells.select(which), terms), accuracy)
-                strength[which, weight] += np.exp(moment.log_evidence - total[which])
+            own, means = cells.select(which).with_only(terms), np.zeros((len(which), len(priors)))
+            for weight in set(structure.weight_of[terms].tolist()) - {FIXED}:
+                moment = integrate(times_weight(mixture, weight), own, accuracy)
+                means[:, weight] = np.exp(moment.log_evidence - log_evidence[which])
+            strength[which] += np.exp(log_evidence[which] - total[which])[:, None] * structure.by_feature(means) * terms
     return Subsets(integrals, np.where(possible[:, None], strength.clip(max=1), np.nan))

@@ -173,11 +173,11 @@ class Likelihood:
         entries = self.cells * self.width(2) + self.features**2 if order > 1 else _LEAST_BLOCK * self.width(order)
         return max(1, backend.block_entries() // 32 // entries)
 
-    def _by_feature(self, weights: Weights) -> Weights:
+    def _by_feature(self, weights: Weights, inside: bool) -> Weights:
         if self.ties is None:
             return weights
         shares, fixed = (x.astype(weights.p.dtype) for x in self.ties)
-        is_fixed, own = shares.sum(1, keepdims=True) == 0, Weights.of(inside_box(fixed))
+        is_fixed, own = shares.sum(1, keepdims=True) == 0, Weights.of(inside_box(fixed) if inside else fixed)
         return Weights(*(matmul(shares, x) + is_fixed * y for x, y in zip(weights[:3], own[:3], strict=True)))
 
     def _sum(self, function: Number, data_sets: Number, order: int, tabled: bool = False) -> Number:
@@ -199,7 +199,7 @@ class Likelihood:
 
     def value(self, weights: Weights, polarities: Number, data_sets: Number) -> Number:
         """ℓ for each column of `weights[weight, problem]` and `polarities[unknown, problem]`, 1 for generative."""
-        weights = self._by_feature(weights)
+        weights = self._by_feature(weights, inside=False)
 
         def of_block(on: Number, events: Number, misses: Number) -> Number:
             if self.layout.linear:
@@ -220,7 +220,7 @@ class Likelihood:
         With `even`, the curvature is Σ slope·slopeᵀ over the cells that have trials, whatever their counts. Its null
         space is the moves that change no observed probability.
         """
-        weights = self._by_feature(weights)
+        weights = self._by_feature(weights, inside=True)
         generative = 0 if self.layout.signs is None else self.layout.generative(polarities)
 
         def of_block(on: Number, events: Number, misses: Number) -> Derivatives:

@@ -12,7 +12,7 @@ from nlj.kernels.gates import Chance, log_likelihood
 
 @jax.jit
 def integrate_piece(
-    shared: Array, limits: Array, signs: Array, rules: Sequence[Array], events: Array, misses: Array
+    shared: Array, limits: Array, sums: Array, rules: Sequence[Array], events: Array, misses: Array
 ) -> Array:
     """The log-integral over a study's own weights, `[row, node]`, at each node of the shared weight.
 
@@ -20,7 +20,7 @@ def integrate_piece(
         shared: `[node]`, values of the shared weight.
         limits: `[own weight, 2, 2 + own weights]`: each one's lower and upper limit, as coefficients of 1, the
             shared weight and the own weights before it.
-        signs: `[cell, 1 + own weights]`: 1, −1 or 0 for each weight's part in the cell's probability.
+        sums: `[cell, 2 + own weights]`: each cell's probability, as coefficients of 1 and of the weights.
         rules: for each own weight, a Gauss–Legendre rule `[3, node]` of nodes, complements and log masses.
         events, misses: `[cell, row]`.
     """
@@ -36,9 +36,9 @@ def integrate_piece(
             lower, upper = (bound[0] + _dot(bound[1:], weights) for bound in bounds)
             weights.append(lower * q + upper * p)
             total = total + jnp.log(jnp.maximum(upper - lower, 0)) + log_mass
-        for cell, (k, m) in zip(signs, counts, strict=True):
+        for cell, (k, m) in zip(sums, counts, strict=True):
             # Inside the piece the sum is a probability: only rounding can take it past an end.
-            p = jnp.clip(_dot(cell, weights), 0, 1)
+            p = jnp.clip(cell[0] + _dot(cell[1:], weights), 0, 1)
             total = total + log_likelihood(Chance(p, 1 - p), k, m)
         return total
 

@@ -90,6 +90,12 @@ class Circuit:
         """The same structure with other weights: an array in the order of `terms`, or a mapping by term."""
         return Circuit(self.structure, checked_weights(weights, self.structure.size, self.structure.terms))
 
+    def on_host(self) -> "Circuit":
+        """The same circuit with NumPy's weights, so that it computes in float64."""
+        copy = self.with_weights(np.asarray(self.weights))
+        copy.alternatives = self.alternatives
+        return copy
+
     def __call__(self, x: ArrayLike) -> Any:
         """P(effect) for `x[..., cause]`, each 0 or 1."""
         return self._blanked(self._rowwise(_probability, x)[0], x)
@@ -231,10 +237,10 @@ def _in_order(weights: Any, terms: list[str]) -> list[Any]:
         place = places.get(term_parts(str(term)))
         if place is None or place in found:
             problem = "has no term" if place is None else "was given two weights for"
-            raise InputError(f"the model {problem} {term!r}: its terms are {', '.join(terms[:12])}")
+            raise InputError(f"the model {problem} {term!r}: its terms are {', '.join(terms[:12]) or 'all fixed'}")
         found[place] = weight
     if absent := [term for place, term in enumerate(terms) if place not in found]:
-        raise InputError(f"there is no weight for {absent[0]}")
+        raise InputError(f"there is no weight for {absent[0]}: give it one among the weights, or fix it in the formula")
     return [found[place] for place in range(len(terms))]
 
 

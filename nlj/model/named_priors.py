@@ -13,7 +13,7 @@ from nlj.kernels.backend import Number, namespace
 from nlj.kernels.blocks import log_sum_exp
 from nlj.kernels.gates import Gate
 from nlj.model.priors import MAX_SHAPE, MIN_SHAPE, UNIFORM, Beta, Prior
-from nlj.model.structure import Structure, term_parts
+from nlj.model.structure import FIXED, Structure, term_parts
 
 SPARSE_STRONG = "sparse-strong"
 MAX_TILT = 100.0
@@ -26,7 +26,7 @@ PARAMETERS = {
 _EXAMPLES = "uniform, beta(2,5), logical(0.9) or sparse-strong(5,20)"
 
 PriorText: TypeAlias = str | Mapping[str, str]
-"""One prior for every weight, or one for each term that is named; the others are uniform, or as `.` says."""
+"""One prior for every weight, or one for each term or weight that is named; the others are uniform, or as `.` says."""
 
 
 class Named(NamedTuple):
@@ -96,26 +96,51 @@ def parse_beta(text: str | Beta) -> Beta:
 
 def check_terms(choice: Choice, structures: Sequence[Structure]) -> None:
     """A prior by term serves several formulas, so a term need only be in one of them."""
-    terms = {term_parts(term): term for structure in structures for term in structure.weight_names}
-    for term in choice if isinstance(choice, dict) else []:
-        if term != "." and term_parts(term) not in terms:
-            raise InputError(f"there is a prior for {term!r}, but the terms are {', '.join([*terms.values()][:12])}")
+    if isinstance(choice, Named):
+        return
+    terms = {term_parts(term): term for structure in structures for names in _names(structure) for term in names}
+    for term in choice:
+        if term == "." or term_parts(term) in terms:
+            continue
+        if any(term_parts(term) in map(term_parts, structure.labels) for structure in structures):
+            raise InputError(f"there is a prior for {term!r}, but the formula fixes its weight")
+        known = ", ".join([*terms.values()][:12]) or "all fixed"
+        raise InputError(f"there is a prior for {term!r}, but the terms are {known}")
+
+
+def _names(structure: Structure) -> list[list[str]]:
+    """For each free weight: its name, and then the terms that have it."""
+    names = [[name] for name in structure.weight_names]
+    for label, weight in zip(structure.labels, structure.weight_of.tolist(), strict=True):
+        if weight != FIXED:
+            names[weight].append(label)
+    return names
 
 
 def by_weight(choice: Choice, structure: Structure) -> tuple[Prior, ...]:
     if isinstance(choice, Named):
         return (choice.on_one_weight(),) * len(structure.weight_names)
     priors = {term_parts(term): named.on_one_weight() for term, named in choice.items()}
-    return tuple(priors.get(term_parts(term), priors.get(term_parts("."), Prior())) for term in structure.weight_names)
+    default = priors.get(term_parts("."), Prior())
+
+    def of_weight(name: str, *terms: str) -> Prior:
+        if term_parts(name) in priors:
+            return priors[term_parts(name)]
+        first, *others = [priors[parts] for parts in map(term_parts, terms) if parts in priors] or [default]
+        if any(other != first for other in others):
+            raise InputError(f"the terms that share the weight {name} have different priors: give one to {name}")
+        return first
+
+    return tuple(of_weight(*names) for names in _names(structure))
 
 
 def components(choice: Choice, structure: Structure, rivals: Sequence[Structure] = ()) -> list[Component]:
     """Sparse-strong's prior on `1` alone depends on the direction asked about, which the `rivals` tell."""
     if isinstance(choice, dict) or choice.family != SPARSE_STRONG:
         return [Component(0.0, structure, by_weight(choice, structure))]
-    is_plain = structure.tree is None and structure.ties is None and structure.size <= 2
+    is_plain = structure.tree is None and len(structure.weight_names) == structure.size <= 2
     if not (is_plain and structure.labels[0] == "1" and structure.gate[0] == Gate.OR):
-        raise InputError("sparse-strong is defined for 1, 1 + A, 1 - A and 1 +- A alone")
+        raise InputError("sparse-strong is defined for 1, 1 + A, 1 - A and 1 +- A alone, with free weights")
     graphs = [structure] if structure.size > 1 else rivals
     asked = {gate for graph in graphs for gate in graph.gate[1:2].tolist()} or {Gate.OR}
     gates = [gate for gate in (Gate.OR, Gate.AND_NOT) if {gate, Gate.EITHER} & asked]

@@ -151,7 +151,7 @@ class Prior:
 def densities(priors: tuple[Prior, ...], trials: float = 0) -> Density:
     """With one entry a weight."""
     known = {prior: prior.density(trials) for prior in set(priors)}
-    return Density(*np.array([known[prior] for prior in priors], float).T)
+    return Density(*np.array([known[prior] for prior in priors], float).reshape(-1, len(Density._fields)).T)
 
 
 def _log(mass: Number) -> Number:

@@ -2,6 +2,7 @@
 finishes its columns on the host. Fits and evidence on a quick exact grid send nothing back but their results."""
 
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 import jax
@@ -106,7 +107,8 @@ class Fits:
         fields = [f"{field}_{term}" for term in structure.weight_names for field in ("weight", "lower", "upper")]
         self._found = ["log_likelihood", *fields, *(f"unknown_{node}" for node in structure.unknown)]
         self._polarities = _polarities(structure, truth.structure)
-        self.names = ["log_likelihood", *fields, *self._polarities]
+        self._targets = _targets(structure, truth.structure)
+        self.names = ["log_likelihood", *fields, *self._polarities, *self._targets]
         example = self._likelihood(self._trials / 2)
         self._search, self._outcomes = Search.for_maximum(structure, example), np.log(self._trials + 1).sum()
         work = self._search.work(example) + intervals.work(example)
@@ -126,7 +128,7 @@ class Fits:
             likelihood, self._search, best._replace(converged=value > -np.inf), self._drop
         )
         weights = xp.where(identified, on_faces(best.points[: len(identified), 0]), np.nan)
-        fields = xp.stack([weights, *limits], axis=1).reshape(-1, len(value))
+        fields = xp.stack([weights, *limits], axis=1).reshape(3 * len(weights), len(value))
         fields = xp.concatenate([fields, 2 * best.points[len(identified) :, 0] - 1])
         return xp.concatenate([value[None], xp.where(value[None] > -np.inf, fields, np.nan)])
 
@@ -141,23 +143,37 @@ class Fits:
         twin = jnp.zeros(round(np.exp(self._outcomes)), int).at[keys].max(places)[keys]
         return self._fitted(own, twin == places)[:, twin]
 
-    def columns(self, found: np.ndarray) -> dict[str, np.ndarray]:
+    def columns(self, found: np.ndarray, true_weights: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
         if not self._resident:
             events, places = _distinct_columns(found)
             found = self._fitted(events, np.ones(events.shape[1], bool))[:, places]
         columns = dict(zip(self._found, found, strict=True))
         for name, source in self._polarities.items():
             columns[name] = columns[source] if isinstance(source, str) else np.full(found.shape[1], source)
+        for name, terms in self._targets.items():
+            first, *others = (np.zeros(found.shape[1]) if term is None else true_weights[term] for term in terms)
+            columns[name] = np.where(np.equal(others, first).all(0) if others else True, first, np.nan)
         return {name: columns[name] for name in self.names}
+
+
+def _targets(fitted: Structure, truth: Structure) -> dict[str, list[str | None]]:
+    """A named weight estimates the true weight of its terms, if they have one. None is a term that the truth lacks."""
+    true_terms = {term_parts(label): label for label in truth.labels}
+    targets: dict[str, list[str | None]] = {}
+    for label, tie in zip(fitted.labels, fitted.ties or (), strict=False):
+        if isinstance(tie, str):
+            targets.setdefault(f"target_{tie}", []).append(true_terms.get(term_parts(label)))
+    return targets
 
 
 def _polarities(fitted: Structure, truth: Structure) -> dict[str, str | float]:
     """The columns of terms whose polarity can differ from the truth's: each 1, −1, or the name of a fitted one."""
     signs = {Gate.OR: 1.0, Gate.AND_NOT: -1.0}
-    true_gates = dict(zip(map(term_parts, truth.weight_names), truth.gate[truth.first_nodes], strict=True))
+    first_nodes = replace(truth, ties=None).first_nodes
+    true_gates = dict(zip(map(term_parts, truth.labels), truth.gate[first_nodes], strict=True))
     columns: dict[str, str | float] = {}
     for term, node in zip(fitted.weight_names, fitted.first_nodes, strict=True):
-        gate, true_gate = fitted.gate[node], true_gates.get(term_parts(term))
+        gate, true_gate = fitted.gate[node], true_gates.get(term_parts(fitted.labels[fitted.nodes[1][node]]))
         if gate == Gate.EITHER or (gate != true_gate and {gate, true_gate} == signs.keys()):
             columns[f"polarity_{term}"] = signs.get(gate, f"unknown_{node}")
             columns[f"truth_polarity_{term}"] = signs.get(true_gate, 1.0)  # type: ignore[arg-type]

@@ -78,8 +78,9 @@ class CircuitExperiment:
             self._kernel, data_sets, batch_for(self._entries, batch, min(self.shard_size, self._size))
         )
         of_model = self._comparison.columns(found["compare"])
+        true_weights = dict(zip(self._truth.terms, found["weights"], strict=True))
         for fits, own in zip(self._fits, found["fit"], strict=True):
-            of_model.setdefault(fits.text, {}).update(fits.columns(own))
+            of_model.setdefault(fits.text, {}).update(fits.columns(own, true_weights))
         if "likelihood" in found:
             of_model[TRUTH] = {"log_likelihood": found["likelihood"]}
         return Columns(dict(zip(self.drawn, found["weights"], strict=True)), of_model)

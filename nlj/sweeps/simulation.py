@@ -99,7 +99,10 @@ def _from_circuit(
     _check_rows(len(table) * replicates)
     n = table[trials].counts().astype(int) if isinstance(trials, str) else np.full(len(table), trials)
     _check_count("trials", max(n.max(), 1), MAX_TRIALS)
-    p = model.with_weights(np.asarray(model.weights))(x)
+    if np.ndim(model.weights) > 1:
+        raise InputError("data are drawn from one vector of weights: for a grid of them, use a sweep")
+    if np.isnan(p := model.on_host()(x)).any():
+        model.check_determined(f"row {table.frame.index[np.isnan(p).argmax()]} of the design")
     with on_device():
         events = np.asarray(_counts(seed, np.arange(replicates), n, p, int(n.max())))
     own = [(name, np.tile(cells, replicates)) for name, cells in table.own_columns() if fold(name) != fold(trials)]

@@ -148,9 +148,9 @@ def _truth(given: Any) -> dict[str, Any]:
     truth = keyed(given, ("formula", "weights", "background"), "truth")
     if truth.keys() == {"background"}:
         return {"background": _table(truth["background"], "the truth's background")}
-    if truth.keys() != {"formula", "weights"} or not isinstance(truth["formula"], str):
+    if "background" in truth or not isinstance(truth.get("formula"), str):
         raise InputError("a truth has one formula and its weights, or else a background")
-    weights = _table(truth["weights"], "weights")
+    weights = _table(truth.get("weights", {}), "weights")
     for term, value in weights.items():
         if not isinstance(_number(value), str):
             weights[term] = distinct_values([*map(_number, listed(value))], f"the weight of {term}")

@@ -17,6 +17,7 @@ logger = logging.getLogger(__name__)
 
 THRESHOLD = math.log(3)
 """The support that counts as revealing a model: odds of three to one."""
+_FIT_FIELDS = ("weight", "lower", "upper", "polarity", "truth_polarity", "target")
 
 
 class Sweep:
@@ -114,15 +115,16 @@ class Sweep:
     def estimates(self) -> pd.DataFrame:
         """For each fitted `term`: the share `identified`; among those, the `mean`, `bias` and `rmse`; and the
         share whose interval has the truth, as `coverage`. A term that the truth lacks is truly 0, and a weight
-        of the wrong polarity counts as negative."""
+        of the wrong polarity counts as negative. A shared weight has a truth only where its terms have the same one."""
         models, known, frames = self._needs("fit"), self._folder.columns(self._shards), []
 
         def measures(fields: list[str], *columns: np.ndarray) -> dict[str, np.ndarray]:
             own = dict(zip(fields, columns, strict=True))
             sign = np.nan_to_num(own.get("polarity", 1) * own.get("truth_polarity", 1), nan=1)
             weight, (lower, upper) = sign * own["weight"], np.sort([sign * own["lower"], sign * own["upper"]], axis=0)
-            true, fitted = np.nan_to_num(own.get("true", 0.0)), np.where(np.isnan(lower), np.nan, 1)
-            miss, covered = weight - true, (lower <= true) & (true <= upper)
+            true = own.get("target", np.nan_to_num(own.get("true", 0.0)))
+            fitted, miss = np.where(np.isnan(lower), np.nan, 1), weight - true
+            covered = np.where(np.isnan(true), np.nan, (lower <= true) & (true <= upper))
             return {
                 "identified": fitted * ~np.isnan(weight),
                 "mean": weight,
@@ -133,15 +135,13 @@ class Sweep:
 
         truths = {term_parts(name.removeprefix("true_")): name for name in known if name.startswith("true_")}
         for term in (name.removeprefix("weight_") for name in known if name.startswith("weight_")):
-            names = {field: f"{field}_{term}" for field in ("weight", "lower", "upper", "polarity", "truth_polarity")}
-            names = {
-                field: name
-                for field, name in (names | {"true": truths.get(term_parts(term), "")}).items()
-                if name in known
-            }
+            names = {field: f"{field}_{term}" for field in _FIT_FIELDS} | {"true": truths.get(term_parts(term), "")}
+            names = {field: name for field, name in names.items() if name in known}
             frames.append(frame := self._means(list(names.values()), models, partial(measures, list(names))))
             frame.insert(frame.columns.get_loc("model") + 1, "term", term)
-        frame = pd.concat(frames).dropna(subset="coverage").sort_index(kind="stable").reset_index(drop=True)
+        if not frames:
+            raise InputError("the formulas under fit have no free weights: their log_likelihood is in the rows")
+        frame = pd.concat(frames).dropna(subset="identified").sort_index(kind="stable").reset_index(drop=True)
         return frame.assign(rmse=np.sqrt(frame.rmse))
 
     def scores(self) -> pd.DataFrame:

@@ -67,7 +67,10 @@ class Truth:
             wire_without_data(formula, UNNAMED, self.cells.causes) if self._design is None else self._design.structure
         )
         self.structure = check_polarities_known(structure)
-        self.terms, self.keys = structure.weight_names, _keys(given["weights"], structure)
+        self.keys, labels = _keys(given["weights"], structure), structure.labels
+        self._tied = np.flatnonzero([tie not in (None, labels[i]) for i, tie in enumerate(structure.ties or ())])
+        self.terms = [*structure.weight_names, *(labels[feature] for feature in self._tied)]
+        """What `draw` gives weights for: the free weights, then the terms whose weights are fixed or named."""
         values = {key: value for key, value in given["weights"].items() if key in self.keys}
         axes = {key: value for key, value in values.items() if not isinstance(value, str)}
         if (points := math.prod(map(len, axes.values()))) > MAX_CONDITIONS:
@@ -97,6 +100,7 @@ class Truth:
             drawn = weights_from_priors(jax.random.fold_in(key, 2**32 - 1), self._priors)
             weights = jnp.where(self.drawn, drawn, on_grid)
         by_feature = self.structure.by_feature(weights)
+        weights = jnp.concatenate([weights, by_feature[self._tied]])
         if self._design is None:
             return weights, dense.table(self.structure, by_feature).ravel()
         return weights, in_rows(self.structure, by_feature, jnp.asarray(self._design.on.T)).p[self._design.cell_of_row]
@@ -110,9 +114,8 @@ def _keys(weights: dict[str, Any], structure: Structure) -> list[str]:
     terms = set(map(term_parts, structure.weight_names))
     for parts, key in spelt.items():
         if key != "." and parts not in terms:
-            raise InputError(
-                f"there is a weight for {key!r}, but the terms are {', '.join(structure.weight_names[:12])}"
-            )
+            known = ", ".join(structure.weight_names[:12]) or "all fixed"
+            raise InputError(f"there is a weight for {key!r}, but the terms are {known}")
     for term in structure.weight_names:
         if term_parts(term) not in spelt and "." not in weights:
             raise InputError(f'there is no weight for {term}: give it one, or give "." one for all the other terms')
