@@ -12,13 +12,14 @@ import pandas as pd
 
 from nlj.data.columns import Column, check_events, listing
 from nlj.data.distinct import distinct, distinct_flags
-from nlj.data.table import Data, DataOptions, Groups, Table, as_list
+from nlj.data.table import GAPS_AS_LEVELS, Data, DataOptions, Groups, Table, as_list
 from nlj.errors import InputError, TooLargeError
 from nlj.kernels.likelihood import Likelihood
+from nlj.model.conditions import GAP, Condition, Gap, Threshold
 from nlj.model.lowering import likelihood_of, outcomes
 from nlj.model.structure import Literal, Structure
 from nlj.model.syntax import BACKGROUND, DOT, Factor, Formula, quote
-from nlj.model.wiring import wire
+from nlj.model.wiring import binary_literal, wire
 from nlj.values import as_truths, fold
 
 logger = logging.getLogger(__name__)
@@ -176,8 +177,10 @@ class Trials:
         singled_out = {self.table[f.column].name for f in formula.factors if f.column and f.level is not None}
         ranks = {}
         for column in (self.table[name] for name in (*formula.causes, *self.dots[formula.text])):
+            if column.name in singled_out or column.is_missing.any():
+                continue
             codes, levels = column.levels
-            if len(levels) > 4 and column.name not in singled_out and not column.is_binary:
+            if len(levels) > 4 and not column.is_binary:
                 pairs, of_row = np.unique(self.groups.of_row * len(levels) + codes, return_inverse=True)
                 group = pairs // len(levels)
                 ranks[column.name] = (np.arange(len(pairs)) - np.searchsorted(group, group))[of_row]
@@ -193,7 +196,7 @@ class Trials:
                 continue
             for name in self.dots[formula.text] if factor.column is None else [factor.column]:
                 column = self.table[name]
-                if not column.is_binary and len(column.levels[1]) == 2:
+                if not column.is_binary and len(column.levels[1]) == 2 and not column.is_missing.any():
                     first, second = (Literal(column.name, str(level)) for level in column.levels[1])
                     raise InputError(
                         f"column {column.name!r} has two levels, and beside 1 each would be a cause. Name the one "
@@ -223,9 +226,14 @@ def read_trials(formulas: Sequence[Formula], data: Data, options: DataOptions, n
         _check_outcome(table, formula, formulas[0])
     dropped = [table[name].name for name in drop]
     dots = {formula.text: _dot(table, formula, [*by, *counts, *dropped]) for formula in formulas}
-    table = table.complete(
-        dict.fromkeys([*wanted, *by, *counts, *(n for names in dots.values() for n in names)]), options.missing
-    )
+    causes = [(factor.column, factor.level) for formula in formulas for factor in formula.factors if factor.column]
+    causes += [(name, None) for names in dots.values() for name in names]
+    outcome, effect = _outcome(formulas[0]), formulas[0].effect
+    if isinstance(effect.level, Gap):
+        causes.append((outcome.pop(), effect.level))
+    table = table.without_gaps([*outcome, *by, *counts], causes, options.missing)
+    if options.missing != GAPS_AS_LEVELS:
+        _note_gaps(table, causes)
     for text, names in dots.items():
         if names and note_dot:
             logger.info("The dot in %r stands for %s.", text, ", ".join(map(quote, names)))
@@ -233,7 +241,7 @@ def read_trials(formulas: Sequence[Formula], data: Data, options: DataOptions, n
     if options.count is not None:
         repeats = table[options.count].counts()
         events, trials = events * repeats, trials * repeats
-    if formulas[0].effect.level is not None:
+    if effect.level is not None and not isinstance(effect.level, Condition):
         _note_absent(table, formulas[0], events, trials)
     return Trials(table, events, trials, table.groups(by), dots)
 
@@ -258,6 +266,19 @@ def _refuse_split_names(table: Table, formula: Formula) -> None:
                 f"{name} in {formula.text!r} could be one column or two. For the column write {quote(name)}; for two, "
                 f"put the second in parentheses"
             )
+
+
+def _note_gaps(table: Table, causes: list[tuple[str, str | None]]) -> None:
+    """Gaps that stay in the data although no term asks for them; and an NA that may be a word, beside empty cells."""
+    asked = dict.fromkeys(table[name].name for name, level in causes if isinstance(level, Gap))
+    cut = dict.fromkeys(table[name].name for name, level in causes if isinstance(level, Threshold))
+    gaps = {name: table[name].is_missing.sum() for name in cut if name not in asked}
+    if counts := [f"{count:,} in {name!r}" for name, count in gaps.items() if count]:
+        logger.warning("Gaps meet no threshold: %s. To leave such rows out, use --missing drop.", listing(counts))
+    for column in (table[name] for name in asked if table[name].is_word.any()):
+        if (column.is_missing & column.is_empty).any() and column.rows_spelt(lambda text: text.strip() == GAP).any():
+            name = quote(column.name)
+            logger.warning("%s[NA] is every gap, empty cells included. For the word alone write %s[`NA`].", name, name)
 
 
 def _note_absent(table: Table, formula: Formula, events: np.ndarray, trials: np.ndarray) -> None:
@@ -287,7 +308,7 @@ def _dot(table: Table, formula: Formula, reserved: list[str]) -> list[str]:
     if DOT not in formula.factors:
         return []
     named = {table[name].name for name in (*_outcome(formula), *formula.causes, *reserved)}
-    if not (others := [name for name in table.variables if name not in named]):
+    if not (others := [name for name in table.possible_causes if name not in named]):
         raise InputError(f"the dot in {formula.text!r} stands for nothing: every column is named elsewhere")
     return others
 
@@ -307,16 +328,23 @@ def _count_events(table: Table, formula: Formula) -> tuple[np.ndarray, np.ndarra
 
 
 def _literals(column: Column, factor: Factor) -> list[Literal]:
-    if factor.level is not None:
-        level = column.find_level(factor.level)
+    def literal(level: bool | str) -> Literal:
         if isinstance(level, bool):
-            return [Literal(column.name, level != factor.negated)]
-        return [Literal(column.name, level, factor.negated)]
-    if column.is_binary:
-        in_order = [column.levels[1][code] for code in pd.unique(column.levels[0])] if factor.categorical else [1]
-        truths = as_truths(in_order)
-        return [Literal(column.name, bool(truth)) for truth in truths]
+            return binary_literal(column.name, level, factor.negated, has_gaps)
+        return Literal(column.name, level, factor.negated)
+
+    def advice(value: str) -> str:
+        name, one = quote(column.name), Literal(column.name, value)
+        for_numbers = f"; for a threshold, write {name}[>{value}]" * (not column.is_word.any())
+        return f"If these are levels, write C({name}) for all of them or {one} for one{for_numbers}"
+
+    has_gaps = bool(column.is_missing.any())
+    if factor.level is not None:
+        return [literal(column.find_level(factor.level))]
+    if column.is_binary and not factor.categorical:
+        return [literal(True)]
     if not (factor.categorical or column.is_text):
-        advice = "If these are levels, write C({}) for all of them or {} for one"
-        column.binary(if_levels=lambda value: advice.format(quote(column.name), Literal(column.name, value)))
-    return [Literal(column.name, str(level)) for level in column.levels[1]]
+        column.binary(if_levels=advice)
+    codes, values = column.levels
+    levels = list(map(bool, as_truths(values))) if column.is_binary else list(map(str, values))
+    return [literal(GAP if code < 0 else levels[code]) for code in pd.unique(codes)]

@@ -7,13 +7,14 @@ import numpy as np
 import pandas as pd
 
 from nlj.data.columns import Column, listing, suggestion
-from nlj.data.table import Data, DataOptions, Groups, Marks, Table, as_list, with_results
+from nlj.data.table import GAPS_AS_LEVELS, Data, DataOptions, Groups, Marks, Table, as_list, with_results
 from nlj.errors import InputError
 from nlj.model import tables
 from nlj.model.circuits import Circuit
+from nlj.model.conditions import Condition, Threshold
 from nlj.model.structure import Structure, Variable
 from nlj.model.tables import MAX_CAUSES, check_fits
-from nlj.values import fold, parse_value
+from nlj.values import as_truths, fold, parse_value
 
 logger = logging.getLogger(__name__)
 
@@ -55,38 +56,64 @@ def predict_by_group(
 
 
 def read_causes(structure: Structure, data: Data, others: list[str], options: DataOptions) -> tuple[Table, np.ndarray]:
-    """The complete rows, and their states `[row, cause]`."""
+    """The rows that have every value that is needed, and their states `[row, cause]`."""
     used = {place: structure.inputs[place] for place in np.flatnonzero(structure.has_gate).tolist()}
     names = list(dict.fromkeys([*(variable.column for variable in used.values()), *others]))
-    known = {variable.column: variable.states for variable in used.values() if variable.states}
+    known = {v.column: v for v in used.values() if v.states and not isinstance(v.level, Threshold)}
     levels = [(variable.column, variable.level) for variable in used.values() if variable.level is not None]
-    levels += [(name, state) for name, states in known.items() for state in states]
+    levels += [(name, state) for name, variable in known.items() for state in variable.states or ()]
     table = Table.read(data, names, options.na, levels)
-    table = (table if names else table.without_blank_rows()).complete(names, options.missing)
-    for name in known.keys() & {variable.column for variable in used.values() if variable.level is not None}:
-        _refuse_new_levels(table[name], known[name])
+    is_lenient = options.missing != "drop" and used and all(variable.lenient for variable in used.values())
+    causes = [(variable.column, variable.level) for variable in used.values()]
+    table = (table if names else table.without_blank_rows()).without_gaps(
+        others, causes, GAPS_AS_LEVELS if is_lenient else options.missing
+    )
+    _note_gaps_as_absent(table, structure)
+    for name in dict.fromkeys(name for name, level in causes if level is not None and not isinstance(level, Condition)):
+        if name in known:
+            _check_new_levels(table[name], known[name])
     x = np.zeros((len(structure.inputs), len(table)), bool)
     for place, variable in used.items():
-        x[place] = _states(table[variable.column], variable)
+        x[place] = is_present(table[variable.column], variable)
     return table, x.T
 
 
-def _refuse_new_levels(column: Column, known: tuple[str, ...]) -> None:
-    """A new level would pass for the baseline, of which the model knows nothing either way."""
+def _note_gaps_as_absent(table: Table, structure: Structure) -> None:
+    """A circuit that was made with no gaps in a binary cause has one input for `A` and `A[0]`."""
+    binary = [variable for variable, used in zip(structure.inputs, structure.has_gate, strict=True) if used]
+    gaps = {v.column: table[v.column].is_missing.sum() for v in binary if v.level is None}
+    if any(gaps.values()):
+        denied = {x.column for feature in structure.features() for x in feature if x.level is False}
+        if counts := [f"{count:,} in {name!r}" for name, count in gaps.items() if count and name in denied]:
+            logger.warning("The model has seen no gaps in these causes, so they count as absent: %s.", listing(counts))
+
+
+def _check_new_levels(column: Column, variable: Variable) -> None:
+    """A new level passes for the baseline, of which a fitted formula knows nothing either way."""
     codes, levels = column.levels
+    known = variable.states or ()
     keys = {fold(parse_value(state)) for state in known}
-    if new := [code for code, level in enumerate(levels) if fold(level) not in keys]:
+    truths = set(as_truths(list(map(parse_value, known))))
+    if column.is_binary and truths == {False, True}:  # yes and no may now be 1 and 0
+        return
+    new = [code for code, level in enumerate(levels) if fold(level) not in keys]
+    if new and variable.lenient:
+        shown = listing([repr(str(levels[code])[:40]) for code in new])
+        logger.warning("Column %r has new levels, which meet none of those in the rules: %s.", column.name, shown)
+    elif new:
         advice = suggestion(str(levels[new[0]]), known, "levels")
         column.refuse(int((codes == new[0]).argmax()), f"is a level that the model has never seen: {advice}")
 
 
-def _states(column: Column, variable: Variable) -> np.ndarray:
-    codes, levels = column.levels
-    if variable.level is not None:  # new data may lack the level
-        return np.array([fold(level) == fold(parse_value(variable.level)) for level in levels])[codes]
+def is_present(column: Column, variable: Variable) -> np.ndarray:
+    """A variable's truth in each row of its column. In a gap it is false, unless the gap is what it asks about."""
+    if isinstance(variable.level, Condition):
+        return column.holds(column.find_level(variable.level), False)
+    if variable.level is not None:
+        return column.holds(variable.level, False)
     named = [fold(parse_value(state)) for state in variable.states or ()]
-    if all(fold(level) in named for level in levels):
-        return np.array([fold(level) == named[1] for level in levels])[codes]
+    if None in as_truths(list(map(parse_value, named))) and all(fold(level) in named for level in column.levels[1]):
+        return column.holds(named[1], False)
     return column.binary(f"Its states are {' and '.join(variable.states)}" if variable.states else "")
 
 

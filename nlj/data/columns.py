@@ -13,6 +13,7 @@ import numpy as np
 import pandas as pd
 
 from nlj.errors import InputError
+from nlj.model.conditions import Condition, Gap, Threshold, as_condition
 from nlj.values import (
     Value,
     as_number,
@@ -27,12 +28,15 @@ from nlj.values import (
 )
 
 MAX_COUNT = 10**15
+MAX_NUMBERS_AMONG_LEVELS = 10
+"""A column of words with more distinct numbers than this is one of measurements, with slips."""
 _THOUSANDS = re.compile(r"\s*[1-9]\d{0,2}(,\d{3})+\s*")
 _CODE_FOR_A_GAP = re.compile(r"-9+|-?9{2,}")
 _MAX_SHARE_OF_SLIPS = 0.25
 """In a column that has both 0 and 1, other numbers in no more than this share of the rows are taken for slips."""
 _MAX_EXACT_FLOAT = 2**53
 _MAX_LISTED = 12
+_INFINITIES = {sign + word: float(sign + word) for sign in ("", "+", "-") for word in ("inf", "infinity")}
 
 
 @dataclass(frozen=True)
@@ -200,7 +204,7 @@ class Column:
         if any(_CODE_FOR_A_GAP.fullmatch(str(value)) for value in values):
             return False
         is_other = np.array([truth is None for truth in self._truths])
-        return not {False, True} <= set(self._truths) or is_other[codes].mean() > _MAX_SHARE_OF_SLIPS
+        return not {False, True} <= set(self._truths) or is_other[codes[codes >= 0]].mean() > _MAX_SHARE_OF_SLIPS
 
     def binary(self, advice: str = "", if_levels: Callable[[str], str] | None = None) -> np.ndarray:
         """The rows' truth values.
@@ -214,7 +218,7 @@ class Column:
             codes, values = self._parsed
             others = np.flatnonzero([truth is None for truth in self._truths])
             if if_levels and self._may_be_levels:
-                commonest = others[np.bincount(codes, minlength=len(values))[others].argmax()]
+                commonest = others[np.bincount(codes[codes >= 0], minlength=len(values))[others].argmax()]
                 remedy = if_levels(str(values[commonest]))
             else:
                 remedy = "Correct it, or if it marks a gap, list it in --na"
@@ -227,6 +231,30 @@ class Column:
         if self._has_thousands:  # a count is whole, but a rating may have three decimals
             self._refuse_unclear(",", "write it with a decimal point, or with neither")
         return self._numbers()
+
+    @cached_property
+    def _measured(self) -> np.ndarray:
+        """Each row's number; NaN for a gap or a word."""
+        if self._is_numeric:
+            return self.series.to_numpy(float)
+        if self.series.dtype.kind in "iuf" and not self.notation.na:  # pandas' types that have a null
+            return self.series.to_numpy(float, na_value=np.nan)
+        column = self if self.series is self._unlabelled else Column(self.name, self._unlabelled)
+        codes, values = column._parsed
+        numbers = [_INFINITIES.get(fold(x), as_number(x)) if isinstance(x, str) else x for x in values]
+        return np.where(self.is_missing, np.nan, np.array([*numbers, np.nan], float)[codes])
+
+    @property
+    def is_word(self) -> np.ndarray:
+        """Which rows have neither a number nor a gap."""
+        return np.isnan(self._measured) & ~self.is_missing
+
+    def measurements(self, advice: str = "") -> np.ndarray:
+        """The numbers that thresholds cut, with NaN for a gap."""
+        if (words := self.is_word).any():
+            problem = "is not a number, as a threshold needs. Correct it, or if it marks a gap, list it in --na"
+            self.refuse(int(words.argmax()), ". ".join(filter(None, [problem, advice])))
+        return self._measured
 
     def _numbers(self) -> np.ndarray:
         column = self if self.series is self._unlabelled else Column(self.name, self._unlabelled)
@@ -253,7 +281,7 @@ class Column:
 
     @cached_property
     def levels(self) -> tuple[np.ndarray, list[Value]]:
-        """Each row's level, and the levels as first spelt: in order of appearance, but for 0 and 1."""
+        """Each row's level, −1 for a gap, and the levels as first spelt: in order of appearance, but for 0 and 1."""
         codes, values = self._parsed
         if not self._is_numeric or self.series.dtype.kind == "f":
             self._refuse_rounded_ids()
@@ -270,7 +298,7 @@ class Column:
                 problem = f"differs from {spellings[0]!r} in letter case alone: spell them alike, or rename one"
                 self.refuse(int(np.argmax(codes == values.index(spellings[1]))), problem)
         places = {key: place for place, key in enumerate(same)}
-        return np.array([places[key] for key in keys])[codes], [spellings[0] for spellings in same.values()]
+        return np.array([*(places[key] for key in keys), -1])[codes], [spellings[0] for spellings in same.values()]
 
     def _refuse_rounded_ids(self) -> None:
         """Long identifiers that have been through a float, or a spreadsheet, may have become equal."""
@@ -285,22 +313,50 @@ class Column:
         return {fold(level): place for place, level in enumerate(self.levels[1])}
 
     def find_level(self, text: str) -> bool | str:
-        """The level that `text` names: a truth value in a binary column, whether or not it occurs."""
+        """The level that `text` names: a truth value in a binary column, whether or not it occurs.
+
+        A `Condition` stays one, unless cells are spelt just so, as in a column of `<100` and `>=100`.
+        """
+        if isinstance(text, Condition):
+            return self._spelt_like(text) or text
         value = parse_value(text)
         if self.is_binary and (truth := as_truths([value])[0]) is not None:
             return truth
         if fold(value) not in self._level_places:
+            if text.startswith(("<", ">", "=")) and not self.is_word.any():
+                raise InputError(
+                    f"{text!r} is no threshold for column {self.name!r}: write one of >, >=, < and <= and a number "
+                    "with a decimal point, as in [>2.5]"
+                )
             known = map(str, self.levels[1])
             raise InputError(f"column {self.name!r} has no level {text!r}: {suggestion(text, known, 'levels')}")
         return str(self.levels[1][self._level_places[fold(value)]])
 
+    def _spelt_like(self, condition: Condition) -> str | None:
+        if self._is_numeric or not self.is_word.any():
+            return None
+        if isinstance(condition, Threshold) and len(np.unique(self._measured)) > MAX_NUMBERS_AMONG_LEVELS:
+            return None  # measurements, of which some are past a limit of detection
+        return next((x for x in self._parsed[1] if isinstance(x, str) and as_condition(x) == condition), None)
+
     def holds(
         self, level: bool | str, negated: bool, rows: np.ndarray | slice = slice(None), codes: np.ndarray | None = None
     ) -> np.ndarray:
-        """Which rows have this level, as `find_level` gives it. `codes` replaces the rows' own levels."""
+        """Which rows have this level, as `find_level` gives it. `codes` replaces the rows' own levels.
+
+        A gap has no level and meets no threshold. Nor does any row have a level that the column lacks.
+        """
+        if isinstance(level, Threshold):
+            return level.holds(self.measurements()[rows]) != negated
+        if isinstance(level, Gap):
+            return np.broadcast_to(self.is_missing, len(self.series))[rows] != negated
         codes, levels = self.levels[0] if codes is None else codes, self.levels[1]
         if not isinstance(level, bool):
-            return (codes[rows] == self._level_places[fold(level)]) != negated
+            if (place := self._level_places.get(level_key(level))) is not None:
+                return (codes[rows] == place) != negated
+            if not self.is_binary or (truth := as_truths([parse_value(level)])[0]) is None:
+                return np.full(codes[rows].shape, negated)
+            level = truth
         truths = self._truths if self._is_numeric else as_truths(levels)
         same = codes[rows] == (truths.index(level) if level in truths else len(levels))
         return ~same if negated else same

@@ -15,6 +15,7 @@ from nlj.data.distinct import distinct
 from nlj.data.files import File, from_arrow, read_file
 from nlj.data.rows import find_header_rows
 from nlj.errors import InputError
+from nlj.model.conditions import Condition, Gap, Threshold
 from nlj.values import clean, fold, level_key
 
 logger = logging.getLogger(__name__)
@@ -24,6 +25,9 @@ Data = Any
 Names = str | Sequence[str] | None
 Marks = str | float | Sequence[str | float] | None
 """What stands for a missing value, in place of the usual marks."""
+
+GAPS_AS_LEVELS = "level"
+"""The value of `missing` under which a gap in any cause is a value of its own, as it is for `learn`."""
 
 _UNNAMED = {"column 1", "Unnamed: 0", "...1"}
 """What nlj, pandas and readr call a first column that has no name."""
@@ -112,7 +116,8 @@ class Table:
         """
         named: dict[str, set[str]] = defaultdict(set)
         for name, level in levels:
-            named[fold(name)].add(level_key(level))
+            if not isinstance(level, Condition):
+                named[fold(name)].add(level_key(level))
         if isinstance(data, Table):
             return cls(data.frame, replace(data.notation, levels=named)) if named else data
         frame, notation = _read_source(data, wanted)
@@ -152,8 +157,8 @@ class Table:
 
     def complete(self, names: Collection[str], missing: str | None = None) -> "Table":
         """The table without blank rows or a missing value in the named columns. None is `error`, with no choice."""
-        if missing not in ("error", "drop", None):
-            raise InputError(f"missing must be error or drop, not {missing!r}")
+        if missing not in ("error", "drop", GAPS_AS_LEVELS, None):
+            raise InputError(f"missing must be error, drop or {GAPS_AS_LEVELS}, not {missing!r}")
         columns = [self[name] for name in names]
         incomplete = np.zeros(len(self), bool)
         for column in columns:
@@ -178,6 +183,26 @@ class Table:
             logger.warning("Dropped %s of %s rows as incomplete: %s.", f"{len(partial):,}", f"{rows:,}", where)
         # If the only words of a column went with those rows, a ? that is left now stands among numbers.
         return self._select(~incomplete).complete(names, missing)
+
+    def without_gaps(
+        self, names: Sequence[str], causes: Sequence[tuple[str, str | None]], missing: str | None
+    ) -> "Table":
+        """`complete` in the named columns, and in those `causes`, each with its level, that have no use for a gap.
+
+        A cause keeps its gaps if they are asked about, as in `age[NA]`. One that only meets thresholds keeps them too,
+        unless they are to be dropped.
+        """
+        asked: dict[str, list[bool | str | None]] = defaultdict(list)
+        for name, level in causes:
+            asked[self[name].name].append(self[name].find_level(level) if isinstance(level, Condition) else level)
+
+        def keeps_gaps(levels: list[bool | str | None]) -> bool:
+            only_thresholds = missing != "drop" and all(isinstance(level, Threshold) for level in levels)
+            return only_thresholds or missing == GAPS_AS_LEVELS or any(isinstance(level, Gap) for level in levels)
+
+        needed = [*names, *(name for name, levels in asked.items() if not keeps_gaps(levels))]
+        table = self if needed else self.without_blank_rows() if len(self.names) > 1 else self
+        return table.complete(dict.fromkeys(needed), missing)
 
     def split(self, by: Sequence[str]) -> Iterator[tuple[dict[str, Any], "Table"]]:
         """Each group's labels and rows."""
@@ -209,6 +234,11 @@ class Table:
         """The columns' names, but for a first column of row names, as R and pandas write it."""
         has_row_names = self.names and self.names[0] in _UNNAMED and len(self.at(0).spellings) == len(self)
         return self.names[1:] if has_row_names else self.names
+
+    @property
+    def possible_causes(self) -> list[str]:
+        """`variables`, but for a column such as `do_A`, which records interventions on the column `A`."""
+        return [name for name in self.variables if not (fold(name).startswith("do_") and name[3:] in self)]
 
     def groups(self, by: Sequence[str]) -> Groups:
         if not by:

@@ -10,6 +10,7 @@ import numpy as np
 from nlj.errors import InputError, TooLargeError
 from nlj.kernels.gates import Gate
 from nlj.model.circuits import Circuit
+from nlj.model.conditions import Condition, as_condition
 from nlj.model.structure import GATE_NAMES, NO_FEATURE, ROOT, Variable, build
 from nlj.model.syntax import MAX_NESTING
 from nlj.output_files import replacing
@@ -33,10 +34,13 @@ def save(circuit: Circuit, path: str | os.PathLike[str]) -> None:
     listed: set[str] = set()
 
     def variable(variable: Variable) -> dict[str, Any]:
-        if variable.column in listed:  # a column's states stand once, with its first level
-            variable = variable._replace(states=None)
-        listed.add(variable.column)
-        return {name: value for name, value in variable._asdict().items() if value is not None}
+        entry: dict[str, Any] = {"column": variable.column}
+        if variable.level is not None:
+            entry["condition" if isinstance(variable.level, Condition) else "level"] = variable.level
+        if variable.states and variable.column not in listed:  # a column's states stand once, with its first level
+            entry["states"] = variable.states
+            listed.add(variable.column)
+        return entry | ({"lenient": True} if variable.lenient else {})
 
     content = {
         "format": FORMAT,
@@ -107,6 +111,12 @@ def _read(content: Any) -> Circuit:
 
 def _variable(entry: Any) -> Variable:
     match entry:
+        case {"lenient": bool(lenient), **rest}:
+            return _variable(rest)._replace(lenient=lenient)
+        case {"column": str(column), "condition": str(text), **rest} if column and rest.keys() <= {"states"}:
+            states = rest.get("states", [])
+            if as_condition(text) and isinstance(states, list) and all(isinstance(state, str) for state in states):
+                return Variable(column, as_condition(text), tuple(states) or None)
         case {"column": str(column), **rest} if column and rest.keys() <= {"level", "states"}:
             match rest.get("level"), rest.get("states"):
                 case (str() | None) as level, None:
@@ -115,7 +125,7 @@ def _variable(entry: Any) -> Variable:
                     return Variable(column, None, (absent, present))
                 case str(level), list(states) if level in states and all(isinstance(state, str) for state in states):
                     return Variable(column, level, tuple(states))
-    raise InputError(f"{entry!r:.60} is not a variable: a column, with its level and its states if any")
+    raise InputError(f"{entry!r:.60} is not a variable: a column, with its level or condition and its states if any")
 
 
 def _check_tree(gates: list[Gate], parents: list[int], operands: list[int], features: int) -> None:

@@ -15,6 +15,7 @@ import numpy as np
 from nlj.errors import InputError, TooLargeError
 from nlj.kernels.backend import Number, namespace
 from nlj.kernels.gates import MAX_REPEATED, Gate
+from nlj.model.conditions import as_condition
 from nlj.model.syntax import quote, quote_level
 
 MAX_BITS = 2**31
@@ -25,10 +26,14 @@ GATE_NAMES = {Gate.OR: "or", Gate.AND_NOT: "and-not", Gate.AND: "and", Gate.OR_N
 SIGNS = {Gate.OR: "+", Gate.AND_NOT: "-", Gate.AND: "&", Gate.OR_NOT: "!", Gate.EITHER: "+-"}
 _FACTOR = re.compile(r"(?:`[^`]*`|\[(?:`[^`]*`|[^\]])*\]|[^:])+")
 """Up to a colon that is in no backquotes or brackets."""
+_LAST_LEVEL = re.compile(r"\[(!?)`?([^][`]*)`?\]$")
 
 
 class Literal(NamedTuple):
-    """One column at one level, or at any but that. A binary cause has the levels True and False."""
+    """One column at one level, or at any but that. A binary cause has the levels True and False.
+
+    The level may be a `Condition`: a threshold or a gap.
+    """
 
     column: str
     level: bool | str = True
@@ -49,16 +54,22 @@ def term_name(feature: Feature) -> str:
 
 def term_parts(term: str) -> frozenset[str]:
     """The form in which a term that a user wrote is compared: `B:A` is `A:B`."""
-    return frozenset(part.strip().strip("`") for part in _FACTOR.findall(term))
+    return frozenset(_LAST_LEVEL.sub(_plain_level, part.strip()).strip("`") for part in _FACTOR.findall(term))
+
+
+def _plain_level(found: re.Match[str]) -> str:
+    return f"[{found[1]}{as_condition(found[2]) or found[2]}]"
 
 
 class Variable(NamedTuple):
-    """A binary column, or whether a column has one level."""
+    """A binary column, or whether a column has one level, or meets a `Condition`."""
 
     column: str
     level: str | None = None
     states: tuple[str, ...] | None = None
     """What a Bayes net calls its absence and presence; or with a level, all the levels that the column has."""
+    lenient: bool = False
+    """As in learned rules: a gap, or a level that is not among `states`, is no error, and meets no level."""
 
     def __str__(self) -> str:
         return self.column if self.level is None else str(self.literal(True))

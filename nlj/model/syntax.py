@@ -6,7 +6,7 @@ both    := operand ("&" operand)*
 operand := "!" operand | "(" chain ")" | ("1" | term ("*" term)*) [weight]
 term    := factor (":" factor)*
 factor  := name [level] | "C(" name ")" | "."
-level   := "[" ["!"] text "]"
+level   := "[" ["!"] (text | (">" | ">=" | "<" | "<=") number | "NA") "]"
 weight  := "{" (number | name) "}"
 
 A network is several formulas, each after a semicolon or on a new line. `#` starts a comment.
@@ -20,6 +20,7 @@ from typing import NamedTuple, NoReturn, TypeVar
 
 from nlj.errors import InputError, TooLargeError
 from nlj.kernels.gates import Gate
+from nlj.model.conditions import Condition, as_condition
 
 MAX_LENGTH = 1_000_000
 MAX_NESTING = 64
@@ -108,7 +109,10 @@ def quote(name: str) -> str:
 
 
 def quote_level(level: str) -> str:
-    return _backquote(level) if "]" in level or level.startswith(("!", "`", "'", '"')) else level
+    if isinstance(level, Condition):
+        return level
+    is_unclear = "]" in level or level.startswith(("!", "`", "'", '"')) or as_condition(level)
+    return _backquote(level) if is_unclear else level
 
 
 def _backquote(text: str) -> str:
@@ -272,10 +276,11 @@ class _Parser:
         level = text.removeprefix("!").strip()
         if not level:
             self.fail(f"name a level in the brackets, as in {quote(column)}[2]")
+        condition = as_condition(level)
         if len(level) > 2 and level[0] == level[-1] and level[0] in "'\"":
             level = level[1:-1]
         self.advance()
-        return Factor(column, _unquote(level), negated=text.startswith("!"))
+        return Factor(column, condition or _unquote(level), negated=text.startswith("!"))
 
     def name(self, wanted: str) -> str:
         if self.next.kind == "number":
@@ -299,6 +304,7 @@ class _Parser:
         if self.next.kind != kind:
             found = "the end" if self.next is self.end else repr(self.next.text[:40])
             hint = "; a name with spaces goes in backquotes" if self.next.kind == "name" else ""
+            hint += "; a threshold goes in brackets, as in age[>50]" * (self.next.kind in ("<", ">", "≤", "≥"))
             self.fail(_HINTS.get(self.next.kind, f"expected {wanted}, found {found}{hint}"))
         return self.advance()
 

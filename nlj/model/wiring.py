@@ -6,6 +6,7 @@ from itertools import combinations, product
 
 from nlj.errors import InputError, TooLargeError
 from nlj.kernels.gates import Gate, is_negated
+from nlj.model.conditions import Condition, Gap
 from nlj.model.structure import NO_FEATURE, ROOT, Feature, Literal, Structure, Variable, build, term_name
 from nlj.model.syntax import Chain, Factor, Formula, Product, parse
 from nlj.values import as_truth, parse_value
@@ -85,16 +86,20 @@ def wire_without_data(formula: Formula, effect: Variable, causes: Sequence[str] 
     levelled = {
         factor.column
         for factor in formula.factors
-        if factor.categorical or (factor.level is not None and as_truth(parse_value(factor.level)) is None)
+        if factor.categorical or not (isinstance(factor.level, Gap) or _is_truth(factor.level))
     }
+    with_gaps = {factor.column for factor in formula.factors if isinstance(factor.level, Gap)}
 
     def literals(factor: Factor) -> list[Literal]:
         if factor.column is None:
             if not (others := [Literal(name) for name in causes or [] if name not in formula.causes]):
                 raise InputError("the dot stands for the causes that are not named elsewhere, and there are none")
             return others
+        if isinstance(factor.level, Condition):
+            return [Literal(factor.column, factor.level, factor.negated)]
         if factor.column not in levelled:
-            return [Literal(factor.column, bool(as_truth(parse_value(factor.level or "1"))) != factor.negated)]
+            truth = bool(as_truth(parse_value(factor.level or "1")))
+            return [binary_literal(factor.column, truth, factor.negated, factor.column in with_gaps)]
         if factor.level is None:
             raise InputError(
                 f"with no data, the levels of {factor.column!r} must each be named, as in {factor.column}[2]"
@@ -102,6 +107,17 @@ def wire_without_data(formula: Formula, effect: Variable, causes: Sequence[str] 
         return [Literal(factor.column, str(parse_value(factor.level)), factor.negated)]
 
     return wire(formula.chain, literals, effect, causes)
+
+
+def _is_truth(level: str | None) -> bool:
+    return level is None or as_truth(parse_value(level)) is not None
+
+
+def binary_literal(column: str, truth: bool, negated: bool, has_gaps: bool) -> Literal:
+    """Beside gaps, `A[0]` is no longer the absence of `A`: it is a level, and an input of its own."""
+    if has_gaps and (negated or not truth):
+        return Literal(column, str(int(truth)), negated)
+    return Literal(column, truth != negated)
 
 
 def wire_formula(text: str, causes: Sequence[str] | None = None) -> Structure:
