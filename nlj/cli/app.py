@@ -2,7 +2,7 @@
 
 import typer
 
-from nlj.cli import background, circuits, comparison, fitting, judgments, papers, sweeps
+from nlj.cli import background, circuits, comparison, fitting, judgments, learning, papers, sweeps
 from nlj.cli.options import with_device
 
 app = typer.Typer(
@@ -18,7 +18,7 @@ for command in (
     comparison.compare,
     comparison.support,
     fitting.fit,
-    fitting.learn,
+    learning.learn,
     circuits.predict,
     circuits.table,
     circuits.represent,

@@ -1,4 +1,4 @@
-"""`nlj fit` and `nlj learn`."""
+"""`nlj fit`."""
 
 from __future__ import annotations
 
@@ -9,7 +9,6 @@ from typing import Annotated
 import typer
 
 import nlj
-from nlj.cli.circuits import draw
 from nlj.cli.options import (
     AsJson,
     By,
@@ -35,7 +34,7 @@ logger = logging.getLogger(__name__)
 Save = Annotated[Path | None, typer.Option(metavar="FILE", help="Write the circuit, for predict, table and export.")]
 
 
-def _save(result: nlj.Fit, path: Path | None) -> None:
+def save_circuit(result: nlj.Fit, path: Path | None) -> None:
     if path:
         nlj.save(result.circuit, path)
         logger.info("Wrote %s", path)
@@ -77,7 +76,7 @@ def fit(
     if belief:
         records = records.assign(**belief.summary(level))
     with showing(records, as_json):
-        _save(result, save)
+        save_circuit(result, save)
         if plot:
             from nlj import plots
             from nlj.plots import weights
@@ -85,38 +84,3 @@ def fit(
             groups = belief.by_group() if belief else {}
             densities = {name: each.density(50 if each.method == "sampled" else 200) for name, each in groups.items()}
             plots.save(weights.densities(densities) if posterior else weights.intervals(records), plot)
-
-
-def learn(
-    data: DataFile,
-    effect: Annotated[str, typer.Option(metavar="COLUMN", help="Or events/trials, or a level as in y[2].")] = "y",
-    categorical: Annotated[list[str] | None, typer.Option(metavar="COLUMNS", help="Numbers that are levels.")] = None,
-    drop: Annotated[list[str] | None, typer.Option(metavar="COLUMNS", help="Columns that are no causes.")] = None,
-    max_gates: Annotated[int, typer.Option(help="Where the search stops.")] = 40,
-    level: Level = 0.95,
-    save: Save = None,
-    count: Count = None,
-    missing: Missing = "error",
-    na: Na = None,
-    sheet: Sheet = None,
-    as_json: AsJson = False,
-    plot: Plot = None,
-) -> None:
-    """Learn a circuit of conjunctions from all the other columns. --plot draws it."""
-    from nlj.data.files import File
-
-    result = nlj.learn(
-        File(data, sheet),
-        effect,
-        categorical=column_names(categorical),
-        drop=column_names(drop),
-        count=count,
-        missing=missing,
-        na=marks(na),
-        max_gates=max_gates,
-    )
-    logger.info("Learned %s", result.formula)
-    records = result.summary(level)
-    with showing(records.assign(formula=result.formula) if as_json else records, as_json):
-        _save(result, save)
-        draw(result.circuit, plot)
