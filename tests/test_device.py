@@ -56,7 +56,9 @@ def test_fit_function_under_jit_and_vmap():
     assert np.isnan(found.log_likelihood[0, 0])
     np.testing.assert_allclose(found.log_likelihood.ravel()[1:], wanted.log_likelihood[1:], atol=1e-3)
     sure = wanted.identified.all(axis=1).to_numpy() & np.ravel(found.converged.tolist())
-    np.testing.assert_allclose(found.weights.reshape(12, 4)[sure], wanted.weights[sure], atol=0.01)
+    # In float32 an ascent stops within 0.001 nats of the maximum, which is a small part of any interval.
+    widths = wanted.summary().eval("upper - lower").to_numpy().reshape(12, 4)
+    assert (abs(found.weights.reshape(12, 4) - wanted.weights.to_numpy()) < widths / 50)[sure].all()
     with pytest.raises(nlj.InputError, match="8 rows"):
         fit_counts(jnp.ones(7), 12)
 
