@@ -83,7 +83,7 @@ def test_many_causes_need_no_table():
     wide = circuit(". + x9998:x9999[0]", [0.5] * 9999, names)
     x = np.ones((2, 10_000))
     x[1, -1] = 0
-    assert wide.log_prob(x, 0) == pytest.approx(np.log(0.5) * np.array([9998, 9999]), rel=1e-13)
+    assert wide.log_prob(x, 0) == pytest.approx(np.log(0.5) * np.array([9998, 9999]), rel=10_000 * 2**-53)
 
 
 def test_jit_vmap_and_sampling(compiles):

@@ -159,6 +159,7 @@ def test_small_blocks_give_the_same_result(monkeypatch, entries, compiles):
     monkeypatch.setattr(backend, "COMPILE_WORK", 0 if compiles else np.inf)
     monkeypatch.setattr(backend, "block_entries", lambda: entries)
     monkeypatch.setattr(blocks, "_NUMPY_ENTRIES", entries)
+    monkeypatch.setattr("nlj.inference.grid._HELD_ENTRIES", entries)
     backend.compiled(eliminate).clear_cache()
     assert log_evidence("k/n ~ 1 + A + B +- A:B", data, by="lab").tolist() == pytest.approx(
         expected.tolist(), abs=1e-11

@@ -140,7 +140,7 @@ class Trials:
         def split(rows: np.ndarray | slice, cell: np.ndarray, on: np.ndarray, first: int, stop: int) -> Iterator[Cells]:
             group, size = self.groups.of_row[rows], stop - first
             if len(on) * size <= max(_DENSE_ENTRIES, 4 * len(group)):
-                place = cell * size + (group - first)
+                place = cell if size == 1 else cell * size + (group - first)
                 sums = (np.bincount(place, x[rows], len(on) * size) for x in (self.events, self.trials))
                 yield Cells(on, *(x.reshape(-1, size) for x in sums)).select(slice(None))
                 return

@@ -17,7 +17,7 @@ from jax import Array
 from nlj.data.cells import Cells
 from nlj.inference import grid
 from nlj.inference.plan import MAX_NODES, MAX_WORK, Axis, Plan, Stage, TooCostlyError, check_cost, check_work, plan_for
-from nlj.kernels.backend import Number, bucket, namespace
+from nlj.kernels.backend import Number, bucket, in_threads, namespace
 from nlj.kernels.gates import with_true_zeros
 from nlj.kernels.quadrature import Rule
 from nlj.model.lowering import expressions
@@ -65,9 +65,10 @@ class Grid(NamedTuple):
         }
         return [made[axis] for axis in self.axes]
 
-    def log_sums(self, cells: Cells, rules: list[Number] | None = None) -> Number:
+    def log_sums(self, cells: Cells, rules: list[Number] | None = None, recurs: bool = True) -> Number:
         whole: type[np.signedinteger] = np.int32 if cells.trials.max(initial=0) < 2**31 else np.int64
-        return grid.log_sums(self.plan, rules or self.rules(), cells.events.astype(whole), cells.trials.astype(whole))
+        events, trials = cells.events.astype(whole), cells.trials.astype(whole)
+        return grid.log_sums(self.plan, rules or self.rules(), events, trials, recurs=recurs)
 
 
 def stacked(rule: Rule) -> Number:
@@ -140,9 +141,13 @@ def log_evidence(structure: Structure, cells: Cells, priors: tuple[Prior, ...], 
         parts = [batch for half in (~smaller, smaller) for batch in batches(cells.select(half), positions[half])]
         return [whole] if whole and whole.work < sum(part.work + _BATCH_WORK for part in parts) else parts
 
-    result = np.full(cells.size, np.nan)
-    for batch in batches(cells, np.arange(cells.size)):
-        result[batch.positions] = batch.grid.log_sums(batch.cells)
+    result, jobs = np.full(cells.size, np.nan), batches(cells, np.arange(cells.size))
+    if len(jobs) == 1:
+        found = [jobs[0].grid.log_sums(jobs[0].cells)]
+    else:
+        found = in_threads(lambda batch: batch.grid.log_sums(batch.cells, recurs=False), jobs)
+    for batch, logs in zip(jobs, found, strict=True):
+        result[batch.positions] = logs
     return result
 
 

@@ -13,7 +13,8 @@ import numpy as np
 
 from nlj.data.distinct import distinct
 from nlj.inference.plan import Plan, Stage
-from nlj.kernels.backend import Number, block_entries, bucket, is_small, is_traced, namespace, run
+from nlj.kernels import backend
+from nlj.kernels.backend import Number, bucket, is_small, is_traced, namespace, on_cpu, run
 from nlj.kernels.elimination import Program, Rows, Step, eliminate
 from nlj.kernels.gates import Chance, log_likelihood
 
@@ -23,6 +24,8 @@ _SEARCH_WORK = 2**8
 """Of looking for a row's twin."""
 _FEW_DATA_SETS, _MOST_HASTE = 16, 8
 _MAX_TABLE = 2**22
+_HELD_ENTRIES = 2**24
+"""Between steps, before the data sets are halved. The halves do not share a table of powers."""
 _LEAST_LOG = -650
 """Of a sum that is taken outside log space."""
 
@@ -69,6 +72,7 @@ def log_sums(
     trials: Number,
     tables: Sequence[Outcomes | None] = (),
     small: bool | None = None,
+    recurs: bool = True,
 ) -> Number:
     """log Σ masses × likelihood: `[data set]`, with an axis more for each variable that the plan keeps.
 
@@ -77,6 +81,7 @@ def log_sums(
         events, trials: `[cell, data set]`.
         tables: for traced events, from `tabulate`. All data sets then have the same `trials[cell, 1]`.
         small: whether to run in NumPy, if the caller knows the whole job and this is a part.
+        recurs: false if other data are unlikely to need the same compiled kernel.
     """
     own_rules, misses = any(rule.shape[1] > 1 for rule in rules), trials - events
     numbering: Numbering = (
@@ -84,16 +89,24 @@ def log_sums(
     )
     rows, row_of = _laid_out(plan, rules, events, misses, numbering)
     sizes = [own.events.shape[1] for own in rows]
-    if not tables and events.shape[1] > 1 and plan.entries(sizes) > 2 * block_entries():
-        halves = (slice(events.shape[1] // 2), slice(events.shape[1] // 2, None))
-        parts = [
-            log_sums(
-                plan, [x if x.shape[1] == 1 else x[:, some] for x in rules], events[:, some], trials[:, some], (), small
-            )
-            for some in halves
-        ]
+    if not tables and events.shape[1] > 1 and plan.entries(sizes) > max(2 * backend.block_entries(), _HELD_ENTRIES):
+
+        def of_half(some: slice) -> Number:
+            own = [rule if rule.shape[1] == 1 else rule[:, some] for rule in rules]
+            return log_sums(plan, own, events[:, some], trials[:, some], (), small, recurs)
+
+        parts = of_half(slice(events.shape[1] // 2)), of_half(slice(events.shape[1] // 2, None))
         return namespace(*parts).concatenate(parts)
-    results = _eliminated(plan, rows, events.shape[1], small, pads=not (own_rules or tables or is_traced(rules)))
+    now = [None if is_traced(own) else own for own in rows]
+    steps = [_with_powers(stage, own) if own else stage.step for stage, own in zip(plan.stages, now, strict=True)]
+    if small is None:
+        work = (
+            _work(stage, step, own, recurs) for stage, step, own in zip(plan.stages, steps, now, strict=True) if own
+        )
+        small = is_small_grid(plan, sum(work), events.shape[1] if recurs else 1)
+    if not (small or own_rules or tables or is_traced(rules)):
+        now = [own and _padded(own, stage) for stage, own in zip(plan.stages, now, strict=True)]
+    results = _eliminated(Program(tuple(steps)), rows, now, small)
     return _assembled(plan, rules, results, row_of, events, misses)
 
 
@@ -136,23 +149,19 @@ def _by_outcome(
     return table.first[:-1, None] + (digits * strides[..., None]).sum(0), np.r_[every[:cells], misses, every[cells:]]
 
 
-def _eliminated(plan: Plan, rows: list[Rows], data_sets: int, small: bool | None, pads: bool) -> list[Number]:
-    """The steps that can be run now are; any others become part of the caller's trace."""
-    now = [None if is_traced(own) else own for own in rows]
-    steps = tuple(
-        stage.step if own is None else _with_powers(stage, own) for stage, own in zip(plan.stages, now, strict=True)
-    )
-    if small is None:
-        pairs = zip(plan.stages, now, strict=True)
-        small = is_small_grid(plan, sum(own.events.shape[1] * stage.work for stage, own in pairs if own), data_sets)
-    if pads and not small:
-        now = [own and _padded(own, stage) for stage, own in zip(plan.stages, now, strict=True)]
-    results = run(eliminate, small, Program(steps), now, [None] * len(rows)) if steps else []
+def _eliminated(program: Program, rows: list[Rows], now: list[Rows | None], small: bool) -> list[Number]:
+    """The steps that can be run `now` are; any others become part of the caller's trace."""
+    results = run(eliminate, small, program, now, [None] * len(rows)) if rows else []
     if all(now):
         return results
-    return run(
-        eliminate, small, Program(steps), [None if done else own for done, own in zip(now, rows, strict=True)], results
-    )
+    later = [None if done else own for done, own in zip(now, rows, strict=True)]
+    return run(eliminate, small, program, later, results)
+
+
+def _work(stage: Stage, step: Step, rows: Rows, recurs: bool) -> int:
+    """Most of a table of powers is a matrix product, and one use of XLA's on a CPU does not repay a compile."""
+    is_no_quicker = step.powers and on_cpu() and not recurs
+    return rows.events.shape[1] * (stage.kept_points if is_no_quicker else stage.work)
 
 
 def _padded(rows: Rows, stage: Stage) -> Rows:
@@ -178,7 +187,7 @@ def _with_powers(stage: Stage, rows: Rows) -> Step:
     summed = stage.points // stage.kept_points
     # A matrix product's multiply-adds are some fifty times cheaper than a log-sum's terms.
     quicker = powers * (summed * (1 + powers / 50) + powers / 2) < size * summed
-    if not quicker or powers * summed > 4 * block_entries():
+    if not quicker or powers * summed > 4 * backend.block_entries():
         return step
     # p and q are linear in each weight w, so both are at least min(w, 1 − w) of their maxima: a floor under the sum.
     trials = int((rows.events + rows.misses).max())

@@ -33,7 +33,10 @@ _DEVICE_THREADS = 4
 
 def namespace(*numbers: Number) -> ModuleType:
     """JAX's NumPy if any of these is JAX's."""
-    return jnp if any(isinstance(number, Array) for number in numbers) else np
+    for number in numbers:
+        if type(number) is not np.ndarray and isinstance(number, Array):  # the second test is slow
+            return jnp
+    return np
 
 
 def is_traced(*trees: Any) -> bool:
@@ -120,8 +123,8 @@ def in_threads(function: Callable[[Any], Any], items: Sequence[Any]) -> list[Any
         with on_device():  # the precision is each thread's own
             return jax.device_get(function(item))
 
-    if len(items) == 1:
-        return [one(items[0])]
+    if len(items) <= 1:
+        return list(map(one, items))
     with ThreadPoolExecutor(cores() if on_cpu() else _DEVICE_THREADS) as pool:
         return list(pool.map(one, items))
 

@@ -19,6 +19,8 @@ Sums = TypeVar("Sums")
 
 _NUMPY_ENTRIES = 2**16
 """NumPy makes an array for every operation, so its blocks must be smaller than a compiled loop's to stay in cache."""
+_SHARING_ROWS = 64
+"""Among this many data sets, the work on a grid that they share is negligible."""
 
 
 def along(axis: int, rank: int, values: Number) -> Number:
@@ -30,9 +32,11 @@ def log_sum_exp(logs: Number, axis: int | tuple[int, ...], keepdims: bool = Fals
     """For NumPy's arrays too, where SciPy's would cost its import and ten times the time on small ones."""
     if namespace(logs) is jnp:
         return jax.nn.logsumexp(logs, axis=axis, keepdims=keepdims)
-    largest = np.maximum(logs.max(axis, keepdims=True), np.finfo(logs.dtype).min)
-    with np.errstate(divide="ignore"):
-        total = largest + np.log(np.exp(logs - largest).sum(axis, keepdims=True))
+    limits, largest = np.finfo(logs.dtype), logs.max(axis, keepdims=True)
+    gaps = logs - np.maximum(largest, limits.min)
+    # An exponential that underflows takes eight times as long, and adds nothing to the largest term's 1.
+    np.maximum(gaps, 2 * math.log(limits.eps), out=gaps)
+    total = largest + np.log(np.exp(gaps, out=gaps).sum(axis, keepdims=True))
     return total if keepdims else total.squeeze(axis)
 
 
@@ -69,17 +73,43 @@ def sum_over_blocks(function: Callable[[Operands], Sums], operands: Operands, ax
 def log_sum(log_integrand: Callable[[Operands], Number], operands: Operands, shape: Sequence[int], kept: int) -> Number:
     """log Σ exp `log_integrand(operands)` over every axis of `shape` after the first `kept`.
 
-    `operands` is a pytree of arrays that broadcast to `shape`. Axis 0 holds data sets. It is cut only if each has a
-    grid of its own; otherwise work that depends on the grid alone is shared among them.
+    `operands` is a pytree of arrays that broadcast to `shape`. The integrand is elementwise. Axis 0 holds data sets,
+    among which any work that depends on the grid alone is shared.
     """
-    summed = tuple(range(kept, len(shape)))
+    leaves, summed = jax.tree.leaves(operands), tuple(range(kept, len(shape)))
+    in_numpy, points = namespace(*leaves) is np, math.prod(shape[1:])
 
     def one_block(block: Operands) -> Number:
+        if in_numpy and math.prod(shape) > _NUMPY_ENTRIES // 16:
+            return _with_long_axes_inmost(log_integrand, block, kept)
         return log_sum_exp(log_integrand(block), summed, keepdims=True)
 
-    shares_grid = any(leaf.shape[0] == 1 for leaf in jax.tree.leaves(operands))
-    cuts = list(enumerate(shape))[shares_grid:]
+    has_own_grids = all(leaf.shape[0] > 1 for leaf in leaves)
+    cuts_rows = has_own_grids or (in_numpy and points * _SHARING_ROWS <= _NUMPY_ENTRIES)
+    cuts = list(enumerate(shape))[0 if cuts_rows else 1 :]
     return blockwise(one_block, operands, cuts, math.prod(shape), kept).reshape(shape[:kept])
+
+
+def _with_long_axes_inmost(log_integrand: Callable[[Operands], Number], operands: Operands, kept: int) -> np.ndarray:
+    """NumPy loops over the last axis. Where that is short, a sum over it takes ten times as long as over the first."""
+    shape = np.broadcast_shapes(*{leaf.shape for leaf in jax.tree.leaves(operands)})
+    by_length = sorted(range(len(shape)), key=shape.__getitem__)
+    sums_first = math.prod(shape[kept:]) < math.prod(shape[:kept])
+    order = sorted(by_length, key=lambda axis: (axis < kept) == sums_first)
+    logs = log_integrand(jax.tree.map(lambda x: np.ascontiguousarray(x.transpose(order)), operands))
+    summed = tuple(place for place, axis in enumerate(order) if axis >= kept)
+    return log_sum_exp(logs, summed, keepdims=True).transpose(np.argsort(order))
+
+
+def broadcast_sum(terms: Sequence[Number]) -> Number:
+    """Of arrays that broadcast together. Each is added to the smallest that spans it, so that few sums are large."""
+    waiting = sorted(terms, key=lambda term: term.size)
+    while len(waiting) > 1:
+        smallest = waiting.pop(0)
+        spanning = (i for i, term in enumerate(waiting) if all(map(operator.ge, term.shape, smallest.shape)))
+        place = next(spanning, 0)
+        waiting[place] = waiting[place] + smallest
+    return waiting[0]
 
 
 def blockwise(

@@ -111,14 +111,16 @@ def matmul(left: Number, right: Number) -> Number:
 
 def _run(on: Number, weights: Weights, features: slice) -> tuple[Chance, Number, Number]:
     """A run's chance of acting; and its chance of not acting once more, as a logarithm and a factor of 0 or 1."""
-    xp, members = namespace(weights.p), on[features, :, 0].T
-    log_q, factor = matmul(members, weights.log_q[features])[None], 1.0
-    q = xp.exp(log_q)
-    if weights.certain is not None:
-        # This counts the certain gates that are on. If there is just one, what is over 1 is that gate's own q.
-        count = matmul(members, weights.certain[features])[None]
+    xp, members = namespace(weights.p), on[features, :, 0]
+    if weights.certain is None:
+        log_q, factor = matmul(members.T, weights.log_q[features])[None], 1.0
+        q = xp.exp(log_q)
+    else:
+        # With the weights on the left, an axis that `vmap` adds to them stays in front, and nothing is transposed.
+        log_q, count = (matmul(x[features].T, members).T[None] for x in (weights.log_q, weights.certain))
+        # That counts the certain gates that are on. If there is just one, what is over 1 is that gate's own q.
         factor = xp.where(count < 0.5, 1, xp.where(count < 1.5, count - 1, 0))
-        q *= factor
+        q = xp.exp(log_q) * factor
     return Chance(xp.where(q < 0.5, 1 - q, 0 - xp.expm1(log_q)), q), log_q, factor
 
 
@@ -151,15 +153,17 @@ def chances(layout: Layout, on: Number, weights: Weights, polarities: Number, sc
 def log_chances(layout: Layout, on: Number, weights: Weights, polarities: Number) -> Chance:
     """The logarithms of `chances`, however small those are, and precise also when they are near 1."""
 
-    def near_one(log: Number, complement: Number) -> Number:
-        rare = complement < 0.05
-        return jnp.where(rare, jnp.log1p(-jnp.where(rare, complement, 0)), log)
-
     if layout.is_one_run:
         fires, log_q, factor = _run(on, weights, slice(None))
-        return Chance(near_one(log_or_minus_infinity(fires.p), fires.q)[0], jnp.where(factor > 0, log_q, -jnp.inf)[0])
+        log_p = log_or_minus_infinity(fires.p) + _rounded_away(*fires)
+        return Chance(log_p[0], jnp.where(factor > 0, log_q, -jnp.inf)[0])
     p, q = chances(layout, on, weights, polarities, scaled=True)
-    return Chance(near_one(p.log(), q.plain()), near_one(q.log(), p.plain()))
+    return Chance(p.log() + _rounded_away(p.plain(), q.plain()), q.log() + _rounded_away(q.plain(), p.plain()))
+
+
+def _rounded_away(chance: Number, complement: Number) -> Number:
+    """What a chance near 1, and so its logarithm, has lost to rounding. Its small complement still holds that."""
+    return jax.lax.stop_gradient(jnp.where(complement < 0.5, (1 - chance) - complement, 0))
 
 
 def _by_level(diagram: Diagram, states: Chance, polarities: Number) -> Chance:

@@ -13,9 +13,9 @@ import jax
 import numpy as np
 
 from nlj.kernels.backend import Number, namespace
-from nlj.kernels.blocks import along, blockwise, log_sum
+from nlj.kernels.blocks import along, blockwise, broadcast_sum, log_sum
 from nlj.kernels.circuit import matmul
-from nlj.kernels.gates import Chance, Expression, evaluate, log_likelihood, states_read, times_log
+from nlj.kernels.gates import Chance, Expression, evaluate, factors, states_read, times_log
 from nlj.kernels.windows import CellLine, Density, follow_ridge
 
 
@@ -79,7 +79,7 @@ def eliminate(program: Program, rows: Sequence[Rows | None], known: Sequence[Num
 def _run(step: Step, rows: Rows, earlier: list[Number]) -> Number:
     rules, dtype = rows.rules[: len(rows.rules) - step.follows], rows.rules[0].dtype
     shape = (rows.events.shape[1], *(rule.shape[-1] for rule in rules))
-    rank, kept = len(shape), 1 + step.kept
+    xp, rank, kept = namespace(*rows.rules, rows.events, *earlier), len(shape), 1 + step.kept
     spread = [
         rule.reshape(3, -1, *(size if i == axis else 1 for i, size in enumerate(shape[1:])))
         for axis, rule in enumerate(rules)
@@ -90,7 +90,8 @@ def _run(step: Step, rows: Rows, earlier: list[Number]) -> Number:
 
     start = 0
     for source, axes, copies in step.inputs:
-        terms.append(_spread(earlier[source][rows.inputs[start : start + copies]].sum(0), axes, shape))
+        taken = earlier[source][rows.inputs[start : start + copies]]
+        terms.append(_spread(taken[0] if copies == 1 else taken.sum(0), axes, shape))
         start += copies
     counts = [[along(0, rank, row.astype(dtype)) for row in field] for field in (rows.events, rows.misses)]
     follower = [along(0, rank, row) for row in rows.rules[-1]] if step.follows else []
@@ -98,17 +99,17 @@ def _run(step: Step, rows: Rows, earlier: list[Number]) -> Number:
     def log_integrand(operands: tuple[list[Chance], list[Number], list[list[Number]], list[Number]]) -> Number:
         nodes, terms, counts, follower = operands
         ends = [[Chance(*map(dtype.type, end))] for end in ((0, 1), (1, 0))] if step.follows else [[]]
-        likelihoods, lines = [], []
+        states, likelihoods, lines = step.states(nodes + ends[0]), [], []
         for cell, events, misses in zip(step.cells, *counts, strict=True):
             if step.follows and len(nodes) in states_read(cell):
                 low, high = (evaluate(cell, step.states(nodes + end)) for end in ends)
                 lines.append(CellLine(low, high, events, misses))
             else:
-                likelihoods.append(log_likelihood(evaluate(cell, step.states(nodes + ends[0])), events, misses))
+                for count, parts in zip((events, misses), factors(cell, states), strict=True):
+                    likelihoods += [times_log(count, xp.asarray(part, dtype)) for part in parts]
         if lines:
             likelihoods.append(follow_ridge(lines, follower[0], Density(*follower[1:])))
-        first, *rest = sorted(terms + likelihoods, key=lambda term: term.size)
-        return sum(rest, first)
+        return broadcast_sum(terms + likelihoods)
 
     return log_sum(log_integrand, (nodes, terms, counts, follower), shape, kept)
 
@@ -129,14 +130,13 @@ def _from_powers(
     """
     xp, kept, rank = namespace(nodes[0].p), 1 + step.kept, len(shape)
     events, misses = rows.events[0], rows.misses[0]
-    exponents = np.arange(step.powers, dtype=nodes[0].p.dtype)[None, :, None]
     mass = xp.exp(sum(log_masses[1:], log_masses[0])).reshape(1, 1, -1)
 
     def one_block(nodes: list[Chance]) -> Number:
         chance = evaluate(step.cells[0], nodes)
         p, q = (x.reshape(-1, 1, mass.size) for x in chance)
         most_p, most_q = (xp.maximum(x.max(-1, keepdims=True), np.finfo(x.dtype).tiny) for x in (p, q))
-        hits, fails = xp.exp(times_log(exponents, p / most_p)), xp.exp(times_log(exponents, q / most_q)) * mass
+        hits, fails = _powers(p / most_p, step.powers), _powers(q / most_q, step.powers, mass)
         table = matmul(hits, fails.swapaxes(1, 2)).reshape(len(p), -1).T
         sums = table.take(events * step.powers + misses, axis=0, mode="clip")
         scale = xp.outer(events, xp.log(most_p)) + xp.outer(misses, xp.log(most_q))
@@ -144,3 +144,11 @@ def _from_powers(
 
     entries = math.prod(shape[1:kept]) * (step.powers * (step.powers + 2 * mass.size) + shape[0])
     return blockwise(one_block, nodes, list(enumerate(shape))[1:kept], entries, kept).reshape(shape[:kept])
+
+
+def _powers(base: Number, count: int, factor: Number = 1.0) -> Number:
+    """factor·baseᵏ as `[point, k, node]`, from `base[point, 1, node]`: the product of two short tables of powers."""
+    xp, stride = namespace(base), math.isqrt(count - 1) + 1
+    exponents = np.arange(stride, dtype=base.dtype)[None, :, None]
+    low, high = xp.exp(times_log(exponents, base)) * factor, xp.exp(times_log(stride * exponents, base))
+    return (high[:, :, None] * low[:, None]).reshape(len(base), stride**2, -1)[:, :count]

@@ -4,7 +4,7 @@ import operator
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from enum import IntEnum
-from functools import reduce
+from functools import lru_cache, reduce
 from typing import NamedTuple, TypeAlias
 
 import jax
@@ -99,6 +99,24 @@ def evaluate(expression: Expression, states: Sequence[Chance]) -> Chance:
     return condition([states[state] for state in repeated], given)
 
 
+def factors(expression: Expression, states: Sequence[Chance]) -> tuple[list[Number], list[Number]]:
+    """`evaluate`'s p and q as products. A chain's last gate makes one of them two factors, each of fewer states."""
+    if (
+        isinstance(expression, int)
+        or len(expression) < 2
+        or expression[-1].polarity is not None
+        or repeated_states(expression)
+    ):
+        p, q = evaluate(expression, states)
+        return [p], [q]
+    gate, operand, _ = expression[-1]
+    chain, right = _read_once(expression[:-1], states), _read_once(operand, states)
+    acts = Chance(right.q, right.p) if is_negated(gate) else right
+    if is_generative(gate):
+        return [acts.q * chain.p + acts.p], [acts.q, chain.q]
+    return [acts.q, chain.p], [acts.q * chain.q + acts.p]
+
+
 def _read_once(expression: Expression, states: Sequence[Chance]) -> Chance:
     if isinstance(expression, int):
         return states[expression]
@@ -167,6 +185,7 @@ def inside_box(weights: Number) -> Number:
     return weights.clip(*box(weights.dtype))
 
 
+@lru_cache
 def log_zero(dtype: DTypeLike) -> float:
     return float(jnp.finfo(dtype).min) / 2**48
 
@@ -187,8 +206,9 @@ def states_read(expression: Expression) -> Iterator[int]:
             yield polarity
 
 
-def repeated_states(expression: Expression) -> list[int]:
-    return [state for state, count in Counter(states_read(expression)).items() if count > 1]
+@lru_cache(maxsize=4096)
+def repeated_states(expression: Expression) -> tuple[int, ...]:
+    return tuple(state for state, count in Counter(states_read(expression)).items() if count > 1)
 
 
 def renumber(expression: Expression, new_index: Callable[[int], int]) -> Expression:

@@ -98,7 +98,7 @@ class Circuit:
 
     def __call__(self, x: ArrayLike) -> Any:
         """P(effect) for `x[..., cause]`, each 0 or 1."""
-        return self._blanked(self._rowwise(_probability, x)[0], x)
+        return self._blanked(self._rowwise(_probability, x), x)
 
     def log_prob(self, x: ArrayLike, effect: ArrayLike = 1) -> Any:
         """The log-probability that the effect is as given, 0 or 1. It does not underflow, and is −∞ only at 0."""
@@ -144,8 +144,8 @@ class Circuit:
             return _log_likelihood(self, jnp.asarray(events), jnp.asarray(trials))
         return run(_log_likelihood, False, self, np.asarray(events), np.asarray(trials))[()]
 
-    def _rowwise(self, kernel: Callable[["Circuit", Array], Array], x: Any) -> Any:
-        """`[field, …]`, over the leading axes of the weights and of `x`."""
+    def _rowwise(self, kernel: Callable[["Circuit", Array], Any], x: Any) -> Any:
+        """The kernel's results, over the leading axes of the weights and of `x`."""
         size = len(self.structure.inputs)
         if hasattr(x, "columns"):
             raise InputError("a circuit takes an array in the order of its causes; for a data frame, use nlj.predict")
@@ -161,7 +161,7 @@ class Circuit:
         blocks = [
             run(kernel, False, self, np.resize(rows[start : start + step] != 0, (step, size))) for start in starts
         ]
-        return np.concatenate(blocks, axis=1)[:, : len(rows)].reshape(len(blocks[0]), *x.shape[:-1])
+        return jax.tree.map(lambda *parts: np.concatenate(parts)[: len(rows)].reshape(x.shape[:-1])[()], *blocks)
 
     def written(self, most: int | None = None) -> str:
         """The formula with its weights, which `circuit` reads back. A plain chain stops after `most` gates."""
@@ -264,31 +264,34 @@ def checked_binary(values: Any, what: str) -> Any:
 
 
 def _probability(circuit: Circuit, x: Array) -> Array:
-    return in_rows(circuit.structure, circuit.weights, features_on(circuit.structure, x)).p[None]
+    return in_rows(circuit.structure, circuit.weights, features_on(circuit.structure, x)).p
 
 
-def _log_probabilities(circuit: Circuit, x: Array) -> Array:
-    return jnp.stack(in_rows(circuit.structure, circuit.weights, features_on(circuit.structure, x), log_chances))
+def _log_probabilities(circuit: Circuit, x: Array) -> tuple[Array, ...]:
+    return tuple(in_rows(circuit.structure, circuit.weights, features_on(circuit.structure, x), log_chances))
 
 
 @cache
-def _broadcasting(kernel: Callable[[Circuit, Array], Array]) -> Callable[[Circuit, Array], Array]:
+def _broadcasting(kernel: Callable[[Circuit, Array], Any]) -> Callable[[Circuit, Array], Any]:
     """A kernel of one circuit and `x[row, cause]`, for any leading axes."""
 
-    def of_rows(circuit: Circuit, x: Array) -> Array:
+    def of_rows(circuit: Circuit, x: Array) -> Any:
         rows = x.reshape(int(np.prod(x.shape[:-1])), x.shape[-1])
-        found = jnp.where(((rows == 0) | (rows == 1)).all(1)[None], kernel(circuit, rows), jnp.nan)
-        return found.reshape(len(found), *x.shape[:-1])
+        is_binary = ((rows == 0) | (rows == 1)).all(1)
+        return jax.tree.map(lambda own: jnp.where(is_binary, own, jnp.nan).reshape(x.shape[:-1]), kernel(circuit, rows))
 
     @jax.jit
-    def broadcast(circuit: Circuit, x: Array) -> Array:
+    def broadcast(circuit: Circuit, x: Array) -> Any:
         if circuit.weights.ndim == 1:
             return of_rows(circuit, x)
-        of_one = jnp.vectorize(lambda w, x: of_rows(Circuit(circuit.structure, w), x), signature="(w),(c)->(f)")
+        of_one = jnp.vectorize(lambda w, x: of_rows(Circuit(circuit.structure, w), x), signature=_SIGNATURES[kernel])
         with jax.numpy_rank_promotion("allow"):
-            return jnp.moveaxis(of_one(circuit.weights, x), -1, 0)
+            return of_one(circuit.weights, x)
 
     return broadcast
+
+
+_SIGNATURES: dict[Any, str] = {_probability: "(w),(c)->()", _log_probabilities: "(w),(c)->(),()"}
 
 
 @jax.jit
