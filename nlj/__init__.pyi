@@ -39,11 +39,13 @@ from .learning.rules import learn as learn
 from .model.circuits import Circuit as Circuit
 from .model.circuits import circuit as circuit
 from .model.completeness import represent as represent
-from .model.storage import load as load
-from .model.storage import save as save
 from .model.tables import table as table
 from .papers import reproduce as reproduce
-from .plots.circuits import draw as draw
+from .plots.networks import draw as draw
+from .reasoning.networks import Network as Network
+from .reasoning.sources import load as load
+from .reasoning.sources import network as network
+from .reasoning.sources import save as save
 from .sweeps.running import sweep as sweep
 from .sweeps.simulation import simulate as simulate
 from .sweeps.summaries import Sweep as Sweep

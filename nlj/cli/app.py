@@ -2,7 +2,7 @@
 
 import typer
 
-from nlj.cli import background, circuits, comparison, fitting, judgments, learning, papers, sweeps
+from nlj.cli import background, circuits, comparison, fitting, judgments, learning, networks, papers, sweeps
 from nlj.cli.options import with_device
 
 app = typer.Typer(
@@ -19,6 +19,8 @@ for command in (
     comparison.support,
     fitting.fit,
     learning.learn,
+    networks.query,
+    networks.why,
     circuits.predict,
     circuits.table,
     circuits.represent,

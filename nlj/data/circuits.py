@@ -71,7 +71,7 @@ def read_causes(structure: Structure, data: Data, others: list[str], options: Da
     _note_gaps_as_absent(table, structure)
     for name in dict.fromkeys(name for name, level in causes if level is not None and not isinstance(level, Condition)):
         if name in known:
-            _check_new_levels(table[name], known[name])
+            check_new_levels(table[name], known[name])
     x = np.zeros((len(structure.inputs), len(table)), bool)
     for place, variable in used.items():
         x[place] = is_present(table[variable.column], variable)
@@ -88,7 +88,7 @@ def _note_gaps_as_absent(table: Table, structure: Structure) -> None:
             logger.warning("The model has seen no gaps in these causes, so they count as absent: %s.", listing(counts))
 
 
-def _check_new_levels(column: Column, variable: Variable) -> None:
+def check_new_levels(column: Column, variable: Variable) -> None:
     """A new level passes for the baseline, of which a fitted formula knows nothing either way."""
     codes, levels = column.levels
     known = variable.states or ()

@@ -9,7 +9,8 @@ import os
 import sys
 import zipfile
 import zlib
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -74,10 +75,20 @@ class File:
 
 def read_file(file: File, wanted: Collection[str]) -> tuple[pd.DataFrame, Notation]:
     """The table in a file. Its header is the row that has the most of the `wanted` names."""
-    path = Path(file.path).expanduser()
-    try:
+    with _naming(path := Path(file.path).expanduser()):
         content, suffix = _unpacked(_read_bytes(path), path)
         return _read_format(content, suffix, file.sheet, {fold(name) for name in wanted})
+
+
+def read_plain_text(path: Path) -> str:
+    with _naming(path := path.expanduser()):
+        return _decoded(_read_bytes(path)).read()
+
+
+@contextmanager
+def _naming(path: Path) -> Iterator[None]:
+    try:
+        yield
     except InputError as error:
         raise type(error)(f"{'standard input' if str(path) == '-' else path}: {error}") from None
     except (OSError, ValueError, EOFError, lzma.LZMAError, zipfile.BadZipFile, zlib.error) as error:

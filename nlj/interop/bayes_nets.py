@@ -19,7 +19,7 @@ def to_pgmpy(circuits: Circuits, priors: Mapping[str, float] | None = None, *, f
     The levels of one column are the states of one variable, with `other_level` for those that no circuit names.
 
     Args:
-        circuits: one, or several whose effects may be one another's causes.
+        circuits: a `Network`, a circuit, or several whose effects may be one another's causes.
         priors: the chance of each cause that has no circuit, as `{"A": 0.3, "site[b]": 0.2}`. The key `"."` stands for
             every other binary cause, and gives equal shares to the levels that have none.
         form: `table` for one node a circuit, `chain` for nodes of at most two parents, or `auto` for a chain where

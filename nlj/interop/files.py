@@ -10,7 +10,8 @@ from pathlib import Path
 from nlj.errors import InputError, TooLargeError, require_extra
 from nlj.interop import bif, hugin, uai
 from nlj.interop.libraries import pgmpy_errors
-from nlj.interop.nodes import Node, check_declarations, checked_node, parents_first
+from nlj.interop.nodes import Node, check_declarations, checked_node
+from nlj.model.graph import parents_first
 from nlj.output_files import replacing
 
 MAX_BYTES = 2**26

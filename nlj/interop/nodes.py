@@ -3,7 +3,6 @@
 import math
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
-from graphlib import CycleError, TopologicalSorter
 from typing import NamedTuple
 
 import numpy as np
@@ -104,11 +103,3 @@ def checked_node(name: str, states: States, parents: dict[str, States], numbers:
 def is_distribution(table: np.ndarray) -> np.ndarray:
     """For each row along the last axis, whether it holds probabilities that sum to 1."""
     return (np.abs(table.sum(-1) - 1) < _ROUNDING) & (table >= 0).all(-1)
-
-
-def parents_first(parents: Mapping[str, Iterable[str]]) -> list[str]:
-    """The names in a topological order, given each one's parents."""
-    try:
-        return list(TopologicalSorter(parents).static_order())
-    except CycleError as error:
-        raise InputError(f"the network has a cycle: {' → '.join(error.args[1])}") from None

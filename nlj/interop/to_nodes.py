@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 from functools import reduce
 from itertools import count
-from typing import NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
@@ -15,16 +15,15 @@ from nlj.interop.nodes import (
     MAX_ROWS,
     Node,
     States,
-    parents_first,
     refuse_repeats,
     shape_of,
 )
 from nlj.interop.variables import is_present, root_nodes, states_by_column
 from nlj.kernels.gates import Chance, Expression, Gate, Link, evaluate, hidden_state
 from nlj.model.circuits import Circuit
-from nlj.model.structure import Structure
+from nlj.model.graph import parents_first
+from nlj.model.lowering import whole_expression
 from nlj.model.tables import table
-from nlj.model.wiring import NO_FEATURE, ROOT
 
 MAX_CHAIN_GATES = 20_000
 _SMALL_PARENTS, _SMALL_ROWS = 10, 2**16
@@ -33,14 +32,22 @@ _ROWS_FOR_A_LINK = 8
 _WORK_OF_A_COMPILE, _MAX_LEVEL_WORK = 2**22, 2**32
 """Rows × gates."""
 
-Circuits = Circuit | Sequence[Circuit] | Mapping[str, Circuit]
+
+class HasCircuits(Protocol):
+    """As a `Network` has."""
+
+    @property
+    def circuits(self) -> Mapping[str, Circuit]: ...
+
+
+Circuits = Circuit | Sequence[Circuit] | Mapping[str, Circuit] | HasCircuits
 
 
 def nodes_of(circuits: Circuits, priors: Mapping[str, float] | None, form: str) -> list[Node]:
     """The nodes of circuits that may feed one another, parents first. The arguments are those of `to_pgmpy`."""
     if form not in ("auto", "table", "chain"):
         raise InputError(f"form must be auto, table or chain, not {form!r}")
-    listed = _listed(circuits)
+    listed = listed_circuits(circuits)
     for circuit in listed:
         circuit.check_determined("an export")
     effects = [circuit.structure.effect.column for circuit in listed]
@@ -60,9 +67,10 @@ def nodes_of(circuits: Circuits, priors: Mapping[str, float] | None, form: str) 
     return nodes
 
 
-def _listed(circuits: Circuits) -> list[Circuit]:
-    if isinstance(circuits, Circuit):
-        return [circuits]
+def listed_circuits(source: Circuits) -> list[Circuit]:
+    if isinstance(source, Circuit):
+        return [source]
+    circuits: Any = getattr(source, "circuits", source)
     listed = list(circuits.values() if isinstance(circuits, Mapping) else circuits)
     if not listed or not all(isinstance(circuit, Circuit) for circuit in listed):
         raise InputError("a network is made from a circuit, or from a sequence of them")
@@ -102,15 +110,7 @@ def chances_by_state(circuit: Circuit, states: Mapping[str, States]) -> tuple[di
     for literals, weight in zip(structure.literals(), np.asarray(circuit.weights, float), strict=True):
         on = math.prod(present[number - 1] if number > 0 else 1 - present[-number - 1] for number in literals)
         hidden.append(hidden_state(on, Chance(weight, 1 - weight)))
-    return parents, np.broadcast_to(evaluate(_expression(structure, ROOT), hidden).p, shape)
-
-
-def _expression(structure: Structure, chain: int) -> tuple[Link, ...]:
-    links, features = [], structure.nodes[1]
-    for node in structure.children.get(chain, []):
-        operand = _expression(structure, node) if features[node] == NO_FEATURE else int(features[node])
-        links.append(Link(Gate(structure.gate[node]), operand))
-    return tuple(links)
+    return parents, np.broadcast_to(evaluate(whole_expression(structure), hidden).p, shape)
 
 
 def _effect_node(circuit: Circuit, states: Mapping[str, States], parents: dict[str, States], p: np.ndarray) -> Node:
@@ -148,7 +148,7 @@ class _Chain:
             self._hidden[feature] = self._as_node(self._hidden[feature])
 
     def nodes(self) -> list[Node]:
-        last = self._operand(_expression(self._circuit.structure, ROOT))
+        last = self._operand(whole_expression(self._circuit.structure))
         return [*self._helpers, _effect_node(self._circuit, self._states, *last)]
 
     def _hidden_state(self, literals: list[int], weight: float) -> _Operand:

@@ -157,6 +157,12 @@ def log_or_minus_infinity(probability: Number) -> Number:
     return jnp.where(probability == 0, -jnp.inf, jnp.log(jnp.where(probability == 0, 1, probability)))
 
 
+def finite_log(probability: Number) -> Number:
+    """With `log_zero` at 0, where the gradient is then 0. It can be multiplied by 0, and subtracted from itself."""
+    xp, is_zero = namespace(probability), probability <= 0
+    return xp.where(is_zero, log_zero(probability.dtype), xp.log(xp.where(is_zero, 1, probability)))
+
+
 def box(dtype: DTypeLike) -> tuple[float, float]:
     """The weights that stand for 0 and 1 in a search, so that likelihoods stay finite and can still be compared."""
     eps = float(np.finfo(dtype).eps)

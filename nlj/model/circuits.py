@@ -72,12 +72,12 @@ class Circuit:
         """Those whose weights the fitted data did not identify."""
         if self.alternatives is None:
             return []
-        return [term for term, is_open in zip(self.terms, _disagree(self.alternatives), strict=True) if is_open]
+        return [term for term, is_open in zip(self.terms, disagree(self.alternatives), strict=True) if is_open]
 
     def left_open(self, probabilities: Callable[["Circuit"], Any]) -> Any:
         """Which of these probabilities differ among the `alternatives`."""
         each = [] if self.alternatives is None else [Circuit(self.structure, w) for w in self.alternatives]
-        return _disagree(list(map(probabilities, each))) if each else False
+        return disagree(list(map(probabilities, each))) if each else False
 
     def check_determined(self, what: str) -> None:
         if terms := self.open_terms:
@@ -244,7 +244,7 @@ def _in_order(weights: Any, terms: list[str]) -> list[Any]:
     return [found[place] for place in range(len(terms))]
 
 
-def _disagree(each: Any) -> Any:
+def disagree(each: Any) -> Any:
     xp = namespace(*each)
     return xp.ptp(xp.stack(list(each)), axis=0) > _AGREEMENT
 

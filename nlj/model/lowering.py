@@ -20,12 +20,13 @@ _SHORTEST_RUN = 5
 _MOST_RUNS = 32
 """Each is a matrix product of its own in a compiled kernel. The gates of shorter ones stay apart."""
 _ABSENT, _PRESENT = 0, 1
+_GATES = tuple(Gate)
 
 
-def features_in_states(structure: Structure, states: Array) -> Array:
+def features_in_states(structure: Structure, states: Number) -> Number:
     """`[feature, row]`, for states of up to 32 causes given as numbers."""
     present, absent = structure.present, structure.absent
-    return (states[None].astype(jnp.uint32) & (present | absent) == present) & (present & absent == 0)
+    return (states[None].astype(np.uint32) & (present | absent) == present) & (present & absent == 0)
 
 
 def features_on(structure: Structure, x: Array) -> Array:
@@ -77,6 +78,17 @@ def outcomes(structure: Structure, on: np.ndarray) -> tuple[np.ndarray, np.ndarr
             found.append(chances(layout_of(structure), block.T[..., None] * 1.0, Weights.of(weights), undecided))
     present, absent = np.concatenate(found, axis=1)[..., 0] > 0
     return present, absent
+
+
+def whole_expression(structure: Structure, chain: int = ROOT) -> tuple[Link, ...]:
+    """Feature j's hidden state is state j."""
+    if structure.tree is None:
+        return tuple(Link(_GATES[gate], feature) for feature, gate in enumerate(structure.gate.tolist()))
+    links, features = [], structure.nodes[1]
+    for node in structure.children.get(chain, []):
+        operand = whole_expression(structure, node) if features[node] == NO_FEATURE else int(features[node])
+        links.append(Link(_GATES[structure.gate[node]], operand))
+    return tuple(links)
 
 
 def expressions(structure: Structure, on: np.ndarray) -> tuple[Expression | None, ...]:

@@ -2,8 +2,9 @@
 
 import json
 import os
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -17,13 +18,12 @@ from nlj.output_files import replacing
 
 FORMAT, VERSION = "nlj-circuit", 2
 MAX_BYTES = 2**28
+Model = TypeVar("Model")
 _GATES = {name: gate for gate, name in GATE_NAMES.items()}
 
 
-def save(circuit: Circuit, path: str | os.PathLike[str]) -> None:
-    """Write a circuit, with its weights at full precision. A file that is there is replaced whole or not at all."""
-    if not isinstance(circuit, Circuit):
-        raise InputError(f"save takes one Circuit, not {type(circuit).__name__}: save each in a file of its own")
+def content_of(circuit: Circuit) -> dict[str, Any]:
+    """With its weights at full precision."""
     structure = circuit.structure
     if 60 * structure.size > MAX_BYTES:
         raise TooLargeError(
@@ -55,32 +55,40 @@ def save(circuit: Circuit, path: str | os.PathLike[str]) -> None:
     }
     if circuit.alternatives is not None:
         content["alternatives"] = circuit.alternatives.tolist()
+    return content
+
+
+def write(content: dict[str, Any], path: str | os.PathLike[str]) -> None:
     lines = (f'"{key}": {json.dumps(value, separators=(",", ":"))}' for key, value in content.items())
     if len(text := "{\n" + ",\n".join(lines) + "\n}\n") > MAX_BYTES:
-        raise TooLargeError(f"this circuit takes {len(text) >> 20} MiB, and the limit for a file is {MAX_BYTES >> 20}")
+        raise TooLargeError(f"this model takes {len(text) >> 20} MiB, and the limit for a file is {MAX_BYTES >> 20}")
     with replacing(path) as temporary:
         temporary.write_text(text)
 
 
-def load(path: str | os.PathLike[str]) -> Circuit:
-    """The circuit that `save` wrote."""
+def read(path: str | os.PathLike[str], model_of: Callable[[Any], Model]) -> Model:
+    """What `model_of` makes of a file's content."""
     file = Path(path).expanduser()
     try:
         if file.stat().st_size > MAX_BYTES:
             raise TooLargeError(f"it is larger than {MAX_BYTES >> 20} MiB")
-        return _read(json.loads(file.read_bytes()))
+        return model_of(json.loads(file.read_bytes()))
     except (OSError, ValueError, OverflowError, RecursionError) as error:
         kind = type(error) if isinstance(error, InputError) else InputError
-        raise kind(f"cannot load a circuit from {file}: {getattr(error, 'strerror', None) or error}") from None
+        raise kind(f"cannot load a model from {file}: {getattr(error, 'strerror', None) or error}") from None
 
 
-def _read(content: Any) -> Circuit:
+def check_version(content: dict[str, Any], newest: int) -> None:
+    if content.get("version") not in range(1, newest + 1):
+        raise InputError(
+            f"its format version is {content.get('version')!r:.20}, and this release reads {newest}: upgrade nlj"
+        )
+
+
+def circuit_of(content: Any) -> Circuit:
     if not isinstance(content, dict) or content.get("format") != FORMAT:
         raise InputError(f'it has no "format": "{FORMAT}"')
-    if content.get("version") not in range(1, VERSION + 1):
-        raise InputError(
-            f"its format version is {content.get('version')!r:.20}, and this release reads {VERSION}: upgrade nlj"
-        )
+    check_version(content, VERSION)
 
     def items(key: str, *kinds: type) -> list[Any]:
         if not isinstance(values := content.get(key), list) or not set(map(type, values)) <= set(kinds):

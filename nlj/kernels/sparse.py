@@ -1,0 +1,47 @@
+"""A sparse matrix that multiplies NumPy's arrays and JAX's alike."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import jax
+import numpy as np
+
+from nlj.kernels.backend import Number, namespace
+
+_DENSE_ENTRIES = 2**12
+"""Up to this size, a plain product is quicker than SciPy's call."""
+
+
+@dataclass(frozen=True, eq=False)
+class Sparse:
+    """Entries at one place add."""
+
+    rows: np.ndarray
+    columns: np.ndarray
+    values: Number
+    shape: tuple[int, int]
+
+    @classmethod
+    def of_ones(cls, rows: np.ndarray, columns: np.ndarray, shape: tuple[int, int]) -> "Sparse":
+        return cls(rows, columns, np.ones(len(rows)), shape)
+
+    @cached_property
+    def transposed(self) -> "Sparse":
+        return Sparse(self.columns, self.rows, self.values, (self.shape[1], self.shape[0]))
+
+    @cached_property
+    def _on_host(self) -> Number:
+        if self.shape[0] * self.shape[1] <= _DENSE_ENTRIES:
+            dense = np.zeros(self.shape)
+            np.add.at(dense, (self.rows, self.columns), self.values)
+            return dense
+        from scipy.sparse import csr_array
+
+        return csr_array((self.values, (self.rows, self.columns)), self.shape)
+
+    def __matmul__(self, dense: Number) -> Number:
+        """With `dense[column, problem]`."""
+        if namespace(self.values, dense) is np:
+            return self._on_host @ dense
+        terms = self.values.astype(dense.dtype)[:, None] * dense[self.columns.astype(np.int32)]
+        return jax.ops.segment_sum(terms, self.rows.astype(np.int32), self.shape[0])

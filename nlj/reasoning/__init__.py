@@ -1,0 +1,1 @@
+"""What follows from a network: diagnoses, interventions, counterfactuals and explanations."""

@@ -1,0 +1,342 @@
+"""Queries of networks, against every toss of the coins and against other tools."""
+
+import io
+import logging
+from fractions import Fraction
+from itertools import product
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pandas as pd
+import pytest
+from every_toss import Tosses, random_network, written
+
+import nlj
+from nlj.model import primitives
+from nlj.reasoning import engine, plan, twins
+
+LAWN = "rain ~ 1{0.2}; sprinkler ~ 1{0.5}; wet ~ rain{0.9} + sprinkler{0.8}"
+
+
+@pytest.fixture(params=["default", "tables", "gates", "logarithms"])
+def route(request, monkeypatch):
+    """Small networks, sent down each of the roads that large ones take."""
+    caches = primitives.primitives_of, twins.twins_of, plan._plan
+    if request.param != "default":
+        monkeypatch.setattr(engine, "_MOST_FOR_ANY_PATTERN", 0)
+    if request.param in ("gates", "logarithms"):
+        monkeypatch.setattr(primitives, "_ENTANGLED_PARENTS", -1)
+        monkeypatch.setattr(twins, "_NARROW_NOISY_OR", 0)
+    if request.param == "gates":
+        monkeypatch.setattr(plan, "_WIDEST_TABLES", (0,))
+        monkeypatch.setattr(plan, "_WIDEST_READ", 0)
+        monkeypatch.setattr(engine, "PLANNING", 0)  # cases are planned apart, and leaves answered by ratios
+    if request.param == "logarithms":
+        monkeypatch.setattr(engine, "_UNDERFLOW", np.inf)
+    for cache in caches:
+        cache.cache_clear()
+    yield
+    for cache in caches:
+        cache.cache_clear()
+
+
+def as_table(cases, names):
+    rows = [given | do | {f"do_{name}": value for name, value in do.items()} for given, do in cases]
+    return pd.DataFrame(rows, columns=[*names, *(f"do_{name}" for name in names)], dtype=float)
+
+
+def test_queries_agree_with_every_toss_of_the_coins(route):
+    for seed in range(25):
+        rng, inputs = np.random.default_rng(seed), ["x"] * (seed % 3 == 0)
+        truth = Tosses(network := random_network(seed, given=inputs))
+        net, cases = nlj.network(written(network)), [truth.case(rng, inputs) for _ in range(4)]
+        had = {name: int(rng.integers(2)) for name in rng.choice(net.variables, seed % 3, replace=False).tolist()}
+        table = as_table(cases, net.variables)
+        together, logs = net.query(table, had=had), net.log_prob(table)
+        for row, (given, do) in enumerate(cases):
+            expected = pytest.approx(truth.marginals(given, do, had), abs=1e-12)
+            assert together.loc[row].to_dict() == expected, (seed, row)
+            assert logs[row] == pytest.approx(np.log(truth.joint(given, do).sum()), abs=1e-12)
+        assert net.query(given, do=do, had=had).to_dict() == expected, seed
+        assert net.query(given, do=do, had=had, ask="v2").to_dict() == {"v2": pytest.approx(together.v2.iloc[-1])}
+
+
+def test_necessity_agrees_with_every_toss_of_the_coins(route):
+    explained = 0
+    for seed in range(100, 118):
+        rng, inputs = np.random.default_rng(seed), ["x"] * (seed % 3 == 0)
+        truth = Tosses(network := random_network(seed, given=inputs))
+        net, cases = nlj.network(written(network)), [truth.case(rng, inputs) for _ in range(8)]
+        cases = [(given, do) for given, do in cases if "v4" in given]
+        if not cases or not net.circuits["v4"].causes:
+            continue
+        for row, cause, found in net.why("v4", as_table(cases, net.variables)).itertuples(index=False):
+            assert found == pytest.approx(truth.necessity("v4", cause, *cases[row]), abs=1e-12), (seed, row, cause)
+            explained += found > 0
+    assert explained > 30
+
+
+def test_effect_sizes_agree_with_every_pair_of_tosses():
+    sizes = []
+    for seed in range(20):
+        truth = Tosses(network := random_network(seed, nodes=4, most_coins=7))
+        net, world = nlj.network(written(network)), truth.play({})
+        given = {name: int(world[name][seed % len(truth.up)]) for name in ("v1", "v3")}
+        for cause, _, size in net.why("v3", given, stability=0.6).to_numpy() if net.circuits["v3"].causes else []:
+            assert size == pytest.approx(truth.effect_size("v3", cause, given, 0.6), abs=1e-9)
+            sizes.append(size)
+    assert min(sizes) < -0.1 < 0.1 < max(sizes)
+
+
+def test_a_compiled_plan_gives_the_same_answers(compiled, kernel_calls, monkeypatch):
+    monkeypatch.setattr(plan, "_WIDEST_TABLES", (2,))
+    truth = Tosses(network := random_network(7, nodes=6))
+    network["many"] = [("+", (f"v{i}",)) for i in range(6)], {(f"v{i}",): 1 if i else 0.4 for i in range(6)}
+    truth, net = Tosses(network), nlj.network(written(network))
+    cases = [truth.case(np.random.default_rng(seed)) for seed in range(40)]
+    expected = pd.DataFrame([truth.marginals(given, do, {}) for given, do in cases])[net.variables]
+    np.testing.assert_allclose(net.query(as_table(cases, net.variables)), expected, atol=1e-12)
+    assert len(kernel_calls) == 1
+
+
+def test_log_prob_under_jit_vmap_and_grad():
+    net = nlj.network("a ~ 1; b ~ 1{0.1} + a; c ~ 1{w} + (a{w} + b - x); d ~ a + b + c")
+    weights = np.array([0.3, 0.6, 0.2, 1.0, 0.5, 0.0, 0.7, 0.4])
+    table = pd.DataFrame({"x": [0, 1, 1], "c": [1, np.nan, 0], "d": [1, 1, 0], "do_b": [np.nan, 1, np.nan]})
+
+    def total(weights):
+        return net.with_weights(weights).log_prob(table).sum()
+
+    steps = np.where(weights == 1, -1e-7, 1e-7)
+    slopes = [(total(weights + step * np.eye(8)[i]) - total(weights)) / step for i, step in enumerate(steps)]
+    fixed = net.with_weights(weights)
+    with jax.enable_x64(True):
+        value, gradient = jax.value_and_grad(total)(jnp.asarray(weights))
+        assert value == pytest.approx(total(weights), abs=1e-12)
+        np.testing.assert_allclose(gradient, slopes, rtol=1e-4, atol=1e-6)
+        mapped = jax.vmap(lambda net, d: net.log_prob({"x": 1, "d": d}), (None, 0))(fixed, jnp.array([0, 1, 2]))
+    expected = [fixed.log_prob({"x": 1, "d": d}) for d in (0, 1)]
+    np.testing.assert_allclose(mapped, [*expected, np.nan], atol=1e-12)
+    single = jax.jit(lambda net: net.log_prob({"x": 1, "d": 1, "b": 0, "c": 0}))(fixed)
+    assert (single.dtype, single) == (np.float32, -np.inf)
+
+
+def test_evidence_too_unlikely_for_plain_numbers():
+    """The disease is e^-2300 times as likely as not after the absent findings, and nothing else explains the last."""
+    net = nlj.network(["d, e ~ 1{0.5}", "sign ~ d{0.5}", *(f"f{i} ~ d{{0.9}} + e{{0.001}}" for i in range(1000))])
+    given = {f"f{i}": 0 for i in range(1000)} | {"sign": 1}
+    passed = 0.999**1000
+    assert net.log_prob(given) == pytest.approx(np.log(0.125 * (1 + passed)) + 1000 * np.log(0.1), rel=1e-13)
+    assert net.query(given, ask=["d", "e"]).tolist() == pytest.approx([1, passed / (1 + passed)], abs=1e-12)
+    links = [f"x{i + 1} ~ 1{{0.01}} + x{i}{{0.01}}" for i in range(600)]
+    chain = nlj.network(["x0 ~ 1{0.5}", *links, *(f"y{i} ~ 1{{0.001}} + x{i}{{0.001}}" for i in range(601))])
+    forward, log_prob = np.array([0.5, 0.5]), 0
+    for _ in range(601):
+        forward = forward * [0.001, 1 - 0.999**2]
+        log_prob += np.log(forward.sum())
+        forward = forward / forward.sum() @ [[0.99, 0.01], [0.99**2, 1 - 0.99**2]]
+    assert chain.log_prob({f"y{i}": 1 for i in range(601)}) == pytest.approx(log_prob, rel=1e-13)
+
+
+def quickscore(rates, backgrounds, weights, present, absent):
+    """Heckerman's alternating sum, which is safe in rationals: each disease's posterior."""
+    rates, backgrounds = list(map(Fraction, rates)), list(map(Fraction, backgrounds))
+    total, with_disease = 0, [0] * len(rates)
+    for subset in product((0, 1), repeat=len(present)):
+        off = [*absent, *(finding for finding, chosen in zip(present, subset, strict=True) if chosen)]
+        on = [rate * np.prod([1 - Fraction(weights[f, d]) for f in off]) for d, rate in enumerate(rates)]
+        sums = [own + 1 - rate for own, rate in zip(on, rates, strict=True)]
+        term = (-1) ** sum(subset) * np.prod([1 - backgrounds[f] for f in off]) * np.prod(sums)
+        total += term
+        with_disease = [so_far + term * own / both for so_far, own, both in zip(with_disease, on, sums, strict=True)]
+    return np.array([float(each / total) for each in with_disease])
+
+
+def two_layers(rates, backgrounds, weights):
+    finding, disease = np.nonzero(weights)
+    rows = [("1", f"d{d}", rate) for d, rate in enumerate(rates)]
+    rows += [("1", f"f{f}", background) for f, background in enumerate(backgrounds)]
+    rows += [(f"d{d}", f"f{f}", weights[f, d]) for f, d in zip(finding, disease, strict=True)]
+    return nlj.network(pd.DataFrame(rows, columns=["cause", "effect", "weight"]))
+
+
+def test_diagnosis_among_more_causes_than_a_table_could_hold():
+    rng = np.random.default_rng(0)
+    rates, backgrounds = 2.0 ** -rng.integers(5, 14, 60), 2.0 ** -rng.integers(6, 16, 40)
+    weights = rng.integers(1, 8, (40, 60)) / 8 * (rng.random((40, 60)) < rng.choice([0.05, 0.6], 40)[:, None])
+    net, cases = two_layers(rates, backgrounds, weights), [rng.permutation(40)[:11] for _ in range(3)]
+    table = pd.DataFrame([{f"f{f}": int(place < 5) for place, f in enumerate(case)} for case in cases])
+    found = net.query(table)
+    for row, case in enumerate(cases):
+        exact = quickscore(rates, backgrounds, weights, case[:5], case[5:])
+        np.testing.assert_allclose(found.iloc[row, :60], exact, rtol=1e-12)
+    given = table.iloc[0].dropna().to_dict()
+    for name in found.columns[60:].difference(list(given))[:5]:
+        ratio = np.exp(net.log_prob(given | {name: 1}) - net.log_prob(given))
+        assert found.loc[0, name] == pytest.approx(ratio, abs=1e-13)
+
+
+def test_a_hidden_preventer_is_a_shared_background():
+    net = nlj.network("static ~ 1{0.3}; B, C ~ 1{0.1} + (A{0.9} - static{1})")
+    both = 0.7 * (1 - 0.9 * 0.1) ** 2 + 0.3 * 0.1**2
+    assert np.exp(net.log_prob({"A": 1, "B": 1, "C": 1})) == pytest.approx(both, abs=1e-15)
+
+
+@pytest.mark.parametrize("name", ["asia", "cancer", "earthquake", "win95pts", "andes"])
+def test_real_networks_agree_with_pyagrum(shared, name, caplog):
+    net = nlj.network(shared / "data" / "networks" / f"{name}.bif")
+    import pyagrum
+
+    peer, rng = pyagrum.LazyPropagation(nlj.to_pyagrum(net)), np.random.default_rng(0)
+    original = pyagrum.LazyPropagation(pyagrum.loadBN(str(shared / "data" / "networks" / f"{name}.bif")))
+    states = {variable.column: variable.states for variable in net.graph.variables}
+    for _, case in net.sample(2).iterrows():
+        given = {variable: states[variable][value] for variable, value in case.items() if rng.random() < 0.3}
+        found = net.query(given)
+        for inference, tolerance in ((peer, 1e-11), (original, 1e-5)):  # pyAgrum reads a file in single precision
+            inference.setEvidence(given)
+            expected = [inference.posterior(variable)[{variable: states[variable][1]}] for variable in found.index]
+            np.testing.assert_allclose(found, expected, atol=tolerance)
+    with caplog.at_level(logging.WARNING):
+        net.query(had={net.variables[0]: 1}, ask=net.variables[1])
+    assert "do not settle its counterfactuals" in caplog.text
+
+
+def test_published_effect_sizes(shared):
+    published = pd.read_csv(shared / "data" / "human" / "droop_2025_model.csv")
+    causes, effects = ["A", "Au", "B", "Bu"], {"disjunctive": "A:Au{1} + B:Bu{1}", "conjunctive": "A:Au:B:Bu{1}"}
+    for (_, structure), worlds in published.groupby(["setting", "structure"]):
+        rates = [f"{cause} ~ 1{{{worlds[f'p_{cause}'].iloc[0]}}}" for cause in causes]
+        found = nlj.network([*rates, f"E ~ {effects[structure]}"]).why("E", worlds[[*causes, "E"]], stability=0.7)
+        expected = worlds[[f"ces_{cause}" for cause in causes]].to_numpy().ravel()
+        np.testing.assert_allclose(found.effect_size, expected, atol=0.01)
+
+
+def test_samples_have_the_networks_probabilities():
+    truth = Tosses(network := random_network(3, nodes=6, given=["x"]))
+    net = nlj.network(written(network))
+    drawn = net.sample(40_000, {"x": 1}, do={"v1": 0})
+    assert (drawn.do_v1 == 0).all()
+    assert drawn[net.variables].mean().to_dict() == pytest.approx(truth.marginals({}, {"x": 1, "v1": 0}, {}), abs=0.01)
+    assert np.isfinite(net.log_prob(drawn)).all()
+    assert drawn.equals(net.sample(40_000, {"x": 1}, do={"v1": 0}))
+
+
+@pytest.mark.parametrize(
+    ("model", "question", "words"),
+    [
+        ("a ~ b{0.5}; b ~ c{0.5}; c ~ a{0.5}", {}, "cycle: . → . → . → ."),
+        ("a ~ 1{0.5}; a ~ b{0.5}", {}, "a has two formulas"),
+        ("a ~ 1{0.5}; 1 + a", {}, "starts with its effect"),
+        ("a ~ 1{0.5}; b ~ a + 1{w}", {}, "no value: b ~ a, w"),
+        ("p[red] ~ 1{0.5}; b ~ p[blue]{0.5}", {}, r"write p\[red\] or p\[!red\]"),
+        ("p[red] ~ 1{0.5}", {"given": {"p": 1}}, "whether it is red"),
+        ("wet ~ rain{0.5}", {"given": {"wet": 1}}, "rain ~ 1"),
+        ("wet ~ rain{0.5}", {"given": {"rain": [1, None], "wet": [1, 0]}}, "row 1: rain is unknown"),
+        (LAWN, {"given": {"rian": 1}}, "no variable 'rian': did you mean 'rain'"),
+        (LAWN, {"ask": "lawn"}, "no variable 'lawn'"),
+        (LAWN, {"given": {"rain": 0.5}}, "rain cannot be 0.5"),
+        (LAWN, {"given": {"rain": 1}, "do": {"rain": 0}}, "--had rain=0"),
+        (LAWN, {"given": pd.DataFrame({"snow": [1]})}, "no column of the cases names a variable"),
+        (
+            LAWN,
+            {"given": {"wet": 1, "sprinkler": 0}, "do": {"rain": 0}},
+            "impossible.*wet = 1.*rain = 0, sprinkler = 0",
+        ),
+        (LAWN, {"given": {"wet": [0, 1], "rain": [0, 0], "sprinkler": [0, 0]}}, "row 1: .*impossible"),
+    ],
+)
+def test_refusals_name_their_cause(model, question, words):
+    with pytest.raises(nlj.InputError, match=words):
+        nlj.network(model).query(**question)
+
+
+def test_a_network_too_wide_is_refused_with_its_cost():
+    net = two_layers(np.full(34, 0.1), np.full(34, 0.1), np.full((34, 34), 0.1))
+    with pytest.raises(nlj.TooLargeError, match=r"too wide.*about 2\^\d\d numbers"):
+        net.query({f"f{i}": 1 for i in range(34)})
+    assert net.query({f"f{i}": 0 for i in range(34)})["d0"] == pytest.approx(1 / (1 + 9 / 0.9**34))
+    with pytest.raises(nlj.TooLargeError, match="69 have a weight"):
+        net.why("f0", {"f0": 1}, stability=0.5)
+
+
+def test_causes_with_levels_thresholds_and_named_states():
+    net = nlj.network(
+        "sick[yes] ~ 1{0.1} + site[b]{0.5} + age[>50]{0.2}; test[pos] ~ sick{0.9}; `sent home` ~ test[!pos]{1}"
+    )
+    found = net.query({"Site": "B", "age": 61})
+    assert found[["sick", "test[pos]", "sent home"]].tolist() == pytest.approx([0.64, 0.576, 0.424])
+    assert net.query({"site": "c", "age": 20, "test": "neg"})["sick"] == pytest.approx(0.01 / 0.91)
+    assert net.query({"site[b]": 0, "age": 20, "test[pos]": "no"})["sick"] == pytest.approx(0.01 / 0.91)
+    unneeded = net.query(do={"sick": "yes"})
+    assert unneeded["test[pos]"] == pytest.approx(0.9)
+    assert np.isnan(unneeded["site[b]"])
+
+
+def test_every_source_gives_the_same_network(tmp_path):
+    net = nlj.network(
+        "# a lawn\nrain ~ 1{0.2}\n`the hose` ~ 1{0.30000000000000004}\nwet ~ rain{0.9}\n  + `the hose`{0.8}"
+    )
+    for name in ("lawn.json", "lawn.nlj"):
+        nlj.save(net, tmp_path / name)
+    net.links().to_csv(tmp_path / "links.csv", sep=";", index=False)
+    (tmp_path / "notepad.NLJ").write_text(net.written(17), "utf-16")
+    sources = [tmp_path / name for name in ("lawn.json", "lawn.nlj", "links.csv", "notepad.NLJ")]
+    for source in [*sources, net.links(), net.circuits, list(net.circuits.values())]:
+        again = nlj.network(source)
+        assert (again.terms, again.weights.tolist()) == (net.terms, pytest.approx(net.weights.tolist(), rel=1e-15))
+    assert nlj.load(tmp_path / "lawn.json").weights.tolist() == net.weights.tolist()
+    assert str(nlj.network(str(net))) == str(net)
+    expected = net.query({"wet": 1}).to_dict()
+    for exported in (nlj.to_pgmpy(net), nlj.to_pyagrum(net)):
+        assert nlj.network(exported).query({"wet": "present"}).to_dict() == pytest.approx(expected)
+
+
+def test_weights_change_by_name_and_by_term():
+    net = nlj.network("a ~ 1; b, c ~ 1{0.1} + a{w} - a:x")
+    assert net.weight_names == ["a ~ 1", "w", "b ~ a:x", "c ~ a:x"]
+    filled = net.with_weights([0.2, 0.3, 0.4, 0.5])
+    assert filled.weights.tolist() == [0.2, 0.1, 0.3, 0.4, 0.1, 0.3, 0.5]
+    assert filled.with_weights({"w": 1, "c~x:a": 0}).weights.tolist() == [0.2, 0.1, 1, 0.4, 0.1, 1, 0]
+    assert jax.tree.map(lambda w: w / 2, filled).weights[0] == 0.1
+    with pytest.raises(nlj.InputError, match="no weight 'v'"):
+        net.with_weights({"v": 0.5})
+
+
+@pytest.mark.parametrize(
+    ("rows", "words"),
+    [
+        ([("a", "b", 1.5)], "not a weight"),
+        ([("a", "b", 0.5), ("A", "b", 0.5)], "linked to 'b' a second time"),
+        ([("a", "1", 0.5)], "only ever a cause"),
+        ([("a", "a", 0.5)], "twice|cycle"),
+        ([("a", "b", None)], "missing"),
+    ],
+)
+def test_bad_links_are_refused(rows, words):
+    with pytest.raises(nlj.InputError, match=words):
+        nlj.network(pd.DataFrame(rows, columns=["cause", "effect", "weight"]))
+
+
+def test_the_figure_shows_each_probability_and_weight():
+    (axes,) = nlj.draw(nlj.network(LAWN + " - `$tarp$`{0.25}; `$tarp$` ~ 1{0.5}"), {"wet": 1}, do={"$tarp$": 0}).axes
+    texts = {text.get_text() for text in axes.texts}
+    assert texts >= {"rain\n0.37", "sprinkler\n0.823", "wet\nseen 1", "\\$tarp\\$\nset 0", "0.9", "0.8", "0.25"}
+
+
+def test_the_command_line(run, tmp_path):
+    (tmp_path / "cases.csv").write_text("Monday's cases\nday;WET;do_rain\nMon;yes;\n;;\nTue;yes;no\n")
+    status, out, notes = run("query", LAWN, "cases.csv", "--json")
+    assert (status, "'day'" in notes) == (0, True)
+    assert pd.read_json(io.StringIO(out)).round(3).to_numpy().tolist() == [
+        [3, "rain", 0.37],
+        [3, "sprinkler", 0.823],
+        [5, "sprinkler", 1],
+    ]
+    _, out, _ = run("query", LAWN, "--given", "wet=1,rain=1,sprinkler=1", "--had", "rain=0")
+    assert out.split()[-4:] == ["sprinkler", "1.0000", "wet", f"{0.8 / 0.98:.4f}"]
+    _, out, _ = run("why", LAWN, "--effect", "wet", "--given", "wet=1,rain=1,sprinkler=1", "--ask", "rain")
+    assert out.split()[-2:] == ["rain", f"{0.9 * 0.2 / 0.98:.4f}"]
+    assert "as in rain=1" in run("query", LAWN, "--given", "wet")[2]
+    assert "must be given" in run("why", LAWN, "--effect", "wet")[2]
