@@ -3,15 +3,23 @@
 A set of variables is an integer's bits. Besides tables there are **gates**. A noisy-OR that has gates is one axis, "on
 so far", which exactly one message holds at a time. Summing out a cause takes that message in and applies the cause's
 gate to it. Gates commute, so the order is free, and the noisy-OR is summed out after the last of them.
+
+A **plain** cause is in no table, and its gates act when it is present. It needs no axis: it mixes a message with what
+its gates make of that message.
 """
 
 import heapq
+import operator
 import random
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from functools import reduce
 from typing import NamedTuple
 
 _MOST_OWN = 7
 """Variables that one clique sums out. Their potentials are multiplied out in full."""
+_NEARLY_CLOSED = 3
+"""Neighbours left to open."""
 
 
 class Problem(NamedTuple):
@@ -21,22 +29,31 @@ class Problem(NamedTuple):
     """Each one's variables. A noisy-OR that has gates starts in a table of its own, with nothing else."""
     gates: dict[int, list[int]]
     """For a cause, the noisy-ORs on which it acts."""
+    plain: list[int]
 
 
 class Bucket(NamedTuple):
-    variable: int
+    """It sums out one variable, or some plain causes."""
+
+    variable: int | None
     scope: int
     factors: frozenset[int]
     """Tables; and, numbered after them, the messages of earlier buckets."""
+    causes: tuple[int, ...] = ()
+
+    @property
+    def entries(self) -> int:
+        return (1 + len(self.causes)) << self.scope.bit_count()
 
 
 class Clique(NamedTuple):
     scope: tuple[int, ...]
     """In order of elimination."""
     own: int
-    """How many of these it sums out. If it applies gates, it is one."""
+    """How many of these it sums out: one if it applies gates, and none if it has plain causes."""
     tables: tuple[int, ...]
     children: tuple[int, ...]
+    causes: tuple[int, ...]
 
 
 def members(variables: int) -> Iterator[int]:
@@ -45,17 +62,17 @@ def members(variables: int) -> Iterator[int]:
         variables ^= 1 << top
 
 
-def entries(buckets: Sequence[Bucket]) -> int:
-    return sum(1 << bucket.scope.bit_count() for bucket in buckets)
-
-
-def eliminate(problem: Problem, attempt: int, most: float) -> list[Bucket] | None:
-    """A greedy order; or None, once its buckets pass `most` entries.
+def eliminate(problem: Problem, attempt: int, sweeps: bool, most: float) -> tuple[list[Bucket], int] | None:
+    """A greedy order, and its buckets' entries; or None, once those pass `most`.
 
     Attempt 0 takes the smallest message first, which is quick to find. Later ones take the least fill-in (Kjærulff
-    1990), and from 2 on they break near ties at random.
+    1990), and from 2 on they break near ties at random. One that `sweeps` starts with all the plain causes.
     """
     state, noise = _Elimination(problem), random.Random(attempt)
+    for causes in _sweep(problem, noise if attempt else None) if sweeps else ():
+        state.apply(causes)
+        if state.entries > most:
+            return None
 
     def score(variable: int) -> float:
         if attempt == 0:
@@ -64,8 +81,8 @@ def eliminate(problem: Problem, attempt: int, most: float) -> list[Bucket] | Non
 
     scores: dict[int, float] = {}
     heap: list[tuple[float, int]] = []
-    changed, level, total = (1 << problem.size) - 1, -1.0, 0
-    while len(state.buckets) < problem.size:
+    changed, level = state.ready, -1.0
+    while state.ready:
         # All that are as good as the last are taken before any is scored again (Liu 1985), or a hub would be each time.
         if not heap or heap[0][0] > level:
             for variable in members(changed & state.ready):
@@ -75,19 +92,48 @@ def eliminate(problem: Problem, attempt: int, most: float) -> list[Bucket] | Non
         found, variable = heapq.heappop(heap)
         if changed >> variable & 1 or scores.get(variable) != found:
             continue
-        level, waiting = found, [variable]
-        while waiting:
-            scores.pop(waiting[-1], None)
-            affected, closed = state.sum_out(waiting.pop())
-            changed, waiting = changed | affected, waiting + closed
-            if (total := total + (1 << state.buckets[-1].scope.bit_count())) > most:
-                return None
-    return state.buckets
+        level = scores.pop(variable)
+        changed |= state.sum_out(variable)
+        if state.entries > most:
+            return None
+    return state.buckets, state.entries
+
+
+def _sweep(problem: Problem, noise: random.Random | None) -> Iterator[tuple[int, ...]]:
+    """The plain causes in groups. Each group opens one more noisy-OR, chosen so that few are open at once."""
+    causes: dict[int, list[int]] = defaultdict(list)
+    for cause in problem.plain:
+        causes[sum({1 << noisy_or for noisy_or in problem.gates[cause]})].append(cause)
+    sets_of: dict[int, list[int]] = defaultdict(list)
+    for effects, own in causes.items():
+        if effects.bit_count() == 1:
+            yield tuple(own)
+            continue
+        for noisy_or in members(effects):
+            sets_of[noisy_or].append(effects)
+    unopened = {noisy_or: reduce(operator.or_, sets) ^ 1 << noisy_or for noisy_or, sets in sets_of.items()}
+    """For each, its neighbours that have not been opened."""
+    bias = {f: len(sets) * (noise.uniform(0.3, 1) if noise else 1) / len(causes) for f, sets in sets_of.items()}
+    opened, live = 0, set[int]()
+    while bias:
+        # One that shares many causes should come early, while the message is small.
+        gain = {f: bias[f] + (not unopened[f]) for f in bias}
+        for other in live:
+            for noisy_or in members(unopened[other]) if unopened[other].bit_count() <= _NEARLY_CLOSED else ():
+                gain[noisy_or] += 1 / unopened[other].bit_count() ** 2
+        del bias[chosen := max(gain, key=gain.__getitem__)]
+        opened |= 1 << chosen
+        for other in unopened:
+            unopened[other] &= ~opened
+        live = {other for other in (*live, chosen) if unopened[other]}
+        if group := tuple(cause for effects in sets_of[chosen] if not effects & ~opened for cause in causes[effects]):
+            yield group
 
 
 class _Elimination:
     def __init__(self, problem: Problem) -> None:
         self.buckets: list[Bucket] = []
+        self.entries = 0
         self.gates = {cause: set(noisy_ors) for cause, noisy_ors in problem.gates.items()}
         self.scopes = [sum(1 << variable for variable in table) for table in problem.tables]
         self.factors_of: list[set[int]] = [set() for _ in range(problem.size)]
@@ -142,41 +188,51 @@ class _Elimination:
             scope |= self.scopes[factor]
         return scope
 
-    def sum_out(self, variable: int) -> tuple[int, list[int]]:
-        """Returns the variables whose scores this changes, and the noisy-ORs that it closes."""
-        factors, scope = frozenset(self.factors(variable)), self.scope(variable)
-        self.buckets.append(Bucket(variable, scope, factors))
-        self.scopes.append(affected := scope ^ 1 << variable)
-        self.ready &= ~(1 << variable)
-        for other in members(affected):
-            self.factors_of[other] -= factors
+    def sum_out(self, variable: int) -> int:
+        """Returns the variables whose scores this changes."""
+        scope = self.scope(variable)
+        return self._finish(Bucket(variable, scope, frozenset(self.factors(variable))), scope ^ 1 << variable)
+
+    def apply(self, causes: tuple[int, ...]) -> None:
+        factors = frozenset(self.holder[noisy_or] for cause in causes for noisy_or in self.gates[cause])
+        scope = reduce(operator.or_, (self.scopes[factor] for factor in factors))
+        self._finish(Bucket(None, scope, factors, causes), scope)
+
+    def _finish(self, bucket: Bucket, message: int) -> int:
+        """A noisy-OR that this closes is summed out at once, unless another variable reads it."""
+        self.buckets.append(bucket)
+        self.scopes.append(affected := message)
+        self.entries += bucket.entries
+        for other in members(message):
+            self.factors_of[other] -= bucket.factors
             self.factors_of[other].add(len(self.scopes) - 1)
             if other in self.holder:
                 self.holder[other] = len(self.scopes) - 1
                 affected |= self.awaited[other]
-        closed = []
-        for other in (*self.gates.get(variable, ()), *self.readers.get(variable, ())):
-            self.awaited[other] ^= 1 << variable
-            if not self.awaited[other] and other in self.holder and other not in self.readers:
-                closed.append(other)
-            elif not self.awaited[other]:
-                self.ready |= 1 << other
-        return affected, closed
+        for variable in bucket.causes if bucket.variable is None else [bucket.variable]:
+            self.ready &= ~(1 << variable)
+            for other in (*self.gates.get(variable, ()), *self.readers.get(variable, ())):
+                self.awaited[other] ^= 1 << variable
+                if not self.awaited[other] and other in self.holder and other not in self.readers:
+                    affected |= self.sum_out(other)
+                elif not self.awaited[other]:
+                    self.ready |= 1 << other
+        return affected
 
 
 def cliques_of(problem: Problem, buckets: Sequence[Bucket], small: int) -> list[Clique]:
     """Children first. A bucket takes in a child whose scope holds its own, or if together they are `small`."""
     first_message = len(problem.tables)
     turn = {bucket.variable: place for place, bucket in enumerate(buckets)}
+    has_gates = [bucket.variable is None or bucket.variable in problem.gates for bucket in buckets]
     merged: dict[int, tuple[int, int, list[int]]] = {}  # by bucket: the scope, its own variables and its factors
-    for place, (variable, scope, factors) in enumerate(buckets):
-        own, kept = 1, list[int]()
+    for place, (variable, scope, factors, _) in enumerate(buckets):
+        own, kept = int(variable is not None), list[int]()
         for factor in sorted(factors):
-            if (child := factor - first_message) >= 0:
+            if (child := factor - first_message) >= 0 and not (has_gates[place] or has_gates[child]):
                 its_scope, its_own, its_factors = merged[child]
-                has_gates = variable in problem.gates or buckets[child].variable in problem.gates
                 is_cheap = scope | its_scope == its_scope or (scope | its_scope).bit_count() <= small
-                if is_cheap and not has_gates and own + its_own <= _MOST_OWN:
+                if is_cheap and own + its_own <= _MOST_OWN:
                     scope, own, kept = scope | its_scope, own + its_own, kept + its_factors
                     del merged[child]
                     continue
@@ -189,6 +245,7 @@ def cliques_of(problem: Problem, buckets: Sequence[Bucket], small: int) -> list[
             own,
             tuple(factor for factor in factors if factor < first_message),
             tuple(number[factor] for factor in factors if factor >= first_message),
+            buckets[place].causes,
         )
-        for scope, own, factors in merged.values()
+        for place, (scope, own, factors) in merged.items()
     ]

@@ -11,8 +11,9 @@ A plan depends on which variables the cases know, and not on their values or on 
 
 import math
 from collections import defaultdict
+from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cached_property, lru_cache
+from functools import cache, cached_property, lru_cache, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -20,7 +21,7 @@ import numpy as np
 from nlj.data.cases import UNKNOWN, Cases
 from nlj.kernels.junction_tree import Step, steps_of
 from nlj.kernels.sparse import Sparse
-from nlj.kernels.triangulation import Bucket, Clique, Problem, cliques_of, eliminate, entries
+from nlj.kernels.triangulation import Bucket, Clique, Problem, cliques_of, eliminate
 from nlj.model.primitives import ALWAYS, CERTAIN, Primitives
 
 MAX_ENTRIES = 2**27
@@ -31,7 +32,7 @@ COUNTED_ENTRIES = 2**44
 """A refusal states the cost, up to this."""
 PLANNING = 2**12
 """For each variable, the entries that could be summed in the time of one search for an order."""
-_WIDEST_TABLES = (1, 4, 10, 22)
+_WIDEST_TABLES = (0, 4, 10, 22)
 """The choices of how many parents a noisy-OR may have and be a table."""
 _WIDEST_READ = 4
 """One that is read must wait for all its gates, so up to this it is always a table."""
@@ -189,7 +190,9 @@ class Factors:
                 self.gates[cause].append((state, axis, len(self.gate_features)))
                 self.gate_features.append(feature)
         scopes = [tuple(place for place in table.places if place != KNOWN) for table in self.tables]
-        self.problem = Problem(self.size, scopes, {cause: [g[1] for g in own] for cause, own in self.gates.items()})
+        effects = {cause: [noisy_or for _, noisy_or, _ in own] for cause, own in self.gates.items()}
+        others = {cause for cause, own in self.gates.items() for state, _, _ in own if not state}.union(*scopes)
+        self.problem = Problem(self.size, scopes, effects, [cause for cause in self.gates if cause not in others])
 
 
 @dataclass(frozen=True, eq=False)
@@ -209,10 +212,14 @@ class Plan:
         return steps_of(self.cliques, self.factors.gates)
 
     @cached_property
+    def plain_causes(self) -> np.ndarray:
+        return np.array([cause for clique in self.cliques for cause in clique.causes], np.intp)
+
+    @cached_property
     def own_states(self) -> Sparse:
         """`[clique's state, (state, variable)]`: 1 where a state of a clique's own variables has that variable so."""
         size, rows, columns, start = self.reduction.size, [], [], 0
-        for scope, own, _, _ in self.cliques:
+        for scope, own, *_ in (clique for clique in self.cliques if clique.own):
             for state in range(1 << own):
                 for bit, variable in enumerate(scope[own - 1 :: -1]):
                     if variable < size:
@@ -230,26 +237,28 @@ def plan_of(net: Primitives, pattern: Pattern, cases: int, folds: bool = True) -
 @lru_cache(maxsize=64)
 def _plan(net: Primitives, flags: bytes, cases: int, folds: bool) -> Plan:
     reduction = Reduction(net, Pattern(*np.frombuffer(flags, bool).reshape(-1, net.size)), folds)
-    choices = _choices_of_gates(reduction)
-    made = {choices[0]: Factors(reduction, choices[0])}
-    best, buckets, least = choices[0], list[Bucket](), math.inf
-    if reduction.size > MAX_SUMMED:
-        return Plan(reduction, least, made[best], [])
-    attempts = range(_MOST_ATTEMPTS if reduction.size <= _MOST_FOR_FILL_IN else 1)
-    trials = ((attempt, gated) for attempt in attempts for gated in choices if attempt < 2 or gated is best)
-    for done, (attempt, gated) in enumerate(trials, 1):
-        if gated not in made:
-            made[gated] = Factors(reduction, gated)
-        found = eliminate(made[gated].problem, attempt, min(least - 1, COUNTED_ENTRIES))
-        if found is not None:
-            best, buckets, least = gated, found, entries(found)
-        is_hopeless = attempt > 0 and least == math.inf and gated is choices[-1]
-        if is_hopeless or least * cases <= done * PLANNING * reduction.size:
+    choices, factors = _choices_of_gates(reduction), cache(partial(Factors, reduction))
+    best, buckets, least = (choices[0], False), list[Bucket](), math.inf
+
+    def trials() -> Iterator[tuple[int, frozenset[int], bool]]:
+        """Every way is tried twice, and then the best of them again and again."""
+        for attempt in range(1 + (reduction.size <= _MOST_FOR_FILL_IN) if reduction.size <= MAX_SUMMED else 0):
+            for gated in choices:
+                is_mostly_plain = 2 * len(factors(gated).problem.plain) > len(factors(gated).gates)
+                yield attempt, gated, is_mostly_plain and attempt == 0
+        if least < math.inf and reduction.size <= _MOST_FOR_FILL_IN:
+            yield from ((attempt, *best) for attempt in range(2, _MOST_ATTEMPTS))
+
+    for done, (attempt, gated, sweeps) in enumerate(trials(), 1):
+        if found := eliminate(factors(gated).problem, attempt, sweeps, min(least - 1, COUNTED_ENTRIES)):
+            best, (buckets, least) = (gated, sweeps), found
+        if least * cases <= done * PLANNING * reduction.size:
             break
+    chosen = factors(best[0])
     if least > MAX_ENTRIES:
-        return Plan(reduction, least, made[best], [])
-    cliques = cliques_of(made[best].problem, buckets, _SMALL_FOR_FEW if cases == 1 else _SMALL_FOR_MANY)
-    return Plan(reduction, sum(1 << len(clique.scope) for clique in cliques), made[best], cliques)
+        return Plan(reduction, least, chosen, [])
+    cliques = cliques_of(chosen.problem, buckets, _SMALL_FOR_FEW if cases == 1 else _SMALL_FOR_MANY)
+    return Plan(reduction, sum((1 + len(each.causes)) << len(each.scope) for each in cliques), chosen, cliques)
 
 
 def _choices_of_gates(reduction: Reduction) -> list[frozenset[int]]:

@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nlj.kernels.backend import Number, namespace
+from nlj.kernels.backend import Number, namespace, put
 from nlj.kernels.gates import Chance, finite_log, log_zero
-from nlj.kernels.junction_tree import Semiring, collect, distribute, shape_in
+from nlj.kernels.junction_tree import Semiring, Sums, shape_in
 from nlj.kernels.sparse import Sparse
 from nlj.model.primitives import ALWAYS
 from nlj.reasoning.plan import KNOWN, NoisyOr, Plan, Table
@@ -122,24 +122,29 @@ class Propagation:
             log_idle = self._log_idle(folded)
             log_off = log_backgrounds + self.folding @ log_idle
             in_tree.append(xp.stack([log_off, log_complement(log_off)]))
-        own = ring.of_log(self.plan.own_states @ xp.concatenate(in_tree, axis=1).reshape(-1, cases))
+        logs, plain = xp.concatenate(in_tree, axis=1), self.plan.plain_causes
+        own = ring.of_log(self.plan.own_states @ logs.reshape(-1, cases))
 
         factors, start = [], 0
         for step, constants, varying in zip(self.plan.steps, self.constants, self.varying, strict=True):
-            shape, stop = (2,) * len(step.own) + (1,) * len(step.separator), start + (1 << len(step.own))
-            by_case = [self._by_case(table, values, is_set) for table in varying]
-            factors.append([own[start:stop].reshape(*shape, cases), *constants, *by_case])
-            start = stop
-        collected = collect(self.plan.steps, factors, self.gates, ring, keep=with_marginals)
+            factors.append([*constants, *[self._by_case(table, values, is_set) for table in varying]])
+            if step.own:
+                shape, stop = (2,) * len(step.own) + (1,) * len(step.separator), start + (1 << len(step.own))
+                factors[-1].append(own[start:stop].reshape(*shape, cases))
+                start = stop
+        causes = ring.of_log(logs[:, :, None]) if len(plain) else None
+        sums = Sums(self.plan.steps, factors, causes, self.gates, ring, keep=with_marginals)
         if not with_marginals:
-            return Result(log_prob + collected.log_total, collected.least)
+            return Result(log_prob + sums.log_total, sums.least)
 
-        by_state = self.plan.own_states.transposed @ distribute(self.plan.steps, collected, self.gates, ring)
-        by_state = by_state.reshape(2, -1, cases)
+        of_cliques, present = sums.posteriors()
+        by_state = (self.plan.own_states.transposed @ of_cliques).reshape(2, -1, cases)
+        if len(plain):
+            by_state = put(by_state, (slice(None), plain), xp.stack([1 - present, present]).clip(0, 1))
         posteriors, backgrounds = xp.split(by_state / by_state.sum(0)[None], [kinds.inner.stop - kinds.roots.start], 1)
         unfolded = folded[1] if log_idle is None else self._unfold(folded, log_idle, log_backgrounds, backgrounds)
         marginals = xp.concatenate([xp.exp(loose[1]), unfolded, posteriors[1]])
-        return Result(log_prob + collected.log_total, collected.least, marginals)
+        return Result(log_prob + sums.log_total, sums.least, marginals)
 
     def _potentials(self, values: Number, is_set: Number) -> tuple[Number, Number, Number, Number]:
         """All that concerns one variable alone, as logarithms `[state, variable, case]` that have been scaled down.

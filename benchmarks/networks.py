@@ -1,0 +1,253 @@
+"""Queries of networks, beside pyAgrum's exact engines and a recursion written for two layers of noisy-ORs."""
+
+import statistics
+import tempfile
+from functools import partial
+
+import numpy as np
+import pandas as pd
+import pyagrum
+from harness import SHARED, load_peers, once, peak_megabytes, report, run_jobs, warm
+
+import nlj
+
+NETWORKS = SHARED / "data" / "networks"
+ENGINES = pyagrum.LazyPropagation, pyagrum.ShaferShenoyInference
+
+
+def cases_of(net, rows, observed, share):
+    """Drawn from the network, with each of the `observed` variables seen with this chance."""
+    drawn = net.sample(rows)[observed].astype(float)
+    return drawn.where(np.random.default_rng(0).random(drawn.shape) < share)
+
+
+def as_mappings(cases):
+    return [{name: int(value) for name, value in row.items() if value == value} for row in cases.to_dict("records")]
+
+
+def peer_seconds(bayes_net, cases, asked):
+    """For one case, by the quicker engine; and the last case's marginals. An exported state 1 is presence."""
+
+    def run(inference):
+        for given in cases:
+            inference.setEvidence(given)
+            inference.makeInference()
+            found = [inference.posterior(name).toarray()[1] for name in asked]
+        return found
+
+    engines = [engine(bayes_net) for engine in ENGINES]
+    for inference in engines:
+        inference.setTargets(set(asked))
+    return min(warm(partial(run, inference), at_least=2) for inference in engines) / len(cases), run(engines[0])
+
+
+def beside_pyagrum(name, observed, share):
+    net = nlj.network(NETWORKS / f"{name}.bif")
+    cases = cases_of(net, 1000, observed(net), share)
+    first, some = once(lambda: net.query(cases)), as_mappings(cases[:30])
+    peer, expected = peer_seconds(nlj.to_pyagrum(net), some, net.variables)
+    ours, error = warm(lambda: net.query(cases)) / len(cases), np.abs(net.query(cases).iloc[29] - expected).max()
+    report(
+        f"{name}, 1,000 cases", first_s=first, ms_a_case=1e3 * ours, peer_ms=1e3 * peer, ratio=peer / ours, error=error
+    )
+    first, ours = once(lambda: net.query(some[0])), warm(lambda: list(map(net.query, some))) / len(some)
+    report(f"{name}, one case", first_s=first, ms=1e3 * ours, peer_ms=1e3 * peer, ratio=peer / ours)
+
+
+def leaves(net):
+    causes = {cause for circuit in net.circuits.values() for cause in circuit.causes}
+    return [name for name in net.variables if name not in causes]
+
+
+def win95pts():
+    beside_pyagrum("win95pts", leaves, 0.7)
+
+
+def andes():
+    beside_pyagrum("andes", leaves, 1.0)
+
+
+def links_of(rates, backgrounds, weights):
+    finding, disease = np.nonzero(weights)
+    diseases, findings = (np.array([f"{kind}{i}" for i in range(len(x))]) for kind, x in (("d", rates), ("f", weights)))
+    causes = np.r_[["1"] * (len(rates) + len(weights)), diseases[disease]]
+    effects = np.r_[diseases, findings, findings[finding]]
+    return pd.DataFrame(
+        {"cause": causes, "effect": effects, "weight": np.r_[rates, backgrounds, weights[finding, disease]]}
+    )
+
+
+def recursion(rates, backgrounds, weights, present, absent):
+    """The diseases' posteriors, with one axis for each present finding from its first shared cause to its last."""
+    on = rates * np.prod(1 - weights[absent], axis=0)
+    on, own = on / (on + 1 - rates), weights[present]
+    links = (own > 0).sum(0)
+    idle = np.where(links == 1, 1 - on * own, 1)
+    off = (1 - backgrounds[present]) * idle.prod(1)
+    waiting = {d: set(np.flatnonzero(own[:, d]).tolist()) for d in np.flatnonzero(links > 1).tolist()}
+    left, axes, state, tape = (own[:, links > 1] > 0).sum(1), [], np.ones(()), []
+    while waiting:
+        d = min(waiting, key=lambda d: len(waiting[d].difference(axes)) - sum(left[f] == 1 for f in waiting[d]))
+        for f in waiting[d].difference(axes):
+            tape.append(("open", f, state))
+            state, axes = np.multiply.outer([off[f], 1 - off[f]], state), [f, *axes]
+        gates = [(axes.index(f), own[f, d]) for f in waiting[d]]
+        fired = state.copy()
+        for axis, weight in gates:
+            halves = fired.reshape(2**axis, 2, -1)
+            halves[:, 1] += weight * halves[:, 0]
+            halves[:, 0] *= 1 - weight
+        tape.append(("cause", (d, gates), fired))
+        state = (1 - on[d]) * state + on[d] * fired
+        for f in waiting.pop(d):
+            left[f] -= 1
+            if not left[f]:
+                tape.append(("close", axes.index(f), state.shape))
+                state = state.take(1, axes.index(f))
+                axes.remove(f)
+    posterior, back, if_on, if_off = on.copy(), 1 / state, 1 / (1 - off), np.zeros(len(off))
+    for step, what, saved in reversed(tape):
+        if step == "close":
+            back, narrow = np.zeros(saved), back
+            back[(slice(None),) * what + (1,)] = narrow
+        elif step == "open":
+            if_off[what], if_on[what] = np.vdot(back[0], saved), np.vdot(back[1], saved)
+            back = off[what] * back[0] + (1 - off[what]) * back[1]
+        else:
+            (d, gates), through = what, back.copy()
+            posterior[d] = on[d] * np.vdot(back, saved)
+            for axis, weight in gates:
+                halves = through.reshape(2**axis, 2, -1)
+                halves[:, 0] += weight * (halves[:, 1] - halves[:, 0])
+            back = (1 - on[d]) * back + on[d] * through
+    f, d = np.nonzero((own > 0) & (links == 1))
+    off_with = off[f] / idle[f, d] * (1 - own[f, d])
+    posterior[d] = on[d] * (off_with * if_off[f] + (1 - off_with) * if_on[f])
+    return posterior
+
+
+def diagnosis():
+    peers = load_peers()
+    problem = peers.diagnostic_network()
+    links, diseases = links_of(*problem), [f"d{i}" for i in range(len(problem[0]))]
+    loading, net = once(lambda: nlj.network(links)), nlj.network(links)
+    report("a network of links", nodes=len(net.variables), links=len(links), load_s=loading)
+    for positives in (16, 20, 24):
+        ours, theirs, errors = [], [], []
+        for seed in range(10):  # each is timed once: a plan is kept, and would not be made again
+            present, absent = peers.diagnostic_case(problem, positives, seed)
+            given = {f"f{f}": 1 for f in present} | {f"f{f}": 0 for f in absent}
+            ours.append(once(partial(net.query, given, ask=diseases)))
+            theirs.append(once(partial(recursion, *problem, present, absent)))
+            errors.append(np.abs(net.query(given, ask=diseases) - recursion(*problem, present, absent)).max())
+        figures = {"ms": 1e3 * statistics.median(ours[1:]), "recursion_ms": 1e3 * statistics.median(theirs[1:])}
+        figures |= {"slowest_ms": 1e3 * max(ours[1:]), "recursion_slowest_ms": 1e3 * max(theirs[1:])}
+        report(f"{positives} present", first_s=ours[0], **figures, error=max(errors), peak_mb=peak_megabytes())
+    present, absent = peers.diagnostic_case(problem, 16, 10)
+    given = {f"f{f}": 1 for f in present} | {f"f{f}": 0 for f in absent}
+    report("16 present, and all 4,600 marginals", seconds=once(lambda: net.query(given)))
+
+
+def diagnosis_in_pyagrum():
+    """Its network holds just the case's findings, as chains, and only its inference is timed."""
+    peers = load_peers()
+    problem = peers.diagnostic_network()
+    net, ours, theirs = nlj.network(links_of(*problem)), [], []
+    circuits, diseases = net.circuits, [f"d{i}" for i in range(len(problem[0]))]
+    net.query({"f0": 1}, ask=diseases)
+    for seed in range(5):
+        present, absent = peers.diagnostic_case(problem, 16, seed)
+        given = {f"f{f}": 1 for f in present} | {f"f{f}": 0 for f in absent}
+        chains = nlj.to_pyagrum([circuits[name] for name in (*diseases, *given)], form="chain")
+        ours.append(once(partial(net.query, given, ask=diseases)))
+        inference = pyagrum.LazyPropagation(chains)
+        inference.setEvidence(given)
+        if max(map(len, map(inference.junctionTree().clique, inference.junctionTree().nodes()))) > 26:
+            ours.pop()  # it would run out of memory
+            continue
+        theirs.append(once(lambda inference=inference: [inference.posterior(name) for name in diseases]))
+    ms, peer_ms = 1e3 * statistics.median(ours), 1e3 * statistics.median(theirs)
+    report("16 present", cases=len(ours), ms=ms, peer_ms=peer_ms, ratio=peer_ms / ms)
+
+
+def random_noisy_ors(nodes, parents, seed=0):
+    rng, rows = np.random.default_rng(seed), []
+    for node in range(nodes):
+        rows.append(("1", f"v{node}", rng.uniform(0.05, 0.3)))
+        rows += [(f"v{cause}", f"v{node}", rng.uniform(0.2, 0.8)) for cause in rng.permutation(node)[:parents]]
+    return pd.DataFrame(rows, columns=["cause", "effect", "weight"])
+
+
+def twin_network(links, cause):
+    """With a node for every coin, and `cause` absent in the second world."""
+    twinned, formulas = {cause: None}, []
+    for effect, own in links.groupby("effect", sort=False):
+        coins = {parent: f"{parent}_{effect}".replace("1_", "leak_", parent == "1") for parent in own.cause}
+        formulas += [f"{coins[parent]} ~ 1{{{weight}}}" for parent, weight in zip(own.cause, own.weight, strict=True)]
+        terms = [coin if parent == "1" else f"{coin}:{parent}" for parent, coin in coins.items()]
+        formulas.append(f"{effect} ~ " + " + ".join(f"{term}{{1}}" for term in terms))
+        if twinned.keys() & set(own.cause):
+            kept = [
+                term + "_" * (parent in twinned) for term, parent in zip(terms, coins, strict=True) if parent != cause
+            ]
+            formulas.append(f"{effect}_ ~ " + " + ".join(f"{term}{{1}}" for term in kept))
+            twinned[effect] = None
+    return nlj.to_pyagrum(nlj.network(formulas), form="table")
+
+
+def necessity():
+    net = nlj.network(links := random_noisy_ors(20, 2))
+    drawn = net.sample(400)
+    causes = net.why("v19", {"v19": 1}).cause.tolist()
+    cause = causes[0]
+    cases = as_mappings(drawn[(drawn.v19 == 1) & (drawn[cause] == 1)][[cause, "v7", "v11", "v13", "v16", "v19"]][:30])
+    peer, (stays,) = peer_seconds(twin_network(links, cause), cases, ["v19_"])
+    first = once(lambda: net.why("v19", cases[0], ask=cause))
+    ours = warm(lambda: [net.why("v19", given, ask=cause) for given in cases]) / len(cases)
+    error = abs(net.why("v19", cases[-1], ask=cause).necessity[0] - (1 - stays))
+    report("necessity of one cause", first_s=first, ms=1e3 * ours, peer_ms=1e3 * peer, ratio=peer / ours, error=error)
+    ours = warm(lambda: [net.why("v19", given) for given in cases]) / len(cases)
+    report(f"necessity of all {len(causes)} ancestors", ms=1e3 * ours)
+
+
+def loading():
+    links = random_noisy_ors(5000, 7)
+    text = str(net := nlj.network(links))
+    with tempfile.TemporaryDirectory() as folder:
+        nlj.save(net, path := f"{folder}/network.json")
+        sources = {"links": links, "formulas": text, "saved": path}
+        seconds = {name: once(partial(nlj.network, source)) for name, source in sources.items()}
+    report(f"loading 5,000 nodes and {len(links):,} links", **seconds)
+
+
+def health():
+    """Each disease has a base rate of 0.002, and each symptom a background of 0.005."""
+    import mpmath
+
+    mpmath.mp.dps = 50
+    table = pd.read_csv(NETWORKS / "health_knowledge_graph.csv").pivot(
+        index="symptom", columns="disease", values="weight"
+    )
+    weights, rng = table.fillna(0).to_numpy(), np.random.default_rng(0)
+    rates, backgrounds = np.full(weights.shape[1], 0.002), np.full(len(weights), 0.005)
+    likely = weights[:, rng.choice(len(rates), 2, False)].sum(1) + 0.001
+    findings = rng.choice(len(weights), 22, False, likely / likely.sum())
+    present, absent = findings[:12], findings[12:]
+    net, given = nlj.network(links_of(rates, backgrounds, weights)), {f"f{f}": int(f in present) for f in findings}
+    ask = partial(net.query, given, ask=[f"d{i}" for i in range(len(rates))])
+    first = once(ask)
+    passes, leaks, rate = 1 - np.vectorize(mpmath.mpf)(weights), 1 - mpmath.mpf(backgrounds[0]), mpmath.mpf(rates[0])
+
+    def quickscore(rest, on, factor):
+        if len(rest):
+            return quickscore(rest[1:], on, factor) + quickscore(rest[1:], on * passes[rest[0]], -factor * leaks)
+        sums = on + (1 - rate)
+        return np.append(on / sums, 1) * (factor * sums.prod())
+
+    exact = quickscore(present, passes[absent].prod(0) * rate, 1)
+    error = np.abs(ask().to_numpy() / (exact[:-1] / exact[-1]).astype(float) - 1).max()
+    report("health knowledge graph, 12 present and 10 absent", first_s=first, ms=1e3 * warm(ask), relative_error=error)
+
+
+if __name__ == "__main__":
+    run_jobs([win95pts, andes, diagnosis, diagnosis_in_pyagrum, necessity, loading, health])
