@@ -97,8 +97,10 @@ def wire_without_data(formula: Formula, effect: Variable, causes: Sequence[str] 
             return others
         if isinstance(factor.level, Condition):
             return [Literal(factor.column, factor.level, factor.negated)]
-        if factor.column not in levelled:
-            truth = bool(as_truth(parse_value(factor.level or "1")))
+        if factor.column not in levelled and factor.level is None:
+            return [Literal(factor.column)]
+        if factor.column not in levelled and factor.level is not None:
+            truth = bool(as_truth(parse_value(factor.level)))
             return [binary_literal(factor.column, truth, factor.negated, factor.column in with_gaps)]
         if factor.level is None:
             raise InputError(
@@ -167,6 +169,9 @@ def _count(operand: Product, literals: Callable[[Factor], Sequence[Literal]]) ->
 def _features(operand: Product, literals: Callable[[Factor], Sequence[Literal]], room: int) -> Iterator[Feature]:
     """`A*B*C` is every conjunction of its terms: by size, then AB, AC, BC."""
     terms = [[literals(factor) for factor in term] for term in operand.terms]
+    if room > 0 and len(terms) == len(terms[0]) == len(terms[0][0]) == 1:  # as are most of a large network's
+        yield (terms[0][0][0],)
+        return
     if _count(operand, literals) > room:
         widest = max(operand.factors, key=lambda factor: len(literals(factor)), default=None)
         cause = (
