@@ -36,6 +36,11 @@ _SIGNS = str.maketrans("\u2212\uff0d\uff0e", "--.")
 _PADDED = re.compile(r"0\d+")
 _INVISIBLE = " \0\x1a\ufeff"
 """The padding of fixed-width exports, DOS's end of file, and the byte-order mark of a file that was appended."""
+# These look at a whole column, a cell a line.
+_UNCLEAN_START = re.compile(r"\n[\0-\t\v- ']")
+_UNCLEAN_END = re.compile(r"\n[\0-\t\v- ]")
+_RISKY_START = re.compile(r"\n[^\S\n]*[-=+@]")
+_PLAIN_NUMBERS = re.compile(r"(?:(?:-?(?:0|[1-9][0-9]{0,14})(?:\.[0-9]+)?(?:e-[0-9]{1,2})?)?\n)*+")
 
 
 def _stripped(text: str) -> str:
@@ -45,6 +50,26 @@ def _stripped(text: str) -> str:
 def clean(text: str) -> str:
     text = _stripped(unicodedata.normalize("NFC", text))
     return text[1:] if text.startswith("'") and text[1:].startswith(_FORMULA_STARTS) else text
+
+
+def clean_all(texts: list[str]) -> list[str]:
+    """`clean` of each, at little cost where none needs it."""
+    lines = "\n".join(["", *texts, ""])
+    is_clean = lines.isascii() and not _UNCLEAN_START.search(lines) and not _UNCLEAN_END.search(lines[::-1])
+    return texts if is_clean and lines.count("\n") == len(texts) + 1 else list(map(clean, texts))
+
+
+def plain_numbers(texts: list[str]) -> np.ndarray | None:
+    """`parse_value` of each, with NaN for an empty one, if all are written as a program would. Floats hold them all."""
+    lines = "\n".join([*texts, ""])
+    if lines.count("\n") > len(texts) or not _PLAIN_NUMBERS.fullmatch(lines):
+        return None
+    return np.array([text or "nan" for text in texts], object).astype(float)
+
+
+def are_safe(texts: list[str]) -> bool:
+    """Whether `guarded` would surely change none of these."""
+    return not _RISKY_START.search("\n".join(["", *texts]))
 
 
 def guarded(cell: object) -> object:

@@ -15,6 +15,7 @@ from nlj.background.hyperparameters import Hyperparameters, encode_features
 from nlj.data.columns import Column, suggestion
 from nlj.data.panels import ASKED, Observations, from_arrays
 from nlj.data.table import Data, Marks, Table, with_results
+from nlj.display import as_html
 from nlj.errors import InputError
 from nlj.kernels.backend import on_device
 from nlj.values import fold, parse_value
@@ -40,6 +41,9 @@ class Learned:
     def __repr__(self) -> str:
         trials, effects = self._observations.states.shape
         return f"Learned(trials={trials}, effects={effects}, method={self.method!r})"
+
+    def _repr_html_(self) -> str:
+        return as_html(repr(self), self.preventers if self.predictions.empty else self.predictions)
 
     @property
     def method(self) -> str:

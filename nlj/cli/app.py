@@ -1,18 +1,38 @@
 """The commands. Each reads its options, makes one public call and shows the result."""
 
+from typing import Annotated
+
 import typer
 
 from nlj.cli import background, circuits, comparison, fitting, judgments, learning, papers, sweeps
 from nlj.cli.options import with_device
+from nlj.cli.output import with_out, with_spinner
 
 app = typer.Typer(
     help="Exact inference for noisy-logical causal models.",
     no_args_is_help=True,
-    add_completion=False,
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        from importlib import metadata
+
+        print("nlj", metadata.version("nlj"))
+        raise typer.Exit
+
+
+@app.callback()
+def _before_any_command(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Show the version and exit.")
+    ] = False,
+) -> None:
+    pass
+
 
 for command in (
     comparison.compare,
@@ -30,4 +50,4 @@ for command in (
     papers.reproduce,
     sweeps.info,
 ):
-    app.command()(with_device(command))
+    app.command()(with_device(with_spinner(with_out(command))))

@@ -88,8 +88,13 @@ def with_device(command: Callable[..., None]) -> Callable[..., None]:
     kind = Annotated[
         str | None, typer.Option(metavar="cpu|gpu", help="Where JAX computes: by default, a GPU if it has one.")
     ]
+    return with_option(run, command, "device", kind)
+
+
+def with_option(run: Callable[..., None], command: Callable[..., None], name: str, kind: Any) -> Callable[..., None]:
+    """`run`, which Typer will take to have the command's options and one more."""
     own = inspect.signature(command, eval_str=True).parameters.values()
-    parameters = [*own, inspect.Parameter("device", inspect.Parameter.KEYWORD_ONLY, default=None, annotation=kind)]
+    parameters = [*own, inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=kind)]
     run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
     run.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
     return run

@@ -1,22 +1,42 @@
-"""The one way that results and notes reach the terminal."""
+"""The one way that results and notes reach the terminal, or the file of `--out`."""
 
 from __future__ import annotations
 
+import inspect
 import io
 import json
 import logging
 import math
+import os
+import stat
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
+from contextvars import ContextVar
+from functools import wraps
+from itertools import repeat
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
 
+import typer
 from rich.cells import cell_len
+
+from nlj.cli.options import with_option
+from nlj.display import without_repeats
+from nlj.errors import InputError
 
 if TYPE_CHECKING:
     import pandas as pd
 
-_ROWS_AT_ONCE = 2**14
+logger = logging.getLogger(__name__)
+
+Out = Annotated[Path | None, typer.Option(metavar="FILE", help="Write .csv, .tsv or .parquet, and print nothing.")]
+
+_GAP = "  "
+_DECIMALS = 4
+_ROUNDS_TO_ZERO = 5e-5
+_kept: ContextVar[list[pd.DataFrame] | None] = ContextVar("kept", default=None)
+"""Under `--out`, what the command would have printed."""
 
 
 def printable(text: str) -> str:
@@ -25,21 +45,39 @@ def printable(text: str) -> str:
 
 
 def show_notes() -> None:
-    class Plain(logging.Formatter):
-        def format(self, record: logging.LogRecord) -> str:
-            return printable(record.getMessage())
+    class Notes(logging.Handler):
+        def emit(self, record: logging.LogRecord) -> None:
+            # Not a `StreamHandler`: while a bar is shown, `sys.stderr` is one that writes above it.
+            print(printable(record.getMessage()), file=sys.stderr)
 
-    handler = logging.StreamHandler()
-    handler.setFormatter(Plain())
-    logger = logging.getLogger("nlj")
-    logger.handlers, logger.propagate = [handler], False
-    logger.setLevel(logging.INFO)
+    root = logging.getLogger("nlj")
+    root.handlers, root.propagate = [Notes()], False
+    root.setLevel(logging.INFO)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
 
 
-def show(frame: pd.DataFrame, as_json: bool = False) -> None:
-    (_show_json if as_json else _show_table)(frame)
+def show(frame: pd.DataFrame, as_json: bool = False, title: str = "") -> None:
+    """Print a result, unless the command's `--out` has a file for it."""
+    from nlj.progress import hidden
+
+    if (kept := _kept.get()) is not None:
+        kept.append(frame)
+        return
+    with nullcontext() if _goes_to_a_file() else hidden():
+        if title and not as_json:
+            print(title, end="\n\n")
+        for place, table in enumerate([frame] if as_json else without_repeats(frame)):
+            sys.stdout.write("\n" * bool(place))
+            sys.stdout.writelines((_json if as_json else _table)(table))
+
+
+def _goes_to_a_file() -> bool:
+    """Rather than to the terminal, or to a pipe that may end there."""
+    try:
+        return stat.S_ISREG(os.fstat(sys.stdout.fileno()).st_mode)
+    except OSError:
+        return False
 
 
 @contextmanager
@@ -51,33 +89,94 @@ def showing(frame: pd.DataFrame, as_json: bool) -> Iterator[None]:
         show(frame, as_json)
 
 
-def _values(column: pd.Series) -> list[object]:
-    return column.astype(object).where(column.notna(), None).tolist()
+def with_spinner(command: Callable[..., None]) -> Callable[..., None]:
+    """The command, with a sign of life wherever it has no progress bar of its own."""
+
+    @wraps(command)
+    def run(**options: Any) -> None:
+        from nlj.progress import spinner
+
+        if "-" in options.values() and sys.stdin.isatty():  # the data are being typed
+            command(**options)
+            return
+        with spinner("Working"):
+            command(**options)
+
+    return run
 
 
-def _show_json(frame: pd.DataFrame) -> None:
+def with_out(command: Callable[..., None]) -> Callable[..., None]:
+    """The command with one more option, `--out`, if it has `--json` and no `--out` of its own.
+
+    The file holds the records of `--json`, which are always one frame.
+    """
+    own = inspect.signature(command, eval_str=True).parameters
+    if "out" in own or "as_json" not in own:
+        return command
+
+    @wraps(command)
+    def run(out: Path | None = None, **options: Any) -> None:
+        if out is None:
+            command(**options)
+            return
+        from nlj.data.writing import check_table_path
+
+        check_table_path(out)
+        kept: list[pd.DataFrame] = []
+        token = _kept.set(kept)
+        try:
+            command(**options | {"as_json": True})
+        finally:
+            _kept.reset(token)
+            for frame in kept:
+                _write(frame, out, options["as_json"])
+
+    return with_option(run, command, "out", Out)
+
+
+def _write(frame: pd.DataFrame, path: Path, as_json: bool) -> None:
+    from nlj.data.writing import write_table
+
+    try:
+        write_table(frame, path)
+    except InputError:
+        show(frame, as_json)  # it may have taken long to find
+        raise
+    logger.info("Wrote %s", path)
+
+
+def _json(frame: pd.DataFrame) -> Iterator[str]:
     """An array of flat records. Not `to_json`, which keeps 15 decimal places and so writes 1e-20 as 0."""
-    print("[", end="")
-    for start in range(0, len(frame), _ROWS_AT_ONCE):
-        block = frame.iloc[start : start + _ROWS_AT_ONCE].replace([math.inf, -math.inf], math.nan)
-        rows = zip(*(_values(column) for _, column in block.items()), strict=True)
-        names = block.columns.tolist()
-        records = json.dumps([dict(zip(names, row, strict=True)) for row in rows], default=str)
-        print(",\n" if start else "", records[1:-1], sep="", end="")
-    print("]")
+    from nlj.data.writing import rows_as_text
+
+    between = ",\n"
+    keys = [f"{', ' if place else between + '{'}{json.dumps(str(name))}: " for place, name in enumerate(frame.columns)]
+    yield "["
+    for block, text in enumerate(rows_as_text(frame, [_json_values] * len(keys), [*keys, "}"])):
+        yield text if block else text.removeprefix(between)
+    yield "]\n"
 
 
-def _show_table(frame: pd.DataFrame) -> None:
+def _json_values(values: pd.Series) -> list[str]:
+    from nlj.data.writing import cells
+
+    found = [None if isinstance(cell, float) and math.isinf(cell) else cell for cell in cells(values)]
+    if values.dtype.kind in "iuf":
+        return ["null" if cell is None else repr(cell) for cell in found]
+    return list(map(json.JSONEncoder(default=str).encode, found))
+
+
+def _table(frame: pd.DataFrame) -> Iterator[str]:
     """Aligned columns, never wrapped or cut. Rich's tables do both, and take a millisecond a row."""
+    from nlj.data.writing import rows_as_text
+
     layouts = [_Layout(printable(str(name)), column) for name, column in frame.items()]
-    _print_columns([[layout.pad(layout.title), "-" * layout.width] for layout in layouts])
-    for start in range(0, len(frame), _ROWS_AT_ONCE):
-        block = frame.iloc[start : start + _ROWS_AT_ONCE]
-        _print_columns([layout.cells(column) for layout, (_, column) in zip(layouts, block.items(), strict=True)])
-
-
-def _print_columns(columns: list[list[str]]) -> None:
-    sys.stdout.writelines("  ".join(line).rstrip() + "\n" for line in zip(*columns, strict=True))
+    yield _GAP.join(layout.pad(layout.title) for layout in layouts).rstrip() + "\n"
+    yield _GAP.join("-" * layout.width for layout in layouts) + "\n"
+    marks = ["", *[_GAP] * (len(layouts) - 1), "\n"]
+    ends_flush = bool(layouts) and layouts[-1].numeric and not frame.iloc[:, -1].hasnans
+    for text in rows_as_text(frame, [layout.padded for layout in layouts], marks):
+        yield text if ends_flush else "\n".join(map(str.rstrip, text.split("\n")))
 
 
 class _Layout:
@@ -85,30 +184,62 @@ class _Layout:
 
     def __init__(self, title: str, column: pd.Series) -> None:
         self.title, self.numeric = title, column.dtype.kind in "iuf"
-        self.whole, widest = False, column.drop_duplicates()
-        if self.numeric:
-            finite = widest[widest.abs() < math.inf].sort_values()
-            self.whole = bool((finite % 1 == 0).all())
-            ends = [*finite[:1], *finite[-1:], *finite[finite < 0][-1:], *finite[finite > 0][:1]]
-            widest = widest[widest.isin([*ends, math.inf, -math.inf])]
-        self.width = max(map(_width, [title, *(_text(cell, self.whole) for cell in _values(widest))]))
+        self.whole = column.dtype.kind in "iu"
+        if self.whole:
+            widest = column.iloc[[column.argmin(), column.argmax()]] if column.notna().any() else column[:0]
+        elif self.numeric:
+            self.whole, widest = _widest_floats(column)
+        else:
+            widest = column if column.dtype == object else column.drop_duplicates()
+        self.width = max(map(_width, [title, *self._texts(widest)]))
 
     def pad(self, text: str) -> str:
         return (text.rjust if self.numeric else text.ljust)(self.width - _width(text) + len(text))
 
-    def cells(self, column: pd.Series) -> list[str]:
-        codes, values = column.factorize(use_na_sentinel=False)
-        texts = [self.pad(_text(cell, self.whole)) for cell in _values(values.to_series())]
-        return [texts[code] for code in codes.tolist()]
+    def padded(self, values: pd.Series) -> list[str]:
+        if self.numeric:
+            return self._numbers(values, self.width)
+        return [text.ljust(self.width) if text.isascii() else self.pad(text) for text in self._texts(values)]
+
+    def _texts(self, values: pd.Series) -> list[str]:
+        from nlj.data.writing import cells
+
+        if self.numeric:
+            return self._numbers(values, 0)
+        return [printable(cell) if isinstance(cell, str) else _text(cell) for cell in cells(values)]
+
+    def _numbers(self, values: pd.Series, width: int) -> list[str]:
+        """All in the usual form at once, and then the few that have another."""
+        import numpy as np
+
+        form = f"{width}d" if values.dtype.kind in "iu" else f"z{width}.{0 if self.whole else _DECIMALS}f"
+        numbers = values.fillna(0).tolist()
+        texts = list(map(format, numbers, repeat(form)))
+        sizes = np.abs(values.to_numpy(float, na_value=math.nan))
+        for place in np.flatnonzero(~(sizes >= _ROUNDS_TO_ZERO) & (sizes != 0)).tolist():
+            texts[place] = (_text(numbers[place]) if numbers[place] else "").rjust(width)
+        return texts
+
+
+def _widest_floats(column: pd.Series) -> tuple[bool, pd.Series]:
+    """Whether all are whole, and a few among which is the widest: of each sign, the largest and the smallest."""
+    import numpy as np
+    import pandas as pd
+
+    values = column.to_numpy(float, na_value=math.nan)
+    finite = values[np.isfinite(values)]
+    kinds = finite[finite < 0], finite[finite == 0], finite[finite > 0], values[np.isinf(values)]
+    ends = [end for kind in kinds if len(kind) for end in (kind.min(), kind.max())]
+    return bool((finite == np.rint(finite)).all()), pd.Series(ends, dtype=float)
 
 
 def _width(text: str) -> int:
     return len(text) if text.isascii() else cell_len(text)
 
 
-def _text(cell: object, whole: bool) -> str:
+def _text(cell: object) -> str:
+    if isinstance(cell, float):
+        return f"{cell:.1e}" if 0 < abs(cell) < _ROUNDS_TO_ZERO else f"{cell:z.{_DECIMALS}f}"
     if isinstance(cell, bool):
         return "yes" if cell else "no"
-    if isinstance(cell, float):
-        return f"{cell:z.0f}" if whole else f"{cell:.1e}" if 0 < abs(cell) < 5e-5 else f"{cell:z.4f}"
     return "" if cell is None else printable(str(cell))

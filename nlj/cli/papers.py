@@ -20,10 +20,8 @@ def reproduce(
     result = nlj.reproduce()
     if not as_json:
         for title, table in result.tables.items():
-            print(title, end="\n\n")
-            show(table)
+            show(table, title=title)
             print()
-        print("The claims", end="\n\n")
-    show(result.claims, as_json)
+    show(result.claims, as_json, title="The claims")
     for name, figure in experiments.figures(result, in_one=plot is not None).items():
         save(figure, plot or out / f"{name}.png")

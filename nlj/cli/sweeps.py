@@ -38,9 +38,6 @@ def simulate(
         list[str] | None,
         typer.Option("--set", metavar="NAME=VALUE", help="For background, as in alpha=2 or shared=yes."),
     ] = None,
-    out: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Write .csv, .tsv or .parquet, and print nothing.")
-    ] = None,
     na: Na = None,
     sheet: Sheet = None,
     as_json: AsJson = False,
@@ -53,7 +50,6 @@ def simulate(
     nlj simulate background aliens.csv --categories colour --trials 50
     """
     from nlj.data.files import File
-    from nlj.data.writing import write_table
 
     is_formula = "~" in model[1:] and not os.path.isfile(model)
     if (weights and not is_formula) or (settings and model != "background"):
@@ -74,11 +70,7 @@ def simulate(
         features=column_names(features),
         categories=categories,
     )
-    if out is None:
-        show(frame, as_json)
-    else:
-        write_table(frame, out)
-        logger.info("Wrote %s", out)
+    show(frame, as_json)
 
 
 def _background(options: list[str] | None) -> nlj.Background:

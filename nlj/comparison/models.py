@@ -11,6 +11,7 @@ import pandas as pd
 from nlj.comparison.records import log_model_prior, note_errors, records
 from nlj.data.cells import Cells, Design, Trials, read_trials
 from nlj.data.table import Data, DataOptions, Marks, Names, as_list, with_results
+from nlj.display import as_html
 from nlj.errors import InputError, TooLargeError
 from nlj.inference import linear
 from nlj.inference.planner import integrate, integrate_linear
@@ -34,6 +35,9 @@ class Evidence:
     """The standard error of `log_evidence`: 0 when there is none but rounding."""
     method: str | pd.Series
     """`exact`, `adaptive` or `sampled`."""
+
+    def _repr_html_(self) -> str:
+        return as_html("Evidence", pd.DataFrame(vars(self) if np.ndim(self.error) else [vars(self)]))
 
 
 def evidence(

@@ -9,6 +9,7 @@ from nlj.comparison.records import note_errors, records
 from nlj.data.cells import read_trials
 from nlj.data.columns import suggestion
 from nlj.data.table import Data, DataOptions, Marks, Names, as_list, with_results
+from nlj.display import as_html
 from nlj.errors import InputError, TooLargeError
 from nlj.inference.results import Accuracy, Integrals, joined
 from nlj.inference.subsets import every_subset, subsets_of
@@ -40,6 +41,9 @@ class SubsetComparison:
             by_model = by_group.repeat(len(self.models) // len(by_group), axis=0)
             columns |= {f"{field}_{name}": values for name, values in zip(names, by_model.T, strict=True)}
         return self.models.assign(**columns)
+
+    def _repr_html_(self) -> str:
+        return as_html("Subsets of the terms", self.models, self.terms)
 
 
 def compare_subsets(

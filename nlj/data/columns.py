@@ -20,11 +20,13 @@ from nlj.values import (
     as_truth,
     as_truths,
     clean,
+    clean_all,
     find_missing,
     fold,
     level_key,
     parse_value,
     plain_form,
+    plain_numbers,
 )
 
 MAX_COUNT = 10**15
@@ -36,6 +38,7 @@ _MAX_SHARE_OF_SLIPS = 0.25
 """In a column that has both 0 and 1, other numbers in no more than this share of the rows are taken for slips."""
 _MAX_EXACT_FLOAT = 2**53
 _MAX_LISTED = 12
+_FIRST_CELLS = 100
 _INFINITIES = {sign + word: float(sign + word) for sign in ("", "+", "-") for word in ("inf", "infinity")}
 
 
@@ -365,6 +368,8 @@ class Column:
         """The column for output: numbers if it holds nothing else, and otherwise its text."""
         if not (self.notation.untyped or isinstance(self.series.dtype, pd.CategoricalDtype)):
             return self.series
+        if self.series.dtype == object and (typed := self._typed_at_once()) is not None:
+            return typed
         codes, values = self._parsed
         is_question = any(fold(text) == "?" for text in self.spellings) if (codes < 0).any() else False
         is_unclear = self._has_thousands and all(text.count(",") == 1 for text in self.spellings if text)
@@ -373,6 +378,22 @@ class Column:
             return pd.Series(np.array([*(clean(str(text)) or None for text in spellings), None], object)[codes])
         # A nullable type keeps long identifiers whole beside a missing one.
         return pd.Series(pd.array([*values, None]).take(codes) if (codes < 0).any() else np.array(values)[codes])
+
+    def _typed_at_once(self) -> pd.Series | None:
+        """`typed` for identifiers and measurements, whose many spellings would be slow to parse one by one."""
+        texts = self.series.tolist()
+        if self.notation.na or pd.api.types.infer_dtype(self.series, skipna=False) != "string":
+            return None
+        if (numbers := plain_numbers(texts)) is not None:
+            gaps = np.isnan(numbers)
+            is_whole = (gaps | (numbers == np.rint(numbers))).all()
+            kind = "Int64" if is_whole else "Float64"
+            return None if gaps.all() else pd.Series(numbers + 0).astype(kind if gaps.any() else kind.lower())
+        # A value that is no gap even among truths is none anywhere.
+        first = map(parse_value, texts[:_FIRST_CELLS])
+        if any(isinstance(value, str) and not find_missing([value, 0, 1])[0] for value in first):
+            return pd.Series([text or None for text in clean_all(texts)])
+        return None
 
 
 def _zeros_and_ones(cells: np.ndarray) -> tuple[np.ndarray, list[Value]] | None:

@@ -11,6 +11,7 @@ import pandas as pd
 from nlj.data.cells import read_trials
 from nlj.data.circuits import predict_by_group
 from nlj.data.table import Data, DataOptions, Marks, Names
+from nlj.display import as_html, as_text
 from nlj.errors import ConvergenceError, InputError, check_seed
 from nlj.fitting.posteriors import Posterior, posterior_of
 from nlj.fitting.problem import Problem
@@ -156,7 +157,10 @@ class Fit:
         return posterior_of(self._problem, prior, "auto", Draws(self._seed))
 
     def __repr__(self) -> str:
-        return f"Fit of {self.formula}\n{self.summary()}"
+        return as_text(f"Fit of {self.formula}", self.summary())
+
+    def _repr_html_(self) -> str:
+        return as_html(f"Fit of {self.formula}", self.summary())
 
 
 def _joined(parts: list[Any]) -> Any:

@@ -13,6 +13,7 @@ from nlj.data.cells import Cells, read_trials
 from nlj.data.circuits import predict_by_group
 from nlj.data.distinct import distinct_flags
 from nlj.data.table import Data, DataOptions, Groups, Marks, Names
+from nlj.display import as_html
 from nlj.errors import InputError, check_level, require_extra
 from nlj.fitting.problem import Problem
 from nlj.inference import marginals
@@ -200,6 +201,9 @@ class Posterior:
 
     def __repr__(self) -> str:
         return f"Posterior of {self._problem.formula.text}\n{self.summary()}"
+
+    def _repr_html_(self) -> str:
+        return as_html(f"Posterior of {self._problem.formula.text}", self.summary())
 
 
 def posterior(

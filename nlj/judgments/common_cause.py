@@ -18,6 +18,7 @@ from nlj.data.columns import suggestion
 from nlj.data.distinct import distinct
 from nlj.data.panels import ASKED, Objects, Observations, column_states
 from nlj.data.table import Data, Marks, Table
+from nlj.display import as_html
 from nlj.errors import ConvergenceError, InputError
 from nlj.inference.newton import least_squares
 from nlj.kernels.backend import Number, namespace, on_device
@@ -46,6 +47,9 @@ class BackgroundFit:
     """Of each rating, predicted by a fit that has not seen its participant."""
     held_out_mean_error: float
     """Of each question's mean rating among the participants that a fit has not seen."""
+
+    def _repr_html_(self) -> str:
+        return as_html(f"{self.background}\nerror {self.error:.4g}, held out {self.held_out_error:.4g}", self.queries)
 
 
 class _Shape(NamedTuple):

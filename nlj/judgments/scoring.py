@@ -12,6 +12,7 @@ from nlj.comparison.differentiable import check_family
 from nlj.comparison.links import EITHER, GENERATIVE, PREVENTIVE, PlannedIntegrals
 from nlj.data.table import Data, DataOptions, Marks, Names, as_list, with_results
 from nlj.data.tables_2x2 import DIRECTION_NAMES, read_tables
+from nlj.display import as_html
 from nlj.errors import InputError, TooLargeError, check_level
 from nlj.inference.results import Accuracy
 from nlj.judgments import theories
@@ -34,6 +35,9 @@ class Ratings:
     with its bootstrap interval `lower, upper`, `rmse`, and with studies `held_out_r` and `held_out_rmse`."""
     predictions: pd.DataFrame
     """For each condition: its `row`, `rating`, the theory's `value`, and the rating `predicted` and `held_out`."""
+
+    def _repr_html_(self) -> str:
+        return as_html("Theories against ratings", self.scores)
 
 
 class _Conditions(NamedTuple):

@@ -19,6 +19,7 @@ from jax import Array, lax
 from jax.sharding import Mesh, PartitionSpec
 
 from nlj.errors import TooLargeError
+from nlj.progress import tracked
 
 Number: TypeAlias = Any
 """Anything that adds and multiplies: an array of NumPy's or JAX's, or a `Scaled` one."""
@@ -123,7 +124,7 @@ def in_threads(function: Callable[[Any], Any], items: Sequence[Any]) -> list[Any
     if len(items) == 1:
         return [one(items[0])]
     with ThreadPoolExecutor(cores() if on_cpu() else _DEVICE_THREADS) as pool:
-        return list(pool.map(one, items))
+        return list(tracked(pool.map(one, items), "Computing", len(items)))
 
 
 def in_batches(function: Callable[[np.ndarray], State], size: int, batch: int, axis: int = -1) -> State:

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import pandas as pd
 
+from nlj.display import as_html
 from nlj.papers import mayrhofer, yuille_lu
 
 
@@ -15,6 +16,9 @@ class Reproduction:
     """Each experiment's predictions, by title."""
     claims: pd.DataFrame
     """One row a claim: its `source`, the `claim`, the `value` that decides it and whether it `holds`."""
+
+    def _repr_html_(self) -> str:
+        return as_html("The papers' claims", self.claims)
 
 
 def reproduce() -> Reproduction:

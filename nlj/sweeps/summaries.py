@@ -10,6 +10,7 @@ from functools import partial
 import numpy as np
 import pandas as pd
 
+from nlj.display import as_html
 from nlj.errors import InputError, require_extra
 from nlj.model.structure import term_parts
 
@@ -39,6 +40,9 @@ class Sweep:
 
     def __repr__(self) -> str:
         return f"Sweep({str(self._folder.path)!r}: {len(self.conditions):,} conditions, {self._size:,} data sets)"
+
+    def _repr_html_(self) -> str:
+        return as_html(repr(self), self.conditions)
 
     def rows(self) -> pd.DataFrame:
         """One for each data set and model, as `pandas.read_parquet` gives them."""
