@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from nlj.cli import background, circuits, comparison, fitting, judgments, learning, papers, sweeps
+from nlj.cli import background, circuits, comparison, fitting, judgments, learning, networks, papers, sweeps
 from nlj.cli.options import with_device
 from nlj.cli.output import with_out, with_spinner
 
@@ -39,6 +39,8 @@ for command in (
     comparison.support,
     fitting.fit,
     learning.learn,
+    networks.query,
+    networks.why,
     circuits.predict,
     circuits.table,
     circuits.represent,
