@@ -1,60 +1,188 @@
-"""The prior under which a theory comes closest to people's ratings, by gradient."""
+"""The prior under which a theory comes closest to people's ratings.
 
-from collections.abc import Sequence
+A theory's values are smooth in the prior's one or two parameters. They are integrated once, at Chebyshev nodes, and
+every person's and every fold's fit then climbs the polynomial through those values.
+"""
 
-import jax
-import jax.numpy as jnp
+from collections.abc import Callable, Iterator, Sequence
+from functools import reduce
+from itertools import product
+from typing import NamedTuple
+
 import numpy as np
-from jax import Array
+from numpy.polynomial.chebyshev import chebpts2, chebvander
+from rich.progress import Progress
 
-from nlj.data.cells import Cells
-from nlj.inference import exact
-from nlj.inference.newton import least_squares
-from nlj.judgments.theories import bayesian
-from nlj.judgments.transform import GAMMAS, transformed
-from nlj.kernels.backend import on_device
-from nlj.model.named_priors import SPARSE_STRONG, Component, Named
+from nlj.comparison.links import PlannedIntegrals
+from nlj.inference.results import Accuracy
+from nlj.judgments import theories
+from nlj.judgments.conditions import Conditions
+from nlj.judgments.least_squares import least_squares
+from nlj.judgments.transform import GAMMAS, MIN_CONDITIONS, fit_lines, transformed
+from nlj.model.named_priors import SPARSE_STRONG, Named
 
-_TOLERANCE = 1e-5
-_SEARCHED = {SPARSE_STRONG: ((0, 30), (0, 70)), "beta": ((0.05, 50), (0.05, 50)), "logical": ((0, 0.999),)}
-_STARTS = {SPARSE_STRONG: ((0.5, 0.5), (5, 20)), "beta": ((1, 1), (0.3, 0.3)), "logical": ((0.1,), (0.8,))}
+FITTED = ("support", "strength")
+_TOLERANCE = 1e-4
+"""Of the variance that is left, in hundredths of a percent of the whole."""
+_STEP = 1e-6
+"""Of the finite differences."""
+_STARTS = 2
+_FIRST_GAMMAS = np.geomspace(0.1, 4, 9)
+_BATCH_CONDITIONS = 2**15
+"""Summed over the fits that climb together."""
 
 
-def fit_priors(
-    family: str,
-    theory: str,
-    counts: np.ndarray,
-    directions: np.ndarray,
-    y: np.ndarray,
-    unsigned: np.ndarray,
-    folds: np.ndarray,
-) -> list[Named]:
-    """One for each row of `folds[fit, condition]`, which marks the training conditions; the first row has them all.
+class _Axis(NamedTuple):
+    """A parameter, as a function of a coordinate from −1 to 1 in which theories have no sharp bend."""
 
-    Each direction's γ is climbed together with the prior, and its line is solved for. `unsigned` marks ratings that
-    give a size alone.
+    of_scale: Callable[[np.ndarray], np.ndarray]
+    ends: tuple[float, float]
+    nodes: int
+
+    def parameter(self, coordinate: np.ndarray) -> np.ndarray:
+        return self.of_scale(np.interp(coordinate, (-1, 1), self.ends))
+
+
+def _odds(scale: np.ndarray) -> np.ndarray:
+    """From 0 to 0.999 as the scale goes from 0 to log 10⁷; like a logit but for the last 10⁻⁴."""
+    odds = np.expm1(scale) * (999 / (1e7 - 1))
+    return odds / (1 + odds)
+
+
+_SHAPE = _Axis(np.exp, (np.log(0.05), np.log(50)), 19)
+_AXES = {
+    SPARSE_STRONG: (_Axis(np.expm1, (0, np.log1p(30)), 15), _Axis(np.expm1, (0, np.log1p(70)), 15)),
+    "beta": (_SHAPE, _SHAPE),
+    "logical": (_Axis(_odds, (0, np.log(1e7)), 49),),
+}
+
+
+class Surface(NamedTuple):
+    """A theory's values for some tables, under any prior of a family."""
+
+    family: str
+    at_nodes: np.ndarray
+    """`[node, part, table]`, of `theories.smooth_parts`."""
+
+    def prior(self, point: np.ndarray) -> Named:
+        pairs = zip(_AXES[self.family], point, strict=True)
+        return Named(self.family, tuple(float(axis.parameter(x)) for axis, x in pairs))
+
+    def __call__(self, points: np.ndarray) -> np.ndarray:
+        """`[point, table]`, from `points[coordinate, point]`."""
+        bases = (
+            chebvander(x, axis.nodes - 1) @ _TO_COEFFICIENTS[axis.nodes]
+            for axis, x in zip(_AXES[self.family], points, strict=True)
+        )
+        shares = reduce(lambda a, b: (a[:, :, None] * b[:, None]).reshape(len(a), -1), bases)
+        return theories.signed(np.tensordot(shares, self.at_nodes, 1).swapaxes(0, 1))
+
+
+_TO_COEFFICIENTS = {
+    axis.nodes: np.linalg.inv(chebvander(chebpts2(axis.nodes), axis.nodes - 1))
+    for axes in _AXES.values()
+    for axis in axes
+}
+
+
+def _nodes(family: str) -> np.ndarray:
+    """`[node, coordinate]`"""
+    return np.array(list(product(*(chebpts2(axis.nodes) for axis in _AXES[family]))))
+
+
+def tabulate(
+    family: str, counts: np.ndarray, directions: np.ndarray, accuracy: Accuracy, progress: Progress
+) -> dict[str, Surface]:
+    nodes = _nodes(family)
+    surfaces = {theory: Surface(family, np.empty((len(nodes), 2, len(directions)))) for theory in FITTED}
+    for node in progress.track(range(len(nodes)), description="Trying priors"):
+        integrals = PlannedIntegrals(accuracy, len(directions))
+        for theory, surface in surfaces.items():
+            prior = surface.prior(nodes[node])
+            surface.at_nodes[node] = theories.smooth_parts(theory, counts, directions, prior, integrals)
+    return surfaces
+
+
+class Group(NamedTuple):
+    conditions: Conditions
+    tables: np.ndarray
+    """Each condition's, among those of the surface."""
+    training: np.ndarray
+    """`[fit, condition]`"""
+
+
+def fit_priors(surface: Surface, groups: Sequence[Group]) -> Iterator[tuple[Named, np.ndarray]]:
+    """For each group: the prior of its first fit, and the theory's values `[fit, condition]` under each fit's prior."""
+    start = 0
+    while start < len(groups):
+        shapes = np.array([group.training.shape for group in groups[start : start + _BATCH_CONDITIONS]])
+        sizes = shapes[:, 0].cumsum() * np.maximum.accumulate(shapes[:, 1])
+        batch = groups[start : (start := start + max(1, int((sizes <= _BATCH_CONDITIONS).sum())))]
+        ends = shapes[: len(batch) - 1, 0].cumsum()
+        for group, points in zip(batch, np.split(_climb(surface, batch), ends, axis=1), strict=True):
+            yield surface.prior(points[:, 0]), surface._replace(at_nodes=surface.at_nodes[..., group.tables])(points)
+
+
+def _climb(surface: Surface, groups: Sequence[Group]) -> np.ndarray:
+    """`[coordinate, fit]`. Each direction's γ is climbed together with the prior, and its line is solved for."""
+    directions = np.unique(np.concatenate([group.conditions.direction for group in groups]))
+    width, size = max(len(group.tables) for group in groups), len(_AXES[surface.family])
+
+    def of_fits(field: Callable[[Group], np.ndarray]) -> np.ndarray:
+        """`[fit, condition]`, with every group as wide as the widest."""
+        rows = (np.broadcast_to(field(group), group.training.shape) for group in groups)
+        return np.concatenate([np.pad(own, ((0, 0), (0, width - own.shape[1]))) for own in rows])
+
+    used, tables = np.unique(of_fits(lambda group: group.tables), return_inverse=True)
+    some = surface._replace(at_nodes=surface.at_nodes[..., used])
+    y = of_fits(lambda group: group.conditions.rating * group.conditions.sign)
+    unsigned = of_fits(lambda group: group.conditions.unsigned)
+    direction = of_fits(lambda group: np.searchsorted(directions, group.conditions.direction))
+    members = of_fits(lambda group: group.training)[:, None] & (direction[:, None] == np.c_[: len(directions)][None])
+    members &= members.sum(2, keepdims=True) >= MIN_CONDITIONS
+    shares = members / np.maximum(members.sum(2, keepdims=True), 1)
+    dy = members * (y[:, None] - (shares * y[:, None]).sum(2, keepdims=True))
+    dy *= 100 / np.sqrt((dy**2).sum((1, 2), keepdims=True) + 1e-30)
+
+    def with_slopes(points: np.ndarray, fits: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        def values(at: np.ndarray) -> np.ndarray:
+            x = np.take_along_axis(some(at[:size]), tables[fits], 1)
+            return np.where(unsigned[fits], abs(x), x)
+
+        def residuals(x: np.ndarray, at: np.ndarray) -> np.ndarray:
+            x = transformed(x, np.take_along_axis(np.exp(at[size:].T), direction[fits], 1))[:, None]
+            dx = members[fits] * (x - (shares[fits] * x).sum(2, keepdims=True))
+            slope = (dx * dy[fits]).sum(2, keepdims=True).clip(0) / ((dx**2).sum(2, keepdims=True) + 1e-30)
+            return (dy[fits] - slope * dx).sum(1).T
+
+        here = residuals(x := values(points), points)
+        moved = points[None] + _STEP * np.eye(len(points))[..., None]
+        there = [residuals(values(at) if axis < size else x, at) for axis, at in enumerate(moved)]
+        return here, (np.stack(there, axis=1) - here[:, None]) / _STEP
+
+    starts = np.concatenate([_starts(surface, group, directions) for group in groups], axis=1)
+    bounds = np.transpose([(-1, 1)] * size + [np.log(GAMMAS[[0, -1]])] * len(directions))
+    return least_squares(with_slopes, starts, bounds, _TOLERANCE).points[:size]
+
+
+def _starts(surface: Surface, group: Group, directions: np.ndarray) -> np.ndarray:
+    """`[parameter, fit, start]`: the best node in each half of the first parameter's range, with its γs.
+
+    Each fit has its own, since a start taken from the fit to all conditions would have seen those held out.
     """
-    members, size, starts = np.unique(directions)[:, None] == directions, len(_SEARCHED[family]), _STARTS[family]
-
-    def integrator(mixture: Sequence[Component], cells: Cells, _: np.ndarray) -> Array:
-        return exact.of_traced_priors(mixture, cells, jnp.dtype(float))
-
-    def residuals(point: Array, problem: Array) -> Array:
-        """As shares of the ratings' spread, in hundredths."""
-        training = jnp.asarray(folds, float)[problem // len(starts)]
-        x = bayesian(theory, counts, directions, Named(family, tuple(jnp.expm1(point[:size]))), integrator)
-        values = transformed(jnp.where(unsigned, abs(x), x)[None], jnp.exp(point[size:, None]))
-        weights = members * training[None]
-        shares = weights / jnp.maximum(weights.sum(1, keepdims=True), 1)
-        dx, dy = (v - (shares * v).sum(1, keepdims=True) for v in (values, y[None]))
-        slope = (shares * dx * dy).sum(1, keepdims=True) / ((shares * dx**2).sum(1, keepdims=True) + 1e-30)
-        return 100 * (weights * (dy - slope * dx)).sum(0) / jnp.sqrt((weights * dy**2).sum() + 1e-30)
-
-    bounds = np.transpose([*np.log1p(_SEARCHED[family]), *[np.log(GAMMAS[[0, -1]])] * len(members)])
-    # Every fold has the same starts: one taken from the fit to all conditions would have seen those held out.
-    firsts = np.tile(np.pad(np.log1p(starts).T, ((0, len(members)), (0, 0))), len(folds))
-    with_slopes = jax.jit(jax.jacfwd(lambda point, problem: (residuals(point, problem),) * 2, has_aux=True))
-    with on_device():
-        points, squares, _ = least_squares(with_slopes, firsts, bounds, _TOLERANCE)
-    best = np.arange(len(folds)) * len(starts) + squares.reshape(len(folds), -1).argmin(1)
-    return [Named(family, tuple(np.expm1(point[:size]).tolist())) for point in points.T[best]]
+    conditions, nodes = group.conditions, _nodes(surface.family)
+    x = theories.signed(surface.at_nodes[..., group.tables].swapaxes(0, 1)).T
+    x, y = np.where(conditions.unsigned[:, None], abs(x), x), conditions.rating * conditions.sign
+    explained = np.zeros((len(directions), len(_FIRST_GAMMAS), len(group.training), len(nodes)))
+    for own, direction in zip(explained, directions, strict=True):
+        if (members := conditions.direction == direction).any():
+            seen = group.training[:, members]
+            count = seen.sum(1, keepdims=True)
+            for place, gamma in enumerate(_FIRST_GAMMAS):
+                lines = fit_lines(transformed(x[members], gamma), y[members], seen)
+                own[place] = lines.variance_explained * count * (count >= MIN_CONDITIONS)
+    parts = np.array_split(np.arange(len(nodes)), _STARTS)
+    best = np.stack([part[explained.max(1).sum(0)[:, part].argmax(1)] for part in parts], axis=1)
+    gammas = _FIRST_GAMMAS[np.take_along_axis(explained.argmax(1), best[None], 2)]
+    # Just inside the box: the optimiser would hold a start that is on a face there.
+    return np.concatenate([0.999 * np.moveaxis(nodes[best], 2, 0), np.log(gammas)])

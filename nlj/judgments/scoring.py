@@ -1,66 +1,71 @@
-"""Theories of causal judgment, scored against people's mean ratings."""
+"""Theories of causal judgment, scored against people's ratings."""
 
 import logging
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+from rich.progress import Progress
 
 from nlj.comparison.differentiable import check_family
-from nlj.comparison.links import EITHER, GENERATIVE, PREVENTIVE, PlannedIntegrals
-from nlj.data.table import Data, DataOptions, Marks, Names, as_list, with_results
-from nlj.data.tables_2x2 import DIRECTION_NAMES, read_tables
-from nlj.errors import InputError, TooLargeError, check_level
+from nlj.comparison.links import GENERATIVE, PlannedIntegrals
+from nlj.data.distinct import distinct
+from nlj.data.table import Data, DataOptions, Groups, Marks, Names, as_list, with_results
+from nlj.data.tables_2x2 import DIRECTION_NAMES
+from nlj.errors import InputError, check_level
 from nlj.inference.results import Accuracy
-from nlj.judgments import theories
-from nlj.judgments.transform import MIN_CONDITIONS, calibrate
+from nlj.judgments import theories as ours
+from nlj.judgments.agreement import ALL, Folds, make_folds, score
+from nlj.judgments.conditions import Columns, Conditions, Rows, read_rows
+from nlj.judgments.correlations import correlation
+from nlj.judgments.fitted_prior import Group, Surface, fit_priors, tabulate
+from nlj.judgments.transform import MIN_CONDITIONS
 from nlj.model.named_priors import Named, parse_named
+from nlj.progress import progress_bar
 from nlj.values import fold
 
 logger = logging.getLogger(__name__)
 
-MAX_CONDITIONS, MAX_STUDIES = 20_000, 200
-_RESAMPLES = 2000
+_TIED = 1e-9
+"""Held-out errors that differ by less than this share are equal."""
 
 
 @dataclass(frozen=True)
 class Ratings:
-    """The result of `ratings`. Both frames start with the `by` columns, then `theory`, `prior` and `direction`."""
+    """The result of `ratings`. Its frames start with the `by` columns, then `theory` and `prior`."""
 
     scores: pd.DataFrame
-    """For each direction, and for `all` if there are several: the number of `conditions`, `gamma`, the correlation `r`
-    with its bootstrap interval `lower, upper`, `rmse`, and with studies `held_out_r` and `held_out_rmse`."""
+    """For each `direction`, and for `all` if there are several: how many `conditions` it covers; `gamma`; the
+    correlation `r` with its interval `lower, upper`; `rmse`; `raw_r`, before the transform; the `difference` from the
+    highest r, with `difference_lower, difference_upper`; and, with each study or condition `held_out` in turn,
+    `held_out_conditions`, `held_out_r` and `held_out_rmse`."""
     predictions: pd.DataFrame
-    """For each condition: its `row`, `rating`, the theory's `value`, and the rating `predicted` and `held_out`."""
+    """For each `condition`: its `direction`, `study` and first `row`; the mean `rating`, with its `sd` over `n` people;
+    the theory's `value`; and the rating that it `predicted`, and that it predicted when `held_out`."""
+    _best: Callable[[], pd.DataFrame] = field(repr=False, compare=False)
 
-
-class _Conditions(NamedTuple):
-    counts: np.ndarray
-    directions: np.ndarray
-    rating: np.ndarray
-    sign: np.ndarray
-    """Makes a rating rise with the theories' values."""
-    unsigned: np.ndarray
-    """Whether the rating is a size alone, though either direction was allowed."""
-    study: np.ndarray
-    row: np.ndarray
-
-    @property
-    def folds(self) -> np.ndarray:
-        """`[fit, condition]`: all conditions, then all but each study's."""
-        studies = np.unique(self.study)
-        return self.study != np.r_[-1, studies if len(studies) > 1 else []][:, None]
+    @cached_property
+    def best(self) -> pd.DataFrame:
+        """For each participant, or else each group: the `theory` and `prior` of least `held_out_rmse`, the
+        `held_out_conditions`, and its `margin` over the next. There is none where no theory follows the ratings."""
+        return self._best()
 
 
 def ratings(
     data: Data,
     *,
     rating: str = "rating",
+    theories: Names = None,
     direction: str | None = None,
     prevention: str | None = None,
     study: str | None = None,
+    participant: str | None = None,
+    condition: Names = None,
+    sd: str | None = None,
+    n: str | None = None,
     priors: Names = ("uniform", "sparse-strong"),
     fit_prior: str | None = None,
     by: Names = None,
@@ -70,135 +75,219 @@ def ratings(
     level: float = 0.95,
     seed: int = 0,
 ) -> Ratings:
-    """Score ΔP, causal power, support and posterior strength against mean ratings, with one 2×2 table a row.
+    """Score theories against people's ratings: your own, and ΔP, power, support and strength if rows have 2×2 tables.
 
-    A theory's value x predicts a rating through a + b·sign(x)·|x|^γ, fitted for each direction.
+    A theory's value x predicts a rating through a + b·sign(x)·|x|^γ, with b ≥ 0, fitted for each direction. The power
+    is that of Griffiths & Tenenbaum (2005).
+
+    >>> data = {"mine": [1, 2, 3, 4, 5, 6], "rival": [3, 1, 2, 6, 4, 5], "rating": [12, 30, 41, 58, 60, 77]}
+    >>> ratings(data, theories=["mine", "rival"]).scores[["theory", "r", "difference", "held_out_rmse"]].round(2)
+      theory     r  difference  held_out_rmse
+    0   mine  0.99        0.00           5.00
+    1  rival  0.71       -0.28          22.00
 
     Args:
         data, direction, cells, missing, na: as for `support`.
-        rating: the column of mean ratings.
-        prevention: `negative` or `positive`: the sign that the ratings give to prevention. It has no default.
-        study: the column of studies, each of which is held out in turn. By default `study`, if there is one.
+        rating: the column of ratings: conditions' means, or with `participant` individuals' own.
+        theories: columns of predictions, which should rise with the ratings as those are coded.
+        prevention: the sign that the ratings give to prevention: `negative`, `positive`, or a column of these. It has
+            no default.
+        study: the column of studies, each of which is held out in turn. By default `study`, if there is one. Without
+            studies each condition is.
+        participant: the column of people; by default `participant`, if there is one. Rows with the same counts,
+            direction and study are then one condition.
+        condition: columns that name the conditions, and tell them apart where the counts do not.
+        sd, n: for rows of means, the columns of their standard deviations and numbers of people, for error bars.
         priors: those under which support and strength are scored.
         fit_prior: `sparse-strong`, `beta` or `logical`: also fit that family's parameters to the ratings.
-        level, seed: of the bootstrap intervals, which resample conditions and refit γ.
+        by: score each group apart, such as each participant.
+        level, seed: of the intervals, which resample conditions and people.
     """
-    named, accuracy = [parse_named(prior) for prior in as_list(priors)], Accuracy(seed=seed)
-    tails, family = [(1 - check_level(level)) / 2, (1 + level) / 2], fit_prior and check_family(fit_prior)
-    options = DataOptions(missing=missing, na=na)
-    table, counts, directions, _ = read_tables(data, cells, direction, options, [rating, *as_list(study), *as_list(by)])
-    if len(table) > MAX_CONDITIONS:
-        raise TooLargeError(
-            f"there are {len(table):,} conditions, and the limit is {MAX_CONDITIONS:,}: pass their means"
-        )
-    y, groups = table[rating].numbers(), table.groups(as_list(by))
-    if study is None and "study" in table:
-        table.complete([study := "study"])
-    if (studies := table.groups(as_list(study))).size > MAX_STUDIES:
-        raise TooLargeError(f"column {study!r} has {studies.size:,} studies, and the limit is {MAX_STUDIES}")
-    every = _Conditions(
-        counts, directions, y, *_signs(y, directions, prevention), studies.of_row, table.frame.index.to_numpy()
-    )
-    frames: tuple[list[pd.DataFrame], list[pd.DataFrame]] = [], []
-    for group in range(groups.size):
-        own = _Conditions(*(field[..., groups.of_row == group] for field in every))
-        if np.bincount(own.directions).max() < MIN_CONDITIONS:
-            raise InputError(
-                f"a fit needs {MIN_CONDITIONS} conditions in one direction; there are fewer{groups.describe(group)}"
+    named, family = [parse_named(prior) for prior in as_list(priors)], fit_prior and check_family(fit_prior)
+    accuracy, level, by = Accuracy(seed=seed), check_level(level), as_list(by)
+    own = list(dict.fromkeys(as_list(theories)))
+    columns = Columns(rating, own, direction, prevention, study, participant, as_list(condition), sd, n, cells)
+    rows = read_rows(data, columns, DataOptions(by=by, missing=missing, na=na))
+    if family and rows.counts is None:
+        raise InputError("a prior is fitted to support and strength, which need a 2×2 table in each row")
+    scorer = _Scorer(rows, named, family, accuracy, level)
+    scored = scorer.run(by, must_fit=True)
+    _check_prevention(rows)
+    return Ratings(scored.scores, scored.predictions, partial(_best_of_people, scorer, by, scored))
+
+
+class _Theory(NamedTuple):
+    """In one group."""
+
+    name: str
+    prior: str | None
+    values: np.ndarray
+    """`[fit, condition]`, as `score` takes them."""
+    shown: np.ndarray
+    """`[condition]`: as the user knows them."""
+
+
+class _Scored(NamedTuple):
+    scores: pd.DataFrame
+    predictions: pd.DataFrame
+    best: pd.DataFrame
+
+
+@dataclass(frozen=True)
+class _Scorer:
+    """Our theories' values are computed once for each distinct table, whatever the groups."""
+
+    rows: Rows
+    priors: list[Named]
+    family: str | None
+    accuracy: Accuracy
+    level: float
+
+    @cached_property
+    def _tables(self) -> tuple[np.ndarray, np.ndarray]:
+        """Each row's, among the distinct ones; and a row for each of those."""
+        counts = [] if self.rows.counts is None else [pd.factorize(cell)[0] for cell in self.rows.counts]
+        return distinct([self.rows.direction, *counts], len(self.rows.rating))
+
+    @cached_property
+    def _values(self) -> dict[tuple[str, str | None], np.ndarray]:
+        """By theory and prior, for each distinct table."""
+        if self.rows.counts is None:
+            return {}
+        examples = self._tables[1]
+        tables = self.rows.counts[:, examples], self.rows.direction[examples]
+        integrals = PlannedIntegrals(self.accuracy, len(examples))
+        values: dict[tuple[str, str | None], np.ndarray] = {
+            (theory, None): x for theory, x in ours.without_prior(*tables).items()
+        }
+        for prior in self.priors:
+            for theory in ours.BAYESIAN:
+                values[theory, str(prior)] = x = ours.bayesian(theory, *tables, prior, integrals)
+                if (impossible := ~np.isfinite(x)[self._tables[0]]).any():
+                    row = self.rows.table.frame.index[impossible.argmax()]
+                    raise InputError(f"row {row} cannot occur under the prior {prior}")
+        return values
+
+    @cached_property
+    def _surfaces(self) -> dict[str, Surface]:
+        if not self.family or self.rows.counts is None:
+            return {}
+        examples = self._tables[1]
+        tables = self.rows.counts[:, examples], self.rows.direction[examples]
+        with progress_bar(True) as progress:
+            return tabulate(self.family, *tables, self.accuracy, progress)
+
+    def run(self, by: list[str], must_fit: bool = False) -> _Scored:
+        groups = self.rows.table.groups(by)
+        conditions = list(self.rows.by_group(groups))
+        few = [np.bincount(own.direction).max() < MIN_CONDITIONS for own in conditions]
+        if all(few) and must_fit:
+            where = " in every group" * bool(by)
+            raise InputError(f"a fit needs {MIN_CONDITIONS} conditions in one direction; there are fewer{where}")
+        if any(few):
+            message = "A fit needs %d conditions in one direction, so %s of %s groups have no scores, the first%s."
+            logger.warning(message, MIN_CONDITIONS, f"{sum(few):,}", f"{len(few):,}", groups.describe(few.index(True)))
+        folds = [make_folds(own, self.accuracy.seed) for own in conditions]
+        _ = self._values, self._surfaces
+        with progress_bar(True) as progress:
+            theories = self._theories(conditions, folds, progress)
+            records = [self._records(*group) for group in zip(conditions, folds, theories, strict=True)]
+        scores, predictions, best = (_joined(groups, parts) for parts in zip(*records, strict=True))
+        return _Scored(scores, self._with_labels(predictions, len(groups.labels)), best)
+
+    def _theories(self, groups: list[Conditions], folds: list[Folds], progress: Progress) -> Iterator[list[_Theory]]:
+        """Each group's."""
+        tables = [self._tables[0][own.first_row] for own in groups]
+        problems = [Group(*parts, own.training) for *parts, own in zip(groups, tables, folds, strict=True)]
+        fitted = {theory: fit_priors(surface, problems) for theory, surface in self._surfaces.items()}
+        taken = {name for name, _ in self._values}
+        for own, places, _ in progress.track(problems, description="Scoring"):
+            found = [(theory, prior, x[None, places]) for (theory, prior), x in self._values.items()]
+            for theory, fits in fitted.items():
+                prior, values = next(fits)
+                shown = prior._replace(parameters=tuple(float(f"{x:.3g}") for x in prior.parameters))
+                can_fit = np.bincount(own.direction).max() >= MIN_CONDITIONS
+                found.append((theory, f"fitted {shown}" if can_fit else "fitted", values if can_fit else values * np.nan))
+            sized = [(theory, prior, np.where(own.unsigned, abs(x), x)) for theory, prior, x in found]
+            theories = [_Theory(theory, prior, x, x[0]) for theory, prior, x in sized]
+            for name, x in zip(self.rows.columns.theories, own.own_theories, strict=True):
+                in_units = x * own.sign / (abs(x).max() or 1)  # the transform takes what is under 1e-9 for rounding
+                theories.append(_Theory(f"input_{name}" if name in taken else name, None, in_units[None], x))
+            yield theories
+
+    def _records(self, conditions: Conditions, folds: Folds, theories: list[_Theory]) -> tuple[dict[str, Any], ...]:
+        """One group's columns of the scores, the predictions and the best theory."""
+        values = [theory.values for theory in theories]
+        by_direction, predicted = score(conditions, values, folds, self.level, self.accuracy.seed)
+        names, priors = (np.array([theory[i] for theory in theories], object) for i in range(2))
+        is_directed = self.rows.counts is not None or self.rows.columns.direction is not None
+
+        def leading(directions: np.ndarray) -> dict[str, np.ndarray]:
+            words = np.where(is_directed & (directions != ALL), DIRECTION_NAMES[directions], "all")
+            repeated = {"theory": names.repeat(len(words)), "prior": priors.repeat(len(words))}
+            return repeated | {"direction": np.tile(words, len(theories))}
+
+        overall, scores = [*by_direction.values()][-1], leading(np.array(list(by_direction)))
+        for name in overall:
+            if name == "held_out_conditions":
+                scores["held_out"] = np.full(len(scores["theory"]), folds.unit, object)
+            scores[name] = np.stack([fields[name] for fields in by_direction.values()], axis=1).ravel()
+        of_condition = {"row": conditions.first_row, "rating": conditions.rating, "sd": conditions.sd, "n": conditions.n}
+        predictions = leading(conditions.direction) | {k: np.tile(x, len(theories)) for k, x in of_condition.items()}
+        predictions["value"] = np.concatenate([theory.shown for theory in theories])
+        predictions |= {"predicted": predicted.fitted.ravel(), "held_out": predicted.held_out.ravel()}
+        rises = np.any([fields["gamma"] > 0 for fields in by_direction.values()], axis=0)
+        return scores, predictions, _best(names, priors, overall, rises)
+
+    def _with_labels(self, predictions: pd.DataFrame, keys: int) -> pd.DataFrame:
+        """With the user's own names for studies, conditions and rows, in place of the rows' positions."""
+        rows, fields = self.rows, dict(predictions.iloc[:, keys:].items())
+        places = fields["row"].to_numpy()
+        labels = {"study": values[rows.study.of_row[places]] for values in rows.study.labels.values()}
+        if any(fold(name) == fold(rows.columns.study) for name in predictions.columns[:keys]):
+            labels = {}
+        labels |= {"condition": rows.labels(places), "row": rows.table.frame.index.to_numpy()[places]}
+        first = {name: fields[name] for name in ("theory", "prior", "direction")} | labels
+        return with_results(predictions.iloc[:, :keys].items(), first | {k: x for k, x in fields.items() if k != "row"})
+
+
+def _best(names: np.ndarray, priors: np.ndarray, scores: dict[str, np.ndarray], rises: np.ndarray) -> dict[str, Any]:
+    """Among the theories that rise with the ratings; of equals, the first."""
+    errors = np.where(rises, scores["held_out_rmse"], np.nan)
+    name, prior, error, margin = None, None, np.nan, np.nan
+    if not np.isnan(errors).all():
+        best = int(np.argmax(errors <= np.nanmin(errors) * (1 + _TIED)))
+        name, prior, error, others = names[best], priors[best], errors[best], np.delete(errors, best)
+        margin = np.nan if np.isnan(others).all() else np.nanmin(others) - error
+        margin = 0.0 if margin <= _TIED * error else margin
+    fields = {"held_out_conditions": scores["held_out_conditions"][0], "held_out_rmse": error, "margin": margin}
+    return {"theory": np.array([name], object), "prior": np.array([prior], object)} | {
+        key: np.array([value]) for key, value in fields.items()
+    }
+
+
+def _joined(groups: Groups, parts: Sequence[dict[str, np.ndarray]]) -> pd.DataFrame:
+    sizes = [len(part["theory"]) for part in parts]
+    labels = ((name, values.repeat(sizes)) for name, values in groups.labels.items())
+    return with_results(labels, {name: np.concatenate([part[name] for part in parts]) for name in parts[0]})
+
+
+def _best_of_people(scorer: _Scorer, by: list[str], scored: _Scored) -> pd.DataFrame:
+    person = scorer.rows.columns.participant
+    return scored.best if person is None or fold(person) in map(fold, by) else scorer.run([*by, person]).best
+
+
+def _check_prevention(rows: Rows) -> None:
+    """Over all groups together, since one person's ratings may well run backwards."""
+    if rows.counts is None:
+        return
+    delta_p = ours.without_prior(rows.counts, rows.direction)["delta_p"]
+    delta_p, rating = np.where(rows.unsigned, abs(delta_p), delta_p), rows.rating * rows.sign
+    for direction in set(rows.direction.tolist()) - {GENERATIVE}:
+        if correlation(delta_p, rating, rows.direction == direction) < 0:
+            logger.warning(
+                "The ratings run against ΔP where the direction is %s: is --prevention %s right for them? "
+                "It may name a column, if the file mixes the two signs.",
+                DIRECTION_NAMES[direction],
+                rows.columns.prevention,
             )
-        labels = [(name, values[group]) for name, values in groups.labels.items()]
-        for theory, prior, values in _theories(own, named, family, accuracy):
-            for kept, columns in zip(frames, _scored(own, values, tails, seed), strict=True):
-                kept.append(with_results(labels, {"theory": theory, "prior": prior, **columns}))
-    result = Ratings(*(pd.concat(kept, ignore_index=True) for kept in frames))
-    if (result.scores.query("theory == 'delta_p' and direction != 'generative'").r < 0).any():
-        logger.warning(
-            "The ratings run against ΔP where the cause may prevent: is prevention really %s in them?", prevention
-        )
-    return result
-
-
-def _signs(y: np.ndarray, directions: np.ndarray, prevention: str | None) -> tuple[np.ndarray, np.ndarray]:
-    if prevention is None and (directions != GENERATIVE).any():
-        raise InputError(
-            "studies code prevention with opposite signs: say which with --prevention negative or positive"
-        )
-    if prevention is not None and fold(prevention) not in ("negative", "positive"):
-        raise InputError(f"prevention must be negative or positive, not {prevention!r}")
-    negative, either = fold(prevention) == "negative", directions == EITHER
-    # Where either direction was allowed and prevention is positive, generation is negative, or else nothing is.
-    reversed_scale = not negative and (y[either] < 0).any()
-    sign = np.where(directions == PREVENTIVE if negative else either & reversed_scale, -1, 1)
-    return sign, either & (not negative and not reversed_scale)
-
-
-def _theories(
-    own: _Conditions, priors: list[Named], family: str | None, accuracy: Accuracy
-) -> Iterator[tuple[str, str | None, np.ndarray]]:
-    """Each theory and prior, with its values `[fit, condition]`; one row if they are the same in every fit."""
-    integrals = PlannedIntegrals(accuracy, len(own.row))
-
-    def values(theory: str, priors: list[Named]) -> np.ndarray:
-        x = np.array([theories.bayesian(theory, own.counts, own.directions, prior, integrals) for prior in priors])
-        if not (finite := np.isfinite(x).all(0)).all():
-            raise InputError(f"row {own.row[finite.argmin()]} cannot occur under the prior {priors[0]}")
-        return x
-
-    for theory, x in theories.without_prior(own.counts, own.directions).items():
-        yield theory, None, x[None]
-    for prior in priors:
-        yield from ((theory, str(prior), values(theory, [prior])) for theory in theories.BAYESIAN)
-    for theory in theories.BAYESIAN[:2] if family else []:
-        from nlj.judgments.fitted_prior import fit_priors
-
-        fitted = fit_priors(str(family), theory, own.counts, own.directions, own.rating, own.unsigned, own.folds)
-        shown = fitted[0]._replace(parameters=tuple(float(f"{x:.3g}") for x in fitted[0].parameters))
-        yield theory, f"fitted {shown}", values(theory, fitted)
-
-
-def _scored(
-    own: _Conditions, values: np.ndarray, tails: list[float], seed: int
-) -> tuple[dict[str, Any], dict[str, Any]]:
-    values, y, folds = np.where(own.unsigned, np.abs(values), values), own.rating * own.sign, own.folds
-    predicted, held_out = np.full((2, len(y)), np.nan)
-    rng, rows = np.random.default_rng(seed), []
-    # Sums over each bootstrap sample, of 1, y, y² and the squared error: enough for a correlation over directions.
-    sums = np.zeros((4, _RESAMPLES))
-    for direction in np.unique(own.directions):
-        where = own.directions == direction
-        x, size = values[0, where], int(where.sum())
-        whole = calibrate(x, y[where], np.ones((1, size)))
-        predicted[where] = whole.predict(x)[0]
-        for fit, training in enumerate(folds[1:], 1):
-            if (left_out := where & ~training).any():
-                own_values = values[fit % len(values)]
-                trained = calibrate(own_values[where], y[where], training[None, where] * 1.0)
-                held_out[left_out] = trained.predict(own_values[left_out])[0]
-        weights = rng.multinomial(size, np.full(size, 1 / size), _RESAMPLES).astype(float)
-        resampled = calibrate(x, y[where], weights)
-        if size >= MIN_CONDITIONS:
-            errors = (weights * (resampled.predict(x) - y[where]) ** 2).sum(1)
-            sums += [*(weights @ own.rating[where] ** power for power in range(3)), errors]
-        rows.append((DIRECTION_NAMES[direction], where, whole.gamma[0], whole.r[0], resampled.r))
-    predicted, held_out = predicted * own.sign, held_out * own.sign
-    if len(rows) > 1:
-        with np.errstate(invalid="ignore", divide="ignore"):
-            pooled = np.sqrt(1 - sums[3] / (sums[2] - sums[1] ** 2 / sums[0]))
-        rows.append(("all", np.ones(len(y), bool), np.nan, _agreement(predicted, own.rating)[0], pooled))
-    scores = []
-    for name, where, gamma, r, resampled_r in rows:
-        lower, upper = pd.Series(resampled_r).quantile(tails)
-        score = {"direction": name, "conditions": where.sum(), "gamma": gamma, "r": r, "lower": lower, "upper": upper}
-        score["rmse"] = _agreement(predicted[where], own.rating[where])[1]
-        if len(folds) > 1:
-            score["held_out_r"], score["held_out_rmse"] = _agreement(held_out[where], own.rating[where])
-        scores.append(score)
-    by_row = {"direction": DIRECTION_NAMES[own.directions], "row": own.row, "rating": own.rating, "value": values[0]}
-    return dict(pd.DataFrame(scores).items()), {**by_row, "predicted": predicted, "held_out": held_out}
-
-
-def _agreement(predicted: np.ndarray, rating: np.ndarray) -> tuple[float, float]:
-    """The correlation and the root mean square error, over the conditions that have a prediction."""
-    with np.errstate(invalid="ignore", divide="ignore"):
-        pairs = pd.DataFrame({"predicted": predicted, "rating": rating})
-        return pairs.corr().iloc[0, 1], ((pairs.predicted - pairs.rating) ** 2).mean() ** 0.5

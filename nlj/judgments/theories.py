@@ -16,10 +16,11 @@ from nlj.comparison.links import (
     link_strength,
     link_support,
 )
-from nlj.kernels.backend import Number, namespace
 from nlj.model.named_priors import Choice
 
-BAYESIAN = ("support", "strength", "averaged_strength")
+_VALUES = {"support": link_support, "strength": link_strength, "averaged_strength": averaged_strength}
+WITHOUT_PRIOR, BAYESIAN = ("delta_p", "power"), tuple(_VALUES)
+_NO_LEAD = 1e-9
 
 
 def without_prior(counts: np.ndarray, directions: np.ndarray) -> dict[str, np.ndarray]:
@@ -28,18 +29,29 @@ def without_prior(counts: np.ndarray, directions: np.ndarray) -> dict[str, np.nd
     return {"delta_p": np.where(directions == PREVENTIVE, -delta_p, delta_p), "power": power}
 
 
-def bayesian(theory: str, counts: np.ndarray, directions: np.ndarray, choice: Choice, integrator: Integrator) -> Number:
-    if theory == "strength":
-        return link_strength(counts, directions, choice, integrator)
-    if theory == "averaged_strength":
-        return averaged_strength(counts, directions, choice, integrator)
-    support = link_support(counts, directions, choice, integrator)
-    if not (either := directions == EITHER).any():
-        return support
-    # A negative support would read as prevention. The link's probability is signed by the better direction instead.
-    generative, preventive = (
-        link_support(counts[:, either], np.full(either.sum(), direction), choice, integrator)
-        for direction in (GENERATIVE, PREVENTIVE)
-    )
-    xp, lead = namespace(support), (generative - preventive)[either.cumsum() - 1]
-    return xp.where(either, xp.sign(lead) * (abs(lead) > 1e-9) * link_probability(support), support)
+def bayesian(
+    theory: str, counts: np.ndarray, directions: np.ndarray, choice: Choice, integrator: Integrator
+) -> np.ndarray:
+    return signed(smooth_parts(theory, counts, directions, choice, integrator))
+
+
+def smooth_parts(
+    theory: str, counts: np.ndarray, directions: np.ndarray, choice: Choice, integrator: Integrator
+) -> np.ndarray:
+    """`[2, table]`: the value but for a sign, and a number that has this sign. Both are smooth in the prior."""
+    value, lead = _VALUES[theory](counts, directions, choice, integrator), np.ones(len(directions))
+    if theory == "support" and (either := directions == EITHER).any():
+        # A negative support would read as prevention. The link's probability is signed by the better direction instead.
+        generative, preventive = (
+            link_support(counts[:, either], np.full(either.sum(), direction), choice, integrator)
+            for direction in (GENERATIVE, PREVENTIVE)
+        )
+        with np.errstate(invalid="ignore"):
+            lead[either] = generative - preventive
+        value = np.where(either, link_probability(value), value)
+    return np.stack([value, lead])
+
+
+def signed(parts: np.ndarray) -> np.ndarray:
+    value, lead = parts
+    return value * np.sign(lead) * (abs(lead) > _NO_LEAD)

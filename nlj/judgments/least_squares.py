@@ -1,0 +1,47 @@
+"""Batches of small least-squares problems, by Gauss–Newton steps of the core's optimiser."""
+
+from collections.abc import Callable
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
+
+from nlj.inference.newton import Options, maximise, on_faces
+from nlj.kernels.likelihood import Derivatives
+
+Residuals: TypeAlias = Callable[[np.ndarray, np.ndarray], tuple[np.ndarray, np.ndarray]]
+"""From points `[parameter, lane]` and the lanes' problems: the residuals `[residual, lane]`, and their slopes
+`[residual, parameter, lane]`."""
+
+
+class Solution(NamedTuple):
+    points: np.ndarray
+    """`[parameter, problem]`"""
+    squares: np.ndarray
+    settled: np.ndarray
+
+
+def least_squares(
+    residuals: Residuals, starts: np.ndarray, bounds: np.ndarray, tolerance: float, lanes: int | None = None
+) -> Solution:
+    """Each problem's best minimum from `starts[parameter, problem, start]`, within `bounds[low or high, parameter]`.
+
+    Args:
+        tolerance: of the sum of squares.
+        lanes: how many starts to work on at once; by default all.
+    """
+    low, span = bounds[0, :, None], np.diff(bounds, axis=0).T
+    parameters, problems, tries = starts.shape
+
+    def objective(points: np.ndarray, numbers: np.ndarray, _: bool) -> Derivatives:
+        misses, slopes = residuals(low + span * points, numbers // tries)
+        slopes = slopes * span
+        gradient, curvature = -np.einsum("rpn,rn->pn", slopes, misses), np.einsum("rpn,rqn->pqn", slopes, slopes)
+        return Derivatives(-(misses**2).sum(0) / 2, gradient, (slopes**2).sum(0), curvature)
+
+    first = (starts.reshape(parameters, -1) - low) / span
+    found = maximise(objective, first, Options(tolerance), lanes or problems * tries).reshape(-1, problems, tries)
+    values, converged = found[-2], found[-1] > 0
+    best = found[:, np.arange(problems), np.nan_to_num(values, nan=-np.inf).argmax(1)]
+    # A start that is still creeping along a ridge may be ahead, by nothing that matters, of one that has settled.
+    settled = (converged & (values >= best[-2, :, None] - 100 * tolerance)).any(1)
+    return Solution(low + span * on_faces(best[:-2]), np.maximum(-2 * best[-2], 0), settled)
