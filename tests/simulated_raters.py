@@ -42,7 +42,9 @@ def true_correlations(design):
     means += rng.normal(0, np.sqrt((design.noise**2 + offsets) / design.raters), len(means))
 
     def best(x):
-        return -minimize_scalar(lambda g: -np.corrcoef(x**g, means)[0, 1], bounds=(0.05, 5), options={"xatol": 0.01}).fun
+        return -minimize_scalar(
+            lambda g: -np.corrcoef(x**g, means)[0, 1], bounds=(0.05, 5), options={"xatol": 0.01}
+        ).fun
 
     return best(first), best(0.6 * first + 0.4 * second)
 

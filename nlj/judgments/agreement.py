@@ -1,18 +1,25 @@
 """How closely each theory follows one group's ratings: on all its conditions, and on those held out."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
 from nlj.judgments.conditions import Answers, Conditions
-from nlj.judgments.correlations import Intervals, Sample, correlation, intervals
-from nlj.judgments.transform import MIN_CONDITIONS, calibrate, transformed
+from nlj.judgments.correlations import Sample, correlation, intervals
+from nlj.judgments.transform import MIN_CONDITIONS, calibrate
 
 MAX_BLOCKS = 200
 """More conditions than this are left out in so many random blocks, and not one by one."""
 ALL = -1
 """In place of a direction."""
+_FIELDS = (
+    *("conditions", "gamma", "r", "lower", "upper", "rmse", "raw_r"),
+    *("difference", "difference_lower", "difference_upper", "held_out_conditions", "held_out_r", "held_out_rmse"),
+)
+
+Scores: TypeAlias = dict[int, dict[str, np.ndarray]]
+"""By direction, each field of the scores with one entry a theory."""
 
 
 class Folds(NamedTuple):
@@ -51,44 +58,52 @@ def _directions(conditions: Conditions) -> dict[int, np.ndarray]:
 
 def score(
     conditions: Conditions, values: Sequence[np.ndarray], folds: Folds, level: float, seed: int
-) -> tuple[dict[int, dict[str, np.ndarray]], Predictions]:
-    """By direction, each field of the scores with one entry a theory; and the predictions.
+) -> tuple[Scores, Predictions]:
+    """No transform fits a theory that runs backwards, so its correlations are those of its own values.
 
     Args:
         values: each theory's `[fit, condition]`, which rise with `sign × rating`. A theory that is the same in every
             fit of `folds.training` has one row.
     """
     directions, sign = _directions(conditions), conditions.sign
-    enough = {direction: members for direction, members in directions.items() if members.sum() >= MIN_CONDITIONS}
-    scopes = directions | ({ALL: np.any([sign == 0, *enough.values()], axis=0)} if len(directions) > 1 else {})
-    samples = {
-        direction: _sample(conditions, members, folds, oriented=direction != ALL)
-        for direction, members in scopes.items()
-        if members.sum() >= MIN_CONDITIONS
-    }
-    fits = [_fit(conditions, own, folds, enough, scopes.get(ALL), samples) for own in values]
+    scopes = {direction: members for direction, members in directions.items() if members.sum() >= MIN_CONDITIONS}
+    if len(directions) > 1 and scopes:
+        scopes[ALL] = np.any(list(scopes.values()), axis=0)
+    samples = {scope: _sample(conditions, members, folds, scope != ALL) for scope, members in scopes.items()}
+    fits = [_fit(conditions, own, folds, scopes, samples) for own in values]
     predictions = Predictions(*(sign * np.array(rows) for rows in zip(*(fit.predicted for fit in fits), strict=True)))
-    raw, nothing, scores = np.array([own[0] for own in values]), np.full(len(values), np.nan), {}
-    for direction, members in scopes.items():
-        found, raw_r = Intervals(*[nothing] * len(Intervals._fields)), nothing
+    raw = sign * np.array([own[0] for own in values])
+
+    def fields(scope: int, members: np.ndarray) -> dict[str, np.ndarray]:
         # Within a direction the ratings are oriented, so that two conventions can share it. Over all they are as given.
-        turned = sign[members] if direction != ALL else 1
-        if sample := samples.get(direction):
-            replicates, shapes = (np.array(x) for x in zip(*(fit.correlations[direction] for fit in fits), strict=True))
-            found = intervals(replicates, shapes, sample, level, seed)
-            raw_r = correlation(raw[:, members] * sign[members] * turned, sample.rating[None], sample.kept[:1])
-        rating = conditions.rating[members] * turned
-        fitted, held_out = (_errors(own[:, members] * turned, rating) for own in predictions)
-        scores[direction] = {
+        orientation = sign[members] if scope != ALL else 1
+        rating, x, fitted, held_out = (
+            own[..., members] * orientation for own in (conditions.rating, raw, *predictions)
+        )
+        replicates, shapes, backwards = map(np.array, zip(*(fit.correlations[scope] for fit in fits), strict=True))
+        found, covered = intervals(replicates, shapes, samples[scope], level, seed), np.isfinite(held_out)
+        tested = np.where(backwards[:, None], x, np.nan_to_num(held_out))
+        return {
             "conditions": np.full(len(values), members.sum()),
-            "gamma": np.array([fit.gamma.get(direction, np.nan) for fit in fits]),
-            **{name: getattr(found, name) for name in Intervals._fields[:3]},
-            "rmse": fitted["rmse"],
-            "raw_r": raw_r,
-            **{name: getattr(found, name) for name in Intervals._fields[3:]},
-            **{f"held_out_{name}": column for name, column in held_out.items()},
+            "gamma": np.array([fit.gamma.get(scope, np.nan) for fit in fits]),
+            **found._asdict(),
+            "rmse": _rmse(fitted, rating),
+            "raw_r": correlation(x, rating[None], samples[scope].kept[:1]),
+            "held_out_conditions": covered.sum(1),
+            "held_out_r": correlation(tested, rating[None], covered),
+            "held_out_rmse": _rmse(held_out, rating),
         }
+
+    scores = {}
+    for scope, members in (directions | ({ALL: sign != 0} if len(directions) > 1 else {})).items():
+        found = fields(scope, scopes[scope]) if scope in scopes else _unscored(len(values), members.sum())
+        scores[scope] = {name: found[name] for name in _FIELDS}
     return scores, predictions
+
+
+def _unscored(theories: int, conditions: int) -> dict[str, np.ndarray]:
+    counts = {"conditions": conditions, "held_out_conditions": 0}
+    return {name: np.full(theories, counts.get(name, np.nan)) for name in _FIELDS}
 
 
 def _sample(conditions: Conditions, members: np.ndarray, folds: Folds, oriented: bool) -> Sample:
@@ -105,40 +120,40 @@ def _that_differ(seen: np.ndarray, members: np.ndarray) -> np.ndarray:
     return np.r_[0, np.flatnonzero(~seen[:, members].all(1))]
 
 
+class _Correlation(NamedTuple):
+    replicates: np.ndarray
+    """r in each of the jackknife's."""
+    values: np.ndarray
+    """Those that give the first."""
+    backwards: bool
+
+
 class _Fit(NamedTuple):
     """One theory's."""
 
     gamma: dict[int, float]
-    correlations: dict[int, tuple[np.ndarray, np.ndarray]]
-    """By direction: r in each of the jackknife's replicates, and the values that give the first."""
+    correlations: dict[int, _Correlation]
     predicted: tuple[np.ndarray, np.ndarray]
     """Fitted and held out."""
 
 
 def _fit(
-    conditions: Conditions,
-    values: np.ndarray,
-    folds: Folds,
-    directions: dict[int, np.ndarray],
-    covered: np.ndarray | None,
-    samples: dict[int, Sample],
+    conditions: Conditions, values: np.ndarray, folds: Folds, scopes: dict[int, np.ndarray], samples: dict[int, Sample]
 ) -> _Fit:
     replicated, held_out = np.full(folds.jackknife.shape, np.nan), np.full(len(conditions.rating), np.nan)
     gammas, correlations = {}, {}
-    for direction, members in directions.items():
+    for direction, members in scopes.items():
+        if direction == ALL:
+            continue
         x, sample = values[0, members], samples[direction]
         found = calibrate(x, sample.rating, sample.kept)
-        predicted = found.predict(x)
+        predicted, rises = found.predict(x), found.slope[0] > 0
         replicated[:, members] = predicted[0]
         replicated[np.ix_(_that_differ(folds.jackknife, members), members)] = predicted
-        # No γ fits a theory that runs backwards better than any other, so its correlation is that of its own values.
-        rises = found.slope[0] > 0
-        shapes = found.shapes(x) if rises else transformed(x[None], np.ones((len(sample.kept), 1)))
         gammas[direction] = found.gamma[0] if rises else np.nan
-        correlations[direction] = correlation(shapes, sample.rating[None], sample.kept), shapes[0]
+        correlations[direction] = _correlation(found.shapes(x) if rises else x[None], sample, not rises)
 
-        fits = _that_differ(folds.training, members)
-        training = folds.training[fits][:, members]
+        training = folds.training[fits := _that_differ(folds.training, members)][:, members]
         if len(values) > 1:
             pairs = zip(values[fits][:, members], training, strict=True)
             predicted = np.concatenate([calibrate(x, sample.rating, seen[None]).predict(x) for x, seen in pairs])
@@ -146,15 +161,19 @@ def _fit(
             predicted = calibrate(x, sample.rating, training).predict(x)
         unseen = np.where(training.sum(1, keepdims=True) >= MIN_CONDITIONS, predicted, np.nan)
         held_out[members] = unseen[training.argmin(0), np.arange(len(x))]
-    if covered is not None and ALL in samples:
-        shapes = (replicated * conditions.sign)[_that_differ(folds.jackknife, covered)][:, covered]
-        correlations[ALL] = correlation(shapes, samples[ALL].rating[None], samples[ALL].kept), shapes[0]
+    if ALL in scopes:
+        # Each direction's own intercept would otherwise earn a backward theory the gap between the directions.
+        backwards = any(own.replicates[0] < 0 for own in correlations.values())
+        shapes = values[:1] if backwards else replicated[_that_differ(folds.jackknife, scopes[ALL])]
+        correlations[ALL] = _correlation((shapes * conditions.sign)[:, scopes[ALL]], samples[ALL], backwards)
     return _Fit(gammas, correlations, (replicated[0], held_out))
 
 
-def _errors(predicted: np.ndarray, rating: np.ndarray) -> dict[str, np.ndarray]:
+def _correlation(values: np.ndarray, sample: Sample, backwards: bool) -> _Correlation:
+    return _Correlation(correlation(values, sample.rating[None], sample.kept), values[0], backwards)
+
+
+def _rmse(predicted: np.ndarray, rating: np.ndarray) -> np.ndarray:
     """Each theory's, over the conditions that have a prediction."""
-    known, predicted = np.isfinite(predicted), np.nan_to_num(predicted)
-    count = known.sum(1)
-    rmse = np.sqrt((known * (predicted - rating) ** 2).sum(1) / np.where(count, count, np.nan))
-    return {"conditions": count, "r": correlation(predicted, rating[None], known), "rmse": rmse}
+    count = np.isfinite(predicted).sum(1)
+    return np.sqrt(np.nansum((predicted - rating) ** 2, axis=1) / np.where(count, count, np.nan))

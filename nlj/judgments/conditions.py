@@ -15,6 +15,7 @@ from nlj.data.distinct import distinct
 from nlj.data.table import Data, DataOptions, Groups, Table, as_list
 from nlj.data.tables_2x2 import COUNTS, DIRECTIONS, parse_directions, read_tables
 from nlj.errors import InputError, TooLargeError
+from nlj.judgments.transform import MIN_CONDITIONS
 from nlj.values import fold
 
 logger = logging.getLogger(__name__)
@@ -22,7 +23,8 @@ logger = logging.getLogger(__name__)
 MAX_CONDITIONS, MAX_STUDIES = 20_000, 200
 """In one group."""
 _SIGNS = ("negative", "positive")
-_USUAL_CELLS = (("a", "b", "c", "d"), COUNTS)
+_ABCD = ("a", "b", "c", "d")
+_COUNTS_LABEL = "{:.0f}/{:.0f} vs {:.0f}/{:.0f}"
 
 
 class Columns(NamedTuple):
@@ -66,6 +68,10 @@ class Conditions(NamedTuple):
     answers: Answers | None
     """None if the rows are means already."""
 
+    @property
+    def can_be_fitted(self) -> bool:
+        return np.bincount(self.direction).max() >= MIN_CONDITIONS
+
 
 @dataclass(frozen=True)
 class Rows:
@@ -105,8 +111,8 @@ class Rows:
 
     def _gathered(self, places: np.ndarray) -> Conditions:
         """A person who rated a condition twice counts once, with their mean."""
-        condition = pd.factorize(self.condition[places])[0]
-        first = places[np.unique(condition, return_index=True)[1]]
+        _, first, condition = np.unique(self.condition[places], return_index=True, return_inverse=True)
+        first = places[first]
         own = np.array([_means(condition, values[places]) for values in self.own_theories]).reshape(-1, len(first))
         design = first, self.direction[first], self.sign[first], self.unsigned[first], self.study.of_row[first]
         if self.person is None:
@@ -119,18 +125,16 @@ class Rows:
         sd = np.sqrt(np.bincount(condition, deviation**2) / np.where(n > 1, n - 1, np.nan))
         return Conditions(*design, means, sd, n, own, Answers(person, condition, deviation) if n.max() > 1 else None)
 
-    def labels(self, places: np.ndarray) -> np.ndarray:
-        """What to call these rows' conditions."""
-        some, of_row = np.unique(self.condition[places], return_inverse=True)
-        rows = np.unique(self.condition, return_index=True)[1][some]
-        parts = [
-            np.array(levels, object)[codes[rows]]
-            for codes, levels in (self.table[name].levels for name in self.columns.condition)
-        ]
-        if self.counts is not None and not parts:
-            parts = [["{:.0f}/{:.0f} vs {:.0f}/{:.0f}".format(*counts) for counts in self.counts.T[rows]]]
-        parts = parts or [[f"row {row}" for row in self.table.frame.index[rows]]]
-        return np.array([", ".join(map(str, label)) for label in zip(*parts, strict=True)], object)[of_row]
+    def labels(self) -> np.ndarray:
+        """What to call each condition."""
+        rows = np.unique(self.condition, return_index=True)[1]
+        named = (self.table[name].levels for name in self.columns.condition)
+        parts = [np.array(levels, object)[codes[rows]] for codes, levels in named]
+        if parts:
+            return np.array([", ".join(map(str, label)) for label in zip(*parts, strict=True)], object)
+        if self.counts is not None:
+            return np.array([_COUNTS_LABEL.format(*counts) for counts in self.counts.T[rows]], object)
+        return np.array([f"row {row}" for row in self.table.frame.index[rows]], object)
 
 
 def _means(codes: np.ndarray, values: np.ndarray) -> np.ndarray:
@@ -142,13 +146,16 @@ def read_rows(data: Data, columns: Columns, options: DataOptions) -> Rows:
     spread = as_list(columns.sd) + as_list(columns.n)
     cells = [name for cell in as_list(columns.cells) for part in cell.split(",") for name in part.split("/")]
     usual = [columns.study or "study", columns.participant or "participant"]
-    table = Table.read(data, [*(cells or sum(_USUAL_CELLS, ())), *needed, *usual, *spread], options.na)
+    table = Table.read(data, [*(cells or [*_ABCD, *COUNTS]), *needed, *usual, *spread], options.na)
     columns = columns._replace(
         study=columns.study or ("study" if "study" in table else None),
         participant=columns.participant or ("participant" if "participant" in table else None),
     )
-    needed += as_list(columns.study) + as_list(columns.participant)
-    has_tables = bool(cells) or any(all(name in table for name in names) for names in _USUAL_CELLS)
+    has_tables = bool(cells) or any(all(name in table for name in names) for names in (_ABCD, COUNTS))
+    if not has_tables and not columns.condition and "condition" in table:
+        columns = columns._replace(condition=["condition"])
+    needed += [*as_list(columns.study), *as_list(columns.participant), *columns.condition]
+    needed = list(dict.fromkeys(needed))
     counts = None
     if has_tables or not columns.theories:
         table, counts, direction, _ = read_tables(table, columns.cells, columns.direction, options, needed)
@@ -183,11 +190,15 @@ def _without_tables(
 def _same_conditions(
     table: Table, columns: Columns, counts: np.ndarray | None, own: np.ndarray, design: list[np.ndarray]
 ) -> np.ndarray:
-    """Rows are of one condition if they agree in `design`, and in whatever else tells of what was shown."""
-    named = columns.condition or (["condition"] if counts is None and "condition" in table else [])
-    numbers = counts if counts is not None else [] if columns.condition else own
-    fields = [table[name].levels[0] + 1 for name in named] + [pd.factorize(values)[0] for values in numbers]
-    condition, examples = distinct([*design, *fields], len(table))
+    """Rows are of one condition if they agree in `design`, and in whatever else tells of what was shown.
+
+    Conditions are numbered in sorted order, since each person will have met them in an order of their own.
+    """
+    numbers = list(counts) if counts is not None else [] if columns.condition else list(own)
+    levels = (table[name].levels for name in columns.condition)
+    named = [pd.factorize(np.array(names, object), sort=True)[0][codes] for codes, names in levels]
+    fields = [*design, *named, *(pd.factorize(values, sort=True)[0] for values in numbers)]
+    condition, examples = distinct(fields, len(table))
     for name, values in zip(columns.theories, own, strict=True):
         if not columns.condition and (values != values[examples][condition]).any():
             logger.warning(
@@ -195,7 +206,7 @@ def _same_conditions(
                 "--condition names the columns that tell conditions apart.",
                 name,
             )
-    return condition
+    return np.lexsort([field[examples] for field in reversed(fields)]).argsort()[condition]
 
 
 def _signs(

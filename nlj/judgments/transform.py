@@ -61,7 +61,7 @@ class Calibration(NamedTuple):
 
 
 def calibrate(x: np.ndarray, y: np.ndarray, weights: np.ndarray) -> Calibration:
-    """The γ of highest correlation and its line, for each row of `weights[fit, condition]`; of equals, that nearest 1."""
+    """For each of `weights[fit, condition]`, the γ of highest correlation (of equals, that nearest 1) and its line."""
     lines = fit_lines(transformed(x[:, None], GAMMAS[None]), y, weights)
     merit = np.nan_to_num(lines.r, nan=-2) - _SAME_FIT * abs(np.log(GAMMAS))[None]
     best = np.arange(len(weights)), merit.argmax(1)
