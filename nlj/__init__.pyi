@@ -44,6 +44,7 @@ from .model.storage import save as save
 from .model.tables import table as table
 from .papers import reproduce as reproduce
 from .plots.circuits import draw as draw
+from .plots.dispatch import plot as plot
 from .sweeps.running import sweep as sweep
 from .sweeps.simulation import simulate as simulate
 from .sweeps.summaries import Sweep as Sweep

@@ -80,7 +80,7 @@ def compare(
         if plot:
             from nlj.plots import results, save
 
-            save((results.learning_curves if by_trial else results.comparison)(result, len(formulas)), plot)
+            save((results.learning_curves if by_trial else results.comparison)(result), plot)
 
 
 def _show_subsets(result: nlj.SubsetComparison, as_json: bool, plot: Path | None) -> None:

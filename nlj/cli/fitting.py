@@ -81,6 +81,4 @@ def fit(
             from nlj import plots
             from nlj.plots import weights
 
-            groups = belief.by_group() if belief else {}
-            densities = {name: each.density(50 if each.method == "sampled" else 200) for name, each in groups.items()}
-            plots.save(weights.densities(densities) if posterior else weights.intervals(records), plot)
+            plots.save(weights.densities(belief) if belief else weights.intervals(records), plot)

@@ -134,15 +134,7 @@ def sweep(
         if plot:
             from nlj.plots import save, sweeps
 
-            guides = {
-                "power": power,
-                "bias": 0,
-                "coverage": analysis.get("level"),
-                "log_score": None,
-                "log_likelihood": None,
-            }
-            shown = {measure: guide for measure, guide in guides.items() if measure in summary}
-            save(sweeps.recovery(summary) if view == View.recovery else sweeps.curves(summary, shown), plot)
+            save(sweeps.of_summary(summary, power, analysis.get("level")), plot)
 
 
 def info(as_json: AsJson = False) -> None:

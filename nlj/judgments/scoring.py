@@ -4,6 +4,7 @@ import logging
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, partial
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -40,13 +41,24 @@ class Ratings:
     predictions: pd.DataFrame
     """For each `condition`: its `direction`, `study` and first `row`; the mean `rating`, with its `sd` over `n` people;
     the theory's `value`; and the rating that it `predicted`, and that it predicted when `held_out`."""
-    _best: Callable[[], pd.DataFrame] = field(repr=False, compare=False)
+    level: float
+    """Of the intervals."""
+    _each_person: Callable[[], tuple[pd.DataFrame, pd.DataFrame]] = field(repr=False, compare=False)
 
     @cached_property
+    def _of_people(self) -> tuple[pd.DataFrame, pd.DataFrame]:
+        return self._each_person()
+
+    @property
+    def individual_scores(self) -> pd.DataFrame:
+        """`scores` for each participant alone, or else for each group."""
+        return self._of_people[0]
+
+    @property
     def best(self) -> pd.DataFrame:
         """For each participant, or else each group: the `theory` and `prior` of least `held_out_rmse`, the
         `held_out_conditions`, and its `margin` over the next. There is none where no theory follows the ratings."""
-        return self._best()
+        return self._of_people[1]
 
 
 def ratings(
@@ -113,12 +125,12 @@ def ratings(
         contenders = find_contenders(rows, named, family, accuracy, progress)
     scored = _score_groups(contenders, groups, conditions, level, seed)
 
-    person = rows.columns.participant
+    scores, person = score_records(rows, groups, scored), rows.columns.participant
     if person is None or fold(person) in map(fold, by):
-        best: Callable[[], pd.DataFrame] = best_records(groups, scored).copy
+        each_person: Callable[[], Any] = partial(tuple, (scores, best_records(groups, scored)))
     else:
-        best = partial(_best_of_each, rows, contenders, [*by, person], level, seed)
-    return Ratings(score_records(rows, groups, scored), prediction_records(rows, groups, scored), best)
+        each_person = partial(_score_people, rows, contenders, [*by, person], level, seed)
+    return Ratings(scores, prediction_records(rows, groups, scored), level, each_person)
 
 
 def _score_groups(
@@ -136,9 +148,12 @@ def _score_groups(
     return scored
 
 
-def _best_of_each(rows: Rows, contenders: Contenders, by: list[str], level: float, seed: int) -> pd.DataFrame:
+def _score_people(
+    rows: Rows, contenders: Contenders, by: list[str], level: float, seed: int
+) -> tuple[pd.DataFrame, pd.DataFrame]:
     groups = rows.table.groups(by)
-    return best_records(groups, _score_groups(contenders, groups, list(rows.by_group(groups)), level, seed))
+    scored = _score_groups(contenders, groups, list(rows.by_group(groups)), level, seed)
+    return score_records(rows, groups, scored), best_records(groups, scored)
 
 
 def _check_prevention(rows: Rows) -> None:

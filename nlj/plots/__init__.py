@@ -5,9 +5,10 @@ from __future__ import annotations
 import logging
 import os
 import sys
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 from nlj.errors import InputError
 from nlj.output_files import replacing
@@ -20,7 +21,45 @@ logger = logging.getLogger(__name__)
 
 # Okabe and Ito's colours, which stay apart under colour blindness.
 BLUE, ORANGE, GREEN, RED, GREY = "#0072B2", "#E69F00", "#009E73", "#D55E00", "#555555"
-DIRECTION_COLOURS = {"generative": BLUE, "preventive": ORANGE, "either": GREEN}
+SKY, PURPLE = "#56B4E9", "#CC79A7"
+_COLOURS = (BLUE, ORANGE, "#000000", SKY, RED, GREEN, PURPLE)
+"""Dark and light by turns. The lists below have other lengths, so that styles are slow to recur."""
+_MARKERS, _HATCHES = "os^Dv<>p", ("", "///", "...", "xxx", "\\\\\\")
+_DASHES = ("-", "--", ":", "-.")
+_DOTS_PER_INCH = 200
+_MOST_VECTOR_POINTS = 5000
+
+Where: TypeAlias = "Axes | Sequence[Axes] | None"
+"""The user's axes: one for each panel, or one whose place the panels share. By default a new figure is made."""
+
+
+class Style(NamedTuple):
+    """A series differs from its neighbours in shape as well as in colour, so that it survives grey print."""
+
+    colour: str
+    marker: str
+    dashes: str
+    hatch: str
+
+    def points(self, count: int = 1) -> dict[str, Any]:
+        """Hollow, so that none hides another. Very many become pixels, so that a PDF stays small."""
+        marks = {"marker": self.marker, "markerfacecolor": "none", "markersize": 3.5 if self.marker == "o" else 5}
+        return {"color": self.colour, "linestyle": "none", **marks, "rasterized": count > _MOST_VECTOR_POINTS}
+
+    @property
+    def line(self) -> dict[str, Any]:
+        return {"color": self.colour, "linestyle": self.dashes}
+
+    @property
+    def bars(self) -> dict[str, Any]:
+        return {"color": self.colour, "hatch": self.hatch, "edgecolor": "white", "linewidth": 0.5}
+
+
+def style(series: int) -> Style:
+    return Style(*(choices[series % len(choices)] for choices in (_COLOURS, _MARKERS, _DASHES, _HATCHES)))
+
+
+DIRECTION_STYLES = {"generative": style(0), "preventive": style(1), "either": style(2), "all": style(0)}
 
 
 def _import_matplotlib() -> None:
@@ -39,16 +78,59 @@ def _import_matplotlib() -> None:
 _import_matplotlib()
 
 
-def panels(count: int, columns: int, size: tuple[float, float] = (3.0, 2.7)) -> tuple[Figure, list[Axes]]:
-    """A figure of this many panels, in rows of `columns`."""
+def panels(
+    count: int, columns: int, size: tuple[float, float] = (3.0, 2.7), ax: Where = None, **spacing: Any
+) -> tuple[Figure, list[Axes]]:
+    """So many panels, in rows of `columns`, and the figure that they are in. `spacing` is as for a `GridSpec`."""
+    import numpy as np
+    from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
     columns, rows = min(count, columns), -(-count // columns)
-    figure = Figure(figsize=(1 + size[0] * columns, 0.6 + size[1] * rows), layout="constrained")
-    grid = [figure.add_subplot(rows, columns, place + 1) for place in range(count)]
+    grid: list[Axes] = [] if ax is None else np.ravel(np.array(ax, object)).tolist()
+    if not all(isinstance(axes, Axes) for axes in grid):
+        raise InputError(f"ax must be Matplotlib's axes, or a list of them, not {type(ax).__name__}")
+    if ax is None:
+        figure = Figure(figsize=(1 + size[0] * columns, 0.6 + size[1] * rows), layout="constrained")
+        cells = figure.add_gridspec(rows, columns, **spacing)
+        grid = [figure.add_subplot(cells[place]) for place in range(count)]
+    elif len(grid) == 1 < count and (whole := grid[0].get_subplotspec()):
+        parts = whole.subgridspec(rows, columns, **spacing)
+        grid[0].set_subplotspec(parts[0])
+        grid += [grid[0].figure.add_subplot(parts[place]) for place in range(1, count)]
+    elif len(grid) != count:
+        raise InputError(f"this figure has {count} panels: give ax as one subplot, or as {count} axes")
     for axes in grid:
         axes.spines[["top", "right"]].set_visible(False)
-    return figure, grid
+    return grid[0].figure.figure, grid
+
+
+def legend(axes: Axes, handles: Sequence[Any], names: Sequence[object]) -> None:
+    """Beside the axes, where it covers no data."""
+    labels = [plain(name, 44) for name in names]
+    axes.legend(handles, labels, loc="upper left", bbox_to_anchor=(1.01, 1), frameon=False, fontsize=8)
+
+
+def name_rows(axes: Axes, names: Sequence[object]) -> None:
+    """Rows 0, 1, … from the top down."""
+    axes.set_yticks(range(len(names)), [plain(name) for name in names])
+    axes.set_ylim(len(names) - 0.4, -0.6)
+
+
+def dots_in_rows(axes: Axes, values: Any, rows: Any) -> None:
+    """Each value as a dot in its row, spread out so that equal ones can be seen, and a mark at each row's median."""
+    import numpy as np
+    import pandas as pd
+
+    rows, values = np.asarray(rows), pd.Series(np.asarray(values, float))
+    heights = rows + np.random.default_rng(0).uniform(-0.25, 0.25, len(rows))
+    axes.plot(values, heights, **style(0).points(len(rows)), alpha=0.5)
+    medians = values.groupby(rows).median()
+    axes.vlines(medians, medians.index - 0.38, medians.index + 0.38, "black", linewidth=2, zorder=3)
+
+
+def term_name(term: str) -> str:
+    return "background" if term == "1" else term
 
 
 def plain(text: object, most: int = 60) -> str:
@@ -63,7 +145,7 @@ def save(figure: Figure, path: Path) -> None:
         raise InputError(f"cannot draw {path}: PGF needs TeX, which would run the labels as code. Use .pdf or .svg")
     with replacing(path) as temporary:
         try:
-            figure.savefig(temporary, format=kind, dpi=150)
+            figure.savefig(temporary, format=kind, dpi=_DOTS_PER_INCH)
         except (ValueError, RuntimeError) as error:  # the second, if Matplotlib's settings need a missing program
             raise InputError(f"cannot draw {path}: {error}") from None
     logger.info("Wrote %s", path)

@@ -8,9 +8,23 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import NullLocator
 
 from nlj.errors import TooLargeError
-from nlj.plots import GREY, panels, plain
+from nlj.plots import BLUE, GREY, Where, legend, name_rows, panels, plain, style
 
 _MOST_LINES, _MOST_PANELS = 60, 24
+_MEASURES = {
+    "power": "power",
+    "bias": "bias of the weight",
+    "coverage": "coverage of the intervals",
+    "log_score": "mean log score",
+    "log_likelihood": "mean log-likelihood",
+}
+
+
+def of_summary(frame: pd.DataFrame, power: float = 0.8, level: float | None = None, ax: Where = None) -> Figure:
+    """Any of a sweep's summaries. Dotted lines mark the `power` that is wanted and the intervals' `level`."""
+    guides = {"power": power, "bias": 0, "coverage": level}
+    measures = {measure: guides.get(measure) for measure in _MEASURES if measure in frame}
+    return _recovery(frame, ax) if "best" in frame else _curves(frame, measures, ax)
 
 
 def _named(frame: pd.DataFrame, keys: list[str]) -> pd.Series:
@@ -32,46 +46,44 @@ def _keys(summary: pd.DataFrame) -> list[str]:
     return summary.columns[: summary.columns.get_loc("replicates")].tolist()
 
 
-def curves(summary: pd.DataFrame, guides: dict[str, float | None]) -> Figure:
+def _curves(summary: pd.DataFrame, guides: dict[str, float | None], ax: Where) -> Figure:
     """A panel for each measure in `guides`, with its reference line: against the trials, or else as bars."""
     names = _named(summary, [key for key in _keys(summary) if key != "trials"])
     _check(count := names.nunique(), 1)
     by_trials = "trials" in summary and summary.trials.nunique() > 1
-    figure, grid = panels(len(guides), 3, (7 / len(guides) ** 0.7, 3.5 + count / 12))
+    figure, grid = panels(len(guides), 3, (7 / len(guides) ** 0.7, 3.5 + count / 12), ax)
     for axes, (measure, guide) in zip(grid, guides.items(), strict=True):
         if by_trials:
             lines = [
                 _line(axes, own, measure, place) for place, (_, own) in enumerate(summary.groupby(names, sort=False))
             ]
-            axes.set(xscale="log", xlabel="trials in each cell", ylabel=measure)
+            axes.set(xscale="log", xlabel="trials in each cell", ylabel=_MEASURES[measure])
             axes.set_xticks(
                 ticks := sorted(summary.trials.unique())[:: 1 + summary.trials.nunique() // 9], list(map(str, ticks))
             )
             axes.xaxis.set_minor_locator(NullLocator())
         else:
-            axes.barh(range(len(summary)), summary[measure])
-            axes.set_yticks(range(len(summary)), [plain(name) if axes is grid[0] else "" for name in names])
-            axes.set(xlabel=measure, ylim=(len(summary) - 0.5, -0.5))
+            axes.barh(range(len(summary)), summary[measure], color=BLUE)
+            name_rows(axes, [name if axes is grid[0] else "" for name in names])
+            axes.set_xlabel(_MEASURES[measure])
         if guide is not None:
             (axes.axhline if by_trials else axes.axvline)(guide, color=GREY, linewidth=0.8, linestyle=":")
     if by_trials and count > 1:
-        figure.legend(
-            lines, [plain(name) for name in names.unique()], loc="outside right upper", frameon=False, fontsize=8
-        )
+        legend(grid[-1], lines, names.unique())
     return figure
 
 
 def _line(axes: Axes, rows: pd.DataFrame, measure: str, place: int) -> Line2D:
     rows = rows.sort_values("trials")
-    return axes.plot(rows.trials, rows[measure], marker="osD^v<"[place // 10], markersize=4)[0]
+    return axes.plot(rows.trials, rows[measure], **style(place).points() | style(place).line)[0]
 
 
-def recovery(summary: pd.DataFrame) -> Figure:
+def _recovery(summary: pd.DataFrame, ax: Where) -> Figure:
     """How often each model is best under each truth: one matrix for each number of trials."""
     names = _named(summary, [key for key in _keys(summary) if key not in ("trials", "model")])
     rows, models = pd.factorize(names)[1], summary.model.unique()
     _check(max(len(rows), len(models)), summary.trials.nunique())
-    figure, grid = panels(summary.trials.nunique(), 4, (1.6 + 0.6 * len(models), 1.6 + 0.3 * len(rows)))
+    figure, grid = panels(summary.trials.nunique(), 4, (1.6 + 0.6 * len(models), 1.6 + 0.3 * len(rows)), ax)
     for place, (axes, (trials, own)) in enumerate(zip(grid, summary.groupby("trials"), strict=True)):
         shares = own.pivot_table("best", names, "model").reindex(index=rows, columns=models).to_numpy()
         axes.imshow(shares, cmap="Blues", vmin=0, vmax=1, aspect="auto")
@@ -88,6 +100,5 @@ def recovery(summary: pd.DataFrame) -> Figure:
         axes.set_xticks(range(len(models)), [plain(model, 40) for model in models], rotation=25, ha="right")
         axes.set_yticks(range(len(rows)), [plain(name, 40) if place % 4 == 0 else "" for name in rows])
         axes.set_title(f"{trials:,} trials in each cell", fontsize=10)
-    figure.supxlabel("best model")
-    figure.supylabel("truth")
+        axes.set(xlabel="best model", ylabel="" if place % 4 else "truth")
     return figure

@@ -1,51 +1,74 @@
 """Figures of estimated weights."""
 
-from collections.abc import Mapping
-
 import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
 from nlj.errors import TooLargeError
-from nlj.plots import BLUE, GREY, RED, plain
+from nlj.fitting.posteriors import Posterior
+from nlj.plots import BLUE, GREY, RED, Where, dots_in_rows, legend, name_rows, panels, plain, style, term_name
 
-_MOST_ROWS, _MOST_PANELS = 300, 48
+_MOST_ROWS, _MOST_PANELS, _MOST_NAMED = 300, 48, 10
+_POINTS, _SAMPLED_POINTS = 200, 50
 
 
-def intervals(summary: pd.DataFrame) -> Figure:
-    """Each weight with its interval; one that is not identified is its flat range alone, in grey."""
+def intervals(summary: pd.DataFrame, ax: Where = None) -> Figure:
+    """Each weight with its interval; one that is not identified is its flat range alone. Many groups get a dot each."""
     if len(summary) > _MOST_ROWS:
-        raise TooLargeError(f"a figure holds {_MOST_ROWS} weights, and there are {len(summary):,}")
-    names = summary.iloc[:, : summary.columns.get_loc("gate")]
-    figure = Figure(figsize=(7, 1.2 + 0.28 * len(summary)), layout="constrained")
-    axes, rows = figure.subplots(), np.arange(len(summary))
-    colours = np.where(summary.identified, np.where(summary.gate == "and-not", RED, BLUE), GREY).tolist()
-    axes.hlines(rows, summary.lower, summary.upper, colors=colours)
-    axes.scatter(summary.weight, rows, c=colours, zorder=3)
-    labels = (
-        f"{plain(', '.join(map(str, name)))} ({gate})"
-        for name, gate in zip(names.to_numpy(), summary.gate, strict=True)
-    )
-    axes.set_yticks(rows, list(labels))
-    axes.set(xlim=(-0.02, 1.02), ylim=(len(summary) - 0.5, -0.5), xlabel="weight")
-    axes.spines[["top", "right"]].set_visible(False)
+        return _spread(summary, ax)
+    figure, (axes,) = panels(1, 1, (6, 0.6 + 0.28 * len(summary)), ax)
+    known, prevents = summary.identified.to_numpy(bool), (summary.gate == "and-not").to_numpy()
+    kinds = {
+        "generative": (known & ~prevents, BLUE, "o"),
+        "preventive": (known & prevents, RED, "s"),
+        "not identified": (~known, GREY, ""),
+    }
+    drawn = {}
+    for kind, (chosen, colour, marker) in kinds.items():
+        if len(rows := np.flatnonzero(chosen)):
+            own = summary.iloc[rows]
+            lines = axes.hlines(rows, own.lower, own.upper, colour, "dotted" if kind == "not identified" else "solid")
+            drawn[kind] = lines, *axes.plot(own.weight, rows, color=colour, marker=marker, linestyle="none")
+    name_rows(axes, _names(summary.iloc[:, : summary.columns.get_loc("gate")]))
+    axes.set(xlim=(-0.02, 1.02), xlabel="weight, with its interval")
+    legend(axes, list(drawn.values()), list(drawn))
     return figure
 
 
-def densities(by_group: Mapping[str, pd.DataFrame]) -> Figure:
-    """A panel for each weight, from `Posterior.density`, with a curve for each group."""
-    terms = next(iter(by_group.values())).columns
+def _names(keys: pd.DataFrame) -> list[str]:
+    """Such as `participant 3, background`."""
+    words = [keys[key].map(term_name if key == "term" else lambda value, key=key: f"{key} {value}") for key in keys]
+    return [", ".join(parts) for parts in zip(*words, strict=True)]
+
+
+def _spread(summary: pd.DataFrame, ax: Where) -> Figure:
+    """A row for each weight, with a dot for each group."""
+    rows, labels = pd.factorize(np.array(_names(summary[[key for key in ("effect", "term") if key in summary]])))
+    if len(labels) > _MOST_ROWS:
+        raise TooLargeError(f"a figure holds {_MOST_ROWS} weights, and there are {len(labels):,}")
+    figure, (axes,) = panels(1, 1, (6, 0.6 + 0.45 * len(labels)), ax)
+    dots_in_rows(axes, summary.weight, rows)
+    name_rows(axes, labels)
+    groups = np.bincount(rows).max()
+    axes.set(xlim=(-0.02, 1.02), xlabel="weight" + f" in each of {groups:,} groups, and its median" * bool(groups > 1))
+    return figure
+
+
+def densities(posterior: Posterior, ax: Where = None) -> Figure:
+    """A panel for each weight, with a curve for each group."""
+    groups = posterior.by_group()
+    curves = [each.density(_SAMPLED_POINTS if each.method == "sampled" else _POINTS) for each in groups.values()]
+    terms, is_named = curves[0].columns, len(curves) <= _MOST_NAMED
     if len(terms) > _MOST_PANELS:
         raise TooLargeError(f"a figure holds {_MOST_PANELS} densities, and there are {len(terms):,}")
-    columns = min(4, len(terms))
-    rows = -(-len(terms) // columns)
-    figure = Figure(figsize=(1 + 2.6 * columns, 0.5 + 2 * rows), layout="constrained")
-    for place, term in enumerate(terms, 1):
-        axes = figure.add_subplot(rows, columns, place, xlim=(0, 1), yticks=[], title=plain(term, 30))
-        lines = [axes.plot(density[term])[0] for density in by_group.values()]
-        axes.set_ylim(0)
-        axes.spines[["top", "right", "left"]].set_visible(False)
-    figure.supxlabel("weight")
-    if 1 < len(by_group) <= 10:
-        figure.legend(lines, [plain(name) for name in by_group], loc="outside right upper", frameon=False)
+    figure, grid = panels(len(terms), 4, (2.6, 2), ax)
+    styles = [style(i).line if is_named else {"color": BLUE, "alpha": 0.3} for i in range(len(curves))]
+    for axes, term in zip(grid, terms, strict=True):
+        lines = [axes.plot(curve[term], **own)[0] for curve, own in zip(curves, styles, strict=True)]
+        axes.set(xlim=(0, 1), ylim=(0, None), yticks=[], xlabel="weight", title=plain(term_name(term), 30))
+        axes.spines["left"].set_visible(False)
+    for axes in grid[::4]:
+        axes.set_ylabel("posterior density")
+    if is_named and len(curves) > 1:
+        legend(grid[:4][-1], lines, list(groups))
     return figure
