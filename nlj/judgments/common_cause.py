@@ -15,17 +15,17 @@ from nlj.background.exact import make_panels, stack_settings
 from nlj.background.hyperparameters import CIRCUIT, WEIGHTS, Gamma, Hyperparameters, encode_features
 from nlj.background.model import Background
 from nlj.data.columns import suggestion
-from nlj.data.distinct import distinct
-from nlj.data.panels import ASKED, Objects, Observations, column_states
-from nlj.data.table import Data, Marks, Table
-from nlj.errors import ConvergenceError, InputError
-from nlj.inference.newton import least_squares
+from nlj.data.panels import ASKED, OFF, ON, Objects, Observations
+from nlj.data.table import Data, DataOptions, Marks
+from nlj.errors import InputError
+from nlj.judgments.probabilities import errors, fit_probabilities, question_means
+from nlj.judgments.questions import QUERY, read_judgments
 from nlj.kernels.backend import Number, namespace, on_device
 from nlj.kernels.panel import Panel, Setting, known_categories, unknown_categories
 from nlj.kernels.partitions import make_lattice
 from nlj.kernels.quadrature import traced_gauss_beta
 from nlj.model.priors import Beta, Fixed
-from nlj.values import fold
+from nlj.model.structure import Variable
 
 MAX_EFFECTS = 20
 _TOLERANCE = 1e-4
@@ -40,7 +40,8 @@ class BackgroundFit:
 
     background: Background
     queries: pd.DataFrame
-    """Each distinct question, with its `count` of ratings, their mean `rating` and the `predicted` one."""
+    """Each distinct `question`, with its `count` of ratings, their mean `rating`, the `sd` of `n` people's own means,
+    and the mean that is `predicted`."""
     error: float
     held_out_error: float
     """Of each rating, predicted by a fit that has not seen its participant."""
@@ -84,39 +85,29 @@ def fit_background(
     if not 1 <= len(effects) <= MAX_EFFECTS:
         raise InputError(f"fitting takes from 1 to {MAX_EFFECTS} effects, not {len(effects)}")
     shape = _Shape(start.settings[0], _free(start, free), start.shared)
-    table = Table.read(data, ["participant", "query", "rating", cause, *effects], na)
-    table = table.complete(["participant", "query", "rating"])
-    states, target, ratings = _judgments(table, [cause, *effects], scale)
-    person, people = table["participant"].levels
-    if not 2 <= folds <= len(people):
-        raise InputError(f"folds must be from 2 to the number of participants, {len(people)}, not {folds}")
-    fold_of = np.random.default_rng(seed).permutation(len(people))[person] % folds
-    query, examples = distinct([target, *states.T], len(table))
-    place = fold_of * len(examples) + query
-    counts, sums = (np.bincount(place, x, folds * len(examples)).reshape(folds, -1) for x in (None, ratings))
-    # Fit 0 sees everyone, and fit i + 1 all but fold i.
-    seen_counts, seen_sums = (x.sum(0) - np.pad(x, ((1, 0), (0, 0))) for x in (counts, sums))
-
-    asked = Observations(Objects(list(effects), {}, {}, None), states[examples, 1:], states[examples, 0])
+    variables, options = [Variable(name) for name in (cause, *effects)], DataOptions(missing=None, na=na)
+    judgments = read_judgments(data, variables, options, scale, participant="participant")
+    table, states = judgments.table, np.array([OFF, ON, ASKED])[judgments.given.values.T]
+    if not 2 <= folds <= (people := len(table["participant"].levels[1])):
+        raise InputError(f"folds must be from 2 to the number of participants, {people}, not {folds}")
+    if judgments.given.is_set.any():
+        raise InputError("the background has no interventions: leave out the do_ columns, or use fit_judgments")
+    asked = Observations(Objects(list(effects), {}, {}, None), states[:, 1:], states[:, 0])
     start.infer(*(np.array([0, 1, None])[x] for x in (asked.cause, asked.states)))  # refuses what is impossible
+
+    first = np.concatenate([_unconstrained(name, getattr(shape.start, name)) for name in shape.free])
+    bounds = np.outer([-_REACH, _REACH], np.ones(len(first)))
     with on_device():
-        means = seen_sums / np.maximum(seen_counts, 1) / scale
-        shares = seen_counts / seen_counts.sum(1, keepdims=True)
-        values, predicted, settled = _fit(shape, make_panels(asked), target[examples], means, shares)
-    if not settled.all():
-        raise ConvergenceError("the least-squares fit has not settled: start from other values, or free fewer of them")
-    predicted = predicted * scale
-
-    def rms(residuals: np.ndarray, weights: np.ndarray | None = None) -> float:
-        return float(np.sqrt(np.average(residuals**2, weights=weights)))
-
-    queries = table.frame.iloc[examples][[table[name].series.name for name in ("query", cause, *effects)]]
+        model = partial(_model, shape, make_panels(asked), judgments.target)
+        fitted = fit_probabilities(model, judgments, first[:, None], bounds, _TOLERANCE, folds, seed)
+    values = _constrained(_by_name(shape, fitted.points[:, 0]))
+    columns = [table[name].series.name for name in (QUERY, cause, *effects) if name in table]
+    queries = table.frame.iloc[judgments.first_row][columns].reset_index(drop=True)
+    means = question_means(judgments, fitted, judgments.groups.of_row).reset_index(drop=True)
     return BackgroundFit(
         replace(start, **{name: _as_given(getattr(shape.start, name), value) for name, value in values.items()}),
-        queries.reset_index(drop=True).assign(count=seen_counts[0], rating=means[0] * scale, predicted=predicted[0]),
-        rms(predicted[0, query] - ratings),
-        rms(predicted[1 + fold_of, query] - ratings),
-        rms(predicted[1:] - sums / np.maximum(counts, 1), counts),
+        queries.assign(question=judgments.labels(), **means),
+        *(error.item() for error in errors(judgments, fitted).values()),
     )
 
 
@@ -132,22 +123,6 @@ def _free(start: Background, names: Sequence[str] | None) -> tuple[str, ...]:
     if not (free := tuple(name for name in usable if name not in at_an_end and (names is None or name in names))):
         raise InputError("there is no hyperparameter to fit")
     return free
-
-
-def _judgments(table: Table, variables: list[str], scale: float) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Each row's states `[row, variable]`, the variable that it asks about, and its rating."""
-    states = np.minimum(np.stack([column_states(table[name]) for name in variables], axis=1), ASKED)
-    codes, asked = table["query"].levels
-    places = {fold(name): place for place, name in enumerate(variables)}
-    target = np.array([places.get(fold(name), -1) for name in asked])[codes]
-    if (target < 0).any():
-        table["query"].refuse(int(target.argmin()), f"is none of the variables {', '.join(variables)}")
-    if (given := states[np.arange(len(table)), target] != ASKED).any():
-        table["query"].refuse(int(given.argmax()), "is asked about, but its own column gives its state")
-    ratings = table["rating"].numbers()
-    if (outside := (ratings < 0) | (ratings > scale)).any():
-        table["rating"].refuse(int(outside.argmax()), f"is not from 0 to {scale:g}")
-    return states, target, ratings
 
 
 def _unconstrained(name: str, value: Any) -> np.ndarray:
@@ -203,20 +178,6 @@ def _with_slopes(shape: _Shape, parameters: Array, panels: Panel, target: Array)
     )
 
 
-def _fit(
-    shape: _Shape, panels: Panel, target: np.ndarray, means: np.ndarray, shares: np.ndarray
-) -> tuple[dict[str, np.ndarray], np.ndarray, np.ndarray]:
-    """The values fitted to the first row of `means`; each row's predictions; and whether each fit has settled."""
-    start = np.concatenate([_unconstrained(name, getattr(shape.start, name)) for name in shape.free])
-
-    def residuals(parameters: np.ndarray, fit: int) -> tuple[np.ndarray, np.ndarray]:
-        (slopes, predicted), weights = (
-            jax.device_get(_with_slopes(shape, parameters, panels, target)),
-            100 * np.sqrt(shares[fit]),
-        )
-        return weights[:, None] * slopes, weights * (predicted - means[fit])
-
-    bounds = np.outer([-_REACH, _REACH], np.ones(len(start)))
-    found, _, settled = least_squares(residuals, np.tile(start[:, None], len(means)), bounds, _TOLERANCE)
-    predicted = np.array([_with_slopes(shape, parameters, panels, target)[1] for parameters in found.T])
-    return _constrained(_by_name(shape, found[:, 0])), predicted, settled
+def _model(shape: _Shape, panels: Panel, target: np.ndarray, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    slopes, probabilities = zip(*(_with_slopes(shape, point, panels, target) for point in points.T), strict=True)
+    return np.stack(probabilities, axis=-1), np.stack(slopes, axis=-1)

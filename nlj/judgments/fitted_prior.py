@@ -162,7 +162,7 @@ def _climb(surface: Surface, groups: Sequence[Group]) -> np.ndarray:
 
     starts = np.concatenate([_starts(surface, group, directions) for group in groups], axis=1)
     bounds = np.transpose([(-1, 1)] * size + [np.log(GAMMAS[[0, -1]])] * len(directions))
-    return least_squares(with_slopes, starts, bounds, _TOLERANCE).points[:size]
+    return least_squares(with_slopes, starts, bounds, _TOLERANCE).points[:size].round(12)
 
 
 def _starts(surface: Surface, group: Group, directions: np.ndarray) -> np.ndarray:

@@ -4,8 +4,9 @@ from collections.abc import Callable
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
+from rich.progress import Progress
 
-from nlj.inference.newton import Options, maximise, on_faces
+from nlj.inference.newton import Options, maximise
 from nlj.kernels.likelihood import Derivatives
 
 Residuals: TypeAlias = Callable[[np.ndarray, np.ndarray], tuple[np.ndarray, np.ndarray]]
@@ -15,13 +16,17 @@ Residuals: TypeAlias = Callable[[np.ndarray, np.ndarray], tuple[np.ndarray, np.n
 
 class Solution(NamedTuple):
     points: np.ndarray
-    """`[parameter, problem]`"""
-    squares: np.ndarray
+    """`[parameter, problem]`. One on a bound may lie inside it by a rounding."""
     settled: np.ndarray
 
 
 def least_squares(
-    residuals: Residuals, starts: np.ndarray, bounds: np.ndarray, tolerance: float, lanes: int | None = None
+    residuals: Residuals,
+    starts: np.ndarray,
+    bounds: np.ndarray,
+    tolerance: float,
+    lanes: int | None = None,
+    progress: Progress | None = None,
 ) -> Solution:
     """Each problem's best minimum from `starts[parameter, problem, start]`, within `bounds[low or high, parameter]`.
 
@@ -31,17 +36,22 @@ def least_squares(
     """
     low, span = bounds[0, :, None], np.diff(bounds, axis=0).T
     parameters, problems, tries = starts.shape
+    lanes = lanes or problems * tries
+    task = None if progress is None else progress.add_task("Fitting", total=problems * tries)
 
     def objective(points: np.ndarray, numbers: np.ndarray, _: bool) -> Derivatives:
+        if progress is not None and task is not None:
+            begun = min((numbers[0] // lanes + 1) * lanes, problems * tries)
+            progress.update(task, completed=begun - len(numbers))
         misses, slopes = residuals(low + span * points, numbers // tries)
         slopes = slopes * span
         gradient, curvature = -np.einsum("rpn,rn->pn", slopes, misses), np.einsum("rpn,rqn->pqn", slopes, slopes)
         return Derivatives(-(misses**2).sum(0) / 2, gradient, (slopes**2).sum(0), curvature)
 
     first = (starts.reshape(parameters, -1) - low) / span
-    found = maximise(objective, first, Options(tolerance), lanes or problems * tries).reshape(-1, problems, tries)
+    found = maximise(objective, first, Options(tolerance), lanes).reshape(-1, problems, tries)
     values, converged = found[-2], found[-1] > 0
     best = found[:, np.arange(problems), np.nan_to_num(values, nan=-np.inf).argmax(1)]
     # A start that is still creeping along a ridge may be ahead, by nothing that matters, of one that has settled.
     settled = (converged & (values >= best[-2, :, None] - 100 * tolerance)).any(1)
-    return Solution(low + span * on_faces(best[:-2]), np.maximum(-2 * best[-2], 0), settled)
+    return Solution(low + span * best[:-2], settled)

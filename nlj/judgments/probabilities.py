@@ -1,0 +1,121 @@
+"""The least-squares fit of any model of probabilities to judgments, for every group and fold in one batch."""
+
+from collections.abc import Callable
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
+import pandas as pd
+
+from nlj.data.distinct import distinct
+from nlj.errors import ConvergenceError, InputError, TooLargeError
+from nlj.judgments.least_squares import least_squares
+from nlj.judgments.questions import Judgments
+from nlj.kernels.backend import block_entries
+from nlj.progress import progress_bar
+
+Model: TypeAlias = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]
+"""From points `[parameter, lane]`: probabilities `[question, lane]`, and slopes `[question, parameter, lane]`."""
+
+MAX_SLOPES = 2**26
+"""Fits × questions × parameters."""
+_PERCENT = 100
+
+
+class Fitted(NamedTuple):
+    points: np.ndarray
+    """`[parameter, group]`"""
+    slopes: np.ndarray
+    """`[question, parameter, group]`, and 0 for the questions that a group was not asked."""
+    predicted: np.ndarray
+    """`[row]`, on the ratings' scale."""
+    held_out: np.ndarray
+    """The same from a fit that has not seen the row's participant; NaN if there is none."""
+    fold: np.ndarray
+    """`[row]`: which of the fits left it out, or −1."""
+
+
+def fit_probabilities(
+    model: Model, judgments: Judgments, starts: np.ndarray, bounds: np.ndarray, tolerance: float, folds: int, seed: int
+) -> Fitted:
+    """Every fit tries all of `starts[parameter, start]`, so that a held-out one owes nothing to the fit of everyone.
+
+    The sum of squares over ratings is, but for a constant, that over the questions' means, weighted by their counts.
+
+    Args:
+        bounds: `[low or high, parameter]`.
+        tolerance: of the mean square error, on a scale of 100.
+    """
+    groups, question, (parameters, tries) = judgments.groups, judgments.question, starts.shape
+    fold, group_of_fold = _folds(judgments, folds, seed)
+    fits, questions = groups.size + len(group_of_fold), len(judgments.target)
+    if fits * questions * parameters > MAX_SLOPES:
+        raise TooLargeError(
+            f"{fits:,} fits of {parameters:,} weights to {questions:,} distinct questions are too many: the limit for "
+            f"their product is {MAX_SLOPES:,}"
+        )
+
+    def seen(values: np.ndarray) -> np.ndarray:
+        """`[question, fit]`: sums over each group's rows, and then over a group's rows outside each fold."""
+        whole, left_out = np.zeros((questions, groups.size)), np.zeros((questions, len(group_of_fold) + 1))
+        np.add.at(whole, (question, groups.of_row), values)
+        np.add.at(left_out, (question, fold), values)
+        return np.concatenate([whole, whole[:, group_of_fold] - left_out[:, :-1]], axis=1)
+
+    counts = seen(np.ones(len(question)))
+    means = seen(judgments.rating / judgments.scale) / np.maximum(counts, 1)
+    weights = _PERCENT * np.sqrt(counts / counts.sum(0))
+
+    def residuals(points: np.ndarray, fit: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        probabilities, slopes = model(points)
+        return weights[:, fit] * (probabilities - means[:, fit]), weights[:, None, fit] * slopes
+
+    every_start = np.broadcast_to(starts[:, None], (parameters, fits, tries))
+    lanes = max(1, block_entries() // (parameters * max(questions, parameters)))
+    with progress_bar(True) as progress:
+        found = least_squares(residuals, every_start, bounds, tolerance, lanes, progress)
+    if not found.settled.all():
+        where = groups.describe(np.r_[: groups.size, group_of_fold][found.settled.argmin()])
+        raise ConvergenceError(f"the least-squares fit has not settled{where}: start elsewhere, or free fewer weights")
+    probabilities, slopes = model(found.points)
+    predicted, own = probabilities * judgments.scale, slice(groups.size)
+    held_out = np.where(fold >= 0, predicted[question, groups.size + fold], np.nan)
+    slopes = slopes[..., own] * (counts[:, None, own] > 0)
+    return Fitted(found.points[:, own], slopes, predicted[question, groups.of_row], held_out, fold)
+
+
+def _folds(judgments: Judgments, folds: int, seed: int) -> tuple[np.ndarray, np.ndarray]:
+    """Each row's fold, or −1 in a group of one person; and each fold's group. People are dealt out at random."""
+    if not isinstance(folds, int | np.integer) or folds < 2:
+        raise InputError(f"folds must be a whole number, 2 or more, not {folds!r}")
+    person, group = judgments.person, judgments.groups.of_row
+    fold = np.full(len(group), -1)
+    if person is None:
+        return fold, fold[:0]
+    lots = pd.Series(np.random.default_rng(seed).permutation(person.max() + 1)[person])
+    turn = lots.groupby(group).rank(method="dense").astype(int) - 1
+    shared = np.flatnonzero(turn.groupby(group).transform("max") > 0)
+    fold[shared], examples = distinct([group[shared], turn.to_numpy()[shared] % folds], len(shared))
+    return fold, group[shared][examples]
+
+
+def errors(judgments: Judgments, fitted: Fitted) -> dict[str, np.ndarray]:
+    """Each group's root mean squares: of the fit, of held-out ratings, and of the held-out people's mean answers."""
+    rating, group = judgments.rating, judgments.groups.of_row
+    means = pd.Series(rating).groupby([fitted.fold, judgments.question]).transform("mean").to_numpy()
+    misses = {
+        "rmse": fitted.predicted - rating,
+        "held_out_rmse": fitted.held_out - rating,
+        "held_out_mean_rmse": fitted.held_out - means,
+    }
+    return {name: np.sqrt(np.bincount(group, miss**2) / np.bincount(group)) for name, miss in misses.items()}
+
+
+def question_means(judgments: Judgments, fitted: Fitted, group: np.ndarray) -> pd.DataFrame:
+    """Indexed by `group[row]` and question: the `count` of ratings, their mean `rating`, the `sd` of the `n` people's
+    own means, and the mean that is `predicted`."""
+    rows = pd.DataFrame({"rating": judgments.rating, "predicted": fitted.predicted})
+    person = np.arange(len(rows)) if judgments.person is None else judgments.person
+    people = rows.rating.groupby([group, judgments.question, person]).mean().groupby(level=[0, 1])
+    asked = rows.groupby([group, judgments.question])
+    spread = {"count": asked.size(), "rating": asked.rating.mean(), "sd": people.std(), "n": people.size()}
+    return pd.DataFrame(spread | {"predicted": asked.predicted.mean()})

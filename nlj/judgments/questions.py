@@ -1,0 +1,124 @@
+"""Probability judgments: each row rates how likely one variable is, given the states of others."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from nlj.data.cases import DO_PREFIX, UNKNOWN, Cases, read_cases
+from nlj.data.columns import suggestion
+from nlj.data.distinct import distinct
+from nlj.data.table import Data, DataOptions, Groups, Table, as_list
+from nlj.errors import InputError
+from nlj.model.structure import Variable
+from nlj.values import fold
+
+QUERY = "query"
+
+
+@dataclass(frozen=True)
+class Judgments:
+    """A question is a distinct pair of what was given and what was asked."""
+
+    table: Table
+    """The rows that are used."""
+    is_used: np.ndarray
+    """For each row of the data."""
+    groups: Groups
+    person: np.ndarray | None
+    rating: np.ndarray
+    scale: float
+    question: np.ndarray
+    """`[row]`, like the two arrays above."""
+    given: Cases
+    """`[variable, question]`"""
+    target: np.ndarray
+    """`[question]`: the variable asked about."""
+    first_row: np.ndarray
+    """`[question]`"""
+    names: list[str]
+    """The variables'."""
+
+    def labels(self) -> np.ndarray:
+        """Each question, as in `P(c | e, not d, do(a))`."""
+
+        def label(target: int, values: np.ndarray, is_set: np.ndarray) -> str:
+            known = np.flatnonzero(values != UNKNOWN)
+            states = ["not " * int(values[v] == 0) + self.names[v] for v in known]
+            given = ", ".join(f"do({state})" if is_set[v] else state for v, state in zip(known, states, strict=True))
+            return f"P({self.names[target]}{' | ' * bool(given)}{given})"
+
+        return np.array(list(map(label, self.target, self.given.values.T, self.given.is_set.T)), object)
+
+
+def read_judgments(
+    data: Data,
+    variables: Sequence[Variable],
+    options: DataOptions,
+    scale: float,
+    rating: str = "rating",
+    participant: str | None = None,
+    hidden: Collection[str] = (),
+) -> Judgments:
+    """A variable needs a column, unless it is `hidden`, or is only ever asked about or set."""
+    if not 0 < scale < np.inf:
+        raise InputError(f"the scale is the rating that means certainty, such as 100 or 1, not {scale}")
+    columns = [variable.column for variable in variables]
+    levels = [(v.column, state) for v in variables for state in (v.level, *(v.states or ())) if state is not None]
+    wanted = [QUERY, rating, participant or "participant", *as_list(options.by), *columns]
+    whole = Table.read(data, wanted, options.na, levels)
+    if not whole.frame.index.is_unique:
+        whole = Table(whole.frame.reset_index(drop=True), whole.notation)
+    participant = participant or ("participant" if "participant" in whole else None)
+    table = whole.complete([QUERY, rating, *as_list(participant), *as_list(options.by)], options.missing)
+
+    names = [variable.column if variable.level is None else str(variable) for variable in variables]
+    target, cases = _targets(table, variables, names), read_cases(table, variables, hidden=hidden)
+    _check_columns(table, columns, {*hidden, *(columns[place] for place in np.unique(target))})
+    if (is_given := cases.values[target, np.arange(len(table))] != UNKNOWN).any():
+        table[QUERY].refuse(int(is_given.argmax()), "is asked about, but its own column gives its state")
+    ratings = table[rating].numbers()
+    if (outside := (ratings < 0) | (ratings > scale)).any():
+        table[rating].refuse(int(outside.argmax()), f"is not from 0 to {scale:g}, the rating that means certainty")
+    if scale >= 100 and ratings.max() <= 1 and (ratings % 1).any():
+        raise InputError(f"every rating is from 0 to 1, but the scale goes to {scale:g}: set it with --scale 1")
+
+    # Absent, unknown, present: in this order the answers to a generative network's questions rise.
+    fields = [target, *np.array([0, 2, 1])[cases.values], *cases.is_set[cases.is_set.any(1)]]
+    question, examples = distinct(fields, len(table))
+    question = np.lexsort([field[examples] for field in reversed(fields)]).argsort()[question]
+    first = np.unique(question, return_index=True)[1]
+    return Judgments(
+        table,
+        whole.frame.index.isin(table.frame.index),
+        table.groups(as_list(options.by)),
+        None if participant is None else pd.factorize(table[participant].levels[0])[0],
+        ratings,
+        scale,
+        question,
+        cases.select(first),
+        target[first],
+        first,
+        names,
+    )
+
+
+def _targets(table: Table, variables: Sequence[Variable], names: list[str]) -> np.ndarray:
+    codes, asked = table[QUERY].levels
+    places = {fold(variable.column): place for place, variable in enumerate(variables)}
+    places |= {fold(name): place for place, name in enumerate(names)}
+    exact = {name: place for place, name in enumerate(names)}
+    target = np.array([exact.get(name, places.get(fold(name), -1)) for name in map(str, asked)])[codes]
+    if (target < 0).any():
+        row = int(target.argmin())
+        table[QUERY].refuse(row, f"is none of the variables: {suggestion(str(asked[codes[row]]), names, 'variables')}")
+    return target
+
+
+def _check_columns(table: Table, columns: list[str], excused: set[str]) -> None:
+    """A slip in a column's name must not turn what people were told into something unknown."""
+    for name in columns:
+        if name not in table and DO_PREFIX + name not in table and name not in excused:
+            advice = suggestion(name, table.names, "columns")
+            raise InputError(f"there is no column {name!r}, and --hidden does not name it as never given: {advice}")
