@@ -241,30 +241,6 @@ def maximise(objective: Objective, starts: Number, options: Options, lanes: int,
     return work_through(wanted, first, advance, finish, xp.concatenate([starts, nothing - np.inf, nothing]), lanes)
 
 
-def least_squares(
-    with_slopes: Callable[[np.ndarray, int], tuple[Number, Number]],
-    starts: np.ndarray,
-    bounds: np.ndarray,
-    tolerance: float,
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Gauss–Newton within `bounds[low or high, parameter]`, from `starts[parameter, problem]`.
-
-    `with_slopes(parameters, problem)` gives the residuals' slopes `[residual, parameter]`, and the residuals.
-    Returns the parameters, the sums of squares, and whether those settled to `tolerance`.
-    """
-    low, span = bounds[0, :, None], np.diff(bounds, axis=0).T
-
-    def objective(points: np.ndarray, problems: np.ndarray, _: bool) -> Derivatives:
-        pairs = map(with_slopes, (low + span * points).T, problems.tolist())
-        slopes, residuals = (np.stack(field, axis=-1) for field in zip(*pairs, strict=True))
-        slopes = slopes * span
-        gradient, curvature = -np.einsum("rpn,rn->pn", slopes, residuals), np.einsum("rpn,rqn->pqn", slopes, slopes)
-        return Derivatives(-(residuals**2).sum(0) / 2, gradient, (slopes**2).sum(0), curvature)
-
-    found = maximise(objective, (starts - low) / span, Options(tolerance), lanes=starts.shape[1])
-    return low + span * on_faces(found[:-2]), -2 * found[-2], found[-1] > 0
-
-
 def on_faces(weights: Number) -> Number:
     """With 0 and 1 in place of the ends of the box."""
     xp, (low, high) = namespace(weights), box(weights.dtype)
