@@ -32,6 +32,8 @@ from .judgments.factorial import VarianceRatio as VarianceRatio
 from .judgments.factorial import main_effects as main_effects
 from .judgments.factorial import simulate_ratings as simulate_ratings
 from .judgments.factorial import variance_ratio_test as variance_ratio_test
+from .judgments.networks import JudgmentFit as JudgmentFit
+from .judgments.networks import fit_judgments as fit_judgments
 from .judgments.scoring import Ratings as Ratings
 from .judgments.scoring import ratings as ratings
 from .learning.classifier import NoisyLogicalClassifier as NoisyLogicalClassifier

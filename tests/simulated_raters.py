@@ -1,4 +1,4 @@
-"""Experiments whose true correlations are known, to test the intervals of `ratings`."""
+"""For tests and benchmarks of judgments: experiments whose true correlations are known, and reference models."""
 
 from typing import NamedTuple
 
@@ -70,3 +70,30 @@ def coverage(design, experiments, seed=0):
     gap, behind = np.tile([1, -1], experiments) * (truths[0] - truths[1]), scores.difference < 0
     apart = ((scores.difference_lower <= gap) & (gap <= scores.difference_upper))[behind].mean()
     return covered["first"], covered["blend"], apart
+
+
+def collider_answers(rows):
+    """A function from (rate, background, link) to these rows' ratings, by summing the joint table."""
+    states = pd.DataFrame(np.ndindex(2, 2, 2), columns=["c1", "c2", "e"])
+    agrees = (rows[states.columns].to_numpy()[:, None] != 1 - states.to_numpy()).all(2)
+    holds = agrees * states[rows["query"]].to_numpy().T
+    causes, effect = (states.c1 + states.c2).to_numpy(), states.e.to_numpy()
+
+    def answers(weights):
+        rate, background, link = weights
+        absent = (1 - background) * (1 - link) ** causes
+        joint = rate**causes * (1 - rate) ** (2 - causes) * np.where(effect, 1 - absent, absent)
+        return 100 * (holds @ joint) / (agrees @ joint)
+
+    return answers
+
+
+def morris_effect_sizes(data):
+    """The focal event's, where both events occurred, at the stability that Quillien & Lucas (2023) fitted."""
+    networks = {
+        structure: nlj.network(f"focal ~ 1; alternate ~ 1; outcome ~ {terms}")
+        for structure, terms in {"conjunctive": "focal:alternate{1}", "disjunctive": "focal{1} + alternate{1}"}.items()
+    }
+    given = {"focal": 1, "alternate": 1, "outcome": 1}
+    fitted = (networks[row.structure].with_weights([row.p_focal, row.p_alternate]) for row in data.itertuples())
+    return [network.why("outcome", given, ask="focal", stability=0.73).effect_size[0] for network in fitted]

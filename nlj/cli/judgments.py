@@ -22,19 +22,25 @@ from nlj.cli.options import (
     marks,
 )
 from nlj.cli.output import showing
-from nlj.errors import InputError
+from nlj.errors import InputError, check_level
 
 
 class View(StrEnum):
     scores = "scores"
     predictions = "predictions"
     best = "best"
+    queries = "queries"
 
 
 class Kind(StrEnum):
     conditions = "conditions"
     scatter = "scatter"
     best = "best"
+    weights = "weights"
+
+
+_OF_THEORIES = ("theory", "condition", "direction", "prevention", "study", "sd", "n", "prior", "fit_prior", "cells")
+_OF_NETWORKS = ("hidden", "scale", "folds")
 
 
 def _column(text: str) -> Any:
@@ -62,7 +68,13 @@ def ratings(
     fit_prior: Annotated[
         str | None, typer.Option(metavar="FAMILY", help="Also fit sparse-strong, beta or logical to the ratings.")
     ] = None,
-    show: Annotated[View, typer.Option(help="What to print: best is each person's best theory.")] = View.scores,
+    network: Annotated[
+        str | None, typer.Option(metavar="MODEL", help="Fit its free weights to judgments of probability instead.")
+    ] = None,
+    hidden: Annotated[list[str] | None, typer.Option(metavar="NAMES", help="Its variables that have no column.")] = None,
+    scale: Annotated[float | None, typer.Option(help="The rating that means certainty.", show_default="100")] = None,
+    folds: Annotated[int | None, typer.Option(help="Of participants, each held out once.", show_default="5")] = None,
+    show: Annotated[View, typer.Option(help="best is each person's theory; queries is for --network.")] = View.scores,
     by: By = None,
     cells: CellColumns = None,
     level: Level = 0.95,
@@ -79,33 +91,53 @@ def ratings(
     \b
     nlj ratings conditions.csv --direction framing --prevention positive
     nlj ratings people.csv --theory mine --theory rival --show best
+    nlj ratings judgments.csv --network 'a, b ~ 1{rate}; e ~ 1 + a{w} + b{w}' --by participant
     """
+    _check_options(locals())
     from nlj.data.files import File
 
-    if figure and not plot:
-        raise InputError("--figure says what to draw: name a file for it with --plot")
+    source = File(data, sheet)
+    options: dict[str, Any] = {"rating": rating, "participant": participant, "by": column_names(by)}
+    options |= {"missing": missing, "na": marks(na), "seed": seed}
+    if network is not None:
+        options |= {name: value for name, value in (("scale", scale), ("folds", folds)) if value is not None}
+        fit = nlj.fit_judgments(network, source, hidden=column_names(hidden), **options)
+        with showing(fit.rows if show == View.predictions else getattr(fit, show), as_json):
+            if plot:
+                from nlj.plots import judgments, save
+
+                save(judgments.of_fit(fit, figure, level), plot)
+        return
     result = nlj.ratings(
-        File(data, sheet),
-        rating=rating,
+        source,
         theories=column_names(theory),
         direction=direction,
         prevention=prevention,
         study=study,
-        participant=participant,
         condition=column_names(condition),
         sd=sd,
         n=n,
         priors=prior or ("uniform", "sparse-strong"),
         fit_prior=fit_prior,
-        by=column_names(by),
         cells=None if cells is None else column_names([cells]),
-        missing=missing,
-        na=marks(na),
         level=level,
-        seed=seed,
+        **options,
     )
     with showing(getattr(result, show), as_json):
         if plot:
             from nlj.plots import ratings, save
 
             save(ratings.of_ratings(result, figure or (Kind.best if show == View.best else None)), plot)
+
+
+def _check_options(given: dict[str, Any]) -> None:
+    """Before any work is done: theories and networks each have options that the other would ignore."""
+    check_level(given["level"])
+    if given["figure"] and not given["plot"]:
+        raise InputError("--figure says what to draw: name a file for it with --plot")
+    has_network = given["network"] is not None
+    names, choices = (_OF_THEORIES, ("best", "scatter")) if has_network else (_OF_NETWORKS, ("queries", "weights"))
+    stray = [f"--{name.replace('_', '-')}" for name in names if given[name] is not None]
+    stray += [f"--{name} {given[name]}" for name in ("show", "figure") if given[name] in choices]
+    if stray:
+        raise InputError(f"{stray[0]} {'does not go with' if has_network else 'needs'} --network")

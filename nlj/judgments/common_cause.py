@@ -103,7 +103,7 @@ def fit_background(
     values = _constrained(_by_name(shape, fitted.points[:, 0]))
     columns = [table[name].series.name for name in (QUERY, cause, *effects) if name in table]
     queries = table.frame.iloc[judgments.first_row][columns].reset_index(drop=True)
-    means = question_means(judgments, fitted, judgments.groups.of_row).reset_index(drop=True)
+    means = question_means(judgments, fitted).reset_index(drop=True)
     return BackgroundFit(
         replace(start, **{name: _as_given(getattr(shape.start, name), value) for name, value in values.items()}),
         queries.assign(question=judgments.labels(), **means),

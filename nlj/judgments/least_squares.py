@@ -13,10 +13,15 @@ Residuals: TypeAlias = Callable[[np.ndarray, np.ndarray], tuple[np.ndarray, np.n
 """From points `[parameter, lane]` and the lanes' problems: the residuals `[residual, lane]`, and their slopes
 `[residual, parameter, lane]`."""
 
+_TIED = 100
+"""Tolerances."""
+
 
 class Solution(NamedTuple):
     points: np.ndarray
     """`[parameter, problem]`. One on a bound may lie inside it by a rounding."""
+    ties: np.ndarray
+    """`[parameter, problem, start]`: where each start ended if that is as good as the best, and else the best."""
     settled: np.ndarray
 
 
@@ -36,6 +41,8 @@ def least_squares(
     """
     low, span = bounds[0, :, None], np.diff(bounds, axis=0).T
     parameters, problems, tries = starts.shape
+    if not parameters:
+        return Solution(starts[..., 0], starts, np.ones(problems, bool))
     lanes = lanes or problems * tries
     task = None if progress is None else progress.add_task("Fitting", total=problems * tries)
 
@@ -49,9 +56,11 @@ def least_squares(
         return Derivatives(-(misses**2).sum(0) / 2, gradient, (slopes**2).sum(0), curvature)
 
     first = (starts.reshape(parameters, -1) - low) / span
-    found = maximise(objective, first, Options(tolerance), lanes).reshape(-1, problems, tries)
+    options = Options(tolerance, centres_idle=False)
+    found = maximise(objective, first, options, lanes).reshape(-1, problems, tries)
     values, converged = found[-2], found[-1] > 0
     best = found[:, np.arange(problems), np.nan_to_num(values, nan=-np.inf).argmax(1)]
     # A start that is still creeping along a ridge may be ahead, by nothing that matters, of one that has settled.
-    settled = (converged & (values >= best[-2, :, None] - 100 * tolerance)).any(1)
-    return Solution(low + span * best[:-2], settled)
+    is_tied = values >= best[-2, :, None] - _TIED * tolerance
+    ties = np.where(is_tied, found[:-2], best[:-2, :, None])
+    return Solution(low + span * best[:-2], low[..., None] + span[..., None] * ties, (converged & is_tied).any(1))

@@ -24,8 +24,8 @@ _PERCENT = 100
 class Fitted(NamedTuple):
     points: np.ndarray
     """`[parameter, group]`"""
-    slopes: np.ndarray
-    """`[question, parameter, group]`, and 0 for the questions that a group was not asked."""
+    ties: np.ndarray
+    """`[parameter, group, start]`: points that fit as well."""
     predicted: np.ndarray
     """`[row]`, on the ratings' scale."""
     held_out: np.ndarray
@@ -70,17 +70,15 @@ def fit_probabilities(
         return weights[:, fit] * (probabilities - means[:, fit]), weights[:, None, fit] * slopes
 
     every_start = np.broadcast_to(starts[:, None], (parameters, fits, tries))
-    lanes = max(1, block_entries() // (parameters * max(questions, parameters)))
+    lanes = max(1, block_entries() // ((1 + parameters) * max(questions, parameters)))
     with progress_bar(True) as progress:
         found = least_squares(residuals, every_start, bounds, tolerance, lanes, progress)
     if not found.settled.all():
         where = groups.describe(np.r_[: groups.size, group_of_fold][found.settled.argmin()])
         raise ConvergenceError(f"the least-squares fit has not settled{where}: start elsewhere, or free fewer weights")
-    probabilities, slopes = model(found.points)
-    predicted, own = probabilities * judgments.scale, slice(groups.size)
+    predicted, own = model(found.points)[0] * judgments.scale, slice(groups.size)
     held_out = np.where(fold >= 0, predicted[question, groups.size + fold], np.nan)
-    slopes = slopes[..., own] * (counts[:, None, own] > 0)
-    return Fitted(found.points[:, own], slopes, predicted[question, groups.of_row], held_out, fold)
+    return Fitted(found.points[:, own], found.ties[:, own], predicted[question, groups.of_row], held_out, fold)
 
 
 def _folds(judgments: Judgments, folds: int, seed: int) -> tuple[np.ndarray, np.ndarray]:
@@ -110,9 +108,10 @@ def errors(judgments: Judgments, fitted: Fitted) -> dict[str, np.ndarray]:
     return {name: np.sqrt(np.bincount(group, miss**2) / np.bincount(group)) for name, miss in misses.items()}
 
 
-def question_means(judgments: Judgments, fitted: Fitted, group: np.ndarray) -> pd.DataFrame:
-    """Indexed by `group[row]` and question: the `count` of ratings, their mean `rating`, the `sd` of the `n` people's
+def question_means(judgments: Judgments, fitted: Fitted) -> pd.DataFrame:
+    """Indexed by group and question: the `count` of ratings, their mean `rating`, the `sd` of the `n` people's
     own means, and the mean that is `predicted`."""
+    group = judgments.groups.of_row
     rows = pd.DataFrame({"rating": judgments.rating, "predicted": fitted.predicted})
     person = np.arange(len(rows)) if judgments.person is None else judgments.person
     people = rows.rating.groupby([group, judgments.question, person]).mean().groupby(level=[0, 1])

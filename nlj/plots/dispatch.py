@@ -7,7 +7,7 @@ from matplotlib.figure import Figure
 
 import nlj
 from nlj.errors import InputError
-from nlj.plots import Where, background, experiments, ratings, results, sweeps, weights
+from nlj.plots import Where, background, experiments, judgments, ratings, results, sweeps, weights
 
 _SWEEP_KINDS = ("power", "recovery", "estimates", "scores")
 
@@ -20,13 +20,16 @@ def plot(result: Any, kind: str | None = None, *, ax: Where = None) -> Figure:
     'weight, with its interval'
 
     Args:
-        result: what `compare`, `compare_subsets`, `support`, `fit`, `posterior`, `ratings`, `Background.learn`, `sweep`
-            or `reproduce` returns; or the frame of a fit's or a sweep's summary.
-        kind: for `ratings`, `conditions`, `scatter` or `best`. For a sweep, the name of one of its summaries.
+        result: what `compare`, `compare_subsets`, `support`, `fit`, `posterior`, `ratings`, `fit_judgments`,
+            `fit_background`, `Background.learn`, `sweep` or `reproduce` returns; or a fit's or a sweep's summary.
+        kind: for `ratings`, `conditions`, `scatter` or `best`. For `fit_judgments`, `conditions` or `weights`. For a
+            sweep, the name of one of its summaries.
         ax: Matplotlib's axes to draw in: one for each panel, or one subplot whose place the panels share.
     """
     if isinstance(result, nlj.Ratings):
         return ratings.of_ratings(result, kind, ax)
+    if isinstance(result, nlj.JudgmentFit):
+        return judgments.of_fit(result, kind, ax=ax)
     if isinstance(result, nlj.Sweep):
         return _of_sweep(result, kind, ax)
     if kind is not None:
@@ -41,6 +44,8 @@ def plot(result: Any, kind: str | None = None, *, ax: Where = None) -> Figure:
         return results.term_probabilities(result.terms, ax)
     if isinstance(result, nlj.Learned):
         return background.together(result.together, ax)
+    if isinstance(result, nlj.BackgroundFit):
+        return judgments.of_queries(result.queries, "Fitted background", ax=ax)
     if isinstance(result, experiments.Reproduction) and ax is None:
         return experiments.figures(result, in_one=True)["all"]
     raise InputError(f"there is no figure of a {type(result).__name__}{' in given axes' * (ax is not None)}")

@@ -9,6 +9,8 @@ from matplotlib.figure import Figure
 
 from nlj.plots import GREY, SKY, Where, panels, plain
 
+MOST_BLOCKS = 8
+"""Side by side, unless more are asked for."""
 _INCHES_A_CONDITION, _WIDEST = 0.3, 14
 _NARROWEST = 7
 """The room of a block of few conditions, in conditions."""

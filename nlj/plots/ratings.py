@@ -20,9 +20,9 @@ from nlj.plots import (
     panels,
     plain,
 )
-from nlj.plots.means import Block, Prediction, group_title, people_and_theories, score_note
+from nlj.plots.means import MOST_BLOCKS, Block, Prediction, group_title, people_and_theories, score_note
 
-_MOST_BLOCKS, _MOST_PANELS = 8, 120
+_MOST_PANELS = 120
 _SCATTER_COLUMNS = 4
 _THEORIES = {
     "delta_p": "ΔP",
@@ -38,10 +38,10 @@ def of_ratings(result: Ratings, kind: str | None = None, ax: Where = None) -> Fi
     """By default `conditions`; or `best`, where groups are too many to set side by side."""
     figures = {"conditions": _conditions, "scatter": _scatter, "best": _best}
     blocks = (result.scores.direction != "all").sum() or len(result.scores)
-    is_crowded = blocks > _MOST_BLOCKS * _theory_numbers(result.scores).nunique()
+    is_crowded = blocks > MOST_BLOCKS * _theory_numbers(result.scores).nunique()
     kind = kind or ("best" if is_crowded else "conditions")
     if kind not in figures:
-        raise InputError(f"kind must be conditions, scatter or best, not {kind!r}")
+        raise InputError(f"kind must be conditions, scatter or best, not {str(kind)!r}")
     return figures[kind](result, ax)
 
 

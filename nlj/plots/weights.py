@@ -15,7 +15,7 @@ _POINTS, _SAMPLED_POINTS = 200, 50
 def intervals(summary: pd.DataFrame, ax: Where = None) -> Figure:
     """Each weight with its interval; one that is not identified is its flat range alone. Many groups get a dot each."""
     if len(summary) > _MOST_ROWS:
-        return _spread(summary, ax)
+        return spread(summary, ax)
     figure, (axes,) = panels(1, 1, (6, 0.6 + 0.28 * len(summary)), ax)
     known, prevents = summary.identified.to_numpy(bool), (summary.gate == "and-not").to_numpy()
     kinds = {
@@ -41,7 +41,7 @@ def _names(keys: pd.DataFrame) -> list[str]:
     return [", ".join(parts) for parts in zip(*words, strict=True)]
 
 
-def _spread(summary: pd.DataFrame, ax: Where) -> Figure:
+def spread(summary: pd.DataFrame, ax: Where) -> Figure:
     """A row for each weight, with a dot for each group."""
     rows, labels = pd.factorize(np.array(_names(summary[[key for key in ("effect", "term") if key in summary]])))
     if len(labels) > _MOST_ROWS:

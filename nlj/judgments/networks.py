@@ -1,0 +1,224 @@
+"""Fit a network's free weights to people's probability judgments."""
+
+from dataclasses import dataclass, field
+from functools import cached_property, lru_cache, partial
+from typing import Any
+
+import jax
+import numpy as np
+import pandas as pd
+from jax import Array
+
+from nlj.data.cases import Cases
+from nlj.data.table import Data, DataOptions, Marks, Names, Table, as_list, with_results
+from nlj.errors import check_seed
+from nlj.inference.modes import OFF_FACES
+from nlj.inference.newton import on_faces
+from nlj.judgments.correlations import correlation
+from nlj.judgments.probabilities import Fitted, Model, errors, fit_probabilities, question_means
+from nlj.judgments.questions import Judgments, read_judgments
+from nlj.kernels.backend import on_device
+from nlj.model.graph import Graph
+from nlj.model.primitives import primitives_of
+from nlj.reasoning import sources
+from nlj.reasoning.engine import padded, traced_log_prob
+from nlj.reasoning.evidence import Evidence, Reader
+from nlj.reasoning.networks import Network
+from nlj.reasoning.plan import Pattern, plan_of
+from nlj.reasoning.questions import Questions
+
+_TOLERANCE = 1e-10
+"""Of the mean square error, on a scale of 100."""
+_STARTS_A_WEIGHT, _FEWEST_STARTS, _MOST_STARTS = 6, 16, 64
+_MOST_LANES, _CALL_ENTRIES = 64, 2**22
+"""In one call of the compiled model. Few enough that little is wasted on the last starts to settle."""
+_SAME_PROBABILITY, _SAME_WEIGHT = 1e-9, 1e-3
+
+
+@dataclass(frozen=True, repr=False)
+class JudgmentFit:
+    """The result of `fit_judgments`. Errors are root mean squares, in the ratings' own units."""
+
+    _graph: Graph
+    _judgments: Judgments
+    _fitted: Fitted
+
+    @property
+    def weights(self) -> pd.Series | pd.DataFrame:
+        """By name or term, and with `by` a row for each group. Where `identified` is false, others fit as well."""
+        return self._by_weight(self._fitted.points.T, "weight")
+
+    @property
+    def identified(self) -> pd.Series | pd.DataFrame:
+        """Whether all the starts that reached the least error agree on a weight."""
+        return self._by_weight(self._identified, "identified")
+
+    @cached_property
+    def _identified(self) -> np.ndarray:
+        return np.ptp(self._fitted.ties, axis=2).T < _SAME_WEIGHT
+
+    def _by_weight(self, values: np.ndarray, name: str) -> pd.Series | pd.DataFrame:
+        terms, groups = pd.Index(self._graph.weight_names, name="term"), self._judgments.groups
+        return pd.DataFrame(values, groups.index(), terms) if groups.labels else pd.Series(values[0], terms, name=name)
+
+    @cached_property
+    def network(self) -> Any:
+        """The fitted `Network`; with `by`, a Series of them."""
+        graph, fitted = self._graph, self._fitted
+        networks = [Network(graph, weights) for weights in graph.by_feature(fitted.points.T)]
+        for group in np.flatnonzero(~self._identified.all(1)):
+            ties = np.where(self._identified[group], fitted.points[:, group], fitted.ties[:, group].T)
+            networks[group].alternatives = graph.by_feature(np.unique(ties, axis=0))
+        return self._judgments.groups.by_group(networks, "network")
+
+    @property
+    def predictions(self) -> np.ndarray:
+        """One for each row of the data, on the ratings' scale. NaN for a row that was dropped."""
+        values = np.full(len(self._judgments.is_used), np.nan)
+        values[self._judgments.is_used] = self._fitted.predicted
+        return values
+
+    @cached_property
+    def scores(self) -> pd.DataFrame:
+        """For each group: its `ratings` and distinct `questions`; their `r` with the predictions, and the `rmse`; with
+        participants held out, `held_out_rmse`, and `held_out_mean_rmse` for their mean answers; and `weight_<name>`,
+        if that is identified."""
+        judgments, groups = self._judgments, self._judgments.groups
+        each_group = np.split(groups.order, np.bincount(groups.of_row).cumsum()[:-1])
+        pairs = [(self._fitted.predicted[rows], judgments.rating[rows]) for rows in each_group]
+        weights = np.where(self._identified.T, self._fitted.points, np.nan)
+        fields = {
+            "ratings": np.bincount(groups.of_row),
+            "questions": [len(np.unique(judgments.question[rows])) for rows in each_group],
+            "r": [correlation(x, y, np.ones(len(x))) for x, y in pairs],
+            **errors(judgments, self._fitted),
+            **{f"weight_{name}": own for name, own in zip(self._graph.weight_names, weights, strict=True)},
+        }
+        return with_results(groups.labels.items(), fields)
+
+    @cached_property
+    def queries(self) -> pd.DataFrame:
+        """For each group and `question`: its `count` of ratings, their mean `rating`, the `sd` of `n` people's own
+        means, and the rating that is `predicted`."""
+        means = question_means(self._judgments, self._fitted)
+        group, question = (means.index.get_level_values(level) for level in range(2))
+        return self._labelled(group, {"question": self._judgments.labels()[question], **means.reset_index(drop=True)})
+
+    @cached_property
+    def rows(self) -> pd.DataFrame:
+        """For each `row` that was used: its `question` and `rating`, and the rating that is `predicted`, and that is
+        predicted with its participant `held_out`."""
+        judgments = self._judgments
+        fields = {"row": judgments.table.frame.index.to_flat_index(), "question": judgments.labels()[judgments.question]}
+        fields |= {"rating": judgments.rating, "predicted": self._fitted.predicted, "held_out": self._fitted.held_out}
+        return self._labelled(judgments.groups.of_row, fields)
+
+    def _labelled(self, group: Any, fields: dict[str, Any]) -> pd.DataFrame:
+        return with_results(((name, values[group]) for name, values in self._judgments.groups.labels.items()), fields)
+
+    def __repr__(self) -> str:
+        return f"JudgmentFit(\n{self.scores.round(4).to_string(index=False, max_rows=12)}\n)"
+
+
+def fit_judgments(
+    network: Any,
+    data: Data,
+    *,
+    by: Names = None,
+    rating: str = "rating",
+    participant: str | None = None,
+    hidden: Names = None,
+    scale: float = 100,
+    folds: int = 5,
+    missing: str = "error",
+    na: Marks = None,
+    seed: int = 0,
+) -> JudgmentFit:
+    """The free weights whose exact conditional probabilities are nearest to people's ratings, by least squares.
+
+    >>> data = {"query": ["wet", "wet", "rain"], "rain": [0, 1, None], "wet": [None, None, 1], "rating": [20, 80, 50]}
+    >>> fit_judgments("rain ~ 1{rate}; wet ~ 1{leak} + rain{w}", data).weights.round(3).to_dict()
+    {'rate': 0.2, 'leak': 0.2, 'w': 0.75}
+
+    Args:
+        network: whatever `nlj.network` takes.
+        data: one judgment a row: `query` (the variable that was judged), its rating, and a column for each variable,
+            0 or 1 where it was given and else empty. A column `do_A` says what A was set to.
+        by: fit each group apart, such as each participant.
+        participant: the column of people; by default `participant`, if there is one.
+        hidden: the variables that were never given, and have no column.
+        scale: the rating that means certainty.
+        folds: a group's participants are split at random into this many parts, each held out once.
+        missing, na: as in `evidence`.
+        seed: of the folds and of the starts.
+    """
+    check_seed(seed)
+    graph, options = sources.network(network).graph, DataOptions(by=by, missing=missing, na=na)
+    reader = Reader(graph)
+    unseen = [graph.variables[place].column for place in reader.asked(as_list(hidden))]
+    judgments = read_judgments(data, graph.variables, options, scale, rating, participant, unseen)
+    both = _with_each_answer(judgments)
+    _check_questions(reader, judgments, both)
+
+    size = len(graph.weight_names)
+    model = _model(graph, both.values.tobytes(), both.is_set.tobytes())
+    with on_device():
+        fitted = fit_probabilities(
+            model, judgments, _starts(size, seed), np.outer([0, 1], np.ones(size)), _TOLERANCE, folds, seed
+        )
+        # A conditional probability may have a limit at weights of 0 and 1, where it has no value.
+        inside, at_ends = (model(points)[0] for points in (fitted.points, on_faces(fitted.points)))
+    is_same = (abs(inside - at_ends) < _SAME_PROBABILITY).all(0)
+    return JudgmentFit(graph, judgments, fitted._replace(points=np.where(is_same, on_faces(fitted.points), fitted.points)))
+
+
+def _with_each_answer(judgments: Judgments) -> Cases:
+    """Every question's evidence with its target absent, and then with it present."""
+    questions = np.arange(len(judgments.target))
+    both = judgments.given.select(np.tile(questions, 2))
+    both.values[np.tile(judgments.target, 2), np.arange(2 * len(questions))] = np.repeat([0, 1], len(questions))
+    return both
+
+
+def _check_questions(reader: Reader, judgments: Judgments, both: Cases) -> None:
+    """Refuse, by its row, a question that the network can answer at no weights."""
+    graph, first = reader.graph, judgments.first_row
+    if (is_cause := judgments.target >= len(graph.nodes)).any():
+        name = graph.names[judgments.target[is_cause.argmax()]]
+        advice = f"is asked about, so it needs a formula, such as {name} ~ 1"
+        judgments.table["query"].refuse(int(first[is_cause.argmax()]), advice)
+    frame, nothing = judgments.table.frame, np.zeros(0, np.intp)
+    reader.check_causes_known(Evidence(both, Table(frame.iloc[np.tile(first, 2)])), nothing)
+    halves = graph.by_feature(np.full(len(graph.weight_names), 0.5))
+    Questions(graph, halves).marginals(Evidence(judgments.given, Table(frame.iloc[first])), nothing, {})
+
+
+def _starts(size: int, seed: int) -> np.ndarray:
+    """`[weight, start]`: a Latin hypercube, with more near the ends, where people's weights often are."""
+    count = int(np.clip(_STARTS_A_WEIGHT * size, _FEWEST_STARTS, _MOST_STARTS))
+    levels = np.sin(np.pi / 2 * (np.arange(count) + 0.5) / count) ** 2
+    return np.random.default_rng(seed).permuted(np.tile(levels.clip(OFF_FACES, 1 - OFF_FACES), (size, 1)), axis=1)
+
+
+@lru_cache(maxsize=16)
+def _model(graph: Graph, values: bytes, is_set: bytes) -> Model:
+    """Compiled once for a network and its questions, which come as bytes so that they can be a key."""
+    net, shape = primitives_of(graph), (len(graph.variables), -1)
+    cases = padded(Cases(np.frombuffer(values, np.int8).reshape(shape), np.frombuffer(is_set, bool).reshape(shape)), net.size)
+    pattern, size = Pattern.of(cases, np.zeros(net.size, bool)), cases.values.shape[1]
+
+    def probabilities(weights: Array) -> tuple[Array, Array]:
+        absent, present = traced_log_prob(net, pattern, graph.by_feature(weights), cases).reshape(2, -1)
+        return (jax.nn.sigmoid(present - absent),) * 2
+
+    kernel = jax.jit(jax.vmap(jax.jacfwd(probabilities, has_aux=True), in_axes=1, out_axes=-1))
+    entries = (plan_of(net, pattern, size).entries + net.size) * size * (1 + len(graph.weight_names))
+    return partial(_in_calls, kernel, int(np.clip(_CALL_ENTRIES // entries, 1, _MOST_LANES)))
+
+
+def _in_calls(kernel: Any, lanes: int, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The last call is filled out, for one compiled shape."""
+    size = points.shape[1]
+    calls = [kernel(points.take(range(start, start + lanes), 1, mode="clip")) for start in range(0, size, lanes)]
+    slopes, probabilities = (np.concatenate(parts, axis=-1)[..., :size] for parts in zip(*calls, strict=True))
+    return probabilities, slopes
