@@ -62,7 +62,9 @@ def intervals():
         "20 conditions, 40 people who rate 5 each": Design(20, 40, misfit=8, each_rates=5),
     }
     for name, design in designs.items():
-        report(f"95% intervals, {name}", **dict(zip(("r", "rival_r", "difference"), coverage(design, 1000), strict=True)))
+        report(
+            f"95% intervals, {name}", **dict(zip(("r", "rival_r", "difference"), coverage(design, 1000), strict=True))
+        )
 
 
 def collider():
@@ -84,7 +86,7 @@ def collider():
 
 
 def hidden_background():
-    """Each person is predicted from the other 47. Differences are of their mean square errors, with Student's interval."""
+    """Each person is predicted from the other 47. Differences in mean square error have Student's interval."""
     for file, models in BACKGROUNDS.items():
         data, squares = pd.read_csv(HUMAN / f"rehder_waldmann_2017_{file}.csv"), {}
         for name, model in models.items():

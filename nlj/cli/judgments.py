@@ -71,7 +71,9 @@ def ratings(
     network: Annotated[
         str | None, typer.Option(metavar="MODEL", help="Fit its free weights to judgments of probability instead.")
     ] = None,
-    hidden: Annotated[list[str] | None, typer.Option(metavar="NAMES", help="Its variables that have no column.")] = None,
+    hidden: Annotated[
+        list[str] | None, typer.Option(metavar="NAMES", help="Its variables that have no column.")
+    ] = None,
     scale: Annotated[float | None, typer.Option(help="The rating that means certainty.", show_default="100")] = None,
     folds: Annotated[int | None, typer.Option(help="Of participants, each held out once.", show_default="5")] = None,
     show: Annotated[View, typer.Option(help="best is each person's theory; queries is for --network.")] = View.scores,

@@ -99,7 +99,7 @@ def fit_background(
     bounds = np.outer([-_REACH, _REACH], np.ones(len(first)))
     with on_device():
         model = partial(_model, shape, make_panels(asked), judgments.target)
-        fitted = fit_probabilities(model, judgments, first[:, None], bounds, _TOLERANCE, folds, seed)
+        fitted = fit_probabilities(model, judgments, first[:, None, None], bounds, _TOLERANCE, folds, seed)
     values = _constrained(_by_name(shape, fitted.points[:, 0]))
     columns = [table[name].series.name for name in (QUERY, cause, *effects) if name in table]
     queries = table.frame.iloc[judgments.first_row][columns].reset_index(drop=True)

@@ -1,6 +1,6 @@
 """Fit a network's free weights to people's probability judgments."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property, lru_cache, partial
 from typing import Any
 
@@ -29,7 +29,7 @@ from nlj.reasoning.questions import Questions
 
 _TOLERANCE = 1e-10
 """Of the mean square error, on a scale of 100."""
-_STARTS_A_WEIGHT, _FEWEST_STARTS, _MOST_STARTS = 6, 16, 64
+_FEWEST_STARTS, _MOST_STARTS, _CANDIDATES = 6, 48, 8
 _MOST_LANES, _CALL_ENTRIES = 64, 2**22
 """In one call of the compiled model. Few enough that little is wasted on the last starts to settle."""
 _SAME_PROBABILITY, _SAME_WEIGHT = 1e-9, 1e-3
@@ -109,7 +109,10 @@ class JudgmentFit:
         """For each `row` that was used: its `question` and `rating`, and the rating that is `predicted`, and that is
         predicted with its participant `held_out`."""
         judgments = self._judgments
-        fields = {"row": judgments.table.frame.index.to_flat_index(), "question": judgments.labels()[judgments.question]}
+        fields = {
+            "row": judgments.table.frame.index.to_flat_index(),
+            "question": judgments.labels()[judgments.question],
+        }
         fields |= {"rating": judgments.rating, "predicted": self._fitted.predicted, "held_out": self._fitted.held_out}
         return self._labelled(judgments.groups.of_row, fields)
 
@@ -164,12 +167,14 @@ def fit_judgments(
     model = _model(graph, both.values.tobytes(), both.is_set.tobytes())
     with on_device():
         fitted = fit_probabilities(
-            model, judgments, _starts(size, seed), np.outer([0, 1], np.ones(size)), _TOLERANCE, folds, seed
+            model, judgments, _candidates(size, seed), np.outer([0, 1], np.ones(size)), _TOLERANCE, folds, seed
         )
         # A conditional probability may have a limit at weights of 0 and 1, where it has no value.
         inside, at_ends = (model(points)[0] for points in (fitted.points, on_faces(fitted.points)))
     is_same = (abs(inside - at_ends) < _SAME_PROBABILITY).all(0)
-    return JudgmentFit(graph, judgments, fitted._replace(points=np.where(is_same, on_faces(fitted.points), fitted.points)))
+    return JudgmentFit(
+        graph, judgments, fitted._replace(points=np.where(is_same, on_faces(fitted.points), fitted.points))
+    )
 
 
 def _with_each_answer(judgments: Judgments) -> Cases:
@@ -193,18 +198,19 @@ def _check_questions(reader: Reader, judgments: Judgments, both: Cases) -> None:
     Questions(graph, halves).marginals(Evidence(judgments.given, Table(frame.iloc[first])), nothing, {})
 
 
-def _starts(size: int, seed: int) -> np.ndarray:
-    """`[weight, start]`: a Latin hypercube, with more near the ends, where people's weights often are."""
-    count = int(np.clip(_STARTS_A_WEIGHT * size, _FEWEST_STARTS, _MOST_STARTS))
-    levels = np.sin(np.pi / 2 * (np.arange(count) + 0.5) / count) ** 2
-    return np.random.default_rng(seed).permuted(np.tile(levels.clip(OFF_FACES, 1 - OFF_FACES), (size, 1)), axis=1)
+def _candidates(size: int, seed: int) -> np.ndarray:
+    """`[weight, start, candidate]`: at random, and more often near the ends, where people's weights often are."""
+    starts = int(np.clip(size * (size - 1), _FEWEST_STARTS, _MOST_STARTS))
+    return np.random.default_rng(seed).beta(0.5, 0.5, (size, starts, _CANDIDATES)).clip(OFF_FACES, 1 - OFF_FACES)
 
 
 @lru_cache(maxsize=16)
 def _model(graph: Graph, values: bytes, is_set: bytes) -> Model:
     """Compiled once for a network and its questions, which come as bytes so that they can be a key."""
     net, shape = primitives_of(graph), (len(graph.variables), -1)
-    cases = padded(Cases(np.frombuffer(values, np.int8).reshape(shape), np.frombuffer(is_set, bool).reshape(shape)), net.size)
+    cases = padded(
+        Cases(np.frombuffer(values, np.int8).reshape(shape), np.frombuffer(is_set, bool).reshape(shape)), net.size
+    )
     pattern, size = Pattern.of(cases, np.zeros(net.size, bool)), cases.values.shape[1]
 
     def probabilities(weights: Array) -> tuple[Array, Array]:

@@ -35,17 +35,24 @@ class Fitted(NamedTuple):
 
 
 def fit_probabilities(
-    model: Model, judgments: Judgments, starts: np.ndarray, bounds: np.ndarray, tolerance: float, folds: int, seed: int
+    model: Model,
+    judgments: Judgments,
+    candidates: np.ndarray,
+    bounds: np.ndarray,
+    tolerance: float,
+    folds: int,
+    seed: int,
 ) -> Fitted:
-    """Every fit tries all of `starts[parameter, start]`, so that a held-out one owes nothing to the fit of everyone.
+    """Each fit starts from the best of each batch of `candidates[parameter, batch, candidate]`, by its own error.
 
-    The sum of squares over ratings is, but for a constant, that over the questions' means, weighted by their counts.
+    A held-out fit thus owes nothing to the fit of everyone. The sum of squares over ratings is, but for a constant,
+    that over the questions' means, weighted by their counts.
 
     Args:
         bounds: `[low or high, parameter]`.
         tolerance: of the mean square error, on a scale of 100.
     """
-    groups, question, (parameters, tries) = judgments.groups, judgments.question, starts.shape
+    groups, question, parameters = judgments.groups, judgments.question, len(candidates)
     fold, group_of_fold = _folds(judgments, folds, seed)
     fits, questions = groups.size + len(group_of_fold), len(judgments.target)
     if fits * questions * parameters > MAX_SLOPES:
@@ -69,10 +76,15 @@ def fit_probabilities(
         probabilities, slopes = model(points)
         return weights[:, fit] * (probabilities - means[:, fit]), weights[:, None, fit] * slopes
 
-    every_start = np.broadcast_to(starts[:, None], (parameters, fits, tries))
+    def best_of(batch: np.ndarray, probabilities: np.ndarray) -> np.ndarray:
+        squares = (weights**2).T @ probabilities**2 - 2 * (weights**2 * means).T @ probabilities
+        return batch[:, squares.argmin(1)]
+
     lanes = max(1, block_entries() // ((1 + parameters) * max(questions, parameters)))
     with progress_bar(True) as progress:
-        found = least_squares(residuals, every_start, bounds, tolerance, lanes, progress)
+        batches = progress.track(candidates.swapaxes(0, 1), description="Choosing starts")
+        starts = np.stack([best_of(batch, model(batch)[0]) for batch in batches], axis=-1)
+        found = least_squares(residuals, starts, bounds, tolerance, lanes, progress)
     if not found.settled.all():
         where = groups.describe(np.r_[: groups.size, group_of_fold][found.settled.argmin()])
         raise ConvergenceError(f"the least-squares fit has not settled{where}: start elsewhere, or free fewer weights")
