@@ -32,6 +32,8 @@ from .judgments.factorial import VarianceRatio as VarianceRatio
 from .judgments.factorial import main_effects as main_effects
 from .judgments.factorial import simulate_ratings as simulate_ratings
 from .judgments.factorial import variance_ratio_test as variance_ratio_test
+from .judgments.networks import JudgmentFit as JudgmentFit
+from .judgments.networks import fit_judgments as fit_judgments
 from .judgments.scoring import Ratings as Ratings
 from .judgments.scoring import ratings as ratings
 from .learning.classifier import NoisyLogicalClassifier as NoisyLogicalClassifier
@@ -41,6 +43,7 @@ from .model.circuits import circuit as circuit
 from .model.completeness import represent as represent
 from .model.tables import table as table
 from .papers import reproduce as reproduce
+from .plots.dispatch import plot as plot
 from .plots.networks import draw as draw
 from .reasoning.networks import Network as Network
 from .reasoning.sources import load as load

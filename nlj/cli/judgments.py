@@ -1,6 +1,7 @@
 """`nlj ratings`."""
 
-from typing import Annotated
+from enum import StrEnum
+from typing import Annotated, Any
 
 import typer
 
@@ -21,16 +22,45 @@ from nlj.cli.options import (
     marks,
 )
 from nlj.cli.output import showing
+from nlj.errors import InputError, check_level
+
+
+class View(StrEnum):
+    scores = "scores"
+    predictions = "predictions"
+    best = "best"
+    queries = "queries"
+
+
+class Kind(StrEnum):
+    conditions = "conditions"
+    scatter = "scatter"
+    best = "best"
+    weights = "weights"
+
+
+_OF_THEORIES = ("theory", "condition", "direction", "prevention", "study", "sd", "n", "prior", "fit_prior", "cells")
+_OF_NETWORKS = ("hidden", "scale", "folds")
+
+
+def _column(text: str) -> Any:
+    return typer.Option(metavar="COLUMN", help=text)
 
 
 def ratings(
     data: DataFile,
-    rating: Annotated[str, typer.Option(metavar="COLUMN", help="People's mean ratings.")] = "rating",
+    rating: Annotated[str, _column("People's ratings.")] = "rating",
+    theory: Annotated[list[str] | None, _column("Your own predictions. Repeatable.")] = None,
+    participant: Annotated[str | None, _column("Whose rating each row is; by default participant.")] = None,
+    condition: Annotated[list[str] | None, typer.Option(metavar="COLUMNS", help="These name the conditions.")] = None,
     direction: Direction = None,
     prevention: Annotated[
-        str | None, typer.Option(metavar="negative|positive", help="The sign of prevention in the ratings.")
+        str | None,
+        typer.Option(metavar="SIGN", help="Its sign in the ratings: negative, positive or a column of these."),
     ] = None,
-    study: Annotated[str | None, typer.Option(metavar="COLUMN", help="Hold out each of these in turn.")] = None,
+    study: Annotated[str | None, _column("Hold out each of these in turn; by default study.")] = None,
+    sd: Annotated[str | None, _column("For error bars: each mean's standard deviation.")] = None,
+    n: Annotated[str | None, _column("For error bars: each mean's number of people.")] = None,
     prior: Annotated[
         list[str] | None,
         typer.Option("--prior", metavar="PRIOR", help="Repeatable; by default uniform and sparse-strong."),
@@ -38,6 +68,15 @@ def ratings(
     fit_prior: Annotated[
         str | None, typer.Option(metavar="FAMILY", help="Also fit sparse-strong, beta or logical to the ratings.")
     ] = None,
+    network: Annotated[
+        str | None, typer.Option(metavar="MODEL", help="Fit its free weights to judgments of probability instead.")
+    ] = None,
+    hidden: Annotated[
+        list[str] | None, typer.Option(metavar="NAMES", help="Its variables that have no column.")
+    ] = None,
+    scale: Annotated[float | None, typer.Option(help="The rating that means certainty.", show_default="100")] = None,
+    folds: Annotated[int | None, typer.Option(help="Of participants, each held out once.", show_default="5")] = None,
+    show: Annotated[View, typer.Option(help="best is each person's theory; queries is for --network.")] = View.scores,
     by: By = None,
     cells: CellColumns = None,
     level: Level = 0.95,
@@ -47,27 +86,60 @@ def ratings(
     sheet: Sheet = None,
     as_json: AsJson = False,
     plot: Plot = None,
+    figure: Annotated[Kind | None, typer.Option(help="What --plot draws; by default what suits the result.")] = None,
 ) -> None:
-    """Score delta P, power, support and strength against people's ratings of 2x2 tables."""
+    """Score theories against people's ratings: your own, and delta P, power, support and strength of 2x2 tables.
+
+    \b
+    nlj ratings conditions.csv --direction framing --prevention positive
+    nlj ratings people.csv --theory mine --theory rival --show best
+    nlj ratings judgments.csv --network 'a, b ~ 1{rate}; e ~ 1 + a{w} + b{w}' --by participant
+    """
+    _check_options(locals())
     from nlj.data.files import File
 
+    source = File(data, sheet)
+    options: dict[str, Any] = {"rating": rating, "participant": participant, "by": column_names(by)}
+    options |= {"missing": missing, "na": marks(na), "seed": seed}
+    if network is not None:
+        options |= {name: value for name, value in (("scale", scale), ("folds", folds)) if value is not None}
+        fit = nlj.fit_judgments(network, source, hidden=column_names(hidden), **options)
+        with showing(fit.rows if show == View.predictions else getattr(fit, show), as_json):
+            if plot:
+                from nlj.plots import judgments, save
+
+                save(judgments.of_fit(fit, figure, level), plot)
+        return
     result = nlj.ratings(
-        File(data, sheet),
-        rating=rating,
+        source,
+        theories=column_names(theory),
         direction=direction,
         prevention=prevention,
         study=study,
+        condition=column_names(condition),
+        sd=sd,
+        n=n,
         priors=prior or ("uniform", "sparse-strong"),
         fit_prior=fit_prior,
-        by=column_names(by),
         cells=None if cells is None else column_names([cells]),
-        missing=missing,
-        na=marks(na),
         level=level,
-        seed=seed,
+        **options,
     )
-    with showing(result.scores, as_json):
+    with showing(getattr(result, show), as_json):
         if plot:
             from nlj.plots import ratings, save
 
-            save(ratings.against_theories(result.predictions), plot)
+            save(ratings.of_ratings(result, figure or (Kind.best if show == View.best else None)), plot)
+
+
+def _check_options(given: dict[str, Any]) -> None:
+    """Before any work is done: theories and networks each have options that the other would ignore."""
+    check_level(given["level"])
+    if given["figure"] and not given["plot"]:
+        raise InputError("--figure says what to draw: name a file for it with --plot")
+    has_network = given["network"] is not None
+    names, choices = (_OF_THEORIES, ("best", "scatter")) if has_network else (_OF_NETWORKS, ("queries", "weights"))
+    stray = [f"--{name.replace('_', '-')}" for name in names if given[name] is not None]
+    stray += [f"--{name} {given[name]}" for name in ("show", "figure") if given[name] in choices]
+    if stray:
+        raise InputError(f"{stray[0]} {'does not go with' if has_network else 'needs'} --network")

@@ -1,70 +1,82 @@
-"""Theories of causal judgment, scored against people's mean ratings."""
+"""Theories of causal judgment, scored against people's ratings."""
 
 import logging
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property, partial
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from nlj.comparison.differentiable import check_family
-from nlj.comparison.links import EITHER, GENERATIVE, PREVENTIVE, PlannedIntegrals
-from nlj.data.table import Data, DataOptions, Marks, Names, as_list, with_results
-from nlj.data.tables_2x2 import DIRECTION_NAMES, read_tables
+from nlj.comparison.links import GENERATIVE
+from nlj.data.table import Data, DataOptions, Groups, Marks, Names, as_list
+from nlj.data.tables_2x2 import DIRECTION_NAMES
 from nlj.display import as_html
-from nlj.errors import InputError, TooLargeError, check_level
+from nlj.errors import InputError, check_level
 from nlj.inference.results import Accuracy
-from nlj.judgments import theories
-from nlj.judgments.transform import MIN_CONDITIONS, calibrate
-from nlj.model.named_priors import Named, parse_named
+from nlj.judgments.agreement import make_folds, score
+from nlj.judgments.conditions import Columns, Conditions, Rows, read_rows
+from nlj.judgments.contenders import Contenders, find_contenders
+from nlj.judgments.correlations import correlation
+from nlj.judgments.records import Scored, best_records, prediction_records, score_records
+from nlj.judgments.theories import without_prior
+from nlj.judgments.transform import MIN_CONDITIONS
+from nlj.model.named_priors import parse_named
+from nlj.progress import progress_bar
 from nlj.values import fold
 
 logger = logging.getLogger(__name__)
 
-MAX_CONDITIONS, MAX_STUDIES = 20_000, 200
-_RESAMPLES = 2000
-
 
 @dataclass(frozen=True)
 class Ratings:
-    """The result of `ratings`. Both frames start with the `by` columns, then `theory`, `prior` and `direction`."""
+    """The result of `ratings`. Its frames start with the `by` columns, then `theory` and `prior`."""
 
     scores: pd.DataFrame
-    """For each direction, and for `all` if there are several: the number of `conditions`, `gamma`, the correlation `r`
-    with its bootstrap interval `lower, upper`, `rmse`, and with studies `held_out_r` and `held_out_rmse`."""
+    """For each `direction`, and for `all` if there are several: how many `conditions` it covers; `gamma`; the
+    correlation `r` with its interval `lower, upper`; `rmse`; `raw_r`, before the transform; the `difference` from the
+    highest r, with `difference_lower, difference_upper`; and, with each study or condition `held_out` in turn,
+    `held_out_conditions`, `held_out_r` and `held_out_rmse`."""
     predictions: pd.DataFrame
-    """For each condition: its `row`, `rating`, the theory's `value`, and the rating `predicted` and `held_out`."""
+    """For each `condition`: its `direction`, `study` and first `row`; the mean `rating`, with its `sd` over `n` people;
+    the theory's `value`; and the rating that it `predicted`, and that it predicted when `held_out`."""
+    level: float
+    """Of the intervals."""
+    _each_person: Callable[[], tuple[pd.DataFrame, pd.DataFrame]] = field(repr=False, compare=False)
 
     def _repr_html_(self) -> str:
         return as_html("Theories against ratings", self.scores)
 
-
-class _Conditions(NamedTuple):
-    counts: np.ndarray
-    directions: np.ndarray
-    rating: np.ndarray
-    sign: np.ndarray
-    """Makes a rating rise with the theories' values."""
-    unsigned: np.ndarray
-    """Whether the rating is a size alone, though either direction was allowed."""
-    study: np.ndarray
-    row: np.ndarray
+    @cached_property
+    def _of_people(self) -> tuple[pd.DataFrame, pd.DataFrame]:
+        return self._each_person()
 
     @property
-    def folds(self) -> np.ndarray:
-        """`[fit, condition]`: all conditions, then all but each study's."""
-        studies = np.unique(self.study)
-        return self.study != np.r_[-1, studies if len(studies) > 1 else []][:, None]
+    def individual_scores(self) -> pd.DataFrame:
+        """`scores` for each participant alone, or else for each group."""
+        return self._of_people[0]
+
+    @property
+    def best(self) -> pd.DataFrame:
+        """For each participant, or else each group: the `theory` and `prior` of least `held_out_rmse`, the
+        `held_out_conditions`, and its `margin` over the next. There is none where no theory follows the ratings."""
+        return self._of_people[1]
 
 
 def ratings(
     data: Data,
     *,
     rating: str = "rating",
+    theories: Names = None,
     direction: str | None = None,
     prevention: str | None = None,
     study: str | None = None,
+    participant: str | None = None,
+    condition: Names = None,
+    sd: str | None = None,
+    n: str | None = None,
     priors: Names = ("uniform", "sparse-strong"),
     fit_prior: str | None = None,
     by: Names = None,
@@ -74,135 +86,91 @@ def ratings(
     level: float = 0.95,
     seed: int = 0,
 ) -> Ratings:
-    """Score ΔP, causal power, support and posterior strength against mean ratings, with one 2×2 table a row.
+    """Score theories against people's ratings: your own, and ΔP, power, support and strength if rows have 2×2 tables.
 
-    A theory's value x predicts a rating through a + b·sign(x)·|x|^γ, fitted for each direction.
+    A theory's value x predicts a rating through a + b·sign(x)·|x|^γ, with b ≥ 0, fitted for each direction. The power
+    is that of Griffiths & Tenenbaum (2005).
+
+    >>> data = {"mine": [1, 2, 3, 4, 5, 6], "rival": [3, 1, 2, 6, 4, 5], "rating": [12, 30, 41, 58, 60, 77]}
+    >>> ratings(data, theories=["mine", "rival"]).scores[["theory", "r", "difference"]].round(2)
+      theory     r  difference
+    0   mine  0.99        0.00
+    1  rival  0.68       -0.31
 
     Args:
         data, direction, cells, missing, na: as for `support`.
-        rating: the column of mean ratings.
-        prevention: `negative` or `positive`: the sign that the ratings give to prevention. It has no default.
-        study: the column of studies, each of which is held out in turn. By default `study`, if there is one.
+        rating: the column of ratings: conditions' means, or with `participant` individuals' own.
+        theories: columns of predictions, which should rise with the ratings as those are coded.
+        prevention: the sign that the ratings give to prevention: `negative`, `positive`, or a column of these. It has
+            no default.
+        study: the column of studies, each of which is held out in turn. By default `study`, if there is one. Without
+            studies each condition is.
+        participant: the column of people; by default `participant`, if there is one. Rows with the same counts,
+            direction and study are then one condition.
+        condition: columns that name the conditions, and tell them apart where the counts do not.
+        sd, n: for rows of means, the columns of their standard deviations and numbers of people, for error bars.
         priors: those under which support and strength are scored.
         fit_prior: `sparse-strong`, `beta` or `logical`: also fit that family's parameters to the ratings.
-        level, seed: of the bootstrap intervals, which resample conditions and refit γ.
+        by: score each group apart, such as each participant.
+        level, seed: of the intervals, which resample conditions and people.
     """
-    named, accuracy = [parse_named(prior) for prior in as_list(priors)], Accuracy(seed=seed)
-    tails, family = [(1 - check_level(level)) / 2, (1 + level) / 2], fit_prior and check_family(fit_prior)
-    options = DataOptions(missing=missing, na=na)
-    table, counts, directions, _ = read_tables(data, cells, direction, options, [rating, *as_list(study), *as_list(by)])
-    if len(table) > MAX_CONDITIONS:
-        raise TooLargeError(
-            f"there are {len(table):,} conditions, and the limit is {MAX_CONDITIONS:,}: pass their means"
-        )
-    y, groups = table[rating].numbers(), table.groups(as_list(by))
-    if study is None and "study" in table:
-        table.complete([study := "study"])
-    if (studies := table.groups(as_list(study))).size > MAX_STUDIES:
-        raise TooLargeError(f"column {study!r} has {studies.size:,} studies, and the limit is {MAX_STUDIES}")
-    every = _Conditions(
-        counts, directions, y, *_signs(y, directions, prevention), studies.of_row, table.frame.index.to_numpy()
-    )
-    frames: tuple[list[pd.DataFrame], list[pd.DataFrame]] = [], []
-    for group in range(groups.size):
-        own = _Conditions(*(field[..., groups.of_row == group] for field in every))
-        if np.bincount(own.directions).max() < MIN_CONDITIONS:
-            raise InputError(
-                f"a fit needs {MIN_CONDITIONS} conditions in one direction; there are fewer{groups.describe(group)}"
+    named, family = [parse_named(prior) for prior in as_list(priors)], fit_prior and check_family(fit_prior)
+    accuracy, level, by = Accuracy(seed=seed), check_level(level), as_list(by)
+    own = list(dict.fromkeys(as_list(theories)))
+    columns = Columns(rating, own, direction, prevention, study, participant, as_list(condition), sd, n, cells)
+    rows = read_rows(data, columns, DataOptions(by=by, missing=missing, na=na))
+    groups = rows.table.groups(by)
+    conditions = list(rows.by_group(groups))
+    if not any(own.can_be_fitted for own in conditions):
+        where = " in every group" * bool(by)
+        raise InputError(f"a fit needs {MIN_CONDITIONS} conditions in one direction; there are fewer{where}")
+    _check_prevention(rows)
+    with progress_bar(True) as progress:
+        contenders = find_contenders(rows, named, family, accuracy, progress)
+    scored = _score_groups(contenders, groups, conditions, level, seed)
+
+    scores, person = score_records(rows, groups, scored), rows.columns.participant
+    if person is None or fold(person) in map(fold, by):
+        each_person: Callable[[], Any] = partial(tuple, (scores, best_records(groups, scored)))
+    else:
+        each_person = partial(_score_people, rows, contenders, [*by, person], level, seed)
+    return Ratings(scores, prediction_records(rows, groups, scored), level, each_person)
+
+
+def _score_groups(
+    contenders: Contenders, groups: Groups, conditions: list[Conditions], level: float, seed: int
+) -> list[Scored]:
+    if few := [group for group, own in enumerate(conditions) if not own.can_be_fitted]:
+        message = "A fit needs %d conditions in one direction, so %s of %s groups have no scores, the first%s."
+        logger.warning(message, MIN_CONDITIONS, f"{len(few):,}", f"{groups.size:,}", groups.describe(few[0]))
+    folds, scored = [make_folds(own, seed) for own in conditions], []
+    each_group = zip(conditions, folds, contenders.by_group(conditions, folds), strict=True)
+    with progress_bar(True) as progress:
+        for own, own_folds, theories in progress.track(each_group, groups.size, description="Scoring"):
+            found = score(own, [theory.values for theory in theories], own_folds, level, seed)
+            scored.append(Scored(own, theories, own_folds.unit, *found))
+    return scored
+
+
+def _score_people(
+    rows: Rows, contenders: Contenders, by: list[str], level: float, seed: int
+) -> tuple[pd.DataFrame, pd.DataFrame]:
+    groups = rows.table.groups(by)
+    scored = _score_groups(contenders, groups, list(rows.by_group(groups)), level, seed)
+    return score_records(rows, groups, scored), best_records(groups, scored)
+
+
+def _check_prevention(rows: Rows) -> None:
+    """Over all groups together, since one person's ratings may well run backwards."""
+    if rows.counts is None:
+        return
+    delta_p = without_prior(rows.counts, rows.direction)["delta_p"]
+    delta_p, rating = np.where(rows.unsigned, abs(delta_p), delta_p), rows.rating * rows.sign
+    for direction in set(rows.direction.tolist()) - {GENERATIVE}:
+        if correlation(delta_p, rating, rows.direction == direction) < 0:
+            logger.warning(
+                "The ratings run against ΔP where the direction is %s: is --prevention %s right for them? "
+                "It may name a column, if the file mixes the two signs.",
+                DIRECTION_NAMES[direction],
+                rows.columns.prevention,
             )
-        labels = [(name, values[group]) for name, values in groups.labels.items()]
-        for theory, prior, values in _theories(own, named, family, accuracy):
-            for kept, columns in zip(frames, _scored(own, values, tails, seed), strict=True):
-                kept.append(with_results(labels, {"theory": theory, "prior": prior, **columns}))
-    result = Ratings(*(pd.concat(kept, ignore_index=True) for kept in frames))
-    if (result.scores.query("theory == 'delta_p' and direction != 'generative'").r < 0).any():
-        logger.warning(
-            "The ratings run against ΔP where the cause may prevent: is prevention really %s in them?", prevention
-        )
-    return result
-
-
-def _signs(y: np.ndarray, directions: np.ndarray, prevention: str | None) -> tuple[np.ndarray, np.ndarray]:
-    if prevention is None and (directions != GENERATIVE).any():
-        raise InputError(
-            "studies code prevention with opposite signs: say which with --prevention negative or positive"
-        )
-    if prevention is not None and fold(prevention) not in ("negative", "positive"):
-        raise InputError(f"prevention must be negative or positive, not {prevention!r}")
-    negative, either = fold(prevention) == "negative", directions == EITHER
-    # Where either direction was allowed and prevention is positive, generation is negative, or else nothing is.
-    reversed_scale = not negative and (y[either] < 0).any()
-    sign = np.where(directions == PREVENTIVE if negative else either & reversed_scale, -1, 1)
-    return sign, either & (not negative and not reversed_scale)
-
-
-def _theories(
-    own: _Conditions, priors: list[Named], family: str | None, accuracy: Accuracy
-) -> Iterator[tuple[str, str | None, np.ndarray]]:
-    """Each theory and prior, with its values `[fit, condition]`; one row if they are the same in every fit."""
-    integrals = PlannedIntegrals(accuracy, len(own.row))
-
-    def values(theory: str, priors: list[Named]) -> np.ndarray:
-        x = np.array([theories.bayesian(theory, own.counts, own.directions, prior, integrals) for prior in priors])
-        if not (finite := np.isfinite(x).all(0)).all():
-            raise InputError(f"row {own.row[finite.argmin()]} cannot occur under the prior {priors[0]}")
-        return x
-
-    for theory, x in theories.without_prior(own.counts, own.directions).items():
-        yield theory, None, x[None]
-    for prior in priors:
-        yield from ((theory, str(prior), values(theory, [prior])) for theory in theories.BAYESIAN)
-    for theory in theories.BAYESIAN[:2] if family else []:
-        from nlj.judgments.fitted_prior import fit_priors
-
-        fitted = fit_priors(str(family), theory, own.counts, own.directions, own.rating, own.unsigned, own.folds)
-        shown = fitted[0]._replace(parameters=tuple(float(f"{x:.3g}") for x in fitted[0].parameters))
-        yield theory, f"fitted {shown}", values(theory, fitted)
-
-
-def _scored(
-    own: _Conditions, values: np.ndarray, tails: list[float], seed: int
-) -> tuple[dict[str, Any], dict[str, Any]]:
-    values, y, folds = np.where(own.unsigned, np.abs(values), values), own.rating * own.sign, own.folds
-    predicted, held_out = np.full((2, len(y)), np.nan)
-    rng, rows = np.random.default_rng(seed), []
-    # Sums over each bootstrap sample, of 1, y, y² and the squared error: enough for a correlation over directions.
-    sums = np.zeros((4, _RESAMPLES))
-    for direction in np.unique(own.directions):
-        where = own.directions == direction
-        x, size = values[0, where], int(where.sum())
-        whole = calibrate(x, y[where], np.ones((1, size)))
-        predicted[where] = whole.predict(x)[0]
-        for fit, training in enumerate(folds[1:], 1):
-            if (left_out := where & ~training).any():
-                own_values = values[fit % len(values)]
-                trained = calibrate(own_values[where], y[where], training[None, where] * 1.0)
-                held_out[left_out] = trained.predict(own_values[left_out])[0]
-        weights = rng.multinomial(size, np.full(size, 1 / size), _RESAMPLES).astype(float)
-        resampled = calibrate(x, y[where], weights)
-        if size >= MIN_CONDITIONS:
-            errors = (weights * (resampled.predict(x) - y[where]) ** 2).sum(1)
-            sums += [*(weights @ own.rating[where] ** power for power in range(3)), errors]
-        rows.append((DIRECTION_NAMES[direction], where, whole.gamma[0], whole.r[0], resampled.r))
-    predicted, held_out = predicted * own.sign, held_out * own.sign
-    if len(rows) > 1:
-        with np.errstate(invalid="ignore", divide="ignore"):
-            pooled = np.sqrt(1 - sums[3] / (sums[2] - sums[1] ** 2 / sums[0]))
-        rows.append(("all", np.ones(len(y), bool), np.nan, _agreement(predicted, own.rating)[0], pooled))
-    scores = []
-    for name, where, gamma, r, resampled_r in rows:
-        lower, upper = pd.Series(resampled_r).quantile(tails)
-        score = {"direction": name, "conditions": where.sum(), "gamma": gamma, "r": r, "lower": lower, "upper": upper}
-        score["rmse"] = _agreement(predicted[where], own.rating[where])[1]
-        if len(folds) > 1:
-            score["held_out_r"], score["held_out_rmse"] = _agreement(held_out[where], own.rating[where])
-        scores.append(score)
-    by_row = {"direction": DIRECTION_NAMES[own.directions], "row": own.row, "rating": own.rating, "value": values[0]}
-    return dict(pd.DataFrame(scores).items()), {**by_row, "predicted": predicted, "held_out": held_out}
-
-
-def _agreement(predicted: np.ndarray, rating: np.ndarray) -> tuple[float, float]:
-    """The correlation and the root mean square error, over the conditions that have a prediction."""
-    with np.errstate(invalid="ignore", divide="ignore"):
-        pairs = pd.DataFrame({"predicted": predicted, "rating": rating})
-        return pairs.corr().iloc[0, 1], ((pairs.predicted - pairs.rating) ** 2).mean() ** 0.5

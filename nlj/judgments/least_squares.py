@@ -1,0 +1,66 @@
+"""Batches of small least-squares problems, by Gauss–Newton steps of the core's optimiser."""
+
+from collections.abc import Callable
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
+from rich.progress import Progress
+
+from nlj.inference.newton import Options, maximise
+from nlj.kernels.likelihood import Derivatives
+
+Residuals: TypeAlias = Callable[[np.ndarray, np.ndarray], tuple[np.ndarray, np.ndarray]]
+"""From points `[parameter, lane]` and the lanes' problems: the residuals `[residual, lane]`, and their slopes
+`[residual, parameter, lane]`."""
+
+_TIED = 100
+"""Tolerances."""
+
+
+class Solution(NamedTuple):
+    points: np.ndarray
+    """`[parameter, problem]`. One on a bound may lie inside it by a rounding."""
+    ties: np.ndarray
+    """`[parameter, problem, start]`: where each start ended if that is as good as the best, and else the best."""
+    settled: np.ndarray
+
+
+def least_squares(
+    residuals: Residuals,
+    starts: np.ndarray,
+    bounds: np.ndarray,
+    tolerance: float,
+    lanes: int | None = None,
+    progress: Progress | None = None,
+) -> Solution:
+    """Each problem's best minimum from `starts[parameter, problem, start]`, within `bounds[low or high, parameter]`.
+
+    Args:
+        tolerance: of the sum of squares.
+        lanes: how many starts to work on at once; by default all.
+    """
+    low, span = bounds[0, :, None], np.diff(bounds, axis=0).T
+    parameters, problems, tries = starts.shape
+    if not parameters:
+        return Solution(starts[..., 0], starts, np.ones(problems, bool))
+    lanes = lanes or problems * tries
+    task = None if progress is None else progress.add_task("Fitting", total=problems * tries)
+
+    def objective(points: np.ndarray, numbers: np.ndarray, _: bool) -> Derivatives:
+        if progress is not None and task is not None:
+            begun = min((numbers[0] // lanes + 1) * lanes, problems * tries)
+            progress.update(task, completed=begun - len(numbers))
+        misses, slopes = residuals(low + span * points, numbers // tries)
+        slopes = slopes * span
+        gradient, curvature = -np.einsum("rpn,rn->pn", slopes, misses), np.einsum("rpn,rqn->pqn", slopes, slopes)
+        return Derivatives(-(misses**2).sum(0) / 2, gradient, (slopes**2).sum(0), curvature)
+
+    first = (starts.reshape(parameters, -1) - low) / span
+    options = Options(tolerance, centres_idle=False)
+    found = maximise(objective, first, options, lanes).reshape(-1, problems, tries)
+    values, converged = found[-2], found[-1] > 0
+    best = found[:, np.arange(problems), np.nan_to_num(values, nan=-np.inf).argmax(1)]
+    # A start that is still creeping along a ridge may be ahead, by nothing that matters, of one that has settled.
+    is_tied = values >= best[-2, :, None] - _TIED * tolerance
+    ties = np.where(is_tied, found[:-2], best[:-2, :, None])
+    return Solution(low + span * best[:-2], low[..., None] + span[..., None] * ties, (converged & is_tied).any(1))
