@@ -2,7 +2,7 @@
 
 import typer
 
-from nlj.cli import background, circuits, comparison, fitting, judgments, papers, sweeps
+from nlj.cli import background, circuits, comparison, fitting, graphs, judgments, papers, sweeps
 from nlj.cli.options import with_device
 
 app = typer.Typer(
@@ -17,6 +17,7 @@ app = typer.Typer(
 for command in (
     comparison.compare,
     comparison.support,
+    graphs.graphs,
     fitting.fit,
     fitting.learn,
     circuits.predict,

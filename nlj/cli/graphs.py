@@ -1,0 +1,99 @@
+"""`nlj graphs` and `nlj design`."""
+
+from __future__ import annotations
+
+import logging
+from typing import Annotated
+
+import typer
+
+import nlj
+from nlj.cli.options import (
+    AsJson,
+    By,
+    Count,
+    DataFile,
+    Missing,
+    Na,
+    Plot,
+    Prior,
+    Seed,
+    Sheet,
+    Tolerance,
+    column_names,
+    marks,
+    priors,
+)
+from nlj.cli.output import showing
+from nlj.errors import InputError
+
+logger = logging.getLogger(__name__)
+
+_WEIGHT = "NUMBER|COLUMN|shared"
+Do = Annotated[str | None, typer.Option("--do", metavar="COLUMN", help="Lists the variables set in each row.")]
+Most = Annotated[int | None, typer.Option(min=0, help="Variables to set in one trial: by default, all but one.")]
+
+
+def graphs(
+    data: DataFile,
+    nodes: Annotated[
+        list[str] | None, typer.Option(metavar="COLUMNS", help="By default, all that have no other use.")
+    ] = None,
+    background: Annotated[str | None, typer.Option(metavar=_WEIGHT, help="By default each node has its own.")] = None,
+    link: Annotated[str | None, typer.Option(metavar=_WEIGHT, help="By default each edge has its own.")] = None,
+    preventive: Annotated[bool, typer.Option("--preventive", help="Let each edge generate or prevent.")] = False,
+    max_parents: Annotated[
+        int | None, typer.Option(min=0, help="Of one node: by default any number up to 5 nodes, and 3 beyond.")
+    ] = None,
+    show: Annotated[
+        str | None, typer.Option(metavar="graphs|edges|next", help="By default graphs, and edges past 5 nodes.")
+    ] = None,
+    most: Most = None,
+    do: Do = None,
+    by: By = None,
+    by_trial: Annotated[bool, typer.Option("--by-trial", help="Weigh after each row, for learning curves.")] = False,
+    prior: Prior = None,
+    tolerance: Tolerance = None,
+    seed: Seed = 0,
+    count: Count = None,
+    missing: Missing = "error",
+    na: Na = None,
+    sheet: Sheet = None,
+    as_json: AsJson = False,
+    plot: Plot = None,
+) -> None:
+    """Weigh every causal graph on some variables, or find the best intervention to try next.
+
+    A column do_A holds the value that A was set to, and is empty where A was free.
+
+    \b
+    nlj graphs trials.csv --nodes A,B,C --background 0.1 --link 0.8
+    nlj graphs trials.csv --nodes A,B,C --show next --most 1
+    """
+    from nlj.data.files import File
+
+    if show not in (None, "graphs", "edges", "next"):
+        raise InputError(f"--show must be graphs, edges or next, not {show!r}")
+    if most is not None and show != "next":
+        raise InputError("--most is for --show next. The limit on a node's parents is --max-parents")
+    result = nlj.graphs(
+        File(data, sheet),
+        column_names(nodes),
+        background=background,
+        link=link,
+        preventive=preventive,
+        max_parents=max_parents,
+        do=do,
+        by=column_names(by),
+        by_trial=by_trial,
+        prior=priors(prior),
+        count=count,
+        missing=missing,
+        na=marks(na),
+        tolerance=tolerance,
+        seed=seed,
+    )
+    show = show or ("graphs" if result.is_listed else "edges")
+    records = result.next(most) if show == "next" else result.graphs if show == "graphs" else result.edges
+    with showing(records, as_json):
+        pass

@@ -1,0 +1,69 @@
+"""The interventions that could be tried next, and what one trial of each is expected to tell."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from nlj.data.cases import DO_PREFIX
+from nlj.data.table import with_results
+from nlj.errors import InputError
+from nlj.kernels.dags import members
+
+_TIE_DECIMALS = 12
+
+
+class Experiments(NamedTuple):
+    """A **trial** is a set of variables to intervene on, with the set that are then present, both as in `dags`."""
+
+    variables: Sequence[str]
+    targets: np.ndarray
+    """The sets that may be intervened on."""
+
+    @classmethod
+    def of(cls, variables: Sequence[str], most: int | None, always: int = 0) -> "Experiments":
+        """With the set `always`, and at most so many of the other variables: by default, all but one."""
+        sets, others = np.arange(2 ** len(variables)), len(variables) - always.bit_count()
+        if most is not None and (most < 0 or most != int(most)):
+            raise InputError(f"most must be a whole number from 0 up, not {most}")
+        allowed = np.bitwise_count(sets & ~always) <= (others - 1 if most is None else min(most, others))
+        return cls(variables, sets[allowed & (sets & always == always)])
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        """`[target, set present]`"""
+        return len(self.targets), 2 ** len(self.variables)
+
+    def records(self, marginal: np.ndarray, expected: np.ndarray, labels: Mapping[str, Any]) -> pd.DataFrame:
+        """Each data set's interventions, best first. The information is Σ E[p·log p] − E[p]·log E[p] over outcomes.
+
+        Args:
+            marginal: `[data set, target, set present]`: E[p], the trial's chance, averaged over the models.
+            expected: the same for `times_own_log` of that chance.
+        """
+        size, settings = len(self.variables), self.targets[:, None] & np.arange(self.shape[1])
+        keys, design = np.unique((self.targets[:, None] << size | settings).ravel(), return_inverse=True)
+        is_set, values = members(keys >> size, size), members(keys, size)
+        order = np.argsort(design, kind="stable")
+        terms = (expected - times_own_log(marginal)).reshape(len(marginal), -1)[:, order]
+        bits = np.add.reduceat(terms, np.searchsorted(design[order], np.arange(len(keys))), axis=1) / np.log(2)
+        bits = np.where(bits < 10.0 ** -(_TIE_DECIMALS + 2), 0, bits)  # what is left of a difference of equals
+        # Of equally good ones, the one that sets least comes first.
+        ranked = np.lexsort((np.broadcast_to(is_set.sum(1), bits.shape), -bits.round(_TIE_DECIMALS)), axis=1)
+        results: dict[str, Any] = {
+            DO_PREFIX + name: pd.arrays.IntegerArray(values[ranked.ravel(), i] * 1, ~is_set[ranked.ravel(), i])
+            for i, name in enumerate(self.variables)
+        }
+        results["information"] = np.take_along_axis(bits, ranked, 1).ravel()
+        return with_results(repeated(labels, len(keys)), results)
+
+
+def times_own_log(chance: np.ndarray) -> np.ndarray:
+    """p·log p, which is 0 at 0."""
+    return chance * np.log(np.maximum(chance, np.finfo(float).tiny))
+
+
+def repeated(labels: Mapping[str, Any], times: int) -> list[tuple[str, Any]]:
+    """The data sets' labels, for so many records of each."""
+    return [(name, np.repeat(np.asarray(column), times)) for name, column in labels.items()]
