@@ -2,7 +2,7 @@
 
 import typer
 
-from nlj.cli import background, circuits, comparison, fitting, graphs, judgments, papers, sweeps
+from nlj.cli import background, circuits, comparison, fitting, graphs, judgments, learning, papers, sweeps
 from nlj.cli.options import with_device
 
 app = typer.Typer(
@@ -19,7 +19,7 @@ for command in (
     comparison.support,
     graphs.graphs,
     fitting.fit,
-    fitting.learn,
+    learning.learn,
     circuits.predict,
     circuits.table,
     circuits.represent,
