@@ -46,7 +46,10 @@ class Graph:
             none_fires, none_prevents = 1 - self.weight("background", node, row), 1.0
             for edge in (edge for edge in self.edges if edge[1] == node and row[edge[0]]):
                 weight, prevents = self.weight("link", edge, row), self.axes.get(("prevents", edge), 0)
-                none_fires, none_prevents = none_fires * (1 - weight * (1 - prevents)), none_prevents * (1 - weight * prevents)
+                none_fires, none_prevents = (
+                    none_fires * (1 - weight * (1 - prevents)),
+                    none_prevents * (1 - weight * prevents),
+                )
             present = (1 - none_fires) * none_prevents
             total = total * (present if row[node] else 1 - present)
         return total

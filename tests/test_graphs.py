@@ -1,4 +1,3 @@
-import json
 from itertools import product
 
 import numpy as np
@@ -106,7 +105,9 @@ def test_stated_errors_cover_the_true_ones_on_many_trials_that_fit_badly(backgro
 )
 def test_summing_without_listing_gives_the_same_answers(rows, background, link, preventive, monkeypatch):
     nodes = list("ABCD")
-    data = simulated(np.random.default_rng(3), nodes, rows, link=0.7 if rows < 100 else 0.07).assign(g=[0, 1] * (rows // 2))
+    data = simulated(np.random.default_rng(3), nodes, rows, link=0.7 if rows < 100 else 0.07).assign(
+        g=[0, 1] * (rows // 2)
+    )
     options = {"background": background, "link": link, "preventive": preventive, "max_parents": 2, "by": "g"}
     listed = nlj.graphs(data, nodes, **options)
     monkeypatch.setattr("nlj.comparison.graphs.MAX_LISTED_NODES", 3)

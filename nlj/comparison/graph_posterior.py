@@ -156,7 +156,9 @@ class Summed:
             shares = self.evidence.log_evidence - np.concatenate([part.log_total for part in parts])[:, None]
         self.probability, possible = np.exp(shares).clip(max=1), ~np.isnan(shares[..., None])
         edges = np.where(possible, np.concatenate([part.edges for part in parts]).clip(max=1), np.nan)
-        spread, rounding = (np.concatenate(field)[:, None, None] for field in zip(*(p.doubt for p in parts), strict=True))
+        spread, rounding = (
+            np.concatenate(field)[:, None, None] for field in zip(*(p.doubt for p in parts), strict=True)
+        )
         self.edges = edges, np.sqrt(edges * (1 - edges)) * spread + rounding
 
 
@@ -298,7 +300,10 @@ class _Refinement:
     def _exact_fineness(self) -> float:
         """From which every rule is exact."""
         families, data_sets = self._job
-        degree, priors = families.degrees[:, data_sets].max(), (families.assumed.background_prior, *families.assumed.link_priors)
+        degree, priors = (
+            families.degrees[:, data_sets].max(),
+            (families.assumed.background_prior, *families.assumed.link_priors),
+        )
         return max(prior.nodes(degree) for prior in priors) / math.sqrt(degree + 1e-4)
 
     def __iter__(self) -> Iterator[tuple[SharedGrid, "_Refinement"]]:
@@ -368,5 +373,7 @@ def mechanisms(families: Families, graph: np.ndarray, data_set: int) -> list[Mec
             if assumed.are(OWN)[min(place, 1)]:
                 moment = families.evidence(batch, choices[shares.argmax()], own, grid, moment=place).log_evidence
                 means[place] = min(1, (np.exp(moment.ravel() - log_total) * of_points).sum() / shares.max())
-        found.append(Mechanism(float(means[0]), parents.tolist(), list(map(float, means[1:])), choices[shares.argmax()]))
+        found.append(
+            Mechanism(float(means[0]), parents.tolist(), list(map(float, means[1:])), choices[shares.argmax()])
+        )
     return found

@@ -119,12 +119,16 @@ class Graphs:
         if np.isnan(self._posterior.probability[data_set, 0]):
             raise InputError("no graph can produce the data, so none is the most probable")
         lines = []
-        for node, found in zip(self.nodes, mechanisms(self._posterior.families, self._posterior.best[:, data_set], data_set), strict=True):
+        for node, found in zip(
+            self.nodes, mechanisms(self._posterior.families, self._posterior.best[:, data_set], data_set), strict=True
+        ):
             terms = [
                 f" {'+' if generative else '-'} {quote(self.nodes[parent])}{{{weight!r}}}"
                 for parent, weight, generative in zip(found.parents, found.links, found.generative, strict=True)
             ]
-            lines.append(f"{quote(node)} ~ 1{{{found.background!r}}}" + "".join(sorted(terms, key=lambda term: term[1])))
+            lines.append(
+                f"{quote(node)} ~ 1{{{found.background!r}}}" + "".join(sorted(terms, key=lambda term: term[1]))
+            )
         return "\n".join(lines)
 
 
@@ -254,7 +258,9 @@ def _read(
         if name in taken - set(as_list(options.by)):
             raise InputError(f"column {name!r} is a node, and cannot also give weights, counts or interventions")
     if len(names) < 2:
-        raise InputError(f"a graph needs two nodes or more, as in --nodes A,B,C, and there {'is one' if names else 'are none'}")
+        raise InputError(
+            f"a graph needs two nodes or more, as in --nodes A,B,C, and there {'is one' if names else 'are none'}"
+        )
     if len(names) > MAX_NODES:
         raise TooLargeError(f"there are {len(names):,} nodes; the limit is {MAX_NODES}. Choose some with --nodes")
     if weights:
@@ -295,7 +301,9 @@ def _priors(
     known += nodes if weights["link"] == OWN else []
     for name in choice:
         if fold(name.strip("`")) not in map(fold, known):
-            raise InputError(f"there is a prior for {name!r}, which is no unknown weight: {suggestion(name, known, 'names')}")
+            raise InputError(
+                f"there is a prior for {name!r}, which is no unknown weight: {suggestion(name, known, 'names')}"
+            )
     other = priors.get(".", Prior())
     of_links = tuple(priors.get(fold(node), priors.get("link", other)) for node in nodes)
     return priors.get("background", priors.get("1", other)), of_links
@@ -315,5 +323,9 @@ def _check_size(assumed: Assumptions, data_sets: int) -> None:
 def _note_impossible(impossible: np.ndarray, seen: Observations, by_trial: bool) -> None:
     if impossible.any():
         first = int(impossible.argmax())
-        where = f" up to row {seen.table.frame.index[seen.groups.order[first]]}" if by_trial else seen.groups.describe(first)
+        where = (
+            f" up to row {seen.table.frame.index[seen.groups.order[first]]}"
+            if by_trial
+            else seen.groups.describe(first)
+        )
         logger.warning("No graph can produce the data%s: a weight of 0 or 1 rules out some trial under each.", where)

@@ -54,7 +54,10 @@ def _chances(by_node: np.ndarray, of_points: np.ndarray) -> np.ndarray:
         return table
 
     half, shape = len(by_node) // 2, by_node.shape[1:]
-    low, high = products(by_node[:half], np.broadcast_to(of_points[:, None], shape)), products(by_node[half:], np.ones(shape))
+    low, high = (
+        products(by_node[:half], np.broadcast_to(of_points[:, None], shape)),
+        products(by_node[half:], np.ones(shape)),
+    )
     if shape[2] == 1:
         return (high[:, None] * low).reshape(-1, *shape[:2]).swapaxes(0, 1)
     return (high.transpose(1, 2, 0, 3) @ low.transpose(1, 2, 3, 0)).reshape(*shape[:2], -1).swapaxes(1, 2)
