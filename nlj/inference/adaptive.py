@@ -35,6 +35,14 @@ _RIVAL_DOUBT = 10
 _SPIKE_ERROR = 1e-5
 """A prior's spike can give some mass to a corner that is too far out for the lattices' spread to show."""
 _WINDOW = "window"
+_COARSE_GOAL, _COARSE_NODES = 0.01, 8
+_COARSE_ERROR = 1e-3
+"""Coarse windows' lattices can agree more closely than they are right."""
+
+
+def window_nodes(goal: float) -> int:
+    """A window of any size is unbiased. For a loose goal, half the nodes save a factor of 2 on every axis."""
+    return _COARSE_NODES if goal >= _COARSE_GOAL else WINDOW_NODES
 
 
 @dataclass(frozen=True)
@@ -47,6 +55,8 @@ class Windows:
     priors: tuple[Prior, ...]
     modes: Gaussians
     seed: int
+    size: int
+    """The nodes of a window."""
 
     @classmethod
     def of(
@@ -57,6 +67,7 @@ class Windows:
         modes: Gaussians,
         seed: int,
         keep: tuple[int, ...] = (),
+        size: int = WINDOW_NODES,
     ) -> "Windows":
         """A weight with few trials has its exact rule, unless it is in `keep`. Polarities are the mode's own."""
         nodes = exact.nodes_needed(priors, exact.degrees(structure, cells).max(1)).tolist()
@@ -64,16 +75,18 @@ class Windows:
         follows = modes.on_ridge[0] & (structure.ties is None or structure.shares.sum(0) == 1)
         has_ends = (np.maximum(*densities(priors)[4:6]) > log_zero(float) / 2).tolist()
         axes = [
-            Axis(prior, int(size))
-            if prior.is_boolean or (size <= WINDOW_NODES // 2 and weight not in keep)
-            else Axis(_WINDOW, WINDOW_NODES + 2 * has_ends[weight], bool(follows[weight]) and weight not in keep)
-            for weight, (prior, size) in enumerate(zip(priors, nodes, strict=True))
+            Axis(prior, int(needed))
+            if prior.is_boolean or (needed <= WINDOW_NODES // 2 and weight not in keep)
+            else Axis(_WINDOW, size + 2 * has_ends[weight], bool(follows[weight]) and weight not in keep)
+            for weight, (prior, needed) in enumerate(zip(priors, nodes, strict=True))
         ]
         axes += [Axis(None, 1)] * len(structure.unknown)
-        return cls(plan_for(structure, cells.on, axes, keep), axes, cells, priors, modes, seed)
+        return cls(plan_for(structure, cells.on, axes, keep), axes, cells, priors, modes, seed, size)
 
     @property
     def first_points(self) -> int:
+        if self.size == _COARSE_NODES:  # a second point, at the centre of the first one's cells, gains a factor of 10
+            return 2
         return 4 if self.plan.work < _QUICK_GRID else 1
 
     @cached_property
@@ -104,8 +117,9 @@ class Windows:
         if any(stage.step.follows and variable in stage.variables[-1] for stage in self.plan.stages):
             return np.stack(np.broadcast_arrays(offset, *density))
         weights, spread = self.modes.weights[modes, variable, None], self.modes.spread[modes, variable, None]
-        rule = np.stack(window(np.log(weights / (1 - weights)), spread, offset + np.arange(WINDOW_NODES), density))
-        if axis.size == WINDOW_NODES:
+        centre = np.log(weights / (1 - weights))
+        rule = np.stack(window(centre, spread, offset + np.arange(self.size), density, self.size))
+        if axis.size == self.size:
             return rule
         ends = np.array([[0, 1], [1, 0], [density.log_zero, density.log_one]])
         return np.concatenate([rule, ends[:, None].repeat(len(modes), axis=1)], axis=2)
@@ -143,6 +157,8 @@ class Windows:
             # A data set's choices of polarities share its work.
             if points >= 2**_BITS or LATTICES * points * self.plan.work * self._most_of_one(live) > most_work:
                 break
+        if self.size == _COARSE_NODES:
+            errors = np.maximum(errors, _COARSE_ERROR)
         return log_sum_exp(sums, 1) - np.log(LATTICES * used), errors + floor, used
 
     def _most_of_one(self, modes: np.ndarray) -> int:
@@ -168,8 +184,9 @@ def log_evidence(
     for members in same_flags(np.c_[modes.on_ridge, cells.trials.T[modes.data_set] > 0][hopeful]):
         chosen = modes.select(members := np.flatnonzero(hopeful)[members])
         data_sets, renumbered = np.unique(chosen.data_set, return_inverse=True)
+        chosen = chosen._replace(data_set=renumbered)
         try:
-            windows = Windows.of(structure, cells.select(data_sets), priors, chosen._replace(data_set=renumbered), seed)
+            windows = Windows.of(structure, cells.select(data_sets), priors, chosen, seed, size=window_nodes(goal))
         except TooCostlyError:
             continue
         if LATTICES * windows.first_points * windows.plan.work * np.bincount(renumbered).max() <= work:

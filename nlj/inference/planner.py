@@ -13,7 +13,6 @@ from nlj.inference.plan import weights_on
 from nlj.inference.results import ADAPTIVE, EXACT, SAMPLED, Accuracy, Integrals, added, rounding
 from nlj.inference.sampling import Sampling
 from nlj.kernels.gates import with_true_zeros
-from nlj.kernels.windows import WINDOW_NODES
 from nlj.model.named_priors import Component
 from nlj.model.priors import Prior
 from nlj.model.structure import Structure
@@ -69,11 +68,12 @@ def _sampled(value: float, error: float, cells: Cells) -> Integrals:
 
 def suits_windows(structure: Structure, cells: Cells, priors: tuple[Prior, ...], accuracy: Accuracy) -> np.ndarray:
     """For each data set, whether an exact grid would take notably longer, to judge by its widest cell."""
-    if accuracy.goal(ADAPTIVE) < 1e-9 or cells.trials.sum(0).max() <= 8 * WINDOW_NODES or not priors:
+    window = adaptive.window_nodes(accuracy.goal(ADAPTIVE))
+    if accuracy.goal(ADAPTIVE) < 1e-9 or cells.trials.sum(0).max() <= 8 * window or not priors:
         return np.zeros(cells.size, bool)
     nodes = exact.nodes_needed(priors, exact.degrees(structure, cells))
     on = weights_on(structure, cells.on[:: 1 + len(cells.on) // 4096])
-    whole, windowed = ((on @ np.log2(x)).max(0).clip(max=200) for x in (nodes, np.minimum(nodes, WINDOW_NODES)))
+    whole, windowed = ((on @ np.log2(x)).max(0).clip(max=200) for x in (nodes, np.minimum(nodes, window)))
     # Thousands of tables share an exact grid's table of powers, where each would need a window of its own.
     large = whole > np.maximum(windowed + 5, 14 if cells.size < 4096 else 18)
     slow = large.sum() * 2 ** whole.max() > _QUICK_WORK

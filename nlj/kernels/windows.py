@@ -52,13 +52,13 @@ class CellLine(NamedTuple):
         return Chance(*(low * w.q + high * w.p for low, high in zip(self.at_zero, self.at_one, strict=True)))
 
 
-def window(centre: Number, spread: Number, place: Number, density: Density) -> Rule:
-    """The node at `place`, from 0 to `WINDOW_NODES`, for a posterior with this centre and spread in logits."""
+def window(centre: Number, spread: Number, place: Number, density: Density, nodes: int = WINDOW_NODES) -> Rule:
+    """The node at `place`, from 0 to `nodes`, for a posterior with this centre and spread in logits."""
     xp = namespace(centre, place)
-    u = 2 * place / WINDOW_NODES - 1
+    u = 2 * place / nodes - 1
     stretch = 1 / xp.sqrt(1 - u * u)
     w, log_density = _at_logit(centre + _WIDTH * spread * u * stretch, density)
-    return Rule(*w, log_density + xp.log(2 * _WIDTH / WINDOW_NODES * spread) + 3 * xp.log(stretch))
+    return Rule(*w, log_density + xp.log(2 * _WIDTH / nodes * spread) + 3 * xp.log(stretch))
 
 
 def _at_logit(x: Number, density: Density) -> tuple[Chance, Number]:
