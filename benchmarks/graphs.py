@@ -58,9 +58,13 @@ def bramley():
     report("  with the next intervention", s=warm(lambda: nlj.graphs(tests, nodes, **BY_DEVICE).next()))
     for kind in ("shared", None):
         unknown = BY_DEVICE | {"background": kind, "link": kind}
-        report(f"  with unknown weights, {kind or 'own'}", s=once(lambda u=unknown: nlj.graphs(tests, nodes, **u).graphs))
+        report(
+            f"  with unknown weights, {kind or 'own'}", s=once(lambda u=unknown: nlj.graphs(tests, nodes, **u).graphs)
+        )
     four = everything[everything.nodes == 4]
-    report(f"{len(four):,} four-node tests by trial", s=warm(lambda: nlj.graphs(four, [*nodes, "D"], **BY_DEVICE).graphs))
+    report(
+        f"{len(four):,} four-node tests by trial", s=warm(lambda: nlj.graphs(four, [*nodes, "D"], **BY_DEVICE).graphs)
+    )
 
 
 def random_network(seed, nodes, rows):

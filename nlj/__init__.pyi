@@ -5,8 +5,8 @@ from .background.options import Sampling as Sampling
 from .comparison.contingency import causal_support as causal_support
 from .comparison.contingency import support as support
 from .comparison.differentiable import evidence_function as evidence_function
-from .comparison.graphs import Graphs as Graphs
-from .comparison.graphs import graphs as graphs
+from .comparison.graphs.results import Graphs as Graphs
+from .comparison.graphs.results import graphs as graphs
 from .comparison.models import Evidence as Evidence
 from .comparison.models import compare as compare
 from .comparison.models import evidence as evidence

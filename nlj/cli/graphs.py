@@ -96,4 +96,13 @@ def graphs(
     show = show or ("graphs" if result.is_listed else "edges")
     records = result.next(most) if show == "next" else result.graphs if show == "graphs" else result.edges
     with showing(records, as_json):
-        pass
+        if plot:
+            from nlj.plots import graphs as figures
+            from nlj.plots import save
+
+            if show == "next":
+                save(figures.information(records, result.nodes), plot)
+            elif by_trial:
+                save(figures.learning_curves(result, of_edges=show == "edges" or not result.is_listed), plot)
+            else:
+                save(figures.edges(result), plot)

@@ -6,12 +6,15 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
+from nlj.comparison.records import repeated
 from nlj.data.cases import DO_PREFIX
 from nlj.data.table import with_results
 from nlj.errors import InputError
 from nlj.kernels.dags import members
 
 _TIE_DECIMALS = 12
+_ROUNDING = 1e-14
+"""What may be left of a difference of equals."""
 
 
 class Experiments(NamedTuple):
@@ -24,11 +27,15 @@ class Experiments(NamedTuple):
     @classmethod
     def of(cls, variables: Sequence[str], most: int | None, always: int = 0) -> "Experiments":
         """With the set `always`, and at most so many of the other variables: by default, all but one."""
-        sets, others = np.arange(2 ** len(variables)), len(variables) - always.bit_count()
         if most is not None and (most < 0 or most != int(most)):
             raise InputError(f"most must be a whole number from 0 up, not {most}")
-        allowed = np.bitwise_count(sets & ~always) <= (others - 1 if most is None else min(most, others))
-        return cls(variables, sets[allowed & (sets & always == always)])
+        if most is None:
+            most = len(variables) - always.bit_count() - 1
+        sets = np.arange(2 ** len(variables))
+        allowed = (sets & always == always) & (
+            np.bitwise_count(sets & ~always).astype(int) <= min(most, len(variables))
+        )
+        return cls(variables, sets[allowed])
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -42,17 +49,20 @@ class Experiments(NamedTuple):
             marginal: `[data set, target, set present]`: E[p], the trial's chance, averaged over the models.
             expected: the same for `times_own_log` of that chance.
         """
-        size, settings = len(self.variables), self.targets[:, None] & np.arange(self.shape[1])
+        size = len(self.variables)
+        settings = self.targets[:, None] & np.arange(self.shape[1])
         keys, design = np.unique((self.targets[:, None] << size | settings).ravel(), return_inverse=True)
         is_set, values = members(keys >> size, size), members(keys, size)
         order = np.argsort(design, kind="stable")
-        terms = (expected - times_own_log(marginal)).reshape(len(marginal), -1)[:, order]
-        bits = np.add.reduceat(terms, np.searchsorted(design[order], np.arange(len(keys))), axis=1) / np.log(2)
-        bits = np.where(bits < 10.0 ** -(_TIE_DECIMALS + 2), 0, bits)  # what is left of a difference of equals
+        firsts = np.searchsorted(design[order], np.arange(len(keys)))
+        terms = (expected - times_own_log(marginal)).reshape(len(marginal), -1)
+        bits = np.add.reduceat(terms[:, order], firsts, axis=1) / np.log(2)
+        bits[bits < _ROUNDING] = 0
         # Of equally good ones, the one that sets least comes first.
         ranked = np.lexsort((np.broadcast_to(is_set.sum(1), bits.shape), -bits.round(_TIE_DECIMALS)), axis=1)
+        values, is_free = values[ranked.ravel()].astype(int), ~is_set[ranked.ravel()]
         results: dict[str, Any] = {
-            DO_PREFIX + name: pd.arrays.IntegerArray(values[ranked.ravel(), i] * 1, ~is_set[ranked.ravel(), i])
+            DO_PREFIX + name: pd.arrays.IntegerArray(values[:, i], is_free[:, i])
             for i, name in enumerate(self.variables)
         }
         results["information"] = np.take_along_axis(bits, ranked, 1).ravel()
@@ -62,8 +72,3 @@ class Experiments(NamedTuple):
 def times_own_log(chance: np.ndarray) -> np.ndarray:
     """p·log p, which is 0 at 0."""
     return chance * np.log(np.maximum(chance, np.finfo(float).tiny))
-
-
-def repeated(labels: Mapping[str, Any], times: int) -> list[tuple[str, Any]]:
-    """The data sets' labels, for so many records of each."""
-    return [(name, np.repeat(np.asarray(column), times)) for name, column in labels.items()]

@@ -8,9 +8,9 @@ from functools import partial
 import numpy as np
 import pandas as pd
 
-from nlj.comparison.records import log_model_prior, note_errors, records
+from nlj.comparison.records import log_model_prior, note_errors, records, running_labels
 from nlj.data.cells import Cells, Design, Trials, read_trials
-from nlj.data.table import Data, DataOptions, Marks, Names, as_list, with_results
+from nlj.data.table import Data, DataOptions, Marks, Names, as_list
 from nlj.errors import InputError, TooLargeError
 from nlj.inference import linear
 from nlj.inference.planner import integrate, integrate_linear
@@ -115,20 +115,13 @@ def compare(
     log_prior = log_model_prior(model_prior, len(texts))
     trials, parsed = _read(texts, data, DataOptions(by, count, drop, missing, na))
     integrals = by_model(_integrals(trials, parsed, prior, combine, Accuracy(tolerance, seed), by_trial))
-    return records(texts, integrals, _running_labels(trials) if by_trial else trials.groups.labels, log_prior)
+    labels = running_labels(trials.table, trials.groups, trials.trials) if by_trial else trials.groups.labels
+    return records(texts, integrals, labels, log_prior)
 
 
 def _read(texts: list[str], data: Data, options: DataOptions) -> tuple[Trials, list[Formula]]:
     formulas = [parse(text) for text in texts]
     return read_trials(formulas, data, options), formulas
-
-
-def _running_labels(trials: Trials) -> pd.DataFrame:
-    order = trials.groups.order
-    groups = trials.groups.of_row[order]
-    so_far = pd.Series(trials.trials[order].astype(int)).groupby(groups).cumsum()
-    labels = [(name, values[groups]) for name, values in trials.groups.labels.items()]
-    return with_results(labels, {"row": trials.table.frame.index[order], "trials": so_far})
 
 
 def routes_for(

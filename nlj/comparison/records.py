@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from nlj.data.table import with_results
+from nlj.data.table import Groups, Table, with_results
 from nlj.errors import InputError
 from nlj.inference.results import METHODS, Accuracy, Integrals
 
@@ -51,9 +51,21 @@ def records(
         "probability": probability.ravel(),
         "possible": values.ravel() > -np.inf,
     }
-    return with_results(
-        [(name, np.repeat(np.asarray(column), len(models))) for name, column in labels.items()], results
-    )
+    return with_results(repeated(labels, len(models)), results)
+
+
+def repeated(labels: Mapping[str, Any], times: int) -> list[tuple[str, Any]]:
+    """The data sets' labels, for so many records of each."""
+    return [(name, np.repeat(np.asarray(column), times)) for name, column in labels.items()]
+
+
+def running_labels(table: Table, groups: Groups, trials: np.ndarray) -> pd.DataFrame:
+    """Of the data sets that end at each row, group after group, given `trials[row]`."""
+    order = groups.order
+    group = groups.of_row[order]
+    so_far = pd.Series(trials[order].astype(int)).groupby(group).cumsum()
+    labels = [(name, values[group]) for name, values in groups.labels.items()]
+    return with_results(labels, {"row": table.frame.index[order], "trials": so_far})
 
 
 def note_errors(what: str, errors: np.ndarray, accuracy: Accuracy) -> None:

@@ -104,7 +104,7 @@ class DagSum:
     Let A_j(U) be the total score of node j's families inside U, and R(U) that of the ways to give parents to the nodes
     outside U. Some of those nodes have all their parents in U, so by inclusion and exclusion
 
-        R(U) = Σ (−1)^(|T| + 1) · R(U ∪ T) · Π_{j ∈ T} A_j(U), over the non-empty sets T outside U.
+        R(U) = Σ (−1)^(|T| + 1) · R(U + T) · Π_{j ∈ T} A_j(U), over the non-empty sets T outside U.
 
     The sum alternates, but no term exceeds it, and a relative error in R(U) reaches R(∅) times the probability that U
     holds all its members' ancestors. So rounding can grow 3ⁿ times at worst, whatever the scores.

@@ -1,0 +1,187 @@
+"""What all the graphs have in common, and the trials that they are weighed on, from a user's options and table."""
+
+import logging
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
+
+from nlj.data.cases import DO_PREFIX, Observations, read_observations, read_table
+from nlj.data.columns import suggestion
+from nlj.data.table import Data, DataOptions, Table, as_list
+from nlj.errors import InputError, TooLargeError
+from nlj.model.named_priors import Named, PriorText, parse_prior
+from nlj.model.priors import Prior
+from nlj.model.structure import Variable
+from nlj.model.syntax import quote
+from nlj.values import fold
+
+logger = logging.getLogger(__name__)
+
+MAX_LISTED_NODES, MAX_NODES = 5, 18
+DEFAULT_MAX_PARENTS = 3
+OWN, SHARED = "own", "shared"
+
+Weight: TypeAlias = str | np.ndarray
+"""`OWN`, `SHARED`, or its value in each row."""
+
+
+class Rows(NamedTuple):
+    """Trials, group after group. Sets of nodes are numbers, as in `dags`."""
+
+    present: np.ndarray
+    free: np.ndarray
+    """The nodes that no intervention set."""
+    repeats: np.ndarray
+    group: np.ndarray
+
+    @classmethod
+    def of(cls, seen: Observations) -> "Rows":
+        bits = 2 ** np.arange(len(seen.cases.values))
+        fields = bits @ seen.cases.values, bits @ ~seen.cases.is_set, seen.counts, seen.groups.of_row
+        order = seen.groups.order
+        return cls(*(field[order] for field in fields))
+
+
+class Pair(NamedTuple):
+    """Whether something holds of the backgrounds, and of the links."""
+
+    background: bool
+    link: bool
+
+
+@dataclass(frozen=True)
+class Assumptions:
+    nodes: int
+    most_parents: int
+    background: Weight
+    link: Weight
+    preventive: bool
+    background_prior: Prior
+    link_priors: tuple[Prior, ...]
+    """By cause."""
+
+    def _are(self, *kinds: str) -> Pair:
+        return Pair(*(isinstance(weight, str) and weight in kinds for weight in (self.background, self.link)))
+
+    @property
+    def own(self) -> Pair:
+        return self._are(OWN)
+
+    @property
+    def shared(self) -> Pair:
+        return self._are(SHARED)
+
+    @property
+    def unknown(self) -> Pair:
+        return self._are(OWN, SHARED)
+
+
+def parse_weight(given: float | str | None, what: str) -> float | str:
+    """A number, `OWN`, `SHARED` or a column's name."""
+    if given is None:
+        return OWN
+    if isinstance(given, str) and fold(given) in (OWN, SHARED):
+        return fold(given)
+    try:
+        value = float(given)
+    except (TypeError, ValueError):
+        if isinstance(given, str):
+            return given
+        value = np.nan
+    if not 0 <= value <= 1:
+        raise InputError(f"the {what} must be a number from 0 to 1, a column of such numbers, or shared, not {given}")
+    return value
+
+
+def read_nodes(
+    data: Data, nodes: list[str], weights: Mapping[str, float | str], options: DataOptions, do: str | None
+) -> tuple[list[str], Observations]:
+    """The nodes, as their columns are spelt, and their values."""
+    if options.missing == "keep":
+        raise InputError(
+            "graphs needs every node's value, so missing must be error or drop. To keep gaps, name the rival networks "
+            "in compare"
+        )
+    columns = [name for name in weights.values() if isinstance(name, str) and name not in (OWN, SHARED)]
+    others = [*columns, *as_list(options.count), *as_list(do)]
+    labels = as_list(options.by)
+    table = read_table(data, [Variable(name) for name in nodes], replace(options, by=[*labels, *others]))
+    for what, name in weights.items():
+        if name in columns and name not in table:
+            advice = suggestion(str(name), [SHARED, *table.names], "choices")
+            raise InputError(f"the {what} must be a number from 0 to 1, a column or shared, not {name!r}: {advice}")
+    taken = {table[name].name for name in others}
+    if not nodes:
+        nodes = _unused_columns(table, taken | {table[name].name for name in labels})
+        logger.info("The nodes are %s.", ", ".join(map(quote, nodes)))
+    names = [table[name].name if name in table else str(name) for name in nodes]
+    _check_nodes(names, taken)
+    if columns:
+        table = table.without_blank_rows().complete(columns, options.missing)
+    return names, read_observations(table, [Variable(name) for name in names], options, do)
+
+
+def _unused_columns(table: Table, taken: set[str]) -> list[str]:
+    setters = {fold(DO_PREFIX + name) for name in table.names}
+    return [name for name in table.variables if name not in taken and fold(name) not in setters]
+
+
+def _check_nodes(names: list[str], taken: set[str]) -> None:
+    if len(names) < 2:
+        raise InputError(f"a graph needs two nodes or more, as in --nodes A,B,C, not {len(names)}")
+    if len(names) > MAX_NODES:
+        raise TooLargeError(f"there are {len(names):,} nodes; the limit is {MAX_NODES}. Choose some with --nodes")
+    for name in names:
+        if names.count(name) > 1:
+            raise InputError(f"{name!r} is named twice among the nodes")
+        if name in taken:
+            raise InputError(f"column {name!r} is a node, and cannot also give weights, counts or interventions")
+
+
+def weight_by_row(weight: float | str, seen: Observations) -> Weight:
+    """In the order of `Rows`."""
+    if not isinstance(weight, str):
+        return np.full(len(seen.counts), weight)
+    if weight in (OWN, SHARED):
+        return weight
+    column = seen.table[weight]
+    values = column.numbers()
+    if (outside := (values < 0) | (values > 1)).any():
+        column.refuse(int(outside.argmax()), "is no weight: those are from 0 to 1")
+    return values[seen.groups.order].astype(float)
+
+
+def most_parents(given: int | None, nodes: int) -> int:
+    if given is None:
+        return nodes - 1 if nodes <= MAX_LISTED_NODES else DEFAULT_MAX_PARENTS
+    if given < 0 or given != int(given):
+        raise InputError(f"the most parents must be a whole number from 0 up, not {given}")
+    return min(int(given), nodes - 1)
+
+
+def weight_priors(
+    given: PriorText, nodes: Sequence[str], weights: Mapping[str, float | str]
+) -> tuple[Prior, tuple[Prior, ...]]:
+    """Of the backgrounds, and of each cause's links."""
+    choice = parse_prior(given)
+    if isinstance(choice, Named):
+        choice = {".": choice}
+    known = [what for what, weight in weights.items() if weight in (OWN, SHARED)]
+    if "background" in known:
+        known.append("1")
+    if weights["link"] == OWN:
+        known += nodes
+    priors = {}
+    for name, named in choice.items():
+        key = fold(name.strip("`"))
+        if key != "." and key not in map(fold, known):
+            advice = suggestion(name, known, "names") if known else "all are given"
+            raise InputError(f"there is a prior for {name!r}, which is no unknown weight: {advice}")
+        priors[key] = named.on_one_weight()
+    other = priors.get(".", Prior())
+    of_background, of_link = priors.get("background", priors.get("1", other)), priors.get("link", other)
+    if weights["link"] != OWN:
+        return of_background, (of_link,) * len(nodes)
+    return of_background, tuple(priors.get(fold(node), of_link) for node in nodes)

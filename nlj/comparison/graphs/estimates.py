@@ -1,0 +1,54 @@
+"""One graph as formulas, with its weights at their posterior means. Each mean is a ratio of evidences."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from nlj.comparison.graphs.families import NOTHING_SHARED, Families, SharedGrid
+from nlj.comparison.graphs.shared import shared_posterior
+from nlj.comparison.graphs.tallies import Batch
+from nlj.kernels import dags
+from nlj.kernels.blocks import log_sum_exp
+from nlj.model.syntax import quote
+
+
+def formulas(families: Families, names: Sequence[str], graph: np.ndarray, data_set: int) -> str:
+    """Of the graph with `graph[node]`'s families. Each node has its most probable polarities."""
+    tallies, shared = families.tallies, families.assumed.shared
+    common = tallies.levels[:, tallies.last_level[data_set]]
+    grid, of_points = NOTHING_SHARED, np.ones(1)
+    if any(shared):
+        posterior = shared_posterior(families, data_set)
+        grid, (of_points,) = posterior.grid, posterior.given(graph[:, None])[1]
+        table = of_points.reshape(grid.shape)
+        means = table.sum(1) @ grid.background.p, table.sum(0) @ grid.link.p
+        common = np.where(shared, means, common)
+    lines = []
+    for node, family in enumerate(graph):
+        parents = np.flatnonzero(dags.members(families.sets[node, family], len(names)))
+        batch = Batch(np.array([node]), np.array([family]), parents[None])
+        generative, own = _own_weights(families, batch, data_set, grid, of_points)
+        background, *links = (min(1.0, float(own.get(i, common[min(i, 1)]))) for i in range(1 + len(parents)))
+        terms = [f"{quote(names[int(parent)])}{{{weight!r}}}" for parent, weight in zip(parents, links, strict=True)]
+        generators = [f" + {term}" for term, generates in zip(terms, generative, strict=True) if generates]
+        preventers = [f" - {term}" for term, generates in zip(terms, generative, strict=True) if not generates]
+        lines.append("".join([f"{quote(names[node])} ~ 1{{{background!r}}}", *generators, *preventers]))
+    return "\n".join(lines)
+
+
+def _own_weights(
+    families: Families, batch: Batch, data_set: int, grid: SharedGrid, of_points: np.ndarray
+) -> tuple[tuple[bool, ...], dict[int, float]]:
+    """One family's most probable polarities, and the means given those: 0 for the background, or a parent from 1."""
+
+    def log_evidence(polarities: tuple[bool, ...], moment: int | None = None) -> np.ndarray:
+        return families.evidence(batch, polarities, np.array([data_set]), grid, moment=moment).log_evidence.ravel()
+
+    choices = families.polarities(batch)
+    logs = np.array([log_evidence(choice) for choice in choices])
+    log_total = log_sum_exp(logs, 0).clip(np.finfo(float).min)
+    shares = (np.exp(logs - log_total) * of_points).sum(1)
+    best = choices[shares.argmax()]
+    places = [place for place in range(1 + batch.width) if families.assumed.own[min(place, 1)]]
+    moments = {place: (np.exp(log_evidence(best, place) - log_total) * of_points).sum() for place in places}
+    return best, {place: moment / shares.max() for place, moment in moments.items()}

@@ -1,0 +1,108 @@
+"""Figures of what `graphs` and `design` return."""
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.cm import ScalarMappable
+from matplotlib.colors import LinearSegmentedColormap
+from matplotlib.figure import Figure
+
+from nlj.comparison.graphs.results import Graphs
+from nlj.data.cases import DO_PREFIX
+from nlj.plots import BLUE, GREY, panels, plain, results
+
+_MOST_PANELS, _MOST_CURVES, _MOST_BARS = 12, 8, 20
+_FAINTEST = 0.05
+"""The least probable edge that is drawn."""
+_MOST_LABELLED, _CERTAIN = 12, 0.995
+"""Arrows in one panel. In a crowd, one that would be labelled 1.00 is not."""
+_BEND, _LABEL_PLACE = 0.13, 0.33
+"""An arrow bends to its right, clear of the opposite one. Its label is off the middle, where chords cross."""
+_SHADES = LinearSegmentedColormap.from_list("probability", ["#E4EEF4", BLUE])
+
+
+def edges(result: Graphs) -> Figure:
+    """The nodes on a circle, and each edge as wide and as dark as it is probable. Many groups are averaged."""
+    size = len(result.nodes)
+    probability = result.edges.probability.to_numpy().reshape(-1, size * (size - 1))
+    titles = [
+        plain(", ".join(f"{name} {np.asarray(values)[place]}" for name, values in result.labels.items()), 40)
+        for place in range(min(len(probability), _MOST_PANELS))
+    ]
+    if len(probability) > _MOST_PANELS:
+        titles = [f"mean of {len(probability):,} data sets"]
+        probability = pd.DataFrame(probability).mean().to_numpy()[None]
+    side = (2.6 if len(titles) > 1 else 3.4) + 0.25 * size
+    figure, grid = panels(len(titles), 4 if len(titles) != 6 else 3, (side, side))
+    for axes, title, own in zip(grid, titles, probability, strict=True):
+        _draw_edges(axes, result.nodes, own)
+        axes.set_title(title, fontsize=10)
+    label = f"probability of the edge (from {_FAINTEST:g})"
+    figure.colorbar(ScalarMappable(cmap=_SHADES), ax=grid, shrink=0.6, label=label)
+    return figure
+
+
+def _draw_edges(axes: Axes, nodes: list[str], probability: np.ndarray) -> None:
+    angles = np.pi / 2 - 2 * np.pi * np.arange(len(nodes)) / len(nodes)
+    places = np.c_[np.cos(angles), np.sin(angles)]
+    frame = {"boxstyle": "round,pad=0.35", "facecolor": "white", "edgecolor": GREY}
+    boxes = [
+        axes.text(x, y, plain(name, 18), ha="center", va="center", bbox=frame, zorder=2).get_bbox_patch()
+        for name, (x, y) in zip(nodes, places, strict=True)
+    ]
+    bend = _BEND * min(1, 4 / len(nodes))  # or it would run into a node that it passes
+    causes, effects = np.nonzero(~np.eye(len(nodes), dtype=bool))
+    drawn = [edge for edge in np.argsort(probability) if probability[edge] >= _FAINTEST]
+    labelled = [edge for edge in drawn if len(nodes) < 6 or probability[edge] < _CERTAIN][-_MOST_LABELLED:]
+    for edge in drawn:
+        chance, start, end = probability[edge], places[causes[edge]], places[effects[edge]]
+        arrow = {"arrowstyle": "-|>", "connectionstyle": f"arc3,rad={bend}", "joinstyle": "miter", "shrinkB": 4}
+        arrow |= {"color": _SHADES(chance), "linewidth": 0.6 + 3.4 * chance, "mutation_scale": 11 + 6 * chance}
+        arrow |= {"patchA": boxes[causes[edge]], "patchB": boxes[effects[edge]]}
+        axes.annotate("", tuple(end), tuple(start), arrowprops=arrow, zorder=3)
+        if edge in labelled:
+            along = end - start
+            bulge = 2 * _LABEL_PLACE * (1 - _LABEL_PLACE) * bend * np.array([along[1], -along[0]])
+            x, y = start + _LABEL_PLACE * along + bulge
+            backing = {"boxstyle": "round,pad=0.12", "facecolor": "white", "edgecolor": "none", "alpha": 0.9}
+            axes.text(x, y, f"{chance:.2f}", ha="center", va="center", fontsize=8, bbox=backing, zorder=4)
+    axes.set(xlim=(-1.3, 1.3), ylim=(places[:, 1].min() - 0.25, 1.2), aspect="equal")
+    axes.set_axis_off()
+
+
+def learning_curves(result: Graphs, of_edges: bool) -> Figure:
+    """The probabilities of the likeliest graphs, or edges, after each trial. Groups are averaged."""
+    records = result.edges if of_edges else result.graphs
+    names = records.cause + ">" + records.effect if of_edges else records.graph
+    places = np.arange(len(records)).reshape(len(result.labels["row"]), -1)
+    # An early lead counts, though the last word counts for more.
+    weight = np.nansum((records.probability * records.trials).to_numpy()[places], axis=0)
+    likeliest = np.argsort(-weight, kind="stable")[:_MOST_CURVES]
+    curves = records[[*result.labels]].assign(model=names, probability=records.probability)
+    figure = results.learning_curves(curves.iloc[places[:, likeliest].ravel()], len(likeliest))
+    (axes,) = figure.axes
+    axes.set_ylabel(axes.get_ylabel().replace("model", "edge" if of_edges else "graph"))
+    axes.locator_params("x", integer=True)
+    figure.legends[0].remove()
+    figure.legend(axes.lines, list(map(plain, names[likeliest])), loc="outside right upper", frameon=False)
+    return figure
+
+
+def information(records: pd.DataFrame, variables: list[str]) -> Figure:
+    """A bar for each of the best interventions; with several data sets, at their mean."""
+    bits = records.information.groupby(
+        [records[DO_PREFIX + name] for name in variables], dropna=False, sort=False
+    ).mean()
+    best = bits.nlargest(_MOST_BARS)
+    names = []
+    for values in best.index.to_frame().itertuples(index=False):
+        pairs = zip(variables, values, strict=True)
+        chosen = [f"{name} = {value:.0f}" for name, value in pairs if pd.notna(value)]
+        names.append(plain(", ".join(chosen)) or "only observe")
+    figure, (axes,) = panels(1, 1, (6, 0.5 + 0.3 * len(best)))
+    axes.bar_label(axes.barh(range(len(best)), best, color=BLUE), fmt="%.3f", padding=3)
+    axes.set_yticks(range(len(best)), names)
+    axes.invert_yaxis()
+    axes.margins(x=0.1, y=0.02)
+    axes.set_xlabel(("mean " if len(records) > len(bits) else "") + "expected information, in bits")
+    return figure
