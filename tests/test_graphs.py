@@ -1,4 +1,7 @@
-from itertools import product
+import json
+from html import unescape
+from itertools import pairwise, product
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -75,8 +78,7 @@ def test_each_trial_of_each_group_is_a_data_set(background, link):
     assert running.graphs.trials[::25].tolist() == [1, 1, 2, 2, 3, 3, 2, 4, 6]
     whole, following = nlj.graphs(data, ABC, by="who", **options), running.next(1)
     for row, records in running.graphs.groupby("row"):
-        last = data.index.get_loc(row) if row in data.index and running.graphs.row.min() == 0 else row - 1
-        so_far = data[: last + 1][lambda frame: frame.who == frame.who.iloc[-1]]
+        so_far = data.loc[:row][lambda frame: frame.who == frame.who.iloc[-1]]
         alone = nlj.graphs(so_far, ABC, **options)
         expected = alone.graphs.set_index("graph").log_evidence[records.graph]
         assert records.log_evidence.to_numpy() == pytest.approx(expected.to_numpy())
@@ -120,3 +122,122 @@ def test_summing_without_listing_gives_the_same_answers(rows, background, link, 
     best = listed.graphs.groupby("g").head(1)
     assert summed.graphs.log_evidence.tolist() == pytest.approx(best.log_evidence.tolist(), abs=1e-4)
     assert summed.graphs.probability.tolist() == pytest.approx(best.probability.tolist(), rel=1e-4)
+
+
+def test_the_true_graph_gains_on_bramleys_devices_as_published(shared):
+    tests = pd.read_csv(shared / "data/human/bramley_2017_exp1.csv")
+    options = {"background": "w_background", "link": "w_link", "by": ["participant", "problem"], "by_trial": True}
+    means = {}
+    for size, own in tests.groupby("nodes"):
+        records = nlj.graphs(own, list("ABCD"[:size]), **options).graphs
+        assert len(records) == len(own) * {3: 25, 4: 543}[size]
+        own = own.assign(graph=[" ".join(sorted(text.split())) for text in own.true_graph], trials=own.test)
+        true = records.merge(own[["participant", "problem", "trials", "graph"]])
+        assert len(true) == len(own)
+        means[size] = true.groupby("trials").probability.mean()
+    assert means[3].tolist() == pytest.approx([0.07225, 0.11623, 0.17403, 0.21414, 0.25869, 0.30182], abs=6e-6)
+    assert means[4].is_monotonic_increasing
+
+
+@pytest.mark.parametrize("preventive", [False, True])
+def test_many_families_are_within_their_stated_errors(preventive):
+    nodes = list("ABCDEFG")
+    data = simulated(np.random.default_rng(4), nodes, 300, setting=0.05)
+    options = {"preventive": preventive, "max_parents": 2 if preventive else 3}
+    rough, fine = nlj.graphs(data, nodes, **options), nlj.graphs(data, nodes, **options, tolerance=1e-3)
+    assert (abs(rough.edges.probability - fine.edges.probability) <= rough.edges.error + fine.edges.error).all()
+    assert 1e-4 < rough.edges.error.max() < 0.02
+    assert {f"{a}>{b}" for a, b in pairwise(nodes)} <= set(rough.graphs.graph[0].split())
+
+
+def test_priors_go_by_role_and_by_cause():
+    data = simulated(np.random.default_rng(5), ["A", "B"], 30, setting=0)
+    prior = {"background": "beta(1,4)", "link": "beta(3,1)", "b": "logical(0.5)"}
+    found = nlj.graphs(data, prior=prior).graphs.set_index("graph").log_evidence
+    for cause, effect, of_link in ("A", "B", "beta(3,1)"), ("B", "A", "logical(0.5)"):
+        root = nlj.evidence(f"{cause} ~ 1", data, prior="beta(1,4)")
+        leaf = nlj.evidence(f"{effect} ~ 1 + {cause}", data, prior={"1": "beta(1,4)", cause: of_link})
+        assert found[f"{cause}>{effect}"] == pytest.approx(root.log_evidence + leaf.log_evidence)
+
+
+def test_a_column_may_list_the_nodes_that_were_set():
+    data = simulated(np.random.default_rng(6), ABC, 12, setting=0.4)
+    lists = [",".join(node for node in ABC if pd.notna(row[f"do_{node}"])) for _, row in data.iterrows()]
+    pd.testing.assert_frame_equal(nlj.graphs(data[ABC].assign(set=lists), do="set").graphs, nlj.graphs(data).graphs)
+
+
+@pytest.mark.parametrize("size", [3, 6])
+def test_a_group_that_no_graph_explains_leaves_the_others_alone(size, caplog):
+    data = pd.DataFrame({node: [1, 0, 0] for node in "ABCDEF"[:size]}).assign(g=["x", "y", "y"])
+    result = nlj.graphs(data, by="g", background=0, link=0.8)
+    assert "No graph can produce the data for g x" in caplog.text
+    assert result.edges.groupby("g").probability.count().tolist() == [0, size * (size - 1)]
+    if size == 3:
+        assert result.edges.probability.dropna().tolist() == pytest.approx([8 / 25] * 6)
+        assert result.next().groupby("g").information.count().tolist() == [0, 19]
+
+
+@pytest.mark.parametrize(
+    ("options", "words"),
+    [
+        ({"nodes": ["A"]}, "two nodes or more"),
+        ({"nodes": ["A", "a"]}, "named twice"),
+        ({"nodes": ["A", "Z"]}, "no column 'Z'"),
+        ({"nodes": ["A", "b"], "background": "A"}, "is a node"),
+        ({"background": 1.5}, "from 0 to 1"),
+        ({"background": "shard"}, "shared"),
+        ({"link": "n"}, "is no weight"),
+        ({"max_parents": -1}, "whole number"),
+        ({"link": 0.8, "prior": {"link": "beta(2,2)"}}, "no unknown weight"),
+        ({"prior": "sparse-strong"}, "not on one weight"),
+        ({"missing": "keep"}, "compare"),
+    ],
+)
+def test_bad_options_name_their_cause(options, words):
+    data = simulated(np.random.default_rng(7), ABC, 5).assign(n=2)
+    with pytest.raises(nlj.InputError, match=words):
+        nlj.graphs(data, **{"nodes": ABC} | options)
+
+
+@pytest.mark.parametrize(
+    ("nodes", "rows", "options", "words"),
+    [
+        (19, 5, {}, "19 nodes"),
+        (16, 5, {"max_parents": 9}, "--max-parents"),
+        (5, 1000, {"by_trial": True}, "29,281 graphs"),
+        (12, 1000, {"by_trial": True}, "integrals"),
+        (18, 50, {"by_trial": True, "background": 0.1, "link": 0.5}, "sum over graphs"),
+    ],
+)
+def test_what_is_too_large_is_refused(nodes, rows, options, words):
+    with pytest.raises(nlj.TooLargeError, match=words):
+        nlj.graphs(simulated(np.random.default_rng(8), [f"x{i}" for i in range(nodes)], rows), **options)
+
+
+@pytest.mark.parametrize(
+    ("options", "fields", "count", "words"),
+    [
+        ([], ["graph", "log_evidence", "error", "method", "probability"], 25, "probability of the edge"),
+        (["--show", "edges", "--by-trial"], ["row", "trials", "cause", "effect", "probability", "error"], 48, "A>B"),
+        (["--by-trial"], ["row", "trials", "graph", "log_evidence", "error", "method", "probability"], 200, "A>B"),
+        (["--show", "next", "--most", 1], ["do_A", "do_B", "do_$C$", "information"], 7, "$C$ = 1"),
+    ],
+)
+def test_the_command_prints_records_and_draws_them(options, fields, count, words, run):
+    simulated(np.random.default_rng(9), ["A", "B", "$C$"], 8).to_csv("trials.csv", index=False)
+    status, out, err = run("graphs", "trials.csv", "--link", 0.7, *options, "--json", "--plot", "f.svg")
+    assert status == 0, err
+    assert [list(record) for record in json.loads(out)] == [fields] * count
+    assert words in unescape(Path("f.svg").read_text()).replace("\\", "")
+
+
+def test_each_arrow_is_as_wide_as_its_edge_is_probable():
+    from nlj.plots.graphs import edges
+
+    result = nlj.graphs(simulated(np.random.default_rng(10), ABC, 20))
+    (axes, _), widths = edges(result).axes, {}
+    node_at = {text.get_position(): text.get_text() for text in axes.texts if text.get_text() in ABC}
+    for arrow in (text for text in axes.texts if not text.get_text()):
+        widths[node_at[arrow.xyann], node_at[arrow.xy]] = arrow.arrow_patch.get_linewidth()
+    probable = result.edges.query("probability >= 0.05").sort_values("probability")
+    assert sorted(widths, key=widths.get) == list(zip(probable.cause, probable.effect, strict=True))

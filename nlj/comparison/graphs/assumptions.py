@@ -7,9 +7,9 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from nlj.data.cases import DO_PREFIX, Observations, read_observations, read_table
+from nlj.data.cases import Observations, read_observations, read_table
 from nlj.data.columns import suggestion
-from nlj.data.table import Data, DataOptions, Table, as_list
+from nlj.data.table import Data, DataOptions, as_list
 from nlj.errors import InputError, TooLargeError
 from nlj.model.named_priors import Named, PriorText, parse_prior
 from nlj.model.priors import Prior
@@ -114,18 +114,14 @@ def read_nodes(
             raise InputError(f"the {what} must be a number from 0 to 1, a column or shared, not {name!r}: {advice}")
     taken = {table[name].name for name in others}
     if not nodes:
-        nodes = _unused_columns(table, taken | {table[name].name for name in labels})
+        taken_or_labels = taken | {table[name].name for name in labels}
+        nodes = [name for name in table.possible_causes if name not in taken_or_labels]
         logger.info("The nodes are %s.", ", ".join(map(quote, nodes)))
     names = [table[name].name if name in table else str(name) for name in nodes]
     _check_nodes(names, taken)
-    if columns:
+    if any(np.any(table[name].is_missing) for name in columns):
         table = table.without_blank_rows().complete(columns, options.missing)
     return names, read_observations(table, [Variable(name) for name in names], options, do)
-
-
-def _unused_columns(table: Table, taken: set[str]) -> list[str]:
-    setters = {fold(DO_PREFIX + name) for name in table.names}
-    return [name for name in table.variables if name not in taken and fold(name) not in setters]
 
 
 def _check_nodes(names: list[str], taken: set[str]) -> None:

@@ -82,7 +82,7 @@ class Graphs:
 
     @cached_property
     def edges(self) -> pd.DataFrame:
-        """Each edge's `cause` and `effect`, with the `probability` that the graph has it, and a bound on its `error`."""
+        """Each edge's `cause` and `effect`, the `probability` that the graph has it, and a bound on its `error`."""
         probability, error = self._posterior.edges
         cause, effect = np.nonzero(~np.eye(len(self.nodes), dtype=bool))
         names = pd.Series(self.nodes).array
