@@ -2,7 +2,7 @@
 
 import typer
 
-from nlj.cli import background, circuits, comparison, fitting, graphs, judgments, learning, papers, sweeps
+from nlj.cli import background, circuits, comparison, fitting, graphs, judgments, learning, networks, papers, sweeps
 from nlj.cli.options import with_device
 
 app = typer.Typer(
@@ -20,6 +20,8 @@ for command in (
     graphs.graphs,
     fitting.fit,
     learning.learn,
+    networks.query,
+    networks.why,
     circuits.predict,
     circuits.table,
     circuits.represent,
