@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from nlj.cli import background, circuits, comparison, fitting, judgments, learning, networks, papers, sweeps
+from nlj.cli import background, circuits, comparison, fitting, graphs, judgments, learning, networks, papers, sweeps
 from nlj.cli.options import with_device
 from nlj.cli.output import with_out, with_spinner
 
@@ -37,6 +37,7 @@ def _before_any_command(
 for command in (
     comparison.compare,
     comparison.support,
+    graphs.graphs,
     fitting.fit,
     learning.learn,
     networks.query,
