@@ -287,5 +287,4 @@ def test_the_classifier_keeps_every_cut():
     spaced = pd.DataFrame({" B": y})
     assert nlj.NoisyLogicalClassifier().fit(spaced, y).score(spaced, y) == 1
     times, late = 1.7e12 + np.arange(200.0)[:, None], np.arange(200) >= 100
-    classifier = nlj.NoisyLogicalClassifier().fit(times, late)
-    assert (len(classifier.cuts_), classifier.score(times, late)) == (7, 1)
+    assert nlj.NoisyLogicalClassifier().fit(times, late).formula_ == "effect ~ 1 + x0[>1700000000099]"

@@ -34,7 +34,6 @@ def test_levels_counts_and_the_command_line(run):
     )
     sick = (rows["hair colour"] != "red") & (rows.dose == 2)
     rows.assign(k=np.where(sick, 27, 3), n=30).to_csv("data.csv", index=False)
-    assert "--categorical" in run("learn", "data.csv", "--effect", "k/n")[2]
     status, out, _ = run("learn", "data.csv", "--effect", "k/n", "--categorical", "dose", "--json", "--save", "m.json")
     assert (status, [row["term"] for row in json.loads(out)]) == (0, ["1", "`hair colour`[!red]:dose[2]"])
     assert nlj.predict(nlj.load("m.json"), rows).probability.tolist() == pytest.approx(
@@ -54,7 +53,7 @@ def test_public_rules_are_learned_exactly(shared, name):
         assert {frozenset(term.split(":")) for term in learned.circuit.terms} == set(map(frozenset, lines))
 
 
-@parametrize_with_checks([nlj.NoisyLogicalClassifier(thresholds=3)])
+@parametrize_with_checks([nlj.NoisyLogicalClassifier()])
 def test_scikit_learns_checks(estimator, check):
     check(estimator)
 

@@ -15,14 +15,15 @@ from nlj.cli.options import (
     Count,
     DataFile,
     Level,
-    Missing,
     Na,
     Plot,
+    Seed,
     Sheet,
     column_names,
     marks,
 )
 from nlj.cli.output import showing
+from nlj.errors import InputError
 
 logger = logging.getLogger(__name__)
 
@@ -30,31 +31,47 @@ logger = logging.getLogger(__name__)
 def learn(
     data: DataFile,
     effect: Annotated[str, typer.Option(metavar="COLUMN", help="Or events/trials, or a level as in y[2].")] = "y",
+    average: Annotated[
+        bool, typer.Option("--average", help="Predict from many good circuits, and list their commonest rules.")
+    ] = False,
     categorical: Annotated[list[str] | None, typer.Option(metavar="COLUMNS", help="Numbers that are levels.")] = None,
     drop: Annotated[list[str] | None, typer.Option(metavar="COLUMNS", help="Columns that are no causes.")] = None,
-    max_gates: Annotated[int, typer.Option(help="Where the search stops.")] = 40,
+    max_gates: Annotated[int, typer.Option(help="The most rules in a circuit.")] = 40,
     level: Level = 0.95,
     save: Save = None,
     count: Count = None,
-    missing: Missing = "error",
+    missing: Annotated[
+        str, typer.Option(metavar="level|drop|error", help="A gap in a cause is by default a value of its own.")
+    ] = "level",
     na: Na = None,
+    seed: Seed = 0,
     sheet: Sheet = None,
     as_json: AsJson = False,
     plot: Plot = None,
 ) -> None:
-    """Learn a circuit of conjunctions from all the other columns. --plot draws it."""
+    """Learn rules for one column from all the others: numbers, words and gaps. --plot draws them."""
     from nlj.data.files import File
 
+    if average and plot:
+        raise InputError("--plot draws one circuit, and --average has many: leave out one of the two")
     result = nlj.learn(
         File(data, sheet),
         effect,
+        average=average,
         categorical=column_names(categorical),
         drop=column_names(drop),
         count=count,
         missing=missing,
         na=marks(na),
         max_gates=max_gates,
+        seed=seed,
     )
+    if average:
+        with showing(result.summary(), as_json):
+            if save:
+                nlj.save(result.ensemble, save)
+                logger.info("Wrote %s", save)
+        return
     logger.info("Learned %s", result.formula)
     records = result.summary(level)
     with showing(records.assign(formula=result.formula) if as_json else records, as_json):

@@ -2,8 +2,8 @@
 
 import logging
 import re
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import cache, reduce
 from typing import NamedTuple
 
@@ -17,7 +17,7 @@ from nlj.errors import InputError, TooLargeError
 from nlj.kernels.likelihood import Likelihood
 from nlj.model.conditions import GAP, Condition, Gap, Threshold
 from nlj.model.lowering import likelihood_of, outcomes
-from nlj.model.structure import Literal, Structure
+from nlj.model.structure import Literal, Structure, Variable
 from nlj.model.syntax import BACKGROUND, DOT, Factor, Formula, quote
 from nlj.model.wiring import binary_literal, wire
 from nlj.values import as_truths, fold
@@ -97,22 +97,36 @@ class Trials:
     def design(self, formula: Formula, anonymous: bool = False) -> Design:
         return collapse(*self.patterns(formula, anonymous))
 
-    def patterns(self, formula: Formula, anonymous: bool = False) -> tuple[Structure, np.ndarray]:
-        """The structure, and `[byte, row]`: which features are on, as `np.packbits` would pack them.
-
-        With `anonymous`, a group's levels may take the names of others, which leaves its evidence as it is.
-        """
-        ranks = self._ranks_within_groups(formula) if anonymous and self.groups.size > 1 else {}
+    def structure(self, formula: Formula, ranks: Mapping[str, np.ndarray] | None = None) -> Structure:
+        """`ranks` replaces some columns' own levels."""
 
         @cache
         def literals(factor: Factor) -> list[Literal]:
             if factor.column is None:
                 return [literal for name in self.dots[formula.text] for literal in literals(Factor(name))]
             column = self.table[factor.column]
-            return _literals(column, factor)[: ranks[column.name].max() + 1 if column.name in ranks else None]
+            return _literals(column, factor)[: ranks[column.name].max() + 1 if ranks and column.name in ranks else None]
 
         structure = wire(formula.chain, literals)
         self._refuse_two_level_text(formula)
+        return structure
+
+    def named(self, formula: Formula, structure: Structure) -> Structure:
+        """A formula's structure with its effect's name, and all the levels that its causes were seen to have."""
+        column, level, negated, _ = formula.effect
+        effect = Variable(f"not {level}") if negated else Variable(self.table[str(column)].name, level)
+        levelled = {v.column for v in structure.inputs if v.level is not None and not isinstance(v.level, Condition)}
+        seen = {name: _states(self.table[name]) for name in levelled}
+        inputs = tuple(v._replace(states=seen.get(v.column)) if v.level else v for v in structure.inputs)
+        return replace(structure, effect=effect, inputs=inputs, ties=None)
+
+    def patterns(self, formula: Formula, anonymous: bool = False) -> tuple[Structure, np.ndarray]:
+        """The structure, and `[byte, row]`: which features are on, as `np.packbits` would pack them.
+
+        With `anonymous`, a group's levels may take the names of others, which leaves its evidence as it is.
+        """
+        ranks = self._ranks_within_groups(formula) if anonymous and self.groups.size > 1 else {}
+        structure = self.structure(formula, ranks)
         _check_size(len(self.table), structure.size, 8 * MAX_DESIGN_ENTRIES)
         packed = np.zeros((-(-structure.size // 8), len(self.table)), np.uint8)
         for place, feature in enumerate(structure.features()):
@@ -202,6 +216,11 @@ class Trials:
                         f"column {column.name!r} has two levels, and beside 1 each would be a cause. Name the one "
                         f"that is, {second} or {first}, or write C({quote(column.name)}) for both"
                     )
+
+
+def _states(column: Column) -> tuple[str, ...]:
+    """The levels as literals spell them. Beside gaps, those of a binary cause are 0 and 1, however they were typed."""
+    return ("0", "1") if column.is_binary and column.is_missing.any() else tuple(map(str, column.levels[1]))
 
 
 def collapse(structure: Structure, packed: np.ndarray) -> Design:

@@ -1,7 +1,9 @@
 """Tables of causes' states, for circuits: rows to predict, and full tables to represent."""
 
 import logging
+import re
 from collections.abc import Callable, Sequence
+from itertools import compress
 
 import numpy as np
 import pandas as pd
@@ -12,14 +14,15 @@ from nlj.errors import InputError
 from nlj.model import tables
 from nlj.model.circuits import Circuit
 from nlj.model.conditions import Condition, Threshold
-from nlj.model.structure import Structure, Variable
+from nlj.model.ensembles import Ensemble
+from nlj.model.structure import Structure, Variable, build
 from nlj.model.tables import MAX_CAUSES, check_fits
-from nlj.values import as_truths, fold, parse_value
+from nlj.values import as_truth, as_truths, fold, parse_value
 
 logger = logging.getLogger(__name__)
 
 
-def predict(circuit: Circuit, data: Data, *, missing: str = "error", na: Marks = None) -> pd.DataFrame:
+def predict(circuit: Circuit | Ensemble, data: Data, *, missing: str = "error", na: Marks = None) -> pd.DataFrame:
     """The rows' own columns, then the effect's `probability`. Causes that have no gate need no column.
 
     >>> import nlj
@@ -28,16 +31,26 @@ def predict(circuit: Circuit, data: Data, *, missing: str = "error", na: Marks =
     0   no         0.10
     1  yes         0.82
     """
-    table, x = read_causes(circuit.structure, data, [], DataOptions(missing=missing, na=na))
-    on_host = circuit.with_weights(np.asarray(circuit.weights))
-    on_host.alternatives = circuit.alternatives
-    if (empty := np.isnan(probability := on_host(x))).any():
+    table, probability = probabilities(circuit, data, DataOptions(missing=missing, na=na))
+    if isinstance(circuit, Circuit) and (empty := np.isnan(probability)).any():
         terms = listing(circuit.open_terms)
         logger.warning(
             "%s rows have no probability: the fitted data left %s not identified.", f"{empty.sum():,}", terms
         )
     frame = with_results(table.own_columns(), {"probability": probability})
     return frame.set_axis(table.frame.index) if isinstance(data, pd.DataFrame) else frame
+
+
+def probabilities(model: Circuit | Ensemble, data: Data, options: DataOptions) -> tuple[Table, np.ndarray]:
+    """The rows that have every value that is needed, and the effect's probability in each."""
+    table = _read_rows(model.structure, data, [], options)
+    structure = _with_absences_as_levels(model.structure, _denied_and_unclear(table, model.structure))
+    x = _read_states(table, structure)
+    if isinstance(model, Ensemble):
+        return table, Ensemble(structure, model.members)(x)
+    on_host = model.on_host()
+    on_host.structure = structure
+    return table, on_host(x)
 
 
 def predict_by_group(
@@ -57,35 +70,66 @@ def predict_by_group(
 
 def read_causes(structure: Structure, data: Data, others: list[str], options: DataOptions) -> tuple[Table, np.ndarray]:
     """The rows that have every value that is needed, and their states `[row, cause]`."""
-    used = {place: structure.inputs[place] for place in np.flatnonzero(structure.has_gate).tolist()}
-    names = list(dict.fromkeys([*(variable.column for variable in used.values()), *others]))
-    known = {v.column: v for v in used.values() if v.states and not isinstance(v.level, Threshold)}
-    levels = [(variable.column, variable.level) for variable in used.values() if variable.level is not None]
+    table = _read_rows(structure, data, others, options)
+    if names := _denied_and_unclear(table, structure):
+        logger.warning("The model has seen no gaps in these causes, so they count as absent: %s.", listing(names))
+    return table, _read_states(table, structure)
+
+
+def _read_rows(structure: Structure, data: Data, others: list[str], options: DataOptions) -> Table:
+    used = list(compress(structure.inputs, structure.has_gate))
+    names = list(dict.fromkeys([*(variable.column for variable in used), *others]))
+    known = {v.column: v for v in used if v.states and not isinstance(v.level, Threshold)}
+    levels = [(variable.column, variable.level) for variable in used if variable.level is not None]
     levels += [(name, state) for name, variable in known.items() for state in variable.states or ()]
-    table = Table.read(data, names, options.na, levels)
-    is_lenient = options.missing != "drop" and used and all(variable.lenient for variable in used.values())
-    causes = [(variable.column, variable.level) for variable in used.values()]
-    table = (table if names else table.without_blank_rows()).without_gaps(
+    table = Table.read(_with_names(data, names), names, options.na, levels)
+    is_lenient = options.missing != "drop" and used and all(variable.lenient for variable in used)
+    causes = [(variable.column, variable.level) for variable in used]
+    table = (table if names else table.without_blank_lines()).without_gaps(
         others, causes, GAPS_AS_LEVELS if is_lenient else options.missing
     )
-    _note_gaps_as_absent(table, structure)
-    for name in dict.fromkeys(name for name, level in causes if level is not None and not isinstance(level, Condition)):
-        if name in known:
-            check_new_levels(table[name], known[name])
+    for variable in {v.column: v for v in used if not isinstance(v.level, Condition)}.values():
+        if variable.level is not None and variable.states:
+            check_new_levels(table[variable.column], variable)
+        elif variable.lenient:
+            check_new_levels(table[variable.column], variable._replace(states=("0", "1")))
+    return table
+
+
+def _with_names(data: Data, names: list[str]) -> Data:
+    """An array's columns are x0, x1… for a model that calls its causes so, as the classifier does."""
+    is_numbered = isinstance(data, np.ndarray) and data.ndim == 2 and all(re.fullmatch(r"x\d+", x) for x in names)
+    return pd.DataFrame(data).add_prefix("x") if is_numbered and names else data
+
+
+def _read_states(table: Table, structure: Structure) -> np.ndarray:
     x = np.zeros((len(structure.inputs), len(table)), bool)
-    for place, variable in used.items():
-        x[place] = is_present(table[variable.column], variable)
-    return table, x.T
+    for place in np.flatnonzero(structure.has_gate).tolist():
+        x[place] = is_present(table[structure.inputs[place].column], structure.inputs[place])
+    return x.T
 
 
-def _note_gaps_as_absent(table: Table, structure: Structure) -> None:
-    """A circuit that was made with no gaps in a binary cause has one input for `A` and `A[0]`."""
-    binary = [variable for variable, used in zip(structure.inputs, structure.has_gate, strict=True) if used]
-    gaps = {v.column: table[v.column].is_missing.sum() for v in binary if v.level is None}
-    if any(gaps.values()):
-        denied = {x.column for feature in structure.features() for x in feature if x.level is False}
-        if counts := [f"{count:,} in {name!r}" for name, count in gaps.items() if count and name in denied]:
-            logger.warning("The model has seen no gaps in these causes, so they count as absent: %s.", listing(counts))
+def _denied_and_unclear(table: Table, structure: Structure) -> list[str]:
+    """The binary causes whose absence turns a feature on, and which in some rows are neither present nor absent."""
+    binary = [v for v in compress(structure.inputs, structure.has_gate) if v.level is None]
+    unclear = [v for v in binary if table[v.column].is_missing.any() or (v.lenient and not table[v.column].is_binary)]
+    if not unclear:
+        return []
+    denied = {x.column for feature in structure.features() for x in feature if x.level is False}
+    return [variable.column for variable in unclear if variable.column in denied]
+
+
+def _with_absences_as_levels(structure: Structure, names: list[str]) -> Structure:
+    """With an input of its own for `A[0]`, which is otherwise whatever is not `A`."""
+    if not names:
+        return structure
+    inputs, renumbered = list(structure.inputs), {}
+    for number, variable in enumerate(structure.inputs, 1):
+        if variable.level is None and variable.column in names:
+            inputs.append(Variable(variable.column, variable.states[0] if variable.states else "0"))
+            renumbered[-number] = len(inputs)
+    features = [[renumbered.get(number, number) for number in row] for row in structure.literals()]
+    return build(structure.effect, inputs, features, structure.gate.tolist(), *(x.tolist() for x in structure.nodes))
 
 
 def check_new_levels(column: Column, variable: Variable) -> None:
@@ -97,6 +141,8 @@ def check_new_levels(column: Column, variable: Variable) -> None:
     if column.is_binary and truths == {False, True}:  # yes and no may now be 1 and 0
         return
     new = [code for code, level in enumerate(levels) if fold(level) not in keys]
+    if variable.lenient and truths == {False, True}:
+        new = [code for code in new if as_truth(levels[code]) is None]
     if new and variable.lenient:
         shown = listing([repr(str(levels[code])[:40]) for code in new])
         logger.warning("Column %r has new levels, which meet none of those in the rules: %s.", column.name, shown)
@@ -111,6 +157,8 @@ def is_present(column: Column, variable: Variable) -> np.ndarray:
         return column.holds(column.find_level(variable.level), False)
     if variable.level is not None:
         return column.holds(variable.level, False)
+    if variable.lenient:
+        return column.holds(True, False)
     named = [fold(parse_value(state)) for state in variable.states or ()]
     if None in as_truths(list(map(parse_value, named))) and all(fold(level) in named for level in column.levels[1]):
         return column.holds(named[1], False)

@@ -52,6 +52,7 @@ class Notation:
     untyped: bool = False
     """Whether numbers come as text."""
     comma_separated: bool = False
+    from_file: bool = False
 
 
 USUAL = Notation()
@@ -249,6 +250,10 @@ class Column:
         """Which rows have neither a number nor a gap."""
         return np.isnan(self._measured) & ~self.is_missing
 
+    @property
+    def distinct_numbers(self) -> int:
+        return len(np.unique(self._measured[~np.isnan(self._measured)]))
+
     def measurements(self, advice: str = "") -> np.ndarray:
         """The numbers that thresholds cut, with NaN for a gap."""
         if (words := self.is_word).any():
@@ -335,7 +340,7 @@ class Column:
     def _spelt_like(self, condition: Condition) -> str | None:
         if self._is_numeric or not self.is_word.any():
             return None
-        if isinstance(condition, Threshold) and len(np.unique(self._measured)) > MAX_NUMBERS_AMONG_LEVELS:
+        if isinstance(condition, Threshold) and self.distinct_numbers > MAX_NUMBERS_AMONG_LEVELS:
             return None  # measurements, of which some are past a limit of detection
         return next((x for x in self._parsed[1] if isinstance(x, str) and as_condition(x) == condition), None)
 
@@ -354,7 +359,7 @@ class Column:
         if not isinstance(level, bool):
             if (place := self._level_places.get(level_key(level))) is not None:
                 return (codes[rows] == place) != negated
-            if not self.is_binary or (truth := as_truths([parse_value(level)])[0]) is None:
+            if (truth := as_truths([parse_value(level)])[0]) is None or not (self.is_binary or level in ("0", "1")):
                 return np.full(codes[rows].shape, negated)
             level = truth
         truths = self._truths if self._is_numeric else as_truths(levels)

@@ -201,7 +201,7 @@ class Table:
             return only_thresholds or missing == GAPS_AS_LEVELS or any(isinstance(level, Gap) for level in levels)
 
         needed = [*names, *(name for name, levels in asked.items() if not keeps_gaps(levels))]
-        table = self if needed else self.without_blank_rows() if len(self.names) > 1 else self
+        table = self if needed or len(self.names) == 1 else self.without_blank_lines()
         return table.complete(dict.fromkeys(needed), missing)
 
     def split(self, by: Sequence[str]) -> Iterator[tuple[dict[str, Any], "Table"]]:
@@ -214,6 +214,10 @@ class Table:
     def own_columns(self) -> list[tuple[str, pd.Series]]:
         """The columns as a result repeats them."""
         return [(name, self.at(place).typed()) for place, name in enumerate(self.names)]
+
+    def without_blank_lines(self) -> "Table":
+        """In a file a blank row is no data. In a frame it is a row of gaps, and results must line up with it."""
+        return self.without_blank_rows() if self.notation.from_file else self
 
     def without_blank_rows(self) -> "Table":
         blank = self._blank_rows()
@@ -253,7 +257,8 @@ class Table:
 
 def _read_source(data: Data, wanted: Collection[str]) -> tuple[pd.DataFrame, Notation]:
     if isinstance(data, str | os.PathLike | File):
-        return read_file(data if isinstance(data, File) else File(data), wanted)
+        frame, notation = read_file(data if isinstance(data, File) else File(data), wanted)
+        return frame, replace(notation, from_file=True)
     if isinstance(data, pd.DataFrame):
         return data, USUAL
     try:

@@ -16,7 +16,7 @@ from nlj.kernels.gates import Gate, with_true_zeros
 from nlj.kernels.likelihood import Likelihood
 from nlj.model.circuits import Circuit
 from nlj.model.lowering import likelihood_of, outcomes
-from nlj.model.structure import FIXED, GATE_NAMES, Structure, Variable
+from nlj.model.structure import FIXED, GATE_NAMES, Structure
 from nlj.model.syntax import Formula
 
 MAX_WEIGHTS = 2000
@@ -81,13 +81,7 @@ class Problem:
 
     @cached_property
     def named(self) -> Structure:
-        """With its effect's name, and all the levels that its causes were seen to have."""
-        column, level, negated, _ = self.formula.effect
-        effect = Variable(f"not {level}") if negated else Variable(self.trials.table[str(column)].name, level)
-        levelled = {variable.column for variable in self.structure.inputs if variable.level is not None}
-        seen = {name: tuple(map(str, self.trials.table[name].levels[1])) for name in levelled}
-        inputs = tuple(variable._replace(states=seen.get(variable.column)) for variable in self.structure.inputs)
-        return replace(self.structure, effect=effect, inputs=inputs, ties=None)
+        return self.trials.named(self.formula, self.structure)
 
     def by_term(self, values: np.ndarray, name: str, groups: Groups) -> Any:
         """From `[group, weight]`: a Series by term, or with `by=` a frame of groups by terms."""

@@ -1,112 +1,180 @@
-"""Changes to a chain that are worth a refit, found by scoring thousands of conjunctions in matrix products.
-
-With the other weights held, a new gate of weight w multiplies each row's likelihood by 1 + w·u wherever it is on. So a
-conjunction's gain at a few values of w is a sum over its rows, and all its one-literal extensions are one product.
-"""
+"""Changes to a chain that are worth a refit, ranked by what they gain while the other weights are held."""
 
 import math
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 
-from nlj.kernels.gates import Affine, Chance, gate_map, hidden_state
-from nlj.learning.hypotheses import Conjunction, Rows, RuleList, Term
+from nlj.kernels import rules
+from nlj.kernels.backend import bucket, run
+from nlj.kernels.chains import part
+from nlj.learning.hypotheses import Conjunction, RuleList, Term
+from nlj.learning.literals import Rows
 
 MAX_LITERALS = 8
-_TRIED = np.array([0.03, 0.12, 0.3, 0.55, 0.8, 0.95, 0.998])
-_BEAM = 12
+_TRIED = np.array([0.03, 0.12, 0.3, 0.55, 0.8, 0.95, 0.998], np.float32)
+_REPEATS = 6
+"""A beam looks through this many times its width of extensions, as several lead to one conjunction."""
+_EDITS = 2
+"""Of each gate."""
 
 
 class Context:
-    """A chain's chance before each gate, and what the gates from there on do to it, in every row."""
+    """A chain in every row: the chance of the row's outcome before each gate, and what the gates after it do."""
 
     def __init__(self, rows: Rows, chain: RuleList) -> None:
-        self.rows = rows
-        maps = [
-            gate_map(float(t.generative), hidden_state(rows.on(t.literals), Chance(w, 1 - w)))
-            for t, w in zip(*chain, strict=True)
-        ]
-        zeros = np.zeros(len(rows.events))
-        self.before, self.after = [Chance(zeros, zeros + 1)], [Affine(zeros + 1, Chance(zeros, zeros))]
-        for forward, backward in zip(maps, reversed(maps), strict=True):
-            self.before.append(forward(self.before[-1]))
-            self.after.insert(0, backward.then(self.after[0]))
+        self.rows, self.chain = rows, chain
+        self.counts = rows.counts.astype(np.float32)
+        self.agrees = np.array([~rows.outcomes, rows.outcomes], float)
+        """`[polarity, row]`"""
+        self.on = np.array([rows.on(term.literals) for term in chain.terms])
+        self.polarities = np.array([term.generative for term in chain.terms], int)
+        gates = rules.own_gate(self.on * np.array(chain.weights)[:, None], self.agrees[self.polarities])
+        self.chance, self.before = rules.chances_before(gates, self.agrees[0])
+        self.after = rules.maps_after(gates)[1]
 
-    def gains(self, place: int, generative: bool, replacing: bool = False) -> np.ndarray:
-        """`[row, tried weight]`: the change in log-likelihood if a gate at this place is on in the row."""
-        chain, rest = self.before[place], self.after[place + replacing]
-        p, q = rest(chain)
-        push = rest.keep * (chain.q if generative else -chain.p)
-        total = np.zeros((len(p), len(_TRIED)), np.float32)
-        for counts, slopes in (
-            (self.rows.events, push / np.maximum(p, 1e-30)),
-            (self.rows.misses, -push / np.maximum(q, 1e-30)),
-        ):
-            total += (
-                np.log1p(np.outer(slopes.astype(np.float32), _TRIED.astype(np.float32)))
-                * counts.astype(np.float32)[:, None]
-            )
-        return total
+    def chance_before(self, place: int) -> np.ndarray:
+        return self.before[place] if place < len(self.before) else self.chance
+
+    def leverage(self, place: int, generative: bool) -> np.ndarray:
+        """Of a new gate."""
+        return rules.leverage(self.chance_before(place), part(self.after, place - 1), self.agrees[int(generative)])
+
+    def own_leverages(self) -> np.ndarray:
+        """`[gate, row]`: of each gate, were it taken out."""
+        return rules.leverage(self.before, self.after, self.agrees[self.polarities])
+
+    def gains(self, leverages: np.ndarray) -> np.ndarray:
+        """`[…, tried weight, row]`"""
+        return rules.gains(leverages.astype(np.float32)[..., None, :], _TRIED[:, None], self.counts)
 
 
-def _extensions(rows: Rows, seeds: list[Conjunction], gains: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """`[seed, usable literal]`: the score of each seed with one more literal, and the weight that earns it."""
-    sums = np.empty((len(seeds), len(_TRIED), len(rows.usable)), np.float32)
-    for place, seed in enumerate(seeds):
-        inside = np.flatnonzero(rows.on(seed))
-        sums[place] = gains.take(inside, 0).T @ rows.matrix.take(inside, 0)
-    sizes = np.array([math.log((len(seed) + 1) / 2) + rows.log_prior(seed) for seed in seeds])
-    scores = sums.max(1) + rows.log_priors[None, rows.usable] + sizes[:, None]
-    for place, seed in enumerate(seeds):
-        scores[place, np.searchsorted(rows.usable, list(seed))] = -np.inf
-    return scores, _TRIED[sums.argmax(1)]
+class Option(NamedTuple):
+    """A conjunction for a gate, at the weight that suits it."""
+
+    score: float
+    literals: Conjunction
+    weight: float
 
 
-def _best(rows: Rows, seeds: list[Conjunction], gains: np.ndarray, most: int) -> dict[Conjunction, tuple[float, float]]:
-    scores, weights = _extensions(rows, seeds, gains)
-    found: dict[Conjunction, tuple[float, float]] = {}
-    for flat in np.argsort(-scores, axis=None, kind="stable")[: 6 * most].tolist():
-        seed, literal = divmod(flat, scores.shape[1])
-        if len(found) < most and scores[seed, literal] > -np.inf:
-            found.setdefault(seeds[seed] | {int(rows.usable[literal])}, (scores[seed, literal], weights[seed, literal]))
-    return found
-
-
-def additions(context: Context, chain: RuleList, polarities: tuple[bool, ...], most: int) -> Iterator[RuleList]:
+def additions(context: Context, polarities: tuple[bool, ...], beam: int, most: int) -> Iterator[RuleList]:
     """For each polarity and place, the best conjunctions of a beam search that grows them a literal at a time."""
+    rows, chain = context.rows, context.chain
     taken = {term.literals for term in chain.terms}
     for generative in polarities:
         for place in chain.places(generative):
-            gains, beam = context.gains(place, generative), [Conjunction()]
-            found: dict[Conjunction, tuple[float, float]] = {}
+            gains, seeds = context.gains(context.leverage(place, generative)), [Conjunction()]
+            found: dict[Conjunction, float] = {}
             for size in range(1, MAX_LITERALS + 1):
-                record = max((score for score, _ in found.values()), default=-np.inf)
-                grown = _best(context.rows, beam, gains, _BEAM)
+                record = max(found.values(), default=-np.inf)
+                grown = _best_of(rows, seeds, _extensions(rows, seeds, gains[None]), beam)
                 found |= grown
-                if not (beam := list(grown)) or (size > 2 and grown[beam[0]][0] <= record):
+                if not (seeds := list(grown)) or (size > 2 and grown[seeds[0]] <= record):
                     break
-            ranked = sorted(found.keys() - taken, key=lambda c: (-found[c][0], sorted(c)))
-            yield from (chain.inserting(place, Term(c, generative), found[c][1]) for c in ranked[:most])
+            for conjunction in _ranked(found, taken)[:most]:
+                option = _sharpened(rows, conjunction, gains)
+                if option.literals not in taken:
+                    yield chain.inserting(place, Term(option.literals, generative), option.weight)
 
 
-def revisions(context: Context, chain: RuleList) -> Iterator[RuleList]:
-    """Each gate removed or moved, and with a literal dropped, added or exchanged."""
-    uses, mixed = context.rows.uses(chain), len(chain.stretches()) > 1
+def edits(context: Context) -> list[tuple[float, RuleList]]:
+    """Gates with a literal dropped, added, exchanged or cut elsewhere, each with its gain."""
+    rows, chain, found = context.rows, context.chain, []
     taken = {term.literals for term in chain.terms}
-    for place, (term, weight) in list(enumerate(zip(*chain, strict=True)))[1:]:
-        rest = chain.without(place)
-        yield rest
-        yield from (rest.inserting(other, term, weight) for other in rest.places(term.generative))
+    for place, leverage in list(enumerate(context.own_leverages()))[1:]:
+        term, gains = chain.terms[place], context.gains(leverage)
         shorter = [term.literals - {literal} for literal in sorted(term.literals)]
-        gains = context.gains(place, term.generative, replacing=True)
-        options = _best(context.rows, [*shorter, *[term.literals] * (len(shorter) < MAX_LITERALS)], gains, 3)
-        for seed in shorter:
-            sums = context.rows.on(seed).astype(np.float32) @ gains
-            options[seed] = (sums.max() + context.rows.log_prior(seed), _TRIED[sums.argmax()])
-        for conjunction in sorted(options.keys() - taken, key=lambda c: (-options[c][0], sorted(c)))[:2]:
-            yield rest.inserting(place, Term(conjunction, term.generative), options[conjunction][1])
-        # A literal may only be making up for the gate's place in the chain.
-        for literal in sorted(term.literals) if mixed else []:
-            moved = Term(term.literals - {literal}, term.generative)
-            if moved.literals not in taken and uses[context.rows.about.column[literal]] > 1:
-                yield from (rest.inserting(at, moved, weight) for at in rest.places(term.generative))
+        seeds = [*shorter, *[term.literals] * (len(shorter) < MAX_LITERALS)]
+        scores = _best_of(rows, seeds, _extensions(rows, seeds, gains[None]), _EDITS + 1)
+        scores |= {seed: _weighed(rows, seed, gains).score for seed in shorter}
+        now = _weighed(rows, term.literals, gains).score
+        for conjunction in [*_ranked(scores, taken)[:_EDITS], term.literals]:
+            if (option := _sharpened(rows, conjunction, gains)).literals not in taken:
+                edited = chain.without(place).inserting(place, Term(option.literals, term.generative), option.weight)
+                found.append((option.score - now, edited))
+    return found
+
+
+def removals(context: Context) -> list[tuple[float, RuleList]]:
+    """Each gate taken out, with the gain that Wald's test expects once the other weights have made up for it."""
+    rows, chain = context.rows, context.chain
+    weights, leverages = np.array(chain.weights), context.own_leverages()
+    slopes = context.on * leverages / (1 + weights[:, None] * leverages)
+    information = (slopes * rows.counts) @ slopes.T + np.diag(1 / (weights * (1 - weights)))
+    held = (context.on * rules.gains(leverages, weights[:, None], rows.counts)).sum(1)
+    costs = np.minimum(held, weights**2 / np.diag(np.linalg.inv(information)) / 2)
+    return [
+        (-costs[place] - _log_prior(rows, chain.terms[place].literals), chain.without(place))
+        for place in range(1, len(weights))
+    ]
+
+
+def moves(context: Context) -> list[tuple[float, RuleList]]:
+    """Each gate in another place, perhaps without a literal that was only making up for its place."""
+    rows, chain, found = context.rows, context.chain, []
+    if len(chain.stretches()) < 2:
+        return []
+    uses, taken = chain.uses(rows.literals), {term.literals for term in chain.terms}
+    for place, term in list(enumerate(chain.terms))[1:]:
+        rest = Context(rows, chain.without(place))
+        now = _weighed(rows, term.literals, rest.gains(rest.leverage(place, term.generative))).score
+        shorter = [term.literals - {x} for x in sorted(term.literals) if uses[rows.literals.column[x]] > 1]
+        for other in rest.chain.places(term.generative):
+            gains = rest.gains(rest.leverage(other, term.generative))
+            for conjunction in [term.literals, *(x for x in shorter if x not in taken)]:
+                option = _weighed(rows, conjunction, gains)
+                moved = rest.chain.inserting(other, Term(conjunction, term.generative), option.weight)
+                found.append((option.score - now, moved))
+    return found
+
+
+def _log_prior(rows: Rows, conjunction: Conjunction) -> float:
+    """Of a first gate: its size is geometric, and its literals are drawn one by one in any order."""
+    size = len(conjunction)
+    return sum(map(rows.literals.log_priors.item, conjunction)) + math.lgamma(size + 1) - size * math.log(2)
+
+
+def _weighed(rows: Rows, conjunction: Conjunction, gains: np.ndarray) -> Option:
+    sums = gains @ rows.on(conjunction).astype(np.float32)
+    best = sums.argmax()
+    return Option(float(sums[best]) + _log_prior(rows, conjunction), conjunction, float(_TRIED[best]))
+
+
+def _sharpened(rows: Rows, conjunction: Conjunction, gains: np.ndarray) -> Option:
+    """With each threshold in turn at the best of all its column's cuts."""
+    literals, option = rows.literals, _weighed(rows, conjunction, gains)
+    for literal in filter(literals.has_fine_cuts, sorted(conjunction)):
+        others, cuts = option.literals - {literal}, literals.other_cuts(literal)
+        own = gains[_TRIED.searchsorted(np.float32(option.weight))] * rows.on(others)
+        best = int(cuts[(rows.sums_by_cut(literal, own) + literals.log_priors[cuts]).argmax()])
+        if best != literal:
+            option = _weighed(rows, others | {best}, gains)
+    return option
+
+
+def _extensions(rows: Rows, seeds: list[Conjunction], gains: np.ndarray) -> np.ndarray:
+    """`[seed, scanned literal]`: the score of each seed with one more literal."""
+    on = np.array([rows.on(seed) for seed in seeds])
+    if not rows.on_host:  # few shapes, so few compiles
+        on = np.resize(on, (bucket(len(on)), on.shape[1]))
+    sums = run(rules.best_extensions, rows.on_host, rows.scan, on, gains)[: len(seeds)]
+    sizes = np.array([math.log((len(seed) + 1) / 2) + _log_prior(rows, seed) for seed in seeds], np.float32)
+    return sums + rows.scanned_priors + sizes[:, None]
+
+
+def _best_of(rows: Rows, seeds: list[Conjunction], scores: np.ndarray, most: int) -> dict[Conjunction, float]:
+    flat = scores.ravel()
+    highest = np.sort(np.argpartition(flat, max(0, len(flat) - _REPEATS * most))[-_REPEATS * most :])
+    found: dict[Conjunction, float] = {}
+    for place in highest[np.argsort(-flat[highest], kind="stable")].tolist():
+        seed, literal = seeds[place // scores.shape[1]], rows.scanned.item(place % scores.shape[1])
+        if len(found) == most or flat[place] == -np.inf:
+            break
+        if literal not in seed:
+            found.setdefault(seed | {literal}, flat.item(place))
+    return found
+
+
+def _ranked(scores: dict[Conjunction, float], taken: set[Conjunction]) -> list[Conjunction]:
+    return sorted(scores.keys() - taken, key=lambda conjunction: (-scores[conjunction], sorted(conjunction)))

@@ -1,81 +1,128 @@
 """`learn` as a scikit-learn classifier."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from nlj.errors import require_extra
-from nlj.learning.rules import learn
+from nlj.data.cells import read_trials
+from nlj.data.circuits import probabilities
+from nlj.data.table import GAPS_AS_LEVELS, DataOptions, Names, Table, as_list
+from nlj.errors import InputError, require_extra
+from nlj.learning.results import Average
+from nlj.learning.rules import learn_from
+from nlj.model.syntax import parse
 from nlj.model.wiring import default_effect
-from nlj.values import clean
+from nlj.values import clean, fold
 
 require_extra("sklearn", "sklearn")
 from sklearn.base import BaseEstimator, ClassifierMixin  # noqa: E402
+from sklearn.utils import check_array, check_consistent_length, check_random_state  # noqa: E402
 from sklearn.utils.multiclass import check_classification_targets, type_of_target  # noqa: E402
 from sklearn.utils.validation import check_is_fitted, validate_data  # noqa: E402
 
+_KEEP_GAPS = DataOptions(missing=GAPS_AS_LEVELS)
+
 
 class NoisyLogicalClassifier(ClassifierMixin, BaseEstimator):
-    """A learned circuit for two classes. A column of 0s and 1s is a cause; any other is cut at its quantiles.
+    """Learned rules for two classes, from a table of numbers, words and gaps as it is.
 
     Args:
-        thresholds: how many causes, such as `age>40`, to make from a column that is not binary.
-        max_gates: where the search stops.
+        average, categorical, max_gates: as in `learn`.
+        random_state: its `seed`.
 
     Attributes:
-        formula_: what was learned, as the chance of `classes_[1]`.
-        circuit_: the same with its weights.
+        circuit_: the model of the chance of `classes_[1]`, which `nlj.predict` applies to a raw table. An array's
+            columns are called x0, x1… With `average`, it is an ensemble.
+        formula_: the circuit's; None with `average`.
+        result_: what `learn` returns, whose `summary()` lists the rules.
     """
 
-    def __init__(self, thresholds: int = 7, max_gates: int = 40) -> None:
-        self.thresholds, self.max_gates = thresholds, max_gates
+    def __init__(
+        self, *, average: bool = False, categorical: Names = None, max_gates: int = 40, random_state: Any = 0
+    ) -> None:
+        self.average, self.categorical, self.max_gates, self.random_state = (
+            average,
+            categorical,
+            max_gates,
+            random_state,
+        )
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.classifier_tags.multi_class = False
+        tags.input_tags.allow_nan = tags.input_tags.string = True
         return tags
 
-    def fit(self, X: Any, y: Any) -> "NoisyLogicalClassifier":
-        X, y = validate_data(self, X, y, dtype=float)
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> "NoisyLogicalClassifier":
+        """A row's `sample_weight` is the number of trials that it stands for, which need not be whole."""
+        y = validate_data(self, y=y)
+        causes = self._frame(X, reset=True)
+        weights = _checked_weights(sample_weight, len(y))
+        check_consistent_length(causes, y, weights)
         check_classification_targets(y)
         if (kind := type_of_target(y, input_name="y")) != "binary":
             raise ValueError(f"Only binary classification is supported. The type of the target is {kind}.")
         self.classes_, labels = np.unique(y, return_inverse=True)
         if len(self.classes_) < 2:
             raise ValueError("There is only one class in y, and a classifier needs two.")
-        names = getattr(self, "feature_names_in_", [f"x{i}" for i in range(X.shape[1])])
-        self.cuts_: dict[str, tuple[int, float]] = {}
-        for place, (name, column) in enumerate(zip(names, X.T, strict=True)):
-            for cause, cut in self._cuts(clean(name) or f"x{place}", column).items():
-                while cause in self.cuts_:  # as "B" and " B" are, once a table has trimmed them
-                    cause += "_"
-                self.cuts_[cause] = place, cut
-        effect = default_effect(list(self.cuts_))
-        learned = learn(self._causes(X).assign(**{effect: labels}), effect, max_gates=self.max_gates, progress=False)
-        self.formula_, self.circuit_ = learned.formula, learned.circuit
+
+        effect = default_effect(list(map(fold, self._names)))
+        everything = parse(f"{effect} ~ .")
+        trials = read_trials([everything], Table(causes.assign(**{effect: labels})), _KEEP_GAPS, note_dot=False)
+        trials = replace(trials, events=trials.events * weights, trials=weights)
+        seed = self.random_state if isinstance(self.random_state, int) else _drawn_seed(self.random_state)
+        categorical = as_list(self.categorical)
+        self.result_ = learn_from(everything, trials, self.average, categorical, self.max_gates, seed, progress=False)
+        if isinstance(self.result_, Average):
+            self.formula_, self.circuit_ = None, self.result_.ensemble
+        else:
+            self.formula_, self.circuit_ = self.result_.formula, self.result_.circuit
         return self
 
-    def _cuts(self, name: str, column: np.ndarray) -> dict[str, float]:
-        """The causes that one column gives, each with the value above which it is present."""
-        if np.isin(column, (0, 1)).all():
-            return {name: 0.5}
-        values = np.unique(column)
-        cuts = values[:-1] if len(values) > 1 else values  # nothing is above the largest
-        if len(cuts) > self.thresholds:
-            quantiles = np.quantile(column, np.linspace(0, 1, self.thresholds + 2)[1:-1], method="lower")
-            cuts = np.unique(np.minimum(quantiles, cuts[-1]))
-        return {f"{name}>{str(cut).removesuffix('.0')}": cut for cut in cuts.tolist()}
-
-    def _causes(self, X: np.ndarray) -> pd.DataFrame:
-        return pd.DataFrame({name: X[:, place] > cut for name, (place, cut) in self.cuts_.items()})
+    def _frame(self, X: Any, reset: bool) -> pd.DataFrame:
+        """With the columns' names as the rules have them."""
+        if hasattr(X, "columns"):
+            frame = Table.read(X, []).frame
+        else:
+            X = check_array(X, dtype=None, ensure_all_finite=False)
+            frame = pd.DataFrame(X).infer_objects().add_prefix("x")
+        validate_data(self, X, reset=reset, skip_check_array=True)
+        if reset:
+            self._names = _distinct_names(frame.columns)
+        return frame.set_axis(self._names, axis=1)
 
     def predict_proba(self, X: Any) -> np.ndarray:
         check_is_fitted(self)
-        causes = self._causes(validate_data(self, X, dtype=float, reset=False))
-        p = self.circuit_(causes[list(self.circuit_.causes)].to_numpy(bool))
+        p = probabilities(self.circuit_, Table(self._frame(X, reset=False)), _KEEP_GAPS)[1]
         return np.column_stack([1 - p, p])
 
     def predict(self, X: Any) -> np.ndarray:
         best = self.predict_proba(X).argmax(1)
         return self.classes_[best]
+
+
+def _checked_weights(sample_weight: Any, rows: int) -> np.ndarray:
+    if sample_weight is None:
+        return np.ones(rows)
+    weights = check_array(
+        sample_weight, ensure_2d=False, dtype=float, ensure_non_negative=True, input_name="sample_weight"
+    )
+    if weights.ndim != 1 or not weights.any():
+        raise InputError("sample_weight must have one number for each row, and not every weight can be zero")
+    return weights
+
+
+def _drawn_seed(random_state: Any) -> int:
+    return int(check_random_state(random_state).randint(2**31))
+
+
+def _distinct_names(labels: pd.Index) -> list[str]:
+    names: dict[str, None] = {}
+    for place, label in enumerate(labels):
+        name = clean(str(label)) or f"x{place}"
+        while name in names:  # as "B" and " B" are, once a table has trimmed them
+            name += "_"
+        names[name] = None
+    return list(names)

@@ -6,7 +6,8 @@ from itertools import combinations
 
 import numpy as np
 
-from nlj.learning.hypotheses import Conjunction, Rows, RuleList, Term
+from nlj.learning.hypotheses import Conjunction, RuleList, Term
+from nlj.learning.literals import Rows
 
 _WEAK = 0.3
 _MOST_CAUSES = 6
@@ -29,12 +30,12 @@ def perturbations(rows: Rows, chain: RuleList) -> Iterator[list[RuleList]]:
     )
     if any(turned):
         yield [option for options in turned for option in options]
-    uses = rows.uses(chain)
-    alone = {rows.about.column[min(term.literals)] for term in chain.terms if len(term.literals) == 1}
+    uses = chain.uses(rows.literals)
+    alone = {rows.literals.column[min(term.literals)] for term in chain.terms if len(term.literals) == 1}
     for column in sorted(uses, key=lambda column: (column not in alone, -uses[column]))[:_MOST_CAUSES]:
         if column not in alone and uses[column] < 2:
             break
-        own = np.flatnonzero(rows.about.column == column).tolist()
+        own = np.flatnonzero(rows.literals.column == column).tolist()
         kept: dict[Conjunction, tuple[Term, float]] = {}
         for term, weight in pairs:
             if (left := term.literals.difference(own)) not in kept or (left and weight > kept[left][1]):
@@ -51,8 +52,10 @@ def perturbations(rows: Rows, chain: RuleList) -> Iterator[list[RuleList]]:
 
 def _turned(rows: Rows, chain: RuleList, place: int) -> Iterator[RuleList]:
     """A gate with the other polarity and one literal denied: generating with A:B looks like preventing with A:B[0]."""
-    term, rest, column = chain.terms[place], chain.without(place), rows.about.column
-    twins = [(x, y) for x in sorted(term.literals) for y in np.flatnonzero(column == column[x]).tolist() if y != x]
+    term, rest, column = chain.terms[place], chain.without(place), rows.literals.column
+    twins = [(x, x ^ 1) for x in sorted(term.literals)]
+    for x in sorted(x for x in term.literals if not rows.literals.is_threshold(x)):
+        twins += [(x, y) for y in rows.scanned[column[rows.scanned] == column[x]].tolist() if y // 2 != x // 2]
     conjunctions = {term.literals - {x} | {y} for x, y in twins[:16]} - {other.literals for other in rest.terms}
     for conjunction in sorted(conjunctions, key=sorted):
         for at in sorted({1, *rest.places(not term.generative)}):

@@ -3,18 +3,21 @@
 import math
 from collections import Counter
 from collections.abc import Callable, Iterator
+from functools import cache, partial
 from itertools import product
 from typing import Any
 
 import numpy as np
+from scipy.special import betaln
 
 from nlj.data.distinct import distinct
 from nlj.inference import laplace, newton
-from nlj.inference.modes import PseudoCounts, posterior_derivatives
-from nlj.kernels.backend import block_entries
+from nlj.inference.modes import COMPILES, STEPS, PseudoCounts, posterior_derivatives
+from nlj.kernels.backend import Number, block_entries, bucket, is_small, namespace, on_cpu, run, while_loop
 from nlj.kernels.likelihood import Derivatives, Likelihood
-from nlj.learning.hypotheses import ABSENT, Conjunction, Rows, RuleList, Term
-from nlj.model.priors import Beta, log_beta
+from nlj.learning.hypotheses import BACKGROUND, Conjunction, RuleList, Scored, Term
+from nlj.learning.literals import ABSENT, Literals, Rows
+from nlj.model.priors import Beta
 
 JEFFREYS = Beta(0.5, 0.5)
 """For rules: a real cause is as often strong as weak."""
@@ -26,91 +29,102 @@ _URN = 2
 _ROUGHLY = newton.Options(tolerance=0.05, max_steps=25)
 
 
-def evidences(rows: Rows, chains: list[RuleList], prior: Beta) -> Iterator[tuple[float, RuleList]]:
+def evidences(rows: Rows, chains: list[RuleList], prior: Beta = JEFFREYS) -> Iterator[Scored]:
     """Each chain refitted, with Laplace's approximation in logits, where it also holds near 0 and 1."""
     gates = max((len(chain.terms) for chain in chains), default=1)
-    together = max(1, block_entries() // (4 * gates * min(len(rows.events), 2**gates)))
+    together = max(1, block_entries() // (gates * min(len(rows), 2**gates)))
     for first in range(0, len(chains), together):
-        yield from _refit(rows, chains[first : first + together], gates, prior)
+        some = chains[first : first + together]
+        weights, at = refit(rows, some, prior)
+        with np.errstate(all="ignore"):
+            log_masses = laplace.approximate(weights, at, PseudoCounts(prior.a, prior.b, 0.0))[0]
+        # A gate that only fills a shorter chain out is never on, and has added Laplace's integral of the prior alone.
+        a, b = prior.a, prior.b
+        idle = a * math.log(prior.mean) + b * math.log1p(-prior.mean) + math.log(2 * math.pi * (a + b) / (a * b)) / 2
+        for chain, log_mass, own in zip(some, log_masses, weights.T, strict=True):
+            size = len(chain.terms)
+            log_evidence = log_mass - size * betaln(a, b) - (len(own) - size) * idle
+            yield Scored(log_evidence, chain.with_weights(own))
 
 
-def _refit(rows: Rows, chains: list[RuleList], gates: int, prior: Beta) -> Iterator[tuple[float, RuleList]]:
+def refit(
+    rows: Rows, chains: list[RuleList], prior: Beta = JEFFREYS, options: newton.Options = _ROUGHLY
+) -> tuple[np.ndarray, Derivatives]:
+    """`[gate, chain]`: the weights at the mode in logits, from the chains' own; and the derivatives there."""
     collapsed = [_collapse(rows, chain) for chain in chains]
-    shape, cells = (gates, len(chains)), max(on.shape[1] for on, _ in collapsed)
-    on, counts = np.zeros((gates, cells, len(chains))), np.zeros((2, cells, len(chains)))
-    generative, start, used = np.ones(shape), np.full(shape, prior.mean), np.zeros(shape, bool)
+    gates, cells = np.max([on.shape for on, _ in collapsed], axis=0).tolist()
+    # The shapes change at every step of a search, and only an accelerator repays so many compiles.
+    on_host = on_cpu() or is_small(STEPS * gates * cells * len(chains), COMPILES)
+    gates, cells, size = (gates, cells, len(chains)) if on_host else map(bucket, (gates, cells, len(chains)))
+    on, counts = np.zeros((gates, cells, size)), np.zeros((2, cells, size))
+    generative, start = np.ones((gates, size)), np.full((gates, size), prior.mean)
     for i, (chain, (flags, sums)) in enumerate(zip(chains, collapsed, strict=True)):
-        size, width = flags.shape
-        on[:size, :width, i], counts[:, :width, i], used[:size, i] = flags, sums, True
-        generative[:size, i], start[:size, i] = [term.generative for term in chain.terms], chain.weights
-    likelihood, pseudo_counts = Likelihood.of_chains(on, *counts), PseudoCounts(prior.a, prior.b, 0.0)
+        length, width = flags.shape
+        on[:length, :width, i], counts[:, :width, i] = flags, sums
+        generative[:length, i], start[:length, i] = [term.generative for term in chain.terms], chain.weights
+    arguments = Likelihood.of_chains(on, *counts), PseudoCounts(prior.a, prior.b, 0.0), generative, start
+    weights, at = run(_ascent(options), on_host, *arguments)
+    return weights[:, : len(chains)], Derivatives(*(field[..., : len(chains)] for field in at))
 
-    def objective(weights: np.ndarray, which: np.ndarray, second: bool = True) -> Derivatives:
-        return posterior_derivatives(likelihood, pseudo_counts, weights, generative[:, which], which, second)
 
-    with np.errstate(all="ignore"):
-        weights = newton.maximise(objective, start, _ROUGHLY, len(chains))[:gates]
-        log_mass = laplace.approximate(weights, objective(weights, np.arange(len(chains))), pseudo_counts)[0]
-    # A gate that only fills a shorter chain out is never on, and has added Laplace's integral of the prior alone.
-    a, b = prior.a, prior.b
-    idle = a * math.log(prior.mean) + b * math.log1p(-prior.mean) + math.log(2 * math.pi * (a + b) / (a * b)) / 2
-    totals = log_mass - np.where(used, log_beta(a, b), idle).sum(0)
-    for chain, log_evidence, own in zip(chains, totals, weights.T, strict=True):
-        yield log_evidence, RuleList(chain.terms, tuple(own[: len(chain.terms)].tolist()))
+@cache
+def _ascent(options: newton.Options) -> Callable[..., tuple[Number, Derivatives]]:
+    def ascend(likelihood: Likelihood, prior: PseudoCounts, generative: Number, start: Number) -> Any:
+        def objective(weights: Number, which: Number, second: bool) -> Derivatives:
+            return posterior_derivatives(likelihood, prior, weights, generative[:, which], which, second)
+
+        step = partial(
+            newton.step, objective=objective, problems=namespace(start).arange(start.shape[1]), options=options
+        )
+        found = while_loop(lambda ascent: ~ascent.done.all(), step, newton.begin(start, options))
+        return found.weights, found.at
+
+    return ascend
 
 
 def _collapse(rows: Rows, chain: RuleList) -> tuple[np.ndarray, np.ndarray]:
     on = np.array([rows.on(term.literals) for term in chain.terms])
-    cell, examples = distinct(on, on.shape[1])
+    cell, examples = distinct(on[1:], on.shape[1])
     return on[:, examples], np.array([np.bincount(cell, x) for x in (rows.events, rows.misses)])
 
 
-def log_prior(rows: Rows, chain: RuleList) -> float:
+def log_prior(literals: Literals, chain: RuleList) -> float:
     """Polarities are even. Gates tend to resemble one another, so their sizes and absences follow Pólya's urn."""
     terms = chain.terms[1:]
-    used = [literal for term in terms for literal in term.literals]
     return (
         -math.log((len(terms) + 1) * (len(terms) + 2))
         - len(terms) * math.log(2)
         + _log_urn([len(term.literals) for term in terms], lambda size: 0.5**size)
-        + _log_literals(rows, used)
+        + _log_literals(literals, chain.literals())
         + sum(math.lgamma(len(group) + 1) for group in (*chain.stretches(), *(term.literals for term in terms)))
     )
 
 
-def dense_chains(rows: Rows, max_gates: int) -> Iterator[tuple[float, RuleList, Beta]]:
+def dense_chains(rows: Rows, max_gates: int) -> Iterator[tuple[Scored, Beta]]:
     """The rival to a few rules: every column is a weak cause. No one of its gates need pay for itself in a search."""
-    about, columns = rows.about, np.unique(rows.about.column)
+    literals, columns = rows.literals, range(len(rows.codes))
     # With many rows, weak causes show one by one.
-    if not 2 < len(columns) <= max_gates or len(columns) * len(rows.events) > _DENSE_ENTRIES:
+    if not 2 < len(columns) <= max_gates or len(columns) * len(rows) > _DENSE_ENTRIES:
         return
-    trials = rows.events + rows.misses
-    excess = rows.literals @ (rows.events - trials * rows.events.sum() / max(trials.sum(), 1))
-    for generative, prior in product((True, False), _WEAK):
-        fit = excess if generative else -excess
-        choices = [
-            [
-                int(np.where(about.column == column, fit - penalty * about.absent, -np.inf).argmax())
-                for column in columns
-            ]
-            for penalty in (0, 1e18)  # the literals that suit the data, and the presences
-        ]
-        chains = [
-            RuleList(
-                (Term(Conjunction(), True), *(Term(Conjunction([x]), generative) for x in chosen)),
-                (0.1 if generative else 0.9, *[1 / len(chosen)] * len(chosen)),
-            )
-            for chosen in choices
-        ]
-        for chosen, (log_evidence, chain) in zip(choices, evidences(rows, chains, prior), strict=True):
-            # Each column comes once, so its choice among the columns is refunded.
-            refund = len(chosen) * math.log(len(columns))
-            yield log_evidence + _LOG_DENSE + _log_literals(rows, chosen) + refund, chain, prior
+    excess = np.asarray(rows.scan.sums(rows.events - rows.counts * rows.events.sum() / rows.counts.sum()))
+    own, absent = literals.column[rows.scanned] == np.array(columns)[:, None], literals.absent[rows.scanned]
+    chains = {}
+    for generative, may_be_absent in product((True, False), repeat=2):
+        # The literals that suit the data; or the presences.
+        fit = np.where(own & (may_be_absent | ~absent), excess if generative else -excess, -np.inf)
+        terms = BACKGROUND, *(Term(Conjunction([x]), generative) for x in rows.scanned[fit.argmax(1)].tolist())
+        chains[terms] = RuleList(terms, (0.1 if generative else 0.9, *[1 / len(columns)] * len(columns)))
+    # Each column comes once, so its choice among the columns is refunded.
+    log_dense = _LOG_DENSE + len(columns) * math.log(len(columns))
+    for prior in _WEAK:
+        for log_evidence, chain in evidences(rows, list(chains.values()), prior):
+            chains[chain.terms] = chain
+            yield Scored(log_evidence + log_dense + _log_literals(literals, chain.literals()), chain), prior
 
 
-def _log_literals(rows: Rows, literals: list[int]) -> float:
-    absences = _log_urn(rows.about.absent[literals].tolist(), lambda absent: ABSENT if absent else 1 - ABSENT)
-    return absences + rows.about.log_choice[literals].sum()
+def _log_literals(literals: Literals, chosen: list[int]) -> float:
+    absences = _log_urn(literals.absent[chosen].tolist(), lambda absent: ABSENT if absent else 1 - ABSENT)
+    return absences + literals.log_choice[chosen].sum()
 
 
 def _log_urn(draws: list[Any], share: Callable[[Any], float]) -> float:

@@ -1,82 +1,148 @@
 """Greedy search for the chain of greatest posterior probability."""
 
 from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field, replace
+from operator import attrgetter
 
-from nlj.learning.candidates import Context, additions, revisions
-from nlj.learning.hypotheses import Conjunction, Rows, RuleList, Term
+from nlj.learning.candidates import Context, additions, edits, moves, removals
+from nlj.learning.hypotheses import EMPTY, RuleList, Scored, Term
+from nlj.learning.interactions import starts
+from nlj.learning.literals import Rows
 from nlj.learning.perturbations import perturbations
-from nlj.learning.scores import JEFFREYS, evidences, log_prior
+from nlj.learning.scores import evidences, log_prior
 
-Scores = dict[tuple[frozenset[Term], ...], tuple[float, RuleList]]
+Key = tuple[frozenset[Term], ...]
+
+MIN_GAIN = 1e-3
+_BOTH = (True, False)
+_QUICK_BEAM, _BEAM = 4, 12
+_REVISIONS = 12
+"""How many are refitted at a time."""
+_HOPELESS = 8.0
+"""In nats: a gate that loses this much counts as two that lose."""
+_WITHIN_REACH = 20.0
+"""In nats: a fresh start that is further behind is not followed up."""
+_FEW_ENTRIES = 2**18
+"""Rows × scanned literals. With more, runs that start afresh keep to the columns that have proved of use."""
+_CERTAIN = 0.05
+_score = attrgetter("score")
 
 
+@dataclass(frozen=True)
 class Search:
-    def __init__(
-        self, rows: Rows, max_gates: int, report: Callable[[RuleList], None], scored: Scores | None = None
-    ) -> None:
-        self.rows, self.max_gates, self.report = rows, max_gates, report
-        self._scored = {} if scored is None else scored
+    rows: Rows
+    max_gates: int
+    report: Callable[[RuleList], None]
+    scored: dict[Key, Scored] = field(default_factory=dict)
+    """Shared among searches of the same trials."""
+    added: dict[tuple[Key, bool], list[RuleList]] = field(default_factory=dict)
+    restarted: set[Key] = field(default_factory=set)
 
-    def run(self) -> tuple[float, RuleList]:
-        """Greedy choices of one polarity can hide a simpler circuit of the other, so each also gets a run to itself."""
-        start = self.best([RuleList((Term(Conjunction(), True),), (0.5,))])
-        if not len(self.rows.literals):
-            return start
-        ends = [self.climb(start, (generative,), patience=1) for generative in (True, False)]
-        ends.sort(key=lambda end: -end[0])
-        current = max((self.climb(end, (True, False)) for end in (ends[0], start)), key=lambda end: end[0])
+    def start(self) -> Scored:
+        return self.best([EMPTY])
+
+    def quick(self) -> Scored:
+        """Add gates while they gain, and only then revise them."""
+        current = self.start()
+        while len(current.chain.terms) <= self.max_gates:
+            options = additions(Context(self.rows, current.chain), _BOTH, _QUICK_BEAM, most=2)
+            if not _is_better(added := self.best([current.chain, *options]), current):
+                break
+            current = added
+            self.report(current.chain)
+        return self.restart(self.revise(current))
+
+    def thorough(self, known: Scored, escapes: bool) -> Scored:
+        """From a `known` chain, and from none.
+
+        Greedy choices of one polarity can hide a simpler circuit of the other, so each also gets a run to itself.
+        """
+        known = self.climb(known, _BOTH)
+        afresh = self.near(known) if len(self.rows) * len(self.rows.scanned) > _FEW_ENTRIES else self
+        one_sided = max((afresh.climb(self.start(), (generative,), patience=1) for generative in _BOTH), key=_score)
+        current = afresh.climb(one_sided, _BOTH)
+        current = self.climb(current, _BOTH) if _is_better(current, known) else known
         while True:
-            near = Search(self.rows.focused(current[1]), self.max_gates, self.report, self._scored)
             # Plain logic that already fits every row has no wrong polarity to patch.
-            is_logic = all(min(weight, 1 - weight) < 0.05 for weight in current[1].weights)
-            better = current if is_logic else near.escape(current)
-            if better[0] <= current[0] + 1e-3 and (better := self.regrow(current[1]))[0] <= current[0] + 1e-3:
+            is_logic = all(min(weight, 1 - weight) < _CERTAIN for weight in current.chain.weights)
+            better = self.near(current).escape(current) if escapes and not is_logic else current
+            for way_on in (self.regrow, self.restart):
+                better = better if _is_better(better, current) else way_on(current)
+            if not _is_better(better, current):
                 return current
-            current = self.climb(self.revise(better), (True, False), patience=0)
+            current = self.climb(self.revise(better), _BOTH, patience=0)
 
-    def escape(self, current: tuple[float, RuleList]) -> tuple[float, RuleList]:
-        """Climb again from each perturbation, until none leads higher."""
-        pending = perturbations(self.rows, current[1])
-        while options := next(pending, None):
-            if (found := self.climb(self.revise(self.best(options)), (True, False), patience=0))[0] > current[0] + 1e-3:
-                current, pending = found, perturbations(self.rows, found[1])
+    def near(self, current: Scored) -> "Search":
+        """The search among this chain's own columns, which tell far fewer rows apart."""
+        return replace(self, rows=self.rows.focused(current.chain.uses(self.rows.literals)), added={})
+
+    def restart(self, current: Scored) -> Scored:
+        """Try chains that spell out a table of a few columns, where no one gate of them would gain."""
+        while (key := current.chain.key()) not in self.restarted:
+            self.restarted.add(key)
+            options = [x for x in starts(Context(self.rows, current.chain)) if len(x.terms) <= 1 + self.max_gates]
+            if not options or (fresh := self.best(options)).score < current.score - _WITHIN_REACH:
+                break
+            if not _is_better(fresh := self.revise(fresh), current):
+                break
+            current = self.climb(fresh, _BOTH, patience=0)
         return current
 
-    def regrow(self, chain: RuleList) -> tuple[float, RuleList]:
+    def escape(self, current: Scored) -> Scored:
+        """Climb again from each perturbation, until none leads higher."""
+        pending = perturbations(self.rows, current.chain)
+        while options := next(pending, None):
+            if _is_better(found := self.climb(self.revise(self.best(options)), _BOTH, patience=0), current):
+                current, pending = found, perturbations(self.rows, found.chain)
+        return current
+
+    def regrow(self, current: Scored) -> Scored:
         """The best chain in which one gate has been searched for afresh, now that all the others are known."""
-        options = [chain]
-        for place, term in list(enumerate(chain.terms))[1:]:
-            rest = chain.without(place)
-            options += additions(Context(self.rows, rest), rest, (term.generative,), most=4)
+        options = [current.chain]
+        for place, term in list(enumerate(current.chain.terms))[1:]:
+            options += self.additions(current.chain.without(place), (term.generative,))
         return self.best(options)
 
-    def revise(self, current: tuple[float, RuleList]) -> tuple[float, RuleList]:
-        while (better := self.best([current[1], *revisions(Context(self.rows, current[1]), current[1])]))[0] > current[
-            0
-        ] + 1e-3:
+    def revise(self, current: Scored) -> Scored:
+        """Remove, move or edit one gate at a time, while that gains."""
+        while True:
+            context = Context(self.rows, current.chain)
+            options = sorted([*removals(context), *moves(context), *edits(context)], key=lambda option: -option[0])
+            promising = {chain.key(): chain for _, chain in options}
+            promising.pop(current.chain.key(), None)
+            better = self.best([current.chain, *list(promising.values())[:_REVISIONS]])
+            if not _is_better(better, current):
+                return current
             current = better
-        return current
 
-    def climb(
-        self, current: tuple[float, RuleList], polarities: tuple[bool, ...], patience: int = 2
-    ) -> tuple[float, RuleList]:
+    def climb(self, current: Scored, polarities: tuple[bool, ...], patience: int = 2) -> Scored:
         """Add the best gate, and revise while that helps. A few additions may lose: gates can pay off only together."""
         best, losses = current, 0
-        while losses <= patience and len(current[1].terms) <= self.max_gates:
-            options = list(additions(Context(self.rows, current[1]), current[1], polarities, most=4))
-            if not options:
+        while losses <= patience and len(current.chain.terms) <= self.max_gates:
+            if not (options := self.additions(current.chain, polarities)):
                 break
             current = self.revise(added := self.best(options))
-            if current[0] > best[0] + 1e-3:
+            if _is_better(current, best):
                 best, losses = current, 0
-                self.report(best[1])
+                self.report(best.chain)
             else:
-                current, losses = added, losses + 1 + (added[0] < best[0] - 8)
+                current, losses = added, losses + 1 + (added.score < best.score - _HOPELESS)
         return best
 
-    def best(self, chains: Iterable[RuleList]) -> tuple[float, RuleList]:
+    def additions(self, chain: RuleList, polarities: tuple[bool, ...]) -> list[RuleList]:
+        key = chain.key()
+        if new := [generative for generative in polarities if (key, generative) not in self.added]:
+            context = Context(self.rows, chain)
+            self.added.update({(key, x): list(additions(context, (x,), _BEAM, most=4)) for x in new})
+        return [option for generative in polarities for option in self.added[key, generative]]
+
+    def best(self, chains: Iterable[RuleList]) -> Scored:
         by_key = {chain.key(): chain for chain in chains}
-        new = [chain for key, chain in by_key.items() if key not in self._scored]
-        for log_evidence, chain in evidences(self.rows, new, JEFFREYS):
-            self._scored[chain.key()] = log_evidence + log_prior(self.rows, chain), chain
-        return max((self._scored[key] for key in by_key), key=lambda scored: scored[0])
+        new = [chain for key, chain in by_key.items() if key not in self.scored]
+        for log_evidence, chain in evidences(self.rows, new):
+            self.scored[chain.key()] = Scored(log_evidence + log_prior(self.rows.literals, chain), chain)
+        return max((self.scored[key] for key in by_key), key=_score)
+
+
+def _is_better(found: Scored, than: Scored) -> bool:
+    return found.score > than.score + MIN_GAIN

@@ -12,11 +12,13 @@ from nlj.errors import InputError, TooLargeError
 from nlj.kernels.gates import Gate
 from nlj.model.circuits import Circuit
 from nlj.model.conditions import Condition, as_condition
+from nlj.model.ensembles import Ensemble, Member
 from nlj.model.structure import GATE_NAMES, NO_FEATURE, ROOT, Variable, build
 from nlj.model.syntax import MAX_NESTING
 from nlj.output_files import replacing
 
 FORMAT, VERSION = "nlj-circuit", 2
+ENSEMBLE_FORMAT, ENSEMBLE_VERSION = "nlj-ensemble", 1
 MAX_BYTES = 2**28
 Model = TypeVar("Model")
 _GATES = {name: gate for gate, name in GATE_NAMES.items()}
@@ -115,6 +117,36 @@ def circuit_of(content: Any) -> Circuit:
     if content.get("alternatives"):
         circuit.alternatives = circuit.with_weights(items("alternatives", list)).weights.reshape(-1, structure.size)
     return circuit
+
+
+def content_of_ensemble(ensemble: Ensemble) -> dict[str, Any]:
+    content = content_of(Circuit(ensemble.structure, np.zeros(ensemble.structure.size)))
+    members = [{key: field.tolist() for key, field in member._asdict().items()} for member in ensemble.members]
+    shared = {key: content[key] for key in ("effect", "causes", "features")}
+    return {"format": ENSEMBLE_FORMAT, "version": ENSEMBLE_VERSION, **shared, "members": members}
+
+
+def ensemble_of(content: dict[str, Any]) -> Ensemble:
+    check_version(content, ENSEMBLE_VERSION)
+    features, members = content.get("features"), content.get("members")
+    if not (isinstance(features, list) and isinstance(members, list) and members):
+        raise InputError('"features" and "members" must be lists, with at least one member')
+    size = len(features)
+    chain = {"weights": [0] * size, "gates": ["or"] * size, "parents": [ROOT] * size, "operands": list(range(size))}
+    structure = circuit_of(content | chain | {"format": FORMAT, "version": VERSION}).structure
+    return Ensemble(structure, [_member(entry, size) for entry in members])
+
+
+def _member(entry: Any, size: int) -> Member:
+    match entry:
+        case {"features": list(features), "generative": list(generative), "weights": list(weights)} if (
+            0 < len(features) == len(generative) == len(weights)
+            and all(type(feature) is int and 0 <= feature < size for feature in features)
+            and all(type(flag) is bool for flag in generative)
+            and all(type(weight) in (int, float) and 0 <= weight <= 1 for weight in weights)
+        ):
+            return Member(np.array(features), np.array(generative), np.array(weights, float))
+    raise InputError(f"{entry!r:.60} is not a member: for each gate, a feature, whether it is generative, and a weight")
 
 
 def _variable(entry: Any) -> Variable:

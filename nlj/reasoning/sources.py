@@ -16,6 +16,7 @@ from nlj.interop.files import format_of
 from nlj.interop.to_nodes import listed_circuits
 from nlj.model import storage
 from nlj.model.circuits import Circuit, checked_weights
+from nlj.model.ensembles import Ensemble
 from nlj.model.graph import Graph, check_size
 from nlj.model.structure import Variable, noisy_or
 from nlj.model.syntax import split_formulas
@@ -152,14 +153,18 @@ def _name(cell: object) -> str:
     return cell.strip() if isinstance(cell, str) and level_key(cell) != BACKGROUND else level_key(cell)
 
 
-def save(model: Circuit | Network, path: str | os.PathLike[str]) -> None:
+def save(model: Circuit | Network | Ensemble, path: str | os.PathLike[str]) -> None:
     """Write a circuit or a network, with its weights at full precision, as JSON; or to a `.nlj` file, as formulas.
 
     A file that is there is replaced whole or not at all.
     """
-    if not isinstance(model, Circuit | Network):
+    if not isinstance(model, Circuit | Network | Ensemble):
         raise InputError(f"save takes one Circuit or Network, not {type(model).__name__}: nlj.network joins circuits")
-    if Path(path).suffix.lower() == FORMULAS:
+    if isinstance(model, Ensemble):
+        if Path(path).suffix.lower() == FORMULAS:
+            raise InputError(f"an average of circuits has no formula: save it as {SAVED}")
+        storage.write(storage.content_of_ensemble(model), path)
+    elif Path(path).suffix.lower() == FORMULAS:
         with replacing(path) as temporary:
             temporary.write_text(network(model).written(_EXACT_DIGITS) + "\n", "utf-8")
     elif isinstance(model, Circuit):
@@ -176,7 +181,9 @@ def load(path: str | os.PathLike[str]) -> Any:
     return network(Path(path)) if Path(path).suffix.lower() == FORMULAS else storage.read(path, _of_content)
 
 
-def _of_content(content: Any) -> Circuit | Network:
+def _of_content(content: Any) -> Circuit | Network | Ensemble:
+    if isinstance(content, dict) and content.get("format") == storage.ENSEMBLE_FORMAT:
+        return storage.ensemble_of(content)
     if not isinstance(content, dict) or content.get("format") != FORMAT:
         return storage.circuit_of(content)
     storage.check_version(content, VERSION)

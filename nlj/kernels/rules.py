@@ -1,0 +1,104 @@
+"""What one more gate would do to a chain's likelihood, for thousands of conjunctions at once.
+
+Each row has one outcome. A gate **agrees** with a row if it is generative and the row has the effect, or if it is
+preventive and the row lacks it. So the chance of a row's own outcome is a chain too, whose generative gates are those
+that agree. That chance is linear in each weight: with the others held, a gate of weight w multiplies it by
+1 + w·leverage wherever the gate is on. A conjunction's gain is therefore a sum over its rows, and the gains of all its
+one-literal extensions are one matrix product.
+
+Rows are on the last axis, and gates on the first.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from nlj.kernels.backend import Number, namespace, scan
+from nlj.kernels.circuit import matmul
+from nlj.kernels.gates import Affine, Chance
+
+_LEAST_CHANCE = 1e-30
+_LEAST_FACTOR = 1e-6
+"""Of a row's chance. Rounding in single precision must not take it to 0."""
+_SMALL_PRODUCT, _LEAST_BLOCK = 2**19, 32
+"""The multiply-adds of a product that BLAS takes as it lies; and the fewest rows that are worth a call."""
+_GATHERED_ENTRIES = 2**16
+"""From this many rows × pairs, NumPy gains by gathering the rows where a seed is on, for a product of their own."""
+
+
+class Scan(NamedTuple):
+    """Literals in pairs, such as `age[>50]` and `age[<=50]`. The first pair is always on, and never on."""
+
+    on: Number
+    """`[row, pair]`: 1 where the pair's first literal is on. Its second is on elsewhere, but perhaps for gaps."""
+    gaps: Number
+    """`[pair]`: the pair whose first literal is on where neither of these is; or 0. None if all would be 0."""
+
+    def sums(self, values: Number) -> Number:
+        """`[…, literal]`, from `values[…, row]`: first the pairs' first literals, and then their second."""
+        firsts = _product(values.reshape(-1, values.shape[-1]), self.on)
+        return self.with_seconds(firsts).reshape(*values.shape[:-1], -1)
+
+    def with_seconds(self, firsts: Number) -> Number:
+        seconds = firsts[..., :1] - firsts
+        if self.gaps is not None:
+            seconds -= namespace(firsts).where(self.gaps[None] > 0, firsts[:, self.gaps], 0)
+        return namespace(firsts).concatenate([firsts, seconds], axis=-1)
+
+
+def _product(values: Number, on: Number) -> Number:
+    """`values @ on`. BLAS first copies a large matrix, which is most of the cost if the other has but a few rows."""
+    block = _SMALL_PRODUCT // (len(values) * on.shape[1])
+    if namespace(values, on) is not np or not _LEAST_BLOCK <= block < len(on):
+        return matmul(values, on)
+    whole = len(on) // block * block
+    blocks = values[:, :whole].reshape(len(values), -1, block).swapaxes(0, 1) @ on[:whole].reshape(
+        -1, block, on.shape[1]
+    )
+    return blocks.sum(0) + values[:, whole:] @ on[whole:]
+
+
+def own_gate(acts: Number, agrees: Number) -> Affine:
+    """A gate that acts with this chance, as a map of the chance of each row's own outcome."""
+    return Affine(1 - acts, Chance(acts * agrees, None))
+
+
+def chances_before(gates: Affine, start: Number) -> tuple[Number, Number]:
+    """Each row's chance of its outcome after all the gates, and before each. With no gate it is `start`."""
+    return scan(lambda chance, gate: (gate(Chance(chance, None)).p, chance), start, gates)
+
+
+def maps_after(gates: Affine) -> tuple[Affine, Affine]:
+    """All the gates as one map; and for each gate, those that follow it."""
+    zeros = namespace(gates.keep).zeros_like(gates.keep[0])
+    nothing = Affine(zeros + 1, Chance(zeros, None))
+    return scan(lambda later, gate: (gate.then(later), later), nothing, gates, reverse=True)
+
+
+def leverage(before: Number, after: Affine, agrees: Number) -> Number:
+    """By what share of itself a row's chance would rise, if a gate between `before` and `after` were sure to act."""
+    return after.keep * (agrees - before) / (after(Chance(before, None)).p + _LEAST_CHANCE)
+
+
+def gains(leverages: Number, weights: Number, counts: Number) -> Number:
+    """The rise in each row's log-likelihood if the gate is on there."""
+    xp = namespace(leverages, weights)
+    return counts * xp.log1p(xp.maximum(weights * leverages, _LEAST_FACTOR - 1))
+
+
+def best_extensions(literals: Scan, seeds: Number, by_weight: Number) -> Number:
+    """`[seed, literal]`: the gain of each seed with one more literal, at the best of some weights.
+
+    Args:
+        seeds: `[seed, row]`: where each conjunction is on.
+        by_weight: `[seed or 1, weight, row]`: `gains`.
+    """
+    if namespace(literals.on, seeds) is not np or literals.on.size < _GATHERED_ENTRIES:
+        return literals.sums(by_weight * seeds[:, None]).max(1)
+    best = []
+    for seed, own in zip(seeds, np.broadcast_to(by_weight, (len(seeds), *by_weight.shape[1:])), strict=True):
+        if 2 * len(inside := np.flatnonzero(seed)) > len(seed):
+            best.append(literals.sums(own * seed).max(0))
+        else:
+            best.append(literals.with_seconds(_product(own.take(inside, 1), literals.on.take(inside, 0))).max(0))
+    return np.array(best)

@@ -1,0 +1,107 @@
+"""Rules that no single column hints at, such as XOR and parity.
+
+With each column split in two and coded ±1, a set of columns interacts if their product correlates with what a chain
+leaves unexplained: a Walsh coefficient of the residuals. The table of such a set is then written out as a chain.
+"""
+
+import math
+from collections.abc import Iterator
+from functools import reduce
+from itertools import combinations
+
+import numpy as np
+
+from nlj.kernels.gates import Gate
+from nlj.learning.candidates import Context
+from nlj.learning.hypotheses import BACKGROUND, Conjunction, RuleList, Term
+from nlj.learning.literals import Rows
+from nlj.model.completeness import represent
+
+MAX_ORDER = 6
+_MOST_ROWS = 2048
+_PRODUCTS = 2**27
+"""The multiply-adds for one order of interaction, on few rows. Many rows may take `_PRODUCTS_PER_ROW` each."""
+_PRODUCTS_PER_ROW = 2**16
+_SIGNIFICANT = 3.0
+"""In nats, beyond the choice of the set."""
+_TOLERANCES = (0.05, 0.15, 0.3)
+_LEAST_WEIGHT, _STRONG = 0.02, 0.7
+
+
+def starts(context: Context) -> Iterator[RuleList]:
+    """Chains for the columns that interact most; and for all the columns, if they are few and each has two values."""
+    rows = context.rows
+    splits = _splits(rows)
+    residuals = np.where(rows.outcomes, 1 - context.chance, context.chance - 1)
+    if interacting := _most_interacting(rows, splits, residuals):
+        yield from _cell_by_cell(context, interacting, residuals)
+        yield from _by_completeness(rows, interacting)
+    if 1 < len(splits) == len(rows.scanned) // 2 - 1 <= MAX_ORDER and splits != interacting:
+        yield from _by_completeness(rows, splits)
+
+
+def _splits(rows: Rows) -> list[int]:
+    """Each column's literal that is nearest to being on in half of the trials."""
+    firsts = rows.scanned[1 : len(rows.scanned) // 2]
+    shares = np.asarray(rows.counts.astype(np.float32) @ rows.scan.on)[1:] / rows.counts.sum()
+    by_balance = firsts[np.argsort(abs(shares - 0.5), kind="stable")]
+    return by_balance[np.unique(rows.literals.column[by_balance], return_index=True)[1]].tolist()
+
+
+def _most_interacting(rows: Rows, splits: list[int], residuals: np.ndarray) -> list[int]:
+    """Every set of one order is tried in one product, of the sets of half that order by those of the other half."""
+    some = slice(None, None, -(-len(rows) // _MOST_ROWS))
+    signs = np.array([rows.holds(literal)[some] for literal in splits], np.int8) * 2 - 1
+    weighted = (rows.counts * residuals)[some].astype(np.float32)
+    variance = weighted @ residuals[some]
+    best, found = _SIGNIFICANT, []
+    for order in range(2, min(MAX_ORDER, len(splits)) + 1):
+        halves = order // 2, order - order // 2
+        work = len(weighted) * math.prod(math.comb(len(splits), half) for half in halves)
+        if work > max(_PRODUCTS, _PRODUCTS_PER_ROW * len(rows)) * (2 if order > 2 else 16):
+            break
+        left, right = (np.array(list(combinations(range(len(splits)), half))) for half in halves)
+        sums = (_products(signs, left) * weighted) @ _products(signs, right).T
+        sums *= left[:, -1:] < right[:, 0]  # each set once
+        i, j = np.unravel_index(abs(sums).argmax(), sums.shape)
+        if (score := sums[i, j] ** 2 / variance / 2 - math.log(math.comb(len(splits), order))) > best:
+            best, found = score, [splits[column] for column in (*left[i], *right[j])]
+    return found
+
+
+def _products(signs: np.ndarray, sets: np.ndarray) -> np.ndarray:
+    return reduce(np.multiply, (signs[member] for member in sets.T)).astype(np.float32)
+
+
+def _states(rows: Rows, splits: list[int]) -> np.ndarray:
+    """Each row's cell in the table of these literals, with the first in the highest bit."""
+    return np.ravel_multi_index([rows.holds(literal).astype(np.intp) for literal in splits], (2,) * len(splits))
+
+
+def _cell_by_cell(context: Context, splits: list[int], residuals: np.ndarray) -> Iterator[RuleList]:
+    """The chain with a generator for each cell that has more events than it expects; or a preventer for each other."""
+    rows, chain = context.rows, context.chain
+    excess = np.bincount(_states(rows, splits), rows.counts * residuals, 2 ** len(splits)).reshape((2,) * len(splits))
+    for generative in (True, False):
+        cells = np.argwhere(excess > 0 if generative else excess < 0).tolist()
+        conjunctions = [Conjunction(x if on else x ^ 1 for x, on in zip(splits, cell, strict=True)) for cell in cells]
+        terms, weights = zip(*(x for x in zip(*chain, strict=True) if x[0].literals not in conjunctions), strict=True)
+        new = [Term(conjunction, generative) for conjunction in conjunctions]
+        for at in {1, len(terms)}:
+            yield RuleList((*terms[:at], *new, *terms[at:]), (*weights[:at], *[_STRONG] * len(new), *weights[at:]))
+
+
+def _by_completeness(rows: Rows, splits: list[int]) -> Iterator[RuleList]:
+    """The completeness theorem's chains for the table of these literals, shrunk by one trial towards the base rate."""
+    states, size = _states(rows, splits), 2 ** len(splits)
+    events, trials = (np.bincount(states, counts, size) for counts in (rows.events, rows.counts))
+    table = ((events + events.sum() / trials.sum()) / (trials + 1)).reshape((2,) * len(splits))
+    for tolerance in _TOLERANCES:
+        circuit = represent(table, tolerance=tolerance, recode=True)
+        gates = {BACKGROUND: _LEAST_WEIGHT}
+        for numbers, gate, weight in zip(
+            circuit.structure.literals(), circuit.structure.gate, circuit.weights, strict=True
+        ):
+            conjunction = Conjunction(splits[abs(number) - 1] ^ (number < 0) for number in numbers)
+            gates[Term(conjunction, bool(gate == Gate.OR))] = float(np.clip(weight, _LEAST_WEIGHT, 1 - _LEAST_WEIGHT))
+        yield RuleList(tuple(gates), tuple(gates.values()))

@@ -1,0 +1,327 @@
+"""A raw table → the literals that a rule may use, with their prior, and the distinct rows on which rules are judged.
+
+Each column is coded as small integers, and every literal is a range of one column's codes, or all but that range.
+"""
+
+import logging
+import math
+import sys
+from collections.abc import Collection, Iterable, Sequence
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+import pandas as pd
+
+from nlj.data.columns import MAX_NUMBERS_AMONG_LEVELS, Column, listing
+from nlj.data.distinct import distinct
+from nlj.errors import TooLargeError
+from nlj.kernels.backend import is_small, on_cpu
+from nlj.kernels.rules import Scan
+from nlj.model.conditions import GAP, Threshold
+from nlj.model.structure import Literal
+from nlj.values import as_truths, fold
+
+logger = logging.getLogger(__name__)
+
+MAX_ENTRIES = 2**28
+"""Distinct rows × scanned literals."""
+ABSENT = 1 / 3
+"""The prior chance that a literal is an absence: features are more often made of what is there."""
+ALWAYS, NEVER = 0, 1
+"""The first two literals, which stand for none."""
+
+_GAP_CODE, _RARE_CODE = -1, -2
+_QUANTILES = np.array([0.02, 0.05, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.98])
+"""Where a column's coarse cuts lie. Every scan tries these, and a rule that is kept tries all the others."""
+_MOST_TIED = 1 / 12
+"""In placing the cuts, no one value counts for more than this share of the rows."""
+_COARSE_PRIOR = 0.75
+_CUTS, _LEAST_CUTS = 2**18, 255
+"""The most cuts in all columns together, and what each column may have in any case."""
+_SCAN_WORK = 30
+"""Of a whole search, for each row and scanned literal, in the units of `backend.COMPILE_WORK`."""
+_GAP_PRIOR = 0.2
+"""Of a numeric column's literals, the share that asks about its gaps."""
+
+
+class _Coded(NamedTuple):
+    """A column of the table, as codes."""
+
+    name: str
+    codes: np.ndarray
+    levels: list[bool | str]
+    """What each code stands for; none for a column of numbers."""
+    bounds: np.ndarray
+    """`[least or greatest, code]`: the numbers that each code stands for."""
+
+
+class _Ranges(NamedTuple):
+    """Each field is `[literal]`."""
+
+    low: np.ndarray
+    high: np.ndarray
+    negated: np.ndarray
+    absent: np.ndarray
+    """Whether the prior counts it as an absence."""
+    log_choice: np.ndarray
+    """Its prior among the literals that are absences, or among those that are not."""
+    is_scanned: np.ndarray
+    gap: np.ndarray
+    """Literals come in pairs, of which one or the other is on, except where this one is. `ALWAYS` stands for none."""
+
+
+class Literals:
+    """All the literals of some columns, by number."""
+
+    def __init__(self, columns: Sequence[_Coded], counts: np.ndarray) -> None:
+        self.columns = columns
+        parts, first = [_pairs([0], 0, -np.inf, False)], 2
+        for column in columns:
+            own = _thresholds(column, counts, first) if column.bounds.size else _levels(column, counts)
+            parts.append(own._replace(log_choice=own.log_choice - math.log(len(columns))))
+            first += len(own.low)
+        self.low, self.high, self.negated, self.absent, self.log_choice, is_scanned, self.gap = map(
+            np.concatenate, zip(*parts, strict=True)
+        )
+        self.column = np.repeat(np.arange(-1, len(columns)), [len(part.low) for part in parts])
+        self.scanned = np.flatnonzero(is_scanned)
+        self.log_priors = self.log_choice + np.log(np.where(self.absent, ABSENT, 1 - ABSENT))
+
+    def holds(self, literal: int, codes: np.ndarray) -> np.ndarray:
+        """In each row of `codes[column, row]`."""
+        if literal in (ALWAYS, NEVER):
+            return np.full(codes.shape[1], literal == ALWAYS)
+        own = codes[self.column[literal]]
+        inside = (own >= int(self.low[literal])) & (own <= int(self.high[literal]))
+        return ~inside if self.negated[literal] else inside
+
+    def is_threshold(self, literal: int) -> bool:
+        return self.columns[self.column[literal]].bounds.size > 0 and self.low[literal] != _GAP_CODE
+
+    def has_fine_cuts(self, literal: int) -> bool:
+        """Whether it is a threshold on a column that has more cuts than scans try."""
+        return self.is_threshold(literal) and self.columns[self.column[literal]].bounds.shape[1] > len(_QUANTILES) + 1
+
+    def other_cuts(self, literal: int) -> np.ndarray:
+        """The thresholds on the same side of the same column, from its lowest cut to its highest."""
+        cut = self.high[literal] if literal % 2 else self.low[literal] - 1
+        return literal + 2 * (np.arange(self.columns[self.column[literal]].bounds.shape[1] - 1) - cut)
+
+    def simplified(self, conjunction: Collection[int]) -> frozenset[int]:
+        """Without literals that others imply, as `age[>50]` implies `age[>30]` and `age[!NA]`."""
+
+        def implies(a: int, b: int) -> bool:
+            if a == b or self.column[a] != self.column[b] or self.negated[a]:
+                return False
+            if self.negated[b]:
+                return self.high[a] < self.low[b] or self.high[b] < self.low[a]
+            return self.low[b] <= self.low[a] and self.high[a] <= self.high[b]
+
+        return frozenset(b for b in conjunction if not any(implies(a, b) for a in conjunction))
+
+    def written(self, literal: int) -> Literal:
+        name, _, levels, bounds = self.columns[self.column[literal]]
+        low, high, negated = self.low[literal], self.high[literal], bool(self.negated[literal])
+        if low == _GAP_CODE:
+            return Literal(name, GAP, negated)
+        if not bounds.size:
+            level = levels[low]
+            return Literal(name, str(int(level)) if negated and isinstance(level, bool) else level, negated)
+        comparison, cut = ("<=", high) if literal % 2 else (">", low - 1)
+        return Literal(name, Threshold.of(comparison, _roundest(bounds[1, cut], bounds[0, cut + 1])))
+
+
+class Rows:
+    """Distinct rows, each with one outcome and its number of trials, and the literals that scans try on them."""
+
+    def __init__(
+        self, literals: Literals, codes: np.ndarray, outcomes: np.ndarray, counts: np.ndarray, scanned: np.ndarray
+    ) -> None:
+        self.literals, self.codes, self.outcomes, self.counts = literals, codes, outcomes, counts
+        firsts = np.union1d([ALWAYS], scanned - scanned % 2)
+        self.scanned = np.r_[firsts, firsts + 1]
+        """In the order of `Scan.sums`."""
+        self.events, self.misses = counts * outcomes, counts * ~outcomes
+        self.scanned_priors = literals.log_priors[self.scanned].astype(np.float32)
+        self._on: dict[int, np.ndarray] = {}
+
+    def __len__(self) -> int:
+        return len(self.counts)
+
+    def holds(self, literal: int) -> np.ndarray:
+        if literal not in self._on:
+            self._on[literal] = self.literals.holds(literal, self.codes)
+        return self._on[literal]
+
+    def on(self, conjunction: Iterable[int]) -> np.ndarray:
+        found = self.holds(ALWAYS)
+        for literal in conjunction:
+            found = found & self.holds(literal)
+        return found
+
+    def sums_by_cut(self, threshold: int, values: np.ndarray) -> np.ndarray:
+        """The sum of `values[row]` where each of its `other_cuts` is on."""
+        column = self.literals.column[threshold]
+        size = self.literals.columns[column].bounds.shape[1]
+        up_to = np.bincount(self.codes[column] - _GAP_CODE, values, size + 1)[1:].cumsum()
+        return up_to[:-1] if threshold % 2 else up_to[-1] - up_to[:-1]
+
+    @cached_property
+    def on_host(self) -> bool:
+        """Whether NumPy scans these rows. On a CPU, XLA's matrix products are no quicker, and cannot skip rows."""
+        return on_cpu() or is_small(len(self) * len(self.scanned) * _SCAN_WORK)
+
+    @cached_property
+    def scan(self) -> Scan:
+        firsts = self.scanned[: len(self.scanned) // 2]
+        on = np.array([self.literals.holds(literal, self.codes) for literal in firsts.tolist()])
+        gaps = np.searchsorted(firsts, self.literals.gap[firsts])
+        scan = Scan(np.ascontiguousarray(on.T).astype(np.float32), gaps if gaps.any() else None)
+        return scan if self.on_host else jax.device_put(scan)
+
+    def scanning(self, literals: Collection[int]) -> "Rows":
+        """The same rows, with these literals among the scanned."""
+        if set(literals) <= set(self.scanned.tolist()):
+            return self
+        return Rows(self.literals, self.codes, self.outcomes, self.counts, np.r_[self.scanned, list(literals)])
+
+    def expecting(self, probabilities: np.ndarray) -> "Rows":
+        """The same trials with their expected events. Every row's outcome is then the effect."""
+        rows = Rows(self.literals, self.codes, np.ones(len(self), bool), self.counts, self.scanned)
+        rows.events, rows.misses = self.counts * probabilities, self.counts * (1 - probabilities)
+        return rows
+
+    def focused(self, columns: Collection[int]) -> "Rows":
+        """The rows that these columns tell apart: fewer, with the same likelihood for any rules on those columns."""
+        cell, examples = distinct([self.outcomes, *(self.codes[i] - _RARE_CODE for i in columns)], len(self))
+        scanned = self.scanned[np.isin(self.literals.column[self.scanned], list(columns))]
+        codes, counts = self.codes.take(examples, axis=1), np.bincount(cell, self.counts)
+        return Rows(self.literals, codes, self.outcomes[examples], counts, scanned)
+
+
+def read_rows(columns: Sequence[Column], categorical: Collection[str], events: np.ndarray, misses: np.ndarray) -> Rows:
+    """The result depends on the trials alone: not on their order, nor on whether like trials come as one count."""
+    trials = events + misses
+    most_cuts = max(_LEAST_CUTS, _CUTS // max(len(columns), 1))
+    coded = [
+        _code_levels(column, trials) if _has_levels(column, categorical) else _code_numbers(column, trials, most_cuts)
+        for column in columns
+    ]
+    if names := [repr(column.name) for column in coded if (column.codes == _RARE_CODE).mean() > 0.9]:
+        logger.info("Hardly any value recurs in %s, and a rule needs one that does.", listing(names))
+    coded = [column for column in coded if np.ptp(column.codes.compress(trials > 0), axis=0) > 0]
+    literals = Literals(coded, trials)
+    widest = max([1, *(int(column.codes.max()) for column in coded)])
+    codes = np.array([column.codes for column in coded], np.min_scalar_type(_RARE_CODE - widest - 1))
+    codes = codes.reshape(len(coded), len(trials))
+    _, examples, pattern = np.unique(_hashes(codes), return_index=True, return_inverse=True)
+    counts = np.array([np.bincount(pattern, misses), np.bincount(pattern, events)])
+    outcomes, patterns = np.nonzero(counts)
+    _check_size(len(patterns), literals)
+    return Rows(literals, codes.take(examples[patterns], axis=1), outcomes > 0, counts[counts > 0], literals.scanned)
+
+
+def _hashes(codes: np.ndarray) -> np.ndarray:
+    """64 bits for each row. Sorting by them is far quicker than sorting by every column."""
+    factors = np.random.default_rng(0).integers(2**64, size=len(codes), dtype=np.uint64)
+    return np.einsum("cr,c->r", codes, factors, dtype=np.uint64, casting="unsafe")
+
+
+def _check_size(rows: int, literals: Literals) -> None:
+    if rows * len(literals.scanned) > MAX_ENTRIES:
+        counts = np.bincount(literals.column[literals.scanned])
+        raise TooLargeError(
+            f"{rows:,} distinct rows by {len(literals.scanned):,} literals is past the limit of {MAX_ENTRIES:,}. "
+            f"The column with most is {literals.columns[int(counts.argmax())].name!r}, with {counts.max():,}"
+        )
+
+
+def _has_levels(column: Column, categorical: Collection[str]) -> bool:
+    if column.name in categorical or isinstance(column.series.dtype, pd.CategoricalDtype):
+        return True
+    if not column.is_word.any():
+        numbers = column.measurements()
+        return bool(((numbers == 0) | (numbers == 1) | np.isnan(numbers)).all())
+    return column.distinct_numbers <= MAX_NUMBERS_AMONG_LEVELS
+
+
+def _code_levels(column: Column, trials: np.ndarray) -> _Coded:
+    """A level that was seen once cannot pay for its choice, so all such levels share a code that no literal has."""
+    codes, values = column.levels
+    seen = np.bincount(codes.astype(np.intp) + 1, trials, len(values) + 1)[1:]
+    levels: list[bool | str] = list(map(bool, as_truths(values))) if column.is_binary else list(map(str, values))
+    kept = sorted(np.flatnonzero(seen > (len(values) > 2)).tolist(), key=lambda code: fold(levels[code]))
+    renumbered = np.append(np.full(len(values), _RARE_CODE), _GAP_CODE).astype(np.min_scalar_type(-len(values) - 2))
+    renumbered[kept] = np.arange(len(kept))
+    return _Coded(column.name, renumbered.take(codes), [levels[code] for code in kept], np.empty((2, 0)))
+
+
+def _code_numbers(column: Column, trials: np.ndarray, most_cuts: int) -> _Coded:
+    """A number's code is its rank among the distinct ones. Where they are too many, neighbours share a code."""
+    numbers = column.measurements("If these are levels, use --categorical; if they are no cause, --drop")
+    known = ~np.isnan(numbers) & (trials > 0)
+    values, ranks = np.unique(numbers[known], return_inverse=True)
+    together = max(1, -(-len(values) // most_cuts))
+    codes = np.full(len(numbers), _GAP_CODE, np.int32)
+    codes[known] = ranks // together
+    firsts = np.arange(0, len(values), together)
+    return _Coded(column.name, codes, [], values[np.array([firsts, (firsts + together).clip(max=len(values)) - 1])])
+
+
+def _pairs(low: Any, high: Any, log_choice: Any, is_scanned: Any, absent: bool = True) -> _Ranges:
+    """Ranges of codes, each followed by its negation."""
+    low, high, log_choice, is_scanned = (
+        np.repeat(x, 2) for x in np.broadcast_arrays(low, high, log_choice, is_scanned)
+    )
+    is_second = np.arange(len(low)) % 2 == 1
+    return _Ranges(low, high, is_second, is_second & absent, log_choice, is_scanned, np.full(len(low), ALWAYS))
+
+
+def _levels(column: _Coded, trials: np.ndarray) -> _Ranges:
+    """Each level, the gap among them, and its negation. Of just two levels, each is the other's negation."""
+    seen = np.flatnonzero(np.bincount(column.codes - _RARE_CODE, trials)) + _RARE_CODE
+    if seen.tolist() != [0, 1]:
+        return _pairs(seen[seen > _RARE_CODE], seen[seen > _RARE_CODE], -math.log(len(seen)), True)
+    is_binary, codes = isinstance(column.levels[0], bool), np.array([1, 0])
+    pair = _pairs([1], 1, 0.0 if is_binary else -math.log(2), True, absent=is_binary)
+    return pair._replace(low=codes, high=codes, negated=np.zeros(2, bool))
+
+
+def _thresholds(column: _Coded, trials: np.ndarray, first: int) -> _Ranges:
+    """Above each cut and not above it, then the gap and its negation. `first` is the number of the first of these.
+
+    A coarse cut costs the choice among a dozen, and any other the choice among them all.
+    """
+    by_code = np.bincount(column.codes - _GAP_CODE, trials)
+    has_gaps, cuts = by_code[0] > 0, np.arange(column.bounds.shape[1] - 1)
+    is_coarse = np.ones(len(cuts), bool)
+    if len(cuts) > len(_QUANTILES):
+        shares = np.minimum(by_code[1:], _MOST_TIED * by_code[1:].sum()).cumsum()
+        is_coarse = np.isin(cuts, np.searchsorted(shares, _QUANTILES * shares[-1]).clip(max=cuts[-1]))
+    prior = is_coarse * _COARSE_PRIOR / max(is_coarse.sum(), 1) + (1 - _COARSE_PRIOR) / max(len(cuts), 1)
+    pairs = _pairs(cuts + 1, len(cuts), np.log(prior * (1 - _GAP_PRIOR * has_gaps) / 2), is_coarse, absent=False)
+    pairs.low[1::2], pairs.high[1::2], pairs.negated[:] = 0, cuts, False
+    if not has_gaps:
+        return pairs
+    pairs.gap[:] = first + len(pairs.low)
+    gap = _pairs([_GAP_CODE], _GAP_CODE, math.log(_GAP_PRIOR), True)
+    return _Ranges(*map(np.concatenate, zip(pairs, gap, strict=True)))
+
+
+def _roundest(low: float, high: float) -> float:
+    """Of the numbers from `low` up to but not including `high`, one with few digits.
+
+    >>> _roundest(0.4993, 0.5008), _roundest(50, 51), _roundest(3103, 3137)
+    (0.5, 50.0, 3120.0)
+    """
+    low, high = float(low), float(high)
+    if not (math.isfinite(low) and math.isfinite(high)):
+        return low if math.isfinite(low) else min(0.0, math.nextafter(high, low))
+    middle, coarsest = low / 2 + high / 2, -math.floor(math.log10(max(abs(low), abs(high))))
+    for digits in range(coarsest, coarsest + sys.float_info.dig):
+        for number in (round(middle, digits), round(low, digits)):
+            if low <= number < high:
+                return number
+    return low

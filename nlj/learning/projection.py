@@ -1,0 +1,124 @@
+"""One short chain that predicts as many good chains do together.
+
+Rules that were chosen for fitting some rows fit those rows too well. So the chain is fitted to the posterior's
+predictions in place of the outcomes, which is called projection (Piironen, Paasiniemi & Vehtari 2020). Each literal has
+a price, and a stepwise search picks among the rules that were drawn.
+"""
+
+from collections import Counter
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from nlj.inference import newton
+from nlj.kernels.gates import Chance, log_likelihood
+from nlj.learning.candidates import Context
+from nlj.learning.hypotheses import RuleList, Scored, Term
+from nlj.learning.literals import Rows
+from nlj.learning.scores import JEFFREYS, refit
+
+_PRICE, _PRICE_PER_TRIAL = 0.25, 1 / 3000
+"""What a literal must gain, in nats."""
+_POOL = 600
+"""The commonest rules among the draws."""
+_REFITS = 3
+_ROUGHLY = newton.Options(tolerance=0.3, max_steps=8)
+_MIN_GAIN = 0.05
+_LEAST_WEIGHT, _MOST_WEIGHT = 0.01, 0.9
+"""Of a new gate, before its refit."""
+
+
+class _Pool(NamedTuple):
+    """Rules of one polarity."""
+
+    terms: list[Term]
+    on: np.ndarray
+    """`[rule, row]`"""
+
+
+def price_of_literal(rows: Rows) -> float:
+    return _PRICE + _PRICE_PER_TRIAL * rows.counts.sum()
+
+
+def net_fit(expected: Rows, chain: RuleList) -> float:
+    """A chain's expected log-likelihood, less the price of its literals."""
+    p = Context(expected, chain).chance
+    fit = log_likelihood(Chance(p, 1 - p), expected.events, expected.misses).sum()
+    return fit - price_of_literal(expected) * len(chain.literals())
+
+
+def project(expected: Rows, start: RuleList, draws: list[RuleList], max_gates: int) -> RuleList:
+    """From `start`, add, exchange or remove a gate while `net_fit` rises."""
+    commonest = [term for term, _ in Counter(term for chain in draws for term in chain.terms[1:]).most_common(_POOL)]
+    by_polarity = [[term for term in commonest if term.generative == generative] for generative in (True, False)]
+    pools = [_Pool(own, np.array([expected.on(x.literals) for x in own], np.float32)) for own in by_polarity if own]
+    current = _best(expected, [start])
+    while True:
+        model = _Linearised(Context(expected, current.chain))
+        options = [*model.removals(), *(option for pool in pools for option in model.newcomers(pool))]
+        options.sort(key=lambda option: -option.score)
+        chains = {chain.key(): chain for gain, chain in options if gain > 0 and len(chain.terms) <= 1 + max_gates}
+        if not chains or (found := _best(expected, list(chains.values())[:_REFITS])).score < current.score + _MIN_GAIN:
+            return current.chain
+        current = found
+
+
+def _best(expected: Rows, chains: list[RuleList]) -> Scored:
+    weights = refit(expected, chains, JEFFREYS, _ROUGHLY)[0]
+    fitted = (chain.with_weights(own) for chain, own in zip(chains, weights.T, strict=True))
+    return max((Scored(net_fit(expected, chain), chain) for chain in fitted), key=lambda found: found.score)
+
+
+class _Linearised:
+    """A chain as weighted least squares in its weights, which says what a change gains once all are refitted."""
+
+    def __init__(self, context: Context) -> None:
+        rows, p = context.rows, context.chance
+        self.context, self.chain, self.weights = context, context.chain, np.array(context.chain.weights)
+        self.price = price_of_literal(rows)
+        self.precisions = rows.counts / (p * (1 - p))
+        self.residuals = self.precisions * (rows.events / rows.counts - p)
+        self.slopes = context.on * context.after.keep * (context.agrees[context.polarities] - context.before)
+        of_prior = np.diag(1 / (self.weights * (1 - self.weights)))
+        self.covariance = np.linalg.inv((self.slopes * self.precisions) @ self.slopes.T + of_prior)
+        self.refunds = np.array([-np.inf, *(self.price * len(term.literals) for term in self.chain.terms[1:])])
+
+    def removals(self) -> Iterator[Scored]:
+        """The best one. Its loss is half of Wald's statistic."""
+        variances = self.covariance.diagonal()
+        gains = self.refunds - self.weights**2 / variances / 2
+        if gate := int(gains.argmax()):
+            others = self.weights - self.covariance[gate] * self.weights[gate] / variances[gate]
+            yield Scored(gains[gate], self._towards(others).without(gate))
+
+    def newcomers(self, pool: _Pool) -> Iterator[Scored]:
+        """For each place, the best rule to add; and the best to add in exchange for a gate."""
+        taken, generative = {term.literals for term in self.chain.terms}, pool.terms[0].generative
+        prices = np.array([np.inf if x.literals in taken else self.price * len(x.literals) for x in pool.terms])
+        for place in self.chain.places(generative):
+            slope = self.context.after.keep[place - 1] * (generative - self.context.chance_before(place))
+            by_row = np.vstack([self.residuals, self.precisions * slope, self.precisions * self.slopes]) * slope
+            gradient, information, crossed = np.split(pool.on @ by_row.astype(np.float32).T, [1, 2], axis=1)
+            # Each is `[rule, gate]` or `[rule, 1]`. Gates' weights fall by `giving_way` for each unit of the rule's.
+            giving_way = crossed @ self.covariance
+            gradient = gradient - giving_way @ (self.slopes @ self.residuals)[:, None]
+            information = np.maximum(information - (giving_way * crossed).sum(1, keepdims=True), 0) + 1
+            weight = (gradient / information).clip(0, _MOST_WEIGHT)
+            added = weight * (gradient - weight * information / 2) - prices[:, None]
+            others = self.weights - weight * giving_way
+            rule = added.argmax()
+            own = max(weight[rule, 0], _LEAST_WEIGHT)
+            yield Scored(added[rule, 0], self._towards(others[rule]).inserting(place, pool.terms[rule], own))
+
+            variances = self.covariance.diagonal() + giving_way**2 / information
+            exchanged = added + self.refunds - others**2 / variances / 2
+            rule, gate = divmod(exchanged.argmax(), len(self.weights))
+            if gate:
+                own = (weight + giving_way * others / variances / information)[rule, gate]
+                longer = self.chain.inserting(place, pool.terms[rule], np.clip(own, _LEAST_WEIGHT, _MOST_WEIGHT))
+                yield Scored(exchanged[rule, gate], longer.without(gate + (gate >= place)))
+
+    def _towards(self, weights: np.ndarray) -> RuleList:
+        """The chain with these weights, but no more than half way to 0 or 1."""
+        return self.chain.with_weights(weights.clip(self.weights / 2, (1 + self.weights) / 2))

@@ -1,0 +1,133 @@
+"""What `learn` returns."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+from scipy.special import expit, logit
+
+from nlj.data.cells import Trials
+from nlj.data.circuits import probabilities
+from nlj.data.table import GAPS_AS_LEVELS, Data, DataOptions, Marks
+from nlj.errors import InputError
+from nlj.fitting.estimates import Fit
+from nlj.fitting.problem import Problem
+from nlj.inference import intervals, laplace
+from nlj.inference.modes import PseudoCounts
+from nlj.kernels.gates import Gate
+from nlj.learning.candidates import Context
+from nlj.learning.hypotheses import RuleList, Term
+from nlj.learning.literals import Literals, Rows
+from nlj.learning.scores import refit
+from nlj.learning.selection import Choice
+from nlj.model.ensembles import Ensemble, Member
+from nlj.model.priors import Prior
+from nlj.model.structure import GATE_NAMES, Structure, term_name
+from nlj.model.syntax import Formula, parse
+
+
+def _formula(left: str, terms: Sequence[Term], literals: Literals) -> Formula:
+    """The first term is the background."""
+    names = (term_name(tuple(map(literals.written, sorted(term.literals)))) for term in terms[1:])
+    links = (f" {'+' if term.generative else '-'} {name}" for term, name in zip(terms[1:], names, strict=True))
+    return parse(f"{left} ~ 1{''.join(links)}")
+
+
+def _lenient(structure: Structure) -> Structure:
+    return replace(structure, inputs=tuple(variable._replace(lenient=True) for variable in structure.inputs))
+
+
+class _RuleProblem(Problem):
+    @cached_property
+    def named(self) -> Structure:
+        return _lenient(super().named)
+
+
+class Rules(Fit):
+    """The most probable chain, at its weights' mode in logits."""
+
+    def __init__(self, left: str, choice: Choice, rows: Rows, trials: Trials) -> None:
+        problem = _RuleProblem(_formula(left, choice.chain.terms, rows.literals), trials)
+        prior = laplace.in_logits((Prior(choice.prior),) * len(choice.chain.terms))
+        super().__init__(problem, prior, seed=0, start=np.array(choice.chain.weights))
+
+    def predict(self, data: Data, *, missing: str = GAPS_AS_LEVELS, na: Marks = None) -> np.ndarray:
+        """The effect's probability in each row."""
+        return probabilities(self.circuit, data, DataOptions(missing=missing, na=na))[1]
+
+
+class ProjectedRules(Rules):
+    """A projection. Its weights are no maximum of the likelihood, so its intervals are Laplace's, in logits."""
+
+    def __init__(self, left: str, choice: Choice, rows: Rows, trials: Trials) -> None:
+        assert choice.expected is not None
+        weights, at = refit(choice.expected, [choice.chain], choice.prior)
+        self._spreads = laplace.approximate(weights, at, PseudoCounts(choice.prior.a, choice.prior.b, 0.0))[1].T
+        chance = Context(rows, choice.chain.with_weights(weights[:, 0])).chance
+        self._problem, self._groups = (
+            _RuleProblem(_formula(left, choice.chain.terms, rows.literals), trials),
+            trials.groups,
+        )
+        self._weights, self._polarities, self._seed = weights.T, np.zeros((1, 0), bool), 0
+        self._log_likelihood, self._is_learned = np.array([rows.counts @ np.log(chance)]), True
+
+    @cached_property
+    def _dimensions(self) -> np.ndarray:
+        return np.array([self._weights.size])
+
+    def _intervals(self, drop: float) -> intervals.Intervals:
+        reach = np.sqrt(2 * drop) * np.array([-self._spreads, self._spreads])
+        return intervals.Intervals(np.ones(self._spreads.shape, bool), expit(logit(self._weights.T) + reach))
+
+
+class Average:
+    """The result of `learn(average=True)`.
+
+    Attributes:
+        ensemble: the circuits, which `nlj.predict` and `nlj.save` take as they do one circuit.
+    """
+
+    def __init__(self, left: str, chains: list[RuleList], rows: Rows, trials: Trials) -> None:
+        conjunctions = list(dict.fromkeys(term.literals for chain in chains for term in chain.terms))
+        places = {conjunction: place for place, conjunction in enumerate(conjunctions)}
+        members = [
+            Member(*map(np.array, ([places[x.literals] for x in terms], [x.generative for x in terms], weights)))
+            for terms, weights in chains
+        ]
+        every_rule = _formula(left, [Term(conjunction, True) for conjunction in conjunctions], rows.literals)
+        self.ensemble = Ensemble(_lenient(trials.named(every_rule, trials.structure(every_rule))), members)
+
+    def predict(self, data: Data, *, missing: str = GAPS_AS_LEVELS, na: Marks = None) -> np.ndarray:
+        """The effect's probability in each row."""
+        return probabilities(self.ensemble, data, DataOptions(missing=missing, na=na))[1]
+
+    def summary(self, least: float = 0.1) -> pd.DataFrame:
+        """One row a rule, the commonest first: `term`, `gate`, `frequency`, `weight`.
+
+        `frequency` is the share of the circuits that have the rule, and `weight` is its mean in those. Rules whose
+        frequency is under `least` are left out.
+        """
+        if not 0 <= least <= 1:
+            raise InputError(f"least is a share of the circuits, from 0 to 1, not {least}")
+        members = self.ensemble.members
+        gates = pd.DataFrame(dict(zip(Member._fields, map(np.concatenate, zip(*members, strict=True)), strict=True)))
+        gates["member"] = np.repeat(np.arange(len(members)), [len(member.weights) for member in members])
+        # Where a circuit has a rule twice, it acts if either does.
+        idle = (1 - gates.weights).groupby([gates.features, gates.generative, gates.member]).prod()
+        rules = (1 - idle).groupby(level=[0, 1]).agg(["size", "mean"]).reset_index()
+        table = pd.DataFrame(
+            {
+                "term": np.array(self.ensemble.structure.terms(), object)[rules.features],
+                "gate": np.where(rules.generative, GATE_NAMES[Gate.OR], GATE_NAMES[Gate.AND_NOT]),
+                "frequency": rules["size"] / len(members),
+                "weight": rules["mean"],
+            }
+        )
+        return table[table.frequency >= least].sort_values(
+            "frequency", ascending=False, kind="stable", ignore_index=True
+        )
+
+    def __repr__(self) -> str:
+        return f"Average of {len(self.ensemble.members)} circuits\n{self.summary()}"

@@ -1,0 +1,68 @@
+"""Many chains of rules that predict together."""
+
+from dataclasses import dataclass
+from typing import NamedTuple, NoReturn
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from nlj.errors import InputError
+from nlj.kernels.backend import block_entries
+from nlj.kernels.chains import fold
+from nlj.kernels.gates import Chance, gate_map, hidden_state
+from nlj.model.circuits import checked_binary
+from nlj.model.structure import Structure
+
+LEAST_CHANCE = 1e-6
+"""No one chain is surer than this, so that none outweighs all the others."""
+
+
+class _NoCircuitError(InputError, AttributeError):
+    """For a saved ensemble that is given to a command in place of a circuit."""
+
+
+class Member(NamedTuple):
+    """One chain. Each field is `[gate]`."""
+
+    features: np.ndarray
+    generative: np.ndarray
+    weights: np.ndarray
+
+
+@dataclass(frozen=True, eq=False)
+class Ensemble:
+    """The effect's log-odds are the mean of the members'. `predict`, `save` and `load` take one like a circuit."""
+
+    structure: Structure
+    """It has every member's features, whose gates are their own."""
+    members: list[Member]
+
+    @property
+    def causes(self) -> tuple[str, ...]:
+        return tuple(map(str, self.structure.inputs))
+
+    def __call__(self, x: ArrayLike) -> np.ndarray:
+        """P(effect) for `x[row, cause]`, each 0 or 1."""
+        x = np.asarray(checked_binary(x, "a cause"), bool)
+        if x.shape[1:] != (len(self.causes),):
+            raise InputError(f"x needs rows of {len(self.causes)}, one for each cause, but its shape is {x.shape}")
+        together, features = max(1, 16 * block_entries() // self.structure.size), self.structure.literals()
+        return np.concatenate(
+            [self._pooled(features, block) for block in np.split(x, range(together, len(x), together))]
+        )
+
+    def _pooled(self, features: list[list[int]], x: np.ndarray) -> np.ndarray:
+        by_number = np.concatenate([np.ones((1, len(x)), bool), x.T, ~x.T[::-1]])
+        on, log_odds = np.array([by_number[numbers].all(0) for numbers in features]), np.zeros(len(x))
+        for member in self.members:
+            weights = member.weights[:, None]
+            acts = hidden_state(on[member.features], Chance(weights, 1 - weights))
+            p, q = np.maximum(fold(gate_map(member.generative[:, None], acts)).from_zero(), LEAST_CHANCE)
+            log_odds += np.log(p / q)
+        return 1 / (1 + np.exp(-log_odds / len(self.members)))
+
+    def __getattr__(self, name: str) -> NoReturn:
+        raise _NoCircuitError(f"an average of many circuits can only predict; it has no {name!r}, as one circuit does")
+
+    def __repr__(self) -> str:
+        return f"Ensemble({len(self.members)} circuits of {self.structure.effect})"
