@@ -22,8 +22,8 @@ _LEAST_FACTOR = 1e-6
 """Of a row's chance. Rounding in single precision must not take it to 0."""
 _SMALL_PRODUCT, _LEAST_BLOCK = 2**19, 32
 """The multiply-adds of a product that BLAS takes as it lies; and the fewest rows that are worth a call."""
-_GATHERED_ENTRIES = 2**16
-"""From this many rows × pairs, NumPy gains by gathering the rows where a seed is on, for a product of their own."""
+_GATHERED_ENTRIES, _GATHERED_SHARE = 2**16, 0.2
+"""NumPy gathers each seed's rows for a product of their own, if rows × pairs are more and the seeds are on in less."""
 
 
 class Scan(NamedTuple):
@@ -91,14 +91,10 @@ def best_extensions(literals: Scan, seeds: Number, by_weight: Number) -> Number:
 
     Args:
         seeds: `[seed, row]`: where each conjunction is on.
-        by_weight: `[seed or 1, weight, row]`: `gains`.
+        by_weight: `[weight, row]`: `gains`.
     """
-    if namespace(literals.on, seeds) is not np or literals.on.size < _GATHERED_ENTRIES:
-        return literals.sums(by_weight * seeds[:, None]).max(1)
-    best = []
-    for seed, own in zip(seeds, np.broadcast_to(by_weight, (len(seeds), *by_weight.shape[1:])), strict=True):
-        if 2 * len(inside := np.flatnonzero(seed)) > len(seed):
-            best.append(literals.sums(own * seed).max(0))
-        else:
-            best.append(literals.with_seconds(_product(own.take(inside, 1), literals.on.take(inside, 0))).max(0))
-    return np.array(best)
+    is_small = literals.on.size < _GATHERED_ENTRIES
+    if namespace(literals.on, seeds) is not np or is_small or seeds.mean() > _GATHERED_SHARE:
+        return literals.sums(by_weight[None] * seeds[:, None]).max(1)
+    products = [_product(by_weight.take(rows, 1), literals.on.take(rows, 0)) for rows in map(np.flatnonzero, seeds)]
+    return np.array([literals.with_seconds(firsts).max(0) for firsts in products])

@@ -68,7 +68,7 @@ def additions(context: Context, polarities: tuple[bool, ...], beam: int, most: i
             found: dict[Conjunction, float] = {}
             for size in range(1, MAX_LITERALS + 1):
                 record = max(found.values(), default=-np.inf)
-                grown = _best_of(rows, seeds, _extensions(rows, seeds, gains[None]), beam)
+                grown = _best_of(rows, seeds, _extensions(rows, seeds, gains), beam)
                 found |= grown
                 if not (seeds := list(grown)) or (size > 2 and grown[seeds[0]] <= record):
                     break
@@ -86,7 +86,7 @@ def edits(context: Context) -> list[tuple[float, RuleList]]:
         term, gains = chain.terms[place], context.gains(leverage)
         shorter = [term.literals - {literal} for literal in sorted(term.literals)]
         seeds = [*shorter, *[term.literals] * (len(shorter) < MAX_LITERALS)]
-        scores = _best_of(rows, seeds, _extensions(rows, seeds, gains[None]), _EDITS + 1)
+        scores = _best_of(rows, seeds, _extensions(rows, seeds, gains), _EDITS + 1)
         scores |= {seed: _weighed(rows, seed, gains).score for seed in shorter}
         now = _weighed(rows, term.literals, gains).score
         for conjunction in [*_ranked(scores, taken)[:_EDITS], term.literals]:

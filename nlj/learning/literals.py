@@ -35,6 +35,8 @@ ALWAYS, NEVER = 0, 1
 _GAP_CODE, _RARE_CODE = -1, -2
 _QUANTILES = np.array([0.02, 0.05, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.98])
 """Where a column's coarse cuts lie. Every scan tries these, and a rule that is kept tries all the others."""
+_MANY_CELLS = 2**20
+"""A larger table has every other of those."""
 _MOST_TIED = 1 / 12
 """In placing the cuts, no one value counts for more than this share of the rows."""
 _COARSE_PRIOR = 0.75
@@ -78,8 +80,9 @@ class Literals:
     def __init__(self, columns: Sequence[_Coded], counts: np.ndarray) -> None:
         self.columns = columns
         parts, first = [_pairs([0], 0, -np.inf, False)], 2
+        quantiles = _QUANTILES[:: 2 if len(columns) * counts.sum() > _MANY_CELLS else 1]
         for column in columns:
-            own = _thresholds(column, counts, first) if column.bounds.size else _levels(column, counts)
+            own = _thresholds(column, counts, quantiles, first) if column.bounds.size else _levels(column, counts)
             parts.append(own._replace(log_choice=own.log_choice - math.log(len(columns))))
             first += len(own.low)
         self.low, self.high, self.negated, self.absent, self.log_choice, is_scanned, self.gap = map(
@@ -289,7 +292,7 @@ def _levels(column: _Coded, trials: np.ndarray) -> _Ranges:
     return pair._replace(low=codes, high=codes, negated=np.zeros(2, bool))
 
 
-def _thresholds(column: _Coded, trials: np.ndarray, first: int) -> _Ranges:
+def _thresholds(column: _Coded, trials: np.ndarray, quantiles: np.ndarray, first: int) -> _Ranges:
     """Above each cut and not above it, then the gap and its negation. `first` is the number of the first of these.
 
     A coarse cut costs the choice among a dozen, and any other the choice among them all.
@@ -299,7 +302,7 @@ def _thresholds(column: _Coded, trials: np.ndarray, first: int) -> _Ranges:
     is_coarse = np.ones(len(cuts), bool)
     if len(cuts) > len(_QUANTILES):
         shares = np.minimum(by_code[1:], _MOST_TIED * by_code[1:].sum()).cumsum()
-        is_coarse = np.isin(cuts, np.searchsorted(shares, _QUANTILES * shares[-1]).clip(max=cuts[-1]))
+        is_coarse = np.isin(cuts, np.searchsorted(shares, quantiles * shares[-1]).clip(max=cuts[-1]))
     prior = is_coarse * _COARSE_PRIOR / max(is_coarse.sum(), 1) + (1 - _COARSE_PRIOR) / max(len(cuts), 1)
     pairs = _pairs(cuts + 1, len(cuts), np.log(prior * (1 - _GAP_PRIOR * has_gaps) / 2), is_coarse, absent=False)
     pairs.low[1::2], pairs.high[1::2], pairs.negated[:] = 0, cuts, False

@@ -1,5 +1,6 @@
 """Greedy search for the chain of greatest posterior probability."""
 
+import sys
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 from operator import attrgetter
@@ -16,14 +17,16 @@ Key = tuple[frozenset[Term], ...]
 MIN_GAIN = 1e-3
 _BOTH = (True, False)
 _QUICK_BEAM, _BEAM = 4, 12
+_QUICK_ROUNDS = 4
 _REVISIONS = 12
 """How many are refitted at a time."""
 _HOPELESS = 8.0
 """In nats: a gate that loses this much counts as two that lose."""
 _WITHIN_REACH = 20.0
 """In nats: a fresh start that is further behind is not followed up."""
-_FEW_ENTRIES = 2**18
-"""Rows × scanned literals. With more, runs that start afresh keep to the columns that have proved of use."""
+_FEW_ENTRIES, _MANY_ENTRIES = 2**18, 2**23
+"""Rows × scanned literals. Past the first, runs that start afresh keep to the columns that have proved of use; past the
+second, every beam is narrow."""
 _CERTAIN = 0.05
 _score = attrgetter("score")
 
@@ -38,11 +41,15 @@ class Search:
     added: dict[tuple[Key, bool], list[RuleList]] = field(default_factory=dict)
     restarted: set[Key] = field(default_factory=set)
 
+    @property
+    def entries(self) -> int:
+        return len(self.rows) * len(self.rows.scanned)
+
     def start(self) -> Scored:
         return self.best([EMPTY])
 
     def quick(self) -> Scored:
-        """Add gates while they gain, and only then revise them."""
+        """Add gates while they gain, and only then revise a few."""
         current = self.start()
         while len(current.chain.terms) <= self.max_gates:
             options = additions(Context(self.rows, current.chain), _BOTH, _QUICK_BEAM, most=2)
@@ -50,15 +57,15 @@ class Search:
                 break
             current = added
             self.report(current.chain)
-        return self.restart(self.revise(current))
+        return self.restart(self.revise(current, _QUICK_ROUNDS))
 
     def thorough(self, known: Scored, escapes: bool) -> Scored:
         """From a `known` chain, and from none.
 
         Greedy choices of one polarity can hide a simpler circuit of the other, so each also gets a run to itself.
         """
-        known = self.climb(known, _BOTH)
-        afresh = self.near(known) if len(self.rows) * len(self.rows.scanned) > _FEW_ENTRIES else self
+        known = self.climb(self.revise(known), _BOTH)
+        afresh = self.near(known) if self.entries > _FEW_ENTRIES else self
         one_sided = max((afresh.climb(self.start(), (generative,), patience=1) for generative in _BOTH), key=_score)
         current = afresh.climb(one_sided, _BOTH)
         current = self.climb(current, _BOTH) if _is_better(current, known) else known
@@ -103,17 +110,18 @@ class Search:
             options += self.additions(current.chain.without(place), (term.generative,))
         return self.best(options)
 
-    def revise(self, current: Scored) -> Scored:
+    def revise(self, current: Scored, rounds: int = sys.maxsize) -> Scored:
         """Remove, move or edit one gate at a time, while that gains."""
-        while True:
+        for _ in range(rounds):
             context = Context(self.rows, current.chain)
             options = sorted([*removals(context), *moves(context), *edits(context)], key=lambda option: -option[0])
             promising = {chain.key(): chain for _, chain in options}
             promising.pop(current.chain.key(), None)
             better = self.best([current.chain, *list(promising.values())[:_REVISIONS]])
             if not _is_better(better, current):
-                return current
+                break
             current = better
+        return current
 
     def climb(self, current: Scored, polarities: tuple[bool, ...], patience: int = 2) -> Scored:
         """Add the best gate, and revise while that helps. A few additions may lose: gates can pay off only together."""
@@ -132,8 +140,8 @@ class Search:
     def additions(self, chain: RuleList, polarities: tuple[bool, ...]) -> list[RuleList]:
         key = chain.key()
         if new := [generative for generative in polarities if (key, generative) not in self.added]:
-            context = Context(self.rows, chain)
-            self.added.update({(key, x): list(additions(context, (x,), _BEAM, most=4)) for x in new})
+            context, beam = Context(self.rows, chain), _BEAM if self.entries < _MANY_ENTRIES else _QUICK_BEAM
+            self.added.update({(key, x): list(additions(context, (x,), beam, most=4)) for x in new})
         return [option for generative in polarities for option in self.added[key, generative]]
 
     def best(self, chains: Iterable[RuleList]) -> Scored:
