@@ -5,6 +5,8 @@ from .background.options import Sampling as Sampling
 from .comparison.contingency import causal_support as causal_support
 from .comparison.contingency import support as support
 from .comparison.differentiable import evidence_function as evidence_function
+from .comparison.graphs.results import Graphs as Graphs
+from .comparison.graphs.results import graphs as graphs
 from .comparison.models import Evidence as Evidence
 from .comparison.models import compare as compare
 from .comparison.models import evidence as evidence
@@ -32,6 +34,8 @@ from .judgments.factorial import VarianceRatio as VarianceRatio
 from .judgments.factorial import main_effects as main_effects
 from .judgments.factorial import simulate_ratings as simulate_ratings
 from .judgments.factorial import variance_ratio_test as variance_ratio_test
+from .judgments.networks import JudgmentFit as JudgmentFit
+from .judgments.networks import fit_judgments as fit_judgments
 from .judgments.scoring import Ratings as Ratings
 from .judgments.scoring import ratings as ratings
 from .learning.classifier import NoisyLogicalClassifier as NoisyLogicalClassifier
@@ -39,11 +43,14 @@ from .learning.rules import learn as learn
 from .model.circuits import Circuit as Circuit
 from .model.circuits import circuit as circuit
 from .model.completeness import represent as represent
-from .model.storage import load as load
-from .model.storage import save as save
 from .model.tables import table as table
 from .papers import reproduce as reproduce
-from .plots.circuits import draw as draw
+from .plots.dispatch import plot as plot
+from .plots.networks import draw as draw
+from .reasoning.networks import Network as Network
+from .reasoning.sources import load as load
+from .reasoning.sources import network as network
+from .reasoning.sources import save as save
 from .sweeps.running import sweep as sweep
 from .sweeps.simulation import simulate as simulate
 from .sweeps.summaries import Sweep as Sweep

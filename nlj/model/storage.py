@@ -2,8 +2,9 @@
 
 import json
 import os
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -11,19 +12,20 @@ from nlj.errors import InputError, TooLargeError
 from nlj.kernels.gates import Gate
 from nlj.model.circuits import Circuit
 from nlj.model.conditions import Condition, as_condition
+from nlj.model.ensembles import Ensemble, Member
 from nlj.model.structure import GATE_NAMES, NO_FEATURE, ROOT, Variable, build
 from nlj.model.syntax import MAX_NESTING
 from nlj.output_files import replacing
 
 FORMAT, VERSION = "nlj-circuit", 2
+ENSEMBLE_FORMAT, ENSEMBLE_VERSION = "nlj-ensemble", 1
 MAX_BYTES = 2**28
+Model = TypeVar("Model")
 _GATES = {name: gate for gate, name in GATE_NAMES.items()}
 
 
-def save(circuit: Circuit, path: str | os.PathLike[str]) -> None:
-    """Write a circuit, with its weights at full precision. A file that is there is replaced whole or not at all."""
-    if not isinstance(circuit, Circuit):
-        raise InputError(f"save takes one Circuit, not {type(circuit).__name__}: save each in a file of its own")
+def content_of(circuit: Circuit) -> dict[str, Any]:
+    """With its weights at full precision."""
     structure = circuit.structure
     if 60 * structure.size > MAX_BYTES:
         raise TooLargeError(
@@ -55,32 +57,40 @@ def save(circuit: Circuit, path: str | os.PathLike[str]) -> None:
     }
     if circuit.alternatives is not None:
         content["alternatives"] = circuit.alternatives.tolist()
+    return content
+
+
+def write(content: dict[str, Any], path: str | os.PathLike[str]) -> None:
     lines = (f'"{key}": {json.dumps(value, separators=(",", ":"))}' for key, value in content.items())
     if len(text := "{\n" + ",\n".join(lines) + "\n}\n") > MAX_BYTES:
-        raise TooLargeError(f"this circuit takes {len(text) >> 20} MiB, and the limit for a file is {MAX_BYTES >> 20}")
+        raise TooLargeError(f"this model takes {len(text) >> 20} MiB, and the limit for a file is {MAX_BYTES >> 20}")
     with replacing(path) as temporary:
         temporary.write_text(text)
 
 
-def load(path: str | os.PathLike[str]) -> Circuit:
-    """The circuit that `save` wrote."""
+def read(path: str | os.PathLike[str], model_of: Callable[[Any], Model]) -> Model:
+    """What `model_of` makes of a file's content."""
     file = Path(path).expanduser()
     try:
         if file.stat().st_size > MAX_BYTES:
             raise TooLargeError(f"it is larger than {MAX_BYTES >> 20} MiB")
-        return _read(json.loads(file.read_bytes()))
+        return model_of(json.loads(file.read_bytes()))
     except (OSError, ValueError, OverflowError, RecursionError) as error:
         kind = type(error) if isinstance(error, InputError) else InputError
-        raise kind(f"cannot load a circuit from {file}: {getattr(error, 'strerror', None) or error}") from None
+        raise kind(f"cannot load a model from {file}: {getattr(error, 'strerror', None) or error}") from None
 
 
-def _read(content: Any) -> Circuit:
+def check_version(content: dict[str, Any], newest: int) -> None:
+    if content.get("version") not in range(1, newest + 1):
+        raise InputError(
+            f"its format version is {content.get('version')!r:.20}, and this release reads {newest}: upgrade nlj"
+        )
+
+
+def circuit_of(content: Any) -> Circuit:
     if not isinstance(content, dict) or content.get("format") != FORMAT:
         raise InputError(f'it has no "format": "{FORMAT}"')
-    if content.get("version") not in range(1, VERSION + 1):
-        raise InputError(
-            f"its format version is {content.get('version')!r:.20}, and this release reads {VERSION}: upgrade nlj"
-        )
+    check_version(content, VERSION)
 
     def items(key: str, *kinds: type) -> list[Any]:
         if not isinstance(values := content.get(key), list) or not set(map(type, values)) <= set(kinds):
@@ -107,6 +117,36 @@ def _read(content: Any) -> Circuit:
     if content.get("alternatives"):
         circuit.alternatives = circuit.with_weights(items("alternatives", list)).weights.reshape(-1, structure.size)
     return circuit
+
+
+def content_of_ensemble(ensemble: Ensemble) -> dict[str, Any]:
+    content = content_of(Circuit(ensemble.structure, np.zeros(ensemble.structure.size)))
+    members = [{key: field.tolist() for key, field in member._asdict().items()} for member in ensemble.members]
+    shared = {key: content[key] for key in ("effect", "causes", "features")}
+    return {"format": ENSEMBLE_FORMAT, "version": ENSEMBLE_VERSION, **shared, "members": members}
+
+
+def ensemble_of(content: dict[str, Any]) -> Ensemble:
+    check_version(content, ENSEMBLE_VERSION)
+    features, members = content.get("features"), content.get("members")
+    if not (isinstance(features, list) and isinstance(members, list) and members):
+        raise InputError('"features" and "members" must be lists, with at least one member')
+    size = len(features)
+    chain = {"weights": [0] * size, "gates": ["or"] * size, "parents": [ROOT] * size, "operands": list(range(size))}
+    structure = circuit_of(content | chain | {"format": FORMAT, "version": VERSION}).structure
+    return Ensemble(structure, [_member(entry, size) for entry in members])
+
+
+def _member(entry: Any, size: int) -> Member:
+    match entry:
+        case {"features": list(features), "generative": list(generative), "weights": list(weights)} if (
+            0 < len(features) == len(generative) == len(weights)
+            and all(type(feature) is int and 0 <= feature < size for feature in features)
+            and all(type(flag) is bool for flag in generative)
+            and all(type(weight) in (int, float) and 0 <= weight <= 1 for weight in weights)
+        ):
+            return Member(np.array(features), np.array(generative), np.array(weights, float))
+    raise InputError(f"{entry!r:.60} is not a member: for each gate, a feature, whether it is generative, and a weight")
 
 
 def _variable(entry: Any) -> Variable:
