@@ -62,6 +62,28 @@ def test_a_priors_spike_is_summed_as_a_point_mass(prior, tolerance):
     holds((formula, data, {"prior": prior}, exact), "adaptive", tolerance, tolerance=tolerance)
 
 
+@pytest.mark.parametrize("prior", ["beta(0.001,1)", "logical(0.9)"])
+def test_weights_that_sit_on_a_point_mass_are_sampled_by_importance(prior):
+    """With no trials in common the evidence is a product of closed forms. Half of the weights have no events."""
+    data = pd.DataFrame(np.eye(6, dtype=int)).add_prefix("x").assign(k=[0, 0, 0, 1, 40, 30_000], n=10**5)
+    structure, likelihood, priors = laid_out("k/n ~ .", data, prior)
+    modes = laplace.gaussians(structure, likelihood, priors)
+    found, error, trusted = Sampling(structure, likelihood, priors, modes, results.Accuracy())._by_importance
+    assert (trusted, error < 0.05) == (True, True)
+    assert found == pytest.approx(nlj.evidence("k/n ~ .", data, prior=prior).log_evidence, abs=3 * error)
+
+
+def test_smc_takes_over_from_chains_that_stick(monkeypatch):
+    def stuck(sampler, seed, length, efficiency):
+        while True:
+            yield np.full((length, 2), seed % 97 / 97) + np.linspace(0, 1e-6, length)[:, None]
+
+    monkeypatch.setattr("nlj.inference.importance.Sampler.chain", stuck)
+    problem = "k/n ~ 1 + A", {"A": [0, 1], "k": [2, 6], "n": [8, 8]}
+    found = nlj.posterior(*problem, method="sampled", max_draws=1000).mean
+    assert found.tolist() == pytest.approx(nlj.posterior(*problem).mean.tolist(), abs=0.02)
+
+
 def laid_out(formula, data, prior):
     trials = read_trials([parsed := parse(formula)], data, DataOptions())
     design = trials.design(parsed)
@@ -127,6 +149,12 @@ def test_a_missed_tolerance_is_said(caplog, monkeypatch):
 def test_bad_tolerance(tolerance):
     with pytest.raises(nlj.InputError, match="tolerance"):
         nlj.evidence("k/n ~ 1", {"k": [1], "n": [2]}, tolerance=tolerance)
+
+
+@pytest.mark.parametrize("function", [nlj.evidence, nlj.fit, nlj.posterior])
+def test_bad_seed(function):
+    with pytest.raises(nlj.InputError, match="seed"):
+        function("k/n ~ 1", {"k": [1], "n": [2]}, seed=-1)
 
 
 def test_posterior_on_windows_is_the_beta_it_must_be():

@@ -16,8 +16,9 @@ from nlj.inference.laplace import Gaussians
 from nlj.kernels.backend import Number, is_small, namespace, put, run, scan, uniforms, while_loop
 from nlj.kernels.blocks import log_sum_exp
 from nlj.kernels.circuit import Weights, matmul
+from nlj.kernels.gates import Chance, with_true_zeros
 from nlj.kernels.likelihood import Likelihood
-from nlj.kernels.windows import Density
+from nlj.kernels.windows import Density, log_fading
 
 _SLOTS, _SLOT_DRAWS = 8, 128
 """Each mode fills so many slots of a batch. The last has a wider proposal, which bounds the weights of the tails."""
@@ -28,7 +29,7 @@ _LEAST_PRECISION = 0.02
 """The share of a weight's precision that is left to its normal, so that an exponential or flat law is still one."""
 _FARTHEST_MEAN = 10.0
 """In standard deviations outside the box. Further out, the mass inside would underflow in single precision."""
-_LEAST_POINT_MASS = 0.01
+_LEAST_SHARE, _MOST_LOG_ATOM = 0.01, 30
 _CHUNK = 32
 """Weights whose pull on all later ones is one matrix product."""
 _COMPILES, _WEIGHT_WORK = 6, 12
@@ -44,7 +45,7 @@ class Proposal(NamedTuple):
     bounds: Number
     """`[mode, low or high, weight, 1]`"""
     atoms: Number
-    """The same shape: each point mass, over the prior's density beside it. None if there are none."""
+    """The same shape: each point mass, over the prior's density at the mode. None if there are none."""
     pull: Number
     """`[mode, 2, weight, earlier weight]`, with `shift`: the conditional mean."""
     shift: Number
@@ -80,10 +81,9 @@ class _Cut(NamedTuple):
             low, high = (
                 atom * _normal((end - mean) / spread) / spread for atom, end in zip(atoms, bounds, strict=True)
             )
-            at_ends = (
-                low + _LEAST_POINT_MASS * inside * (atoms[0] > 0),
-                high + _LEAST_POINT_MASS * inside * (atoms[1] > 0),
-            )
+            # Near an end the normal is a rough guide, so neither a point mass nor the range is ever left out.
+            least, shrink = _LEAST_SHARE * inside, inside / xp.maximum(inside, _LEAST_SHARE * (low + high))
+            at_ends = low * shrink + least * (atoms[0] > 0), high * shrink + least * (atoms[1] > 0)
         return cls(mean, scale, xp.minimum(first, second), inside, at_ends, inside + at_ends[0] + at_ends[1])
 
 
@@ -102,16 +102,30 @@ def _normal(z: Number) -> Number:
     return namespace(z).exp(-(z**2) / 2) / (2 * np.pi) ** 0.5
 
 
-def proposal_for(modes: Gaussians, density: Density, linear: bool) -> Proposal | None:
+def _possible_ends(likelihood: Likelihood, modes: Gaussians) -> np.ndarray:
+    """`[0 or 1, weight]`: whether the data can occur with that weight at that end. Any inner point would tell."""
+    inner = modes.weights[0, :, None]
+    is_moved = np.eye(len(inner), dtype=bool)
+    points = np.hstack([np.where(is_moved, end, inner) for end in (0, 1)])
+    polarities = modes.polarities[0, :, None].repeat(points.shape[1], axis=1)
+    with np.errstate(all="ignore"):
+        values = likelihood.value(Weights.of(points), polarities, np.zeros(points.shape[1], int))
+    return with_true_zeros(values).reshape(2, -1) > -np.inf
+
+
+def proposal_for(likelihood: Likelihood, modes: Gaussians, density: Density) -> Proposal | None:
     """For the modes of one case. None if a curvature is too far from a Gaussian's."""
-    weights, parts = modes.weights[..., None], []
-    has_atoms = np.exp(np.stack([density.log_zero, density.log_one]) - density.log_scale)[..., None]
+    weights, ends = modes.weights[..., None], np.stack([modes.weights, 1 - modes.weights], axis=1)
+    log_body = density.log_scale + ((np.stack(density[:2]) - 1) * np.log(ends)).sum(1, keepdims=True)
+    has_atoms = np.exp(np.minimum(np.stack([density.log_zero, density.log_one]) - log_body, _MOST_LOG_ATOM))[..., None]
+    if has_atoms.any():
+        has_atoms = has_atoms * _possible_ends(likelihood, modes)[..., None]
     conditional = np.diagonal(modes.curvature, 0, 1, 2)[..., None] ** -0.5
     # A noisy-OR's ridges are straight in θ. Only a weight that may be near 1 is better left as it is.
     in_theta = 1 - weights > np.where(
-        has_atoms[1] > 0, 10 * modes.spread[..., None] * weights * (1 - weights), 5.5 * conditional
+        has_atoms[:, 1] > 0, 10 * modes.spread[..., None] * weights * (1 - weights), 5.5 * conditional
     )
-    in_theta &= not linear
+    in_theta &= not likelihood.layout.linear
     origin, unit = np.where(in_theta, -np.log1p(-weights), weights), conditional / np.where(in_theta, 1 - weights, 1)
     bounds = np.stack([-origin, np.where(in_theta, 700, 1 - weights)], axis=1) / unit[:, None]
     atoms = has_atoms / unit[:, None] * np.stack([in_theta | True, ~in_theta], axis=1)
@@ -119,11 +133,11 @@ def proposal_for(modes: Gaussians, density: Density, linear: bool) -> Proposal |
     near_zero, near_one = conditional / weights, ~in_theta * conditional / (1 - weights)
     barrier = np.stack([near_zero - near_one, near_zero**2 + near_one**2], axis=1)[..., 0]
     precision = modes.curvature * conditional * conditional.swapaxes(1, 2)
-    try:
-        for own in zip(precision, barrier, bounds[..., 0], atoms[..., 0], strict=True):
-            parts.append([_conditionals(*own, widening) for widening in (1, 1 + 4 / np.sqrt(len(precision[0])))])
-    except np.linalg.LinAlgError:
+    if not all(map(_is_positive_definite, precision)):
         return None
+    widenings = 1, 1 + 4 / np.sqrt(len(precision[0]))
+    each_mode = zip(precision, barrier, bounds[..., 0], atoms[..., 0], strict=True)
+    parts = [[_conditionals(*own, widening) for widening in widenings] for own in each_mode]
     pull, shift, spread = (np.array([[each[i] for each in pair] for pair in parts], np.float32) for i in range(3))
     atoms = atoms.astype(np.float32) if has_atoms.any() else None
     return Proposal(in_theta, origin, unit, bounds.astype(np.float32), atoms, pull, shift, spread)
@@ -137,8 +151,7 @@ def _conditionals(
     sites = barrier / widening
     for _ in range(_SITE_UPDATES):
         covariance = np.linalg.inv(curvature + np.diag(sites[1]))
-        if (variance := np.diag(covariance)).min() <= 0:
-            raise np.linalg.LinAlgError
+        variance = np.diag(covariance)
         cavity = np.stack([covariance @ (slope + sites[0]) / variance - sites[0], _without(sites[1], 1 / variance)])
         cut = _Cut.of(cavity[0] / cavity[1], spread := cavity[1] ** -0.5, bounds, atoms)
         ends = ((bounds - cut.mean) / spread).clip(-38, 38)
@@ -146,7 +159,11 @@ def _conditionals(
         first = (heights + cut.at_ends * ends).sum(0) / cut.total
         second = (cut.inside + (ends * heights + cut.at_ends * ends**2).sum(0)) / cut.total
         mean, variance = cut.mean + spread * first, spread**2 * (second - first**2).clip(1e-4, 1)
-        sites += (np.stack([mean / variance, 1 / variance]) - cavity - sites) / 2
+        moved = (sites + np.stack([mean / variance, 1 / variance]) - cavity) / 2
+        # Against a face the likelihood may curve upward, and then only the sites make a Gaussian of it.
+        if not _is_positive_definite(curvature + np.diag(moved[1])):
+            break
+        sites = moved
     # A Cholesky factor from the last coordinate backwards gives each one's law given those before it.
     whole = curvature + np.diag(sites[1])
     factor, centre = np.linalg.cholesky(whole[::-1, ::-1])[::-1, ::-1].T, np.linalg.solve(whole, slope + sites[0])
@@ -155,8 +172,17 @@ def _conditionals(
     return pull, ((np.diag(factor) * (factor @ centre) - sites[0]) / own)[:, None], own[:, None] ** -0.5
 
 
+def _is_positive_definite(matrix: np.ndarray) -> bool:
+    try:
+        np.linalg.cholesky(matrix[::-1, ::-1])  # in the order in which it will be factored
+    except np.linalg.LinAlgError:
+        return False
+    return bool(np.isfinite(matrix).all())
+
+
 def _without(site: np.ndarray, precision: np.ndarray) -> np.ndarray:
-    return np.maximum(precision - site, _LEAST_PRECISION * precision)
+    """A point mass can make a site very sharp. What is left must still be as wide as the weight's own scale of 1."""
+    return np.maximum(precision - site, _LEAST_PRECISION * np.minimum(precision, 1))
 
 
 def _draw(proposal: Proposal, uniforms: Number) -> Number:
@@ -217,11 +243,12 @@ def weighted_draws(target: "Sampler", seed: Number, batch: Number) -> tuple[Numb
     cut = _Cut.of(proposal.shift + matmul(proposal.pull, x), proposal.spread, bounds, atoms)
     own = -(((x - cut.mean) / cut.scale) ** 2) / 2 - xp.log((2 * np.pi) ** 0.5 * proposal.spread * cut.total)
     log_jacobian = xp.log(proposal.unit) + proposal.in_theta * weights.log_q[None]
-    a, b, tilt, log_scale, log_zero, log_one = (each[:, None] for each in density[:6])
+    a, b, tilt, log_scale, log_zero, log_one, *floors = (each[:, None] for each in density)
     log_prior = log_scale + (a - 1) * xp.log(xp.maximum(p, 1e-300)) + (b - 1) * weights.log_q + tilt * p
     if atoms is not None:
         own = xp.where(on_atom[None, None], xp.log(xp.where(is_zero[None, None], *cut.at_ends) / cut.total), own)
         log_jacobian = xp.where(on_atom[None], 0, log_jacobian)
+        log_prior -= log_fading(Chance(p, q), *floors)
         log_prior = xp.where(is_zero, log_zero, xp.where(is_one, log_one, log_prior))
     shares = np.log(np.array([_SLOTS - 1, 1]) / _SLOTS / modes)[None, :, None]
     log_proposal = log_sum_exp(own.sum(2) + shares - log_jacobian.sum(1)[:, None], (0, 1))
@@ -280,6 +307,8 @@ class Sampler(NamedTuple):
         logs, batches = run(_until_precise, small, self, np.int64(seed), np.float64(goal), most)
         logs = logs[:batches].ravel()
         value = float(log_sum_exp(logs, 0) - np.log(len(logs)))
+        if with_true_zeros(logs.max()) == -np.inf:  # every draw was on point masses that rule the data out
+            return Estimate(value, np.inf, 0)
         variance = np.exp(logs - value).var()
         error, efficiency = float(np.sqrt(variance / len(logs))), 1 / (1 + variance)
         if efficiency > _MIN_EFFICIENCY and _tail_shape(logs) < _MAX_TAIL_SHAPE:

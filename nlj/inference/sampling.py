@@ -29,8 +29,8 @@ _FAINT = 12.0
 """A mode with this many nats less mass than its data set has is not sampled."""
 _MASS_GOAL = 0.005
 """For the shares by which a posterior mixes its parts."""
-_SPIKE_REACH, _SPIKE_LENGTH = 7, 18
-"""In standard deviations; and in logits."""
+_SPIKE_REACH, _SPIKE_EVENTS = 7, 1e-3
+"""In standard deviations; and the expected events under which a prior's spike is drawn as a point mass."""
 _NUTS_WEIGHTS = 10
 """Past this many, gradients pay for their compile."""
 
@@ -80,14 +80,11 @@ class Sampling:
         """One for each choice of polarities that matters; none if any of them has no proposal."""
         if (modes := self._modes) is None:
             return []
-        density, shares, cases = (
-            densities(self._priors, self._trials),
-            np.exp(modes.log_share(modes.data_set)),
-            list[_Case](),
-        )
+        density = densities(self._priors, self._trials, _SPIKE_EVENTS)
+        shares, cases = np.exp(modes.log_share(modes.data_set)), list[_Case]()
         for case in np.unique(modes.case):
             own, share = modes.select(modes.case == case), shares[modes.case == case].sum()
-            if (proposal := importance.proposal_for(own, density, self._likelihood.layout.linear)) is None:
+            if (proposal := importance.proposal_for(self._likelihood, own, density)) is None:
                 return []
             sampler = importance.Sampler(self._likelihood, density, proposal, own.polarities[0])
             # Independent errors of goal/√share add up to the goal.
@@ -103,10 +100,10 @@ class Sampling:
         values, errors, efficiencies = np.transpose([case.estimate for case in self._cases])
         shares = np.exp(values - (total := log_sum_exp(values, 0)))
         trusted = shares[efficiencies == 0].sum() < self._goal / 10 + 1e-4
-        # No Gaussian can follow the long foot of a prior's spike. Its mass is about its shape times its length.
+        # No Gaussian can follow the long foot of a prior's spike. Its mass is about its shape times its length in logits.
         density, ends = densities(self._priors), np.stack([modes.weights, 1 - modes.weights])
         in_reach = (modes.spread * ends[::-1] > 1 / _SPIKE_REACH).any(1) & (np.array(density[-2:]) > 0)
-        unseen = _SPIKE_LENGTH * (in_reach * density[:2]).sum()
+        unseen = -math.log(_SPIKE_EVENTS) * (in_reach * np.maximum(density[:2], _SPIKE_EVENTS)).sum()
         return total - self._unknown * math.log(2), math.hypot(*shares * errors, unseen), trusted and unseen < 0.1
 
     @cached_property
@@ -135,20 +132,20 @@ class Sampling:
             return value, error
         return self._by_smc(self._goal, self._work) or (value, error)
 
-    def chains(self) -> list[tuple[float, Chain]]:
+    @property
+    def has_second_choice(self) -> bool:
+        """Whether its chains come from importance sampling, and SMC is affordable too."""
+        return self._by_importance[2] and self._smc_work <= self._work
+
+    def chains(self, second_choice: bool = False) -> list[tuple[float, Chain]]:
         """Parts of the posterior, each with its log mass."""
         value, _, trusted = self._by_importance
-        is_smooth = all(prior.ends is None for prior in self._priors)
-        if (
-            not trusted
-            and is_smooth
-            and self._modes
-            and len(self._modes.case) == 1
-            and len(self._priors) > _NUTS_WEIGHTS
-        ):
-            return [(0.0, partial(self._by_nuts, self._modes))]
-        if not trusted and (found := self._by_smc(10 * _MASS_GOAL, self._work / 4)):
-            return [(found[0], self._from_particles)]
+        if not trusted or (second_choice and self.has_second_choice):
+            is_smooth = all(prior.ends is None for prior in self._priors)
+            if is_smooth and self._modes and len(self._modes.case) == 1 and len(self._priors) > _NUTS_WEIGHTS:
+                return [(0.0, partial(self._by_nuts, self._modes))]
+            if found := self._by_smc(10 * _MASS_GOAL, self._work / 4):
+                return [(found[0], self._from_particles)]
         values = np.array([case.estimate.log_evidence for case in self._cases])
         masses = value + values - log_sum_exp(values, 0)
         return [(mass, case.chain) for mass, case in zip(masses, self._cases, strict=True)]
@@ -172,13 +169,31 @@ def posterior_draws(mixture: Sequence[Component], cells: Cells, options: mcmc.Dr
     if not (names or unknown):
         nothing = np.zeros((mcmc.CHAINS, options.draws, 0))
         return Batch(nothing, nothing, np.zeros(nothing.shape[:2], bool))
-    parts: list[tuple[float, Chain]] = []
-    for log_share, structure, priors, settled in mixture:
-        likelihood, is_whole = cells.likelihood(structure), len(mixture) == 1 and not len(structure.unknown)
+    is_whole = len(mixture) == 1 and not unknown
+    accuracy, samplings = Accuracy(4 * _MASS_GOAL if is_whole else _MASS_GOAL, options.seed, patient=False), []
+    for _, structure, priors, _ in mixture:
+        likelihood = cells.likelihood(structure)
         modes = laplace.gaussians(structure, likelihood, priors) if laplace.can_list_modes(structure, priors) else None
-        accuracy = Accuracy(4 * _MASS_GOAL if is_whole else _MASS_GOAL, options.seed, patient=False)
-        for log_mass, chain in Sampling(structure, likelihood, priors, modes, accuracy).chains():
-            parts.append((log_share + log_mass, partial(_with_polarities, chain, settled)))
+        samplings.append(Sampling(structure, likelihood, priors, modes, accuracy))
+
+    def attempt(second_choice: bool) -> Batch:
+        parts = [
+            (part.log_share + log_mass, partial(_with_polarities, chain, part.settled))
+            for part, sampling in zip(mixture, samplings, strict=True)
+            for log_mass, chain in sampling.chains(second_choice)
+        ]
+        return _run_mixture(parts, names, options)
+
+    try:
+        return attempt(second_choice=False)
+    except ConvergenceError:
+        # A chain sticks where the proposal has too light a tail, which the first few thousand draws may not show.
+        if not any(sampling.has_second_choice for sampling in samplings):
+            raise
+        return attempt(second_choice=True)
+
+
+def _run_mixture(parts: Sequence[tuple[float, Chain]], names: Sequence[str], options: mcmc.Draws) -> Batch:
     log_masses = np.array([log_mass for log_mass, _ in parts])
     shares = np.exp(log_masses - log_sum_exp(log_masses, 0))
 
@@ -190,7 +205,9 @@ def posterior_draws(mixture: Sequence[Component], cells: Cells, options: mcmc.Dr
 
     def checks(draws: Batch) -> dict[str, bool]:
         series = np.moveaxis(draws.weights if names else draws.polarities, 2, 0)
-        summary = mcmc.diagnose(dict(zip(names or [f"polarity {u + 1}" for u in range(unknown)], series, strict=True)))
+        summary = mcmc.diagnose(
+            dict(zip(names or [f"polarity {u + 1}" for u in range(len(series))], series, strict=True))
+        )
         return mcmc.mixing_checks(summary, draws.diverging, MAX_R_HAT, MIN_EFFECTIVE_DRAWS)
 
     chains = [mixed(rng) for rng in np.random.default_rng(options.seed).spawn(mcmc.CHAINS)]

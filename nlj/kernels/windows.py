@@ -69,8 +69,13 @@ def _at_logit(x: Number, density: Density) -> tuple[Chance, Number]:
     log_total, w = xp.log(p + q), Chance(p / (p + q), q / (p + q))
     shaped = density.a * (below - log_total) - density.b * (above + log_total)
     if xp is not np or np.any(density[-2:]):
-        shaped -= xp.log((1 + density.floor_at_zero / (w.p + 1e-300)) * (1 + density.floor_at_one / (w.q + 1e-300)))
+        shaped -= log_fading(w, density.floor_at_zero, density.floor_at_one)
     return w, shaped + density.tilt * w.p + density.log_scale
+
+
+def log_fading(w: Chance, floor_at_zero: Number, floor_at_one: Number) -> Number:
+    """The log of the factor by which a `Density` is lowered under its floors."""
+    return namespace(w.p).log((1 + floor_at_zero / (w.p + 1e-300)) * (1 + floor_at_one / (w.q + 1e-300)))
 
 
 def follow_ridge(cells: Sequence[CellLine], offset: Number, density: Density) -> Number:

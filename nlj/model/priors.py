@@ -14,8 +14,8 @@ from nlj.kernels.quadrature import Rule, gauss_beta, nodes_for, traced_gauss_bet
 from nlj.kernels.windows import Density
 
 MIN_SHAPE, MAX_SHAPE = 1e-4, 1e6
-SPIKE_SHAPE, _UNSEEN_EVENTS = 0.2, 1e-8
-"""See `Density`. The floor is the weight at which all the trials would have this many events."""
+SPIKE_SHAPE = 0.2
+"""See `Density`."""
 _TRACED_TILT = 100.0
 """The tilt that a rule is sized for, when its value is not known yet."""
 
@@ -124,14 +124,14 @@ class Prior:
         log_mass = rule.log_mass if self.tilt is None else rule.log_mass.copy() + self.tilt * rule.p.copy()
         return rule._replace(log_mass=log_mass + self.power * _log(rule.p) if self.power else log_mass)
 
-    def density(self, trials: float) -> Density:
-        """For data of so many trials."""
+    def density(self, trials: float, unseen_events: float) -> Density:
+        """For data of so many trials. A spike's floor is the weight at which they would have `unseen_events`."""
         (zero, one), a, b, tilt = self.ends or (0.0, 0.0), self.body.a + self.power, self.body.b, self.tilt or 0.0
         log_scale = _log(1 - zero - one) - log_beta(self.body.a, b)
         logs, floors = [log_scale, _log(zero * 0**self.power), _log(one) + tilt], [0.0, 0.0]
         for end, shape in enumerate((a, b)):
             if shape < SPIKE_SHAPE:  # the mass that fades is ∫ w^(shape − 1) · floor / (w + floor) dw
-                floors[end] = _UNSEEN_EVENTS / (1 + trials + a + b)
+                floors[end] = unseen_events / (1 + trials + a + b)
                 logs[1 + end] = (
                     log_scale + shape * math.log(floors[end]) + math.log(math.pi / math.sin(math.pi * shape))
                 )
@@ -148,9 +148,9 @@ class Prior:
         return np.logaddexp(inside + _log(1 - zero - one), at_ends) - self.log_total
 
 
-def densities(priors: tuple[Prior, ...], trials: float = 0) -> Density:
+def densities(priors: tuple[Prior, ...], trials: float = 0, unseen_events: float = 1e-8) -> Density:
     """With one entry a weight."""
-    known = {prior: prior.density(trials) for prior in set(priors)}
+    known = {prior: prior.density(trials, unseen_events) for prior in set(priors)}
     return Density(*np.array([known[prior] for prior in priors], float).reshape(-1, len(Density._fields)).T)
 
 
