@@ -12,16 +12,15 @@ from .comparison.models import compare as compare
 from .comparison.models import evidence as evidence
 from .comparison.subsets import SubsetComparison as SubsetComparison
 from .comparison.subsets import compare_subsets as compare_subsets
-from .data.circuits import predict as predict
 from .devices import info as info
 from .errors import ConvergenceError as ConvergenceError
 from .errors import InputError as InputError
 from .errors import TooLargeError as TooLargeError
 from .fitting.estimates import Fit as Fit
-from .fitting.estimates import fit as fit
 from .fitting.minibatch import fit_minibatch as fit_minibatch
+from .fitting.models import fit as fit
+from .fitting.models import posterior as posterior
 from .fitting.posteriors import Posterior as Posterior
-from .fitting.posteriors import posterior as posterior
 from .fitting.traceable import fit_function as fit_function
 from .interop.bayes_nets import from_network as from_network
 from .interop.bayes_nets import to_bif as to_bif
@@ -48,6 +47,7 @@ from .papers import reproduce as reproduce
 from .plots.dispatch import plot as plot
 from .plots.networks import draw as draw
 from .reasoning.networks import Network as Network
+from .reasoning.predictions import predict as predict
 from .reasoning.sources import load as load
 from .reasoning.sources import network as network
 from .reasoning.sources import save as save

@@ -15,7 +15,10 @@ from nlj.cli.options import (
     Count,
     DataFile,
     Direction,
+    DoColumn,
     Drop,
+    Gaps,
+    Hidden,
     Missing,
     Na,
     Plot,
@@ -33,7 +36,9 @@ from nlj.errors import InputError
 
 def compare(
     data: DataFile,
-    formulas: Annotated[list[str], typer.Argument(metavar="FORMULA...", help="Models such as 'y ~ 1 + A - B'.")],
+    formulas: Annotated[
+        list[str], typer.Argument(metavar="MODEL...", help="Formulas such as 'y ~ 1 + A - B', or networks.")
+    ],
     by: By = None,
     prior: Prior = None,
     model_prior: Annotated[
@@ -49,7 +54,9 @@ def compare(
     seed: Seed = 0,
     count: Count = None,
     drop: Drop = None,
-    missing: Missing = "error",
+    missing: Gaps = "error",
+    hidden: Hidden = None,
+    do: DoColumn = None,
     na: Na = None,
     sheet: Sheet = None,
     as_json: AsJson = False,
@@ -60,20 +67,23 @@ def compare(
     \b
     nlj compare trials.csv 'y ~ 1' 'y ~ 1 + A' 'y ~ 1 + A - B'
     nlj compare counts.csv 'sick/n ~ site' 'sick/n ~ site +- drug' --by year
+    nlj compare trials.csv 'A ~ 1; B ~ 1 + A; C ~ 1 + B' 'A ~ 1; B, C ~ 1 + A' --missing keep
     """
     from nlj.data.files import File
 
     options: dict[str, Any] = {"by": column_names(by), "drop": column_names(drop), "count": count, "missing": missing}
     options |= {"prior": priors(prior), "tolerance": tolerance, "seed": seed, "na": marks(na)}
     if subsets or keep:
-        if not subsets or len(formulas) > 1 or by_trial or model_prior or combine != "noisy-logical":
+        if not subsets or len(formulas) > 1 or by_trial or model_prior or hidden or do or combine != "noisy-logical":
             raise InputError(
-                "--subsets takes one formula and may take --keep, but not --by-trial, --model-prior or --combine"
+                "--subsets takes one formula and may take --keep, "
+                "but not --by-trial, --model-prior, --hidden, --do or --combine"
             )
         _show_subsets(
             nlj.compare_subsets(formulas[0], File(data, sheet), keep=column_names(keep), **options), as_json, plot
         )
         return
+    options |= {"hidden": column_names(hidden), "do": do}
     options["model_prior"] = None if model_prior is None else model_prior.split(",")
     result = nlj.compare(formulas, File(data, sheet), combine=combine, by_trial=by_trial, **options)
     with showing(result, as_json):

@@ -14,9 +14,11 @@ from nlj.cli.options import (
     By,
     Count,
     DataFile,
+    DoColumn,
     Drop,
+    Gaps,
+    Hidden,
     Level,
-    Missing,
     Na,
     Plot,
     Prior,
@@ -31,18 +33,20 @@ from nlj.errors import InputError
 
 logger = logging.getLogger(__name__)
 
-Save = Annotated[Path | None, typer.Option(metavar="FILE", help="Write the circuit, for predict, table and export.")]
+Save = Annotated[
+    Path | None, typer.Option(metavar="FILE", help="Write the model, for predict, query, table and export.")
+]
 
 
 def save_circuit(result: nlj.Fit, path: Path | None) -> None:
     if path:
-        nlj.save(result.circuit, path)
+        nlj.save(result.model, path)
         logger.info("Wrote %s", path)
 
 
 def fit(
     data: DataFile,
-    formula: Annotated[str, typer.Argument(metavar="FORMULA", help="A model such as 'y ~ 1 + A - B'.")],
+    formula: Annotated[str, typer.Argument(metavar="MODEL", help="A formula such as 'y ~ 1 + A - B', or a network.")],
     posterior: Annotated[
         bool, typer.Option("--posterior", help="Add means and sds; intervals are then credible.")
     ] = False,
@@ -53,7 +57,9 @@ def fit(
     save: Save = None,
     count: Count = None,
     drop: Drop = None,
-    missing: Missing = "error",
+    missing: Gaps = "error",
+    hidden: Hidden = None,
+    do: DoColumn = None,
     na: Na = None,
     sheet: Sheet = None,
     as_json: AsJson = False,
@@ -61,16 +67,17 @@ def fit(
 ) -> None:
     """Estimate the weights, with profile-likelihood intervals; or their posterior."""
     from nlj.data.files import File
-    from nlj.fitting.estimates import has_mode
+    from nlj.fitting.models import has_mode
 
     if save and by:
-        raise InputError("--save writes one circuit: leave out --by")
+        raise InputError("--save writes one model: leave out --by")
     # A prior that is infinite at an end has a posterior, but no mode: the weights are then the likelihood's own.
     chosen = priors(prior)
     mode_prior = "uniform" if posterior and not has_mode(chosen) else chosen
     source, columns = File(data, sheet), {"by": column_names(by), "drop": column_names(drop)}
+    columns["hidden"] = column_names(hidden)
     result = nlj.fit(
-        formula, source, **columns, prior=mode_prior, count=count, missing=missing, na=marks(na), seed=seed
+        formula, source, **columns, prior=mode_prior, count=count, missing=missing, na=marks(na), do=do, seed=seed
     )
     records, belief = result.summary(level), result.posterior(chosen) if posterior else None
     if belief:

@@ -40,6 +40,12 @@ By = Annotated[list[str] | None, typer.Option(metavar="COLUMNS", help="Treat eac
 Count = Annotated[str | None, typer.Option(metavar="COLUMN", help="How many times each row occurred.")]
 Drop = Annotated[list[str] | None, typer.Option(metavar="COLUMNS", help="Leave these out of the dot.")]
 Missing = Annotated[str, typer.Option(metavar="error|drop", help="What to do with a row that has a missing value.")]
+Gaps = Annotated[
+    str,
+    typer.Option("--missing", metavar="error|drop|keep", help="Refuse a row's gaps, drop the row, or sum over them."),
+]
+Hidden = Annotated[list[str] | None, typer.Option(metavar="VARIABLES", help="Those that have a formula and no column.")]
+DoColumn = Annotated[str | None, typer.Option("--do", metavar="COLUMN", help="It lists the variables set in each row.")]
 Na = Annotated[
     list[str] | None,
     typer.Option("--na", metavar="MARKS", help="What marks a missing value, in place of NA and its like; '' for none."),

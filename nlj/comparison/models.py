@@ -1,16 +1,19 @@
 """The evidence of a model, and the comparison of several."""
 
 import logging
+import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
+from nlj.comparison.networks import of_networks
 from nlj.comparison.records import log_model_prior, note_errors, records, running_labels
 from nlj.data.cells import Cells, Design, Trials, read_trials
-from nlj.data.table import Data, DataOptions, Marks, Names, as_list
+from nlj.data.table import Data, DataOptions, Groups, Marks, Names, as_list
 from nlj.display import as_html
 from nlj.errors import InputError, TooLargeError
 from nlj.inference import linear
@@ -20,7 +23,9 @@ from nlj.model.lowering import outcomes
 from nlj.model.named_priors import Choice, Named, PriorText, check_terms, components, parse_prior
 from nlj.model.priors import Prior
 from nlj.model.structure import Structure
-from nlj.model.syntax import Formula, parse
+from nlj.model.syntax import Formula
+from nlj.reasoning.networks import Network
+from nlj.reasoning.observed import Model, needs_networks, read_networks, single_formula
 
 logger = logging.getLogger(__name__)
 
@@ -41,7 +46,7 @@ class Evidence:
 
 
 def evidence(
-    formula: str,
+    formula: Model,
     data: Data,
     *,
     by: Names = None,
@@ -51,6 +56,8 @@ def evidence(
     drop: Names = None,
     missing: str = "error",
     na: Marks = None,
+    hidden: Names = None,
+    do: str | None = None,
     tolerance: float | None = None,
     seed: int = 0,
 ) -> Evidence:
@@ -61,15 +68,18 @@ def evidence(
     -10.698879
 
     Args:
-        formula: the model, such as `y ~ 1 + A - B`, or `events/trials ~ …` for counts.
+        formula: the model, such as `y ~ 1 + A - B`, or `events/trials ~ …` for counts; or a network, as
+            `network` takes it.
         data: a path or a data frame.
         by: the column or columns whose groups are separate data sets.
         prior: `uniform`, `beta(a,b)`, `logical(m)` or `sparse-strong(α,β)`; or a mapping from terms to the first three.
         combine: `noisy-logical`, or `linear` to add and subtract the weights.
         count: a column that says how many times each row occurred.
         drop: columns to leave out of the formula's dot.
-        missing: `error`, or `drop` to leave out rows with a missing value.
+        missing: `error`; `drop`, to leave out rows with a missing value; or `keep`, to sum over unknown values.
         na: the marks of a missing value, in place of the usual ones such as `NA`. An empty cell is always missing.
+        hidden: the variables that have a formula and no column.
+        do: a column that lists the variables set in each row. Columns such as `do_A` need no naming.
         tolerance: the error to aim for: by default 1e-6 where a grid reaches, and 0.01 beyond. With 0, the answer is
             exact wherever it can be, however slow.
         seed: of the routes that are not exact.
@@ -77,14 +87,14 @@ def evidence(
     Raises:
         InputError: the message names the cause. `TooLargeError` is the kind for a problem past the limits.
     """
-    trials, formulas = _read([formula], data, DataOptions(by, count, drop, missing, na))
-    (found,) = _integrals(trials, formulas, prior, combine, Accuracy(tolerance, seed), by_trial=False)
+    job = _Job(DataOptions(by, count, drop, missing, na), hidden, do, prior, combine, Accuracy(tolerance, seed))
+    _, (found,), groups, _ = job.run([formula], data)
     fields = found._replace(method=METHODS[found.method])._asdict()
-    return Evidence(**{name: trials.groups.by_group(values, name) for name, values in fields.items()})
+    return Evidence(**{name: groups.by_group(values, name) for name, values in fields.items()})
 
 
 def compare(
-    formulas: Sequence[str],
+    formulas: Sequence[Model],
     data: Data,
     *,
     by: Names = None,
@@ -94,12 +104,14 @@ def compare(
     drop: Names = None,
     missing: str = "error",
     na: Marks = None,
+    hidden: Names = None,
+    do: str | None = None,
     tolerance: float | None = None,
     seed: int = 0,
     by_trial: bool = False,
     model_prior: Sequence[float] | None = None,
 ) -> pd.DataFrame:
-    """Compare models of one effect on the same rows. The other arguments are those of `evidence`.
+    """Compare models of the same variables on the same rows. The other arguments are those of `evidence`.
 
     >>> trials = {"A": [0, 1], "k": [2, 6], "n": [8, 8]}
     >>> compare(["k/n ~ 1", "k/n ~ 1 + A"], trials).probability.round(3).tolist()
@@ -113,19 +125,37 @@ def compare(
         `support` (log evidence minus the first model's), `probability` (when beforehand the models are as probable
         as `model_prior` says, by default equally) and `possible` (whether the model can produce the data at all).
     """
-    texts = as_list(formulas)
-    if not texts:
+    models = [formulas] if isinstance(formulas, str | os.PathLike | Network) else as_list(formulas)
+    if not models:
         raise InputError("there is no formula to compare")
-    log_prior = log_model_prior(model_prior, len(texts))
-    trials, parsed = _read(texts, data, DataOptions(by, count, drop, missing, na))
-    integrals = by_model(_integrals(trials, parsed, prior, combine, Accuracy(tolerance, seed), by_trial))
-    labels = running_labels(trials.table, trials.groups, trials.trials) if by_trial else trials.groups.labels
-    return records(texts, integrals, labels, log_prior)
+    log_prior = log_model_prior(model_prior, len(models))
+    job = _Job(DataOptions(by, count, drop, missing, na), hidden, do, prior, combine, Accuracy(tolerance, seed))
+    texts, integrals, _, labels = job.run(models, data, by_trial)
+    return records(texts, by_model(integrals), labels, log_prior)
 
 
-def _read(texts: list[str], data: Data, options: DataOptions) -> tuple[Trials, list[Formula]]:
-    formulas = [parse(text) for text in texts]
-    return read_trials(formulas, data, options), formulas
+class _Job(NamedTuple):
+    options: DataOptions
+    hidden: Names
+    do: str | None
+    prior: PriorText
+    combine: str
+    accuracy: Accuracy
+
+    def run(
+        self, models: list[Model], data: Data, by_trial: bool = False
+    ) -> tuple[list[str], list[Integrals], Groups, Any]:
+        """The models' names and integrals, the groups, and the data sets' labels."""
+        how = self.prior, self.combine, self.accuracy, by_trial
+        if needs_networks(models, str(self.options.missing), self.hidden, self.do):
+            networks = read_networks(models, data, self.options, self.hidden, self.do)
+            texts, integrals = [each.text for each in networks], of_networks(networks, *how)
+            table, groups, counts = networks[0].table, networks[0].groups, networks[0].counts
+        else:
+            trials = read_trials(formulas := list(map(single_formula, models)), data, self.options)
+            texts, integrals = models, _integrals(trials, formulas, *how)
+            table, groups, counts = trials.table, trials.groups, trials.trials
+        return texts, integrals, groups, running_labels(table, groups, counts) if by_trial else groups.labels
 
 
 def routes_for(

@@ -12,7 +12,7 @@ import pandas as pd
 
 from nlj.data.columns import Column, check_events, listing
 from nlj.data.distinct import distinct, distinct_flags
-from nlj.data.table import GAPS_AS_LEVELS, Data, DataOptions, Groups, Table, as_list
+from nlj.data.table import DO_PREFIX, GAPS_AS_LEVELS, Data, DataOptions, Groups, Table, as_list
 from nlj.errors import InputError, TooLargeError
 from nlj.kernels.likelihood import Likelihood
 from nlj.model.conditions import GAP, Condition, Gap, Threshold
@@ -105,7 +105,9 @@ class Trials:
             if factor.column is None:
                 return [literal for name in self.dots[formula.text] for literal in literals(Factor(name))]
             column = self.table[factor.column]
-            return _literals(column, factor)[: ranks[column.name].max() + 1 if ranks and column.name in ranks else None]
+            return literals_of(column, factor)[
+                : ranks[column.name].max() + 1 if ranks and column.name in ranks else None
+            ]
 
         structure = wire(formula.chain, literals)
         self._refuse_two_level_text(formula)
@@ -116,7 +118,7 @@ class Trials:
         column, level, negated, _ = formula.effect
         effect = Variable(f"not {level}") if negated else Variable(self.table[str(column)].name, level)
         levelled = {v.column for v in structure.inputs if v.level is not None and not isinstance(v.level, Condition)}
-        seen = {name: _states(self.table[name]) for name in levelled}
+        seen = {name: states_of(self.table[name]) for name in levelled}
         inputs = tuple(v._replace(states=seen.get(v.column)) if v.level else v for v in structure.inputs)
         return replace(structure, effect=effect, inputs=inputs, ties=None)
 
@@ -218,7 +220,7 @@ class Trials:
                     )
 
 
-def _states(column: Column) -> tuple[str, ...]:
+def states_of(column: Column) -> tuple[str, ...]:
     """The levels as literals spell them. Beside gaps, those of a binary cause are 0 and 1, however they were typed."""
     return ("0", "1") if column.is_binary and column.is_missing.any() else tuple(map(str, column.levels[1]))
 
@@ -260,6 +262,9 @@ def read_trials(formulas: Sequence[Formula], data: Data, options: DataOptions, n
     if options.count is not None:
         repeats = table[options.count].counts()
         events, trials = events * repeats, trials * repeats
+    if (setter := f"{DO_PREFIX}{effect.column}") in table and setter not in wanted:
+        is_free = table[setter].is_missing  # where the effect was set, its formula had no say
+        events, trials = events * is_free, trials * is_free
     if effect.level is not None and not isinstance(effect.level, Condition):
         _note_absent(table, formulas[0], events, trials)
     return Trials(table, events, trials, table.groups(by), dots)
@@ -317,7 +322,10 @@ def _note_absent(table: Table, formula: Formula, events: np.ndarray, trials: np.
 def _check_outcome(table: Table, formula: Formula, first: Formula) -> None:
     outcome, expected = ([table[name].name for name in _outcome(f)] for f in (formula, first))
     if outcome != expected or formula.effect[1:] != first.effect[1:]:
-        raise InputError(f"{formula.text!r} and {first.text!r} explain different effects, and cannot be compared")
+        raise InputError(
+            f"{formula.text!r} and {first.text!r} explain different effects, and cannot be compared. To compare "
+            f"graphs, give each variable a formula in both, as in {quote(outcome[0])} ~ 1; {first.text}"
+        )
     for name in formula.causes:
         if table[name].name == outcome[0]:
             raise InputError(f"column {outcome[0]!r} is the effect, and cannot also be one of its causes")
@@ -346,7 +354,7 @@ def _count_events(table: Table, formula: Formula) -> tuple[np.ndarray, np.ndarra
     return occurred.astype(float), np.broadcast_to(1.0, len(table))
 
 
-def _literals(column: Column, factor: Factor) -> list[Literal]:
+def literals_of(column: Column, factor: Factor) -> list[Literal]:
     def literal(level: bool | str) -> Literal:
         if isinstance(level, bool):
             return binary_literal(column.name, level, factor.negated, has_gaps)

@@ -23,14 +23,7 @@ logger = logging.getLogger(__name__)
 
 
 def predict(circuit: Circuit | Ensemble, data: Data, *, missing: str = "error", na: Marks = None) -> pd.DataFrame:
-    """The rows' own columns, then the effect's `probability`. Causes that have no gate need no column.
-
-    >>> import nlj
-    >>> predict(nlj.circuit("1 + A", [0.1, 0.8]), {"A": ["no", "yes"]})
-         A  probability
-    0   no         0.10
-    1  yes         0.82
-    """
+    """The rows' own columns, then the effect's `probability`."""
     table, probability = probabilities(circuit, data, DataOptions(missing=missing, na=na))
     if isinstance(circuit, Circuit) and (empty := np.isnan(probability)).any():
         terms = listing(circuit.open_terms)

@@ -26,6 +26,8 @@ Names = str | Sequence[str] | None
 Marks = str | float | Sequence[str | float] | None
 """What stands for a missing value, in place of the usual marks."""
 
+DO_PREFIX = "do_"
+"""Before a variable's name, of the column that says what it was set to."""
 GAPS_AS_LEVELS = "level"
 """The value of `missing` under which a gap in any cause is a value of its own, as it is for `learn`."""
 
@@ -132,6 +134,9 @@ class Table:
 
     def __contains__(self, name: str) -> bool:
         return fold(name) in self._places
+
+    def has_variable(self, name: str) -> bool:
+        return name in self or DO_PREFIX + name in self
 
     def __getitem__(self, name: str) -> Column:
         """The column with this name, in another letter case if need be."""
@@ -242,7 +247,7 @@ class Table:
     @property
     def possible_causes(self) -> list[str]:
         """`variables`, but for a column such as `do_A`, which records interventions on the column `A`."""
-        return [name for name in self.variables if not (fold(name).startswith("do_") and name[3:] in self)]
+        return [name for name in self.variables if not (fold(name).startswith(DO_PREFIX) and name[3:] in self)]
 
     def groups(self, by: Sequence[str]) -> Groups:
         if not by:

@@ -1,27 +1,23 @@
 """Maximum-likelihood and maximum a posteriori weights."""
 
 from functools import cached_property
-from itertools import chain
 from typing import Any
 
-import jax
 import numpy as np
 import pandas as pd
 
-from nlj.data.cells import read_trials
 from nlj.data.circuits import predict_by_group
-from nlj.data.table import Data, DataOptions, Marks, Names
+from nlj.data.table import Data, DataOptions, Marks
 from nlj.display import as_html, as_text
-from nlj.errors import ConvergenceError, InputError, check_seed
+from nlj.fitting.maximum import Maximum
 from nlj.fitting.posteriors import Posterior, posterior_of
 from nlj.fitting.problem import Problem
-from nlj.inference import intervals, ridges
+from nlj.inference import intervals
 from nlj.inference.mcmc import Draws
-from nlj.inference.modes import Modes, PseudoCounts, Search, best_case, prior_part
-from nlj.inference.newton import on_faces
+from nlj.inference.modes import PseudoCounts
 from nlj.model.circuits import Circuit
-from nlj.model.named_priors import PriorText, by_weight, check_terms, parse_prior
-from nlj.model.syntax import parse
+from nlj.model.named_priors import PriorText
+from nlj.reasoning.sources import network
 
 
 class Fit:
@@ -33,40 +29,21 @@ class Fit:
     def __init__(
         self, problem: Problem, prior: PseudoCounts | None, seed: int, start: np.ndarray | None = None
     ) -> None:
-        self._problem, self._prior, self._seed, self._size = problem, prior, seed, len(problem.structure.weight_names)
-        self._groups, self._likelihoods = problem.trials.groups, problem.likelihoods()
-        self._found, self._is_learned = self._search(prior, start), start is not None
-        best = _joined([modes for _, modes in self._found])
-        weights, self._polarities = best.points[: self._size, 0], best.points[self._size :, 0].T > 0
-        self._weights, self._log_likelihood = on_faces(weights).T, best.values[0] - prior_part(prior, weights)
+        self._problem, self._groups, self._seed, self._is_learned = problem, problem.groups, seed, start is not None
 
-    def _search(self, prior: PseudoCounts | None, start: np.ndarray | None) -> list[tuple[Search, Modes]]:
-        """For each block of groups."""
-        found = []
-        for likelihood in self._likelihoods:
-            search = Search.for_maximum(self._problem.structure, likelihood, prior, self._seed)
-            found.append((search, best_case((search if start is None else search.only_from(start)).run(likelihood))))
-        if not (converged := np.concatenate([modes.converged for _, modes in found])).all():
-            where = self._groups.describe(int(converged.argmin()))
-            raise ConvergenceError(f"the fit of {self.formula!r}{where} did not converge: try another seed, or a prior")
-        self._problem.check_some_polarities_fit(np.concatenate([modes.values[0] for _, modes in found]))
-        return found
+        def describe(group: int) -> str:
+            return f"{problem.text!r}{problem.groups.describe(group)}"
 
-    @cached_property
-    def _most_likely(self) -> list[tuple[Search, Modes]]:
-        """Identification and intervals speak of the data alone, whatever the prior."""
-        return self._found if self._prior is None else self._search(None, None)
+        self._maximum = found = Maximum(problem.structure, problem.likelihoods(), prior, seed, describe, start)
+        self._weights, self._polarities, self._log_likelihood = found.weights, found.polarities, found.log_likelihood
+        problem.check_some_polarities_fit(found.log_likelihood)
 
     def _intervals(self, drop: float) -> intervals.Intervals:
-        pairs = zip(self._likelihoods, self._most_likely, strict=True)
-        found = _joined([intervals.find(likelihood, search, best, drop) for likelihood, (search, best) in pairs])
-        if np.isnan(found.limits).any():
-            raise ConvergenceError("a profile-likelihood interval did not converge")
-        return found
+        return self._maximum.intervals(drop)
 
     @property
     def formula(self) -> str:
-        return self._problem.formula.text
+        return self._problem.text
 
     @property
     def weights(self) -> Any:
@@ -92,20 +69,15 @@ class Fit:
 
     @property
     def bic(self) -> Any:
-        trials = self._problem.trials
-        counts = np.maximum(np.bincount(trials.groups.of_row, trials.trials), 1)
+        counts = np.maximum(np.bincount(self._groups.of_row, self._problem.trials_of_row), 1)
         return self._groups.by_group(self._dimensions * np.log(counts) - 2 * self._log_likelihood, "bic")
 
     @cached_property
     def _dimensions(self) -> np.ndarray:
         """How many combinations of the weights the design can tell apart."""
-        blocks = zip(self._problem.blocks, self._most_likely, strict=True)
-        return np.concatenate(
-            [
-                intervals.dimensions(self._problem.structure, packed, trials > 0, best.points[self._size :, 0])
-                for (packed, _, trials), (_, best) in blocks
-            ]
-        )
+        blocks = zip(self._problem.blocks, self._maximum.most_likely_polarities, strict=True)
+        structure = self._problem.structure
+        return np.concatenate([intervals.dimensions(structure, packed, n > 0, own) for (packed, _, n), own in blocks])
 
     @property
     def circuit(self) -> Any:
@@ -115,15 +87,22 @@ class Fit:
     @cached_property
     def _circuits(self) -> list[Circuit]:
         circuits = list(map(self._problem.circuit, self._weights, self._polarities))
-        if self._is_learned or self._identified.all():  # learned rules are there because the data asked for them
+        if self._is_learned:  # learned rules are there because the data asked for them
             return circuits
-        ends = np.cumsum([likelihood.size for likelihood in self._likelihoods])[:-1]
-        blocks = zip(self._likelihoods, self._most_likely, np.split(self._identified, ends, axis=1), strict=True)
-        found = (ridges.equally_good(likelihood, best, identified).T for likelihood, (_, best), identified in blocks)
-        for circuit, alternatives, identified in zip(circuits, chain(*found), self._identified.T, strict=True):
-            if not identified.all():
-                circuit.alternatives = self._problem.structure.by_feature(np.unique(alternatives, axis=0))
+        for circuit, alternatives in zip(circuits, self._maximum.alternatives, strict=True):
+            if alternatives is not None:
+                circuit.alternatives = self._problem.structure.by_feature(alternatives)
         return circuits
+
+    @property
+    def model(self) -> Any:
+        """The fitted circuit, or if it was a network that was fitted, that."""
+        return self.circuit
+
+    @property
+    def network(self) -> Any:
+        """The fitted `Network`; with `by=`, a Series of them."""
+        return self._groups.by_group(list(map(network, self._circuits)), "network")
 
     def predict(self, data: Data, *, missing: str = "error", na: Marks = None) -> np.ndarray:
         """The effect's probability in each row, or NaN where the data left it open.
@@ -161,49 +140,3 @@ class Fit:
 
     def _repr_html_(self) -> str:
         return as_html(f"Fit of {self.formula}", self.summary())
-
-
-def _joined(parts: list[Any]) -> Any:
-    """Records of blocks of groups, as one. The blocks may keep different numbers of modes, so only the first stays."""
-    if isinstance(parts[0], Modes):
-        parts = [part._replace(points=part.points[:, :1], values=part.values[:1]) for part in parts]
-    return jax.tree.map(lambda *blocks: np.concatenate(blocks, axis=-1), *parts)
-
-
-def fit(
-    formula: str,
-    data: Data,
-    *,
-    by: Names = None,
-    prior: PriorText = "uniform",
-    count: str | None = None,
-    drop: Names = None,
-    missing: str = "error",
-    na: Marks = None,
-    seed: int = 0,
-) -> Fit:
-    """The weights of greatest likelihood, or of greatest posterior density under a `prior`; they can be exactly 0 or 1.
-
-    >>> fit("k/n ~ 1 + A", {"A": [0, 1], "k": [2, 6], "n": [8, 8]}).weights.round(4).to_dict()
-    {'1': 0.25, 'A': 0.6667}
-
-    The arguments are those of `evidence`. `seed` draws the starts, of which there are several unless the model is a
-    plain noisy-OR.
-
-    Raises:
-        ConvergenceError: rather than return weights that are not a maximum.
-    """
-    parsed, choice = parse(formula), parse_prior(prior)
-    check_seed(seed)
-    if not has_mode(prior):
-        raise InputError(f"{prior} has no maximum to find: use beta(a,b) with a and b of at least 1, or a posterior")
-    problem = Problem(parsed, read_trials([parsed], data, DataOptions(by, count, drop, missing, na)))
-    check_terms(choice, [problem.structure])
-    shapes = np.reshape([(p.body.a, p.body.b, 1) for p in by_weight(choice, problem.structure)], (-1, 3)) - 1
-    return Fit(problem, PseudoCounts(*shapes.T[..., None]) if shapes.any() else None, seed)
-
-
-def has_mode(prior: PriorText) -> bool:
-    choice = parse_prior(prior)
-    named = choice.values() if isinstance(choice, dict) else [choice]
-    return all(each.family in ("uniform", "beta") and min(each.parameters, default=1) >= 1 for each in named)

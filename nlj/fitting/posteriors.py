@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from nlj.data.cells import Cells, read_trials
+from nlj.data.cells import Cells
 from nlj.data.circuits import predict_by_group
 from nlj.data.distinct import distinct_flags
-from nlj.data.table import Data, DataOptions, Groups, Marks, Names
+from nlj.data.table import Data, DataOptions, Groups, Marks
 from nlj.display import as_html
 from nlj.errors import InputError, check_level, require_extra
 from nlj.fitting.problem import Problem
@@ -24,11 +24,9 @@ from nlj.inference.planner import integrate
 from nlj.inference.results import Accuracy
 from nlj.inference.sampling import Batch, posterior_draws
 from nlj.kernels.circuit import Weights, chances
-from nlj.kernels.gates import is_generative
 from nlj.model.lowering import features_on, layout_of
 from nlj.model.named_priors import Component, Named, PriorText, check_terms, components, parse_prior
 from nlj.model.structure import Structure
-from nlj.model.syntax import parse
 
 _GROUP_POINTS = 2**22
 """Among many groups, each larger exact grid would need a kernel of its own, where windows share one."""
@@ -37,7 +35,7 @@ _IF_FIXED = {"sd": 0.0, "error": 0.0, "method": "exact", "r_hat": np.nan, "ess":
 
 
 @dataclass(frozen=True)
-class _OfGroup:
+class OfGroup:
     structure: Structure
     cells: Cells
     mixture: Sequence[Component]
@@ -106,7 +104,7 @@ class Posterior:
 
     _problem: Problem
     _groups: Groups
-    _parts: Sequence[_OfGroup]
+    _parts: Sequence[OfGroup]
 
     @property
     def method(self) -> Any:
@@ -148,23 +146,21 @@ class Posterior:
         """One row a weight: `term`, `gate`, `mean`, `sd`, the equal-tailed interval `lower, upper`, the mean's standard
         `error` and the `method`; if sampled, also `r_hat` and the effective sample size `ess`. Under `+-`, `gate` is
         the likelier one, and `generative` is the probability of `+`."""
-        tails, structure = [(1 - check_level(level)) / 2, (1 + level) / 2], self._problem.structure
+        tails = [(1 - check_level(level)) / 2, (1 + level) / 2]
         frame = pd.concat([part.summary(tails) for part in self._parts], ignore_index=True)
-        shape = len(self._parts), len(structure.weight_names)
+        shape = len(self._parts), len(self._problem.weight_names)
         found = {
             name: self._problem.by_record(column.to_numpy().reshape(shape), _IF_FIXED.get(name))
             for name, column in frame.items()
         }
         unknown = np.array([part.generative for part in self._parts]).reshape(len(self._parts), -1)
         if unknown.size:
-            generative = np.tile(is_generative(structure.gate) * 1.0, (len(unknown), 1))
-            generative[:, structure.unknown] = unknown
-            found["generative"] = generative[:, self._problem.first_nodes[self._problem.listed]].ravel()
+            found["generative"] = self._problem.generative(unknown)
         return self._problem.records(unknown >= 0.5, found, self._groups)
 
     def density(self, points: int = 200) -> pd.DataFrame:
         """Each weight's marginal density, by term: its mean in each of `points` equal bins, by their middles."""
-        if not self._problem.structure.weight_names:
+        if not self._problem.weight_names:
             raise InputError("every weight is fixed, so none has a density")
         if self._groups.labels:
             return pd.concat({name: each.density(points) for name, each in self.by_group().items()}, axis=1)
@@ -195,45 +191,15 @@ class Posterior:
             "posterior": {"weight": draws.weights} | signs,
             "sample_stats": {"diverging": draws.diverging},
         }
-        coords = {"term": self._problem.structure.weight_names, "group": list(self.by_group())}
+        coords = {"term": self._problem.weight_names, "group": list(self.by_group())}
         dims = {"weight": [*first, "term"], "generative": [*first, "gate"], "diverging": first}
         return from_dict(groups, coords=coords, dims=dims)
 
     def __repr__(self) -> str:
-        return f"Posterior of {self._problem.formula.text}\n{self.summary()}"
+        return f"Posterior of {self._problem.text}\n{self.summary()}"
 
     def _repr_html_(self) -> str:
-        return as_html(f"Posterior of {self._problem.formula.text}", self.summary())
-
-
-def posterior(
-    formula: str,
-    data: Data,
-    *,
-    by: Names = None,
-    prior: PriorText = "uniform",
-    count: str | None = None,
-    drop: Names = None,
-    missing: str = "error",
-    na: Marks = None,
-    method: str = "auto",
-    seed: int = 0,
-    draws: int = 1000,
-    max_draws: int = 16_000,
-    progress: bool = True,
-) -> Posterior:
-    """The posterior of the weights. The first arguments are those of `evidence`.
-
-    >>> posterior("k/n ~ 1 + A", {"A": [0, 1], "k": [2, 6], "n": [8, 8]}).mean.round(3).to_dict()
-    {'1': 0.322, 'A': 0.556}
-
-    Args:
-        method: `exact`, `sampled`, or `auto` to choose from the cost.
-        draws: for each of four chains. They double until the chains have mixed, or past `max_draws` are refused.
-    """
-    parsed = parse(formula)
-    problem = Problem(parsed, read_trials([parsed], data, DataOptions(by, count, drop, missing, na)))
-    return posterior_of(problem, prior, method, Draws(seed, draws, max_draws, progress))
+        return as_html(f"Posterior of {self._problem.text}", self.summary())
 
 
 def posterior_of(problem: Problem, prior: PriorText, method: str, options: Draws) -> Posterior:
@@ -242,29 +208,36 @@ def posterior_of(problem: Problem, prior: PriorText, method: str, options: Draws
     choice, structure, groups = parse_prior(prior), problem.structure, problem.trials.groups
     check_terms(choice, [structure])
     mixture = components(choice.for_strength() if isinstance(choice, Named) else choice, structure)
-    priors = mixture[0].priors
-    is_beta, bodies = all(prior.is_beta for prior in priors), [prior.body for prior in priors]
-    if method == "exact" and not is_beta:
-        raise InputError("the method exact needs uniform or Beta priors: leave it to auto")
     if len(structure.unknown) and {0.0, 1.0} & set(structure.ties or ()):  # each row may be possible, but not all
         rough = Accuracy(1.0, options.seed, patient=False)
         logs = np.concatenate([integrate(mixture, cells, rough).log_evidence for cells in problem.cells()])
         problem.check_some_polarities_fit(logs)
 
-    def by_first_route(cells: Cells) -> tuple[str, Marginals | None]:
+    each = (block.select(slice(i, i + 1)) for block in problem.cells() for i in range(block.size))
+    return Posterior(problem, groups, [posterior_of_group(mixture, own, method, options, groups.size) for own in each])
+
+
+def posterior_of_group(mixture: Sequence[Component], cells: Any, method: str, options: Draws, groups: int) -> OfGroup:
+    """Of one data set among so many `groups`, by the first route that reaches. Its `cells` may be `Completions`."""
+    structure, priors = mixture[0].structure, mixture[0].priors
+    is_beta, bodies = all(prior.is_beta for prior in priors), [prior.body for prior in priors]
+    if method == "exact" and not is_beta:
+        raise InputError("the method exact needs uniform or Beta priors: leave it to auto")
+
+    def by_first_route() -> tuple[str, Marginals | None]:
+        if not isinstance(cells, Cells):
+            return "sampled", None
         if method == "exact":
             return "exact", marginals.exactly(structure, cells, bodies)
         if (method == "auto" and is_beta) or not priors:
             with suppress(TooCostlyError):
-                most_points = marginals.MAX_POINTS if groups.size < 3 else _GROUP_POINTS
+                most_points = marginals.MAX_POINTS if groups < 3 else _GROUP_POINTS
                 return "exact", marginals.exactly(structure, cells, bodies, most_points)
         if method == "auto" and priors:
             with suppress(TooCostlyError):
                 return "adaptive", marginals.on_windows(mixture, cells, options.seed)
         return "sampled", None
 
-    each = (block.select(slice(i, i + 1)) for block in problem.cells() for i in range(block.size))
-    parts = [_OfGroup(structure, cells, mixture, options, *by_first_route(cells)) for cells in each]
-    for part in parts:
-        _ = part.on_grid or part.draws  # chains that do not mix are refused here, and not at a later look
-    return Posterior(problem, groups, parts)
+    found = OfGroup(structure, cells, mixture, options, *by_first_route())
+    _ = found.on_grid or found.draws  # chains that do not mix are refused here, and not at a later look
+    return found

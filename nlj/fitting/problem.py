@@ -12,7 +12,7 @@ from nlj.data.cells import Cells, Design, Trials, collapse
 from nlj.data.distinct import distinct
 from nlj.data.table import Groups, with_results
 from nlj.errors import InputError, TooLargeError
-from nlj.kernels.gates import Gate, with_true_zeros
+from nlj.kernels.gates import Gate, is_generative, with_true_zeros
 from nlj.kernels.likelihood import Likelihood
 from nlj.model.circuits import Circuit
 from nlj.model.lowering import likelihood_of, outcomes
@@ -23,10 +23,30 @@ MAX_WEIGHTS = 2000
 _SAMPLE = 2048
 
 
-class Problem:
+def gate_words(gates: np.ndarray) -> np.ndarray:
+    return np.array([GATE_NAMES[Gate(gate)] for gate in range(len(GATE_NAMES))], object)[gates]
+
+
+class Listing:
+    """A model on data, as results name it and its weights."""
+
+    text: str
+    weight_names: list[str]
+    groups: Groups
+    trials_of_row: np.ndarray
+
+    def by_term(self, values: np.ndarray, name: str, groups: Groups) -> Any:
+        """From `[group, weight]`: a Series by term, or with `by=` a frame of groups by terms."""
+        terms = pd.Index(self.weight_names, name="term")
+        return pd.DataFrame(values, groups.index(), terms) if groups.labels else pd.Series(values[0], terms, name=name)
+
+
+class Problem(Listing):
     def __init__(self, formula: Formula, trials: Trials) -> None:
         self.formula, self.trials = formula, trials
         self.structure, self._packed = trials.patterns(formula)
+        self.text, self.weight_names = formula.text, self.structure.weight_names
+        self.groups, self.trials_of_row = trials.groups, trials.trials
         if self.structure.size > MAX_WEIGHTS:
             raise TooLargeError(
                 f"there are {self.structure.size:,} weights, and the limit is {MAX_WEIGHTS:,}: use fit_minibatch"
@@ -83,11 +103,6 @@ class Problem:
     def named(self) -> Structure:
         return self.trials.named(self.formula, self.structure)
 
-    def by_term(self, values: np.ndarray, name: str, groups: Groups) -> Any:
-        """From `[group, weight]`: a Series by term, or with `by=` a frame of groups by terms."""
-        terms = pd.Index(self.structure.weight_names, name="term")
-        return pd.DataFrame(values, groups.index(), terms) if groups.labels else pd.Series(values[0], terms, name=name)
-
     @cached_property
     def listed(self) -> np.ndarray:
         """The features that get a record: the first of each free weight, and every one whose weight is fixed."""
@@ -108,14 +123,19 @@ class Problem:
         padded = np.concatenate([values, np.full((len(values), 1), if_fixed)], axis=1)
         return padded[:, self.structure.weight_of[self.listed]].ravel()
 
+    def generative(self, unknown: np.ndarray) -> np.ndarray:
+        """Each record's chance of being generative, from those of `unknown[group, polarity]`."""
+        generative = np.tile(is_generative(self.structure.gate) * 1.0, (len(unknown), 1))
+        generative[:, self.structure.unknown] = unknown
+        return generative[:, self.first_nodes[self.listed]].ravel()
+
     def records(self, polarities: np.ndarray, columns: dict[str, Any], groups: Groups) -> pd.DataFrame:
         """One row for each group and weight: the group's labels, the `term`, its `gate`, and these columns.
 
         Where the terms that share a weight have different gates, `gate` lists them in turn.
         """
         structure, names = self.structure, np.array(self.structure.labels, object)[self.listed]
-        words = np.array([GATE_NAMES[Gate(gate)] for gate in range(len(GATE_NAMES))], object)
-        of_features = words[structure.gates_given(polarities)[:, self.first_nodes]]
+        of_features = gate_words(structure.gates_given(polarities)[:, self.first_nodes])
         gates = of_features[:, self.listed]
         for place, feature in enumerate(self.listed.tolist()):
             if structure.ties and isinstance(name := structure.ties[feature], str):

@@ -17,6 +17,7 @@ from nlj.inference.modes import COMPILES, NARROW, OFF_FACES, STEPS, Modes, Searc
 from nlj.inference.newton import RIDGE
 from nlj.kernels.backend import Number, is_small, is_traced, namespace, scan, while_loop, work_through
 from nlj.kernels.circuit import Weights
+from nlj.kernels.completions import Incomplete
 from nlj.kernels.gates import box
 from nlj.kernels.likelihood import Derivatives, Likelihood
 from nlj.model.lowering import likelihood_of
@@ -64,13 +65,37 @@ def drop_for(level: float) -> float:
 def dimensions(structure: Structure, packed: np.ndarray, observed: np.ndarray, polarities: np.ndarray) -> np.ndarray:
     """`[data set]`: the rank of the `observed[cell, data set]` probabilities' slopes, at an ordinary point."""
     kind, examples = distinct_flags(np.r_[observed, polarities > 0].T)
-    size, counts = len(structure.weight_names), observed[:, examples] * 1.0
-    point = np.random.default_rng(0).uniform(0.5, 1, (size, 1)).repeat(len(examples), axis=1) / np.sqrt(size + 1)
-    at = likelihood_of(structure, packed, counts, counts).derivatives(
-        Weights.of(point), polarities[:, examples], np.arange(len(examples)), even=True
-    )
+    counts = observed[:, examples] * 1.0
+    return _ranks(likelihood_of(structure, packed, counts, counts), polarities[:, examples])[kind]
+
+
+def dimensions_with_gaps(likelihood: Incomplete) -> np.ndarray:
+    """The same, of the probabilities of the rows as they were observed. In layers, every weight counts."""
+    if likelihood.apart is None:
+        return np.full(likelihood.size, len(likelihood.counts.guess))
+    return _ranks(likelihood, np.zeros((0, likelihood.size)))
+
+
+def _ranks(likelihood: Likelihood, polarities: np.ndarray) -> np.ndarray:
+    return (np.linalg.eigvalsh(_correlations_of_slopes(likelihood, polarities)) > _NULL).sum(1)
+
+
+def settled_by_known_rows(likelihood: Likelihood) -> np.ndarray:
+    """`[weight, data set]`, of layers with gaps: whether the formulas whose values are all known identify it."""
+    correlations = _correlations_of_slopes(likelihood, np.zeros((0, likelihood.size)))
+    inflation = np.linalg.inv(correlations + _NULL * np.eye(correlations.shape[1])[None]).diagonal(0, 1, 2)
+    return inflation.T < _SUSPECT_INFLATION
+
+
+def _correlations_of_slopes(likelihood: Likelihood, polarities: np.ndarray) -> np.ndarray:
+    """`[data set, weight, weight]`, over the observed probabilities."""
+    size, data_sets = likelihood.counts.guess.shape
+    point = np.random.default_rng(0).uniform(0.5, 1, (size, 1)).repeat(data_sets, axis=1)
+    point /= np.sqrt(1 + (likelihood.crowd() if likelihood.is_mixture else size))
+    with np.errstate(all="ignore"):
+        at = likelihood.derivatives(Weights.of(point), polarities, np.arange(data_sets), even=True)
     unit = np.where(at.information > _NULL**2, at.information, np.inf) ** -0.5
-    return (np.linalg.eigvalsh((at.curvature * unit[None] * unit[:, None]).transpose(2, 0, 1)) > _NULL).sum(1)[kind]
+    return (at.curvature * unit[None] * unit[:, None]).transpose(2, 0, 1)
 
 
 def work(likelihood: Likelihood) -> float:

@@ -92,8 +92,9 @@ class Search:
         size, unknown, rng = len(structure.weight_names), len(structure.unknown), np.random.default_rng(seed)
         listed = unknown <= most_listed
         choices = np.array(list(product((1.0, 0.0), repeat=unknown * listed))).T
-        concave = likelihood.layout.linear or _is_concave(structure, prior)
+        concave = likelihood.layout.linear or (_is_concave(structure, prior) and not likelihood.is_mixture)
         affordable = _SEARCH_WORK / (STEPS * likelihood.work(2) * choices.shape[1])
+        concave |= likelihood.is_mixture and likelihood.is_tame and affordable < 1  # ample data, with few gaps
         count = 1 if concave else int(np.clip(affordable, _FIRST_STARTS, _STARTS))
         rounds = 1 if concave else int(np.clip(1 + affordable // count, 1 + 3 * (not listed), _MOST_ROUNDS))
         count, rounds = (1, 1) if listed and not size else (count, rounds)
@@ -108,7 +109,7 @@ class Search:
             operands = structure.nodes[1][structure.unknown]
             own = np.where(operands == NO_FEATURE, FIXED, structure.weight_of[operands])
             turns = (own[:, None] == np.arange(size)) * 1.0
-        trusting = structure.tree is None and listed
+        trusting = structure.tree is None and listed and likelihood.is_tame
         return cls(starts, np.arange(count) < _FIRST_STARTS, turns, prior, tolerance, trusting)
 
     @classmethod

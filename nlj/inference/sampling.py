@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from nlj.data.blocks import Completions
 from nlj.data.cells import Cells
 from nlj.errors import ConvergenceError, TooLargeError
 from nlj.inference import importance, laplace, mcmc, smc
@@ -31,6 +32,7 @@ _MASS_GOAL = 0.005
 """For the shares by which a posterior mixes its parts."""
 _SPIKE_REACH, _SPIKE_LENGTH = 7, 18
 """In standard deviations; and in logits."""
+_MOST_MIXTURE_MODES = 4
 _NUTS_WEIGHTS = 10
 """Past this many, gradients pay for their compile."""
 
@@ -107,6 +109,8 @@ class Sampling:
         density, ends = densities(self._priors), np.stack([modes.weights, 1 - modes.weights])
         in_reach = (modes.spread * ends[::-1] > 1 / _SPIKE_REACH).any(1) & (np.array(density[-2:]) > 0)
         unseen = _SPIKE_LENGTH * (in_reach * density[:2]).sum()
+        # Like hidden causes can trade places, in more ways than a search keeps modes.
+        trusted &= self._likelihood.is_tame or len(modes.case) <= _MOST_MIXTURE_MODES
         return total - self._unknown * math.log(2), math.hypot(*shares * errors, unseen), trusted and unseen < 0.1
 
     @cached_property
@@ -166,7 +170,7 @@ class Sampling:
             yield Batch(points[:, : len(self._priors)], points[:, len(self._priors) :].round(), np.zeros(_BATCH, bool))
 
 
-def posterior_draws(mixture: Sequence[Component], cells: Cells, options: mcmc.Draws) -> Batch:
+def posterior_draws(mixture: Sequence[Component], cells: Cells | Completions, options: mcmc.Draws) -> Batch:
     """Joint draws for one data set. Each draw comes from a part of the posterior that is chosen by its mass."""
     names, unknown = mixture[0].structure.weight_names, len(mixture[0].structure.unknown)
     if not (names or unknown):

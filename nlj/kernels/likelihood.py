@@ -6,7 +6,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cache
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, ClassVar, NamedTuple, TypeVar
 
 import jax
 import numpy as np
@@ -87,6 +87,10 @@ class Likelihood:
     """`[feature, cell, 1]` as numbers, or `[byte, cell, 1]` as bits. With no run, each data set may have its own."""
     counts: Counts
     ties: Ties | None = None
+    is_mixture: ClassVar[bool] = False
+    """Whether unknown values are summed out, so that it is never known to be concave."""
+    is_tame: ClassVar[bool] = True
+    """Whether a few starts that agree can be trusted."""
 
     @classmethod
     def of(cls, layout: Layout, packed: np.ndarray, events: Number, trials: Number, ties: Ties | None) -> "Likelihood":
@@ -102,7 +106,7 @@ class Likelihood:
         cells = _filled_out([packed[..., None], events[None], None if folds else misses[None]])
         if features * cells[0].shape[1] <= _DENSE_ENTRIES:
             cells[0] = unpacked(cells[0], features, events.dtype)
-        guess = _causal_powers(misses_on, misses_on + events_on, misses.sum(0)[None], trials.sum(0)[None])
+        guess = causal_powers(misses_on, misses_on + events_on, misses.sum(0)[None], trials.sum(0)[None])
         if ties is not None:
             guess = xp.asarray((ties.shares / ties.shares.sum(0)[None]).T, guess.dtype) @ guess
         return cls(layout, cells[0], Counts(cells[1], cells[2], misses_on, guess), ties)
@@ -221,29 +225,25 @@ class Likelihood:
         space is the moves that change no observed probability.
         """
         weights = self._by_feature(weights, inside=True)
-        generative = 0 if self.layout.signs is None else self.layout.generative(polarities)
+        generative = self.layout.generative(polarities) if self.layout.linear else 0
 
         def of_block(on: Number, events: Number, misses: Number) -> Derivatives:
             if misses is None and not even:
                 return _of_events(on[..., 0], weights.log_q, events, second)
-            penalty, crossed = 0.0, None
             if self.layout.linear:
                 chance, penalty = _linear_chance(on, weights.p * (2 * generative - 1))
-                slopes, crossed = 1 + 0 * chance.p[None], 0 * chance.p[None, None]
-            elif self.layout.diagram is None:
-                chance, slopes = chain_slopes(generative, states_of(self.layout, on, weights))
+                slopes = Slopes(self.layout, on, chance, 1 + 0 * chance.p[None], 0 * chance.p[None, None])
             else:
-                states = states_of(self.layout, on, weights)
-                chance, slopes, crossed = diagram_slopes(self.layout.diagram, states, polarities, second)
-            found = _from_slopes(self.layout, on, chance, slopes, crossed, events, misses, second, even)
+                slopes, penalty = Slopes.of(self.layout, on, weights, polarities, second), 0.0
+            found = slopes.of_counts(events, misses, second, even)
             return found._replace(value=found.value - penalty)
 
         tabled = self.has_byte_tables and namespace(weights.p) is np and len(data_sets) == 1 and not even
         found = self._sum(of_block, data_sets, 1 + second, tabled)
-        found = _in_weights(found, 2 * generative - 1 if self.layout.linear else 1 / weights.q)
+        found = in_weights(found, 2 * generative - 1 if self.layout.linear else 1 / weights.q)
         if self.counts.misses is None and not even:
             found = found.plus_prior(Chance(*weights[:2]), 0.0, self._own(self.counts.misses_on, data_sets))
-        return found if self.ties is None else _tied(found, self.ties.shares.T.astype(weights.p.dtype))
+        return found if self.ties is None else tied(found, self.ties.shares.T.astype(weights.p.dtype))
 
     def saturated(self) -> tuple[Number, Number]:
         """`[data set]`: ℓ if every cell had its own probability, which no model exceeds; and the cells with trials."""
@@ -277,9 +277,9 @@ def _linear_chance(on: Number, signed: Number) -> tuple[Chance, Number]:
 
 
 def _of_events(on: Number, log_q: Number, events: Number, second: bool) -> Derivatives:
-    """`_from_slopes` for the cells of a noisy-OR that have the effect, where it comes down to three matrix products."""
+    """`Slopes.of_counts` for a noisy-OR's cells that have the effect: it comes down to three matrix products."""
     xp = namespace(log_q)
-    against = 1 / xp.maximum(xp.expm1(sum_by_cell(on, -log_q)), _floor(log_q))  # the odds q / p
+    against = 1 / xp.maximum(xp.expm1(sum_by_cell(on, -log_q)), least_chance(log_q))  # the odds q / p
     gradient = events * against
     stiffness = gradient * against
     found = Derivatives(
@@ -288,48 +288,57 @@ def _of_events(on: Number, log_q: Number, events: Number, second: bool) -> Deriv
     return _with_curvature(found, sum_by_pair(on, stiffness + gradient, len(log_q))) if second else found
 
 
-def _floor(like: Number) -> float:
+def least_chance(like: Number) -> float:
     """Under a chance that is divided by. It leaves room for a count over its square."""
     return np.finfo(like.dtype).tiny ** 0.4
 
 
-def _from_slopes(
-    layout: Layout,
-    on: Number,
-    chance: Chance,
-    slopes: Number,
-    crossed: Number,
-    events: Number,
-    misses: Number,
-    second: bool,
-    even: bool,
-) -> Derivatives:
-    """ℓ's derivatives, by the chain rule from p's in the states. They are in units that `_in_weights` then undoes.
+class Slopes(NamedTuple):
+    """The effect's chance in each cell, with its derivatives in the states. `in_weights` then undoes their units."""
 
-    `crossed` is p's second derivatives, or None for a chain.
-    """
-    xp = namespace(slopes)
-    p, q = (xp.maximum(x, _floor(slopes)) for x in chance)
-    if even:
-        misses = 0 * events if misses is None else misses
-        residual, stiffness = 0 * p, 0 * p + (events + misses > 0)
-    else:
-        residual, stiffness = events / p - misses / q, events / p / p + misses / q / q
-    residual, stiffness = residual[None], stiffness[None]
-    gradient, information = (_sum_by_state(layout, on, x) for x in (residual * slopes, stiffness * slopes**2))
-    found = Derivatives(_log_likelihood(chance, events, misses), gradient, information)
-    if not second:
-        return found
-    if crossed is None:
-        upper = gram(_spread(layout, on, slopes), _spread(layout, on, stiffness * slopes + residual))
-    else:
-        pairs = stiffness[None] * slopes[None] * slopes[:, None] - residual[None] * crossed
-        columns = []
-        for features, states, is_run in layout.parts():
-            left = _spread(layout, on[:, None], pairs[:, states])
-            columns.append(gram(left[:, 0], on[features]) if is_run else (left * on[None, features]).sum(2))
-        upper = xp.concatenate(columns, axis=1)
-    return _with_curvature(found, upper)
+    layout: Layout
+    on: Number
+    chance: Chance
+    by_state: Number
+    crossed: Number
+    """The second derivatives, or None for a chain."""
+
+    @classmethod
+    def of(cls, layout: Layout, on: Number, weights: Weights, polarities: Number, second: bool) -> "Slopes":
+        states = states_of(layout, on, weights)
+        if layout.diagram is None:
+            return cls(layout, on, *chain_slopes(layout.generative(polarities), states), None)
+        return cls(layout, on, *diagram_slopes(layout.diagram, states, polarities, second))
+
+    def by_feature(self) -> Number:
+        return _spread(self.layout, self.on, self.by_state)
+
+    def of_counts(self, events: Number, misses: Number, second: bool, even: bool) -> Derivatives:
+        p, q = (namespace(x).maximum(x, least_chance(x)) for x in self.chance)
+        if even:
+            misses = 0 * events if misses is None else misses
+            residual, stiffness = 0 * p, 0 * p + (events + misses > 0)
+        else:
+            residual, stiffness = events / p - misses / q, events / p / p + misses / q / q
+        return self.chain_rule(residual, stiffness, second)._replace(value=_log_likelihood(self.chance, events, misses))
+
+    def chain_rule(self, residual: Number, stiffness: Number, second: bool) -> Derivatives:
+        """Of a function whose derivative in each cell's p is `residual`, and whose second is −`stiffness`."""
+        (layout, on, _, slopes, crossed), residual, stiffness = self, residual[None], stiffness[None]
+        gradient, information = (_sum_by_state(layout, on, x) for x in (residual * slopes, stiffness * slopes**2))
+        found = Derivatives(0.0, gradient, information)
+        if not second:
+            return found
+        if crossed is None:
+            upper = gram(self.by_feature(), _spread(layout, on, stiffness * slopes + residual))
+        else:
+            pairs = stiffness[None] * slopes[None] * slopes[:, None] - residual[None] * crossed
+            columns = []
+            for features, states, is_run in layout.parts():
+                left = _spread(layout, on[:, None], pairs[:, states])
+                columns.append(gram(left[:, 0], on[features]) if is_run else (left * on[None, features]).sum(2))
+            upper = namespace(slopes).concatenate(columns, axis=1)
+        return _with_curvature(found, upper)
 
 
 def _with_curvature(found: Derivatives, upper: Number) -> Derivatives:
@@ -339,13 +348,13 @@ def _with_curvature(found: Derivatives, upper: Number) -> Derivatives:
     return found._replace(curvature=xp.where(row == column, found.information[None], mirrored))
 
 
-def _in_weights(found: Derivatives, slope: Number) -> Derivatives:
+def in_weights(found: Derivatives, slope: Number) -> Derivatives:
     """`slope[feature, problem]` is dθ/dw."""
     curvature = None if found.curvature is None else found.curvature * slope[None] * slope[:, None]
     return Derivatives(found.value, found.gradient * slope, found.information * slope**2, curvature)
 
 
-def _tied(found: Derivatives, members: Number) -> Derivatives:
+def tied(found: Derivatives, members: Number) -> Derivatives:
     """Summed over each weight's features, `members[weight, feature]`."""
     xp, curvature = namespace(found.value), found.curvature
     if curvature is not None:
@@ -376,7 +385,7 @@ def _filled_out(arrays: list[Number]) -> list[Number]:
     return jax.tree.map(lambda x: namespace(x).pad(x, ((0, 0), (0, extra), (0, 0))), arrays)
 
 
-def _causal_powers(misses_on: Number, trials_on: Number, misses: Number, trials: Number) -> Number:
+def causal_powers(misses_on: Number, trials_on: Number, misses: Number, trials: Number) -> Number:
     """Each feature's power (Cheng 1997) against all other trials: right for a noisy-OR of independent causes."""
     xp = namespace(misses_on)
 

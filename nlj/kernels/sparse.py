@@ -1,6 +1,6 @@
 """A sparse matrix that multiplies NumPy's arrays and JAX's alike."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import jax
@@ -12,6 +12,7 @@ _DENSE_ENTRIES = 2**12
 """Up to this size, a plain product is quicker than SciPy's call."""
 
 
+@jax.tree_util.register_dataclass
 @dataclass(frozen=True, eq=False)
 class Sparse:
     """Entries at one place add."""
@@ -19,22 +20,25 @@ class Sparse:
     rows: np.ndarray
     columns: np.ndarray
     values: Number
-    shape: tuple[int, int]
+    shape: tuple[int, int] = field(metadata={"static": True})
 
     @classmethod
     def of_ones(cls, rows: np.ndarray, columns: np.ndarray, shape: tuple[int, int]) -> "Sparse":
         return cls(rows, columns, np.ones(len(rows)), shape)
 
     @cached_property
-    def transposed(self) -> "Sparse":
+    def T(self) -> "Sparse":
         return Sparse(self.columns, self.rows, self.values, (self.shape[1], self.shape[0]))
+
+    def dense(self) -> np.ndarray:
+        dense = np.zeros(self.shape)
+        np.add.at(dense, (self.rows, self.columns), self.values)
+        return dense
 
     @cached_property
     def _on_host(self) -> Number:
         if self.shape[0] * self.shape[1] <= _DENSE_ENTRIES:
-            dense = np.zeros(self.shape)
-            np.add.at(dense, (self.rows, self.columns), self.values)
-            return dense
+            return self.dense()
         from scipy.sparse import csr_array
 
         return csr_array((self.values, (self.rows, self.columns)), self.shape)

@@ -58,12 +58,16 @@ def likelihood_of(
     structure: Structure, packed: np.ndarray, events: Number, trials: Number, linear: bool = False
 ) -> Likelihood:
     """From `packed[byte, cell]`, the features that are on, and counts `[cell, data set]`."""
-    fixed = structure.by_feature(np.zeros(len(structure.weight_names)))
-    ties = None if structure.ties is None else Ties(structure.shares, fixed[:, None])
     layout = layout_of(structure)
     if linear:
         layout = Layout((Segment(0, structure.size, True),), _signs(structure), linear=True)
-    return Likelihood.of(layout, packed, events, trials, ties)
+    return Likelihood.of(layout, packed, events, trials, ties_of(structure))
+
+
+def ties_of(structure: Structure) -> Ties | None:
+    if structure.ties is None:
+        return None
+    return Ties(structure.shares, structure.by_feature(np.zeros(len(structure.weight_names)))[:, None])
 
 
 def outcomes(structure: Structure, on: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -82,6 +82,10 @@ def wire(
 
 
 def wire_without_data(formula: Formula, effect: Variable, causes: Sequence[str] | None) -> Structure:
+    return wire(formula.chain, literals_without_data(formula, causes), effect, causes)
+
+
+def literals_without_data(formula: Formula, causes: Sequence[str] | None) -> Callable[[Factor], list[Literal]]:
     """A name is a binary cause, unless the formula gives it a level that is not a truth value, or puts it in C()."""
     levelled = {
         factor.column
@@ -108,7 +112,7 @@ def wire_without_data(formula: Formula, effect: Variable, causes: Sequence[str] 
             )
         return [Literal(factor.column, str(parse_value(factor.level)), factor.negated)]
 
-    return wire(formula.chain, literals, effect, causes)
+    return literals
 
 
 def _is_truth(level: str | None) -> bool:

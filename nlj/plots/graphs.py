@@ -79,7 +79,7 @@ def learning_curves(result: Graphs, of_edges: bool) -> Figure:
     weight = np.nansum((records.probability * records.trials).to_numpy()[places], axis=0)
     likeliest = np.argsort(-weight, kind="stable")[:_MOST_CURVES]
     curves = records[[*result.labels]].assign(model=names, probability=records.probability)
-    figure = results.learning_curves(curves.iloc[places[:, likeliest].ravel()], len(likeliest))
+    figure = results.learning_curves(curves.iloc[places[:, likeliest].ravel()])
     (axes,) = figure.axes
     axes.set_ylabel(axes.get_ylabel().replace("model", "edge" if of_edges else "graph"))
     axes.locator_params("x", integer=True)

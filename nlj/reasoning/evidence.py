@@ -12,6 +12,7 @@ import pandas as pd
 
 from nlj.data.cases import DO_PREFIX, UNKNOWN, Cases, read_cases, read_table, read_value
 from nlj.data.columns import listing, suggestion
+from nlj.data.completions import relevant
 from nlj.data.table import Data, DataOptions, Marks, Names, Table, as_list
 from nlj.errors import InputError
 from nlj.kernels.backend import is_traced
@@ -151,14 +152,10 @@ class Reader:
 
     def check_causes_known(self, evidence: Evidence, asked: np.ndarray) -> None:
         """A cause that has no formula must be known in each case where it leads to something observed or asked."""
-        graph, (values, is_set) = self.graph, evidence.cases
+        graph, values = self.graph, evidence.cases.values
         if not (lacking := values[len(graph.nodes) :] == UNKNOWN).any():
             return
-        matters = (values != UNKNOWN) & ~is_set
-        matters[asked] = True
-        for node in reversed(graph.order):
-            if (needs_parents := matters[node] & ~is_set[node]).any():
-                matters[list(graph.parents[node])] |= needs_parents
+        matters = relevant(graph, evidence.cases, asked)
         for cause, case in np.argwhere(lacking & matters[len(graph.nodes) :])[:1].tolist():
             variable = graph.variables[len(graph.nodes) + cause]
             rate = f", or a base rate, as in {quote(variable.column)} ~ 1{{0.3}}" * (variable.level is None)

@@ -144,7 +144,7 @@ class Network:
         """
         reader = _reader_of(self.graph)
         evidence = reader.read(given, do, na)
-        asked, found = self._marginals(evidence, had, ask)
+        asked, found = self.marginals(evidence, had, ask)
         index = reader.index if ask is None else reader.index[asked]
         if evidence.table is None:
             return pd.Series(found[:, 0], index, name="probability")
@@ -156,7 +156,7 @@ class Network:
         """`query` as the command line shows it: one answer a row, and by default none that the question states."""
         reader = _reader_of(self.graph)
         evidence = self._read(cases, given, do, na)
-        asked, found = self._marginals(evidence, had, ask)
+        asked, found = self.marginals(evidence, had, ask)
         values, is_set = evidence.cases
         is_stated = is_set if had else values != UNKNOWN
         is_stated[list(reader.states(had, "had"))] = True
@@ -170,7 +170,8 @@ class Network:
         reader.impose(evidence, reader.states(given, "given"), sets=False)
         return evidence
 
-    def _marginals(self, evidence: Evidence, had: Values, ask: Names) -> tuple[np.ndarray, np.ndarray]:
+    def marginals(self, evidence: Evidence, had: Values, ask: Names) -> tuple[np.ndarray, np.ndarray]:
+        """`query` of cases that have been read: the numbers of the variables asked, and `[variable, case]`."""
         reader, nodes = _reader_of(self.graph), len(self.graph.nodes)
         asked, changed = reader.asked(ask), reader.states(had, "had")
         needed = asked if ask is not None else asked[:nodes]

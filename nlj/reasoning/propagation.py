@@ -138,7 +138,7 @@ class Propagation:
             return Result(log_prob + sums.log_total, sums.least)
 
         of_cliques, present = sums.posteriors()
-        by_state = (self.plan.own_states.transposed @ of_cliques).reshape(2, -1, cases)
+        by_state = (self.plan.own_states.T @ of_cliques).reshape(2, -1, cases)
         if len(plain):
             by_state = put(by_state, (slice(None), plain), xp.stack([1 - present, present]).clip(0, 1))
         posteriors, backgrounds = xp.split(by_state / by_state.sum(0)[None], [kinds.inner.stop - kinds.roots.start], 1)

@@ -1,0 +1,207 @@
+"""The likelihood of a network whose data have unknown values, which are summed out.
+
+An **outcome** is a node's presence or absence in one of its cells. A row's unknowns fall into **components** that share
+no formula, and a **completion** gives values to all those of one component. So
+
+    ℓ = Σ known[outcome]·log P(outcome) + Σ count[component]·log Σ over its completions of Π P(outcome).
+
+The gradient is that of the expected counts (Fisher's identity). The curvature is Louis's (1982).
+"""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from typing import ClassVar, NamedTuple
+
+import jax
+import numpy as np
+
+from nlj.kernels import backend
+from nlj.kernels.backend import Number, namespace
+from nlj.kernels.blocks import log_sum_exp
+from nlj.kernels.circuit import Layout, Weights, chances
+from nlj.kernels.gates import Chance, finite_log
+from nlj.kernels.likelihood import Counts, Derivatives, Likelihood, Slopes, in_weights, least_chance, tied
+from nlj.kernels.sparse import Sparse
+
+_SPARSE_WORK = 0.25
+"""Of one entry of the matrix of completions, in the units of `backend.COMPILE_WORK`."""
+
+
+class Part(NamedTuple):
+    """Nodes that are evaluated as one circuit: a layer of like `members`, or as one member, many nodes in a stack."""
+
+    layout: Layout
+    on: Number
+    """`[feature, cell, 1]`"""
+    members: Number
+    """An empty array `[member, 0]`, so that their number is part of a compiled kernel's shapes."""
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class Incomplete(Likelihood):
+    """Features are numbered by part, member and feature; and outcomes by part, absence or presence, cell and member.
+
+    Its `counts.events` are `[1, component, data set]`, and its `counts.misses` the known `[1, outcome, data set]`.
+    """
+
+    parts: tuple[Part, ...] = ()
+    outcomes: Number = None
+    """`[completion, outcome]`: how often each has each."""
+    apart: Number = None
+    """`[feature, feature, 1]`: 1 if they belong to different nodes. Without it, the curvature is that of EM (Lange
+    1995), which overstates it by the missing information: a layer's true one would take too long."""
+    sizes: tuple[tuple[int, int], ...] = field(default=(), metadata={"static": True})
+    """Completions a component, and how many components have so many. These are laid out `[completion, component]`."""
+    is_tame: bool = field(default=False, metadata={"static": True})  # type: ignore[misc]
+    is_mixture: ClassVar[bool] = True
+
+    @property
+    def cells(self) -> int:
+        return self.counts.misses.shape[1] // 2
+
+    @property
+    def has_byte_tables(self) -> bool:
+        return False
+
+    def trials(self) -> Number:
+        return self.counts.events[0].sum(0) + self.counts.misses[0].sum(0)
+
+    def crowd(self) -> float:
+        return max(float(part.on.sum() / max(part.on.shape[1], 1)) for part in self.parts)
+
+    def width(self, order: int) -> int:
+        return max(Likelihood(part.layout, part.on, Counts()).width(order) for part in self.parts)
+
+    def work(self, order: int = 0) -> float:
+        own = sum(len(part.members) * Likelihood(part.layout, part.on, Counts()).work(order) for part in self.parts)
+        scores = self.outcomes.shape[0] * self.features * (1 + self.features / 50) * (order > 0)
+        entries = (self.outcomes.values if isinstance(self.outcomes, Sparse) else self.outcomes).size
+        return own + 2 * self.outcomes.shape[0] + _SPARSE_WORK * entries + scores * (self.apart is not None)
+
+    def lanes(self, order: int) -> int:
+        scores = self.features if order and self.apart is not None else 1
+        entries = self.cells * self.width(order) + (self.outcomes.shape[0] + self.features) * scores
+        return max(1, backend.block_entries() // 8 // entries)
+
+    def saturated(self) -> tuple[Number, Number]:
+        """Rows with different gaps have no saturated model in closed form, so no fit is judged to be bad."""
+        nothing = 0 * self.trials()
+        return nothing - np.inf, nothing
+
+    def _by_part(self, weights: Weights) -> Iterator[tuple[Part, Weights, Number]]:
+        """With its weights `[feature, (member, problem)]`, and its polarities, of which none is unknown."""
+        start, xp = 0, namespace(weights.p)
+        for part in self.parts:
+            members, features = len(part.members), len(part.on)
+            some = (x[start : start + members * features].reshape(members, features, -1) for x in weights[:3])
+            own = Weights(*(x.swapaxes(0, 1).reshape(features, -1) for x in some))
+            yield part, own, xp.zeros((0, own.p.shape[1]), own.p.dtype)
+            start += members * features
+
+    def _logs(self, of_parts: list[Chance], problems: int) -> tuple[Number, list[Number], Number]:
+        """Of the outcomes; of the completions, by size; and of the components. The last axis is the problems'."""
+        xp = namespace(of_parts[0].p)
+        logs = finite_log(xp.concatenate([x.reshape(-1, problems) for p, q in of_parts for x in (q, p)]))
+        joint = self.by_size(self.outcomes @ logs)
+        return logs, joint, xp.concatenate([logs[:0], *(log_sum_exp(each, 0) for each in joint)])
+
+    def by_size(self, by_completion: Number) -> list[Number]:
+        ends = np.cumsum([size * components for size, components in self.sizes]).tolist()
+        pieces = zip(self.sizes, [0, *ends], ends, strict=False)
+        return [by_completion[start:end].reshape(*shape, *by_completion.shape[1:]) for shape, start, end in pieces]
+
+    def log_factors(self, weights: Weights) -> tuple[Number, Number]:
+        """`[component, problem]` and `[outcome, problem]`: what the two kinds of count multiply."""
+        by_part = self._by_part(self._by_feature(weights, inside=False))
+        logs, _, totals = self._logs(_chances(by_part), weights.p.shape[1])
+        return totals, logs
+
+    def value(self, weights: Weights, polarities: Number, data_sets: Number) -> Number:
+        pairs = zip(self.counts[:2], self.log_factors(weights), strict=True)
+        return sum((self._own(counts[0], data_sets) * logs).sum(0) for counts, logs in pairs)
+
+    def derivatives(
+        self, weights: Weights, polarities: Number, data_sets: Number, second: bool = True, even: bool = False
+    ) -> Derivatives:
+        xp, problems, weights = namespace(weights.p), weights.p.shape[1], self._by_feature(weights, inside=True)
+        counts, known = (self._own(x[0], data_sets) for x in self.counts[:2])
+        counts, known = (counts > 0, known > 0) if even else (counts, known)
+        by_part = list(self._by_part(weights))
+        slopes = None if self.apart is None else Slopes.of(*by_part[0][0][:2], *by_part[0][1:], second)
+        of_parts = [slopes.chance] if slopes else _chances(by_part)
+        logs, joint, totals = self._logs(of_parts, problems)
+        ends = np.cumsum([components for _, components in self.sizes], dtype=int)[:-1]
+        posteriors = [xp.exp(x - total[None]) for x, total in zip(joint, xp.split(totals, ends), strict=False)]
+        masses = [x * count[None] for x, count in zip(posteriors, xp.split(counts, ends), strict=False)]
+        mass = xp.concatenate([logs[:0], *(x.reshape(-1, problems) for x in masses)])
+        expected = known + (0 if even else 1) * (self.outcomes.T @ mass)
+        if slopes:
+            found = self._observed(slopes, known, expected, posteriors, mass, counts, second, even)
+            found = in_weights(found, 1 / weights.q)
+        else:
+            found = self._as_if_known(by_part, expected, second, even)
+        found = found._replace(value=(known * logs).sum(0) + (counts * totals).sum(0))
+        return found if self.ties is None else tied(found, self.ties.shares.T.astype(weights.p.dtype))
+
+    def _observed(
+        self,
+        slopes: Slopes,
+        known: Number,
+        expected: Number,
+        posteriors: list[Number],
+        mass: Number,
+        counts: Number,
+        second: bool,
+        even: bool,
+    ) -> Derivatives:
+        """Of a stack. With L a component's chance, minus the Hessian of log L is (∇L/L)² − ∇²L/L.
+
+        Louis's own form is a difference of two terms in 1/p², and at a weight near 0 it would cancel to nothing.
+        """
+        xp, cells = namespace(mass), len(slopes.chance.p)
+        p, q = (xp.maximum(x, least_chance(x)) for x in slopes.chance)
+        residual = 0 * p if even else expected[cells:] / p - expected[:cells] / q
+        found = slopes.chain_rule(residual, known[cells:] / p / p + known[:cells] / q / q, second)
+        by_cell = slopes.by_feature().swapaxes(0, 1)
+        scores = xp.concatenate([-by_cell / q[:, None], by_cell / p[:, None]])
+        scores = (self.outcomes @ scores.reshape(2 * cells, -1)).reshape(len(mass), *by_cell.shape[1:])
+        pairs = zip(posteriors, self.by_size(scores), strict=True)
+        means = xp.concatenate([scores[:0], *((posterior[:, :, None] * own).sum(0) for posterior, own in pairs)])
+        found = found._replace(information=found.information + (counts[:, None] * means**2).sum(0))
+        if not second:
+            return found
+        between_nodes = 0 if even else self.apart * _gram(scores, mass)
+        return found._replace(curvature=found.curvature + _gram(means, counts) - between_nodes)
+
+    def _as_if_known(
+        self, by_part: list[tuple[Part, Weights, Number]], expected: Number, second: bool, even: bool
+    ) -> Derivatives:
+        xp, problems, start, done = namespace(expected), expected.shape[1], 0, 0
+        gradients, informations, rows = list[Number](), list[Number](), []
+        for part, weights, polarities in by_part:
+            members, (features, cells, _) = len(part.members), part.on.shape
+            misses, events = expected[start : start + 2 * cells * members].reshape(2, 1, cells, -1)
+            complete = Likelihood(part.layout, part.on, Counts(events, misses))
+            own = complete.derivatives(weights, polarities, xp.arange(members * problems), second, even)
+            for listed, values in ((gradients, own.gradient), (informations, own.information)):
+                listed.append(values.reshape(features, members, problems).swapaxes(0, 1).reshape(-1, problems))
+            if second:
+                blocks = own.curvature.reshape(features, features, members, problems).transpose(2, 0, 1, 3)
+                whole = blocks[:, :, None] * np.eye(members)[:, None, :, None, None]
+                margins = (done, self.features - done - members * features)
+                rows.append(xp.pad(whole.reshape(members * features, -1, problems), ((0, 0), margins, (0, 0))))
+            start, done = start + 2 * cells * members, done + members * features
+        curvature = xp.concatenate(rows) if second else None
+        return Derivatives(0.0, xp.concatenate(gradients), xp.concatenate(informations), curvature)
+
+
+def _chances(by_part: Iterable[tuple[Part, Weights, Number]]) -> list[Chance]:
+    return [chances(part.layout, part.on, weights, polarities) for part, weights, polarities in by_part]
+
+
+def _gram(vectors: Number, weights: Number) -> Number:
+    """`[feature, feature, problem]`: Σ weight·v·vᵀ over `vectors[row, feature, problem]`."""
+    by_problem = vectors.transpose(2, 0, 1) * weights.T[..., None] ** 0.5
+    by_problem = np.ascontiguousarray(by_problem) if isinstance(by_problem, np.ndarray) else by_problem
+    return (by_problem.swapaxes(1, 2) @ by_problem).transpose(1, 2, 0)
