@@ -305,7 +305,7 @@ def test_refusals_name_their_cause(models, options, words):
 
 def test_impossible_data_name_their_row(caplog):
     data = {"A": [None, 0, 1], "B": [1, None, 0], "C": [1, 1, 0]}
-    with pytest.raises(nlj.InputError, match="row 1: .*C = 1 has probability 0"):
+    with pytest.raises(nlj.InputError, match=r"row 1: .*C = 1 has probability 0"):
         nlj.fit("A ~ 1; B ~ A; C ~ B", data, missing="keep")
     assert nlj.compare(["A ~ 1; B ~ A; C ~ B", CHAIN], data, missing="keep").probability.tolist() == [0, 1]
     assert "row 1" in caplog.text
@@ -320,7 +320,7 @@ def test_too_many_unknowns_are_refused_at_once():
 def test_house_votes_keep_their_gaps(shared):
     data = pd.read_csv(shared / "data" / "real" / "house_votes_blanks.csv")
     votes = data.columns.drop("republican").tolist()
-    model = f"{', '.join(votes)} ~ 1; republican ~ 1 + physician_fee_freeze + education_spending - synfuels_corporation_cutback"
+    model = f"{', '.join(votes)} ~ 1; republican ~ 1 + physician_fee_freeze + education_spending - mx_missile"
     found = nlj.fit(model, data, missing="keep")
     assert found.network.log_prob(data).sum() == pytest.approx(found.log_likelihood, abs=1e-8)
     dropped = nlj.fit(model, data, missing="drop")

@@ -20,9 +20,10 @@ def relevant(graph: Graph, cases: Cases, asked: Sequence[int] | np.ndarray = ())
     """`[variable, case]`: whether it is observed or `asked`, or leads to one that is by way of none that was set."""
     matters = (cases.values != UNKNOWN) & ~cases.is_set
     matters[list(asked)] = True
+    is_settled = matters.min(1, initial=True).tolist()
     for node in reversed(graph.order):
-        if (needs_parents := matters[node] & ~cases.is_set[node]).any():
-            matters[list(graph.parents[node])] |= needs_parents
+        if parents := [parent for parent in graph.parents[node] if not is_settled[parent]]:
+            matters[parents] |= matters[node] & ~cases.is_set[node]
     return matters
 
 

@@ -12,6 +12,7 @@ from nlj.errors import ConvergenceError
 from nlj.inference import intervals, ridges
 from nlj.inference.modes import Modes, PseudoCounts, Search, best_case, prior_part
 from nlj.inference.newton import on_faces
+from nlj.kernels.backend import in_threads
 from nlj.kernels.likelihood import Likelihood
 from nlj.model.priors import Prior
 from nlj.model.structure import Structure
@@ -46,10 +47,11 @@ class Maximum:
         self.log_likelihood = best.values[0] - prior_part(prior, best.points[:size, 0])
 
     def _search(self, prior: PseudoCounts | None, start: np.ndarray | None) -> list[tuple[Search, Modes]]:
-        found = []
-        for likelihood in self.likelihoods:
+        def of_one(likelihood: Likelihood) -> tuple[Search, Modes]:
             search = Search.for_maximum(self.structure, likelihood, prior, self._seed)
-            found.append((search, best_case((search if start is None else search.only_from(start)).run(likelihood))))
+            return search, best_case((search if start is None else search.only_from(start)).run(likelihood))
+
+        found = in_threads(of_one, self.likelihoods)
         if not (converged := np.concatenate([modes.converged for _, modes in found])).all():
             what = self._describe(int(converged.argmin()))
             raise ConvergenceError(f"the fit of {what} did not converge: try another seed, or a prior")

@@ -22,6 +22,7 @@ from nlj.inference.sampling import Batch
 from nlj.kernels.gates import is_generative, with_true_zeros
 from nlj.kernels.likelihood import Likelihood
 from nlj.model.graph import Graph
+from nlj.model.lowering import likelihoods_of
 from nlj.model.named_priors import Component, PriorText
 from nlj.model.priors import Prior
 from nlj.model.structure import FIXED
@@ -138,7 +139,7 @@ class NetworkFit(Fit):
                 return f"{observed.text!r:.200}{self._groups.describe(data_sets[place % len(data_sets)])}"
 
             prior_of_block = pseudo_counts([priors[weight] for weight in weights[0]])
-            found = Maximum(structure, [counts.likelihood(structure)], prior_of_block, seed, describe)
+            found = Maximum(structure, _likelihoods(block), prior_of_block, seed, describe)
             _placed(self._weights, block, weights, found.weights)
             _placed(self._polarities, block, problem.polarities_of(block), found.polarities)
             self._log_likelihood[data_sets] += found.log_likelihood.reshape(len(weights), -1).sum(0)
@@ -175,7 +176,7 @@ class NetworkFit(Fit):
                 ranks = intervals.dimensions_with_gaps(counts.likelihood())
             else:
                 ranks = intervals.dimensions(
-                    structure, counts.packed, counts.trials > 0, *maximum.most_likely_polarities
+                    structure, counts.packed, counts.trials > 0, np.hstack(maximum.most_likely_polarities)
                 )
             total[data_sets] += ranks.reshape(len(weights), -1).sum(0)
         return total
@@ -226,6 +227,12 @@ class NetworkFit(Fit):
 
     def posterior(self, prior: PriorText = "uniform") -> Posterior:
         return posterior_of_network(self._problem.observed, prior, "auto", Draws(self._seed))
+
+
+def _likelihoods(block: Block) -> list[Likelihood]:
+    if isinstance(counts := block.counts, Completions):
+        return [counts.likelihood()]
+    return likelihoods_of(block.structure, counts.packed, counts.events, counts.trials)
 
 
 def _is_beyond_profiles(likelihood: Likelihood) -> bool:

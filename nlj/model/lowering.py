@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from nlj.kernels.backend import Number
+from nlj.kernels.backend import Number, on_cpu
 from nlj.kernels.circuit import Diagram, Layout, Segment, Weights, chances
 from nlj.kernels.gates import Chance, Expression, Gate, Link, is_generative, is_negated
 from nlj.kernels.likelihood import Likelihood, Ties
@@ -19,6 +19,7 @@ _SHORTEST_RUN = 5
 """Fewer like gates are multiplied out more quickly than a run's exponentials are taken."""
 _MOST_RUNS = 32
 """Each is a matrix product of its own in a compiled kernel. The gates of shorter ones stay apart."""
+_CELLS_ALONE = 2**12
 _ABSENT, _PRESENT = 0, 1
 _GATES = tuple(Gate)
 
@@ -62,6 +63,16 @@ def likelihood_of(
     if linear:
         layout = Layout((Segment(0, structure.size, True),), _signs(structure), linear=True)
     return Likelihood.of(layout, packed, events, trials, ties_of(structure))
+
+
+def likelihoods_of(structure: Structure, packed: np.ndarray, events: np.ndarray, trials: np.ndarray) -> list[Likelihood]:
+    """One for all the data sets; or on a CPU, for a noisy-OR on many cells, one each.
+
+    Alone, each keeps just the cells that have its events, and is small enough for NumPy.
+    """
+    if not (structure.is_noisy_or and on_cpu() and events.size >= _CELLS_ALONE * events.shape[1]):
+        return [likelihood_of(structure, packed, events, trials)]
+    return [likelihood_of(structure, packed, y[:, None], n[:, None]) for y, n in zip(events.T, trials.T, strict=True)]
 
 
 def ties_of(structure: Structure) -> Ties | None:

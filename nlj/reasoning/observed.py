@@ -210,10 +210,8 @@ def _wired(formulas: list[Formula], table: Table, others: list[str], hidden: fro
         return known[name]
 
     def structure_of(formula: Formula) -> Structure:
-        by_formula, dot = (
-            literals_without_data(formula, None),
-            [name for name in free if fold(name) not in map(fold, formula.causes)],
-        )
+        by_formula, named = literals_without_data(formula, None), set(map(fold, formula.causes))
+        dot = [name for name in free if fold(name) not in named] if DOT in formula.factors else []
 
         def literals(factor: Factor) -> Sequence[Literal]:
             if factor.column is None:
