@@ -39,6 +39,7 @@ from .judgments.networks import fit_judgments as fit_judgments
 from .judgments.scoring import Ratings as Ratings
 from .judgments.scoring import ratings as ratings
 from .learning.classifier import NoisyLogicalClassifier as NoisyLogicalClassifier
+from .learning.hidden import HiddenFit as HiddenFit
 from .learning.rules import learn as learn
 from .model.circuits import Circuit as Circuit
 from .model.circuits import circuit as circuit

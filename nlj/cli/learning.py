@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -31,6 +32,9 @@ logger = logging.getLogger(__name__)
 def learn(
     data: DataFile,
     effect: Annotated[str, typer.Option(metavar="COLUMN", help="Or events/trials, or a level as in y[2].")] = "y",
+    hidden: Annotated[
+        int | None, typer.Option(metavar="K", help="Find up to K hidden causes of all the columns instead.")
+    ] = None,
     average: Annotated[
         bool, typer.Option("--average", help="Predict from many good circuits, and list their commonest rules.")
     ] = False,
@@ -57,6 +61,7 @@ def learn(
     result = nlj.learn(
         File(data, sheet),
         effect,
+        hidden=hidden,
         average=average,
         categorical=column_names(categorical),
         drop=column_names(drop),
@@ -66,6 +71,9 @@ def learn(
         max_gates=max_gates,
         seed=seed,
     )
+    if hidden is not None:
+        _show_hidden(result, level, save, as_json, plot)
+        return
     if average:
         with showing(result.summary(), as_json):
             if save:
@@ -77,3 +85,15 @@ def learn(
     with showing(records.assign(formula=result.formula) if as_json else records, as_json):
         save_circuit(result, save)
         draw(result.circuit, plot)
+
+
+def _show_hidden(result: nlj.HiddenFit, level: float, save: Path | None, as_json: bool, plot: Path | None) -> None:
+    logger.info("Found %s.", result.title)
+    with showing(result.summary(level), as_json):
+        if save:
+            nlj.save(result.network, save)
+            logger.info("Wrote %s", save)
+        if plot:
+            from nlj import plots
+
+            plots.save(nlj.plot(result), plot)

@@ -4,11 +4,12 @@ A small job runs in NumPy, with nothing to compile. A large one is compiled whol
 In a batch, the problems lie along the last axis of every array.
 """
 
+import operator
 import os
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
-from functools import lru_cache
+from contextlib import AbstractContextManager, contextmanager
+from functools import lru_cache, reduce
 from types import ModuleType
 from typing import Any, TypeAlias, TypeVar
 
@@ -125,6 +126,31 @@ def in_threads(function: Callable[[Any], Any], items: Sequence[Any]) -> list[Any
         return [one(items[0])]
     with ThreadPoolExecutor(cores() if on_cpu() else _DEVICE_THREADS) as pool:
         return list(tracked(pool.map(one, items), "Computing", len(items)))
+
+
+def one_blas_thread() -> AbstractContextManager[Any]:
+    """Around many small matrix products. BLAS's threads spin between them, ten times slower if the cores are busy."""
+    from threadpoolctl import threadpool_limits
+
+    return threadpool_limits(1, "blas")
+
+
+def total(term: Callable[[Any], State], items: Any) -> State:
+    """The sum of `term(item)` along the items' first axis. NumPy's terms share the cores, and are added in order."""
+    leaves, shape = jax.tree.flatten(items)
+
+    def add(left: State, right: State) -> State:
+        return jax.tree.map(operator.add, left, right)
+
+    if namespace(*leaves) is jnp:
+        zero = jax.tree.map(jnp.zeros_like, jax.eval_shape(term, jax.tree.map(lambda leaf: leaf[0], items)))
+        return lax.scan(lambda sums, item: (add(sums, term(item)), None), zero, items)[0]
+
+    def one(item: Sequence[Any]) -> State:
+        return run(term, True, jax.tree.unflatten(shape, item))
+
+    with ThreadPoolExecutor(cores()) as pool:
+        return reduce(add, (pool.map if len(leaves[0]) > 1 else map)(one, zip(*leaves, strict=True)))
 
 
 def in_batches(function: Callable[[np.ndarray], State], size: int, batch: int, axis: int = -1) -> State:

@@ -5,6 +5,7 @@ from typing import Any
 from nlj.data.cells import Trials, read_trials
 from nlj.data.table import GAPS_AS_LEVELS, Data, DataOptions, Marks, Names, Table, as_list
 from nlj.errors import InputError, check_seed
+from nlj.learning.hidden import learn_hidden
 from nlj.learning.literals import read_rows
 from nlj.learning.results import Average, ProjectedRules, Rules
 from nlj.learning.selection import Learner
@@ -16,6 +17,7 @@ def learn(
     data: Data,
     effect: str = "y",
     *,
+    hidden: int | None = None,
     average: bool = False,
     categorical: Names = None,
     count: str | None = None,
@@ -36,6 +38,8 @@ def learn(
     Args:
         data: a path or a frame. Every other column is a possible cause: binary, words or numbers, with or without gaps.
         effect: a column, or the left side of a formula, such as `sick/n` or `y[2]`.
+        hidden: in place of rules for one effect, find up to so many hidden causes of all the columns, as a `HiddenFit`.
+            Gaps are then summed over by default.
         average: return an `Average` of many good circuits, which predicts better than one.
         categorical: numeric columns to treat as levels.
         count, drop, na: as in `evidence`; `drop` names columns that are no causes.
@@ -43,6 +47,13 @@ def learn(
         max_gates: the most rules in a circuit.
         seed: of the circuits that are drawn.
     """
+    if hidden is not None:
+        if effect != "y" or average or categorical:
+            raise InputError(
+                "hidden causes are of all the columns, which are binary: give no effect, average or levels"
+            )
+        options = DataOptions(None, count, drop, "keep" if missing == GAPS_AS_LEVELS else missing, na)
+        return learn_hidden(data, hidden, options, seed, progress)
     effect, forced = str(effect), as_list(categorical)
     table = Table.read(data, [effect, *effect.split("/"), effect.partition("[")[0], *forced, *as_list(drop)], na)
     everything = parse(f"{quote(table[effect].name) if effect in table else effect} ~ .")

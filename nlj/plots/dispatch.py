@@ -7,7 +7,7 @@ from matplotlib.figure import Figure
 
 import nlj
 from nlj.errors import InputError
-from nlj.plots import Where, background, experiments, judgments, ratings, results, sweeps, weights
+from nlj.plots import Where, background, experiments, hidden, judgments, ratings, results, sweeps, weights
 
 _SWEEP_KINDS = ("power", "recovery", "estimates", "scores")
 
@@ -38,6 +38,8 @@ def plot(result: Any, kind: str | None = None, *, ax: Where = None) -> Figure:
         return _of_frame(result, ax)
     if isinstance(result, nlj.Fit):
         return weights.intervals(result.summary(), ax)
+    if isinstance(result, nlj.HiddenFit):
+        return hidden.links(result, ax)
     if isinstance(result, nlj.Posterior):
         return weights.densities(result, ax)
     if isinstance(result, nlj.SubsetComparison):

@@ -1,0 +1,254 @@
+"""The search for hidden causes: how many there are, and which effects each has.
+
+Rounds of two kinds take turns. One runs stepwise EM from random starts with causes to spare, which lets it escape most
+local maxima (Buhai et al. 2020). The other adds a cause along the correlations that are still unexplained, which finds
+those too weak to outlast the noise of small batches. A round's likeliest end is pruned, and kept if it scores best.
+"""
+
+import math
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+import numpy as np
+from scipy.linalg import eigh
+from scipy.special import gammaln
+
+from nlj.kernels.hidden_causes import Ascent, Layer, Rows
+from nlj.learning.hidden_em import Sample
+
+MAX_HIDDEN = 16
+
+_STARTS = 6
+_MAX_SPLITS, _CLEAR_EXCESS = 3, 3.0
+_FIRST_SIZE = 7
+_SPARE_CAUSES = 2
+_FEW_CAUSES = 6
+_CLEAR_GAIN = 2.0
+"""In log-likelihood for each effect, where a cause that is fitted to noise gains about ½."""
+_LEAST_LINKS = 2
+"""A cause of one effect is part of its background."""
+_LEAST_CASES = 2
+_NEW_RATE = 0.05
+_FAINT_LINK = 0.003
+"""Stands for a missing link where EM, which multiplies weights, should be free to bring it back."""
+_STRONGEST_START = 0.999
+_PILOT_ROWS = 2**14
+
+_TOLERANCE, _FINAL_TOLERANCE = 0.1, 1e-4
+_SAME_SCORE = 1.0
+_RANKING_PASSES, _TRIAL_PASSES, _DENSE_PASSES, _MAX_PASSES = 2, 6, 15, 200
+_THINNING_PASSES = 5, 10, _MAX_PASSES
+"""Each cause that goes halves the cost of a pass, so they are looked for early."""
+
+Report = Callable[[str], None]
+"""Is told what the search is doing."""
+
+
+class Candidate(NamedTuple):
+    score: float
+    """The log-likelihood less `complexity`."""
+    layer: Layer
+
+
+def link_numbers(layer: Layer) -> np.ndarray:
+    return (layer.weights[1:] > 0).sum(1)
+
+
+def _weight_costs(layer: Layer, rows: float) -> np.ndarray:
+    """`[cause]`: Occam's factor for one of its links, which only the n rows with the cause measure.
+
+    Their standard error is about 1/√n, so Laplace's approximation under a flat prior charges ½·log(n/2π).
+    """
+    return np.log1p(layer.rates * rows / (2 * np.pi)) / 2
+
+
+def complexity(layer: Layer, rows: float) -> float:
+    """What the causes cost in log-likelihood: their weights as in BIC, and the choice of their effects.
+
+    Every number of effects is equally probable beforehand, and then every set of that size (Scott & Berger 2010).
+    That overcharges a cause of many faint links, of which many sets would do. So none costs more than twice what
+    chance would let it gain: ½ for each link, as in AIC, and ¼ for each effect among which they were chosen.
+    """
+    links, effects = link_numbers(layer), layer.weights.shape[1]
+    log_sets = gammaln(effects + 2) - gammaln(links + 1) - gammaln(effects - links + 1)
+    sparse, dense = links * _weight_costs(layer, rows) + log_sets, links + (effects + math.log(rows)) / 2
+    return (math.log(rows) / 2 + np.minimum(sparse, dense)).sum()
+
+
+def _link_costs(layer: Layer, rows: float) -> np.ndarray:
+    """`[cause]`: the gain in log-likelihood for which a link is kept: its share of `complexity`, with a margin."""
+    links = link_numbers(layer)
+    odds_against = (layer.weights.shape[1] - links + 1) / np.maximum(links, 1)
+    return _weight_costs(layer, rows) + np.log(np.maximum(odds_against, 1)) + 1.5
+
+
+def _revived(layer: Layer) -> Layer:
+    return layer._replace(weights=np.vstack([layer.weights[0], np.maximum(layer.weights[1:], _FAINT_LINK)]))
+
+
+def _extended(layer: Layer, rate: float, links: np.ndarray) -> Layer:
+    return Layer(np.r_[layer.rates, rate], np.vstack([layer.weights, links.clip(max=_STRONGEST_START)]))
+
+
+def _only(layer: Layer, causes: np.ndarray) -> Layer:
+    return Layer(layer.rates[causes], np.vstack([layer.weights[0], layer.weights[1:][causes]]))
+
+
+def _joint_chances(layer: Layer, causes: np.ndarray) -> np.ndarray:
+    """`[effect]`: the chance that one of these causes produces it."""
+    return 1 - np.prod(1 - layer.rates[causes, None] * layer.weights[1:][causes], axis=0)
+
+
+def _absorbed(layer: Layer, gone: np.ndarray) -> Layer:
+    """Without the causes of this mask, whose work the backgrounds take over."""
+    rates, weights = _only(layer, ~gone)
+    more = (1 - weights[0]) * _joint_chances(layer, gone)
+    weights[0] += more * _STRONGEST_START
+    return Layer(rates, weights)
+
+
+def _merged(layer: Layer, pair: np.ndarray) -> Layer:
+    rate = 1 - np.prod(1 - layer.rates[pair])
+    return _extended(_only(layer, ~pair), min(rate, _STRONGEST_START), _joint_chances(layer, pair) / rate)
+
+
+def _split(layer: Layer, cause: int, direction: np.ndarray) -> Layer:
+    """With two causes in place of one, whose links differ along `direction[effect]`, from −1 to 1."""
+    rate, links = layer.rates[cause] / 2, layer.weights[1 + cause]
+    others, change = _only(layer, np.arange(len(layer.rates)) != cause), direction * np.minimum(links, 1 - links)
+    return _revived(_extended(_extended(others, rate, links + change), rate, links - change))
+
+
+def _with_one_fewer(layer: Layer) -> Iterator[Layer]:
+    """Each cause removed, and each merged with the one most like it."""
+    causes = np.arange(len(layer.rates))
+    yield from (_absorbed(layer, causes == cause) for cause in causes)
+    directions = layer.weights[1:] / np.linalg.norm(layer.weights[1:], axis=1, keepdims=True)
+    nearest = np.where(causes[:, None] == causes, -1, directions @ directions.T).argmax(1)
+    pairs = {(min(pair), max(pair)) for pair in zip(causes, nearest, strict=True) if pair[0] != pair[1]}
+    yield from (_merged(layer, np.isin(causes, pair)) for pair in sorted(pairs))
+
+
+def _leading(matrix: np.ndarray) -> tuple[float, np.ndarray]:
+    """The largest eigenvalue, and its eigenvector, scaled to reach 1 or −1."""
+    values, vectors = eigh(matrix, subset_by_index=[len(matrix) - 1] * 2)
+    return values[0], vectors[:, 0] / np.abs(vectors).max()
+
+
+class Search:
+    def __init__(self, rows: Rows, most: int, rng: np.random.Generator, report: Report) -> None:
+        self.sample, self.most, self.rng, self.report = Sample(rows), most, rng, report
+        self.means = self.sample.means()
+        self.best = Candidate(-np.inf, Layer(np.zeros(0), self.means[None]))
+        self.best = self.fitted(self.best.layer)
+
+    def fitted(self, layer: Layer, passes: int = _MAX_PASSES) -> Candidate:
+        end = self.sample.em(layer, passes, _TOLERANCE)
+        return Candidate(end.log_likelihood - complexity(end.layer, self.sample.total), end.layer)
+
+    def thinned(self, layer: Layer, dense_passes: int) -> Candidate:
+        """Fit every link, remove those that do not pay their way, and fit the others again without shrinkage."""
+        layer = self.sample.em(_revived(layer), dense_passes, _TOLERANCE).layer
+        for passes in _THINNING_PASSES:
+            # A pseudo-count of −c keeps the links with z² > 4c, which gain 2c.
+            layer = self.sample.em(layer, passes, _TOLERANCE, -_link_costs(layer, self.sample.total) / 2).layer
+            layer = _absorbed(layer, link_numbers(layer) < _LEAST_LINKS)
+        return self.fitted(layer)
+
+    def best_with_one_fewer(self, layer: Layer) -> Candidate:
+        return max((self.fitted(option, 1) for option in _with_one_fewer(layer)), key=lambda option: option.score)
+
+    def without_spares(self, end: Ascent) -> Layer:
+        """Down to one new cause, unless more clearly pay: each doubles the cost of finding out."""
+        layer, log_likelihood = end.layer, end.log_likelihood
+        while len(layer.rates) > max(len(self.best.layer.rates), _FEW_CAUSES) + 1:
+            smaller = self.sample.em(self.best_with_one_fewer(layer).layer, _RANKING_PASSES, _TOLERANCE)
+            if log_likelihood - smaller.log_likelihood > _CLEAR_GAIN * self.sample.effects:
+                break
+            layer, log_likelihood = smaller.layer, smaller.log_likelihood
+        return layer
+
+    def pruned(self, layer: Layer) -> Candidate:
+        """Thinned, and then with one cause fewer for as long as that scores better, or there are too many."""
+        best = self.thinned(layer, _DENSE_PASSES)
+        while size := len(best.layer.rates):
+            if size <= len(self.best.layer.rates) and best.score < self.best.score + _SAME_SCORE:
+                break  # the best so far is no larger, and has been pruned
+            smaller = self.thinned(self.best_with_one_fewer(best.layer).layer, _TRIAL_PASSES)
+            if smaller.score < best.score and size <= self.most:
+                break
+            best = smaller
+        return best
+
+    def from_random_starts(self) -> list[Layer]:
+        """Half of them afresh, and half from the best layer so far."""
+        found, starts = len(self.best.layer.rates), []
+        size = min(max(found + _SPARE_CAUSES, _FIRST_SIZE), self.most + 1, MAX_HIDDEN)
+        for number in range(_STARTS):
+            layer = _revived(self.best.layer) if found and number % 2 else Layer(np.zeros(0), self.means[None] / 4)
+            if 0 < len(layer.rates) < size and self.rng.random() < 0.5:
+                layer = _split(layer, int(self.rng.integers(found)), self.rng.uniform(-1, 1, len(self.means)))
+            while len(layer.rates) < size:
+                layer = _extended(layer, 2 * _NEW_RATE, self.means * self.rng.random(len(self.means)))
+            starts.append(layer)
+        ends = self.sample.stepwise_em(starts, self.rng)
+        return [_absorbed(end, end.rates * self.sample.total < _LEAST_CASES) for end in ends]
+
+    def from_residuals(self) -> list[Layer]:
+        """With a new cause, or an old one split, wherever effects go together more than the best layer has them."""
+        if len(self.best.layer.rates) == MAX_HIDDEN:
+            return [self.best.layer]
+        starts = [*self._with_a_new_cause(self.best.layer), *self._with_a_split(self.best.layer)]
+        return [self.sample.em(_revived(start), _TRIAL_PASSES, _TOLERANCE).layer for start in starts]
+
+    def _with_a_new_cause(self, layer: Layer) -> list[Layer]:
+        """Along the leading eigenvector, or around the worst pair."""
+        residuals = self.sample.residuals(layer)
+        leading, worst = _leading(residuals)[1], residuals.max(1).argmax()
+        neighbours = residuals[worst] / max(residuals.max(), 1)
+        neighbours[worst] = 1
+        return [_extended(layer, _NEW_RATE, x.clip(0) ** 2 / 2) for x in (leading, -leading, neighbours)]
+
+    def _with_a_split(self, layer: Layer) -> list[Layer]:
+        """Of the causes with the largest eigenvalues. By chance, that of n links is under 2√n (Wigner's law)."""
+        options = []
+        for cause, residuals in enumerate(self.sample.residuals_within(layer, self.rng)):
+            linked, direction = layer.weights[1 + cause] > 0, np.zeros(self.sample.effects)
+            value, direction[linked] = _leading(residuals[np.ix_(linked, linked)])
+            options.append((value - math.sqrt(2 * linked.sum()), cause, direction))
+        ranked = sorted(options, reverse=True)
+        chosen = ranked[:1] + [option for option in ranked[1:_MAX_SPLITS] if option[0] > _CLEAR_EXCESS]
+        return [_split(layer, cause, direction) for _, cause, direction in chosen]
+
+    def improve(self, starts: list[Layer]) -> bool:
+        """Keep the likeliest start, pruned, if it scores best. Returns whether it gained what a cause would cost."""
+        ends = [self.sample.em(start, _RANKING_PASSES, _TOLERANCE) for start in starts]
+        option = self.pruned(self.without_spares(max(ends, key=lambda end: end.log_likelihood)))
+        gain = option.score - self.best.score
+        if gain > 0:
+            self.best = option
+        self.report(f"{len(self.best.layer.rates)} causes so far")
+        return gain > math.log(self.sample.total) + _SAME_SCORE
+
+    def follow_residuals(self) -> None:
+        while self.improve(self.from_residuals()):
+            pass
+
+
+def find_causes(rows: Rows, most: int, seed: int, report: Report = lambda _: None) -> Layer:
+    """The best layer of at most so many causes, commonest first."""
+    rng = np.random.default_rng(seed)
+    search = Search(rows, most, rng, report)
+    if len(rows.counts) < 2 * _PILOT_ROWS:
+        search.improve(search.from_random_starts())
+        search.follow_residuals()
+        while len(search.best.layer.rates) and search.improve(search.from_random_starts()):
+            search.follow_residuals()
+    else:  # a sample shows most causes, and all the rows are needed only for the faintest
+        drawn = rng.choice(len(rows.counts), _PILOT_ROWS, p=rows.counts / rows.counts.sum())
+        places, counts = np.unique(drawn, return_counts=True)
+        pilot = find_causes(Rows(rows.on[places], rows.off[places], counts.astype(float)), most, seed, report)
+        search.best = max(search.best, search.thinned(pilot, _TRIAL_PASSES), key=lambda candidate: candidate.score)
+        search.follow_residuals()
+    layer = search.sample.em(search.best.layer, _MAX_PASSES, _FINAL_TOLERANCE, double=True).layer
+    return _only(layer, np.argsort(-layer.rates, kind="stable"))
