@@ -15,7 +15,9 @@ def layer(causes, effects, links, rows, seed=0):
     """Formulas, and complete rows drawn from them. Each effect has `links` causes."""
     rng, names = np.random.default_rng(seed), [f"c{i}" for i in range(causes)]
     formulas = [f"{name} ~ 1" for name in names]
-    formulas += [f"e{j} ~ 1 + " + " + ".join(np.roll(names, j)[:links] if links < causes else names) for j in range(effects)]
+    formulas += [
+        f"e{j} ~ 1 + " + " + ".join(np.roll(names, j)[:links] if links < causes else names) for j in range(effects)
+    ]
     net = nlj.network(formulas)
     strengths = rng.uniform(0.3, 0.9, len(net.terms)) * (rng.random(len(net.terms)) < 5 / links)
     rates = rng.uniform(0.05, 0.3, len(net.terms))
@@ -100,14 +102,23 @@ def house_votes():
     for name, formulas in (("each vote by party", model), ("and by the vote before", chained)):
         fits = []
         seconds = once(lambda formulas=formulas, fits=fits: fits.append(nlj.fit(formulas, data, missing="keep")))
-        report(f"house votes, {name}", first_s=seconds, summary_s=once(fits[0].summary), log_likelihood=fits[0].log_likelihood)
+        report(
+            f"house votes, {name}",
+            first_s=seconds,
+            summary_s=once(fits[0].summary),
+            log_likelihood=fits[0].log_likelihood,
+        )
 
 
 def calibration():
     """Sampled evidence against the exact grid, on random states with gaps or a hidden cause."""
     from nlj.inference import incomplete
 
-    models = ["A ~ 1; B ~ 1{0.2} + A; C ~ 1 - B", "A ~ 1; B, C ~ 1{b} + A{w}", "A ~ 1{0.4}; B ~ 1 - A; C ~ 1{0.1} + A:B + B{0.5}"]
+    models = [
+        "A ~ 1; B ~ 1{0.2} + A; C ~ 1 - B",
+        "A ~ 1; B, C ~ 1{b} + A{w}",
+        "A ~ 1{0.4}; B ~ 1 - A; C ~ 1{0.1} + A:B + B{0.5}",
+    ]
     ratios, most_nodes = [], incomplete._MAX_NODES
     for seed in range(120):
         rng = np.random.default_rng(seed)

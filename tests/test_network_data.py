@@ -1,5 +1,6 @@
 """Networks on data with interventions, gaps and hidden variables, against sums over every unknown value."""
 
+import json
 from itertools import product
 
 import numpy as np
@@ -326,3 +327,57 @@ def test_house_votes_keep_their_gaps(shared):
     dropped = nlj.fit(model, data, missing="drop")
     assert found.log_likelihood > dropped.network.log_prob(data).sum() + 1
     assert found.weights["crime ~ 1"] == pytest.approx(data.crime.mean())
+
+
+def test_simulated_trials_follow_the_design():
+    net = nlj.network("B ~ 1{0.1} + A{0.8}; C ~ 1{0.2} + B{0.5}")
+    design = {"cell": list("xyz"), "A": [0, 1, 1], "do_B": [None, None, 0], "n": [3000, 2000, 1000]}
+    drawn = nlj.simulate(net, design, trials="n", replicates=3, seed=4)
+    assert drawn.columns.tolist() == ["replicate", "cell", "A", "B", "C", "do_B"]
+    assert drawn.groupby("cell").C.mean().tolist() == pytest.approx([0.24, 0.528, 0.2], abs=0.02)
+    pd.testing.assert_frame_equal(drawn[:6000], nlj.simulate(net, design, trials="n", seed=4))
+    np.testing.assert_allclose(nlj.fit("B ~ 1 + A; C ~ 1 + B", drawn).weights, net.weights, atol=0.02)
+    assert nlj.simulate(net, trials=2).A.tolist() == [0, 0, 1, 1]
+
+
+def test_a_sweep_of_networks_agrees_with_its_own_data(tmp_path):
+    rivals = ["A ~ 1{0.5}; B ~ 1{0.1} + A{w}; C ~ 1{0.1} + B{w}", "A ~ 1{0.5}; B, C ~ 1{0.1} + A{w}"]
+    spec = {
+        "replicates": 6,
+        "trials": 8,
+        "design": {"do_B": ["free", 1]},
+        "truth": {
+            "formula": rivals[0].replace("1{0.5}", "1"),
+            "weights": {"w": [0.5, 0.9], "A~1": "beta(20,20)"},
+            "missing": 0.2,
+        },
+        "analysis": {"compare": rivals, "fit": rivals[0], "likelihood": True},
+    }
+    swept = nlj.sweep(spec, tmp_path / "results")
+    rows = swept.rows()
+    assert rows["true_A ~ 1"].between(0.25, 0.75).all()
+    assert rows["true_A ~ 1"].nunique() == 12
+    for data_set in (0, 7):
+        data, own = swept.data([data_set]).drop(columns="data_set"), rows[rows.data_set == data_set]
+        assert 0 < data[list("ABC")].isna().sum().sum() < 20
+        np.testing.assert_allclose(own.log_evidence[:2], nlj.compare(rivals, data, missing="keep").log_evidence)
+        assert own.weight_w.iloc[0] == pytest.approx(nlj.fit(rivals[0], data, missing="keep").weights["w"], abs=1e-5)
+    assert swept.recovery().best[2] > 0.8
+    assert swept.estimates().bias.abs().max() < 0.2
+
+
+def test_networks_on_the_command_line(run):
+    model = "H ~ 1{0.4}; A, B, C ~ 1{0.1} + H{w}"
+    assert run("simulate", model, "--weights", "w=0.8", "--trials", 400, "--out", "data.csv")[0] == 0
+    pd.read_csv("data.csv").drop(columns="H").to_csv("data.csv", index=False)
+    _, out, _ = run("fit", "data.csv", model, "--hidden", "H", "--save", "net.json", "--json")
+    (record,) = json.loads(out)
+    assert (record["effect"], record["term"], record["lower"] < 0.8 < record["upper"]) == ("A, B, C", "w", True)
+    _, out, _ = run("predict", "net.json", "data.csv", "--json")
+    first = json.loads(out)[0]
+    assert first["probability_A"] == pytest.approx(
+        nlj.load("net.json").query({name: first[name] for name in "BC"})["A"]
+    )
+    assert run("export", "net.json", "--out", "net.bif")[0] == 0
+    assert nlj.network("net.bif").query({"A": 1})["H"] == pytest.approx(nlj.load("net.json").query({"A": 1})["H"])
+    assert "one circuit" in run("table", "net.json")[2]

@@ -12,7 +12,8 @@ from urllib.parse import quote
 import typer
 
 import nlj
-from nlj.cli.options import AsJson, DataFile, Drop, Missing, Na, Plot, Sheet, assignments, column_names, marks
+from nlj.cli.networks import Model
+from nlj.cli.options import AsJson, DataFile, Drop, Na, Plot, Sheet, assignments, column_names, marks
 from nlj.cli.output import showing
 from nlj.errors import InputError
 
@@ -34,18 +35,21 @@ def draw(circuit: nlj.Circuit, path: Path | None) -> None:
 
 
 def predict(
-    file: CircuitFile,
+    file: Model,
     data: DataFile,
-    missing: Missing = "error",
+    missing: Annotated[
+        str | None, typer.Option(metavar="error|drop|keep", help="For a row with gaps. A network sums over them.")
+    ] = None,
     na: Na = None,
     sheet: Sheet = None,
     as_json: AsJson = False,
     plot: Plot = None,
 ) -> None:
-    """Give the effect's probability for each row. --plot draws the circuit."""
+    """Give each effect's probability for each row. --plot draws the model."""
     from nlj.data.files import File
+    from nlj.reasoning.sources import read_model
 
-    circuit = nlj.load(file)
+    circuit = read_model(file)
     with showing(nlj.predict(circuit, File(data, sheet), missing=missing, na=marks(na)), as_json):
         draw(circuit, plot)
 
@@ -53,8 +57,12 @@ def predict(
 def table(file: CircuitFile, as_json: AsJson = False, plot: Plot = None) -> None:
     """Give the effect's probability in every state of the causes. --plot draws the circuit."""
     from nlj.data.circuits import as_rows
+    from nlj.reasoning.sources import read_model
 
-    circuit = nlj.load(file)
+    if not isinstance(circuit := read_model(str(file)), nlj.Circuit):
+        raise InputError(
+            f"a table is of one circuit, and this is {type(circuit).__name__.lower()!r}: use predict or query"
+        )
     has_levels = any(variable.level is not None for variable in circuit.structure.inputs)
     with showing(_rows_by_level(circuit) if has_levels else as_rows(circuit), as_json):
         draw(circuit, plot)
@@ -164,7 +172,9 @@ def _paths_in(folder: Path, circuits: list[nlj.Circuit]) -> Iterator[Path]:
 
 
 def export(
-    files: Annotated[list[Path], typer.Argument(metavar="FILE...", help="Saved circuits, which may feed one another.")],
+    files: Annotated[
+        list[str], typer.Argument(metavar="MODEL...", help="A network, or circuits that may feed one another.")
+    ],
     out: Annotated[Path, typer.Option(metavar="FILE.bif", help="The network to write.")],
     form: Annotated[
         str, typer.Option(metavar="auto|table|chain", help="A node for each circuit, or each gate.")
@@ -176,6 +186,10 @@ def export(
         ),
     ] = None,
 ) -> None:
-    """Write circuits as a Bayes net in BIF. The levels of a column are the states of one variable."""
-    nlj.to_bif([nlj.load(file) for file in files], out, assignments(prior, "--prior"), form=form)
+    """Write a Bayes net in BIF. The levels of a column are the states of one variable."""
+    from nlj.interop.to_nodes import listed_circuits
+    from nlj.reasoning.sources import read_model
+
+    circuits = [circuit for file in files for circuit in listed_circuits(read_model(file))]
+    nlj.to_bif(circuits, out, assignments(prior, "--prior"), form=form)
     logger.info("Wrote %s", out)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import logging
 import math
-import os
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated, Any
@@ -20,7 +19,7 @@ logger = logging.getLogger(__name__)
 
 
 def simulate(
-    model: Annotated[str, typer.Argument(metavar="MODEL", help="A formula, a saved circuit, or the word background.")],
+    model: Annotated[str, typer.Argument(metavar="MODEL", help="Formulas, a model's file, or the word background.")],
     design: Annotated[
         str | None,
         typer.Argument(metavar="[DESIGN]", help="A table of cells; for background, of effects, or their number."),
@@ -42,7 +41,7 @@ def simulate(
     sheet: Sheet = None,
     as_json: AsJson = False,
 ) -> None:
-    """Draw data sets from a circuit or a background model.
+    """Draw data sets from a circuit, a network or a background model.
 
     \b
     nlj simulate 'y ~ 1 + A' --weights 1=0.1,A=0.8 --trials 20 --replicates 100 --out data.csv
@@ -50,17 +49,13 @@ def simulate(
     nlj simulate background aliens.csv --categories colour --trials 50
     """
     from nlj.data.files import File
+    from nlj.reasoning.sources import read_model
 
-    is_formula = "~" in model[1:] and not os.path.isfile(model)
-    if (weights and not is_formula) or (settings and model != "background"):
-        raise InputError("--weights is for a formula, as in 'y ~ 1 + A', and --set is for background")
+    if (weights and model == "background") or (settings and model != "background"):
+        raise InputError("--weights is for formulas, as in 'y ~ 1 + A', and --set is for background")
     source: Any = None if design is None else int(design) if design.isdecimal() else File(design, sheet)
     frame = nlj.simulate(
-        _background(settings)
-        if model == "background"
-        else nlj.circuit(model, assignments(weights, "--weights"))
-        if is_formula
-        else nlj.load(model),
+        _background(settings) if model == "background" else read_model(model, assignments(weights, "--weights")),
         source,
         trials=int(trials) if trials.isdecimal() else trials,
         replicates=replicates,

@@ -18,7 +18,7 @@ import numpy as np
 from nlj.kernels import backend
 from nlj.kernels.backend import Number, namespace
 from nlj.kernels.blocks import log_sum_exp
-from nlj.kernels.circuit import Layout, Weights, chances
+from nlj.kernels.circuit import Layout, Weights, chances, matmul
 from nlj.kernels.gates import Chance, finite_log
 from nlj.kernels.likelihood import Counts, Derivatives, Likelihood, Slopes, in_weights, least_chance, tied
 from nlj.kernels.sparse import Sparse
@@ -182,7 +182,9 @@ class Incomplete(Likelihood):
         for part, weights, polarities in by_part:
             members, (features, cells, _) = len(part.members), part.on.shape
             misses, events = expected[start : start + 2 * cells * members].reshape(2, 1, cells, -1)
-            complete = Likelihood(part.layout, part.on, Counts(events, misses))
+            folds = part.layout.is_one_run and not even
+            counts = Counts(events, None, matmul(part.on[..., 0], misses[0])) if folds else Counts(events, misses)
+            complete = Likelihood(part.layout, part.on, counts)
             own = complete.derivatives(weights, polarities, xp.arange(members * problems), second, even)
             for listed, values in ((gradients, own.gradient), (informations, own.information)):
                 listed.append(values.reshape(features, members, problems).swapaxes(0, 1).reshape(-1, problems))

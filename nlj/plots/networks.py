@@ -21,6 +21,8 @@ from nlj.reasoning.networks import Network
 MAX_VARIABLES = 250
 _MOST_LABELLED_LINKS = 60
 _SWEEPS = 6
+_ALONG_A_LINK, _LABEL_SIZE = np.array([0.5, 0.36, 0.62, 0.26, 0.7]), np.array([[[0.3, 0.14]]])
+"""Where a weight may stand, best first; and the room that it needs."""
 _INCHES_ACROSS, _INCHES_DOWN = 1.35, 1.15
 _STYLES: dict[str, tuple[str, Any]] = {"raises": (BLUE, "-"), "lowers": (RED, "--"), "does both": (GREY, ":")}
 
@@ -60,10 +62,10 @@ def draw(
         for place, name, probability in zip(places, graph.names, probabilities, strict=True)
     ]
     weights, kinds = model.settled_weights, set()
-    has_labels = sum(map(len, graph.parents)) <= _MOST_LABELLED_LINKS
+    labels = [(np.inf, np.inf)] if sum(map(len, graph.parents)) <= _MOST_LABELLED_LINKS else None
     for node, (structure, parents) in enumerate(zip(graph.nodes, graph.parents, strict=True)):
         for place, (kind, weight) in _influences(structure, weights[graph.features_of(node)]).items():
-            _link(axes, boxes[parents[place]], boxes[node], kind, weight, has_labels)
+            _link(axes, boxes[parents[place]], boxes[node], kind, weight, labels)
             kinds.add(kind)
     if kinds - {"raises"}:
         handles = [Line2D([], [], color=c, linestyle=line, label=k) for k, (c, line) in _STYLES.items() if k in kinds]
@@ -129,7 +131,8 @@ def _influences(structure: Structure, weights: np.ndarray) -> Mapping[int, tuple
     return {place: summary(uses) for place, uses in found.items()}
 
 
-def _link(axes: Axes, cause: Text, effect: Text, kind: str, weight: float, has_label: bool) -> None:
+def _link(axes: Axes, cause: Text, effect: Text, kind: str, weight: float, labels: list[Any] | None) -> None:
+    """`labels` has the places of the weights written so far, or is None to write none."""
     start, end = np.array(cause.get_position()), np.array(effect.get_position())
     bend = 0.3 if end[1] - start[1] > 1 and abs(end[0] - start[0]) < 1 else 0.0  # around the layers between
     colour, line = _STYLES[kind]
@@ -137,9 +140,12 @@ def _link(axes: Axes, cause: Text, effect: Text, kind: str, weight: float, has_l
     ends = {"patchA": cause.get_bbox_patch(), "patchB": effect.get_bbox_patch()}
     width = {"linewidth": 1.0 if np.isnan(weight) else 0.5 + 1.3 * weight}
     axes.annotate("", tuple(end), tuple(start), arrowprops=style | ends | width, zorder=4)
-    if has_label and not np.isnan(weight):
-        along = 0.5 if bend else 0.58
-        x, y = start + along * (end - start)
-        x -= bend / 2 * (end[1] - start[1]) * _INCHES_DOWN / _INCHES_ACROSS
+    if labels is not None and not np.isnan(weight):
+        along = _ALONG_A_LINK[:, None]
+        places = start + along * (end - start)
+        places[:, :1] -= 2 * along * (1 - along) * bend * (end[1] - start[1]) * _INCHES_DOWN / _INCHES_ACROSS
+        room = (abs(places[:, None] - np.array(labels)[None]) / _LABEL_SIZE).max(2).min(1)
+        x, y = places[room.clip(max=1).argmax()]
+        labels.append((x, y))
         backing = {"facecolor": "white", "edgecolor": "none", "pad": 0.5}
         axes.text(x, y, f"{weight:.2g}", ha="center", va="center", fontsize=7, color=colour, bbox=backing, zorder=5)

@@ -92,14 +92,15 @@ class Reader:
                 is_by_level = variable.level is not None and fold(name) != fold(variable.column)  # as in site[b]=1
                 yield place, Variable(str(variable)) if is_by_level else variable, value
 
-    def read(self, given: Given, do: Values, na: Marks = None) -> Evidence:
+    def read(self, given: Given, do: Values, na: Marks = None, is_design: bool = False) -> Evidence:
+        """A design may have any columns, or none that names a variable."""
         if given is None or isinstance(given, pd.Series) or (isinstance(given, Mapping) and _are_single(given)):
             values = np.full((len(self.graph.variables), 1), UNKNOWN, np.int8)
             states = self.states(given, "given")
             values[list(states), 0] = list(states.values())
             evidence = Evidence(Cases(values, np.zeros(values.shape, bool)), None)
         else:
-            evidence = self._read_table(given, na)
+            evidence = self._read_table(given, na, is_design)
         self.impose(evidence, self.states(do, "do"), sets=True)
         return evidence
 
@@ -115,17 +116,17 @@ class Reader:
             evidence.cases.values[place] = state
             evidence.cases.is_set[place] |= sets
 
-    def _read_table(self, data: Data, na: Marks) -> Evidence:
+    def _read_table(self, data: Data, na: Marks, is_design: bool) -> Evidence:
         variables = self.graph.variables
         table = read_table(data, variables, DataOptions(na=na))
         if table.notation.untyped:  # in a file an empty row is layout; in a frame, it is a case with no evidence
             table = table.without_blank_rows()
         columns = {fold(variable.column) for variable in variables}
         others = [name for name in table.variables if not {fold(name), fold(name).removeprefix(DO_PREFIX)} & columns]
-        if len(others) == len(table.variables):
+        if len(others) == len(table.variables) and not is_design:
             advice = suggestion(others[0], self.graph.names, "variables") if others else "it has no columns"
             raise InputError(f"no column of the cases names a variable: {advice}")
-        if others:
+        if others and not is_design:
             logger.warning("Left out, since they name no variable: %s.", listing(list(map(repr, others))))
         return Evidence(read_cases(table, variables), table)
 

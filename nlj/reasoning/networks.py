@@ -12,11 +12,10 @@ import numpy as np
 import pandas as pd
 from jax.typing import ArrayLike
 
-from nlj.data.cases import DO_PREFIX, UNKNOWN
+from nlj.data.cases import UNKNOWN
 from nlj.data.columns import listing, suggestion
 from nlj.data.table import Marks, Names
-from nlj.errors import InputError, TooLargeError, check_seed
-from nlj.interop.nodes import OTHER_LEVEL
+from nlj.errors import InputError, check_seed
 from nlj.kernels.backend import is_traced, namespace
 from nlj.model.circuits import Circuit, checked_weights, disagree, weight_text
 from nlj.model.graph import Graph
@@ -26,12 +25,11 @@ from nlj.reasoning.engine import padded, traced_log_prob
 from nlj.reasoning.evidence import Evidence, Given, Reader, Values
 from nlj.reasoning.plan import Pattern
 from nlj.reasoning.questions import Questions
-from nlj.reasoning.worlds import sample
+from nlj.reasoning.samples import Sampler
 
 logger = logging.getLogger(__name__)
 
 BACKGROUND = "1"
-MAX_SAMPLED_CELLS = 2**30
 _SHOWN_FORMULAS = 40
 _NOTHING = np.zeros(0, np.intp)
 _reader_of = lru_cache(maxsize=16)(Reader)
@@ -205,9 +203,10 @@ class Network:
 
     def _traced_log_prob(self, evidence: Evidence, values: Any) -> Any:
         _reader_of(self.graph).check_causes_known(evidence, _NOTHING)
-        if self.alternatives is not None:
-            raise InputError("under JAX, log_prob needs every weight, and the fitted data left some not identified")
-        net, weights = primitives_of(self.graph), self.weights if is_traced(self.weights) else self._known_weights()
+        net, weights = (
+            primitives_of(self.graph),
+            self.weights if is_traced(self.weights) else self.determined_weights("a trace"),
+        )
         pattern = Pattern.of(padded(evidence.cases, net.size), np.zeros(net.size, bool))
         return traced_log_prob(net, pattern, weights, padded(evidence.cases._replace(values=values), net.size))
 
@@ -278,36 +277,19 @@ class Network:
             given: the causes that have no formula. A table of them may have `do_A` columns too.
         """
         check_seed(seed)
-        graph, reader, repeats = self.graph, _reader_of(self.graph), 1 if size is None else size
-        if self.alternatives is not None:
-            raise InputError("a sample needs every weight, and the fitted data left some not identified")
-        evidence = reader.read(given, do)
-        values, is_set = evidence.cases
-        nodes = len(graph.nodes)
-        for node, case in np.argwhere((values[:nodes] != UNKNOWN) & ~is_set[:nodes])[:1].tolist():
-            raise InputError(f"{evidence.where(case)}{graph.names[node]} has a formula, so it is drawn: set it with do")
-        reader.check_causes_known(evidence, np.arange(nodes))
-        if not isinstance(repeats, int | np.integer) or repeats < 0:
+        if not isinstance(repeats := 1 if size is None else size, int | np.integer) or repeats < 0:
             raise InputError(f"the size of a sample is a whole number, not {size!r}")
-        if repeats * values.size > MAX_SAMPLED_CELLS:
-            raise TooLargeError(f"the limit for a sample is {MAX_SAMPLED_CELLS:,} cells: draw it in parts, by seed")
-        rows = np.repeat(np.arange(values.shape[1]), repeats)
-        drawn = sample(graph, self._known_weights(), evidence.cases.select(rows), np.random.default_rng(seed))
+        sampler = Sampler(_reader_of(self.graph), given, do)
+        sampler.check_size(sampler.size * repeats)
+        return sampler.table(np.repeat(np.arange(sampler.size), repeats), self.determined_weights("a sample"), [seed])
 
-        def cells(node: int, present: np.ndarray) -> pd.Series:
-            level = graph.variables[node].level
-            return pd.Series(present.astype(np.int8) if level is None else np.where(present, level, OTHER_LEVEL))
-
-        stated = (
-            pd.DataFrame([{**({} if given is None else given)}]) if evidence.table is None else evidence.table.frame
-        )
-        stated = stated.assign(**dict({} if do is None else do)).iloc[rows].reset_index(drop=True)
-        causes = {reader.graph.variables[v].column for v in range(nodes, len(graph.variables))}
-        columns = {str(name): column for name, column in stated.items() if name in causes}
-        columns |= {graph.variables[node].column: cells(node, drawn[node]) for node in range(nodes)}
-        for node in np.flatnonzero(is_set[:nodes].any(1)).tolist():
-            columns[DO_PREFIX + graph.variables[node].column] = cells(node, drawn[node]).where(is_set[node, rows])
-        return pd.DataFrame(columns)
+    def determined_weights(self, what: str) -> np.ndarray:
+        if self.alternatives is not None:
+            left_open = [
+                term for term, weight in zip(self.terms, self.settled_weights, strict=True) if weight != weight
+            ]
+            raise InputError(f"{what} needs every weight, and the data left these not identified: {listing(left_open)}")
+        return self._known_weights(what)
 
     def _known_weights(self, what: str = "a question") -> np.ndarray:
         if is_traced(self.weights):

@@ -15,7 +15,7 @@ from nlj.interop.bayes_nets import from_network
 from nlj.interop.files import format_of
 from nlj.interop.to_nodes import listed_circuits
 from nlj.model import storage
-from nlj.model.circuits import Circuit, checked_weights
+from nlj.model.circuits import Circuit, checked_weights, circuit
 from nlj.model.ensembles import Ensemble
 from nlj.model.graph import Graph, check_size
 from nlj.model.structure import Variable, noisy_or
@@ -28,6 +28,7 @@ from nlj.values import level_key
 FORMAT, VERSION = "nlj-network", 1
 FORMULAS, SAVED = ".nlj", ".json"
 _LINK_COLUMNS = ("cause", "effect", "weight")
+_TABLES = {".csv", ".tsv", ".xlsx", ".xls", ".ods", ".parquet"}
 _EXACT_DIGITS = 17
 
 
@@ -62,6 +63,21 @@ def network(source: Any) -> Network:
     if {kind.__module__.partition(".")[0] for kind in type(source).__mro__} & {"pgmpy", "pyagrum"}:
         return _of_bayes_net(source)
     return _of_links(source)
+
+
+def read_model(text: str, weights: Mapping[str, float] | None = None) -> Any:
+    """What a command line names: one formula's circuit, whatever a file holds, or else a network."""
+    if is_formulas(text) and len(formulas := split_formulas(text)) == 1:
+        return circuit(formulas[0], weights or {})
+    model = network(text) if is_formulas(text) or format_of(text) or _is_table(text) else load(text)
+    if weights and not isinstance(model, Network):
+        raise InputError("--weights is for formulas, as in 'y ~ 1 + A'")
+    return model.with_weights(weights) if weights else model
+
+
+def _is_table(path: str) -> bool:
+    """A saved model may have any suffix but a table's."""
+    return bool(_TABLES.intersection(suffix.lower() for suffix in Path(path).suffixes))
 
 
 def is_formulas(source: Any) -> bool:
@@ -101,10 +117,10 @@ def _of_file(path: Path) -> Network:
 
 
 def _of_circuits(circuits: list[Circuit]) -> Network:
-    for circuit in circuits:
-        circuit.check_determined("a network")
-        if np.ndim(circuit.weights) > 1:
-            raise InputError(f"a network takes one vector of weights for {circuit.effect}")
+    for each in circuits:
+        each.check_determined("a network")
+        if np.ndim(each.weights) > 1:
+            raise InputError(f"a network takes one vector of weights for {each.effect}")
     graph = Graph.of([circuit.structure for circuit in circuits])
     return Network(graph, np.concatenate([np.asarray(circuit.weights, float) for circuit in circuits]))
 

@@ -37,12 +37,6 @@ def play_out(graph: Graph, coin: Callable[[int], np.ndarray], cases: Cases, want
     return np.array([states[variable] for variable in wanted.tolist()]).reshape(len(wanted), worlds)
 
 
-def sample(graph: Graph, weights: np.ndarray, cases: Cases, rng: np.random.Generator) -> np.ndarray:
-    """`[variable, case]`"""
-    size = cases.values.shape[1]
-    return play_out(graph, lambda feature: rng.random(size) < weights[feature], cases, np.arange(len(graph.variables)))
-
-
 def effect_sizes(
     graph: Graph, weights: np.ndarray, case: Cases, effect: int, causes: list[int], stability: float
 ) -> np.ndarray:

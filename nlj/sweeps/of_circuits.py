@@ -20,7 +20,7 @@ TRUTH = "truth"
 """The model under which the `likelihood` analysis is listed."""
 _SHARD_WORK = 2**27
 """A few seconds, in cells drawn."""
-_EVIDENCE = ["log_evidence", "error", "method", "support", "probability"]
+EVIDENCE = ["log_evidence", "error", "method", "support", "probability"]
 
 
 class CircuitExperiment:
@@ -35,7 +35,7 @@ class CircuitExperiment:
         labels = {"truth": truth.text} | ({"causes": len(cells.causes)} if spec["causes"] else {}) | {"trials": trials}
         self.conditions = pd.DataFrame(labels, truth.grid.index).join(truth.grid.add_prefix("true_"))
         self.drawn = [f"true_{term}" for term in truth.terms]
-        self.results = {text: list(_EVIDENCE) for text in analysis["compare"]}
+        self.results = {text: list(EVIDENCE) for text in analysis["compare"]}
         for fits in self._fits:
             self.results.setdefault(fits.text, []).extend(fits.names)
         if analysis["likelihood"]:

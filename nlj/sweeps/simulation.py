@@ -18,6 +18,9 @@ from nlj.errors import InputError, TooLargeError, check_seed
 from nlj.kernels.backend import on_device
 from nlj.kernels.counts import binomial, data_set_key
 from nlj.model.circuits import Circuit
+from nlj.reasoning.evidence import Reader
+from nlj.reasoning.networks import Network
+from nlj.reasoning.samples import Sampler
 from nlj.sweeps.spec import MAX_TRIALS
 from nlj.values import fold
 
@@ -25,7 +28,7 @@ MAX_ROWS = 10**8
 
 
 def simulate(
-    model: Circuit | Background,
+    model: Circuit | Network | Background,
     design: Data = None,
     *,
     trials: int | str = 1,
@@ -47,27 +50,30 @@ def simulate(
     3          1  1  17      20
 
     Args:
-        design: for a circuit, a table with one cell a row, by default every state of its causes. For a background
-            model, a table with one effect a row, or their number.
+        design: a table with one cell a row, by default every state of the causes that have no formula. For a network
+            it may have `do_A` columns. For a background model, a table with one effect a row, or their number.
         trials: in each cell, or the design's column of them; for a background model, of each world.
         cause: for a background model, its state on every trial: 0, 1, or `?` to draw it.
         features, categories: columns of a background model's design. Other features in its `levels` are drawn.
         na: the marks of a missing value in the design, as in `evidence`.
 
     Returns:
-        From a circuit, the design's columns, the effect's events and the `trials`. From a background model, long rows
-        of `trial`, `effect`, its `category` and features, `cause` and `state`.
+        From a circuit, the design's columns, the effect's events and the `trials`. From a network, a row for
+        each trial. From a background model, long rows of `trial`, `effect`, its `category` and features, `cause` and
+        `state`.
     """
     check_seed(seed)
     _check_count("replicates", replicates, MAX_ROWS)
     if not isinstance(trials, str):
         _check_count("trials", trials, MAX_TRIALS)
+    if isinstance(model, Circuit | Network) and (features or categories):
+        raise InputError("features and categories are for a background model")
     if isinstance(model, Circuit):
-        if features or categories:
-            raise InputError("features and categories are for a background model, not a circuit")
         return _from_circuit(model, design, trials, replicates, seed, na)
+    if isinstance(model, Network):
+        return _from_network(model, design, trials, replicates, seed, na)
     if not isinstance(model, Background):
-        raise InputError(f"simulate takes a Circuit or a Background, not {type(model).__name__}")
+        raise InputError(f"simulate takes a Circuit, a Network or a Background, not {type(model).__name__}")
     if isinstance(trials, str) or design is None:
         raise InputError("a background model needs a number of trials, and a design: its effects, or their number")
     return _from_background(model, design, trials, replicates, seed, cause, as_list(features), categories, na)
@@ -110,6 +116,27 @@ def _from_circuit(
     effect = model.structure.effect
     name = effect.column if effect.level is None else f"{effect.column} {effect.level}"
     return with_results(frame.items(), {name: events.ravel()}).iloc[:, np.r_[-3, : len(own), -1, -2]]
+
+
+def _from_network(net: Network, design: Data, trials: int | str, replicates: int, seed: int, na: Marks) -> pd.DataFrame:
+    causes = net.graph.variables[len(net.graph.nodes) :]
+    if design is None and causes:
+        if any(variable.level is not None for variable in causes):
+            raise InputError("this network has causes with levels, so it needs a design: a table of its cells")
+        _check_rows(2 ** len(causes) * replicates)
+        states = np.indices((2,) * len(causes), np.int8).reshape(len(causes), -1)
+        design = pd.DataFrame({variable.column: own for variable, own in zip(causes, states, strict=True)})
+    sampler = Sampler(Reader(net.graph), design, None, na)
+    if isinstance(trials, str) and sampler.evidence.table is None:
+        raise InputError(f"trials must be a number, or a column of a design; not {trials!r}")
+    table = sampler.evidence.table
+    n = table[trials].counts().astype(int) if table and isinstance(trials, str) else np.full(sampler.size, trials)
+    _check_rows(rows := int(n.sum()) * replicates)
+    sampler.check_size(rows)
+    cells = np.tile(np.repeat(np.arange(sampler.size), n), replicates)
+    frame = sampler.table(cells, net.determined_weights("a sample"), [seed])
+    own = [(name, cells) for name, cells in frame.items() if fold(name) != fold(trials)]
+    return with_results(own, {"replicate": np.arange(replicates).repeat(n.sum())}).iloc[:, np.r_[-1, : len(own)]]
 
 
 @partial(jax.jit, static_argnames="most")

@@ -145,7 +145,7 @@ def _design(given: Any) -> dict[str, list[Any]]:
 
 
 def _truth(given: Any) -> dict[str, Any]:
-    truth = keyed(given, ("formula", "weights", "background"), "truth")
+    truth = keyed(given, ("formula", "weights", "missing", "background"), "truth")
     if truth.keys() == {"background"}:
         return {"background": _table(truth["background"], "the truth's background")}
     if "background" in truth or not isinstance(truth.get("formula"), str):
@@ -156,11 +156,15 @@ def _truth(given: Any) -> dict[str, Any]:
             weights[term] = distinct_values([*map(_number, listed(value))], f"the weight of {term}")
             if bad := [x for x in weights[term] if type(x) not in (int, float) or not 0 <= x <= 1]:
                 raise InputError(f"the weight of {term} must be numbers from 0 to 1, or one prior; not {bad[0]!r:.60}")
-    return {"formula": truth["formula"], "weights": weights}
+    if "missing" not in truth:
+        return {"formula": truth["formula"], "weights": weights}
+    if type(share := _number(truth["missing"])) not in (int, float) or not 0 <= share < 1:
+        raise InputError(f"missing is the share of values that are lost, from 0 to under 1, not {share!r:.60}")
+    return {"formula": truth["formula"], "weights": weights, "missing": share}
 
 
 def _analysis(given: Any) -> dict[str, Any]:
-    known = ("compare", "prior", "combine", "tolerance", "fit", "level", "likelihood", "background")
+    known = ("compare", "prior", "combine", "tolerance", "fit", "level", "likelihood", "hidden", "background")
     analysis = keyed(given, known, "analysis")
     if "background" in analysis:
         if len(analysis) > 1 or not (models := _table(analysis["background"], "the analysis's background")):
@@ -174,4 +178,5 @@ def _analysis(given: Any) -> dict[str, Any]:
     if not (any(formulas.values()) or analysis.get("likelihood")):
         raise InputError("the analysis needs compare, fit, likelihood or background")
     defaults = {"prior": "uniform", "combine": "noisy-logical", "tolerance": None, "level": 0.95, "likelihood": False}
-    return formulas | defaults | analysis | formulas
+    hidden = {"hidden": _texts(analysis["hidden"], "hidden")} if "hidden" in analysis else {}
+    return formulas | defaults | analysis | formulas | hidden

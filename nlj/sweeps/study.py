@@ -1,8 +1,9 @@
 """A spec laid out as experiments, and their results as tables that all have the same columns."""
 
 import json
-from functools import lru_cache
-from typing import NamedTuple
+from collections.abc import Callable, Iterator
+from functools import lru_cache, partial
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -14,6 +15,7 @@ from nlj.inference.results import METHODS
 from nlj.sweeps.experiments import MAX_CONDITIONS, Experiment
 from nlj.sweeps.of_backgrounds import BackgroundExperiment, truths_of
 from nlj.sweeps.of_circuits import CircuitExperiment
+from nlj.sweeps.of_networks import NetworkExperiment, is_about_networks
 from nlj.sweeps.spec import Spec
 from nlj.sweeps.truths import Truth
 
@@ -96,13 +98,21 @@ def _experiments(spec: Spec) -> list[Experiment]:
     for number, given in enumerate(spec["truth"], 1):
         for options, varied in truths_of(given["background"]) if "background" in given else []:
             experiments.append(BackgroundExperiment(spec, f"background {number}", options, varied, len(experiments)))
-        for causes in (spec["causes"] or [0]) if "formula" in given else []:
-            truth = Truth(given, spec["design"], causes)
-            for trials in spec["trials"]:
-                experiments.append(CircuitExperiment(spec, truth, trials, conditions))
-                if (conditions := conditions + len(truth.grid)) > MAX_CONDITIONS:
-                    raise TooLargeError(f"the sweep has more than {MAX_CONDITIONS:,} conditions, which is the limit")
+        for make in _makers(spec, given) if "formula" in given else []:
+            experiments.append(make(conditions))
+            if (conditions := conditions + len(experiments[-1].conditions)) > MAX_CONDITIONS:
+                raise TooLargeError(f"the sweep has more than {MAX_CONDITIONS:,} conditions, which is the limit")
     return experiments
+
+
+def _makers(spec: Spec, given: dict[str, Any]) -> Iterator[Callable[[int], Experiment]]:
+    """Of one truth's experiments, each from the number of its first condition."""
+    if is_about_networks(spec):
+        yield from (partial(NetworkExperiment, spec, given, trials) for trials in spec["trials"])
+        return
+    for causes in spec["causes"] or [0]:
+        truth = Truth(given, spec["design"], causes)
+        yield from (partial(CircuitExperiment, spec, truth, trials) for trials in spec["trials"])
 
 
 @lru_cache(maxsize=1)

@@ -1,6 +1,7 @@
 """A true circuit laid over a design, with its grid or its priors of weights."""
 
 import math
+import re
 from functools import cached_property
 from typing import Any
 
@@ -17,7 +18,7 @@ from nlj.kernels.counts import weights_from_priors
 from nlj.model import dense
 from nlj.model.lowering import in_rows
 from nlj.model.named_priors import parse_named
-from nlj.model.structure import Structure, term_parts
+from nlj.model.structure import term_parts
 from nlj.model.syntax import Formula, parse
 from nlj.model.wiring import UNNAMED, check_polarities_known, wire_without_data
 from nlj.sweeps.experiments import MAX_CONDITIONS
@@ -58,20 +59,12 @@ class CellTable:
         return self.read(formula).design(formula)
 
 
-class Truth:
-    def __init__(self, given: dict[str, Any], columns: dict[str, list[Any]], causes: int) -> None:
-        formula = parse(given["formula"])
-        self.text, self.cells = formula.text, CellTable(columns, causes, formula)
-        self._design = self.cells.design(formula) if columns or not causes else None
-        structure = (
-            wire_without_data(formula, UNNAMED, self.cells.causes) if self._design is None else self._design.structure
-        )
-        self.structure = check_polarities_known(structure)
-        self.keys, labels = _keys(given["weights"], structure), structure.labels
-        self._tied = np.flatnonzero([tie not in (None, labels[i]) for i, tie in enumerate(structure.ties or ())])
-        self.terms = [*structure.weight_names, *(labels[feature] for feature in self._tied)]
-        """What `draw` gives weights for: the free weights, then the terms whose weights are fixed or named."""
-        values = {key: value for key, value in given["weights"].items() if key in self.keys}
+class WeightGrid:
+    """A truth's free weights. Each is on an axis of the `grid`, or is `drawn` from a prior for every data set."""
+
+    def __init__(self, given: dict[str, Any], names: list[str]) -> None:
+        self.keys = _keys(given, names)
+        values = {key: value for key, value in given.items() if key in self.keys}
         axes = {key: value for key, value in values.items() if not isinstance(value, str)}
         if (points := math.prod(map(len, axes.values()))) > MAX_CONDITIONS:
             raise TooLargeError(f"the weights make {points:,} conditions, and the limit is {MAX_CONDITIONS:,}")
@@ -83,10 +76,36 @@ class Truth:
         )
         self.drawn = np.array([key not in axes for key in self.keys])
         self.weights = np.reshape(
-            [self.grid[key] if key in axes else np.zeros(points) for key in self.keys], (-1, points)
+            [self.grid[key] if key in axes else np.zeros(points) for key in self.keys], (len(self.keys), points)
         ).T
         priors = [parse_named("uniform" if key in axes else values[key]).on_one_weight() for key in self.keys]
         self._priors = np.array([(prior.body.a, prior.body.b, *(prior.ends or (0, 0))) for prior in priors]).T
+
+    def at(self, point: int, quantiles: np.ndarray) -> np.ndarray:
+        """`[data set, weight]` at one point of the grid. Those that are drawn are at these quantiles."""
+        from scipy.special import betaincinv
+
+        if not self.keys:
+            return quantiles
+        a, b, zero, one = self._priors[:, None]
+        inside = (quantiles - zero) / np.maximum(1 - zero - one, np.finfo(float).tiny)
+        return np.where(self.drawn[None], betaincinv(a, b, inside.clip(0, 1)), self.weights[point][None])
+
+
+class Truth(WeightGrid):
+    def __init__(self, given: dict[str, Any], columns: dict[str, list[Any]], causes: int) -> None:
+        formula = parse(given["formula"])
+        self.text, self.cells = formula.text, CellTable(columns, causes, formula)
+        self._design = self.cells.design(formula) if columns or not causes else None
+        structure = (
+            wire_without_data(formula, UNNAMED, self.cells.causes) if self._design is None else self._design.structure
+        )
+        self.structure = check_polarities_known(structure)
+        super().__init__(given["weights"], structure.weight_names)
+        labels = structure.labels
+        self._tied = np.flatnonzero([tie not in (None, labels[i]) for i, tie in enumerate(structure.ties or ())])
+        self.terms = [*structure.weight_names, *(labels[feature] for feature in self._tied)]
+        """What `draw` gives weights for: the free weights, then the terms whose weights are fixed or named."""
 
     @property
     def entries(self) -> int:
@@ -106,17 +125,17 @@ class Truth:
         return weights, in_rows(self.structure, by_feature, jnp.asarray(self._design.on.T)).p[self._design.cell_of_row]
 
 
-def _keys(weights: dict[str, Any], structure: Structure) -> list[str]:
+def _keys(weights: dict[str, Any], names: list[str]) -> list[str]:
     """For each term, its key among the weights: its own name, or else the dot."""
-    spelt = {term_parts(key): key for key in weights}
+    spelt = {term_parts(re.sub(r"\s*~\s*", " ~ ", key)): key for key in weights}
     if len(spelt) < len(weights):
         raise InputError("the weights name a term twice")
-    terms = set(map(term_parts, structure.weight_names))
+    terms = set(map(term_parts, names))
     for parts, key in spelt.items():
         if key != "." and parts not in terms:
-            known = ", ".join(structure.weight_names[:12]) or "all fixed"
+            known = ", ".join(names[:12]) or "all fixed"
             raise InputError(f"there is a weight for {key!r}, but the terms are {known}")
-    for term in structure.weight_names:
+    for term in names:
         if term_parts(term) not in spelt and "." not in weights:
             raise InputError(f'there is no weight for {term}: give it one, or give "." one for all the other terms')
-    return [spelt.get(term_parts(term), ".") for term in structure.weight_names]
+    return [spelt.get(term_parts(term), ".") for term in names]
