@@ -159,6 +159,15 @@ def test_a_fitted_prior_has_not_seen_the_condition_that_it_predicts():
     assert first[1:] != pytest.approx(second[1:], abs=1)
 
 
+def test_naming_the_fitted_prior_gives_its_scores():
+    data = people(1)
+    fitted = nlj.ratings(data, priors=[], fit_prior="logical").scores.query("theory == 'strength'").iloc[0]
+    named = nlj.ratings(data, priors=[fitted.prior.removeprefix("fitted "), "logical(0)", "logical(0.99)"]).scores
+    same, *others = named.query("theory == 'strength'").r
+    assert fitted.r == pytest.approx(same, abs=1e-9)
+    assert fitted.r > max(others) - 1e-6
+
+
 def test_intervals_cover_the_true_correlations_and_their_difference():
     assert coverage(Design(conditions=15, people=30, misfit=5, taste=40), 300) == pytest.approx([0.95] * 3, abs=0.03)
 

@@ -60,8 +60,7 @@ def _ours(name: str, prior: str | None, values: np.ndarray, conditions: Conditio
 def _with_fitted_prior(name: str, prior: Named, values: np.ndarray, conditions: Conditions) -> Theory:
     if not conditions.can_be_fitted:
         return _ours(name, "fitted", values * np.nan, conditions)
-    rounded = prior._replace(parameters=tuple(float(f"{x:.3g}") for x in prior.parameters))
-    return _ours(name, f"fitted {rounded}", values, conditions)
+    return _ours(name, f"fitted {prior}", values, conditions)
 
 
 def _users(name: str, values: np.ndarray, conditions: Conditions) -> Theory:

@@ -5,7 +5,7 @@ every person's and every fold's fit then climbs the polynomial through those val
 """
 
 from collections.abc import Callable, Iterator, Sequence
-from functools import reduce
+from functools import partial, reduce
 from itertools import product
 from typing import NamedTuple
 
@@ -14,6 +14,7 @@ from numpy.polynomial.chebyshev import chebpts2, chebvander
 from rich.progress import Progress
 
 from nlj.comparison.links import PlannedIntegrals
+from nlj.data.distinct import same_values
 from nlj.inference.results import Accuracy
 from nlj.judgments import theories
 from nlj.judgments.conditions import Conditions
@@ -51,7 +52,7 @@ def _odds(scale: np.ndarray) -> np.ndarray:
 
 _SHAPE = _Axis(np.exp, (np.log(0.05), np.log(50)), 19)
 _AXES = {
-    SPARSE_STRONG: (_Axis(np.expm1, (0, np.log1p(30)), 15), _Axis(np.expm1, (0, np.log1p(70)), 15)),
+    SPARSE_STRONG: (_Axis(np.square, (0, 30**0.5), 15), _Axis(np.square, (0, 70**0.5), 29)),
     "beta": (_SHAPE, _SHAPE),
     "logical": (_Axis(_odds, (0, np.log(1e7)), 49),),
 }
@@ -63,19 +64,26 @@ class Surface(NamedTuple):
     family: str
     at_nodes: np.ndarray
     """`[node, part, table]`, of `theories.smooth_parts`."""
+    exact: Callable[[Named, np.ndarray], np.ndarray]
+    """From a prior and some of the tables."""
 
     def prior(self, point: np.ndarray) -> Named:
         pairs = zip(_AXES[self.family], point, strict=True)
         return Named(self.family, tuple(float(axis.parameter(x)) for axis, x in pairs))
 
-    def __call__(self, points: np.ndarray) -> np.ndarray:
-        """`[point, table]`, from `points[coordinate, point]`."""
+    def shares(self, points: np.ndarray) -> np.ndarray:
+        """`[point, node]`: the Lagrange polynomials, at `points[coordinate, point]`."""
         bases = (
             chebvander(x, axis.nodes - 1) @ _TO_COEFFICIENTS[axis.nodes]
             for axis, x in zip(_AXES[self.family], points, strict=True)
         )
-        shares = reduce(lambda a, b: (a[:, :, None] * b[:, None]).reshape(len(a), -1), bases)
-        return theories.signed(np.tensordot(shares, self.at_nodes, 1).swapaxes(0, 1))
+        return reduce(lambda a, b: (a[:, :, None] * b[:, None]).reshape(len(a), -1), bases)
+
+
+def _interpolated(shares: np.ndarray, at_nodes: np.ndarray) -> np.ndarray:
+    """`[point, table]`"""
+    parts = shares @ at_nodes.reshape(len(at_nodes), -1)
+    return theories.signed(parts.reshape(len(shares), 2, -1).swapaxes(0, 1))
 
 
 _TO_COEFFICIENTS = {
@@ -94,9 +102,15 @@ def tabulate(
     family: str, counts: np.ndarray, directions: np.ndarray, accuracy: Accuracy, progress: Progress
 ) -> dict[str, Surface]:
     nodes = _nodes(family)
-    surfaces = {theory: Surface(family, np.empty((len(nodes), 2, len(directions)))) for theory in FITTED}
+
+    def exact(theory: str, prior: Named, tables: np.ndarray) -> np.ndarray:
+        own = PlannedIntegrals(accuracy, len(tables))
+        return theories.bayesian(theory, counts[:, tables], directions[tables], prior, own)
+
+    shape = len(nodes), 2, len(directions)
+    surfaces = {theory: Surface(family, np.empty(shape), partial(exact, theory)) for theory in FITTED}
+    integrals = PlannedIntegrals(accuracy, len(directions))
     for node in progress.track(range(len(nodes)), description="Trying priors"):
-        integrals = PlannedIntegrals(accuracy, len(directions))
         for theory, surface in surfaces.items():
             prior = surface.prior(nodes[node])
             surface.at_nodes[node] = theories.smooth_parts(theory, counts, directions, prior, integrals)
@@ -112,7 +126,10 @@ class Group(NamedTuple):
 
 
 def fit_priors(surface: Surface, groups: Sequence[Group]) -> Iterator[tuple[Named, np.ndarray]]:
-    """For each group: the prior of its first fit, and the theory's values `[fit, condition]` under each fit's prior."""
+    """For each group: the prior of its first fit, and the theory's values `[fit, condition]` under each fit's prior.
+
+    The first is rounded, and its values are integrated anew, so that naming that prior gives the same scores.
+    """
     start = 0
     while start < len(groups):
         shapes = np.array([group.training.shape for group in groups[start : start + _BATCH_CONDITIONS]])
@@ -120,7 +137,11 @@ def fit_priors(surface: Surface, groups: Sequence[Group]) -> Iterator[tuple[Name
         batch = groups[start : (start := start + max(1, int((sizes <= _BATCH_CONDITIONS).sum())))]
         ends = shapes[: len(batch) - 1, 0].cumsum()
         for group, points in zip(batch, np.split(_climb(surface, batch), ends, axis=1), strict=True):
-            yield surface.prior(points[:, 0]), surface._replace(at_nodes=surface.at_nodes[..., group.tables])(points)
+            found = surface.prior(points[:, 0])
+            prior = found._replace(parameters=tuple(float(f"{x:.3g}") for x in found.parameters))
+            values = _interpolated(surface.shares(points), surface.at_nodes[..., group.tables])
+            values[0] = surface.exact(prior, group.tables)
+            yield prior, values
 
 
 def _climb(surface: Surface, groups: Sequence[Group]) -> np.ndarray:
@@ -133,8 +154,8 @@ def _climb(surface: Surface, groups: Sequence[Group]) -> np.ndarray:
         rows = (np.broadcast_to(field(group), group.training.shape) for group in groups)
         return np.concatenate([np.pad(own, ((0, 0), (0, width - own.shape[1]))) for own in rows])
 
-    used, tables = np.unique(of_fits(lambda group: group.tables), return_inverse=True)
-    some = surface._replace(at_nodes=surface.at_nodes[..., used])
+    designs, design = np.unique(of_fits(lambda group: group.tables), axis=0, return_inverse=True)
+    of_design = [surface.at_nodes.take(tables, axis=-1) for tables in designs]
     y = of_fits(lambda group: group.conditions.rating * group.conditions.sign)
     unsigned = of_fits(lambda group: group.conditions.unsigned)
     direction = of_fits(lambda group: np.searchsorted(directions, group.conditions.direction))
@@ -144,10 +165,17 @@ def _climb(surface: Surface, groups: Sequence[Group]) -> np.ndarray:
     dy = members * (y[:, None] - (shares * y[:, None]).sum(2, keepdims=True))
     dy *= 100 / np.sqrt((dy**2).sum((1, 2), keepdims=True) + 1e-30)
 
+    def values(points: np.ndarray, fits: np.ndarray) -> np.ndarray:
+        """`[point, condition]`. People who saw the same tables share one product."""
+        of_nodes, x, own_design = surface.shares(points[:size]), np.empty((len(fits), width)), design.ravel()[fits]
+        for lanes in same_values([own_design], len(fits)):
+            x[lanes] = _interpolated(of_nodes[lanes], of_design[own_design[lanes[0]]])
+        return np.where(unsigned[fits], abs(x), x)
+
     def with_slopes(points: np.ndarray, fits: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        def values(at: np.ndarray) -> np.ndarray:
-            x = np.take_along_axis(some(at[:size]), tables[fits], 1)
-            return np.where(unsigned[fits], abs(x), x)
+        moved = points[None] + _STEP * np.eye(len(points))[..., None]
+        x = values(np.concatenate([points, *moved[:size]], axis=1), np.tile(fits, 1 + size))
+        x = x.reshape(1 + size, len(fits), width)
 
         def residuals(x: np.ndarray, at: np.ndarray) -> np.ndarray:
             x = transformed(x, np.take_along_axis(np.exp(at[size:].T), direction[fits], 1))[:, None]
@@ -155,9 +183,8 @@ def _climb(surface: Surface, groups: Sequence[Group]) -> np.ndarray:
             slope = (dx * dy[fits]).sum(2, keepdims=True).clip(0) / ((dx**2).sum(2, keepdims=True) + 1e-30)
             return (dy[fits] - slope * dx).sum(1).T
 
-        here = residuals(x := values(points), points)
-        moved = points[None] + _STEP * np.eye(len(points))[..., None]
-        there = [residuals(values(at) if axis < size else x, at) for axis, at in enumerate(moved)]
+        here = residuals(x[0], points)
+        there = [residuals(x[1 + axis if axis < size else 0], at) for axis, at in enumerate(moved)]
         return here, (np.stack(there, axis=1) - here[:, None]) / _STEP
 
     starts = np.concatenate([_starts(surface, group, directions) for group in groups], axis=1)

@@ -13,7 +13,7 @@ Residuals: TypeAlias = Callable[[np.ndarray, np.ndarray], tuple[np.ndarray, np.n
 """From points `[parameter, lane]` and the lanes' problems: the residuals `[residual, lane]`, and their slopes
 `[residual, parameter, lane]`."""
 
-_TIED = 100
+_TIED, _AGREED = 100, 10_000
 """Tolerances."""
 
 
@@ -62,5 +62,7 @@ def least_squares(
     best = found[:, np.arange(problems), np.nan_to_num(values, nan=-np.inf).argmax(1)]
     # A start that is still creeping along a ridge may be ahead, by nothing that matters, of one that has settled.
     is_tied = values >= best[-2, :, None] - _TIED * tolerance
+    # Where residuals are large, Gauss–Newton's steps may zigzag. It is then enough that two starts have come as far.
+    settled = (converged & is_tied).any(1) | ((values >= best[-2, :, None] - _AGREED * tolerance).sum(1) > 1)
     ties = np.where(is_tied, found[:-2], best[:-2, :, None])
-    return Solution(low + span * best[:-2], low[..., None] + span[..., None] * ties, (converged & is_tied).any(1))
+    return Solution(low + span * best[:-2], low[..., None] + span[..., None] * ties, settled)

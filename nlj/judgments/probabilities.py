@@ -1,5 +1,6 @@
 """The least-squares fit of any model of probabilities to judgments, for every group and fold in one batch."""
 
+import logging
 from collections.abc import Callable
 from typing import NamedTuple, TypeAlias
 
@@ -12,6 +13,8 @@ from nlj.judgments.least_squares import least_squares
 from nlj.judgments.questions import Judgments
 from nlj.kernels.backend import block_entries
 from nlj.progress import progress_bar
+
+logger = logging.getLogger(__name__)
 
 Model: TypeAlias = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]
 """From points `[parameter, lane]`: probabilities `[question, lane]`, and slopes `[question, parameter, lane]`."""
@@ -85,9 +88,11 @@ def fit_probabilities(
         batches = progress.track(candidates.swapaxes(0, 1), description="Choosing starts")
         starts = np.stack([best_of(batch, model(batch)[0]) for batch in batches], axis=-1)
         found = least_squares(residuals, starts, bounds, tolerance, lanes, progress)
-    if not found.settled.all():
-        where = groups.describe(np.r_[: groups.size, group_of_fold][found.settled.argmin()])
-        raise ConvergenceError(f"the least-squares fit has not settled{where}: start elsewhere, or free fewer weights")
+    if len(unsettled := np.unique(np.r_[: groups.size, group_of_fold][~found.settled])):
+        if groups.size == 1:
+            raise ConvergenceError("the least-squares fit has not settled: start elsewhere, or free fewer weights")
+        message = "The fits of %s groups have not settled, the first%s. Theirs are the best points that were reached."
+        logger.warning(message, f"{len(unsettled):,}", groups.describe(unsettled[0]))
     predicted, own = model(found.points)[0] * judgments.scale, slice(groups.size)
     held_out = np.where(fold >= 0, predicted[question, groups.size + fold], np.nan)
     return Fitted(found.points[:, own], found.ties[:, own], predicted[question, groups.of_row], held_out, fold)
