@@ -17,6 +17,7 @@ from nlj.background.model import Background
 from nlj.data.columns import suggestion
 from nlj.data.panels import ASKED, OFF, ON, Objects, Observations
 from nlj.data.table import Data, DataOptions, Marks
+from nlj.display import as_html
 from nlj.errors import InputError
 from nlj.judgments.probabilities import errors, fit_probabilities, question_means
 from nlj.judgments.questions import QUERY, read_judgments
@@ -47,6 +48,9 @@ class BackgroundFit:
     """Of each rating, predicted by a fit that has not seen its participant."""
     held_out_mean_error: float
     """Of each question's mean rating among the participants that a fit has not seen."""
+
+    def _repr_html_(self) -> str:
+        return as_html(f"{self.background}\nerror {self.error:.4g}, held out {self.held_out_error:.4g}", self.queries)
 
 
 class _Shape(NamedTuple):

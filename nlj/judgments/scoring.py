@@ -13,6 +13,7 @@ from nlj.comparison.differentiable import check_family
 from nlj.comparison.links import GENERATIVE
 from nlj.data.table import Data, DataOptions, Groups, Marks, Names, as_list
 from nlj.data.tables_2x2 import DIRECTION_NAMES
+from nlj.display import as_html
 from nlj.errors import InputError, check_level
 from nlj.inference.results import Accuracy
 from nlj.judgments.agreement import make_folds, score
@@ -44,6 +45,9 @@ class Ratings:
     level: float
     """Of the intervals."""
     _each_person: Callable[[], tuple[pd.DataFrame, pd.DataFrame]] = field(repr=False, compare=False)
+
+    def _repr_html_(self) -> str:
+        return as_html("Theories against ratings", self.scores)
 
     @cached_property
     def _of_people(self) -> tuple[pd.DataFrame, pd.DataFrame]:
