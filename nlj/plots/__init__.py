@@ -27,7 +27,7 @@ _COLOURS = (BLUE, ORANGE, "#000000", SKY, RED, GREEN, PURPLE)
 _MARKERS, _HATCHES = "os^Dv<>p", ("", "///", "...", "xxx", "\\\\\\")
 _DASHES = ("-", "--", ":", "-.")
 _DOTS_PER_INCH = 200
-_MOST_VECTOR_POINTS = 5000
+_FEW_POINTS, _MOST_VECTOR_POINTS = 100, 5000
 
 Where: TypeAlias = "Axes | Sequence[Axes] | None"
 """The user's axes: one for each panel, or one whose place the panels share. By default a new figure is made."""
@@ -124,13 +124,17 @@ def dots_in_rows(axes: Axes, values: Any, rows: Any) -> None:
 
     rows, values = np.asarray(rows), pd.Series(np.asarray(values, float))
     heights = rows + np.random.default_rng(0).uniform(-0.25, 0.25, len(rows))
-    axes.plot(values, heights, **style(0).points(len(rows)), alpha=0.5)
+    axes.plot(values, heights, **style(0).points(len(rows)), alpha=0.5 if len(rows) > _FEW_POINTS else 1)
     medians = values.groupby(rows).median()
     axes.vlines(medians, medians.index - 0.38, medians.index + 0.38, "black", linewidth=2, zorder=3)
 
 
 def term_name(term: str) -> str:
-    return "background" if term == "1" else term
+    """In words: `1`, `e ~ 1` and `e ~ a` are the background, that of e, and a → e."""
+    effect, _, own = term.rpartition(" ~ ")
+    if own == "1":
+        return f"background of {effect}" if effect else "background"
+    return f"{own} → {effect}" if effect else own
 
 
 def plain(text: object, most: int = 60) -> str:

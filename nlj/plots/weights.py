@@ -37,6 +37,8 @@ def intervals(summary: pd.DataFrame, ax: Where = None) -> Figure:
 
 def _names(keys: pd.DataFrame) -> list[str]:
     """Such as `participant 3, background`."""
+    if keys.columns[-2:].tolist() == ["effect", "term"]:
+        keys = keys.assign(term=keys.effect + " ~ " + keys.term).drop(columns="effect")
     words = [keys[key].map(term_name if key == "term" else lambda value, key=key: f"{key} {value}") for key in keys]
     return [", ".join(parts) for parts in zip(*words, strict=True)]
 
