@@ -4,6 +4,7 @@ from .background.model import Background as Background
 from .background.options import Sampling as Sampling
 from .comparison.contingency import causal_support as causal_support
 from .comparison.contingency import support as support
+from .comparison.design import design as design
 from .comparison.differentiable import evidence_function as evidence_function
 from .comparison.graphs.results import Graphs as Graphs
 from .comparison.graphs.results import graphs as graphs

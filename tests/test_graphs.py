@@ -241,3 +241,26 @@ def test_each_arrow_is_as_wide_as_its_edge_is_probable():
         widths[node_at[arrow.xyann], node_at[arrow.xy]] = arrow.arrow_patch.get_linewidth()
     probable = result.edges.query("probability >= 0.05").sort_values("probability")
     assert sorted(widths, key=widths.get) == list(zip(probable.cause, probable.effect, strict=True))
+
+
+@pytest.mark.parametrize(("background", "link"), [(None, None), ("shared", "shared"), (0.15, None), (None, "shared")])
+def test_the_best_network_has_the_posterior_means(background, link):
+    data = simulated(np.random.default_rng(11), ABC, 6, link=0.95, setting=0.3)
+    result = nlj.graphs(data, background=background, link=link)
+    links = result.network.links()
+    edges = [(cause, effect) for cause, effect in zip(links.cause, links.effect, strict=True) if cause != "1"]
+    assert name(edges) == result.graphs.graph[0] != "none"
+    model = Graph(ABC, edges, background, link, sizes=(5, 11)).see(data)
+    for cause, effect, weight in links.itertuples(index=False):
+        role = ("background", effect) if cause == "1" else ("link", (cause, effect))
+        assert weight == pytest.approx(model.mean(model.weight(*role, {})))
+
+
+def test_the_saved_network_finds_a_preventer_and_can_be_queried(run):
+    truth = nlj.network("`a b` ~ 1{0.5}; c ~ 1{0.4}; y ~ 1{0.3} + c{0.8} - `a b`{0.7}")
+    settings = pd.DataFrame({"do_y": [None, None, 0, 1]})
+    truth.sample(1500, settings).to_csv("trials.csv", index=False)
+    assert run("graphs", "trials.csv", "--preventive", "--save", "best.nlj")[0] == 0
+    best = nlj.network("best.nlj")
+    assert best.terms == truth.terms
+    assert best.weights == pytest.approx(truth.weights, abs=0.05)

@@ -18,6 +18,7 @@ for command in (
     comparison.compare,
     comparison.support,
     graphs.graphs,
+    graphs.design,
     fitting.fit,
     learning.learn,
     networks.query,

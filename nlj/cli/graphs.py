@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -61,6 +62,9 @@ def graphs(
     sheet: Sheet = None,
     as_json: AsJson = False,
     plot: Plot = None,
+    save: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Write the most probable graph as a network: .nlj or .json.")
+    ] = None,
 ) -> None:
     """Weigh every causal graph on some variables, or find the best intervention to try next.
 
@@ -76,6 +80,8 @@ def graphs(
         raise InputError(f"--show must be graphs, edges or next, not {show!r}")
     if most is not None and show != "next":
         raise InputError("--most is for --show next. The limit on a node's parents is --max-parents")
+    if save and by:
+        raise InputError("--save writes one network, and with --by each group has its own")
     result = nlj.graphs(
         File(data, sheet),
         column_names(nodes),
@@ -96,13 +102,66 @@ def graphs(
     show = show or ("graphs" if result.is_listed else "edges")
     records = result.next(most) if show == "next" else result.graphs if show == "graphs" else result.edges
     with showing(records, as_json):
+        if save:
+            nlj.save(result.network, save)
+            logger.info("Wrote %s", save)
         if plot:
+            from nlj import plots
             from nlj.plots import graphs as figures
-            from nlj.plots import save
 
-            if show == "next":
-                save(figures.information(records, result.nodes), plot)
-            elif by_trial:
-                save(figures.learning_curves(result, of_edges=show == "edges" or not result.is_listed), plot)
-            else:
-                save(figures.edges(result), plot)
+            figure = figures.information(records) if show == "next" else figures.draw(result, show == "edges")
+            plots.save(figure, plot)
+
+
+def design(
+    models: Annotated[
+        list[str], typer.Argument(metavar="MODEL...", help="Rival networks, each as formulas or a file.")
+    ],
+    data: Annotated[str | None, typer.Option(metavar="FILE", help="The trials so far.")] = None,
+    most: Most = None,
+    hidden: Annotated[
+        list[str] | None, typer.Option(metavar="VARIABLES", help="Those that can be neither seen nor set.")
+    ] = None,
+    prior: Prior = None,
+    model_prior: Annotated[
+        str | None, typer.Option(metavar="P,P...", help="The models' chances beforehand, by default equal.")
+    ] = None,
+    do: Do = None,
+    by: By = None,
+    tolerance: Tolerance = None,
+    seed: Seed = 0,
+    count: Count = None,
+    missing: Missing = "error",
+    na: Na = None,
+    sheet: Sheet = None,
+    as_json: AsJson = False,
+    plot: Plot = None,
+) -> None:
+    """Rank interventions by the bits that one trial is expected to give about which model is true.
+
+    \b
+    nlj design 'A ~ 1; B ~ 1 + A' 'B ~ 1; A ~ 1 + B' --data trials.csv
+    """
+    from nlj.data.files import File
+
+    records = nlj.design(
+        models,
+        None if data is None else File(data, sheet),
+        most=most,
+        hidden=column_names(hidden),
+        prior=priors(prior),
+        model_prior=None if model_prior is None else model_prior.split(","),  # type: ignore[arg-type]
+        do=do,
+        by=column_names(by),
+        count=count,
+        missing=missing,
+        na=marks(na),
+        tolerance=tolerance,
+        seed=seed,
+    )
+    with showing(records, as_json):
+        if plot:
+            from nlj import plots
+            from nlj.plots import graphs as figures
+
+            plots.save(figures.information(records), plot)

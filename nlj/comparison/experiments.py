@@ -1,5 +1,6 @@
 """The interventions that could be tried next, and what one trial of each is expected to tell."""
 
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -7,11 +8,13 @@ import numpy as np
 import pandas as pd
 
 from nlj.comparison.records import repeated
-from nlj.data.cases import DO_PREFIX
+from nlj.data.cases import DO_PREFIX, Cases
 from nlj.data.table import with_results
-from nlj.errors import InputError
+from nlj.errors import InputError, TooLargeError
 from nlj.kernels.dags import members
 
+MAX_TRIALS = 2**22
+"""Ways to intervene, times their outcomes."""
 _TIE_DECIMALS = 12
 _ROUNDING = 1e-14
 """What may be left of a difference of equals."""
@@ -29,18 +32,27 @@ class Experiments(NamedTuple):
         """With the set `always`, and at most so many of the other variables: by default, all but one."""
         if most is not None and (most < 0 or most != int(most)):
             raise InputError(f"most must be a whole number from 0 up, not {most}")
-        if most is None:
-            most = len(variables) - always.bit_count() - 1
+        others = len(variables) - always.bit_count()
+        most = others - 1 if most is None else min(int(most), others)
+        trials = 2 ** len(variables) * sum(math.comb(others, size) for size in range(most + 1))
+        if trials > MAX_TRIALS:
+            raise TooLargeError(
+                f"with {len(variables):,} variables, one trial can go 2^{math.log2(trials):.0f} ways, and the limit is "
+                f"2^{math.log2(MAX_TRIALS):.0f}: lower --most, or name the variables that it will not show in --hidden"
+            )
         sets = np.arange(2 ** len(variables))
-        allowed = (sets & always == always) & (
-            np.bitwise_count(sets & ~always).astype(int) <= min(most, len(variables))
-        )
-        return cls(variables, sets[allowed])
+        return cls(variables, sets[(sets & always == always) & (np.bitwise_count(sets & ~always) <= most)])
 
     @property
     def shape(self) -> tuple[int, int]:
         """`[target, set present]`"""
         return len(self.targets), 2 ** len(self.variables)
+
+    def trials(self) -> Cases:
+        """Each one, in the order of `shape`."""
+        size = len(self.variables)
+        values = members(np.arange(2**size), size).T.astype(np.int8)
+        return Cases(np.tile(values, len(self.targets)), members(self.targets, size).T.repeat(2**size, axis=1))
 
     def records(self, marginal: np.ndarray, expected: np.ndarray, labels: Mapping[str, Any]) -> pd.DataFrame:
         """Each data set's interventions, best first. The information is Σ E[p·log p] − E[p]·log E[p] over outcomes.

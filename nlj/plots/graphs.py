@@ -21,6 +21,11 @@ _BEND, _LABEL_PLACE = 0.13, 0.33
 _SHADES = LinearSegmentedColormap.from_list("probability", ["#E4EEF4", BLUE])
 
 
+def draw(result: Graphs, of_edges: bool = False) -> Figure:
+    """The edges; or by trial, learning curves. Those are of edges if asked, and where graphs are not listed."""
+    return learning_curves(result, of_edges or not result.is_listed) if result.by_trial else edges(result)
+
+
 def edges(result: Graphs) -> Figure:
     """The nodes on a circle, and each edge as wide and as dark as it is probable. Many groups are averaged."""
     size = len(result.nodes)
@@ -88,16 +93,15 @@ def learning_curves(result: Graphs, of_edges: bool) -> Figure:
     return figure
 
 
-def information(records: pd.DataFrame, variables: list[str]) -> Figure:
+def information(records: pd.DataFrame) -> Figure:
     """A bar for each of the best interventions; with several data sets, at their mean."""
-    bits = records.information.groupby(
-        [records[DO_PREFIX + name] for name in variables], dropna=False, sort=False
-    ).mean()
+    settings = [name for name in records if name.startswith(DO_PREFIX) and records[name].dtype == "Int64"]
+    bits = records.groupby(settings, dropna=False, sort=False).information.mean()
     best = bits.nlargest(_MOST_BARS)
     names = []
     for values in best.index.to_frame().itertuples(index=False):
-        pairs = zip(variables, values, strict=True)
-        chosen = [f"{name} = {value:.0f}" for name, value in pairs if pd.notna(value)]
+        pairs = zip(settings, values, strict=True)
+        chosen = [f"{name.removeprefix(DO_PREFIX)} = {value:.0f}" for name, value in pairs if pd.notna(value)]
         names.append(plain(", ".join(chosen)) or "only observe")
     figure, (axes,) = panels(1, 1, (6, 0.5 + 0.3 * len(best)))
     axes.bar_label(axes.barh(range(len(best)), best, color=BLUE), fmt="%.3f", padding=3)

@@ -23,6 +23,8 @@ from nlj.errors import InputError, TooLargeError
 from nlj.inference.results import METHODS, Accuracy
 from nlj.model.named_priors import PriorText
 from nlj.model.syntax import quote
+from nlj.reasoning.networks import Network
+from nlj.reasoning.sources import network
 
 logger = logging.getLogger(__name__)
 
@@ -39,6 +41,7 @@ class Graphs:
     """Those first columns, with one entry a data set."""
     by_trial: bool
     _posterior: Listing | Summed = field(repr=False)
+    _groups: int = field(repr=False)
     _progress: bool = field(repr=False)
 
     @property
@@ -107,12 +110,20 @@ class Graphs:
             marginal, expected = next_trial.moments(self._posterior, experiments, advance)
         return experiments.records(marginal, expected, self.labels)
 
-    def formulas(self, data_set: int = -1) -> str:
-        """The most probable graph of the data set in this place, with its weights at their posterior means."""
+    @cached_property
+    def network(self) -> Network:
+        """The most probable graph, with its unknown weights at their posterior means; by trial, after the last."""
+        if self._groups > 1:
+            raise InputError("each group has a most probable graph of its own: choose one with best(place)")
+        return self.best(-1)
+
+    def best(self, data_set: int) -> Network:
+        """As `network`, for the data set in this place among the records, from 0."""
         data_set = range(self._posterior.families.size)[data_set]
         if np.isnan(self._posterior.probability[data_set, 0]):
             raise InputError("no graph can produce the data, so none is the most probable")
-        return estimates.formulas(self._posterior.families, self.nodes, self._posterior.best[:, data_set], data_set)
+        graph = self._posterior.best[:, data_set]
+        return network(estimates.formulas(self._posterior.families, self.nodes, graph, data_set))
 
 
 def graphs(
@@ -188,7 +199,7 @@ def graphs(
     note_errors("a graph", posterior.evidence.error, Accuracy(tolerance and tolerance * len(names)))
     _note_impossible(np.isnan(posterior.probability[:, 0]), seen, by_trial)
     labels = running_labels(seen.table, seen.groups, seen.counts) if by_trial else seen.groups.labels
-    return Graphs(names, labels, by_trial, posterior, progress)
+    return Graphs(names, labels, by_trial, posterior, seen.groups.size, progress)
 
 
 def _note_impossible(impossible: np.ndarray, seen: Observations, by_trial: bool) -> None:
