@@ -17,7 +17,10 @@ import nlj
 
 BRAMLEY = SHARED / "data/human/bramley_2017_exp1.csv"
 BY_DEVICE = {"background": "w_background", "link": "w_link", "by": ["participant", "problem"], "by_trial": True}
-NETWORKS = int(os.environ.get("NETWORKS", 100))
+NETWORKS = 100
+BEST_LEARNERS = {"pyAgrum MIIC", "pyAgrum tabu, BDeu", "pgmpy GES, bic-d"}
+EVERY_LEARNER = bool(os.environ.get("EVERY_LEARNER"))
+"""With this set, all the learners run, of which those were the best. It takes some minutes."""
 
 
 def numpy_by_trial(tests):
@@ -146,12 +149,26 @@ def other_learners():
 def eight_nodes():
     problems = [random_network(seed, 8, 200) for seed in range(NETWORKS)]
     report(f"{NETWORKS} networks of 8 nodes, 200 rows each", mean_edges=np.mean([len(edges) for edges, _ in problems]))
-    for name, learn in {"nlj": lambda data: best_edges(nlj.graphs(data)), **other_learners()}.items():
-        start = time.perf_counter()
-        wrong = np.array([wrong_edges(learn(data), truth) for truth, data in problems])
-        seconds, (mean, undirected) = (time.perf_counter() - start) / NETWORKS, wrong.mean(0)
+
+    def score(name, found, seconds):
+        wrong = np.array([wrong_edges(edges, truth) for edges, (truth, _) in zip(found, problems, strict=True)])
+        mean, undirected = wrong.mean(0)
         standard_error = wrong[:, 0].std(ddof=1) / NETWORKS**0.5
         report(f"  {name}", wrong_edges=mean, se=standard_error, ignoring_direction=undirected, s_each=seconds)
+
+    def timed(learn):
+        start = time.perf_counter()
+        return [learn(data) for _, data in problems], (time.perf_counter() - start) / NETWORKS
+
+    results, seconds = timed(nlj.graphs)
+    score("nlj, the most probable graph", map(best_edges, results), seconds)
+    likely = [result.edges.query("probability > 0.5") for result in results]
+    score("nlj, edges over 1/2", [set(zip(edges.cause, edges.effect, strict=True)) for edges in likely], seconds)
+    if EVERY_LEARNER:
+        score("nlj, links beta(2,2)", *timed(lambda data: best_edges(nlj.graphs(data, prior={"link": "beta(2,2)"}))))
+    for name, learn in other_learners().items():
+        if EVERY_LEARNER or name in BEST_LEARNERS:
+            score(name, *timed(learn))
 
 
 if __name__ == "__main__":
