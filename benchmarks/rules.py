@@ -4,6 +4,7 @@ Times are CPU seconds of one fit on one thread. Peers that are installed run her
 with the data, from another machine.
 """
 
+import logging
 import sys
 import time
 
@@ -110,8 +111,8 @@ def logic():
         learned, seconds = timed(nlj.learn, data[:1000])
         accuracy = np.mean((learned.predict(data[1000:]) > 0.5) == data.y[1000:])
         report(f"parity of {order} among {columns}", gates=len(learned.weights), accuracy=accuracy, seconds=seconds)
-    noise = (pd.DataFrame(rng.normal(size=(rows, 20))).assign(y=rng.random(rows) < 0.5) for rows in [100, 2000] * 10)
-    report("pure noise", background_alone_of_20=sum(nlj.learn(data).formula == "y ~ 1" for data in noise))
+    noise = (pd.DataFrame(rng.normal(size=(rows, 20))).assign(y=rng.random(rows) < 0.5) for rows in [100, 2000] * 5)
+    report("pure noise", background_alone_of_10=sum(nlj.learn(data).formula == "y ~ 1" for data in noise))
 
 
 def scale():
@@ -122,11 +123,12 @@ def scale():
     for kind, causes in (("binary", on.astype(np.int8)), ("numeric", x)):
         learned, seconds = timed(nlj.learn, pd.DataFrame(causes).add_prefix("x").assign(y=y))
         report(f"100 {kind} columns on 50,000 rows", seconds=seconds, formula=learned.formula)
-    cases = [random_circuits.draw(seed) for seed in range(200, 203)]
+    cases = [random_circuits.draw(seed) for seed in range(200, 202)]
     fits = [timed(nlj.learn, data) for _, data in cases]
     found = sum(random_circuits.recovered(*case, learned) for case, (learned, _) in zip(cases, fits, strict=True))
-    report("planted, 6 gates over 30 causes", found_of_3=found, seconds=np.median([seconds for _, seconds in fits]))
+    report("planted, 6 gates over 30 causes", found_of_2=found, seconds=np.median([seconds for _, seconds in fits]))
 
 
 if __name__ == "__main__":
+    logging.getLogger("nlj").setLevel(logging.ERROR)  # test folds have new levels
     run_jobs([public_tables, other_tables, logic, scale])

@@ -6,11 +6,10 @@ from collections.abc import Sequence
 import numpy as np
 
 from nlj.errors import InputError, TooLargeError
-from nlj.interop.levels import represent_levels
 from nlj.interop.nodes import OTHER_LEVEL, Node, NoisyOrNode, States, listing
 from nlj.kernels.gates import Gate
 from nlj.model.circuits import Circuit
-from nlj.model.completeness import represent_variables
+from nlj.model.completeness import represent_levels, represent_variables
 from nlj.model.structure import Variable, build
 from nlj.model.wiring import ROOT
 from nlj.values import as_truths, fold, parse_value

@@ -242,7 +242,8 @@ def _check_size(rows: int, literals: Literals) -> None:
 
 
 def _has_levels(column: Column, categorical: Collection[str]) -> bool:
-    if column.name in categorical or isinstance(column.series.dtype, pd.CategoricalDtype):
+    is_declared = isinstance(column.series.dtype, pd.CategoricalDtype) and not column.notation.from_file
+    if is_declared or column.name in categorical:
         return True
     if not column.is_word.any():
         numbers = column.measurements()

@@ -17,7 +17,7 @@ Key = tuple[frozenset[Term], ...]
 MIN_GAIN = 1e-3
 _BOTH = (True, False)
 _QUICK_BEAM, _BEAM = 4, 12
-_QUICK_ROUNDS = 4
+_OPENING_GATES, _QUICK_ROUNDS = 4, 4
 _REVISIONS = 12
 """How many are refitted at a time."""
 _HOPELESS = 8.0
@@ -49,15 +49,22 @@ class Search:
         return self.best([EMPTY])
 
     def quick(self) -> Scored:
+        """A first gate of the wrong polarity takes many to patch, so each polarity gets a short opening to itself."""
+        opening = min(_OPENING_GATES, self.max_gates)
+        openings = [self.grow(self.start(), (generative,), opening) for generative in _BOTH]
+        current = self.grow(max(openings, key=_score), _BOTH, self.max_gates)
+        return self.restart(current)
+
+    def grow(self, current: Scored, polarities: tuple[bool, ...], most: int) -> Scored:
         """Add gates while they gain, and only then revise a few."""
-        current = self.start()
-        while len(current.chain.terms) <= self.max_gates:
-            options = additions(Context(self.rows, current.chain), _BOTH, _QUICK_BEAM, most=2)
+        first = current
+        while len(current.chain.terms) <= most:
+            options = additions(Context(self.rows, current.chain), polarities, _QUICK_BEAM, most=2)
             if not _is_better(added := self.best([current.chain, *options]), current):
                 break
             current = added
             self.report(current.chain)
-        return self.restart(self.revise(current, _QUICK_ROUNDS))
+        return current if current is first else self.revise(current, _QUICK_ROUNDS)
 
     def thorough(self, known: Scored, escapes: bool) -> Scored:
         """From a `known` chain, and from none.

@@ -15,13 +15,11 @@ from nlj.learning.scores import JEFFREYS, dense_chains, log_prior
 from nlj.learning.search import Search
 from nlj.model.priors import Beta
 
-_AMPLE = 0.01
-"""Data are ample if naming the rules takes under this many nats a trial, which bounds what their choice can flatter."""
+_NEGLIGIBLE, _LEAST_MARGIN = 0.01, 2.0
+"""A loss in nats a trial, or in nats, that is not worth giving up the most probable chain for."""
 _MODERATE = Beta(2, 2)
 """For the many gates of a drawn chain, of which none need be decisive."""
 _FOR_ONE, _FOR_AVERAGE = Effort(chains=4, discarded=5, kept=11), Effort(chains=8, discarded=20, kept=25)
-MARGIN = 3.0
-"""In nats: the most probable chain stands, unless the projection is expected to predict this much better."""
 
 
 class Choice(NamedTuple):
@@ -34,6 +32,7 @@ class Choice(NamedTuple):
 class Learner:
     def __init__(self, rows: Rows, max_gates: int, seed: int, report: Callable[[str], None]) -> None:
         self.rows, self.max_gates, self.seed, self.report = rows, max_gates, seed, report
+        self.negligible = _NEGLIGIBLE * rows.counts.sum()
 
     def one_chain(self) -> Choice:
         mode = self._most_probable()
@@ -43,7 +42,7 @@ class Learner:
         start, draws = self._draws(mode, _FOR_ONE)
         expected = self.rows.expecting(draws.pooled)
         projection = project(expected, start, [mode.chain, *draws.chains], self.max_gates)
-        if net_fit(expected, projection) < net_fit(expected, mode.chain) + MARGIN:
+        if net_fit(expected, projection) < net_fit(expected, mode.chain) + max(self.negligible, _LEAST_MARGIN):
             return mode
         return Choice(projection, JEFFREYS, expected)
 
@@ -64,7 +63,8 @@ class Learner:
         return Choice(best.chain, prior)
 
     def _is_ample(self, chain: RuleList) -> bool:
-        return -log_prior(self.rows.literals, chain) < _AMPLE * self.rows.counts.sum()
+        """What it takes to name the rules is the most by which their choice can flatter them."""
+        return -log_prior(self.rows.literals, chain) < self.negligible
 
     def _draws(self, mode: Choice, effort: Effort) -> tuple[RuleList, Draws]:
         """With the chain at which the sampler began.

@@ -1,21 +1,30 @@
-"""Any table as a circuit: the construction in the proof of Yuille & Lu's completeness theorem."""
+"""Any table as a circuit: the construction in the proof of Yuille & Lu's completeness theorem.
 
-from collections.abc import Iterator, Sequence
+Each cause has a baseline state, and each of its other states turns features on. A row's own feature is the conjunction
+of those states, and its gate is the last that the row turns on. So in order of size, each row's gate can take it from
+the chain so far to its target. Binary tables have a quicker way to follow the chain than tables with levels.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from itertools import product
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from nlj.errors import InputError
-from nlj.kernels.gates import Gate
+from nlj.kernels.gates import Affine, Chance, Gate, gate_map
 from nlj.model.circuits import Circuit, cause_names
 from nlj.model.structure import Structure, Variable
 from nlj.model.tables import GrowingChain, check_fits
 from nlj.model.wiring import default_effect
 
+Baselines = tuple[int, ...]
+
 EXACT = 1e-13
 _EVERY_CODING = 8
 """Up to this many causes, every coding is tried."""
+_STATES_TOGETHER = 2**18
 
 
 class _Gates(NamedTuple):
@@ -24,6 +33,17 @@ class _Gates(NamedTuple):
     masks: np.ndarray
     weights: np.ndarray
     generative: np.ndarray
+
+
+class LevelChain(NamedTuple):
+    """A chain of gates, in order."""
+
+    baselines: Baselines
+    rows: np.ndarray
+    """`[gate, cause]`: the states of the row whose feature it reads."""
+    weights: np.ndarray
+    generative: np.ndarray
+    error: float
 
 
 def represent(
@@ -61,7 +81,7 @@ def represent_variables(
     if not 0 <= tolerance <= 1:
         raise InputError(f"the tolerance must be from 0 to 1, not {tolerance}")
     size, flat = target.ndim, target.ravel()
-    coding = _best_coding(flat, size, tolerance) if recode else 0
+    coding = _best_coding(target, tolerance) if recode else 0
     recoded = _recoded(flat, [coding]) if coding else flat[:, None]
     chain = GrowingChain(size)
     kept = [[x[gates.weights[:, 0] > 0].ravel() for x in gates] for gates in _solve(recoded, chain, tolerance)]
@@ -91,14 +111,49 @@ def _checked(probabilities: ArrayLike) -> np.ndarray:
     return target.clip(0, 1)
 
 
+def _gates_towards(target: np.ndarray, p: np.ndarray, tolerance: float) -> tuple[np.ndarray, np.ndarray]:
+    """The weight that takes each chance to its target, or 0 if it is there; and whether that gate is generative."""
+    gap, generative = np.abs(target - p), target > p
+    return np.divide(gap, np.where(generative, 1 - p, p), out=np.zeros_like(gap), where=gap > tolerance), generative
+
+
+def _best_baselines(
+    target: np.ndarray, choices: list[range], count_gates: Callable[[list[Baselines]], Sequence[int]], tries_all: bool
+) -> Baselines:
+    """Each cause's baseline among its `choices`, by preference the first, for the fewest gates.
+
+    Unless it `tries_all`, the search starts from the first choices, the lowest and highest rows and their opposites,
+    and changes one baseline at a time.
+    """
+    preferred = tuple(own[0] for own in choices)
+
+    def best_of(options: set[Baselines]) -> tuple[int, int, Baselines]:
+        listed = list(options)
+        changed = [sum(a != b for a, b in zip(option, preferred, strict=True)) for option in listed]
+        return min(zip(count_gates(listed), changed, listed, strict=True))
+
+    def nearest_allowed(place: int) -> Baselines:
+        row = map(int, np.unravel_index(place, target.shape))
+        return tuple(state if state in own else own[0] for state, own in zip(row, choices, strict=True))
+
+    def neighbours(baselines: Baselines) -> set[Baselines]:
+        return {(*baselines[:axis], state, *baselines[axis + 1 :]) for axis, own in enumerate(choices) for state in own}
+
+    if tries_all:
+        return best_of(set(product(*choices)))[-1]
+    ends = int(target.argmin()), int(target.argmax())
+    best = best_of({preferred, *(nearest_allowed(place) for end in ends for place in (end, target.size - 1 - end))})
+    while (options := neighbours(best[-1]) - {best[-1]}) and (better := best_of(options)) < best:
+        best = better
+    return best[-1]
+
+
 def _solve(targets: np.ndarray, chain: GrowingChain, tolerance: float) -> Iterator[_Gates]:
-    """A state's own gate is the last that it turns on, so that gate can take it from the chain so far to its target."""
+    """For binary `targets[state, table]`."""
     sizes = np.bitwise_count(np.arange(len(targets), dtype=np.uint32))
     for size in range(sizes[-1] + 1):
         masks = np.flatnonzero(sizes == size)[::-1].astype(np.uint32)  # the paper's order: AB, AC, BC
-        p, target = chain.p[masks].clip(0, 1), targets[masks]
-        gap, generative = np.abs(target - p), target > p
-        weights = np.divide(gap, np.where(generative, 1 - p, p), out=np.zeros_like(gap), where=gap > tolerance)
+        weights, generative = _gates_towards(targets[masks], chain.p[masks].clip(0, 1), tolerance)
         if weights.any():
             chain.extend(masks, weights, generative, descending=True)
         yield _Gates(masks, weights, generative)
@@ -108,23 +163,60 @@ def _recoded(flat: np.ndarray, codings: Sequence[int]) -> np.ndarray:
     return flat[np.arange(len(flat))[:, None] ^ np.array(codings)]
 
 
-def _best_coding(flat: np.ndarray, size: int, tolerance: float) -> int:
-    """The causes to flip, as a state. Past `_EVERY_CODING`, flip one cause at a time while that saves a gate."""
+def _best_coding(target: np.ndarray, tolerance: float) -> int:
+    """The binary causes to flip, as a state."""
 
-    def costs(codings: list[int]) -> Iterator[tuple[int, int, int]]:
-        together = max(1, 2**18 >> size)
-        for start in range(0, len(codings), together):
-            batch = codings[start : start + together]
-            solved = _solve(_recoded(flat, batch), GrowingChain(size, len(batch)), tolerance)
-            counts = np.sum([np.count_nonzero(gates.weights, axis=0) for gates in solved], axis=0)
-            yield from (
-                (count, coding.bit_count(), coding) for count, coding in zip(counts.tolist(), batch, strict=True)
-            )
+    def coding(baselines: Baselines) -> int:
+        return sum(flipped << bit for bit, flipped in enumerate(reversed(baselines)))
 
-    if size <= _EVERY_CODING:
-        return min(costs(list(range(2**size))))[2]
-    low, high = int(flat.argmin()), int(flat.argmax())
-    best = min(costs([0, low, high, low ^ (2**size - 1), high ^ (2**size - 1)]))
-    while (better := min(costs([best[2] ^ (1 << bit) for bit in range(size)]))) < best:
-        best = better
-    return best[2]
+    def count_gates(options: list[Baselines]) -> list[int]:
+        together, counts = max(1, _STATES_TOGETHER // target.size), []
+        for start in range(0, len(options), together):
+            batch = list(map(coding, options[start : start + together]))
+            solved = _solve(_recoded(target.ravel(), batch), GrowingChain(target.ndim, len(batch)), tolerance)
+            counts += np.sum([np.count_nonzero(gates.weights, axis=0) for gates in solved], axis=0).tolist()
+        return counts
+
+    return coding(_best_baselines(target, [range(2)] * target.ndim, count_gates, target.ndim <= _EVERY_CODING))
+
+
+def represent_levels(target: np.ndarray, choices: list[range], tolerance: float) -> LevelChain:
+    """A short chain for a table whose causes may have more than two states, each with `choices` of a baseline."""
+
+    def count_gates(options: list[Baselines]) -> list[int]:
+        return [len(_solve_levels(target, baselines, tolerance).weights) for baselines in options]
+
+    return _solve_levels(target, _best_baselines(target, choices, count_gates, tries_all=False), tolerance)
+
+
+def _solve_levels(table: np.ndarray, baselines: Baselines, tolerance: float) -> LevelChain:
+    # With its baseline first, a cause's levels are a slice of its axis.
+    orders = [np.r_[first, 0:first, first + 1 : size] for first, size in zip(baselines, table.shape, strict=True)]
+    target = table[np.ix_(*orders)]
+    causes_on = np.zeros(target.shape, np.int64)  # as a set, with the first cause in the highest bit
+    for states in np.ix_(*map(range, target.shape)):
+        causes_on = 2 * causes_on + (states > 0)
+    sizes = np.bitwise_count(causes_on)
+
+    p, weights, generative = np.zeros(target.shape), np.zeros(target.shape), np.zeros(target.shape, bool)
+    for size in range(target.ndim + 1):
+        added, signs = _gates_towards(np.where(sizes == size, target, p), p, tolerance)
+        if added.any():
+            p = _in_every_row(gate_map(signs, Chance(added, 1 - added)))(Chance(p, None)).p.clip(0, 1)
+            weights += added
+            generative |= signs
+
+    gates = np.nonzero(weights)
+    in_order = np.lexsort((-causes_on[gates], sizes[gates]))  # the paper's order: AB, AC, BC
+    rows = np.column_stack([order[states] for order, states in zip(orders, gates, strict=True)])
+    error = float(np.abs(p - target).max())
+    return LevelChain(baselines, rows[in_order], weights[gates][in_order], generative[gates][in_order], error)
+
+
+def _in_every_row(own: Affine) -> Affine:
+    """From each row's own gate, to all the gates that the row turns on, composed in the paper's order."""
+    for axis in reversed(range(own.keep.ndim)):
+        keep, decided = np.moveaxis(own.keep, axis, 0), np.moveaxis(own.decided.p, axis, 0)
+        at_levels, at_baseline = Affine(keep[1:], Chance(decided[1:], None)), Affine(keep[0], Chance(decided[0], None))
+        keep[1:], (decided[1:], _) = at_levels.then(at_baseline)
+    return Affine(own.keep, Chance(own.decided.p, None))
