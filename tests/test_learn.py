@@ -117,11 +117,11 @@ def test_a_column_of_mostly_zeros_has_many_thresholds():
 
 def test_new_values_meet_no_old_ones(caplog, briefly):
     rows = pd.DataFrame(list(product(["red", "green", "blue"], [0, 1])), columns=["colour", "washed"])
-    learned = nlj.learn(rows.assign(k=[946, 820, 730, 100, 730, 100], n=1000), "k/n")
-    assert set(learned.circuit.terms) == {"1", "colour[red]", "washed[0]"}
-    new = pd.DataFrame({"colour": ["pink", "red", None, "blue", "blue"], "washed": ["yes", None, None, "partly", "no"]})
+    learned = nlj.learn(rows.assign(k=[900, 100, 100, 100, 100, 100], n=1000), "k/n")
+    assert learned.formula == "k/n ~ 1 + colour[red]:washed[0]"
+    new = pd.DataFrame({"colour": ["pink", "red", None, "red", "red"], "washed": ["no", None, None, "partly", "no"]})
     with caplog.at_level(logging.WARNING):
-        assert learned.predict(new).round().tolist() == [0, 1, 0, 0, 1]
+        assert learned.predict(new).round().tolist() == [0, 0, 0, 0, 1]
     assert [("'pink'" in note) + ("'partly'" in note) for note in caplog.messages] == [1, 1]
 
 
@@ -167,8 +167,8 @@ def test_an_average_lists_its_rules_and_is_saved(run, briefly):
     assert predicted == pytest.approx(nlj.learn(data, average=True).predict(data))
     assert np.abs(predicted - truth).mean() < 0.03
     for command in ("table m.json", "export m.json --out m.bif", "simulate m.json data.csv", "query m.json"):
-        status, _, error = run(*command.split())
-        assert (status, "average" in error) == (2, True), (command, error)
+        assert run(*command.split())[0] == 2
+    assert "can only predict" in run("table", "m.json")[2]
 
 
 def test_an_ensemble_pools_its_circuits_log_odds(tmp_path):

@@ -16,6 +16,8 @@ from nlj.learning.hypotheses import BACKGROUND, EMPTY, RuleList, Term
 from nlj.model.priors import Beta
 from nlj.model.structure import term_name
 
+PRIOR = sampling.ChainPrior(Beta(2, 2), gates=0.6)
+
 
 def rows_of(data):
     table, events = Table(data), data.y.to_numpy(float)
@@ -77,7 +79,9 @@ def test_a_scan_gives_the_likelihood_with_one_more_gate(seed, generative):
 def test_the_sampler_draws_from_the_posterior():
     """With one slot, every structure's posterior is an integral over two weights."""
     cells = pd.DataFrame(product((0, 1), repeat=2), columns=["A", "B"]).assign(k=[1, 2, 3, 6], n=7)
-    data = cells.loc[cells.index.repeat(7)].assign(y=np.tile(np.arange(7), 4) < cells.k.repeat(7)).drop(columns=["k", "n"])
+    data = (
+        cells.loc[cells.index.repeat(7)].assign(y=np.tile(np.arange(7), 4) < cells.k.repeat(7)).drop(columns=["k", "n"])
+    )
     rows, grid = rows_of(data), (np.arange(200) + 0.5) / 200
     base, weight, density = grid[:, None, None], grid[None, :, None], stats.beta(2, 2).pdf(grid)
     prior = {x: np.exp(rows.literals.log_priors[x]) for x in rows.literals.scanned.tolist()}
@@ -87,12 +91,12 @@ def test_the_sampler_draws_from_the_posterior():
         p = base + weight * on[None, None] * (generative - base)
         return density @ np.exp((rows.events * np.log(p) + rows.misses * np.log1p(-p)).sum(2)) @ density
 
-    exact = Counter({(): (1 - sampling.OCCUPIED) * evidence(np.zeros(len(rows)), True)})
+    exact = Counter({(): (1 - PRIOR.gates) * evidence(np.zeros(len(rows)), True)})
     for *chosen, generative in product(prior, later, later, (True, False)):
         on, term = rows.on(chosen), Term(frozenset(chosen) - {literals.ALWAYS}, generative)
-        mass = sampling.OCCUPIED / 2 * prior[chosen[0]] * later[chosen[1]] * later[chosen[2]]
+        mass = PRIOR.gates / 2 * prior[chosen[0]] * later[chosen[1]] * later[chosen[2]]
         exact[(term,) if on.any() else ()] += mass * evidence(on, generative)
-    draws = sampling.sample(rows, EMPTY, Beta(2, 2), 1, sampling.Effort(100, 150, 200), 0, lambda _: None).chains
+    draws = sampling.sample(rows, EMPTY, PRIOR, 1, sampling.Effort(100, 150, 200), 0, lambda _: None).chains
     found = Counter(chain.terms[1:] for chain in draws)
     for terms, mass in exact.items():
         assert found[terms] / len(draws) == pytest.approx(mass / exact.total(), abs=0.02)
@@ -103,7 +107,7 @@ def test_an_accelerator_scores_and_draws_as_numpy_does(compiled, kernel_calls, m
         rows = rows_of(messy(0))
         chain = some_chain(rows, np.random.default_rng(0))
         options = list(candidates.additions(candidates.Context(rows, chain), (False,), beam=2, most=2))
-        draws = sampling.sample(rows, EMPTY, Beta(2, 2), 5, sampling.Effort(2, 1, 1), 0, lambda _: None)
+        draws = sampling.sample(rows, EMPTY, PRIOR, 5, sampling.Effort(2, 1, 1), 0, lambda _: None)
         return [x.terms for x in options], [x.score for x in scores.evidences(rows, options)], draws.pooled
 
     expected = work()

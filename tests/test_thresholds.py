@@ -119,3 +119,14 @@ def test_ranges_hold_every_pattern_of_thresholds_once():
 def test_the_dot_skips_interventions():
     data = {"A": [0, 1, 1], "do_A": [None, 1, None], "do_it": [1, 0, 1], "y": [0, 1, 1]}
     assert nlj.fit("y ~ 1 + .", data).weights.index.tolist() == ["1", "A", "do_it"]
+
+
+def test_a_table_and_a_network_have_a_state_for_each_range(run):
+    circuit = nlj.circuit("y ~ 1 + age[>30] + age[>50]:A - age[NA] + A[NA] - A[0]", [0.1, 0.2, 0.3, 0.4, 0.5, 0.6])
+    nlj.save(circuit, "m.json")
+    rows = pd.DataFrame(json.loads(run("table", "m.json", "--json")[1]))
+    ages = {"<=30": 30, "(30,50]": 50, ">50": 51, "NA": np.nan}
+    raw = pd.DataFrame({"age": rows.age.map(ages), "A": pd.to_numeric(rows.A, errors="coerce")})
+    assert len(raw.drop_duplicates()) == len(raw) == 12
+    assert rows.probability.tolist() == pytest.approx(nlj.predict(circuit, raw).probability.tolist())
+    assert run("export", "m.json", "--out", "m.bif", "--prior", ".=0.5")[0] == 0

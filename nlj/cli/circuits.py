@@ -73,6 +73,7 @@ def _rows_by_level(circuit: nlj.Circuit) -> pd.DataFrame:
     parents, chances = chances_by_state(circuit, states)
     chances = np.where(circuit.left_open(lambda other: chances_by_state(other, states)[1]), np.nan, chances)
     binary = {variable.column for variable in circuit.structure.inputs if variable.level is None}
+    binary -= {name for name in binary if len(states[name]) > 2}  # a gap is a third state
     rows = pd.MultiIndex.from_product([(0, 1) if name in binary else states for name, states in parents.items()])
     columns = [(name, rows.get_level_values(axis)) for axis, name in enumerate(parents)]
     return with_results(columns, {"probability": chances.ravel()})

@@ -10,6 +10,7 @@ import numpy as np
 from nlj.errors import InputError
 from nlj.interop.nodes import BINARY_STATES, OTHER_LEVEL, Node, States, listing
 from nlj.model.circuits import Circuit
+from nlj.model.conditions import GAP, Gap, Threshold, ranges
 from nlj.model.structure import Variable
 from nlj.values import fold, parse_value
 
@@ -36,13 +37,33 @@ def states_by_column(circuits: Sequence[Circuit]) -> dict[str, States]:
     return found
 
 
+class _Range(str):
+    """A state of a column that thresholds cut."""
+
+    inside: float
+
+
 def _states(column: str, variables: list[Variable]) -> States:
+    """A gap is a last state, if it is asked about."""
+    others = [variable for variable in variables if not isinstance(variable.level, Gap)]
+    gaps = (GAP,) * (len(others) < len(variables))
+    if not (thresholds := [variable.level for variable in others if isinstance(variable.level, Threshold)]):
+        return (*_levels(column, others), *gaps)
+    if len(thresholds) < len(others):
+        raise InputError(f"{column} has both thresholds and levels, which make no one list of states: use one kind")
+    states = list(map(_Range, cut := ranges(thresholds)))
+    for state in states:
+        state.inside = cut[state]
+    return (*states, *gaps)
+
+
+def _levels(column: str, variables: list[Variable]) -> States:
     named = list(dict.fromkeys(variable.states for variable in variables if variable.states))
     if len(named) > 1:
         raise InputError(f"{column} has the states {named[0]} in one circuit and {named[1]} in another")
     levels = {_key(variable.level): variable.level for variable in variables if variable.level is not None}
     if any(variable.level is None for variable in variables):
-        states = named[0] if named else BINARY_STATES
+        states = named[0] if named else ("0", "1") if levels else BINARY_STATES
         if len(states) != 2:
             raise InputError(f"{column} is binary in one circuit, and has the states {states} in another")
     else:
@@ -60,7 +81,11 @@ def _key(state: str) -> str:
 def is_present(variable: Variable, states: States) -> np.ndarray:
     """For each state of its column, whether a circuit's variable is present."""
     if variable.level is None:
-        return np.array([False, True])
+        return np.arange(len(states)) == 1
+    if isinstance(variable.level, Threshold):
+        return variable.level.holds(
+            np.array([state.inside if isinstance(state, _Range) else np.nan for state in states])
+        )
     return np.array(list(map(_key, states))) == _key(variable.level)
 
 

@@ -119,7 +119,7 @@ class Average:
         rules = (1 - idle).groupby(level=[0, 1]).agg(["size", "mean"]).reset_index()
         table = pd.DataFrame(
             {
-                "term": np.array(self.ensemble.structure.terms(), object)[rules.features],
+                "term": np.array(self.ensemble.structure.labels, object)[rules.features],
                 "gate": np.where(rules.generative, GATE_NAMES[Gate.OR], GATE_NAMES[Gate.AND_NOT]),
                 "frequency": rules["size"] / len(members),
                 "weight": rules["mean"],

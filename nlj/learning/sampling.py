@@ -16,10 +16,9 @@ from nlj.learning.literals import ALWAYS, Rows
 from nlj.model.ensembles import LEAST_CHANCE
 from nlj.model.priors import Beta
 
-OCCUPIED = 0.7
-"""The prior chance that a slot holds a gate."""
 _SLOTS, _POSITIONS = 40, 3
 """Or more, if the first chain needs them."""
+_MOST_OCCUPIED = 0.7
 _NEXT_POSITION = 0.3
 """How often a position is drawn afresh, beside the one before it."""
 _STEPS = 2
@@ -36,6 +35,12 @@ class Effort(NamedTuple):
     kept: int
 
 
+class ChainPrior(NamedTuple):
+    weights: Beta
+    gates: float
+    """How many are expected: each slot holds one with the same chance."""
+
+
 class Draws(NamedTuple):
     chains: list[RuleList]
     pooled: np.ndarray
@@ -43,16 +48,23 @@ class Draws(NamedTuple):
 
 
 def sample(
-    rows: Rows, start: RuleList, prior: Beta, max_gates: int, effort: Effort, seed: int, report: Callable[[str], None]
+    rows: Rows,
+    start: RuleList,
+    prior: ChainPrior,
+    max_gates: int,
+    effort: Effort,
+    seed: int,
+    report: Callable[[str], None],
 ) -> Draws:
-    """Every Markov chain begins at `start`, whose literals must be scanned. `prior` is that of each weight."""
+    """Every Markov chain begins at `start`, whose literals must be scanned."""
     rng = np.random.default_rng(seed)
-    trials, sweeps = _trials(rows, prior), effort.discarded + effort.kept
+    trials, sweeps = _trials(rows, prior.weights), effort.discarded + effort.kept
     slots = _first_slots(rows, start, max_gates, effort.chains, trials.counts.dtype)
+    occupied = min(prior.gates / (len(slots.logits) - 1), _MOST_OCCUPIED)
     chains, log_odds, terms = [], np.zeros(len(rows)), cache(partial(_term, rows))
     for done in range(sweeps):
         report(f"Drawing circuits: sweep {done + 1} of {sweeps}")
-        slots, chance = run(sweep, rows.on_host, trials, *_next_moves(rng, trials, slots))
+        slots, chance = run(sweep, rows.on_host, trials, *_next_moves(rng, trials, slots, occupied))
         if done >= effort.discarded:
             chains += [_chain(slots, chain, terms) for chain in range(effort.chains)]
             log_odds += logit(chance.clip(LEAST_CHANCE, 1 - LEAST_CHANCE)).sum(0)
@@ -81,7 +93,7 @@ def _first_slots(rows: Rows, start: RuleList, max_gates: int, chains: int, dtype
     return Slots(literals, logits, generative)
 
 
-def _next_moves(rng: np.random.Generator, trials: Trials, slots: Slots) -> tuple[Slots, Moves]:
+def _next_moves(rng: np.random.Generator, trials: Trials, slots: Slots, occupied: float) -> tuple[Slots, Moves]:
     """The slots, with the empty ones' weights and polarities drawn from the prior; and a sweep's random numbers."""
     (count, positions, chains), dtype = slots.literals.shape, slots.logits.dtype
     shape, is_empty = (count, chains), slots.literals[:, 0] == trials.never
@@ -91,7 +103,7 @@ def _next_moves(rng: np.random.Generator, trials: Trials, slots: Slots) -> tuple
     how_often = _NEXT_POSITION ** np.arange(positions)
     how_often /= how_often.sum()
     position = np.where(is_empty, 0, rng.choice(positions, shape, p=how_often))
-    log_empty = math.log((1 - OCCUPIED) / OCCUPIED / (1 - FILLED) ** (positions - 1) / how_often[0])
+    log_empty = math.log((1 - occupied) / occupied / (1 - FILLED) ** (positions - 1) / how_often[0])
     shortest = min(_SHORTEST_STEP / math.sqrt(trials.counts.sum()), _LONGEST_STEP)
     scales = shortest * (_LONGEST_STEP / shortest) ** rng.random((count, _STEPS, chains))
     steps, log_uniforms = scales * rng.normal(size=scales.shape), -rng.exponential(size=scales.shape)

@@ -10,15 +10,16 @@ from nlj.learning.candidates import Context
 from nlj.learning.hypotheses import EMPTY, RuleList
 from nlj.learning.literals import Rows
 from nlj.learning.projection import net_fit, project
-from nlj.learning.sampling import Draws, Effort, sample
+from nlj.learning.sampling import ChainPrior, Draws, Effort, sample
 from nlj.learning.scores import JEFFREYS, dense_chains, log_prior
 from nlj.learning.search import Search
 from nlj.model.priors import Beta
 
 _NEGLIGIBLE, _LEAST_MARGIN = 0.01, 2.0
 """A loss in nats a trial, or in nats, that is not worth giving up the most probable chain for."""
-_MODERATE = Beta(2, 2)
-"""For the many gates of a drawn chain, of which none need be decisive."""
+_DIFFUSE = ChainPrior(Beta(2, 2), gates=28)
+"""Many gates, of which none need be decisive."""
+_SPARE_GATES = 1
 _FOR_ONE, _FOR_AVERAGE = Effort(chains=4, discarded=5, kept=11), Effort(chains=8, discarded=20, kept=25)
 
 
@@ -27,6 +28,11 @@ class Choice(NamedTuple):
     prior: Beta
     expected: Rows | None = None
     """If the chain is a projection, the rows to which it was fitted."""
+
+    @property
+    def nearby(self) -> ChainPrior:
+        """For chains like this one."""
+        return ChainPrior(self.prior, gates=len(self.chain.terms) + _SPARE_GATES)
 
 
 class Learner:
@@ -39,15 +45,25 @@ class Learner:
         # Where no rule was chosen, or every column was, there is no choice to allow for.
         if len(mode.chain.terms) == 1 or mode.prior != JEFFREYS or self._is_ample(mode.chain):
             return mode
-        start, draws = self._draws(mode, _FOR_ONE)
-        expected = self.rows.expecting(draws.pooled)
+        rows, start = self.rows.scanning(mode.chain.literals()), EMPTY
+        # From the mode, the sampler would seldom give up a strong gate, however much that owes to chance. So it only
+        # begins there if from no gates it has failed to fit the rows as well, as with exact logic.
+        draws = self._sample(rows, start, _DIFFUSE, _FOR_ONE)
+        reached = log_likelihood(Chance(draws.pooled, 1 - draws.pooled), rows.events, rows.misses).sum()
+        if reached < rows.counts @ np.log(Context(rows, mode.chain).chance):
+            start = mode.chain
+            draws = self._sample(rows, start, mode.nearby, _FOR_ONE)
+        expected = rows.expecting(draws.pooled)
         projection = project(expected, start, [mode.chain, *draws.chains], self.max_gates)
         if net_fit(expected, projection) < net_fit(expected, mode.chain) + max(self.negligible, _LEAST_MARGIN):
             return mode
         return Choice(projection, JEFFREYS, expected)
 
     def many_chains(self) -> list[RuleList]:
-        return self._draws(self._most_probable(), _FOR_AVERAGE)[1].chains
+        """Drawn around the most probable chain if that stands, and otherwise afresh."""
+        choice = self.one_chain()
+        start, prior = (choice.chain, choice.nearby) if choice.expected is None else (EMPTY, _DIFFUSE)
+        return self._sample(self.rows.scanning(choice.chain.literals()), start, prior, _FOR_AVERAGE).chains
 
     def _most_probable(self) -> Choice:
         search = Search(self.rows, self.max_gates, lambda chain: self.report(f"Searching: {len(chain.terms)} gates"))
@@ -66,15 +82,5 @@ class Learner:
         """What it takes to name the rules is the most by which their choice can flatter them."""
         return -log_prior(self.rows.literals, chain) < self.negligible
 
-    def _draws(self, mode: Choice, effort: Effort) -> tuple[RuleList, Draws]:
-        """With the chain at which the sampler began.
-
-        From the mode it would seldom give up a strong gate, however much that owes to chance. So it begins with no
-        gates, and only starts again from the mode if it has failed to fit the rows as well, as with exact logic.
-        """
-        rows = self.rows.scanning(mode.chain.literals())
-        draws = sample(rows, EMPTY, _MODERATE, self.max_gates, effort, self.seed, self.report)
-        reached = log_likelihood(Chance(draws.pooled, 1 - draws.pooled), self.rows.events, self.rows.misses).sum()
-        if reached >= self.rows.counts @ np.log(Context(self.rows, mode.chain).chance):
-            return EMPTY, draws
-        return mode.chain, sample(rows, mode.chain, mode.prior, self.max_gates, effort, self.seed, self.report)
+    def _sample(self, rows: Rows, start: RuleList, prior: ChainPrior, effort: Effort) -> Draws:
+        return sample(rows, start, prior, self.max_gates, effort, self.seed, self.report)

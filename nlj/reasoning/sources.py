@@ -48,6 +48,8 @@ def network(source: Any) -> Network:
     """
     if isinstance(source, Network):
         return source
+    if isinstance(source, Ensemble):
+        raise InputError("an average of many circuits can only predict: a network needs one circuit for each effect")
     if isinstance(source, list | tuple) and source and all(isinstance(each, str) for each in source):
         source = ";".join(f"{each}\n" for each in source)
     if is_formulas(source):
