@@ -123,6 +123,19 @@ def sampler(short, _):
     return Job(lambda: predict(1, states, features, **options).probability, 1, "panels", 0, tolerance=0.05)
 
 
+def queries(short, _):
+    """All marginals of a grid of noisy-ORs, each caused by its neighbours above and to the left."""
+    side, rng = 3 if short else 9, np.random.default_rng(0)
+    formulas = [
+        f"v{i}_{j} ~ 1{{0.1}}" + f" + v{i - 1}_{j}{{0.5}}" * (i > 0) + f" + v{i}_{j - 1}{{0.4}}" * (j > 0)
+        for i, j in np.ndindex(side, side)
+    ]
+    net = nlj.network(formulas)
+    cases = net.sample(count := 20 if short else 200_000)
+    cases = cases.where(rng.random(cases.shape) < 0.3)
+    return Job(lambda: net.query(cases), count, "cases", 9 * cases.size, lambda found: found[:50].to_numpy())
+
+
 def _sweep(spec, column, tolerance):
     def run():
         with tempfile.TemporaryDirectory() as folder:
@@ -140,7 +153,10 @@ def sweep_of_fits(short, _):
     return _sweep(experiment_2(200 if short else 2**20) | {"analysis": {"fit": "y ~ C(study) + A"}}, "upper_A", 1e-5)
 
 
-JOBS = {job.__name__: job for job in (table, evidence, fits, wide_fit, importance, smc, sampler, sweep, sweep_of_fits)}
+JOBS = {
+    job.__name__: job
+    for job in (table, evidence, fits, wide_fit, importance, smc, sampler, queries, sweep, sweep_of_fits)
+}
 
 
 def bandwidth(device, short):

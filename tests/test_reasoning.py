@@ -1,5 +1,6 @@
 """Queries of networks, against every toss of the coins and against other tools."""
 
+import copy
 import io
 import logging
 from fractions import Fraction
@@ -228,6 +229,9 @@ def test_samples_have_the_networks_probabilities():
     [
         ("a ~ b{0.5}; b ~ c{0.5}; c ~ a{0.5}", {}, "cycle: . → . → . → ."),
         ("a ~ 1{0.5}; a ~ b{0.5}", {}, "a has two formulas"),
+        ("Rain ~ 1{0.5}; b ~ rain{0.5}", {}, "Rain and rain"),
+        ("rain ~ 1{0.5}; b ~ rian{0.5}", {}, "did you mean 'rain'"),
+        ("rain ~ 0.3", {}, r"1\{0.3\}"),
         ("a ~ 1{0.5}; 1 + a", {}, "starts with its effect"),
         ("a ~ 1{0.5}; b ~ a + 1{w}", {}, "no value: b ~ a, w"),
         ("p[red] ~ 1{0.5}; b ~ p[blue]{0.5}", {}, r"write p\[red\] or p\[!red\]"),
@@ -281,7 +285,7 @@ def test_every_source_gives_the_same_network(tmp_path):
     for name in ("lawn.json", "lawn.nlj"):
         nlj.save(net, tmp_path / name)
     net.links().to_csv(tmp_path / "links.csv", sep=";", index=False)
-    (tmp_path / "notepad.NLJ").write_text(net.written(17), "utf-16")
+    (tmp_path / "notepad.NLJ").write_text(net.written(exact=True), "utf-16")
     sources = [tmp_path / name for name in ("lawn.json", "lawn.nlj", "links.csv", "notepad.NLJ")]
     for source in [*sources, net.links(), net.circuits, list(net.circuits.values())]:
         again = nlj.network(source)
@@ -291,6 +295,30 @@ def test_every_source_gives_the_same_network(tmp_path):
     expected = net.query({"wet": 1}).to_dict()
     for exported in (nlj.to_pgmpy(net), nlj.to_pyagrum(net)):
         assert nlj.network(exported).query({"wet": "present"}).to_dict() == pytest.approx(expected)
+
+
+def test_interventions_in_any_spelling_and_in_a_copy():
+    net = nlj.network(LAWN)
+    for name in ("do_wet", "Do Wet", "do.wet", "do(wet)"):
+        assert net.query({"wet": [1], name: [1]}).rain[0] == pytest.approx(0.2)
+    assert copy.deepcopy(net).query({"wet": 1}).equals(net.query({"wet": 1}))
+
+
+def test_seeded_damage_to_a_network_is_read_or_refused(tmp_path):
+    rng, net = np.random.default_rng(0), nlj.network(LAWN + " - rain:sprinkler{0.1}")
+    nlj.save(net, tmp_path / "net.json")
+    texts = {".nlj": str(net), ".json": (tmp_path / "net.json").read_text(), ".csv": nlj.network(LAWN).links().to_csv()}
+    pieces, refused = [*'~;,#{}[]()+-:!&`\n"10.', "", "null", "1e9", "wet", "[NA]", "{w}"], 0
+    for trial in range(450):
+        suffix, text = list(texts.items())[trial % 3]
+        for place in rng.integers(len(text), size=rng.integers(1, 4)):
+            text = text[:place] + rng.choice(pieces) + text[place + rng.integers(3) :]
+        (path := tmp_path / f"damaged{suffix}").write_text(text)
+        try:
+            assert nlj.network(path).query().between(0, 1).all()
+        except nlj.InputError:
+            refused += 1
+    assert 200 < refused < 440
 
 
 def test_weights_change_by_name_and_by_term():

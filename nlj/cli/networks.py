@@ -8,7 +8,7 @@ import typer
 
 import nlj
 from nlj.cli.options import AsJson, Na, Plot, Sheet, column_names, marks
-from nlj.cli.output import showing
+from nlj.cli.output import show, showing
 from nlj.errors import InputError
 
 Model = Annotated[
@@ -43,6 +43,7 @@ def query(
     """Give each variable's probability in a network: diagnose, intervene, or ask what would have happened."""
     from nlj.data.files import File
 
+    _check_is_file(cases)
     if plot and cases:
         raise InputError("--plot draws one case: state it with --given")
     net, stated = nlj.network(model), (_values(given, "--given"), _values(do, "--do"), _values(had, "--had"))
@@ -56,7 +57,7 @@ def query(
 
 def why(
     model: Model,
-    effect: Annotated[str, typer.Option(metavar="VARIABLE", help="What to explain. It must be given.")],
+    effect: Annotated[str, typer.Option(metavar="VARIABLE", help="What to explain: given elsewhere, or as in wet=1.")],
     cases: CasesFile = None,
     given: Given = None,
     do: Do = None,
@@ -71,10 +72,19 @@ def why(
     """Say how far an observed effect was owed to each of its causes."""
     from nlj.data.files import File
 
+    _check_is_file(cases)
+    if "=" in effect and "[" not in effect:
+        given, effect = [*(given or []), effect], effect.rpartition("=")[0].strip()
     table, stated = File(cases, sheet) if cases else None, (_values(given, "--given"), _values(do, "--do"))
     records = nlj.network(model).why_records(effect, table, *stated, column_names(ask) or None, stability, marks(na))
-    with showing(records, as_json):
-        pass
+    show(records, as_json)
+
+
+def _check_is_file(cases: str | None) -> None:
+    from nlj.reasoning.sources import is_formulas
+
+    if is_formulas(cases):
+        raise InputError("a network's formulas are one argument: join them with ; inside the quotes")
 
 
 def _values(options: list[str] | None, flag: str) -> dict[str, str]:

@@ -2,6 +2,7 @@
 
 import logging
 import os
+import re
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -31,8 +32,15 @@ DO_PREFIX = "do_"
 GAPS_AS_LEVELS = "level"
 """The value of `missing` under which a gap in any cause is a value of its own, as it is for `learn`."""
 
+_INTERVENTION = re.compile(r"do(?:[-_. ](.+)| ?\((.+)\))", re.IGNORECASE)
 _UNNAMED = {"column 1", "Unnamed: 0", "...1"}
 """What nlj, pandas and readr call a first column that has no name."""
+
+
+def intervened_on(column: str) -> str | None:
+    """A, for a column called `do_A`; or `do A`, `do.A` or `do(A)`, as R and people write it."""
+    found = _INTERVENTION.fullmatch(column)
+    return found and (found[1] or found[2])
 
 
 def as_list(names: Names) -> list[str]:
@@ -102,6 +110,8 @@ class Table:
         self._places: dict[str, list[int]] = defaultdict(list)
         for place, name in enumerate(self.names):
             self._places[fold(name)].append(place)
+            if (variable := intervened_on(name)) and fold(DO_PREFIX + variable) != fold(name):
+                self._places[fold(DO_PREFIX + variable)].append(place)
         self._columns: dict[int, Column] = {}
         self._found: dict[str, Column] = {}
 
@@ -247,7 +257,7 @@ class Table:
     @property
     def possible_causes(self) -> list[str]:
         """`variables`, but for a column such as `do_A`, which records interventions on the column `A`."""
-        return [name for name in self.variables if not (fold(name).startswith(DO_PREFIX) and name[3:] in self)]
+        return [name for name in self.variables if not ((variable := intervened_on(name)) and variable in self)]
 
     def groups(self, by: Sequence[str]) -> Groups:
         if not by:

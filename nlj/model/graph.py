@@ -12,7 +12,7 @@ from nlj.errors import InputError, TooLargeError
 from nlj.kernels.backend import Number, namespace
 from nlj.model.conditions import Condition
 from nlj.model.structure import FIXED, Structure, Variable
-from nlj.values import as_truth, parse_value
+from nlj.values import as_truth, fold, parse_value
 
 MAX_NODES, MAX_TERMS = 100_000, 1_000_000
 
@@ -59,6 +59,7 @@ class Graph:
             if effects.setdefault(effect.column, place) != place:
                 raise InputError(f"{effect.column} has two formulas: join their right sides into one")
         numbers = {variable[:2]: place for place, variable in enumerate(variables)}
+        spellings = {fold(column): column for column in effects}
 
         def number(cause: Variable) -> int:
             if (place := numbers.setdefault(cause[:2], len(variables))) == len(variables):
@@ -68,6 +69,8 @@ class Graph:
                         f"one formula gives the chance of {effect}, and another reads {cause}, which it does not "
                         f"settle. As a cause, write {effect} or {effect.literal(False)}"
                     )
+                if (spelt := spellings.setdefault(fold(cause.column), cause.column)) != cause.column:
+                    raise InputError(f"{spelt} and {cause.column} differ only in how they are spelt: spell them alike")
                 variables.append(cause)
             return place
 

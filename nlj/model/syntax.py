@@ -283,6 +283,8 @@ class _Parser:
         return Factor(column, condition or _unquote(level), negated=text.startswith("!"))
 
     def name(self, wanted: str) -> str:
+        if re.fullmatch(r"0\.\d+", self.next.text):
+            self.fail(f"a weight follows its term in braces, as in 1{{{self.next.text}}} or A{{{self.next.text}}}")
         if self.next.kind == "number":
             self.fail(f"expected {wanted}; a name that starts with a digit goes in backquotes: `{self.next.text}`")
         return _unquote(self.expect("name", wanted).text)

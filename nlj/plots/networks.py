@@ -13,6 +13,7 @@ from matplotlib.text import Text
 from nlj.comparison.graphs.results import Graphs
 from nlj.errors import InputError, TooLargeError
 from nlj.kernels.gates import is_generative, is_negated
+from nlj.model import tables
 from nlj.model.circuits import Circuit
 from nlj.model.structure import NO_FEATURE, ROOT, Structure
 from nlj.plots import BLUE, GREY, RED, circuits, graphs, plain
@@ -21,7 +22,7 @@ from nlj.reasoning.networks import Network
 
 MAX_VARIABLES = 250
 _MOST_LABELLED_LINKS = 60
-_SWEEPS = 6
+_SWEEPS, _MOST_TABLED = 6, 12
 _ALONG_A_LINK, _LABEL_SIZE = np.array([0.5, 0.36, 0.62, 0.26, 0.7]), np.array([[[0.3, 0.14]]])
 """Where a weight may stand, best first; and the room that it needs."""
 _INCHES_ACROSS, _INCHES_DOWN = 1.35, 1.15
@@ -135,7 +136,15 @@ def _influences(structure: Structure, weights: np.ndarray) -> Mapping[int, tuple
         kind = "does both" if len(ways) > 1 else "raises" if ways.pop() else "lowers"
         return kind, weights[features.pop()] if len(features) == 1 else np.nan
 
-    return {place: summary(uses) for place, uses in found.items()}
+    influences = {place: summary(uses) for place, uses in found.items()}
+    unclear = [place for place, (kind, _) in influences.items() if kind == "does both"]
+    if unclear and len(structure.inputs) <= _MOST_TABLED and not np.isnan(weights).any():  # the weights may settle it
+        table = tables.table(Circuit(structure, weights))
+        for place in unclear:
+            changes = np.diff(table, axis=place).round(12)
+            if changes.min() >= 0 or changes.max() <= 0:
+                influences[place] = "raises" if changes.min() >= 0 else "lowers", np.nan
+    return influences
 
 
 def _link(axes: Axes, cause: Text, effect: Text, kind: str, weight: float, labels: list[Any] | None) -> None:

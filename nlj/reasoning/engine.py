@@ -18,7 +18,7 @@ from nlj.kernels.backend import Number, in_threads, is_small, run
 from nlj.kernels.gates import box, with_true_zeros
 from nlj.kernels.junction_tree import LOGARITHMS, PLAIN, Semiring
 from nlj.model.primitives import Primitives
-from nlj.progress import progress_bar
+from nlj.progress import progress_bar, tracked
 from nlj.reasoning.plan import COUNTED_ENTRIES, MAX_ENTRIES, MAX_SUMMED, PLANNING, Pattern, Plan, plan_of
 from nlj.reasoning.propagation import Propagation, Result
 
@@ -31,8 +31,6 @@ _VARIABLE_ENTRIES = 8
 _LEAST_BLOCK, _MOST_BLOCK_ENTRIES = 32, 2**24
 """NumPy's inner loop is over the cases, so a block has so many if memory allows."""
 _CLIQUES_IN_A_COMPILE = 2
-_QUIET_WORK = 2**27
-"""Entries that take about a second."""
 
 
 class Answers(NamedTuple):
@@ -50,31 +48,31 @@ class Engine:
         family_table = cache(lambda variable: net.families[variable].table(weights))
         self._propagation = lru_cache(maxsize=8)(lambda plan, ring: Propagation(plan, weights, ring, family_table))
 
-    def answer(self, cases: Cases, asked: np.ndarray, progress: bool = True) -> Answers:
+    def answer(self, cases: Cases, asked: np.ndarray) -> Answers:
         """`asked` are variables' numbers. The cases may stop short of the variables that lowering added."""
         size = cases.values.shape[1]
         found = Answers(np.zeros(size), np.zeros((len(asked), size)))
         if size:
             with np.errstate(all="ignore"):
-                self._answer(padded(cases, self.net.size), asked, found, progress)
+                self._answer(padded(cases, self.net.size), asked, found)
             own = asked < len(cases.values)
             given = cases.values[asked[own]]
             found.marginals[own] = np.where(given == UNKNOWN, found.marginals[own], given)
         return found
 
-    def _answer(self, cases: Cases, asked: np.ndarray, found: Answers, progress: bool) -> None:
+    def _answer(self, cases: Cases, asked: np.ndarray, found: Answers) -> None:
         size, is_asked = len(found.log_prob), np.zeros(self.net.size, bool)
         is_asked[asked] = True
         if plan := self._plan_for_any_pattern(cases):
-            return self._run(plan, cases, asked, found, progress)
+            return self._run(plan, cases, asked, found)
         pattern = Pattern.of(cases, is_asked)
         plan = plan_of(self.net, pattern, size)
         if plan.entries > PLANNING * plan.reduction.size or not plan.is_feasible:
             if groups := self._groups_to_plan_apart(plan, cases, is_asked):
-                return self._answer_groups(groups, cases, asked, found, progress)
+                return self._answer_groups(groups, cases, asked, found)
             if (leaves := self._leaves_to_answer_apart(plan, size)).any():
-                return self._answer_by_ratios(leaves[asked], cases, asked, found, progress)
-        return self._run(plan, cases, asked, found, progress)
+                return self._answer_by_ratios(leaves[asked], cases, asked, found)
+        return self._run(plan, cases, asked, found)
 
     def _plan_for_any_pattern(self, cases: Cases) -> Plan | None:
         """If it is quicker to run than another would be to make."""
@@ -99,12 +97,9 @@ class Engine:
         apart = len(groups) * 2 * PLANNING * (1 + own.reduction.size) + size * 2 * own.entries
         return groups if apart < size * plan.entries else []
 
-    def _answer_groups(
-        self, groups: list[np.ndarray], cases: Cases, asked: np.ndarray, found: Answers, progress: bool
-    ) -> None:
-        with progress_bar(progress) as bar:
-            for rows in bar.track(groups, description="Cases"):
-                found.log_prob[rows], found.marginals[:, rows] = self.answer(cases.select(rows), asked, progress=False)
+    def _answer_groups(self, groups: list[np.ndarray], cases: Cases, asked: np.ndarray, found: Answers) -> None:
+        for rows in tracked(groups, "Cases"):
+            found.log_prob[rows], found.marginals[:, rows] = self.answer(cases.select(rows), asked)
 
     def _leaves_to_answer_apart(self, plan: Plan, size: int) -> np.ndarray:
         """`[variable]`: the noisy-ORs that are in the tree only because they are asked, if that costs too much."""
@@ -116,24 +111,19 @@ class Engine:
         without = plan_of(self.net, pattern._replace(asked=pattern.asked & ~leaves, seen=pattern.seen | leaves), size)
         return leaves & (not plan.is_feasible or leaves.sum() * _work(without) < plan.entries)
 
-    def _answer_by_ratios(
-        self, is_leaf: np.ndarray, cases: Cases, asked: np.ndarray, found: Answers, progress: bool
-    ) -> None:
+    def _answer_by_ratios(self, is_leaf: np.ndarray, cases: Cases, asked: np.ndarray, found: Answers) -> None:
         """P(leaf absent | evidence) is a ratio of two probabilities, and an absent noisy-OR widens nothing."""
-        found.log_prob[:], found.marginals[~is_leaf] = self.answer(cases, asked[~is_leaf], progress)
+        found.log_prob[:], found.marginals[~is_leaf] = self.answer(cases, asked[~is_leaf])
         leaves, size = np.flatnonzero(is_leaf), len(found.log_prob)
         starts = range(0, len(leaves) * size, step := max(_LEAST_BLOCK, backend.block_entries() // self.net.size))
-        with progress_bar(progress) as bar:
-            for start in bar.track(starts, description="Effects"):
-                leaf, row = np.divmod(np.arange(start, min(start + step, starts.stop)), size)
-                with_leaf = cases.select(row)
-                with_leaf.values[asked[leaves[leaf]], np.arange(len(row))] = 0
-                log_absent = self.answer(with_leaf, asked[:0], progress=False).log_prob - found.log_prob[row]
-                found.marginals[leaves[leaf], row] = 0 - np.expm1(np.minimum(log_absent, 0))
+        for start in tracked(starts, "Effects"):
+            leaf, row = np.divmod(np.arange(start, min(start + step, starts.stop)), size)
+            with_leaf = cases.select(row)
+            with_leaf.values[asked[leaves[leaf]], np.arange(len(row))] = 0
+            log_absent = self.answer(with_leaf, asked[:0]).log_prob - found.log_prob[row]
+            found.marginals[leaves[leaf], row] = 0 - np.expm1(np.minimum(log_absent, 0))
 
-    def _run(
-        self, plan: Plan, cases: Cases, asked: np.ndarray, found: Answers, progress: bool, ring: Semiring = PLAIN
-    ) -> None:
+    def _run(self, plan: Plan, cases: Cases, asked: np.ndarray, found: Answers, ring: Semiring = PLAIN) -> None:
         check_feasible(plan)
         kinds, size, work = plan.reduction, len(found.log_prob), _work(plan)
         rows = kinds.row[asked]
@@ -152,11 +142,11 @@ class Engine:
             if len(rows):
                 found.marginals[computed, some] = result.marginals[rows]
 
-        _for_each(run_block, range(0, size, block), progress and size * work > _QUIET_WORK, work <= _MOST_BLOCK_ENTRIES)
+        _for_each(run_block, range(0, size, block), work <= _MOST_BLOCK_ENTRIES)
         if ring is PLAIN and len(again := np.flatnonzero(least < _UNDERFLOW)):
             redone = Answers(found.log_prob[again], found.marginals[:, again])
             unfolded = plan_of(self.net, kinds.pattern, size, folds=False)
-            self._run(unfolded, cases.select(again), asked, redone, progress, LOGARITHMS)
+            self._run(unfolded, cases.select(again), asked, redone, LOGARITHMS)
             found.log_prob[again], found.marginals[:, again] = redone
         return
 
@@ -166,19 +156,19 @@ def _work(plan: Plan) -> int:
     return int(min(plan.entries, COUNTED_ENTRIES)) + _VARIABLE_ENTRIES * (1 + len(plan.reduction.used))
 
 
-def _for_each(run_block: Callable[[int], None], starts: range, progress: bool, together: bool) -> None:
+def _for_each(run_block: Callable[[int], None], starts: range, together: bool) -> None:
     if len(starts) == 1:
         return run_block(0)
-    with progress_bar(progress) as bar:
+    with progress_bar(True) as bar:
         task = bar.add_task("Cases", total=len(starts))
 
-        def tracked(start: int) -> None:
+        def counted(start: int) -> None:
             run_block(start)
             bar.advance(task)
 
-        tracked(0)  # alone, so that it is compiled once
+        counted(0)  # alone, so that it is compiled once
         for some in [starts[1:]] if together else [[start] for start in starts[1:]]:
-            in_threads(tracked, some)
+            in_threads(counted, some)
     return None
 
 

@@ -10,10 +10,10 @@ import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 
-from nlj.data.cases import DO_PREFIX, UNKNOWN, Cases, read_cases, read_table, read_value
+from nlj.data.cases import UNKNOWN, Cases, read_cases, read_table, read_value
 from nlj.data.columns import listing, suggestion
 from nlj.data.completions import relevant
-from nlj.data.table import Data, DataOptions, Marks, Names, Table, as_list
+from nlj.data.table import Data, DataOptions, Marks, Names, Table, as_list, intervened_on
 from nlj.errors import InputError
 from nlj.kernels.backend import is_traced
 from nlj.model.graph import Graph
@@ -111,7 +111,7 @@ class Reader:
                 name, way = self.graph.names[place], "set" if sets else "given"
                 raise InputError(
                     f"{evidence.where(int(clashes.argmax()))}{name} is {1 - state}, and cannot also be {way} as "
-                    f"{state}. For what would have happened, use --had {name}={state}"
+                    f"{state}. For what would have happened had it been {state}, use --had {name}={state}"
                 )
             evidence.cases.values[place] = state
             evidence.cases.is_set[place] |= sets
@@ -122,7 +122,7 @@ class Reader:
         if table.notation.untyped:  # in a file an empty row is layout; in a frame, it is a case with no evidence
             table = table.without_blank_rows()
         columns = {fold(variable.column) for variable in variables}
-        others = [name for name in table.variables if not {fold(name), fold(name).removeprefix(DO_PREFIX)} & columns]
+        others = [name for name in table.variables if not {fold(name), fold(intervened_on(name) or name)} & columns]
         if len(others) == len(table.variables) and not is_design:
             advice = suggestion(others[0], self.graph.names, "variables") if others else "it has no columns"
             raise InputError(f"no column of the cases names a variable: {advice}")
@@ -159,10 +159,11 @@ class Reader:
         matters = relevant(graph, evidence.cases, asked)
         for cause, case in np.argwhere(lacking & matters[len(graph.nodes) :])[:1].tolist():
             variable = graph.variables[len(graph.nodes) + cause]
-            rate = f", or a base rate, as in {quote(variable.column)} ~ 1{{0.3}}" * (variable.level is None)
+            rate = f", or a base rate: {quote(variable.column)} ~ 1{{0.3}}, or among links a row with the cause 1"
+            slip = suggestion(variable.column, graph.names[: len(graph.nodes)], "effects")
             raise InputError(
                 f"{evidence.where(case)}{variable.column} is unknown and has no formula, and no probability is made "
-                f"up. Give it a value{rate}"
+                f"up. Give it a value{rate * (variable.level is None)}{f'. Or {slip}' * slip.endswith('?')}"
             )
 
 

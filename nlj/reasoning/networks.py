@@ -15,6 +15,7 @@ from jax.typing import ArrayLike
 from nlj.data.cases import UNKNOWN
 from nlj.data.columns import listing, suggestion
 from nlj.data.table import Marks, Names
+from nlj.display import as_html
 from nlj.errors import InputError, check_seed
 from nlj.kernels.backend import is_traced, namespace
 from nlj.model.circuits import Circuit, checked_weights, disagree, weight_text
@@ -61,6 +62,10 @@ class Network:
     @classmethod
     def tree_unflatten(cls, graph: Graph, leaves: Sequence[Any]) -> "Network":
         return cls(graph, *leaves)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """For a worker process, which prepares its own plans."""
+        return {name: value for name, value in vars(self).items() if name != "_questions"}
 
     @property
     def variables(self) -> list[str]:
@@ -338,8 +343,8 @@ class Network:
                 "`represent` finds for them."
             )
 
-    def written(self, digits: int = 6, most: int | None = None) -> str:
-        """A formula a line, which `network` reads back."""
+    def written(self, exact: bool = False, most: int | None = None) -> str:
+        """A formula a line, which `network` reads back. Weights have six digits, unless they are to be `exact`."""
         graph, lines = self.graph, []
         is_known = isinstance(self.weights, np.ndarray | jax.Array) and not is_traced(self.weights)
         weights = self.settled_weights if is_known and self.weights.ndim == 1 else graph.fixed
@@ -350,7 +355,10 @@ class Network:
                 graph.ties[graph.features_of(node)],
                 strict=True,
             )
-            values = ((term, tie if weight != weight else weight_text(weight, digits)) for term, weight, tie in own)
+            values = (
+                (term, tie if weight != weight else (repr if exact else weight_text)(weight))
+                for term, weight, tie in own
+            )
             labels = [term if value is None else f"{term}{{{value}}}" for term, value in values]
             lines.append(f"{structure.effect.literal(True)} ~ {structure.write(labels)}")
         more = len(graph.nodes) - len(lines)
@@ -358,6 +366,9 @@ class Network:
 
     def __str__(self) -> str:
         return self.written()
+
+    def _repr_html_(self) -> str:
+        return as_html(self.written(most=_SHOWN_FORMULAS))
 
     def __repr__(self) -> str:
         return "Network(\n    " + self.written(most=_SHOWN_FORMULAS).replace("\n", "\n    ") + "\n)"

@@ -10,6 +10,7 @@ from nlj.data import circuits
 from nlj.data.cases import UNKNOWN, Cases, read_cases, read_table
 from nlj.data.table import Data, DataOptions, Groups, Marks, Table, with_results
 from nlj.errors import InputError
+from nlj.progress import tracked
 from nlj.reasoning.evidence import Evidence
 from nlj.reasoning.networks import Network
 
@@ -51,7 +52,7 @@ def predictions_by_group(
         table = table.complete([name for name in causes if name in table], options.missing)
     cases, found = read_cases(table, graph.variables), np.zeros((len(table), len(graph.nodes)))
     for group, rows in groups.find(table) if groups.labels else [(0, np.arange(len(table)))]:
-        for node in range(len(graph.nodes)):
+        for node in tracked(range(len(graph.nodes)), "Effects"):
             evidence = Evidence(_before(networks[0][0], node, cases.select(rows)), Table(table.frame.iloc[rows, :0]))
             found[rows, node] = np.mean(
                 [net.marginals(evidence, None, graph.names[node])[1][0] for net in networks[group]], 0

@@ -11,7 +11,7 @@ from nlj.errors import InputError
 from nlj.kernels.backend import block_entries
 from nlj.model.graph import Graph
 from nlj.model.primitives import primitives_of
-from nlj.progress import progress_bar
+from nlj.progress import tracked
 from nlj.reasoning.engine import Engine, padded
 from nlj.reasoning.evidence import Evidence
 from nlj.reasoning.twins import twins_of
@@ -53,7 +53,7 @@ class Questions:
         engine, twin, cases = self._in_two_worlds(evidence.cases, tuple(causes), (effect,))
         found, log_prob, variables = np.zeros((len(causes), size)), np.zeros(size), np.array(causes)
         starts = range(0, size, step := max(1, 16 * block_entries() // (2 * len(causes) * engine.net.size)))
-        for start in starts:
+        for start in tracked(starts, "Cases"):
             rows = np.arange(start, min(start + step, size))
             cause, state, row = np.nonzero(cases.values[variables[:, None], rows][:, None] != [[1], [0]])
             # The evidence itself comes last, in the same batch.
@@ -71,9 +71,8 @@ class Questions:
         """`[cause, case]`, of evidence that is possible."""
         values, is_set = evidence.cases
         _, examples, kind = np.unique(values + 3 * is_set, axis=1, return_index=True, return_inverse=True)
-        with progress_bar(len(examples) > 1) as bar:
-            cases = (evidence.cases.select(row[None]) for row in bar.track(examples, description="Effect sizes"))
-            sizes = [effect_sizes(self.graph, self.weights, case, effect, causes, stability) for case in cases]
+        cases = (evidence.cases.select(row[None]) for row in tracked(examples, "Effect sizes"))
+        sizes = [effect_sizes(self.graph, self.weights, case, effect, causes, stability) for case in cases]
         return np.array(sizes).reshape(-1, len(causes)).T[:, kind.ravel()]
 
     def _in_two_worlds(

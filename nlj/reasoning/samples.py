@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from nlj.data.cases import UNKNOWN
-from nlj.data.table import DO_PREFIX, Marks
+from nlj.data.table import DO_PREFIX, Marks, intervened_on
 from nlj.errors import InputError, TooLargeError
 from nlj.interop.nodes import OTHER_LEVEL
 from nlj.reasoning.evidence import Given, Reader, Values
@@ -42,9 +42,10 @@ class Sampler:
         )
         stated |= {name: [value] * self.size for name, value in dict({} if do is None else do).items()}
         own = {} if evidence.table is None else {name: cells.array for name, cells in evidence.table.own_columns()}
-        drawn = {fold(prefix + effect.column) for effect in graph.variables[:nodes] for prefix in ("", DO_PREFIX)}
+        drawn = {fold(effect.column) for effect in graph.variables[:nodes]}
         self._design = pd.DataFrame(
-            {name: x for name, x in (own | stated).items() if fold(name) not in drawn}, range(self.size)
+            {name: x for name, x in (own | stated).items() if fold(intervened_on(name) or name) not in drawn},
+            range(self.size),
         )
 
     def check_size(self, rows: int) -> None:

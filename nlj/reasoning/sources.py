@@ -29,7 +29,6 @@ FORMAT, VERSION = "nlj-network", 1
 FORMULAS, SAVED = ".nlj", ".json"
 _LINK_COLUMNS = ("cause", "effect", "weight")
 _TABLES = {".csv", ".tsv", ".xlsx", ".xls", ".ods", ".parquet"}
-_EXACT_DIGITS = 17
 
 
 def network(source: Any) -> Network:
@@ -184,9 +183,13 @@ def save(model: Circuit | Network | Ensemble, path: str | os.PathLike[str]) -> N
         storage.write(storage.content_of_ensemble(model), path)
     elif Path(path).suffix.lower() == FORMULAS:
         with replacing(path) as temporary:
-            temporary.write_text(network(model).written(_EXACT_DIGITS) + "\n", "utf-8")
+            temporary.write_text(network(model).written(exact=True) + "\n", "utf-8")
     elif isinstance(model, Circuit):
         storage.write(storage.content_of(model), path)
+    elif format_of(path) or _is_table(os.fspath(path)):
+        raise InputError(
+            f"a network is saved as {SAVED} or {FORMULAS}. For a Bayes net use export, and for a table its links()"
+        )
     else:
         circuits = list(map(storage.content_of, Network(model.graph, model.weights).circuits.values()))
         content = {"format": FORMAT, "version": VERSION, "from_tables": model.from_tables, "circuits": circuits}
