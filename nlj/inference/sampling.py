@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from nlj.data.blocks import Completions
 from nlj.data.cells import Cells
 from nlj.errors import ConvergenceError, TooLargeError
 from nlj.inference import importance, laplace, mcmc, smc
@@ -31,6 +32,7 @@ _MASS_GOAL = 0.005
 """For the shares by which a posterior mixes its parts."""
 _SPIKE_REACH, _SPIKE_EVENTS = 7, 1e-3
 """In standard deviations; and the expected events under which a prior's spike is drawn as a point mass."""
+_MOST_MIXTURE_MODES = 4
 _NUTS_WEIGHTS = 10
 """Past this many, gradients pay for their compile."""
 
@@ -100,10 +102,12 @@ class Sampling:
         values, errors, efficiencies = np.transpose([case.estimate for case in self._cases])
         shares = np.exp(values - (total := log_sum_exp(values, 0)))
         trusted = shares[efficiencies == 0].sum() < self._goal / 10 + 1e-4
-        # No Gaussian can follow the long foot of a prior's spike. Its mass is about its shape times its length in logits.
+        # No Gaussian can follow the long foot of a spike. Its mass is about its shape times its length in logits.
         density, ends = densities(self._priors), np.stack([modes.weights, 1 - modes.weights])
         in_reach = (modes.spread * ends[::-1] > 1 / _SPIKE_REACH).any(1) & (np.array(density[-2:]) > 0)
         unseen = -math.log(_SPIKE_EVENTS) * (in_reach * np.maximum(density[:2], _SPIKE_EVENTS)).sum()
+        # Like hidden causes can trade places, in more ways than a search keeps modes.
+        trusted &= self._likelihood.is_tame or len(modes.case) <= _MOST_MIXTURE_MODES
         return total - self._unknown * math.log(2), math.hypot(*shares * errors, unseen), trusted and unseen < 0.1
 
     @cached_property
@@ -163,7 +167,7 @@ class Sampling:
             yield Batch(points[:, : len(self._priors)], points[:, len(self._priors) :].round(), np.zeros(_BATCH, bool))
 
 
-def posterior_draws(mixture: Sequence[Component], cells: Cells, options: mcmc.Draws) -> Batch:
+def posterior_draws(mixture: Sequence[Component], cells: Cells | Completions, options: mcmc.Draws) -> Batch:
     """Joint draws for one data set. Each draw comes from a part of the posterior that is chosen by its mass."""
     names, unknown = mixture[0].structure.weight_names, len(mixture[0].structure.unknown)
     if not (names or unknown):

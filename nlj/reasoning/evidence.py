@@ -10,9 +10,10 @@ import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 
-from nlj.data.cases import DO_PREFIX, UNKNOWN, Cases, read_cases, read_table, read_value
+from nlj.data.cases import UNKNOWN, Cases, read_cases, read_table, read_value
 from nlj.data.columns import listing, suggestion
-from nlj.data.table import Data, DataOptions, Marks, Names, Table, as_list
+from nlj.data.completions import relevant
+from nlj.data.table import Data, DataOptions, Marks, Names, Table, as_list, intervened_on
 from nlj.errors import InputError
 from nlj.kernels.backend import is_traced
 from nlj.model.graph import Graph
@@ -91,14 +92,15 @@ class Reader:
                 is_by_level = variable.level is not None and fold(name) != fold(variable.column)  # as in site[b]=1
                 yield place, Variable(str(variable)) if is_by_level else variable, value
 
-    def read(self, given: Given, do: Values, na: Marks = None) -> Evidence:
+    def read(self, given: Given, do: Values, na: Marks = None, is_design: bool = False) -> Evidence:
+        """A design may have any columns, or none that names a variable."""
         if given is None or isinstance(given, pd.Series) or (isinstance(given, Mapping) and _are_single(given)):
             values = np.full((len(self.graph.variables), 1), UNKNOWN, np.int8)
             states = self.states(given, "given")
             values[list(states), 0] = list(states.values())
             evidence = Evidence(Cases(values, np.zeros(values.shape, bool)), None)
         else:
-            evidence = self._read_table(given, na)
+            evidence = self._read_table(given, na, is_design)
         self.impose(evidence, self.states(do, "do"), sets=True)
         return evidence
 
@@ -109,22 +111,22 @@ class Reader:
                 name, way = self.graph.names[place], "set" if sets else "given"
                 raise InputError(
                     f"{evidence.where(int(clashes.argmax()))}{name} is {1 - state}, and cannot also be {way} as "
-                    f"{state}. For what would have happened, use --had {name}={state}"
+                    f"{state}. For what would have happened had it been {state}, use --had {name}={state}"
                 )
             evidence.cases.values[place] = state
             evidence.cases.is_set[place] |= sets
 
-    def _read_table(self, data: Data, na: Marks) -> Evidence:
+    def _read_table(self, data: Data, na: Marks, is_design: bool) -> Evidence:
         variables = self.graph.variables
         table = read_table(data, variables, DataOptions(na=na))
         if table.notation.untyped:  # in a file an empty row is layout; in a frame, it is a case with no evidence
             table = table.without_blank_rows()
         columns = {fold(variable.column) for variable in variables}
-        others = [name for name in table.variables if not {fold(name), fold(name).removeprefix(DO_PREFIX)} & columns]
-        if len(others) == len(table.variables):
+        others = [name for name in table.variables if not {fold(name), fold(intervened_on(name) or name)} & columns]
+        if len(others) == len(table.variables) and not is_design:
             advice = suggestion(others[0], self.graph.names, "variables") if others else "it has no columns"
             raise InputError(f"no column of the cases names a variable: {advice}")
-        if others:
+        if others and not is_design:
             logger.warning("Left out, since they name no variable: %s.", listing(list(map(repr, others))))
         return Evidence(read_cases(table, variables), table)
 
@@ -151,20 +153,17 @@ class Reader:
 
     def check_causes_known(self, evidence: Evidence, asked: np.ndarray) -> None:
         """A cause that has no formula must be known in each case where it leads to something observed or asked."""
-        graph, (values, is_set) = self.graph, evidence.cases
+        graph, values = self.graph, evidence.cases.values
         if not (lacking := values[len(graph.nodes) :] == UNKNOWN).any():
             return
-        matters = (values != UNKNOWN) & ~is_set
-        matters[asked] = True
-        for node in reversed(graph.order):
-            if (needs_parents := matters[node] & ~is_set[node]).any():
-                matters[list(graph.parents[node])] |= needs_parents
+        matters = relevant(graph, evidence.cases, asked)
         for cause, case in np.argwhere(lacking & matters[len(graph.nodes) :])[:1].tolist():
             variable = graph.variables[len(graph.nodes) + cause]
-            rate = f", or a base rate, as in {quote(variable.column)} ~ 1{{0.3}}" * (variable.level is None)
+            rate = f", or a base rate: {quote(variable.column)} ~ 1{{0.3}}, or among links a row with the cause 1"
+            slip = suggestion(variable.column, graph.names[: len(graph.nodes)], "effects")
             raise InputError(
                 f"{evidence.where(case)}{variable.column} is unknown and has no formula, and no probability is made "
-                f"up. Give it a value{rate}"
+                f"up. Give it a value{rate * (variable.level is None)}{f'. Or {slip}' * slip.endswith('?')}"
             )
 
 

@@ -12,11 +12,11 @@ import numpy as np
 import pandas as pd
 from jax.typing import ArrayLike
 
-from nlj.data.cases import DO_PREFIX, UNKNOWN
+from nlj.data.cases import UNKNOWN
 from nlj.data.columns import listing, suggestion
 from nlj.data.table import Marks, Names
-from nlj.errors import InputError, TooLargeError, check_seed
-from nlj.interop.nodes import OTHER_LEVEL
+from nlj.display import as_html
+from nlj.errors import InputError, check_seed
 from nlj.kernels.backend import is_traced, namespace
 from nlj.model.circuits import Circuit, checked_weights, disagree, weight_text
 from nlj.model.graph import Graph
@@ -26,12 +26,11 @@ from nlj.reasoning.engine import padded, traced_log_prob
 from nlj.reasoning.evidence import Evidence, Given, Reader, Values
 from nlj.reasoning.plan import Pattern
 from nlj.reasoning.questions import Questions
-from nlj.reasoning.worlds import sample
+from nlj.reasoning.samples import Sampler
 
 logger = logging.getLogger(__name__)
 
 BACKGROUND = "1"
-MAX_SAMPLED_CELLS = 2**30
 _SHOWN_FORMULAS = 40
 _NOTHING = np.zeros(0, np.intp)
 _reader_of = lru_cache(maxsize=16)(Reader)
@@ -63,6 +62,10 @@ class Network:
     @classmethod
     def tree_unflatten(cls, graph: Graph, leaves: Sequence[Any]) -> "Network":
         return cls(graph, *leaves)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """For a worker process, which prepares its own plans."""
+        return {name: value for name, value in vars(self).items() if name != "_questions"}
 
     @property
     def variables(self) -> list[str]:
@@ -144,7 +147,7 @@ class Network:
         """
         reader = _reader_of(self.graph)
         evidence = reader.read(given, do, na)
-        asked, found = self._marginals(evidence, had, ask)
+        asked, found = self.marginals(evidence, had, ask)
         index = reader.index if ask is None else reader.index[asked]
         if evidence.table is None:
             return pd.Series(found[:, 0], index, name="probability")
@@ -156,7 +159,7 @@ class Network:
         """`query` as the command line shows it: one answer a row, and by default none that the question states."""
         reader = _reader_of(self.graph)
         evidence = self._read(cases, given, do, na)
-        asked, found = self._marginals(evidence, had, ask)
+        asked, found = self.marginals(evidence, had, ask)
         values, is_set = evidence.cases
         is_stated = is_set if had else values != UNKNOWN
         is_stated[list(reader.states(had, "had"))] = True
@@ -170,7 +173,8 @@ class Network:
         reader.impose(evidence, reader.states(given, "given"), sets=False)
         return evidence
 
-    def _marginals(self, evidence: Evidence, had: Values, ask: Names) -> tuple[np.ndarray, np.ndarray]:
+    def marginals(self, evidence: Evidence, had: Values, ask: Names) -> tuple[np.ndarray, np.ndarray]:
+        """`query` of cases that have been read: the numbers of the variables asked, and `[variable, case]`."""
         reader, nodes = _reader_of(self.graph), len(self.graph.nodes)
         asked, changed = reader.asked(ask), reader.states(had, "had")
         needed = asked if ask is not None else asked[:nodes]
@@ -204,9 +208,10 @@ class Network:
 
     def _traced_log_prob(self, evidence: Evidence, values: Any) -> Any:
         _reader_of(self.graph).check_causes_known(evidence, _NOTHING)
-        if self.alternatives is not None:
-            raise InputError("under JAX, log_prob needs every weight, and the fitted data left some not identified")
-        net, weights = primitives_of(self.graph), self.weights if is_traced(self.weights) else self._known_weights()
+        net, weights = (
+            primitives_of(self.graph),
+            self.weights if is_traced(self.weights) else self.determined_weights("a trace"),
+        )
         pattern = Pattern.of(padded(evidence.cases, net.size), np.zeros(net.size, bool))
         return traced_log_prob(net, pattern, weights, padded(evidence.cases._replace(values=values), net.size))
 
@@ -277,36 +282,19 @@ class Network:
             given: the causes that have no formula. A table of them may have `do_A` columns too.
         """
         check_seed(seed)
-        graph, reader, repeats = self.graph, _reader_of(self.graph), 1 if size is None else size
-        if self.alternatives is not None:
-            raise InputError("a sample needs every weight, and the fitted data left some not identified")
-        evidence = reader.read(given, do)
-        values, is_set = evidence.cases
-        nodes = len(graph.nodes)
-        for node, case in np.argwhere((values[:nodes] != UNKNOWN) & ~is_set[:nodes])[:1].tolist():
-            raise InputError(f"{evidence.where(case)}{graph.names[node]} has a formula, so it is drawn: set it with do")
-        reader.check_causes_known(evidence, np.arange(nodes))
-        if not isinstance(repeats, int | np.integer) or repeats < 0:
+        if not isinstance(repeats := 1 if size is None else size, int | np.integer) or repeats < 0:
             raise InputError(f"the size of a sample is a whole number, not {size!r}")
-        if repeats * values.size > MAX_SAMPLED_CELLS:
-            raise TooLargeError(f"the limit for a sample is {MAX_SAMPLED_CELLS:,} cells: draw it in parts, by seed")
-        rows = np.repeat(np.arange(values.shape[1]), repeats)
-        drawn = sample(graph, self._known_weights(), evidence.cases.select(rows), np.random.default_rng(seed))
+        sampler = Sampler(_reader_of(self.graph), given, do)
+        sampler.check_size(sampler.size * repeats)
+        return sampler.table(np.repeat(np.arange(sampler.size), repeats), self.determined_weights("a sample"), [seed])
 
-        def cells(node: int, present: np.ndarray) -> pd.Series:
-            level = graph.variables[node].level
-            return pd.Series(present.astype(np.int8) if level is None else np.where(present, level, OTHER_LEVEL))
-
-        stated = (
-            pd.DataFrame([{**({} if given is None else given)}]) if evidence.table is None else evidence.table.frame
-        )
-        stated = stated.assign(**dict({} if do is None else do)).iloc[rows].reset_index(drop=True)
-        causes = {reader.graph.variables[v].column for v in range(nodes, len(graph.variables))}
-        columns = {str(name): column for name, column in stated.items() if name in causes}
-        columns |= {graph.variables[node].column: cells(node, drawn[node]) for node in range(nodes)}
-        for node in np.flatnonzero(is_set[:nodes].any(1)).tolist():
-            columns[DO_PREFIX + graph.variables[node].column] = cells(node, drawn[node]).where(is_set[node, rows])
-        return pd.DataFrame(columns)
+    def determined_weights(self, what: str) -> np.ndarray:
+        if self.alternatives is not None:
+            left_open = [
+                term for term, weight in zip(self.terms, self.settled_weights, strict=True) if weight != weight
+            ]
+            raise InputError(f"{what} needs every weight, and the data left these not identified: {listing(left_open)}")
+        return self._known_weights(what)
 
     def _known_weights(self, what: str = "a question") -> np.ndarray:
         if is_traced(self.weights):
@@ -355,8 +343,8 @@ class Network:
                 "`represent` finds for them."
             )
 
-    def written(self, digits: int = 6, most: int | None = None) -> str:
-        """A formula a line, which `network` reads back."""
+    def written(self, exact: bool = False, most: int | None = None) -> str:
+        """A formula a line, which `network` reads back. Weights have six digits, unless they are to be `exact`."""
         graph, lines = self.graph, []
         is_known = isinstance(self.weights, np.ndarray | jax.Array) and not is_traced(self.weights)
         weights = self.settled_weights if is_known and self.weights.ndim == 1 else graph.fixed
@@ -367,7 +355,10 @@ class Network:
                 graph.ties[graph.features_of(node)],
                 strict=True,
             )
-            values = ((term, tie if weight != weight else weight_text(weight, digits)) for term, weight, tie in own)
+            values = (
+                (term, tie if weight != weight else (repr if exact else weight_text)(weight))
+                for term, weight, tie in own
+            )
             labels = [term if value is None else f"{term}{{{value}}}" for term, value in values]
             lines.append(f"{structure.effect.literal(True)} ~ {structure.write(labels)}")
         more = len(graph.nodes) - len(lines)
@@ -375,6 +366,9 @@ class Network:
 
     def __str__(self) -> str:
         return self.written()
+
+    def _repr_html_(self) -> str:
+        return as_html(self.written(most=_SHOWN_FORMULAS))
 
     def __repr__(self) -> str:
         return "Network(\n    " + self.written(most=_SHOWN_FORMULAS).replace("\n", "\n    ") + "\n)"
