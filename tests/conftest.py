@@ -1,10 +1,15 @@
+import gc
 import os
 from functools import partial
 from pathlib import Path
 
+# Each worker has a core, and BLAS threads that wait for another's spend it spinning. This must precede NumPy's import.
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+
 import jax
 import pytest
 
+gc.set_threshold(100_000, 10, 10)  # tracing makes many small objects, and a full collection walks every cached trace
 jax.config.update("jax_numpy_rank_promotion", "raise")
 _jit, _calls = jax.jit, []
 
@@ -82,7 +87,6 @@ def compiles():
 @pytest.fixture
 def run(capsys, monkeypatch, tmp_path):
     """Run the command line in this process, in an empty folder: (status, stdout, stderr)."""
-    import gc
     import logging
 
     from nlj import cli

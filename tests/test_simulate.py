@@ -1,3 +1,4 @@
+import json
 from itertools import product
 from pathlib import Path
 
@@ -89,4 +90,7 @@ def test_simulated_trials_feed_the_background_command(run):
         run("simulate", "background", "aliens.csv", "--categories", "colour", "--set", "alpha=2", "--out", "x.csv")[0]
         == 0
     )
-    assert run("background", "x.csv", "--categories", "colour", "--show", "preventers")[0] == 0
+    status, out, _ = run("background", "x.csv", "--categories", "colour", "--show", "preventers", "--json")
+    expected = nlj.Background().learn(pd.read_csv("x.csv"), categories="colour").preventers
+    assert status == 0
+    assert [record["prevented"] for record in json.loads(out)] == pytest.approx(expected.prevented.tolist())

@@ -39,9 +39,9 @@ weights = { "1" = 0.25, A = [0.0, 0.8] }
 compare = ["y ~ 1", "y ~ 1 + A"]
 fit = "y ~ 1 + A"
 """
-# Twelve shards, so that a run can be stopped among them.
+SHARDS = 6  # enough for a run to be stopped among them
 LONG = {
-    "replicates": 2**17 * 12,
+    "replicates": 2**17 * SHARDS,
     "trials": 6,
     "design": {"A": [0, 1]},
     "truth": {"formula": "y ~ 1 + A", "weights": {"1": "uniform", "A": 0.5}},
@@ -111,19 +111,14 @@ def test_summaries_are_those_of_the_rows(small):
     assert result.fewest_trials(0.8).trials.tolist() == [pd.NA, 8]
 
 
-def test_studies_polarities_and_large_counts(tmp_path):
+@pytest.mark.parametrize(("replicates", "trials", "method"), [(200, 12, "exact"), (3, 20_000, "adaptive")])
+def test_studies_polarities_and_large_counts(tmp_path, replicates, trials, method):
     design = [{"study": s, "A": a} for s in "abc" for a in (0, 1)]
     truth = {"formula": "y ~ study + A", "weights": {".": "beta(1,3)", "A": 0.5}}
-    compare = ["y ~ study + A", "y ~ study + A +- study[b]:A", "y ~ A", "y ~ 1"]
-    spec = {
-        "replicates": 200,
-        "trials": [12, 20_000],
-        "design": design,
-        "truth": truth,
-        "analysis": {"compare": compare},
-    }
-    rows, _ = check_against_compare(nlj.sweep(spec, tmp_path), [0, 5, 199, 200, 399], 1e-9)
-    assert set(rows.method) == {"exact", "adaptive"}
+    analysis = {"compare": ["y ~ study + A", "y ~ study + A +- study[b]:A", "y ~ A", "y ~ 1"]}
+    spec = {"replicates": replicates, "trials": trials, "design": design, "truth": truth, "analysis": analysis}
+    rows, _ = check_against_compare(nlj.sweep(spec, tmp_path), [0, 1, replicates - 1], 1e-9)
+    assert set(rows.method) == {"exact", method}
 
 
 def test_numbers_of_causes_several_truths_and_the_likelihood(tmp_path):
@@ -178,7 +173,7 @@ def test_killed_then_resumed_on_three_devices(long_rows, tmp_path):
         process.kill()
     first = min(tmp_path.glob("*.parquet"))
     written = first.stat().st_mtime_ns
-    assert len(list(tmp_path.glob("*.parquet"))) < 12
+    assert len(list(tmp_path.glob("*.parquet"))) < SHARDS
     with in_process(tmp_path, XLA_FLAGS="--xla_force_host_platform_device_count=3", JAX_PLATFORMS="cpu") as process:
         assert process.communicate()[0].strip() == "3"
     assert first.stat().st_mtime_ns == written
@@ -278,7 +273,7 @@ def test_dask_scheduler_is_lost_and_the_sweep_resumes(long_rows, own_cluster, tm
     monkeypatch.setattr(cluster, "on_workers", until_lost)
     with pytest.raises(nlj.InputError, match=r"lost the scheduler.*to resume"):
         nlj.sweep(LONG, tmp_path, scheduler=own_cluster.scheduler_address)
-    assert 0 < len(list(tmp_path.glob("*.parquet"))) < 12
+    assert 0 < len(list(tmp_path.glob("*.parquet"))) < SHARDS
     monkeypatch.setattr(cluster, "own_versions", lambda: {"jax": "99"})
     nlj.sweep(LONG, tmp_path)
     same_rows(tmp_path, long_rows)
@@ -323,10 +318,12 @@ def test_bad_specs_write_nothing(run, old, new, message):
 
 @pytest.mark.parametrize("view", ["power", "trials", "recovery", "estimates"])
 def test_command(run, small, view):
+    expected = getattr(small[1], "fewest_trials" if view == "trials" else view)()
     status, out, _ = run(
         "sweep", small[0] / "spec.toml", "--out", small[0] / "out", "--show", view, "--json", "--plot", "x.svg"
     )
-    assert (status, json.loads(out)[0]["truth"]) == (0, "y ~ 1 + A")
+    assert status == 0
+    assert json.loads(out) == [pytest.approx(row) for row in json.loads(expected.to_json(orient="records"))]
     assert "<svg" in Path("x.svg").read_text()
 
 

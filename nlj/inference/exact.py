@@ -29,6 +29,10 @@ MAX_TRACED_WORK = 2**28
 """A derivative keeps every grid whole."""
 _BATCH_WORK = 2**28
 """What a batch of data sets must save, to be worth a grid and a compile of its own."""
+UNEVEN = 1.5
+"""The ratio of trials past which data sets may be better taken apart."""
+_ROUNDING_COST = 1.25
+"""The factor by which round sizes may raise the work."""
 _STEP_WORK = 2**13
 _RESIDENT_WORK, _RESIDENT_NODES = 2**17, 1100
 """For one simulated data set, its share of the tables included. Past these, windows are quicker."""
@@ -157,7 +161,7 @@ def _smaller_half(structure: Structure, cells: Cells) -> np.ndarray | None:
         return None
     logs = np.log(degrees(structure, cells) + 4)
     widest = logs[logs.std(1).argmax()]
-    return widest < widest.min() + np.ptp(widest) / 2 if np.ptp(widest) > math.log(1.5) else None
+    return widest < widest.min() + np.ptp(widest) / 2 if np.ptp(widest) > math.log(UNEVEN) else None
 
 
 def _round_grid(structure: Structure, cells: Cells, priors: tuple[Prior, ...], most_work: float) -> tuple[Grid, float]:
@@ -178,7 +182,7 @@ def _round_grid(structure: Structure, cells: Cells, priors: tuple[Prior, ...], m
             with suppress(TooCostlyError):
                 rounded, work = with_work([bucket(size, per_octave) for size in nodes])
                 steps_saved = len(tight.plan.stages) - len(rounded.plan.stages)
-                if work <= 1.25 * least + grid.TRIFLE + steps_saved * _BATCH_WORK / 8:
+                if work <= _ROUNDING_COST * least + grid.TRIFLE + steps_saved * _BATCH_WORK / 8:
                     return rounded, work
     return tight, least
 

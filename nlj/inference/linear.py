@@ -16,9 +16,11 @@ import numpy as np
 from nlj.data.cells import Cells
 from nlj.data.distinct import distinct, same_flags
 from nlj.errors import InputError, TooLargeError
+from nlj.inference.exact import UNEVEN
 from nlj.inference.plan import MAX_NODES, TooCostlyError, check_cost, check_work
 from nlj.inference.regions import Piece, pieces
 from nlj.kernels.backend import block_entries, bucket, on_device
+from nlj.kernels.blocks import log_sum_exp
 from nlj.kernels.gates import Chance, Gate, log_likelihood, with_true_zeros
 from nlj.kernels.polytope import integrate_piece
 from nlj.kernels.quadrature import Rule, nodes_for
@@ -115,7 +117,7 @@ def log_evidence(structure: Structure, cells: Cells, most_work: float) -> np.nda
                 result[positions] += _same_layout(structure, cells.select(positions), most_work)
             except TooCostlyError:
                 sizes = cells.trials[:, positions].sum(0)
-                if sizes.max() > 1.5 * sizes.min():  # the smaller ones may be in reach
+                if sizes.max() > UNEVEN * sizes.min():  # the smaller ones may be in reach
                     smaller = sizes < np.sqrt(sizes.max() * sizes.min())
                     parts += [positions[smaller], positions[~smaller]]
                 else:
@@ -226,9 +228,7 @@ def _average_over_polarities(studies: list[_Study], knots: list[Fraction], rule:
             else:
                 open_choices.append(options)
         for chosen in product(*open_choices):
-            log_integrand = sum(chosen, fixed)
-            top = log_integrand.max(1)
-            integral = top + np.log(np.exp(log_integrand - top[:, None]).sum(1))
+            integral = log_sum_exp(sum(chosen, fixed), 1)
             total, choices = np.logaddexp(total, integral[:-1] - integral[-1]), choices + 1
     return total - np.log(choices)
 

@@ -10,7 +10,7 @@ import numpy as np
 from nlj.data.cells import Cells
 from nlj.inference import adaptive, exact, laplace, linear
 from nlj.inference.plan import weights_on
-from nlj.inference.results import ADAPTIVE, EXACT, SAMPLED, Accuracy, Integrals, added, rounding
+from nlj.inference.results import ADAPTIVE, EXACT, LEAST_ERROR, SAMPLED, Accuracy, Integrals, added, rounding
 from nlj.inference.sampling import Sampling
 from nlj.kernels.gates import with_true_zeros
 from nlj.model.named_priors import Component
@@ -22,6 +22,13 @@ _QUICK_WORK = 2**24
 _SLOW_RULE = 1024
 """Nodes past which making a Gauss rule takes longer than compiling a kernel."""
 _LEAST_SAMPLED_ERROR = 1e-3
+_FEW_TRIALS = 8
+"""For each node of a window."""
+_CELLS_JUDGED = 4096
+_WINDOW_COST_BITS = 5
+"""With its lattices and its search for modes, a window costs 2⁵ times its own points."""
+_SMALL_GRID_BITS, _SHARED_GRID_BITS, _MANY_DATA_SETS = 14, 18, 4096
+"""Thousands of tables share an exact grid's table of powers, where each would need a window of its own."""
 
 
 def integrate(mixture: Sequence[Component], cells: Cells, accuracy: Accuracy) -> Integrals:
@@ -69,13 +76,13 @@ def _sampled(value: float, error: float, cells: Cells) -> Integrals:
 def suits_windows(structure: Structure, cells: Cells, priors: tuple[Prior, ...], accuracy: Accuracy) -> np.ndarray:
     """For each data set, whether an exact grid would take notably longer, to judge by its widest cell."""
     window = adaptive.window_nodes(accuracy.goal(ADAPTIVE))
-    if accuracy.goal(ADAPTIVE) < 1e-9 or cells.trials.sum(0).max() <= 8 * window or not priors:
+    if accuracy.goal(ADAPTIVE) < LEAST_ERROR or cells.trials.sum(0).max() <= _FEW_TRIALS * window or not priors:
         return np.zeros(cells.size, bool)
     nodes = exact.nodes_needed(priors, exact.degrees(structure, cells))
-    on = weights_on(structure, cells.on[:: 1 + len(cells.on) // 4096])
+    on = weights_on(structure, cells.on[:: 1 + len(cells.on) // _CELLS_JUDGED])
     whole, windowed = ((on @ np.log2(x)).max(0).clip(max=200) for x in (nodes, np.minimum(nodes, window)))
-    # Thousands of tables share an exact grid's table of powers, where each would need a window of its own.
-    large = whole > np.maximum(windowed + 5, 14 if cells.size < 4096 else 18)
+    small_bits = _SMALL_GRID_BITS if cells.size < _MANY_DATA_SETS else _SHARED_GRID_BITS
+    large = whole > np.maximum(windowed + _WINDOW_COST_BITS, small_bits)
     slow = large.sum() * 2 ** whole.max() > _QUICK_WORK
     return (large & slow) | (nodes.max(0) > _SLOW_RULE)
 

@@ -13,6 +13,8 @@ from nlj.kernels.blocks import log_sum_exp
 
 METHODS = np.array(["exact", "adaptive", "sampled"], object)
 EXACT, ADAPTIVE, SAMPLED = range(3)
+LEAST_ERROR = 1e-9
+"""That any approximation claims."""
 _GRID_GOAL, _SAMPLER_GOAL = 1e-6, 0.01
 _WORK = {EXACT: 2**30, ADAPTIVE: 2**29, SAMPLED: 2**31}
 """What each route may take for one data set: a few seconds of two cores."""
@@ -74,7 +76,7 @@ class Integrals(NamedTuple):
 
 def rounding(cells: Cells) -> np.ndarray:
     """The least error of an approximation: each trial's log-probability is rounded."""
-    return 1e-9 + 4e-16 * cells.trials.sum(0)
+    return LEAST_ERROR + 4e-16 * cells.trials.sum(0)
 
 
 def added(parts: Sequence[Integrals]) -> Integrals:

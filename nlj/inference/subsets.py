@@ -12,7 +12,7 @@ from nlj.data.distinct import same_values
 from nlj.errors import TooLargeError
 from nlj.inference import exact
 from nlj.inference.planner import integrate
-from nlj.inference.results import ADAPTIVE, EXACT, Accuracy, Integrals, by_model
+from nlj.inference.results import ADAPTIVE, EXACT, LEAST_ERROR, Accuracy, Integrals, by_model
 from nlj.kernels.blocks import log_sum_exp
 from nlj.kernels.gates import with_true_zeros
 from nlj.kernels.quadrature import Rule
@@ -22,7 +22,7 @@ from nlj.model.structure import FIXED, Structure
 
 MAX_ONE_BY_ONE = 10
 """Optional terms, where no one grid serves every subset."""
-_MAX_POINTS, _MAX_NODES = 2**25, 1024
+_MAX_POINTS, _MAX_NODES, _BLOCK_POINTS = 2**25, 1024, 2**20
 _FEW_SUBSETS, _MANY_SUBSETS_GOAL = 16, 0.02
 """Past this many, fine grids for all of them would take minutes."""
 
@@ -61,7 +61,7 @@ def every_subset(
             left[members] = True
             continue
         rules = [prior.rule(size) for prior, size in zip(priors, sizes, strict=True)]
-        for start in range(0, len(members), together := max(1, 2**20 // points)):
+        for start in range(0, len(members), together := max(1, _BLOCK_POINTS // points)):
             block = slice(start, start + together)
             found = _on_one_grid(structure, own.select(block), rules, optional)
             result.integrals.log_evidence[members[block]], result.strength[members[block]] = found
@@ -110,7 +110,7 @@ def _one_by_one(
     total = log_sum_exp(integrals.log_evidence, 1)
     possible, strength = total > -np.inf, np.zeros((cells.size, len(optional)))
     for terms, log_evidence in zip(present, integrals.log_evidence.T, strict=True):
-        matters = log_evidence > total + math.log(max(accuracy.goal(ADAPTIVE), 1e-9) / len(present))
+        matters = log_evidence > total + math.log(max(accuracy.goal(ADAPTIVE), LEAST_ERROR) / len(present))
         if len(which := np.flatnonzero(possible & matters)):
             own, means = cells.select(which).with_only(terms), np.zeros((len(which), len(priors)))
             for weight in set(structure.weight_of[terms].tolist()) - {FIXED}:

@@ -97,18 +97,14 @@ def _product(structure: Structure, masks: np.ndarray, flipped: tuple[int, ...]) 
     parts = np.split(order, [causes[order].tolist().index(axes[bound]) for bound in bounds[1:3]])
     shape, sizes = (max(map(len, parts)), 3), tuple(2 ** (stop - start) for start, stop in pairwise(bounds))
     chosen, generative, on = np.full(shape, -1, np.int32), np.zeros((*shape, 1), bool), np.ones((*shape, max(sizes)))
-    for which, (members, own) in enumerate(
-        zip(parts, (axes[start:stop] for start, stop in pairwise(bounds)), strict=True)
-    ):
-        chosen[: len(members), which], generative[: len(members), which, 0] = (
-            features[members],
-            gates[members] == Gate.OR,
-        )
+    states = np.arange(max(sizes))
+    for which, (members, stop) in enumerate(zip(parts, bounds[1:], strict=True)):
+        chosen[: len(members), which] = features[members]
+        generative[: len(members), which, 0] = gates[members] == Gate.OR
         for place, cause in enumerate(causes[members].tolist()):
             if cause >= 0:
-                on[place, which] = (np.arange(max(sizes)) >> (len(own) - 1 - own.index(cause)) & 1) != (
-                    cause in flipped
-                )
+                is_present = states >> (stop - 1 - axes.index(cause)) & 1
+                on[place, which] = is_present != (cause in flipped)
     return Product(chosen, generative, on, sizes, axes)
 
 
