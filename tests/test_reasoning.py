@@ -258,7 +258,7 @@ def test_refusals_name_their_cause(model, question, words):
 
 def test_a_network_too_wide_is_refused_with_its_cost():
     net = two_layers(np.full(34, 0.1), np.full(34, 0.1), np.full((34, 34), 0.1))
-    with pytest.raises(nlj.TooLargeError, match=r"too wide.*about 2\^\d\d numbers"):
+    with pytest.raises(nlj.TooLargeError, match=r"too wide.*about 2\^\d\d\.\d numbers"):
         net.query({f"f{i}": 1 for i in range(34)})
     assert net.query({f"f{i}": 0 for i in range(34)})["d0"] == pytest.approx(1 / (1 + 9 / 0.9**34))
     with pytest.raises(nlj.TooLargeError, match="69 have a weight"):

@@ -18,6 +18,7 @@ from typing import NamedTuple
 
 _MOST_OWN = 7
 """Variables that one clique sums out. Their potentials are multiplied out in full."""
+_MOST_OPEN = 48
 _NEARLY_CLOSED = 3
 """Neighbours left to open."""
 
@@ -128,6 +129,14 @@ def _sweep(problem: Problem, noise: random.Random | None) -> Iterator[tuple[int,
         live = {other for other in (*live, chosen) if unopened[other]}
         if group := tuple(cause for effects in sets_of[chosen] if not effects & ~opened for cause in causes[effects]):
             yield group
+        if len(live) > _MOST_OPEN:  # the rest in one group, whose size then shows that this order is hopeless
+            yield tuple(
+                cause
+                for effects, own in causes.items()
+                if effects & ~opened and effects.bit_count() > 1
+                for cause in own
+            )
+            return
 
 
 class _Elimination:

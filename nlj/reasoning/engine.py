@@ -109,7 +109,7 @@ class Engine:
         if not leaves.any():
             return leaves
         without = plan_of(self.net, pattern._replace(asked=pattern.asked & ~leaves, seen=pattern.seen | leaves), size)
-        return leaves & (not plan.is_feasible or leaves.sum() * _work(without) < plan.entries)
+        return leaves & (without.is_feasible and (not plan.is_feasible or leaves.sum() * _work(without) < plan.entries))
 
     def _answer_by_ratios(self, is_leaf: np.ndarray, cases: Cases, asked: np.ndarray, found: Answers) -> None:
         """P(leaf absent | evidence) is a ratio of two probabilities, and an absent noisy-OR widens nothing."""
@@ -185,7 +185,7 @@ def check_feasible(plan: Plan) -> None:
     if plan.is_feasible:
         return
     cost = (
-        f"about 2^{math.log2(plan.entries):.0f}"
+        f"about 2^{math.log2(plan.entries):.1f}"
         if plan.entries < math.inf
         else f"over 2^{math.log2(COUNTED_ENTRIES):.0f}"
     )

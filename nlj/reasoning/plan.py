@@ -36,7 +36,9 @@ _WIDEST_TABLES = (0, 4, 10, 22)
 """The choices of how many parents a noisy-OR may have and be a table."""
 _WIDEST_READ = 4
 """One that is read must wait for all its gates, so up to this it is always a table."""
-_MOST_ATTEMPTS, _MOST_FOR_FILL_IN = 24, 2000
+_MOST_ATTEMPTS = 24
+_MOST_FOR_FILL_IN, _MOST_SWEPT = 2000, 512
+"""Variables, and noisy-ORs with gates: those searches take a time that grows with the square."""
 _FEW_CASES, _SMALL_FOR_FEW, _SMALL_FOR_MANY = 16, 8, 3
 """Cliques are merged up to so many variables: with few cases, the time goes into calls and not into arithmetic."""
 
@@ -245,7 +247,7 @@ def _plan(net: Primitives, flags: bytes, cases: int, folds: bool) -> Plan:
         for attempt in range(1 + (reduction.size <= _MOST_FOR_FILL_IN) if reduction.size <= MAX_SUMMED else 0):
             for gated in choices:
                 is_mostly_plain = 2 * len(factors(gated).problem.plain) > len(factors(gated).gates)
-                yield attempt, gated, is_mostly_plain and attempt == 0
+                yield attempt, gated, is_mostly_plain and attempt == 0 and len(gated) <= _MOST_SWEPT
         if least < math.inf and reduction.size <= _MOST_FOR_FILL_IN:
             yield from ((attempt, *best) for attempt in range(2, _MOST_ATTEMPTS))
 

@@ -7,6 +7,7 @@ import numpy as np
 
 from nlj.data.cases import UNKNOWN, Cases
 from nlj.data.columns import listing
+from nlj.data.distinct import distinct
 from nlj.errors import InputError
 from nlj.kernels.backend import block_entries
 from nlj.model.graph import Graph
@@ -70,10 +71,10 @@ class Questions:
     def effect_size(self, evidence: Evidence, effect: int, causes: list[int], stability: float) -> np.ndarray:
         """`[cause, case]`, of evidence that is possible."""
         values, is_set = evidence.cases
-        _, examples, kind = np.unique(values + 3 * is_set, axis=1, return_index=True, return_inverse=True)
+        kind, examples = distinct(values - UNKNOWN + 3 * is_set.view(np.int8), values.shape[1])
         cases = (evidence.cases.select(row[None]) for row in tracked(examples, "Effect sizes"))
         sizes = [effect_sizes(self.graph, self.weights, case, effect, causes, stability) for case in cases]
-        return np.array(sizes).reshape(-1, len(causes)).T[:, kind.ravel()]
+        return np.array(sizes).reshape(-1, len(causes)).T[:, kind]
 
     def _in_two_worlds(
         self, cases: Cases, changed: tuple[int, ...], asked: tuple[int, ...]
