@@ -67,6 +67,10 @@ class Graph:
         return (np.exp(self.logs - self.log_evidence) * values).sum()
 
 
+def setting_of(record):
+    return {column[3:]: value for column, value in record.items() if column.startswith("do_") and pd.notna(value)}
+
+
 def information(models, setting, last_row):
     """In bits, from the entropies of the outcome with and without the model."""
     nodes, logs = models[0].nodes, np.array([model.log_evidence for model in models])

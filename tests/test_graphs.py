@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from every_graph import Graph, acyclic_graphs, information, name, simulated
+from every_graph import Graph, acyclic_graphs, information, name, setting_of, simulated
 from scipy.special import logsumexp
 
 import nlj
@@ -21,10 +21,6 @@ KINDS = [
 
 def with_weights(frame):
     return frame.assign(b=np.resize([0.1, 0.3, 0.1], len(frame)), w=np.resize([0.9, 0.9, 0.5, 0.5], len(frame)))
-
-
-def setting_of(record):
-    return {column[3:]: value for column, value in record.items() if column.startswith("do_") and pd.notna(value)}
 
 
 @pytest.mark.parametrize(("nodes", "most", "count"), [(2, 1, 3), (3, 2, 25), (4, 3, 543), (5, 4, 29281), (4, 1, 125)])

@@ -14,6 +14,8 @@ from nlj.cli.options import (
     By,
     Count,
     DataFile,
+    DoColumn,
+    Gaps,
     Missing,
     Na,
     Plot,
@@ -31,7 +33,6 @@ from nlj.errors import InputError
 logger = logging.getLogger(__name__)
 
 _WEIGHT = "NUMBER|COLUMN|shared"
-Do = Annotated[str | None, typer.Option("--do", metavar="COLUMN", help="Lists the variables set in each row.")]
 Most = Annotated[int | None, typer.Option(min=0, help="Variables to set in one trial: by default, all but one.")]
 
 
@@ -50,7 +51,7 @@ def graphs(
         str | None, typer.Option(metavar="graphs|edges|next", help="By default graphs, and edges past 5 nodes.")
     ] = None,
     most: Most = None,
-    do: Do = None,
+    do: DoColumn = None,
     by: By = None,
     by_trial: Annotated[bool, typer.Option("--by-trial", help="Weigh after each row, for learning curves.")] = False,
     prior: Prior = None,
@@ -107,10 +108,8 @@ def graphs(
             logger.info("Wrote %s", save)
         if plot:
             from nlj import plots
-            from nlj.plots import graphs as figures
 
-            figure = figures.information(records) if show == "next" else figures.draw(result, show == "edges")
-            plots.save(figure, plot)
+            plots.save(nlj.plot(records) if show == "next" else nlj.plot(result, show), plot)
 
 
 def design(
@@ -126,12 +125,12 @@ def design(
     model_prior: Annotated[
         str | None, typer.Option(metavar="P,P...", help="The models' chances beforehand, by default equal.")
     ] = None,
-    do: Do = None,
+    do: DoColumn = None,
     by: By = None,
     tolerance: Tolerance = None,
     seed: Seed = 0,
     count: Count = None,
-    missing: Missing = "error",
+    missing: Gaps = "error",
     na: Na = None,
     sheet: Sheet = None,
     as_json: AsJson = False,
@@ -162,6 +161,5 @@ def design(
     with showing(records, as_json):
         if plot:
             from nlj import plots
-            from nlj.plots import graphs as figures
 
-            plots.save(figures.information(records), plot)
+            plots.save(nlj.plot(records), plot)

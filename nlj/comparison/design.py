@@ -1,34 +1,38 @@
 """Which intervention would best tell some rival networks apart?"""
 
-import logging
-from collections.abc import Sequence
-from itertools import combinations
-from typing import Any
+import math
+from collections.abc import Iterator, Sequence
+from itertools import combinations, product
 
 import numpy as np
 import pandas as pd
 
 from nlj.comparison.experiments import Experiments, times_own_log
-from nlj.comparison.records import log_model_prior, support_and_probability
+from nlj.comparison.networks import of_blocks, of_networks
+from nlj.comparison.records import log_model_prior, note_errors, support_and_probability
+from nlj.data.blocks import Tally, blocks_of, tallies
 from nlj.data.cases import UNKNOWN, Cases
-from nlj.data.columns import suggestion
-from nlj.data.table import Data, Marks, Names, as_list
-from nlj.errors import InputError
+from nlj.data.table import Data, DataOptions, Marks, Names, as_list
+from nlj.errors import InputError, TooLargeError
+from nlj.inference.results import Accuracy
 from nlj.model.conditions import Condition
-from nlj.model.graph import name_of
+from nlj.model.graph import Graph, name_of
 from nlj.model.named_priors import PriorText
+from nlj.model.priors import Prior
 from nlj.model.structure import Variable
+from nlj.progress import tracked
 from nlj.reasoning.evidence import Evidence
-from nlj.reasoning.networks import Network
+from nlj.reasoning.observed import Model, Observed, graphs_without_data, priors_of, read_networks
 from nlj.reasoning.questions import Questions
-from nlj.reasoning.sources import network
 from nlj.values import fold
 
-logger = logging.getLogger(__name__)
+MAX_PREDICTIONS, MAX_EVIDENCES = 2**24, 2**18
+"""Trials × groups: where every weight is known, and where some are not."""
+_TRIALS_AT_ONCE = 512
 
 
 def design(
-    models: Sequence[Any],
+    models: Sequence[Model],
     data: Data = None,
     *,
     most: int | None = None,
@@ -58,7 +62,7 @@ def design(
     2     0  <NA>        0.052
 
     Args:
-        models: two or more, each as `network` takes it.
+        models: two or more, each as `compare` takes a network.
         data: the trials so far, if there are any.
         most: how many variables one trial may set: by default, all but one. A cause that has no formula is always
             set, and is not counted.
@@ -71,64 +75,97 @@ def design(
     """
     if not isinstance(models, list | tuple) or len(models) < 2:
         raise InputError("design tells models apart, so it takes a list of two or more")
-    networks = list(map(network, models))
-    log_prior = log_model_prior(model_prior, len(networks))
-    variables, always = _variables(networks, as_list(hidden))
-    experiments = Experiments.of(list(map(name_of, variables)), most, always)
-    trials = experiments.trials()
-    if data is None:
-        labels: dict[str, Any] = {}
-        log_evidence = np.zeros((1, len(networks)))
-    else:
-        raise NotImplementedError
-    by_model = [
-        np.exp(Questions(net.graph, net.weights).log_prob(Evidence(_for(net, variables, trials), None)))
-        for net in networks
-    ]
+    log_prior, accuracy = log_model_prior(model_prior, len(models)), Accuracy(tolerance, seed)
+    observed: list[Observed] = []
+    if data is not None:
+        observed = read_networks(models, data, DataOptions(by, count, None, missing, na), hidden, do)
+    elif by or count or do:
+        raise InputError("by, count and do name columns of the data, and there are no data")
+    graphs = [each.graph for each in observed] or graphs_without_data(models, hidden)
+    variables, causes = _variables(graphs, as_list(hidden))
+    experiments = Experiments.of(list(map(name_of, variables)), most, always=2**causes - 1)
+    labels, groups = (observed[0].groups.labels, observed[0].groups.size) if observed else ({}, 1)
+    _check_size(graphs, experiments, groups)
+
+    log_evidence = np.zeros((1, len(graphs)))
+    if observed:
+        found = of_networks(observed, prior, "noisy-logical", accuracy, by_trial=False)
+        log_evidence = np.stack([each.log_evidence for each in found], axis=1)
     probability = support_and_probability(log_evidence, log_prior)[1]
-    chances = np.reshape(by_model, (len(networks), 1, *experiments.shape))
-    marginal, expected = (np.einsum("dm,mdtp->dtp", probability, x) for x in (chances, times_own_log(chances)))
+
+    trials = experiments.trials()
+    marginal, expected = np.zeros((2, groups, *experiments.shape))
+    for model, (graph, priors) in enumerate(zip(graphs, priors_of(prior, graphs), strict=True)):
+        own = _as_cases_of(graph, variables, trials)
+        if _is_known(graph):
+            logs = Questions(graph, graph.fixed).log_prob(Evidence(own, None))
+        else:
+            so_far = _each_group(observed[model]) if observed else [(own.select(slice(0)), np.zeros(0))]
+            logs = _with_one_more(graph, priors, list(so_far), own, accuracy)
+        chances = experiments.normalised(logs.reshape(-1, *experiments.shape))
+        marginal += probability[:, model, None, None] * chances
+        expected += probability[:, model, None, None] * times_own_log(chances)
     return _without_contradictions(experiments.records(marginal, expected, labels), variables)
+
+
+def _is_known(graph: Graph) -> bool:
+    return not graph.weight_names and not any(len(node.unknown) for node in graph.nodes)
+
+
+def _check_size(graphs: list[Graph], experiments: Experiments, groups: int) -> None:
+    most = MAX_PREDICTIONS if all(map(_is_known, graphs)) else MAX_EVIDENCES
+    if (size := groups * math.prod(experiments.shape)) > most:
+        raise TooLargeError(
+            f"each model would predict {size:,} trials, and the limit is {most:,}: lower --most, take fewer groups, "
+            "or give the weights' values"
+        )
 
 
 def _key(variable: Variable) -> tuple[str, str | None]:
     return fold(variable.column), variable.level
 
 
-def _variables(networks: list[Network], hidden: list[str]) -> tuple[list[Variable], int]:
-    """Those that a trial shows, and the set of those that it must set, since some model has no formula for them."""
-    effects = [{_key(node.effect) for node in net.graph.nodes} for net in networks]
-    every: dict[tuple[str, str | None], Variable] = {}
-    for net in networks:
-        for variable in net.graph.variables:
-            every.setdefault(_key(variable), variable)
-    columns = [variable.column for variable in every.values()]
-    for name in hidden:
-        if fold(name) not in map(fold, columns):
-            raise InputError(f"no model has the hidden variable {name!r}: {suggestion(name, columns, 'variables')}")
+def _variables(graphs: list[Graph], hidden: list[str]) -> tuple[list[Variable], int]:
+    """Those that a trial shows, and how many of them are causes with no formula. These come first."""
     unseen = set(map(fold, hidden))
-    causes = {_key(variable) for net in networks for variable in net.graph.variables[len(net.graph.nodes) :]}
-    for key, variable in every.items():
-        if key[0] in unseen and key in causes:
-            raise InputError(f"{variable.column} is hidden, so it needs a formula, such as {variable} ~ 1")
-        lacking = [place for place, own in enumerate(effects, start=1) if key not in own]
-        if lacking and key[0] not in unseen and key not in causes:
-            raise InputError(
-                f"model {lacking[0]} says nothing of {variable}. Give it a formula there, such as {variable} ~ 1; or, "
-                f"if it is never observed, say --hidden {variable.column}"
-            )
-    seen = sorted((key for key in every if key[0] not in unseen), key=lambda key: key not in causes)
-    if causes.issuperset(seen):
-        raise InputError("a trial would show nothing: every variable is hidden, or has no formula in some model")
-    return [every[key] for key in seen], 2 ** len(causes) - 1
+    causes = {_key(variable): variable for graph in graphs for variable in graph.variables[len(graph.nodes) :]}
+    effects = [node.effect for node in graphs[0].nodes if fold(node.effect.column) not in unseen]
+    for cause in causes.values():
+        if fold(cause.column) in unseen:
+            raise InputError(f"{cause.column} is hidden, so it needs a formula in each model that reads it")
+    return [*causes.values(), *effects], len(causes)
 
 
-def _for(net: Network, variables: list[Variable], cases: Cases) -> Cases:
-    """Cases of these variables, as cases of a network's own. Its others are unknown."""
+def _as_cases_of(graph: Graph, variables: list[Variable], cases: Cases) -> Cases:
+    """Cases of these variables, as cases of the graph's own. Its others are unknown."""
     place = {_key(variable): i for i, variable in enumerate(variables)}
-    rows = [place.get(_key(variable), len(variables)) for variable in net.graph.variables]
+    rows = [place.get(_key(variable), len(variables)) for variable in graph.variables]
     values = np.pad(cases.values, ((0, 1), (0, 0)), constant_values=UNKNOWN)
     return Cases(values[rows], np.pad(cases.is_set, ((0, 1), (0, 0)))[rows])
+
+
+def _each_group(observed: Observed) -> Iterator[tuple[Cases, np.ndarray]]:
+    """Its distinct cases, and their counts."""
+    for tally in tallies(observed.cases, observed.counts, observed.groups):
+        for counts in tally.counts.T:
+            yield tally.cases.select(counts > 0), counts[counts > 0]
+
+
+def _with_one_more(
+    graph: Graph, priors: Sequence[Prior], groups: list[tuple[Cases, np.ndarray]], trials: Cases, accuracy: Accuracy
+) -> np.ndarray:
+    """`[group, trial]`: the log evidence of the group's cases and that trial."""
+    size = trials.values.shape[1]
+    logs, errors = np.zeros((2, len(groups), size))
+    jobs = list(product(range(len(groups)), range(0, size, _TRIALS_AT_ONCE)))
+    for group, start in tracked(jobs, "Predicting trials"):
+        (cases, counts), some = groups[group], np.arange(start, min(start + _TRIALS_AT_ONCE, size))
+        both = Cases(*map(np.hstack, zip(cases, trials.select(some), strict=True)))
+        by_data_set = np.vstack([counts[:, None].repeat(len(some), axis=1), np.eye(len(some))])
+        blocks = blocks_of(graph, Tally(np.arange(len(some)), both, by_data_set), priors)
+        logs[group, some], errors[group, some], _ = of_blocks(blocks, len(some), priors, accuracy)
+    note_errors("a prediction", errors, accuracy)
+    return logs
 
 
 def _without_contradictions(records: pd.DataFrame, variables: list[Variable]) -> pd.DataFrame:

@@ -2,6 +2,8 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,7 +22,24 @@ _ROUNDING = 1e-14
 """What may be left of a difference of equals."""
 
 
-class Experiments(NamedTuple):
+class _Settings(NamedTuple):
+    """The ways to intervene: which variables, and to what values."""
+
+    is_set: np.ndarray
+    """`[setting, variable]`, as are `values`."""
+    values: np.ndarray
+    of_trial: np.ndarray
+    order: np.ndarray
+    """The trials, setting after setting."""
+    firsts: np.ndarray
+
+    def reduce(self, combine: np.ufunc, by_trial: np.ndarray) -> np.ndarray:
+        """`[data set, setting]`: over each one's outcomes."""
+        return combine.reduceat(by_trial.reshape(len(by_trial), -1)[:, self.order], self.firsts, axis=1)
+
+
+@dataclass(frozen=True)
+class Experiments:
     """A **trial** is a set of variables to intervene on, with the set that are then present, both as in `dags`."""
 
     variables: Sequence[str]
@@ -54,6 +73,22 @@ class Experiments(NamedTuple):
         values = members(np.arange(2**size), size).T.astype(np.int8)
         return Cases(np.tile(values, len(self.targets)), members(self.targets, size).T.repeat(2**size, axis=1))
 
+    @cached_property
+    def _settings(self) -> _Settings:
+        size, targets = len(self.variables), self.targets[:, None]
+        keys, of_trial = np.unique((targets << size | targets & np.arange(2**size)).ravel(), return_inverse=True)
+        order = np.argsort(of_trial, kind="stable")
+        firsts = np.searchsorted(of_trial[order], np.arange(len(keys)))
+        return _Settings(members(keys >> size, size), members(keys, size), of_trial, order, firsts)
+
+    def normalised(self, logs: np.ndarray) -> np.ndarray:
+        """Chances `[data set, target, set present]`, from logs that are off by a constant for each intervention.
+
+        The evidences with each outcome add up to the evidence with none, and share much of their errors.
+        """
+        totals = self._settings.reduce(np.logaddexp, logs).clip(np.finfo(float).min)
+        return np.exp(logs - totals[:, self._settings.of_trial].reshape(logs.shape))
+
     def records(self, marginal: np.ndarray, expected: np.ndarray, labels: Mapping[str, Any]) -> pd.DataFrame:
         """Each data set's interventions, best first. The information is Σ E[p·log p] − E[p]·log E[p] over outcomes.
 
@@ -61,14 +96,8 @@ class Experiments(NamedTuple):
             marginal: `[data set, target, set present]`: E[p], the trial's chance, averaged over the models.
             expected: the same for `times_own_log` of that chance.
         """
-        size = len(self.variables)
-        settings = self.targets[:, None] & np.arange(self.shape[1])
-        keys, design = np.unique((self.targets[:, None] << size | settings).ravel(), return_inverse=True)
-        is_set, values = members(keys >> size, size), members(keys, size)
-        order = np.argsort(design, kind="stable")
-        firsts = np.searchsorted(design[order], np.arange(len(keys)))
-        terms = (expected - times_own_log(marginal)).reshape(len(marginal), -1)
-        bits = np.add.reduceat(terms[:, order], firsts, axis=1) / np.log(2)
+        is_set, values = self._settings.is_set, self._settings.values
+        bits = self._settings.reduce(np.add, expected - times_own_log(marginal)) / np.log(2)
         bits[bits < _ROUNDING] = 0
         # Of equally good ones, the one that sets least comes first.
         ranked = np.lexsort((np.broadcast_to(is_set.sum(1), bits.shape), -bits.round(_TIE_DECIMALS)), axis=1)
@@ -78,7 +107,7 @@ class Experiments(NamedTuple):
             for i, name in enumerate(self.variables)
         }
         results["information"] = np.take_along_axis(bits, ranked, 1).ravel()
-        return with_results(repeated(labels, len(keys)), results)
+        return with_results(repeated(labels, bits.shape[1]), results)
 
 
 def times_own_log(chance: np.ndarray) -> np.ndarray:

@@ -7,6 +7,8 @@ import numpy as np
 
 from nlj.comparison.records import note_errors
 from nlj.data.blocks import Block, Completions
+from nlj.data.cells import Cells
+from nlj.data.distinct import distinct
 from nlj.errors import InputError, TooLargeError
 from nlj.inference import incomplete
 from nlj.inference.planner import integrate
@@ -17,21 +19,34 @@ from nlj.reasoning.observed import Observed, priors_of
 
 logger = logging.getLogger(__name__)
 
+_CELLS_FOR_A_DATA_SET = 64
+"""With more cells than this, looking for equal data sets costs more than it is likely to save."""
+
 
 def of_blocks(blocks: Iterable[Block], data_sets: int, priors: Sequence[Prior], accuracy: Accuracy) -> Integrals:
     """Errors add in full, since blocks that share a seed are not independent."""
     total = Integrals.exactly(np.zeros(data_sets))
     for structure, nodes, weights, places, counts in blocks:
         own = tuple(priors[weight] for weight in weights[0])
+        kind, examples = _distinct_data_sets(counts)
         if isinstance(counts, Completions):
-            found = incomplete.integrate(structure, counts, own, accuracy)
+            found = incomplete.integrate(structure, counts.select(examples), own, accuracy)
         else:
-            found = integrate([Component(0.0, structure, own)], counts.select(slice(None)), accuracy)
-        values, errors, methods = (field.reshape(len(nodes), -1) for field in found)
+            found = integrate([Component(0.0, structure, own)], counts.select(examples), accuracy)
+        values, errors, methods = (field[kind].reshape(len(nodes), -1) for field in found)
         total.log_evidence[places] += values.sum(0)
         total.error[places] += errors.sum(0)
         total.method[places] = np.maximum(total.method[places], methods.max(0))
     return total
+
+
+def _distinct_data_sets(counts: Cells | Completions) -> tuple[np.ndarray | slice, np.ndarray | slice]:
+    """A block is often the same in many: a trial that sets its nodes adds nothing to it."""
+    tables = counts.likelihood().counts[:2] if isinstance(counts, Completions) else (counts.events, counts.trials)
+    rows = np.concatenate([table.reshape(-1, counts.size) for table in tables])
+    if counts.size < 2 or len(rows) > _CELLS_FOR_A_DATA_SET * counts.size:
+        return slice(None), slice(None)
+    return distinct(rows.astype(np.int64), counts.size)
 
 
 def of_networks(

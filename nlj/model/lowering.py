@@ -65,7 +65,9 @@ def likelihood_of(
     return Likelihood.of(layout, packed, events, trials, ties_of(structure))
 
 
-def likelihoods_of(structure: Structure, packed: np.ndarray, events: np.ndarray, trials: np.ndarray) -> list[Likelihood]:
+def likelihoods_of(
+    structure: Structure, packed: np.ndarray, events: np.ndarray, trials: np.ndarray
+) -> list[Likelihood]:
     """One for all the data sets; or on a CPU, for a noisy-OR on many cells, one each.
 
     Alone, each keeps just the cells that have its events, and is small enough for NumPy.

@@ -7,7 +7,7 @@ from matplotlib.figure import Figure
 
 import nlj
 from nlj.errors import InputError
-from nlj.plots import Where, background, experiments, hidden, judgments, ratings, results, sweeps, weights
+from nlj.plots import Where, background, experiments, graphs, hidden, judgments, ratings, results, sweeps, weights
 
 _SWEEP_KINDS = ("power", "recovery", "estimates", "scores")
 
@@ -21,15 +21,18 @@ def plot(result: Any, kind: str | None = None, *, ax: Where = None) -> Figure:
 
     Args:
         result: what `compare`, `compare_subsets`, `support`, `fit`, `posterior`, `ratings`, `fit_judgments`,
-            `fit_background`, `Background.learn`, `sweep` or `reproduce` returns; or a fit's or a sweep's summary.
+            `fit_background`, `Background.learn`, `graphs`, `design`, `sweep` or `reproduce` returns; or a fit's or a
+            sweep's summary.
         kind: for `ratings`, `conditions`, `scatter` or `best`. For `fit_judgments`, `conditions` or `weights`. For a
-            sweep, the name of one of its summaries.
+            sweep, the name of one of its summaries. For `graphs` by trial, `graphs` or `edges`.
         ax: Matplotlib's axes to draw in: one for each panel, or one subplot whose place the panels share.
     """
     if isinstance(result, nlj.Ratings):
         return ratings.of_ratings(result, kind, ax)
     if isinstance(result, nlj.JudgmentFit):
         return judgments.of_fit(result, kind, ax=ax)
+    if isinstance(result, nlj.Graphs):
+        return graphs.of_graphs(result, kind, ax)
     if isinstance(result, nlj.Sweep):
         return _of_sweep(result, kind, ax)
     if kind is not None:
@@ -74,6 +77,8 @@ def _of_frame(frame: pd.DataFrame, ax: Where) -> Figure:
         return results.comparison(frame, ax)
     if {"gate", "weight", "lower", "upper", "identified"} <= columns:
         return weights.intervals(frame, ax)
+    if "information" in columns and any(str(name).startswith("do_") for name in columns):
+        return graphs.information(frame, ax)
     if "replicates" in columns:
         return sweeps.of_summary(frame, ax=ax)
     raise InputError("the frame is no result of compare, support, a fit's summary or a sweep's summaries")

@@ -9,7 +9,8 @@ from matplotlib.figure import Figure
 
 from nlj.comparison.graphs.results import Graphs
 from nlj.data.cases import DO_PREFIX
-from nlj.plots import BLUE, GREY, panels, plain, results
+from nlj.errors import InputError
+from nlj.plots import BLUE, GREY, Where, name_rows, panels, plain, results
 
 _MOST_PANELS, _MOST_CURVES, _MOST_BARS = 12, 8, 20
 _FAINTEST = 0.05
@@ -21,12 +22,16 @@ _BEND, _LABEL_PLACE = 0.13, 0.33
 _SHADES = LinearSegmentedColormap.from_list("probability", ["#E4EEF4", BLUE])
 
 
-def draw(result: Graphs, of_edges: bool = False) -> Figure:
+def of_graphs(result: Graphs, kind: str | None, ax: Where = None) -> Figure:
     """The edges; or by trial, learning curves. Those are of edges if asked, and where graphs are not listed."""
-    return learning_curves(result, of_edges or not result.is_listed) if result.by_trial else edges(result)
+    if kind not in (None, "graphs", "edges"):
+        raise InputError(f"kind must be graphs or edges, not {kind!r}")
+    if result.by_trial:
+        return learning_curves(result, kind == "edges" or not result.is_listed, ax)
+    return edges(result, ax)
 
 
-def edges(result: Graphs) -> Figure:
+def edges(result: Graphs, ax: Where = None) -> Figure:
     """The nodes on a circle, and each edge as wide and as dark as it is probable. Many groups are averaged."""
     size = len(result.nodes)
     probability = result.edges.probability.to_numpy().reshape(-1, size * (size - 1))
@@ -38,7 +43,7 @@ def edges(result: Graphs) -> Figure:
         titles = [f"mean of {len(probability):,} data sets"]
         probability = pd.DataFrame(probability).mean().to_numpy()[None]
     side = (2.6 if len(titles) > 1 else 3.4) + 0.25 * size
-    figure, grid = panels(len(titles), 4 if len(titles) != 6 else 3, (side, side))
+    figure, grid = panels(len(titles), 4 if len(titles) != 6 else 3, (side, side), ax)
     for axes, title, own in zip(grid, titles, probability, strict=True):
         _draw_edges(axes, result.nodes, own)
         axes.set_title(title, fontsize=10)
@@ -75,7 +80,7 @@ def _draw_edges(axes: Axes, nodes: list[str], probability: np.ndarray) -> None:
     axes.set_axis_off()
 
 
-def learning_curves(result: Graphs, of_edges: bool) -> Figure:
+def learning_curves(result: Graphs, of_edges: bool, ax: Where = None) -> Figure:
     """The probabilities of the likeliest graphs, or edges, after each trial. Groups are averaged."""
     records = result.edges if of_edges else result.graphs
     names = records.cause + ">" + records.effect if of_edges else records.graph
@@ -84,16 +89,10 @@ def learning_curves(result: Graphs, of_edges: bool) -> Figure:
     weight = np.nansum((records.probability * records.trials).to_numpy()[places], axis=0)
     likeliest = np.argsort(-weight, kind="stable")[:_MOST_CURVES]
     curves = records[[*result.labels]].assign(model=names, probability=records.probability)
-    figure = results.learning_curves(curves.iloc[places[:, likeliest].ravel()])
-    (axes,) = figure.axes
-    axes.set_ylabel(axes.get_ylabel().replace("model", "edge" if of_edges else "graph"))
-    axes.locator_params("x", integer=True)
-    figure.legends[0].remove()
-    figure.legend(axes.lines, list(map(plain, names[likeliest])), loc="outside right upper", frameon=False)
-    return figure
+    return results.learning_curves(curves.iloc[places[:, likeliest].ravel()], ax, "edge" if of_edges else "graph")
 
 
-def information(records: pd.DataFrame) -> Figure:
+def information(records: pd.DataFrame, ax: Where = None) -> Figure:
     """A bar for each of the best interventions; with several data sets, at their mean."""
     settings = [name for name in records if name.startswith(DO_PREFIX) and records[name].dtype == "Int64"]
     bits = records.groupby(settings, dropna=False, sort=False).information.mean()
@@ -102,11 +101,10 @@ def information(records: pd.DataFrame) -> Figure:
     for values in best.index.to_frame().itertuples(index=False):
         pairs = zip(settings, values, strict=True)
         chosen = [f"{name.removeprefix(DO_PREFIX)} = {value:.0f}" for name, value in pairs if pd.notna(value)]
-        names.append(plain(", ".join(chosen)) or "only observe")
-    figure, (axes,) = panels(1, 1, (6, 0.5 + 0.3 * len(best)))
+        names.append(", ".join(chosen) or "only observe")
+    figure, (axes,) = panels(1, 1, (6, 0.5 + 0.3 * len(best)), ax)
     axes.bar_label(axes.barh(range(len(best)), best, color=BLUE), fmt="%.3f", padding=3)
-    axes.set_yticks(range(len(best)), names)
-    axes.invert_yaxis()
-    axes.margins(x=0.1, y=0.02)
+    name_rows(axes, names)
+    axes.margins(x=0.1)
     axes.set_xlabel(("mean " if len(records) > len(bits) else "") + "expected information, in bits")
     return figure

@@ -10,12 +10,11 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.text import Text
 
-from nlj.comparison.graphs.results import Graphs
 from nlj.errors import InputError, TooLargeError
 from nlj.kernels.gates import is_generative, is_negated
 from nlj.model.circuits import Circuit
 from nlj.model.structure import NO_FEATURE, ROOT, Structure
-from nlj.plots import BLUE, GREY, RED, circuits, graphs, plain
+from nlj.plots import BLUE, GREY, RED, circuits, plain
 from nlj.reasoning.evidence import Values
 from nlj.reasoning.networks import Network
 
@@ -27,22 +26,16 @@ _STYLES: dict[str, tuple[str, Any]] = {"raises": (BLUE, "-"), "lowers": (RED, "-
 
 
 def draw(
-    model: Circuit | Network | Graphs,
-    given: Values = None,
-    *,
-    do: Values = None,
-    had: Values = None,
-    ax: Axes | None = None,
+    model: Circuit | Network, given: Values = None, *, do: Values = None, had: Values = None, ax: Axes | None = None
 ) -> Figure:
     """A Matplotlib figure of a circuit's gates, after Yuille & Lu's; or of a network's graph.
 
     Each variable of a network shows its probability, with the arguments of `Network.query`; and each link, its weight.
-    The result of `graphs` shows each edge by its probability, or by trial its learning curves.
     """
-    if isinstance(model, Circuit | Graphs):
+    if isinstance(model, Circuit):
         if given or do or had or ax:
-            raise InputError("only a network shows a case: draw nlj.network(circuit), or the .network of graphs")
-        return circuits.draw(model) if isinstance(model, Circuit) else graphs.draw(model)
+            raise InputError("a circuit is drawn alone: to show a case, draw nlj.network(circuit)")
+        return circuits.draw(model)
     graph = model.graph
     if len(graph.variables) > MAX_VARIABLES:
         raise TooLargeError(f"a figure holds {MAX_VARIABLES} variables, and this network has {len(graph.variables):,}")

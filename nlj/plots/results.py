@@ -62,7 +62,7 @@ def comparison(result: pd.DataFrame, ax: Where = None) -> Figure:
     return figure
 
 
-def learning_curves(result: pd.DataFrame, ax: Where = None) -> Figure:
+def learning_curves(result: pd.DataFrame, ax: Where = None, what: str = "model") -> Figure:
     """Each model's probability after each trial; with groups, its mean over those that have had so many rows."""
     by = _before(result, "row")
     names, first, probability = _by_model(result, [*by, "row"])
@@ -70,7 +70,8 @@ def learning_curves(result: pd.DataFrame, ax: Where = None) -> Figure:
     trials, means = first.trials.groupby(step).mean(), pd.DataFrame(probability).groupby(step).mean()
     figure, (axes,) = panels(1, 1, (7, 3.5), ax)
     lines = [axes.plot(trials, means[i], **style(i).line)[0] for i in range(len(names))]
-    axes.set(xlabel="trials", ylabel=("mean " if by else "") + "probability of the model", ylim=(-0.02, 1.02))
+    axes.set(xlabel="trials", ylabel=("mean " if by else "") + f"probability of the {what}", ylim=(-0.02, 1.02))
+    axes.locator_params("x", integer=True)
     legend(axes, lines, names)
     return figure
 

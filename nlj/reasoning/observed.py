@@ -124,9 +124,7 @@ def read_networks(
     described = [_described(model, refit) for model in models]
     named = [variable for each in described for variable in _variables_of(each)]
     modelled = {fold(column): column for each in described for column in _effects_of(each)}
-    for name in (name for name in as_list(hidden) if fold(name) not in modelled):
-        raise InputError(f"the hidden variable {name} needs a formula, such as {quote(name)} ~ 1")
-    unseen = frozenset(variable.column for variable in named if fold(variable.column) in map(fold, as_list(hidden)))
+    unseen = _hidden_columns(described, hidden)
     seen = [variable for variable in named if variable.column not in unseen]
     table = read_table(data, seen, options, do).without_blank_rows()
     for column in (column for column in modelled.values() if column not in unseen and not table.has_variable(column)):
@@ -150,6 +148,24 @@ def read_networks(
         Reader(graph).check_causes_known(Evidence(cases, table), np.zeros(0, int))
         found.append(Observed(text, graph, cases, table, counts, groups))
     return found
+
+
+def graphs_without_data(models: Sequence[Model], hidden: Names) -> list[Graph]:
+    """As `read_networks` finds them, before there is any trial."""
+    described = [_described(model, refit=False) for model in models]
+    unseen, nothing = _hidden_columns(described, hidden), Table(pd.DataFrame())
+    graphs = [each if isinstance(each, Graph) else _wired(each, nothing, [], unseen) for each in described]
+    _check_same_variables(graphs, list(map(_text_of, models, graphs)), unseen)
+    return graphs
+
+
+def _hidden_columns(described: Sequence[list[Formula] | Graph], hidden: Names) -> frozenset[str]:
+    """As the models spell them."""
+    modelled = {fold(column) for each in described for column in _effects_of(each)}
+    for name in (name for name in as_list(hidden) if fold(name) not in modelled):
+        raise InputError(f"the hidden variable {name} needs a formula, such as {quote(name)} ~ 1")
+    named = (variable.column for each in described for variable in _variables_of(each))
+    return frozenset(column for column in named if fold(column) in map(fold, as_list(hidden)))
 
 
 def _described(model: Model, refit: bool) -> list[Formula] | Graph:
