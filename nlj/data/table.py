@@ -293,11 +293,11 @@ def _from_polars(column: Any) -> Any:
     return pd.array(column.to_list()) if column.dtype.is_integer() and column.null_count() else column.to_numpy()
 
 
-def with_results(inputs: Iterable[tuple[str, Any]], results: Mapping[str, Any]) -> pd.DataFrame:
+def with_results(inputs: Iterable[tuple[str, Any]], results: Mapping[str, Any], copy: bool = True) -> pd.DataFrame:
     """The user's columns, then ours. One of theirs that has a taken name is kept as `input_<name>`."""
     columns: dict[str, Any] = {}
     for name, values in inputs:
         while name in results or name in columns:
             name = f"input_{name}"
         columns[name] = values.array if isinstance(values, pd.Series) else values
-    return pd.DataFrame({**columns, **results})
+    return pd.DataFrame({**columns, **results}, copy=copy)

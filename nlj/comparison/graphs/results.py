@@ -66,7 +66,7 @@ class Graphs:
             names = self._names(posterior.graphs)
             places = np.argsort(-posterior.evidence.log_evidence, axis=1, kind="stable")
             fields = [np.take_along_axis(values, places, 1) for values in fields]
-        log_evidence, error, method, probability = (values.ravel() for values in fields)
+        log_evidence, error, method, probability = (values.flatten() for values in fields)
         results = {
             "graph": pd.Series(names).array.take(places.ravel()),
             "log_evidence": log_evidence,
@@ -74,7 +74,7 @@ class Graphs:
             "method": pd.Series(METHODS).array.take(method),
             "probability": probability,
         }
-        return with_results(repeated(self.labels, count), results)
+        return with_results(repeated(self.labels, count), results, copy=False)
 
     def _names(self, graphs: np.ndarray) -> list[str]:
         quoted = list(map(quote, self.nodes))
