@@ -255,7 +255,7 @@ def test_the_best_network_has_the_posterior_means(background, link):
 def test_the_saved_network_finds_a_preventer_and_can_be_queried(run):
     truth = nlj.network("`a b` ~ 1{0.5}; c ~ 1{0.4}; y ~ 1{0.3} + c{0.8} - `a b`{0.7}")
     settings = pd.DataFrame({"do_y": [None, None, 0, 1]})
-    truth.sample(1500, settings).to_csv("trials.csv", index=False)
+    nlj.simulate(truth, settings, trials=1500).to_csv("trials.csv", index=False)
     assert run("graphs", "trials.csv", "--preventive", "--save", "best.nlj")[0] == 0
     best = nlj.network("best.nlj")
     assert best.terms == truth.terms

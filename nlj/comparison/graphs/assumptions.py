@@ -22,6 +22,8 @@ logger = logging.getLogger(__name__)
 MAX_LISTED_NODES, MAX_NODES = 5, 18
 DEFAULT_MAX_PARENTS = 3
 OWN, SHARED = "own", "shared"
+_SIMULATED_LABEL = "replicate"
+"""The first column of what `simulate` writes."""
 
 Weight: TypeAlias = str | np.ndarray
 """`OWN`, `SHARED`, or its value in each row."""
@@ -114,7 +116,7 @@ def read_nodes(
             raise InputError(f"the {what} must be a number from 0 to 1, a column or shared, not {name!r}: {advice}")
     taken = {table[name].name for name in others}
     if not nodes:
-        taken_or_labels = taken | {table[name].name for name in labels}
+        taken_or_labels = taken | {table[name].name for name in labels} | {_SIMULATED_LABEL}
         nodes = [name for name in table.possible_causes if name not in taken_or_labels]
         logger.info("The nodes are %s.", ", ".join(map(quote, nodes)))
     names = [table[name].name if name in table else str(name) for name in nodes]
