@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from every_graph import Graph, acyclic_graphs, information, name, simulated
+from every_graph import Graph, acyclic_graphs, information, name, setting_of, simulated
 from scipy.special import logsumexp
 
 import nlj
@@ -21,10 +21,6 @@ KINDS = [
 
 def with_weights(frame):
     return frame.assign(b=np.resize([0.1, 0.3, 0.1], len(frame)), w=np.resize([0.9, 0.9, 0.5, 0.5], len(frame)))
-
-
-def setting_of(record):
-    return {column[3:]: value for column, value in record.items() if column.startswith("do_") and pd.notna(value)}
 
 
 @pytest.mark.parametrize(("nodes", "most", "count"), [(2, 1, 3), (3, 2, 25), (4, 3, 543), (5, 4, 29281), (4, 1, 125)])
@@ -259,7 +255,7 @@ def test_the_best_network_has_the_posterior_means(background, link):
 def test_the_saved_network_finds_a_preventer_and_can_be_queried(run):
     truth = nlj.network("`a b` ~ 1{0.5}; c ~ 1{0.4}; y ~ 1{0.3} + c{0.8} - `a b`{0.7}")
     settings = pd.DataFrame({"do_y": [None, None, 0, 1]})
-    truth.sample(1500, settings).to_csv("trials.csv", index=False)
+    nlj.simulate(truth, settings, trials=1500).to_csv("trials.csv", index=False)
     assert run("graphs", "trials.csv", "--preventive", "--save", "best.nlj")[0] == 0
     best = nlj.network("best.nlj")
     assert best.terms == truth.terms
