@@ -19,6 +19,7 @@ Sums = TypeVar("Sums")
 
 _NUMPY_ENTRIES = 2**16
 """NumPy makes an array for every operation, so its blocks must be smaller than a compiled loop's to stay in cache."""
+_WORTH_REORDERING = 2**13
 _SHARING_ROWS = 64
 """Among this many data sets, the work on a grid that they share is negligible."""
 
@@ -80,7 +81,9 @@ def log_sum(log_integrand: Callable[[Operands], Number], operands: Operands, sha
     in_numpy, points = namespace(*leaves) is np, math.prod(shape[1:])
 
     def one_block(block: Operands) -> Number:
-        if in_numpy and math.prod(shape) > _NUMPY_ENTRIES // 16:
+        if not summed:
+            return log_integrand(block)
+        if in_numpy and math.prod(shape) > _WORTH_REORDERING:
             return _with_long_axes_inmost(log_integrand, block, kept)
         return log_sum_exp(log_integrand(block), summed, keepdims=True)
 
