@@ -45,6 +45,18 @@ def test_linear_rival_at_large_counts(seed):
     holds(known.linear_table(np.random.default_rng(seed)), "sampled", 0.04, tolerance=0.04)
 
 
+def test_linear_rival_pressed_against_a_face_needs_no_smc(kernel_calls):
+    """Both causes always give the effect. Along that face the posterior is Gaussian, and across it exponential."""
+    n, rates, p = 10**7, np.array([0.1, 0.9, 0.7]), np.array([0.25, 0.75, 0.5])  # p is the maximum on the face
+    slopes, curvatures = n * (rates / p - (1 - rates) / (1 - p)), n * (rates / p**2 + (1 - rates) / (1 - p) ** 2)
+    assert slopes[0] + slopes[1:] == pytest.approx([0, 0], abs=1e-6)
+    along = 2 * np.pi / np.sqrt(np.linalg.det(curvatures[0] + np.diag(curvatures[1:])))
+    value = n * (rates @ np.log(p) + (1 - rates) @ np.log1p(-p)) + np.log(6 * along / (n - slopes[0]))
+    data = {**TWO_CAUSES, "k": [*(n * rates).round(), n], "n": [n] * 4}
+    holds(("k/n ~ 1 + A + B", data, {"combine": "linear"}, value), "sampled", 0.01)
+    assert not kernel_calls
+
+
 @pytest.mark.parametrize(
     ("formula", "prior"), [("1 +- A +- B", "beta(0.5,0.5)"), ("1 + (A - B) + (B - A)", "logical(0.8)")]
 )

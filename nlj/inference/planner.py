@@ -24,6 +24,7 @@ _SLOW_RULE = 1024
 _LEAST_SAMPLED_ERROR = 1e-3
 _FEW_TRIALS = 8
 """For each node of a window."""
+_BARRIER_STEP = 30.0
 _CELLS_JUDGED = 4096
 _WINDOW_COST_BITS = 5
 """With its lattices and its search for modes, a window costs 2⁵ times its own points."""
@@ -104,9 +105,7 @@ def _sample_linear(structure: Structure, cells: Cells, accuracy: Accuracy) -> In
     halved = replace(accuracy, tolerance=accuracy.goal(SAMPLED) / math.sqrt(2), patient=accuracy.is_patient)
 
     def log_integral(settled: Structure, counts: Cells) -> tuple[float, float]:
-        # One more event and miss in each cell keep the mode off the polytope's faces, as logits do for the box.
-        barrier = Cells(counts.on, counts.events + 1, counts.trials + 2).likelihood(settled, linear=True)
-        modes = laplace.gaussians(settled, barrier, priors, linear.inner_point(settled, counts.on))
+        modes = _mode_in_polytope(settled, counts, priors)
         return Sampling(settled, counts.likelihood(settled, linear=True), priors, modes, halved).log_evidence()
 
     for settled in linear.choices_of_polarities(structure):
@@ -114,3 +113,17 @@ def _sample_linear(structure: Structure, cells: Cells, accuracy: Accuracy) -> In
         (value, error), (volume, its_error) = log_integral(settled, cells), log_integral(settled, empty)
         parts.append(_sampled(value - volume, math.hypot(error, its_error), cells))
     return added(parts).times(constant - math.log(len(parts)))
+
+
+def _mode_in_polytope(structure: Structure, cells: Cells, priors: tuple[Prior, ...]) -> laplace.Gaussians:
+    """One more event and miss in each cell keep the mode off the polytope's faces, as logits do for the box.
+
+    An ascent would crawl along a face that large counts press against. So, as in an interior-point method, the barrier
+    starts high and is lowered by stages.
+    """
+    start, stages = linear.inner_point(structure, cells.on), int(math.log(1 + cells.trials.max(), _BARRIER_STEP))
+    for extra in _BARRIER_STEP ** np.arange(max(stages, 1))[::-1]:
+        barrier = Cells(cells.on, cells.events + extra, cells.trials + 2 * extra).likelihood(structure, linear=True)
+        modes = laplace.gaussians(structure, barrier, priors, start)
+        start = modes.weights[0]
+    return modes
