@@ -130,3 +130,9 @@ def test_a_table_and_a_network_have_a_state_for_each_range(run):
     assert len(raw.drop_duplicates()) == len(raw) == 12
     assert rows.probability.tolist() == pytest.approx(nlj.predict(circuit, raw).probability.tolist())
     assert run("export", "m.json", "--out", "m.bif", "--prior", ".=0.5")[0] == 0
+
+
+def test_a_gap_and_the_word_na_are_two_causes():
+    data = {"region": ["NA", "", "EU"], "k": [9, 5, 1], "n": 10}
+    fitted = nlj.fit("k/n ~ 1 + region[`NA`] + region[NA]", data)
+    assert fitted.predict(data) == pytest.approx([0.9, 0.5, 0.1])

@@ -15,7 +15,7 @@ from nlj.data.distinct import distinct, distinct_flags
 from nlj.data.table import DO_PREFIX, GAPS_AS_LEVELS, Data, DataOptions, Groups, Table, as_list
 from nlj.errors import InputError, TooLargeError
 from nlj.kernels.likelihood import Likelihood
-from nlj.model.conditions import GAP, Condition, Gap, Threshold
+from nlj.model.conditions import GAP, Condition, Gap, Threshold, as_condition
 from nlj.model.lowering import likelihood_of, outcomes
 from nlj.model.structure import Literal, Structure, Variable
 from nlj.model.syntax import BACKGROUND, DOT, Factor, Formula, quote
@@ -300,7 +300,8 @@ def _note_gaps(table: Table, causes: list[tuple[str, str | None]]) -> None:
     if counts := [f"{count:,} in {name!r}" for name, count in gaps.items() if count]:
         logger.warning("Gaps meet no threshold: %s. To leave such rows out, use --missing drop.", listing(counts))
     for column in (table[name] for name in asked if table[name].is_word.any()):
-        if (column.is_missing & column.is_empty).any() and column.rows_spelt(lambda text: text.strip() == GAP).any():
+        has_word = column.rows_spelt(lambda text: as_condition(text.strip()) == GAP).any()
+        if has_word and (column.is_missing & column.is_empty).any():
             name = quote(column.name)
             logger.warning("%s[NA] is every gap, empty cells included. For the word alone write %s[`NA`].", name, name)
 

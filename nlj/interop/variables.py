@@ -86,7 +86,8 @@ def is_present(variable: Variable, states: States) -> np.ndarray:
         return variable.level.holds(
             np.array([state.inside if isinstance(state, _Range) else np.nan for state in states])
         )
-    return np.array(list(map(_key, states))) == _key(variable.level)
+    is_same_kind = [isinstance(state, Gap) == isinstance(variable.level, Gap) for state in states]
+    return (np.array(list(map(_key, states))) == _key(variable.level)) & is_same_kind
 
 
 def root_nodes(roots: dict[str, States], priors: Mapping[str, float]) -> list[Node]:

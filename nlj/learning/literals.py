@@ -321,8 +321,10 @@ def _roundest(low: float, high: float) -> float:
     (0.5, 50.0, 3120.0)
     """
     low, high = float(low), float(high)
-    if not (math.isfinite(low) and math.isfinite(high)):
-        return low if math.isfinite(low) else min(0.0, math.nextafter(high, low))
+    if low == -math.inf:
+        low = 0.0 if high > 0 else max(2 * high - 1, -sys.float_info.max)
+    if high == math.inf:
+        high = min(low + abs(low) + 1, sys.float_info.max)
     middle, coarsest = low / 2 + high / 2, -math.floor(math.log10(max(abs(low), abs(high))))
     for digits in range(coarsest, coarsest + sys.float_info.dig):
         for number in (round(middle, digits), round(low, digits)):

@@ -4,8 +4,6 @@ from collections import Counter
 from collections.abc import Iterator
 from itertools import combinations
 
-import numpy as np
-
 from nlj.learning.hypotheses import Conjunction, RuleList, Term
 from nlj.learning.literals import Rows
 
@@ -30,21 +28,24 @@ def perturbations(rows: Rows, chain: RuleList) -> Iterator[list[RuleList]]:
     )
     if any(turned):
         yield [option for options in turned for option in options]
-    uses = chain.uses(rows.literals)
+    yield from causes_set_apart(rows, chain)
+
+
+def causes_set_apart(rows: Rows, chain: RuleList) -> Iterator[list[RuleList]]:
+    """For each column that has a gate to itself, or is in several: out of every gate, and into one of its own."""
+    pairs, uses = list(zip(*chain, strict=True)), chain.uses(rows.literals)
     alone = {rows.literals.column[min(term.literals)] for term in chain.terms if len(term.literals) == 1}
     for column in sorted(uses, key=lambda column: (column not in alone, -uses[column]))[:_MOST_CAUSES]:
         if column not in alone and uses[column] < 2:
             break
-        own = np.flatnonzero(rows.literals.column == column).tolist()
+        mentioned = [x for x in chain.literals() if rows.literals.column[x] == column]
         kept: dict[Conjunction, tuple[Term, float]] = {}
         for term, weight in pairs:
-            if (left := term.literals.difference(own)) not in kept or (left and weight > kept[left][1]):
+            if (left := term.literals.difference(mentioned)) not in kept or (left and weight > kept[left][1]):
                 kept[left] = Term(left, term.generative), weight
         rest = RuleList(*zip(*kept.values(), strict=True))
-        mentioned = {literal for term in chain.terms for literal in term.literals}
-        singles = [
-            Term(Conjunction([x]), sign) for x in own if len(own) == 2 or x in mentioned for sign in (True, False)
-        ]
+        own = sorted({*mentioned, *(x ^ 1 for x in mentioned)})
+        singles = [Term(Conjunction([x]), generative) for x in own for generative in (True, False)]
         places = range(1, len(rest.terms) + 1)
         options = [rest.inserting(at, term, 0.5) for term in singles if term not in chain.terms for at in places]
         yield options or [rest]

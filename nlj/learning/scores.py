@@ -25,6 +25,8 @@ _WEAK = [Beta(0.5, b) for b in (1, 2, 4, 8)]
 _LOG_DENSE = math.log(0.05 / (2 * len(_WEAK)))
 """The prior of a chain that has every cause, for each polarity and each prior on its weights."""
 _DENSE_ENTRIES = 2**20
+_GENERATIVE = 0.6
+"""A gate's prior chance of that polarity. Of two circuits that say the same, the generative one reads better."""
 _URN = 2
 _ROUGHLY = newton.Options(tolerance=0.05, max_steps=25)
 
@@ -89,11 +91,11 @@ def _collapse(rows: Rows, chain: RuleList) -> tuple[np.ndarray, np.ndarray]:
 
 
 def log_prior(literals: Literals, chain: RuleList) -> float:
-    """Polarities are even. Gates tend to resemble one another, so their sizes and absences follow Pólya's urn."""
+    """Gates tend to resemble one another, so their sizes and absences follow Pólya's urn."""
     terms = chain.terms[1:]
     return (
         -math.log((len(terms) + 1) * (len(terms) + 2))
-        - len(terms) * math.log(2)
+        + sum(math.log(_GENERATIVE if term.generative else 1 - _GENERATIVE) for term in terms)
         + _log_urn([len(term.literals) for term in terms], lambda size: 0.5**size)
         + _log_literals(literals, chain.literals())
         + sum(math.lgamma(len(group) + 1) for group in (*chain.stretches(), *(term.literals for term in terms)))

@@ -9,7 +9,7 @@ from nlj.learning.candidates import Context, additions, edits, moves, removals
 from nlj.learning.hypotheses import EMPTY, RuleList, Scored, Term
 from nlj.learning.interactions import starts
 from nlj.learning.literals import Rows
-from nlj.learning.perturbations import perturbations
+from nlj.learning.perturbations import causes_set_apart, perturbations
 from nlj.learning.scores import evidences, log_prior
 
 Key = tuple[frozenset[Term], ...]
@@ -18,6 +18,7 @@ MIN_GAIN = 1e-3
 _BOTH = (True, False)
 _QUICK_BEAM, _BEAM = 4, 12
 _OPENING_GATES, _QUICK_ROUNDS = 4, 4
+_FEW_GATES = 8
 _REVISIONS = 12
 """How many are refitted at a time."""
 _HOPELESS = 8.0
@@ -53,7 +54,17 @@ class Search:
         opening = min(_OPENING_GATES, self.max_gates)
         openings = [self.grow(self.start(), (generative,), opening) for generative in _BOTH]
         current = self.grow(max(openings, key=_score), _BOTH, self.max_gates)
-        return self.restart(current)
+        return self.restart(self.factor(current) if len(current.chain.terms) <= _FEW_GATES else current)
+
+    def factor(self, current: Scored) -> Scored:
+        """A quick `escape`: only from a cause that was taken with the wrong polarity, and only if that comes close."""
+        while options := [x for own in causes_set_apart(self.rows, current.chain) for x in own]:
+            if (found := self.best(options)).score < current.score - _WITHIN_REACH:
+                break
+            if not _is_better(found := self.revise(found, _QUICK_ROUNDS), current):
+                break
+            current = self.grow(found, _BOTH, self.max_gates)
+        return current
 
     def grow(self, current: Scored, polarities: tuple[bool, ...], most: int) -> Scored:
         """Add gates while they gain, and only then revise a few."""

@@ -62,6 +62,8 @@ class Learner:
     def many_chains(self) -> list[RuleList]:
         """Drawn around the most probable chain if that stands, and otherwise afresh."""
         choice = self.one_chain()
+        if not self.rows.literals.columns:
+            return [choice.chain]
         start, prior = (choice.chain, choice.nearby) if choice.expected is None else (EMPTY, _DIFFUSE)
         return self._sample(self.rows.scanning(choice.chain.literals()), start, prior, _FOR_AVERAGE).chains
 

@@ -21,7 +21,16 @@ class Condition(str):
 
 
 class Gap(Condition):
+    """One column can have both gaps and the word NA, so the two are not equal."""
+
     __slots__ = ()
+    __hash__ = str.__hash__
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Gap)
+
+    def __ne__(self, other: object) -> bool:
+        return not self == other
 
 
 GAP = Gap("NA")
@@ -54,7 +63,7 @@ def number_text(value: float) -> str:
 
 
 def as_condition(text: str) -> Condition | None:
-    if text == GAP:
+    if str(text) == str(GAP):
         return GAP
     found = _THRESHOLD.fullmatch(text.translate(_OTHER_SIGNS))
     return Threshold.of(found[1], float(found[2])) if found and math.isfinite(float(found[2])) else None

@@ -9,11 +9,20 @@ from matplotlib.text import Text
 from nlj.errors import TooLargeError
 from nlj.kernels.gates import Gate
 from nlj.model.circuits import Circuit
-from nlj.model.structure import NO_FEATURE, ROOT
+from nlj.model.structure import NO_FEATURE, ROOT, Feature, term_name
 from nlj.plots import BLUE, GREEN, GREY, RED, plain
 
 MAX_NODES = 80
+_LINE, _LONGEST_TERM = 48, 20
+"""In characters."""
+_CHARACTER = 0.058
+"""A typical one's width, where gates are 1 apart."""
 _GATES = {Gate.OR: ("OR", BLUE), Gate.AND_NOT: ("AND NOT", RED), Gate.AND: ("AND", GREEN), Gate.OR_NOT: ("NOT", RED)}
+
+
+def _lines(feature: Feature) -> list[str]:
+    """A long conjunction has a line for each literal."""
+    return [term_name(feature)] if len(term_name(feature)) <= _LONGEST_TERM else list(map(str, feature))
 
 
 def draw(circuit: Circuit) -> Figure:
@@ -28,11 +37,10 @@ def draw(circuit: Circuit) -> Figure:
     axes = figure.subplots()
     axes.set_axis_off()
 
-    def box(x: float, y: float, label: str, colour: str = GREY, style: str = "round") -> Text:
+    def box(x: float, y: float, label: str | list[str], colour: str = GREY, style: str = "round") -> Text:
         frame = {"boxstyle": f"{style},pad=0.3", "facecolor": "white", "edgecolor": colour}
-        return axes.text(
-            x, y, plain(label, 28), ha="center", va="center", fontsize=9, color=colour, bbox=frame, zorder=3
-        )
+        lines = "\n".join(plain(line, _LINE) for line in ([label] if isinstance(label, str) else label))
+        return axes.text(x, y, lines, ha="center", va="center", fontsize=9, color=colour, bbox=frame, zorder=3)
 
     def arrow(start: Text, end: Text, **style: str) -> None:
         ends = {"patchA": start.get_bbox_patch(), "patchB": end.get_bbox_patch()}
@@ -45,13 +53,16 @@ def draw(circuit: Circuit) -> Figure:
         )
 
     height = max(structure.size, len(causes), 1)
-    inputs = {c: box(0, (i + 0.5) * height / len(causes), circuit.causes[c]) for i, c in enumerate(causes)}
-    states = []
+    labels, states = list(map(_lines, structure.features())), []
+    width = _CHARACTER * min(_LINE, max((len(line) for lines in labels for line in lines), default=0))
+    at_features = min(1.6, 2.2 - width / 2)
+    at_causes = at_features - max(1.6, width + 0.5)
+    inputs = {c: box(at_causes, (i + 0.5) * height / len(causes), circuit.causes[c]) for i, c in enumerate(causes)}
     for i, (term, literals, weight) in enumerate(
-        zip(circuit.terms, structure.literals(), np.asarray(circuit.weights), strict=True)
+        zip(labels, structure.literals(), np.asarray(circuit.weights), strict=True)
     ):
         y = (i + 0.5) * height / structure.size
-        feature = box(1.6, y, term, style="square")
+        feature = box(at_features, y, term, style="square")
         states.append(box(3.2, y, f"E{i + 1}", style="circle"))
         arrow(feature, states[-1])
         axes.text(2.7, y - 0.06, f"ω = {weight:.3g}", ha="center", va="bottom", fontsize=8, color=GREY)
@@ -88,8 +99,9 @@ def draw(circuit: Circuit) -> Figure:
     last = chain(ROOT) if structure.size else box(3.2, 0.5, "never")
     right = max([3.2, *taken]) + 1.3
     arrow(last, box(right, last.get_position()[1], circuit.effect, "black"))
-    for x, title in ((0, "causes"), (1.6, "features"), (3.2, "hidden states")):
+    for x, title in ((at_causes, "causes"), (at_features, "features"), (3.2, "hidden states")):
         axes.text(x, -0.2, title, ha="center", style="italic")
-    axes.set(xlim=(-0.6, right + 0.7), ylim=(height, -0.5))
-    figure.set_size_inches(1.3 * (right + 1.3), 0.6 + 0.6 * height)
+    left = at_causes - max(0.6, width / 2 + 0.1)
+    axes.set(xlim=(left, right + 0.7), ylim=(height, -0.5))
+    figure.set_size_inches(1.3 * (right + 0.7 - left), 0.6 + max(0.6, 0.2 * max(map(len, labels), default=1)) * height)
     return figure
