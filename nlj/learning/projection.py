@@ -7,7 +7,7 @@ a price, and a stepwise search picks among the rules that were drawn.
 
 from collections import Counter
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -19,7 +19,7 @@ from nlj.learning.literals import Rows
 from nlj.learning.scores import JEFFREYS, refit
 
 _PRICE, _PRICE_PER_TRIAL = 0.25, 1 / 3000
-"""What a literal must gain, in nats."""
+_SURCHARGE = 3
 _POOL = 600
 """The commonest rules among the draws."""
 _REFITS = 3
@@ -37,57 +37,73 @@ class _Pool(NamedTuple):
     """`[rule, row]`"""
 
 
-def price_of_literal(rows: Rows) -> float:
-    return _PRICE + _PRICE_PER_TRIAL * rows.counts.sum()
+class Price(NamedTuple):
+    """What literals must gain, in nats."""
+
+    each: float
+    readable: float
+    """So many can be taken in at a glance. Any more cost several times as much."""
+
+    @classmethod
+    def on(cls, rows: Rows, readable: float = np.inf) -> "Price":
+        return cls(_PRICE + _PRICE_PER_TRIAL * rows.counts.sum(), readable)
+
+    def of(self, literals: Any) -> Any:
+        return self.each * (literals + _SURCHARGE * np.maximum(literals - self.readable, 0))
 
 
-def net_fit(expected: Rows, chain: RuleList) -> float:
+def net_fit(expected: Rows, chain: RuleList, price: Price) -> float:
     """A chain's expected log-likelihood, less the price of its literals."""
     p = Context(expected, chain).chance
-    fit = log_likelihood(Chance(p, 1 - p), expected.events, expected.misses).sum()
-    return fit - price_of_literal(expected) * len(chain.literals())
+    return log_likelihood(Chance(p, 1 - p), expected.events, expected.misses).sum() - price.of(len(chain.literals()))
 
 
-def project(expected: Rows, start: RuleList, draws: list[RuleList], max_gates: int) -> RuleList:
+def project(expected: Rows, start: RuleList, draws: list[RuleList], price: Price, max_gates: int) -> RuleList:
     """From `start`, add, exchange or remove a gate while `net_fit` rises."""
     commonest = [term for term, _ in Counter(term for chain in draws for term in chain.terms[1:]).most_common(_POOL)]
     by_polarity = [[term for term in commonest if term.generative == generative] for generative in (True, False)]
     pools = [_Pool(own, np.array([expected.on(x.literals) for x in own], np.float32)) for own in by_polarity if own]
-    current = _best(expected, [start])
+    current = _best(expected, [start], price)
     while True:
-        model = _Linearised(Context(expected, current.chain))
+        model = _Linearised(Context(expected, current.chain), price)
         options = [*model.removals(), *(option for pool in pools for option in model.newcomers(pool))]
         options.sort(key=lambda option: -option.score)
         chains = {chain.key(): chain for gain, chain in options if gain > 0 and len(chain.terms) <= 1 + max_gates}
-        if not chains or (found := _best(expected, list(chains.values())[:_REFITS])).score < current.score + _MIN_GAIN:
+        found = _best(expected, list(chains.values())[:_REFITS], price) if chains else current
+        if found.score < current.score + _MIN_GAIN:
             return current.chain
         current = found
 
 
-def _best(expected: Rows, chains: list[RuleList]) -> Scored:
+def _best(expected: Rows, chains: list[RuleList], price: Price) -> Scored:
     weights = refit(expected, chains, JEFFREYS, _ROUGHLY)[0]
     fitted = (chain.with_weights(own) for chain, own in zip(chains, weights.T, strict=True))
-    return max((Scored(net_fit(expected, chain), chain) for chain in fitted), key=lambda found: found.score)
+    return max((Scored(net_fit(expected, chain, price), chain) for chain in fitted), key=lambda found: found.score)
 
 
 class _Linearised:
     """A chain as weighted least squares in its weights, which says what a change gains once all are refitted."""
 
-    def __init__(self, context: Context) -> None:
+    def __init__(self, context: Context, price: Price) -> None:
         rows, p = context.rows, context.chance
         self.context, self.chain, self.weights = context, context.chain, np.array(context.chain.weights)
-        self.price = price_of_literal(rows)
+        self.price, self.sizes = price, np.array([len(term.literals) for term in self.chain.terms])
         self.precisions = rows.counts / (p * (1 - p))
         self.residuals = self.precisions * (rows.events / rows.counts - p)
         self.slopes = context.on * context.after.keep * (context.agrees[context.polarities] - context.before)
         of_prior = np.diag(1 / (self.weights * (1 - self.weights)))
         self.covariance = np.linalg.inv((self.slopes * self.precisions) @ self.slopes.T + of_prior)
-        self.refunds = np.array([-np.inf, *(self.price * len(term.literals) for term in self.chain.terms[1:])])
+        self.barred = np.where(self.sizes == 0, np.inf, 0)
+        """The background stays."""
+
+    def _cost(self, more: np.ndarray) -> np.ndarray:
+        """Of so many more literals."""
+        return self.price.of(self.sizes.sum() + more) - self.price.of(self.sizes.sum())
 
     def removals(self) -> Iterator[Scored]:
         """The best one. Its loss is half of Wald's statistic."""
         variances = self.covariance.diagonal()
-        gains = self.refunds - self.weights**2 / variances / 2
+        gains = -self.barred - self._cost(-self.sizes) - self.weights**2 / variances / 2
         if gate := int(gains.argmax()):
             others = self.weights - self.covariance[gate] * self.weights[gate] / variances[gate]
             yield Scored(gains[gate], self._towards(others).without(gate))
@@ -95,7 +111,8 @@ class _Linearised:
     def newcomers(self, pool: _Pool) -> Iterator[Scored]:
         """For each place, the best rule to add; and the best to add in exchange for a gate."""
         taken, generative = {term.literals for term in self.chain.terms}, pool.terms[0].generative
-        prices = np.array([np.inf if x.literals in taken else self.price * len(x.literals) for x in pool.terms])
+        sizes = np.array([[len(term.literals)] for term in pool.terms])
+        barred = np.array([[np.inf if term.literals in taken else 0] for term in pool.terms])
         for place in self.chain.places(generative):
             slope = self.context.after.keep[place - 1] * (generative - self.context.chance_before(place))
             by_row = np.vstack([self.residuals, self.precisions * slope, self.precisions * self.slopes]) * slope
@@ -105,14 +122,15 @@ class _Linearised:
             gradient = gradient - giving_way @ (self.slopes @ self.residuals)[:, None]
             information = np.maximum(information - (giving_way * crossed).sum(1, keepdims=True), 0) + 1
             weight = (gradient / information).clip(0, _MOST_WEIGHT)
-            added = weight * (gradient - weight * information / 2) - prices[:, None]
+            gain = weight * (gradient - weight * information / 2) - barred
+            added = gain - self._cost(sizes)
             others = self.weights - weight * giving_way
             rule = added.argmax()
             own = max(weight[rule, 0], _LEAST_WEIGHT)
             yield Scored(added[rule, 0], self._towards(others[rule]).inserting(place, pool.terms[rule], own))
 
             variances = self.covariance.diagonal() + giving_way**2 / information
-            exchanged = added + self.refunds - others**2 / variances / 2
+            exchanged = gain - self.barred - self._cost(sizes - self.sizes) - others**2 / variances / 2
             rule, gate = divmod(exchanged.argmax(), len(self.weights))
             if gate:
                 own = (weight + giving_way * others / variances / information)[rule, gate]

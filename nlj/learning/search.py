@@ -15,6 +15,8 @@ from nlj.learning.scores import evidences, log_prior
 Key = tuple[frozenset[Term], ...]
 
 MIN_GAIN = 1e-3
+MANY_GATES = 16
+"""The quick search stops here. A chain of more is seldom an exact circuit, and is not worth escaping from."""
 _BOTH = (True, False)
 _QUICK_BEAM, _BEAM = 4, 12
 _OPENING_GATES, _QUICK_ROUNDS = 4, 4
@@ -51,9 +53,8 @@ class Search:
 
     def quick(self) -> Scored:
         """A first gate of the wrong polarity takes many to patch, so each polarity gets a short opening to itself."""
-        opening = min(_OPENING_GATES, self.max_gates)
-        openings = [self.grow(self.start(), (generative,), opening) for generative in _BOTH]
-        current = self.grow(max(openings, key=_score), _BOTH, self.max_gates)
+        openings = [self.grow(self.start(), (generative,), _OPENING_GATES) for generative in _BOTH]
+        current = self.grow(max(openings, key=_score), _BOTH, MANY_GATES)
         return self.restart(self.factor(current) if len(current.chain.terms) <= _FEW_GATES else current)
 
     def factor(self, current: Scored) -> Scored:
@@ -63,13 +64,13 @@ class Search:
                 break
             if not _is_better(found := self.revise(found, _QUICK_ROUNDS), current):
                 break
-            current = self.grow(found, _BOTH, self.max_gates)
+            current = self.grow(found, _BOTH, MANY_GATES)
         return current
 
     def grow(self, current: Scored, polarities: tuple[bool, ...], most: int) -> Scored:
         """Add gates while they gain, and only then revise a few."""
         first = current
-        while len(current.chain.terms) <= most:
+        while len(current.chain.terms) <= min(most, self.max_gates):
             options = additions(Context(self.rows, current.chain), polarities, _QUICK_BEAM, most=2)
             if not _is_better(added := self.best([current.chain, *options]), current):
                 break
@@ -77,7 +78,7 @@ class Search:
             self.report(current.chain)
         return current if current is first else self.revise(current, _QUICK_ROUNDS)
 
-    def thorough(self, known: Scored, escapes: bool) -> Scored:
+    def thorough(self, known: Scored) -> Scored:
         """From a `known` chain, and from none.
 
         Greedy choices of one polarity can hide a simpler circuit of the other, so each also gets a run to itself.
@@ -90,7 +91,8 @@ class Search:
         while True:
             # Plain logic that already fits every row has no wrong polarity to patch.
             is_logic = all(min(weight, 1 - weight) < _CERTAIN for weight in current.chain.weights)
-            better = self.near(current).escape(current) if escapes and not is_logic else current
+            is_worth_it = not is_logic and len(current.chain.terms) <= 1 + MANY_GATES
+            better = self.near(current).escape(current) if is_worth_it else current
             for way_on in (self.regrow, self.restart):
                 better = better if _is_better(better, current) else way_on(current)
             if not _is_better(better, current):

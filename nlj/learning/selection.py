@@ -7,18 +7,22 @@ import numpy as np
 
 from nlj.kernels.gates import Chance, log_likelihood
 from nlj.learning.candidates import Context
-from nlj.learning.hypotheses import EMPTY, RuleList
+from nlj.learning.hypotheses import EMPTY, RuleList, Scored
 from nlj.learning.literals import Rows
-from nlj.learning.projection import net_fit, project
+from nlj.learning.projection import Price, net_fit, project
 from nlj.learning.sampling import ChainPrior, Draws, Effort, sample
 from nlj.learning.scores import JEFFREYS, dense_chains, log_prior
-from nlj.learning.search import Search
+from nlj.learning.search import MANY_GATES, Search
 from nlj.model.priors import Beta
 
 _NEGLIGIBLE, _LEAST_MARGIN = 0.01, 2.0
 """A loss in nats a trial, or in nats, that is not worth giving up the most probable chain for."""
 _DIFFUSE = ChainPrior(Beta(2, 2), gates=28)
 """Many gates, of which none need be decisive."""
+_CLOSE = 20.0
+"""In nats. Where no column is a measurement, an exact circuit is likelier, and a mode this close is followed up."""
+_READABLE = 20
+"""Literals, in a chain that is only an approximation."""
 _SPARE_GATES = 1
 _FOR_ONE, _FOR_AVERAGE = Effort(chains=4, discarded=5, kept=11), Effort(chains=8, discarded=20, kept=25)
 
@@ -38,26 +42,38 @@ class Choice(NamedTuple):
 class Learner:
     def __init__(self, rows: Rows, max_gates: int, seed: int, report: Callable[[str], None]) -> None:
         self.rows, self.max_gates, self.seed, self.report = rows, max_gates, seed, report
+        self.search = Search(rows, max_gates, lambda chain: report(f"Searching: {len(chain.terms)} gates"))
         self.negligible = _NEGLIGIBLE * rows.counts.sum()
+        self.is_discrete = not any(map(rows.literals.has_fine_cuts, rows.literals.scanned.tolist()))
 
     def one_chain(self) -> Choice:
-        mode = self._most_probable()
-        # Where no rule was chosen, or every column was, there is no choice to allow for.
-        if len(mode.chain.terms) == 1 or mode.prior != JEFFREYS or self._is_ample(mode.chain):
-            return mode
-        rows, start = self.rows.scanning(mode.chain.literals()), EMPTY
-        # From the mode, the sampler would seldom give up a strong gate, however much that owes to chance. So it only
-        # begins there if from no gates it has failed to fit the rows as well, as with exact logic.
-        draws = self._sample(rows, start, _DIFFUSE, _FOR_ONE)
-        reached = log_likelihood(Chance(draws.pooled, 1 - draws.pooled), rows.events, rows.misses).sum()
-        if reached < rows.counts @ np.log(Context(rows, mode.chain).chance):
-            start = mode.chain
-            draws = self._sample(rows, start, mode.nearby, _FOR_ONE)
-        expected = rows.expecting(draws.pooled)
-        projection = project(expected, start, [mode.chain, *draws.chains], self.max_gates)
-        if net_fit(expected, projection) < net_fit(expected, mode.chain) + max(self.negligible, _LEAST_MARGIN):
-            return mode
-        return Choice(projection, JEFFREYS, expected)
+        mode = self.search.quick()
+        rivals = dense_chains(self.rows, self.max_gates) if self.is_discrete else []
+        dense, prior = max(rivals, key=lambda rival: rival[0].score, default=(Scored(-np.inf, EMPTY), JEFFREYS))
+        if is_thorough := dense.score > mode.score or self._needs_no_allowance(mode.chain):
+            mode = self.search.thorough(mode)
+            if dense.score > mode.score:  # every column is in it, so none was chosen
+                return Choice(dense.chain, prior)
+            if self._needs_no_allowance(mode.chain):
+                return Choice(mode.chain, JEFFREYS)
+
+        # From the mode, the sampler would seldom give up a strong gate, however much that owes to chance. So it begins
+        # with no gates. If it then fails to fit the rows as well as the mode does, they may well be of an exact
+        # circuit: that is worth a thorough search, and draws that begin there.
+        start, price = EMPTY, Price.on(self.rows, _READABLE)
+        draws = self._sample(mode.chain, start, _DIFFUSE, _FOR_ONE)
+        may_be_exact = self.is_discrete or len(mode.chain.terms) <= MANY_GATES
+        if may_be_exact and not is_thorough and self._lead(mode.chain, draws) > -_CLOSE * self.is_discrete:
+            mode = self.search.thorough(mode)
+        choice = Choice(mode.chain, JEFFREYS)
+        if self._lead(mode.chain, draws) > 0:
+            start, price = mode.chain, Price.on(self.rows)
+            draws = self._sample(mode.chain, start, choice.nearby, _FOR_ONE)
+
+        expected = self.rows.expecting(draws.pooled)
+        projection = project(expected, start, [mode.chain, *draws.chains], price, self.max_gates)
+        gain = net_fit(expected, projection, price) - net_fit(expected, mode.chain, price)
+        return Choice(projection, JEFFREYS, expected) if gain > max(self.negligible, _LEAST_MARGIN) else choice
 
     def many_chains(self) -> list[RuleList]:
         """Drawn around the most probable chain if that stands, and otherwise afresh."""
@@ -65,24 +81,20 @@ class Learner:
         if not self.rows.literals.columns:
             return [choice.chain]
         start, prior = (choice.chain, choice.nearby) if choice.expected is None else (EMPTY, _DIFFUSE)
-        return self._sample(self.rows.scanning(choice.chain.literals()), start, prior, _FOR_AVERAGE).chains
+        return self._sample(choice.chain, start, prior, _FOR_AVERAGE).chains
 
-    def _most_probable(self) -> Choice:
-        search = Search(self.rows, self.max_gates, lambda chain: self.report(f"Searching: {len(chain.terms)} gates"))
-        found = search.quick()
-        literals, is_ample = self.rows.literals, self._is_ample(found.chain)
-        # A few steps on a smooth curve are no exact circuit, so there is little to gain from finding the best few.
-        if any(map(literals.has_fine_cuts, found.chain.literals())) and not is_ample:
-            return Choice(found.chain, JEFFREYS)
-        is_discrete = not any(map(literals.has_fine_cuts, literals.scanned.tolist()))
-        rivals = [(search.thorough(found, escapes=is_discrete or is_ample), JEFFREYS)]
-        rivals += dense_chains(self.rows, self.max_gates) if is_discrete else []
-        best, prior = max(rivals, key=lambda rival: rival[0].score)
-        return Choice(best.chain, prior)
+    def _needs_no_allowance(self, chain: RuleList) -> bool:
+        """Whether it has no rules, or a few whose choice cannot matter: that flatters them by at most their prior."""
+        gates = len(chain.terms) - 1
+        return not gates or (gates < MANY_GATES and -log_prior(self.rows.literals, chain) < self.negligible)
 
-    def _is_ample(self, chain: RuleList) -> bool:
-        """What it takes to name the rules is the most by which their choice can flatter them."""
-        return -log_prior(self.rows.literals, chain) < self.negligible
+    def _lead(self, chain: RuleList, draws: Draws) -> float:
+        """How much better the chain fits the rows than the draws do together, less the price of its literals."""
+        rows, pooled = self.rows, Chance(draws.pooled, 1 - draws.pooled)
+        own = rows.counts @ np.log(Context(rows, chain).chance) - Price.on(rows).of(len(chain.literals()))
+        return own - log_likelihood(pooled, rows.events, rows.misses).sum()
 
-    def _sample(self, rows: Rows, start: RuleList, prior: ChainPrior, effort: Effort) -> Draws:
+    def _sample(self, known: RuleList, start: RuleList, prior: ChainPrior, effort: Effort) -> Draws:
+        """The thresholds of a `known` chain are scanned too."""
+        rows = self.rows.scanning(known.literals())
         return sample(rows, start, prior, self.max_gates, effort, self.seed, self.report)
