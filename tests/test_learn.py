@@ -200,3 +200,10 @@ def test_the_classifier_is_learn_on_the_same_raw_table(briefly):
     array = causes[["age", "income"]].to_numpy()
     averaged = nlj.NoisyLogicalClassifier(average=True).fit(array, data.y)
     assert nlj.predict(averaged.circuit_, array).probability.tolist() == averaged.predict_proba(array)[:, 1].tolist()
+
+
+def test_many_sure_rules_at_once(briefly):
+    """Where all are on, the chance rounds to 1."""
+    x = np.random.default_rng(0).random((900, 9)) < np.repeat([0.1, 1], [890, 10])[:, None]
+    data = pd.DataFrame(x).assign(y=x.any(1), n=3)
+    assert len(nlj.learn(data, count="n").weights) == 10

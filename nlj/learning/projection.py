@@ -19,12 +19,14 @@ from nlj.learning.literals import Rows
 from nlj.learning.scores import JEFFREYS, refit
 
 _PRICE, _PRICE_PER_TRIAL = 0.25, 1 / 3000
-_SURCHARGE = 3
+_SURCHARGE = 2
 _POOL = 600
 """The commonest rules among the draws."""
 _REFITS = 3
 _ROUGHLY = newton.Options(tolerance=0.3, max_steps=8)
 _MIN_GAIN = 0.05
+_LEAST_CHANCE = 1e-9
+"""Where many strong gates are on together, a chance rounds to 1."""
 _LEAST_WEIGHT, _MOST_WEIGHT = 0.01, 0.9
 """Of a new gate, before its refit."""
 
@@ -54,7 +56,7 @@ class Price(NamedTuple):
 
 def net_fit(expected: Rows, chain: RuleList, price: Price) -> float:
     """A chain's expected log-likelihood, less the price of its literals."""
-    p = Context(expected, chain).chance
+    p = Context(expected, chain).chance.clip(_LEAST_CHANCE, 1 - _LEAST_CHANCE)
     return log_likelihood(Chance(p, 1 - p), expected.events, expected.misses).sum() - price.of(len(chain.literals()))
 
 
@@ -63,6 +65,12 @@ def project(expected: Rows, start: RuleList, draws: list[RuleList], price: Price
     commonest = [term for term, _ in Counter(term for chain in draws for term in chain.terms[1:]).most_common(_POOL)]
     by_polarity = [[term for term in commonest if term.generative == generative] for generative in (True, False)]
     pools = [_Pool(own, np.array([expected.on(x.literals) for x in own], np.float32)) for own in by_polarity if own]
+    if price.readable < np.inf:  # cutting a long chain down does better than stopping a growing one
+        start = _stepwise(expected, start, pools, Price.on(expected), max_gates)
+    return _stepwise(expected, start, pools, price, max_gates)
+
+
+def _stepwise(expected: Rows, start: RuleList, pools: list[_Pool], price: Price, max_gates: int) -> RuleList:
     current = _best(expected, [start], price)
     while True:
         model = _Linearised(Context(expected, current.chain), price)
@@ -70,7 +78,7 @@ def project(expected: Rows, start: RuleList, draws: list[RuleList], price: Price
         options.sort(key=lambda option: -option.score)
         chains = {chain.key(): chain for gain, chain in options if gain > 0 and len(chain.terms) <= 1 + max_gates}
         found = _best(expected, list(chains.values())[:_REFITS], price) if chains else current
-        if found.score < current.score + _MIN_GAIN:
+        if not found.score > current.score + _MIN_GAIN:
             return current.chain
         current = found
 
@@ -85,7 +93,7 @@ class _Linearised:
     """A chain as weighted least squares in its weights, which says what a change gains once all are refitted."""
 
     def __init__(self, context: Context, price: Price) -> None:
-        rows, p = context.rows, context.chance
+        rows, p = context.rows, context.chance.clip(_LEAST_CHANCE, 1 - _LEAST_CHANCE)
         self.context, self.chain, self.weights = context, context.chain, np.array(context.chain.weights)
         self.price, self.sizes = price, np.array([len(term.literals) for term in self.chain.terms])
         self.precisions = rows.counts / (p * (1 - p))

@@ -20,7 +20,7 @@ MANY_GATES = 16
 _BOTH = (True, False)
 _QUICK_BEAM, _BEAM = 4, 12
 _OPENING_GATES, _QUICK_ROUNDS = 4, 4
-_FEW_GATES = 8
+FEW_GATES = 8
 _REVISIONS = 12
 """How many are refitted at a time."""
 _HOPELESS = 8.0
@@ -55,7 +55,7 @@ class Search:
         """A first gate of the wrong polarity takes many to patch, so each polarity gets a short opening to itself."""
         openings = [self.grow(self.start(), (generative,), _OPENING_GATES) for generative in _BOTH]
         current = self.grow(max(openings, key=_score), _BOTH, MANY_GATES)
-        return self.restart(self.factor(current) if len(current.chain.terms) <= _FEW_GATES else current)
+        return self.restart(self.factor(current) if len(current.chain.terms) <= FEW_GATES else current)
 
     def factor(self, current: Scored) -> Scored:
         """A quick `escape`: only from a cause that was taken with the wrong polarity, and only if that comes close."""

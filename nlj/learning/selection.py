@@ -12,7 +12,7 @@ from nlj.learning.literals import Rows
 from nlj.learning.projection import Price, net_fit, project
 from nlj.learning.sampling import ChainPrior, Draws, Effort, sample
 from nlj.learning.scores import JEFFREYS, dense_chains, log_prior
-from nlj.learning.search import MANY_GATES, Search
+from nlj.learning.search import FEW_GATES, MANY_GATES, Search
 from nlj.model.priors import Beta
 
 _NEGLIGIBLE, _LEAST_MARGIN = 0.01, 2.0
@@ -73,7 +73,9 @@ class Learner:
         expected = self.rows.expecting(draws.pooled)
         projection = project(expected, start, [mode.chain, *draws.chains], price, self.max_gates)
         gain = net_fit(expected, projection, price) - net_fit(expected, mode.chain, price)
-        return Choice(projection, JEFFREYS, expected) if gain > max(self.negligible, _LEAST_MARGIN) else choice
+        may_be_true = start is mode.chain or len(mode.chain.terms) <= FEW_GATES
+        margin = max(self.negligible * may_be_true, _LEAST_MARGIN)
+        return Choice(projection, JEFFREYS, expected) if gain > margin else choice
 
     def many_chains(self) -> list[RuleList]:
         """Drawn around the most probable chain if that stands, and otherwise afresh."""
