@@ -150,6 +150,8 @@ def test_probabilities_hold_up_on_small_wide_data():
     assert losses[1] < np.log(2) - 0.05
     summary = one.summary()
     assert ((summary.lower < summary.weight) & (summary.weight < summary.upper)).all()
+    assert one.aic == pytest.approx(2 * len(summary) - 2 * one.log_likelihood)
+    assert nlj.plot(one).axes
     assert one.log_likelihood == pytest.approx(-120 * log_loss(train.y, one.predict(train)))
     printed = nlj.circuit(one.formula, summary.weight.tolist())
     assert nlj.predict(printed, test).probability.to_numpy() == pytest.approx(one.predict(test))
@@ -168,7 +170,7 @@ def test_an_average_lists_its_rules_and_is_saved(run, briefly):
     assert np.abs(predicted - truth).mean() < 0.03
     for command in ("table m.json", "export m.json --out m.bif", "simulate m.json data.csv", "query m.json"):
         assert run(*command.split())[0] == 2
-    assert "can only predict" in run("table", "m.json")[2]
+    assert "can only predict" in run("predict", "m.json", "data.csv", "--plot", "m.png")[2]
 
 
 def test_an_ensemble_pools_its_circuits_log_odds(tmp_path):
@@ -195,15 +197,9 @@ def test_the_classifier_is_learn_on_the_same_raw_table(briefly):
     repeated = causes.assign(effect=data.y).loc[causes.index.repeat(counts)].sample(frac=1, random_state=0)
     learned = nlj.learn(repeated, "effect")
     assert classifier.formula_ == learned.formula != "effect ~ 1"
+    assert classifier.rules_.equals(learned.summary()[["term", "gate", "weight"]])
     assert classifier.predict_proba(causes)[:, 1] == pytest.approx(learned.predict(causes))
     assert nlj.predict(classifier.circuit_, causes).probability.to_numpy() == pytest.approx(learned.predict(causes))
     array = causes[["age", "income"]].to_numpy()
     averaged = nlj.NoisyLogicalClassifier(average=True).fit(array, data.y)
     assert nlj.predict(averaged.circuit_, array).probability.tolist() == averaged.predict_proba(array)[:, 1].tolist()
-
-
-def test_many_sure_rules_at_once(briefly):
-    """Where all are on, the chance rounds to 1."""
-    x = np.random.default_rng(0).random((900, 9)) < np.repeat([0.1, 1], [890, 10])[:, None]
-    data = pd.DataFrame(x).assign(y=x.any(1), n=3)
-    assert len(nlj.learn(data, count="n").weights) == 10

@@ -11,7 +11,7 @@ from scipy import stats
 import nlj
 from nlj.data.table import Table
 from nlj.kernels import rule_sampler
-from nlj.learning import candidates, literals, sampling, scores
+from nlj.learning import candidates, literals, projection, sampling, scores
 from nlj.learning.hypotheses import BACKGROUND, EMPTY, RuleList, Term
 from nlj.model.priors import Beta
 from nlj.model.structure import term_name
@@ -119,3 +119,14 @@ def test_an_accelerator_scores_and_draws_as_numpy_does(compiled, kernel_calls, m
     assert found[0] == expected[0]
     assert found[1] == pytest.approx(expected[1], abs=1e-6)
     assert found[2] == pytest.approx(expected[2], abs=1e-5)
+
+
+def test_a_projection_finds_its_target_where_a_chance_rounds_to_1():
+    x = np.vstack([np.eye(9, 8), np.ones(8)])
+    rows = rows_of(pd.DataFrame(x.repeat(500, axis=0)).add_prefix("x").assign(y=1))
+    terms = BACKGROUND, *(Term(frozenset([x]), True) for x in rows.literals.scanned[::2].tolist())
+    target = RuleList(terms, (0.1, *[0.999] * 8))
+    expected = rows.expecting(candidates.Context(rows, target).chance)
+    found = projection.project(expected, EMPTY, [target], projection.Price.on(rows), 40)
+    assert set(found.terms) == set(terms)
+    assert found.weights == pytest.approx(target.weights, abs=0.01)

@@ -147,7 +147,8 @@ def check_new_levels(column: Column, variable: Variable) -> None:
 def is_present(column: Column, variable: Variable) -> np.ndarray:
     """A variable's truth in each row of its column. In a gap it is false, unless the gap is what it asks about."""
     if isinstance(variable.level, Condition):
-        return column.holds(column.find_level(variable.level), False)
+        is_settled = variable.lenient or variable.states  # by the data that it was fitted to
+        return column.holds(variable.level if is_settled else column.find_level(variable.level), False)
     if variable.level is not None:
         return column.holds(variable.level, False)
     if variable.lenient:

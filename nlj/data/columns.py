@@ -341,7 +341,7 @@ class Column:
         return str(self.levels[1][self._level_places[fold(value)]])
 
     def _spelt_like(self, condition: Condition) -> str | None:
-        if self._is_numeric or not self.is_word.any():
+        if self._is_numeric or not self.is_word.any() or (isinstance(condition, Gap) and self.is_missing.any()):
             return None
         if isinstance(condition, Threshold) and self.distinct_numbers > MAX_NUMBERS_AMONG_LEVELS:
             return None  # measurements, of which some are past a limit of detection

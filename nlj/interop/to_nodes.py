@@ -71,7 +71,7 @@ def listed_circuits(source: Circuits) -> list[Circuit]:
     if isinstance(source, Circuit):
         return [source]
     circuits: Any = getattr(source, "circuits", source)
-    listed = list(circuits.values() if isinstance(circuits, Mapping) else circuits)
+    listed = list(circuits.values() if isinstance(circuits, Mapping) else circuits if np.iterable(circuits) else [])
     if not listed or not all(isinstance(circuit, Circuit) for circuit in listed):
         raise InputError("a network is made from a circuit, or from a sequence of them")
     return listed

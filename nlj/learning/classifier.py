@@ -36,7 +36,7 @@ class NoisyLogicalClassifier(ClassifierMixin, BaseEstimator):
         circuit_: the model of the chance of `classes_[1]`, which `nlj.predict` applies to a raw table. An array's
             columns are called x0, x1… With `average`, it is an ensemble.
         formula_: the circuit's; None with `average`.
-        result_: what `learn` returns, whose `summary()` lists the rules.
+        rules_: a frame of each rule's `term`, `gate` and `weight`; with `average`, also its `frequency`.
     """
 
     def __init__(
@@ -74,11 +74,11 @@ class NoisyLogicalClassifier(ClassifierMixin, BaseEstimator):
         trials = replace(trials, events=trials.events * weights, trials=weights)
         seed = self.random_state if isinstance(self.random_state, int) else _drawn_seed(self.random_state)
         categorical = as_list(self.categorical)
-        self.result_ = learn_from(everything, trials, self.average, categorical, self.max_gates, seed, progress=False)
-        if isinstance(self.result_, Average):
-            self.formula_, self.circuit_ = None, self.result_.ensemble
+        result = learn_from(everything, trials, self.average, categorical, self.max_gates, seed, progress=False)
+        if isinstance(result, Average):
+            self.formula_, self.circuit_, self.rules_ = None, result.ensemble, result.summary()
         else:
-            self.formula_, self.circuit_ = self.result_.formula, self.result_.circuit
+            self.formula_, self.circuit_, self.rules_ = result.formula, result.circuit, result.rules()
         return self
 
     def _frame(self, X: Any, reset: bool) -> pd.DataFrame:

@@ -57,6 +57,10 @@ class Rules(Fit):
         """The effect's probability in each row."""
         return probabilities(self.circuit, data, DataOptions(missing=missing, na=na))[1]
 
+    def rules(self) -> pd.DataFrame:
+        """The `term`, `gate` and `weight` of `summary`, with no intervals to compute."""
+        return self._problem.records(self._polarities, {"weight": self._weights[0]}, self._groups)
+
 
 class ProjectedRules(Rules):
     """A projection. Its weights are no maximum of the likelihood, so its intervals are Laplace's, in logits."""
@@ -66,10 +70,8 @@ class ProjectedRules(Rules):
         weights, at = refit(choice.expected, [choice.chain], choice.prior)
         self._spreads = laplace.approximate(weights, at, PseudoCounts(choice.prior.a, choice.prior.b, 0.0))[1].T
         chance = Context(rows, choice.chain.with_weights(weights[:, 0])).chance
-        self._problem, self._groups = (
-            _RuleProblem(_formula(left, choice.chain.terms, rows.literals), trials),
-            trials.groups,
-        )
+        self._problem = _RuleProblem(_formula(left, choice.chain.terms, rows.literals), trials)
+        self._groups = trials.groups
         self._weights, self._polarities, self._seed = weights.T, np.zeros((1, 0), bool), 0
         self._log_likelihood, self._is_learned = np.array([rows.counts @ np.log(chance)]), True
 

@@ -15,12 +15,13 @@ from nlj.learning.scores import evidences, log_prior
 Key = tuple[frozenset[Term], ...]
 
 MIN_GAIN = 1e-3
+FEW_GATES = 8
+"""A chain of no more is quick to rework, and may well be the true circuit."""
 MANY_GATES = 16
 """The quick search stops here. A chain of more is seldom an exact circuit, and is not worth escaping from."""
 _BOTH = (True, False)
 _QUICK_BEAM, _BEAM = 4, 12
 _OPENING_GATES, _QUICK_ROUNDS = 4, 4
-FEW_GATES = 8
 _REVISIONS = 12
 """How many are refitted at a time."""
 _HOPELESS = 8.0
