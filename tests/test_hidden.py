@@ -104,7 +104,7 @@ def test_no_more_causes_than_allowed(caplog):
 
 
 def test_a_cause_of_two_effects_is_not_identified():
-    frame = frame_of(np.array([0.3]), np.array([[0.1, 0.1, 0.3], [0.8, 0.8, 0]]), 2000).rename(columns={"x2": "H1"})
+    frame = frame_of(np.array([0.3]), np.array([[0.1, 0.1, 0.3], [0.8, 0.8, 0]]), 2000, 1).rename(columns={"x2": "H1"})
     summary = nlj.learn(frame, hidden=2).summary()
     assert summary.effect.tolist() == ["hh1", "x0", "x0", "x1", "x1", "H1"]
     assert summary.identified.tolist() == summary.weight.notna().tolist() == [False] * 5 + [True]

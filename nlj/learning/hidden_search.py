@@ -32,6 +32,7 @@ _NEW_RATE = 0.05
 _FAINT_LINK = 0.003
 """Stands for a missing link where EM, which multiplies weights, should be free to bring it back."""
 _STRONGEST_START = 0.999
+_CHEAP_WORK, _MAX_IDLE_ROUNDS = 2**17, 4
 _PILOT_ROWS = 2**14
 
 _TOLERANCE, _FINAL_TOLERANCE = 0.1, 1e-4
@@ -234,16 +235,25 @@ class Search:
         while self.improve(self.from_residuals()):
             pass
 
+    def run(self) -> None:
+        """Until random starts gain nothing: once, or where rounds are cheap and few rows leave many maxima, oftener."""
+        self.improve(self.from_random_starts())
+        self.follow_residuals()
+        idle = 0
+        while found := len(self.best.layer.rates):
+            if self.improve(self.from_random_starts()):
+                self.follow_residuals()
+                idle = 0
+            elif (idle := idle + 1) >= min(_CHEAP_WORK / (self.sample.size * 2**found), _MAX_IDLE_ROUNDS):
+                break
+
 
 def find_causes(rows: Rows, most: int, seed: int, report: Report = lambda _: None) -> Layer:
     """The best layer of at most so many causes, commonest first."""
     rng = np.random.default_rng(seed)
     search = Search(rows, most, rng, report)
     if len(rows.counts) < 2 * _PILOT_ROWS:
-        search.improve(search.from_random_starts())
-        search.follow_residuals()
-        while len(search.best.layer.rates) and search.improve(search.from_random_starts()):
-            search.follow_residuals()
+        search.run()
     else:  # a sample shows most causes, and all the rows are needed only for the faintest
         drawn = rng.choice(len(rows.counts), _PILOT_ROWS, p=rows.counts / rows.counts.sum())
         places, counts = np.unique(drawn, return_counts=True)
