@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -13,6 +14,8 @@ from nlj.cli.options import (
     By,
     Count,
     DataFile,
+    DoColumn,
+    Gaps,
     Missing,
     Na,
     Plot,
@@ -30,7 +33,6 @@ from nlj.errors import InputError
 logger = logging.getLogger(__name__)
 
 _WEIGHT = "NUMBER|COLUMN|shared"
-Do = Annotated[str | None, typer.Option("--do", metavar="COLUMN", help="Lists the variables set in each row.")]
 Most = Annotated[int | None, typer.Option(min=0, help="Variables to set in one trial: by default, all but one.")]
 
 
@@ -49,7 +51,7 @@ def graphs(
         str | None, typer.Option(metavar="graphs|edges|next", help="By default graphs, and edges past 5 nodes.")
     ] = None,
     most: Most = None,
-    do: Do = None,
+    do: DoColumn = None,
     by: By = None,
     by_trial: Annotated[bool, typer.Option("--by-trial", help="Weigh after each row, for learning curves.")] = False,
     prior: Prior = None,
@@ -61,6 +63,9 @@ def graphs(
     sheet: Sheet = None,
     as_json: AsJson = False,
     plot: Plot = None,
+    save: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Write the most probable graph as a network: .nlj or .json.")
+    ] = None,
 ) -> None:
     """Weigh every causal graph on some variables, or find the best intervention to try next.
 
@@ -76,6 +81,8 @@ def graphs(
         raise InputError(f"--show must be graphs, edges or next, not {show!r}")
     if most is not None and show != "next":
         raise InputError("--most is for --show next. The limit on a node's parents is --max-parents")
+    if save and by:
+        raise InputError("--save writes one network, and with --by each group has its own")
     result = nlj.graphs(
         File(data, sheet),
         column_names(nodes),
@@ -96,13 +103,63 @@ def graphs(
     show = show or ("graphs" if result.is_listed else "edges")
     records = result.next(most) if show == "next" else result.graphs if show == "graphs" else result.edges
     with showing(records, as_json):
+        if save:
+            nlj.save(result.network, save)
+            logger.info("Wrote %s", save)
         if plot:
-            from nlj.plots import graphs as figures
-            from nlj.plots import save
+            from nlj import plots
 
-            if show == "next":
-                save(figures.information(records, result.nodes), plot)
-            elif by_trial:
-                save(figures.learning_curves(result, of_edges=show == "edges" or not result.is_listed), plot)
-            else:
-                save(figures.edges(result), plot)
+            plots.save(nlj.plot(records) if show == "next" else nlj.plot(result, show), plot)
+
+
+def design(
+    models: Annotated[
+        list[str], typer.Argument(metavar="MODEL...", help="Rival networks, each as formulas or a file.")
+    ],
+    data: Annotated[str | None, typer.Option(metavar="FILE", help="The trials so far.")] = None,
+    most: Most = None,
+    hidden: Annotated[
+        list[str] | None, typer.Option(metavar="VARIABLES", help="Those that can be neither seen nor set.")
+    ] = None,
+    prior: Prior = None,
+    model_prior: Annotated[
+        str | None, typer.Option(metavar="P,P...", help="The models' chances beforehand, by default equal.")
+    ] = None,
+    do: DoColumn = None,
+    by: By = None,
+    tolerance: Tolerance = None,
+    seed: Seed = 0,
+    count: Count = None,
+    missing: Gaps = "error",
+    na: Na = None,
+    sheet: Sheet = None,
+    as_json: AsJson = False,
+    plot: Plot = None,
+) -> None:
+    """Rank interventions by the bits that one trial is expected to give about which model is true.
+
+    \b
+    nlj design 'A ~ 1; B ~ 1 + A' 'B ~ 1; A ~ 1 + B' --data trials.csv
+    """
+    from nlj.data.files import File
+
+    records = nlj.design(
+        models,
+        None if data is None else File(data, sheet),
+        most=most,
+        hidden=column_names(hidden),
+        prior=priors(prior),
+        model_prior=None if model_prior is None else model_prior.split(","),  # type: ignore[arg-type]
+        do=do,
+        by=column_names(by),
+        count=count,
+        missing=missing,
+        na=marks(na),
+        tolerance=tolerance,
+        seed=seed,
+    )
+    with showing(records, as_json):
+        if plot:
+            from nlj import plots
+
+            plots.save(nlj.plot(records), plot)

@@ -7,11 +7,12 @@ import numpy as np
 
 from nlj.data.cases import UNKNOWN, Cases
 from nlj.data.columns import listing
+from nlj.data.distinct import distinct
 from nlj.errors import InputError
 from nlj.kernels.backend import block_entries
 from nlj.model.graph import Graph
 from nlj.model.primitives import primitives_of
-from nlj.progress import progress_bar
+from nlj.progress import tracked
 from nlj.reasoning.engine import Engine, padded
 from nlj.reasoning.evidence import Evidence
 from nlj.reasoning.twins import twins_of
@@ -53,7 +54,7 @@ class Questions:
         engine, twin, cases = self._in_two_worlds(evidence.cases, tuple(causes), (effect,))
         found, log_prob, variables = np.zeros((len(causes), size)), np.zeros(size), np.array(causes)
         starts = range(0, size, step := max(1, 16 * block_entries() // (2 * len(causes) * engine.net.size)))
-        for start in starts:
+        for start in tracked(starts, "Cases"):
             rows = np.arange(start, min(start + step, size))
             cause, state, row = np.nonzero(cases.values[variables[:, None], rows][:, None] != [[1], [0]])
             # The evidence itself comes last, in the same batch.
@@ -70,11 +71,10 @@ class Questions:
     def effect_size(self, evidence: Evidence, effect: int, causes: list[int], stability: float) -> np.ndarray:
         """`[cause, case]`, of evidence that is possible."""
         values, is_set = evidence.cases
-        _, examples, kind = np.unique(values + 3 * is_set, axis=1, return_index=True, return_inverse=True)
-        with progress_bar(len(examples) > 1) as bar:
-            cases = (evidence.cases.select(row[None]) for row in bar.track(examples, description="Effect sizes"))
-            sizes = [effect_sizes(self.graph, self.weights, case, effect, causes, stability) for case in cases]
-        return np.array(sizes).reshape(-1, len(causes)).T[:, kind.ravel()]
+        kind, examples = distinct(values - UNKNOWN + 3 * is_set.view(np.int8), values.shape[1])
+        cases = (evidence.cases.select(row[None]) for row in tracked(examples, "Effect sizes"))
+        sizes = [effect_sizes(self.graph, self.weights, case, effect, causes, stability) for case in cases]
+        return np.array(sizes).reshape(-1, len(causes)).T[:, kind]
 
     def _in_two_worlds(
         self, cases: Cases, changed: tuple[int, ...], asked: tuple[int, ...]

@@ -15,7 +15,7 @@ from nlj.interop.bayes_nets import from_network
 from nlj.interop.files import format_of
 from nlj.interop.to_nodes import listed_circuits
 from nlj.model import storage
-from nlj.model.circuits import Circuit, checked_weights
+from nlj.model.circuits import Circuit, checked_weights, circuit
 from nlj.model.ensembles import Ensemble
 from nlj.model.graph import Graph, check_size
 from nlj.model.structure import Variable, noisy_or
@@ -28,7 +28,7 @@ from nlj.values import level_key
 FORMAT, VERSION = "nlj-network", 1
 FORMULAS, SAVED = ".nlj", ".json"
 _LINK_COLUMNS = ("cause", "effect", "weight")
-_EXACT_DIGITS = 17
+_TABLES = {".csv", ".tsv", ".xlsx", ".xls", ".ods", ".parquet"}
 
 
 def network(source: Any) -> Network:
@@ -48,6 +48,8 @@ def network(source: Any) -> Network:
     """
     if isinstance(source, Network):
         return source
+    if isinstance(source, Ensemble):
+        raise InputError("an average of many circuits can only predict: a network needs one circuit for each effect")
     if isinstance(source, list | tuple) and source and all(isinstance(each, str) for each in source):
         source = ";".join(f"{each}\n" for each in source)
     if is_formulas(source):
@@ -62,6 +64,21 @@ def network(source: Any) -> Network:
     if {kind.__module__.partition(".")[0] for kind in type(source).__mro__} & {"pgmpy", "pyagrum"}:
         return _of_bayes_net(source)
     return _of_links(source)
+
+
+def read_model(text: str, weights: Mapping[str, float] | None = None) -> Any:
+    """What a command line names: one formula's circuit, whatever a file holds, or else a network."""
+    if is_formulas(text) and len(formulas := split_formulas(text)) == 1:
+        return circuit(formulas[0], weights or {})
+    model = network(text) if is_formulas(text) or format_of(text) or _is_table(text) else load(text)
+    if weights and not isinstance(model, Network):
+        raise InputError("--weights is for formulas, as in 'y ~ 1 + A'")
+    return model.with_weights(weights) if weights else model
+
+
+def _is_table(path: str) -> bool:
+    """A saved model may have any suffix but a table's."""
+    return bool(_TABLES.intersection(suffix.lower() for suffix in Path(path).suffixes))
 
 
 def is_formulas(source: Any) -> bool:
@@ -101,10 +118,10 @@ def _of_file(path: Path) -> Network:
 
 
 def _of_circuits(circuits: list[Circuit]) -> Network:
-    for circuit in circuits:
-        circuit.check_determined("a network")
-        if np.ndim(circuit.weights) > 1:
-            raise InputError(f"a network takes one vector of weights for {circuit.effect}")
+    for each in circuits:
+        each.check_determined("a network")
+        if np.ndim(each.weights) > 1:
+            raise InputError(f"a network takes one vector of weights for {each.effect}")
     graph = Graph.of([circuit.structure for circuit in circuits])
     return Network(graph, np.concatenate([np.asarray(circuit.weights, float) for circuit in circuits]))
 
@@ -166,9 +183,13 @@ def save(model: Circuit | Network | Ensemble, path: str | os.PathLike[str]) -> N
         storage.write(storage.content_of_ensemble(model), path)
     elif Path(path).suffix.lower() == FORMULAS:
         with replacing(path) as temporary:
-            temporary.write_text(network(model).written(_EXACT_DIGITS) + "\n", "utf-8")
+            temporary.write_text(network(model).written(exact=True) + "\n", "utf-8")
     elif isinstance(model, Circuit):
         storage.write(storage.content_of(model), path)
+    elif format_of(path) or _is_table(os.fspath(path)):
+        raise InputError(
+            f"a network is saved as {SAVED} or {FORMULAS}. For a Bayes net use export, and for a table its links()"
+        )
     else:
         circuits = list(map(storage.content_of, Network(model.graph, model.weights).circuits.values()))
         content = {"format": FORMAT, "version": VERSION, "from_tables": model.from_tables, "circuits": circuits}
