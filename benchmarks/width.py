@@ -312,6 +312,115 @@ def _(causes):
     return sweeping({"replicates": 20, "trials": 4, "causes": causes, "truth": truth, "analysis": analysis})
 
 
+def layers(causes, effects, links=3):
+    """A saved network of causes with base rates above their effects; and its formulas without weights."""
+    parents = {f"e{j}": [f"c{i}" for i in rng.choice(causes, min(links, causes), False)] for j in range(effects)}
+    parents = {f"c{i}": [] for i in range(causes)} | parents
+    formulas = "; ".join(f"{name} ~ {' + '.join(['1', *own])}" for name, own in parents.items())
+    weights = [rng.uniform(*limits) for own in parents.values() for limits in [(0.02, 0.2), *[(0.3, 0.9)] * len(own)]]
+    nlj.save(net := nlj.network(formulas).with_weights(weights), "net.json")
+    return net, formulas
+
+
+def with_gaps(frame, share=0.2):
+    return frame.astype("Int8").mask(rng.random(frame.shape) < share)
+
+
+@job("query", ("3 causes, 6 effects", (3, 6)), ("200 causes, 2,000 effects", (200, 2000)))
+def _(size):
+    net = layers(*size)[0]
+    given = {f"e{j}": int(j < 12 and j % 3 > 0) for j in range(min(size[1], 100))}
+    return lambda: net.query(given), ["query", "net.json", "--given", ",".join(f"{k}={v}" for k, v in given.items())]
+
+
+@job("query, cases", ("100 of 6 effects", (100, 3, 6)), ("100,000 of 30 effects", (10**5, 10, 30)))
+def _(size):
+    net = layers(*size[1:])[0]
+    cases = with_gaps(net.sample(size[0]).filter(like="e"))
+    return lambda: net.query(cases), ["query", "net.json", saved(cases), "--out", "out.csv"]
+
+
+@job("why, cases", ("100", 100), ("100,000", 10**5))
+def _(rows):
+    net = layers(6, 12)[0]
+    cases = net.sample(rows).filter(like="e")
+    return lambda: net.why("e0", cases), ["why", "net.json", "--effect", "e0", saved(cases)]
+
+
+@job("why --stability", ("3 causes", 3), ("10 causes", 10))
+def _(causes):
+    net, given = layers(causes, 1, causes)[0], {"e0": 1, "c0": 1}
+    flags = ["--effect", "e0", "--given", "e0=1,c0=1", "--stability", "0.7"]
+    return lambda: net.why("e0", given, stability=0.7), ["why", "net.json", *flags]
+
+
+@job("fit, network", ("9 nodes, 500 rows", (500, 3, 6)), ("90 nodes, 20,000 rows", (20_000, 30, 60)))
+def _(size):
+    net, formulas = layers(*size[1:])
+    return fitting(formulas, net.sample(size[0]))
+
+
+@job("fit --missing keep", ("9 nodes, 500 rows", (500, 3, 6)), ("26 nodes, 5,000 rows", (5000, 6, 20)))
+def _(size):
+    net, formulas = layers(*size[1:])
+    return fitting(formulas, with_gaps(net.sample(size[0])), "--missing", "keep", missing="keep")
+
+
+@job("compare --hidden", ("4 effects, 100 rows", (100, 4)), ("12 effects, 5,000 rows", (5000, 12)))
+def _(size):
+    net, formulas = layers(1, size[1])
+    data = net.sample(size[0]).drop(columns="c0")
+    return comparing([f"{', '.join(data)} ~ 1", formulas], data, "--hidden", "c0", hidden="c0")
+
+
+@job(
+    "learn --hidden", ("3 causes, 12 on 1,000 rows", (1000, 3, 12)), ("8 causes, 120 on 50,000 rows", (50_000, 8, 120))
+)
+def _(size):
+    data = layers(*size[1:], links=2)[0].sample(size[0]).filter(like="e")
+    return lambda: nlj.learn(data, hidden=10).summary(), ["learn", saved(data), "--hidden", "10"]
+
+
+@job("learn --average", ("8 on 500 rows", (500, 8)), ("40 on 10,000 rows", (10_000, 40)))
+def _(size):
+    data = trials(*size).assign(age=rng.normal(50, 15, size[0]).round(1))
+    return lambda: nlj.learn(data, average=True).summary(), ["learn", saved(data), "--average"]
+
+
+@job("graphs", ("3 nodes, 30 rows", (30, 1, 2)), ("10 nodes, 2,000 rows", (2000, 4, 6)))
+def _(size):
+    data = layers(*size[1:], links=2)[0].sample(size[0])
+    return lambda: nlj.graphs(data, list(data)).edges, ["graphs", saved(data), "--nodes", ",".join(data)]
+
+
+@job("design", ("3 nodes", 2), ("8 nodes", 7))
+def _(effects):
+    links = [
+        [f"e{j} ~ 1{{0.1}} + {'c' if j == 0 or star else f'e{j - 1}'}{{0.8}}" for j in range(effects)]
+        for star in (0, 1)
+    ]
+    models = ["; ".join(["c ~ 1{0.3}", *formulas]) for formulas in links]
+    return lambda: nlj.design(models), ["design", *models]
+
+
+@job("simulate, network", ("9 nodes, 100 rows", (100, 3, 6)), ("90 nodes, 200,000 rows", (200_000, 30, 60)))
+def _(size):
+    net, flags = layers(*size[1:])[0], ["--trials", str(size[0]), "--out", "out.csv"]
+    return lambda: nlj.simulate(net, trials=size[0]), ["simulate", "net.json", *flags]
+
+
+@job("fit_judgments", ("30 people", 30), ("3,000 people", 3000))
+def _(people):
+    questions = pd.DataFrame(
+        {"query": "e1", "c": [0, 0, 1, 1], "e1": None, "e2": [0, 1, 0, 1], "mean": [20, 25, 60, 80]}
+    )
+    data = questions.merge(pd.DataFrame({"participant": range(people)}), how="cross")
+    data["rating"] = rng.normal(data.pop("mean"), 5).clip(0, 100)
+    model = "c ~ 1{0.5}; e1, e2 ~ 1{b} + c{w}"
+    command = ["ratings", saved(data), "--network", model, "--by", "participant"]
+    return lambda: nlj.fit_judgments(model, data, by="participant"), command
+
+
 JOBS["reproduce"] = (lambda _: (nlj.reproduce, ["reproduce"]), None)
 JOBS["info"] = (lambda _: (nlj.info, ["info"]), None)
 

@@ -25,8 +25,8 @@ def sampled():
     return Background().learn(PANEL, cause="?", features=FEATURES, method="sampled", sampling=Sampling(tolerance=0.003))
 
 
-@pytest.mark.parametrize("move", [partial(gibbs, visits=2), split_or_merge])
-def test_each_move_alone_reaches_the_right_distribution(move):
+@pytest.mark.parametrize(("move", "uniforms"), [(gibbs, (3, 4)), (partial(split_or_merge, slots=4), (2, 4))])
+def test_each_move_alone_reaches_the_right_distribution(move, uniforms):
     values = {"a": [0, 0, 1, 1], "b": [0, 1, 2, 0]}
     ratios, rho, alpha = np.random.default_rng(0).normal(0, 0.6, (4, 8)), 0.3, 1.5
     everything, weights = reference.partitions(4), []
@@ -46,9 +46,8 @@ def test_each_move_alone_reaches_the_right_distribution(move):
         )
 
         def chain(key):
-            return jax.lax.scan(
-                lambda z, k: (move(k, target, z, 4), None), jnp.zeros(4, int), jax.random.split(key, 80)
-            )[0]
+            noise = jax.random.uniform(key, (80, *uniforms))
+            return jax.lax.scan(lambda z, u: (move(u, target, z), None), jnp.zeros(4, int), noise)[0]
 
         ends = np.asarray(jax.jit(jax.vmap(chain))(jax.random.split(jax.random.key(0), 3000)))
     counts = np.bincount([everything.index(tuple(pd.factorize(z)[0])) for z in ends], minlength=15)

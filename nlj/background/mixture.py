@@ -11,6 +11,7 @@ import jax.numpy as jnp
 import numpyro
 import numpyro.distributions as dist
 from jax import Array, lax
+from jax.scipy.special import gammaln
 from numpyro.distributions import constraints
 
 from nlj.background.hyperparameters import CIRCUIT, WEIGHTS, Gamma, Hyperparameters
@@ -34,6 +35,8 @@ class Hidden(NamedTuple):
     """`[2]`: how often a category's preventer was absent and present, on trials with the cause."""
     generative: Array
     """`[2]`: the same for the generative cause, on all trials."""
+    categories: Array
+    """How many there are."""
 
 
 @jax.tree_util.register_dataclass
@@ -114,22 +117,28 @@ def draw_weights(trials: Trials, hyperparameters: Hyperparameters) -> Weights:
 def observe(trials: Trials, weights: Weights) -> None:
     """The partition, the features and the effects, with each trial's hidden causes summed out."""
     numpyro.deterministic("weights", weights)
+    if trials.hidden is not None:
+        numpyro.factor("effects", _log_given(trials.hidden, trials, weights))
+        return
     partition = trials.categories
     if partition is None:
         partition = numpyro.sample("partition", ChineseRestaurant(weights.alpha, trials.on.shape[1], trials.slots))
-    if (hidden := trials.hidden) is not None:
-        chances, _ = _chances(trials, weights)
-        factors = [
-            (hidden.states, safe_log(jnp.stack(chances))),
-            (hidden.preventers, _log_rates(weights.preventer_rate)),
-        ]
-        if weights.generative_rate is not None:
-            factors.append((hidden.generative, _log_rates(weights.generative_rate)))
-        numpyro.factor("effects", sum((counts * logs).sum() for counts, logs in factors))
-        return
     members = membership(partition, trials.slots, trials.on)
     numpyro.factor("features", trials.features.mix(trials.features.by_category(members))[0])
     numpyro.factor("effects", explain(trials, weights, partition).log_trials.sum())
+
+
+def _log_given(hidden: Hidden, trials: Trials, weights: Weights) -> Array:
+    """The log-probability of the hidden causes, the partition and the effects, less what no weight changes."""
+    if_on, if_off = _chances(trials, weights)[0]
+    total = (hidden.states[0] * safe_log(if_on) + hidden.states[1] * safe_log(if_off)).sum()
+    causes = (hidden.preventers, weights.preventer_rate), (hidden.generative, weights.generative_rate)
+    for (absent, present), rate in causes:
+        if rate is not None:
+            total += absent * safe_log(1 - rate) + present * safe_log(rate)
+    if trials.categories is None and (alpha := weights.alpha) is not None:
+        total += hidden.categories * jnp.log(alpha) + gammaln(alpha) - gammaln(alpha + trials.on.shape[1])
+    return total
 
 
 class Explanation(NamedTuple):

@@ -4,7 +4,6 @@ import logging
 import math
 from collections.abc import Iterator
 from dataclasses import replace
-from itertools import count
 
 import jax
 import jax.numpy as jnp
@@ -38,10 +37,10 @@ def make_trials(setting: Hyperparameters, observations: Observations, features: 
     prior = np.stack([1 - present, present])
     causes = tuple(np.flatnonzero(prior.any(1)).tolist())
     relevance = (0.5 if len(cause) > 1 else 1.0) if setting.relevance is None else setting.relevance
-    on, off = (jnp.asarray(observations.states == state, float) for state in (ON, OFF))
-    model = jax.tree.map(jnp.asarray, FeatureModel(features, np.float64(setting.concentration), np.float64(relevance)))
-    categories = observations.objects.categories
-    return Trials(on, off, jnp.asarray(prior[list(causes)]), model, categories, causes, slots)
+    on, off = ((observations.states == state).astype(float) for state in (ON, OFF))
+    model = FeatureModel(features, np.float64(setting.concentration), np.float64(relevance))
+    on, off, prior, model = jax.device_put((on, off, prior[list(causes)], model))
+    return Trials(on, off, prior, model, observations.objects.categories, causes, slots)
 
 
 def check_possible(setting: Hyperparameters, observations: Observations, trials: Trials) -> None:
@@ -84,24 +83,22 @@ def _run(setting: Hyperparameters, observations: Observations, trials: Trials, o
     may_fill = trials.categories is None and trials.slots < asked.shape[1]
     totals, error = [[np.zeros(())] * 3 for _ in range(CHAINS)], np.zeros(asked.shape)
 
-    def chain(number: int, key: jax.Array) -> Iterator[tuple[Draw, np.ndarray]]:
+    def chain(number: int, rng: np.random.Generator) -> Iterator[tuple[Draw, np.ndarray]]:
         """Batches of draws, each with its mean answers. The means of all the beliefs are added up on the way."""
-        state = transition.start(model, setting, trials, key)
-        for batch in count():
-            state, draws, means = transition.advance(model, setting, trials, state)
+        for batch, (draws, means) in enumerate(transition.batches(model, setting, trials, rng)):
             if batch * BATCH >= WARM_UP:
                 if may_fill and draws.sites["categories"].max() == trials.slots:
                     raise _SlotsFilledError
-                totals[number] = [total + np.asarray(mean) for total, mean in zip(totals[number], means, strict=True)]
-                yield draws, np.asarray(means[0])[None, asked]
+                totals[number] = [total + mean for total, mean in zip(totals[number], means, strict=True)]
+                yield draws, means[0][None, asked]
 
     def checks(found: tuple[Draw, np.ndarray]) -> dict[str, bool]:
         error[asked] = standard_error(found[1]) if asked.any() else 0
         return _checks(Chains(found[0], trials, observations.objects), error.max(), options.tolerance)
 
-    keys = jax.random.split(jax.random.key(options.seed), CHAINS)
+    streams = np.random.default_rng(options.seed).spawn(CHAINS)
     try:
-        draws, answers = run_chains([chain(*each) for each in enumerate(keys)], BATCH, checks, options)
+        draws, answers = run_chains([chain(*each) for each in enumerate(streams)], BATCH, checks, options)
     except _SlotsFilledError:
         return None
     chains = Chains(draws, trials, observations.objects)

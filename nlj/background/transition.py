@@ -4,18 +4,20 @@ The partition moves with the preventers summed out, so that an object is never h
 drawn afresh, and NUTS sees only their counts.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
+from jax.flatten_util import ravel_pytree
 from numpyro import handlers
 from numpyro.distributions.transforms import biject_to
 from numpyro.infer.hmc import hmc
-from numpyro.infer.util import constrain_fn, potential_energy
+from numpyro.infer.util import ParamInfo, constrain_fn, potential_energy
 
 from nlj.background.hyperparameters import Hyperparameters
 from nlj.background.mixture import Explanation, Hidden, Trials, Weights, explain, safe_log
@@ -32,7 +34,6 @@ Model = Callable[[Trials, Hyperparameters], None]
 
 
 class State(NamedTuple):
-    key: Array
     partition: Array
     nuts: Any
 
@@ -51,43 +52,43 @@ class Chain:
     def __init__(self, model: Model, hyperparameters: Hyperparameters, trials: Trials) -> None:
         self.model, self.hyperparameters, self.trials = model, hyperparameters, trials
         self.init_nuts, self.step_nuts = hmc(potential_fn_gen=self.energy, algo="NUTS")
+        # NUTS moves one vector: over a dict of sites, it would compile each of its operations once for each site.
+        self.centre, self.unravel = ravel_pytree(self._centres())
+
+    def _centres(self) -> dict[str, Array]:
+        """Of the continuous sites' priors, unconstrained."""
+        model = self.given(jnp.zeros(self.trials.on.shape[1], int))
+        sites = handlers.trace(handlers.substitute(model, substitute_fn=_centre)).get_trace()
+        free = [site for site in sites.values() if site["type"] == "sample" and not site["is_observed"]]
+        return {site["name"]: biject_to(site["fn"].support).inv(site["value"]) for site in free}
 
     def given(self, partition: Array, hidden: Hidden | None = None) -> Callable[[], None]:
         model = partial(self.model, replace(self.trials, hidden=hidden), self.hyperparameters)
         return handlers.condition(model, {"partition": partition})
 
-    def energy(self, partition: Array, hidden: Hidden | None = None) -> Callable[[dict[str, Array]], Array]:
-        return partial(potential_energy, self.given(partition, hidden), (), {})
+    def energy(self, partition: Array, hidden: Hidden | None = None) -> Callable[[Array], Array]:
+        return lambda position: potential_energy(self.given(partition, hidden), (), {}, self.unravel(position))
 
     def start(self, key: Array) -> State:
-        """Weights scattered around their prior means and a partition at random, so that chains start apart."""
-        key, prior_key, partition_key, nuts_key = jax.random.split(key, 4)
-        partition, size = self.trials.categories, self.trials.on.shape[1]
-        if partition is None:
-            partition = jax.random.randint(partition_key, (size,), 0, max(1, self.trials.slots // 2))
-        sites = handlers.trace(handlers.seed(self.given(partition), prior_key)).get_trace()
-        free = [site for site in sites.values() if site["type"] == "sample" and not site["is_observed"]]
-        keys = jax.random.split(prior_key, len(free))
-        position = {}
-        for site, site_key in zip(free, keys, strict=True):
-            centre = biject_to(site["fn"].support).inv(_centre(site["fn"]))
-            position[site["name"]] = centre + jax.random.uniform(site_key, jnp.shape(centre), minval=-1, maxval=1)
-        if not position:
-            return State(key, partition, None)
-        nuts = self.init_nuts(
-            position, WARM_UP, step_size=0.2, max_tree_depth=8, model_args=(partition,), rng_key=nuts_key
-        )
-        return State(key, partition, nuts)
+        """At the priors' centres, with one category. Nothing here is random, but NumPyro's state holds keys."""
+        partition = jnp.zeros(self.trials.on.shape[1], int)
+        if not len(self.centre):
+            return State(partition, None)
+        # Every step finds its own energy and gradient, so none is compiled here.
+        point = ParamInfo(self.centre, jnp.zeros(()), jnp.zeros_like(self.centre))
+        nuts = self.init_nuts(point, WARM_UP, step_size=0.2, max_tree_depth=8, model_args=(partition,), rng_key=key)
+        return State(partition, _with_key(nuts, key)._replace(energy=jnp.zeros(())))
 
     def sites(self, state: State) -> dict[str, Any]:
-        position = {} if state.nuts is None else state.nuts.z
+        position = {} if state.nuts is None else self.unravel(state.nuts.z)
         return constrain_fn(self.given(state.partition), (), {}, position, return_deterministic=True)
 
-    def step(self, state: State, explanation: Explanation, weights: Weights) -> State:
-        trials, partition, nuts = self.trials, state.partition, state.nuts
-        key, scenario_key, move_key, preventer_key = jax.random.split(state.key, 4)
+    def step(self, state: State, explanation: Explanation, weights: Weights, keys: Array) -> State:
+        trials, (partition, nuts) = self.trials, state
+        hidden_key, move_key, nuts_key = keys
+        uniforms = jax.random.uniform(hidden_key, (1 + trials.slots, len(trials.on)))
         # Given each trial's cause and generative cause, categories are independent.
-        scenario = jax.random.categorical(scenario_key, explanation.log_joint, axis=0)
+        scenario = (jax.nn.softmax(explanation.log_joint, axis=0).cumsum(0)[:-1] <= uniforms[:1]).sum(0)
         if_on, if_off = (jnp.diff(safe_log(x), axis=0)[0, scenario] for x in explanation.chances)
         target = Target(
             (trials.on * if_on + trials.off * if_off).T, explanation.log_rates, weights.alpha, trials.features
@@ -96,23 +97,28 @@ class Chain:
             visits = min(len(partition), max(_VISITS, len(partition) // 4))
             partition = move(move_key, target, partition, trials.slots, visits)
         if nuts is not None:
-            given = partition, self.draw_hidden(preventer_key, target, partition, scenario, explanation.scenarios)
+            given = partition, self.draw_hidden(uniforms[1:], target, partition, scenario, explanation.scenarios)
             energy, gradient = jax.value_and_grad(self.energy(*given))(nuts.z)
-            nuts = self.step_nuts(nuts._replace(potential_energy=energy, z_grad=gradient), model_args=given)
-        return State(key, partition, nuts)
+            nuts = self.step_nuts(_with_key(nuts, nuts_key)._replace(potential_energy=energy, z_grad=gradient), given)
+            nuts = _with_key(nuts, nuts_key)
+        return State(partition, nuts)
 
-    def draw_hidden(self, key: Array, target: Target, partition: Array, scenario: Array, scenarios: Array) -> Hidden:
+    def draw_hidden(
+        self, uniforms: Array, target: Target, partition: Array, scenario: Array, scenarios: Array
+    ) -> Hidden:
         trials = self.trials
         members = membership(partition, trials.slots, trials.on)
-        present = jax.random.bernoulli(key, jax.nn.sigmoid(target.log_odds(members)))
+        present = uniforms < jax.nn.sigmoid(target.log_odds(members))
         preventers = jnp.stack([~present, present]).astype(members.dtype)
         in_scenario, (cause, generative) = membership(scenario, scenarios.shape[1], members), scenarios[:, scenario]
         situations = preventers[:, None] * in_scenario[None, :, None]
         by_slot = jnp.einsum("pskt,otn->opskn", situations, jnp.stack([trials.on, trials.off]), precision=HIGHEST)
-        matter = jnp.outer(members.sum(1) > 0, cause)[None]
-        generative_counts = jnp.stack([1 - generative, generative]).sum(1)
+        is_used = members.sum(1) > 0
         return Hidden(
-            (by_slot * members[None, None, None]).sum(3), (preventers * matter).sum((1, 2)), generative_counts
+            states=(by_slot * members[None, None, None]).sum(3),
+            preventers=(preventers * jnp.outer(is_used, cause)[None]).sum((1, 2)),
+            generative=jnp.stack([1 - generative, generative]).sum(1),
+            categories=is_used.sum(),
         )
 
     def record(self, state: State) -> tuple[Draw, Explanation]:
@@ -127,8 +133,16 @@ class Chain:
         return Draw(sites, weights, state.partition, diverging), explanation
 
 
-def _centre(distribution: Any) -> Array:
-    """A point well inside a distribution's support: its mean if it has one."""
+def _with_key(nuts: Any, key: Array) -> Any:
+    """In place of the keys that NumPyro splits off for the next step, which are then never computed."""
+    return nuts._replace(rng_key=key, adapt_state=nuts.adapt_state._replace(rng_key=key))
+
+
+def _centre(site: dict[str, Any]) -> Array | None:
+    """A point well inside a free site's support: its mean if it has one."""
+    if site["type"] != "sample" or site["is_observed"]:
+        return None
+    distribution = site["fn"]
     origin = biject_to(distribution.support)(
         jnp.zeros(biject_to(distribution.support).inverse_shape(distribution.shape()))
     )
@@ -138,23 +152,43 @@ def _centre(distribution: Any) -> Array:
         return origin
 
 
+def _keys(rng: np.random.Generator, *shape: int) -> np.ndarray:
+    """Drawn on the host: each place that splits a key would compile a loop of its own."""
+    return rng.integers(2**32, size=(*shape, 2), dtype=np.uint32)
+
+
+def batches(
+    model: Model, hyperparameters: Hyperparameters, trials: Trials, rng: np.random.Generator
+) -> Iterator[tuple[Draw, Any]]:
+    """One chain's batches of draws, each with its mean beliefs. Chains start apart, in weights and partition."""
+    partition, nuts = jax.device_get(_start(model, hyperparameters, trials, _keys(rng)))
+    if nuts is not None:
+        nuts = nuts._replace(z=nuts.z + rng.uniform(-1, 1, len(nuts.z)))
+    scattered = rng.integers(max(1, trials.slots // 2), size=len(partition))
+    state = State(scattered if trials.categories is None else np.asarray(trials.categories, int), nuts)
+    while True:
+        state, draws, means = jax.device_get(_advance(model, hyperparameters, trials, state, _keys(rng, BATCH, 3)))
+        yield draws, means
+
+
 @partial(jax.jit, static_argnums=(0, 1))
-def start(model: Model, hyperparameters: Hyperparameters, trials: Trials, key: Array) -> State:
+def _start(model: Model, hyperparameters: Hyperparameters, trials: Trials, key: Array) -> State:
     return Chain(model, hyperparameters, trials).start(key)
 
 
 @partial(jax.jit, static_argnums=(0, 1))
-def advance(model: Model, hyperparameters: Hyperparameters, trials: Trials, state: State) -> tuple[State, Draw, Any]:
-    """`BATCH` more draws of a chain, and the batch's mean beliefs."""
+def _advance(
+    model: Model, hyperparameters: Hyperparameters, trials: Trials, state: State, keys: Array
+) -> tuple[State, Draw, Any]:
     chain = Chain(model, hyperparameters, trials)
-    jax.eval_shape(chain.start, state.key)  # NumPyro builds its stepper when it initialises a state
+    jax.eval_shape(chain.start, keys[0, 0])  # NumPyro builds its stepper when it initialises a state
 
-    def step(carry: tuple[State, Any], _: None) -> tuple[tuple[State, Any], Draw]:
+    def step(carry: tuple[State, Any], keys: Array) -> tuple[tuple[State, Any], Draw]:
         state, means = carry
         draw, explanation = chain.record(state)
         means = jax.tree.map(lambda mean, x: mean + x / BATCH, means, explanation.beliefs(state.partition))
-        return (chain.step(state, explanation, draw.weights), means), draw
+        return (chain.step(state, explanation, draw.weights, keys), means), draw
 
     zeros = (jnp.zeros_like(trials.on), jnp.zeros_like(trials.on), jnp.zeros_like(trials.on, shape=(2, len(trials.on))))
-    (state, means), draws = lax.scan(step, (state, zeros), length=BATCH)
+    (state, means), draws = lax.scan(step, (state, zeros), keys)
     return state, draws, means

@@ -117,13 +117,17 @@ def move(key: Array, target: Target, partition: Array, slots: int, visits: int) 
     target = target._replace(
         log_ratios=jnp.pad(target.log_ratios, ((0, 0), (0, -target.log_ratios.shape[1] % _TRIALS_AT_ONCE)))
     )
-    split_key, gibbs_key = jax.random.split(key)
-    return gibbs(gibbs_key, target, split_or_merge(split_key, target, partition, slots), slots, visits)
+    # In one draw, since each compiles to a loop of its own.
+    uniforms = jax.random.uniform(key, (2 * len(partition) + (visits + 1) * slots,), target.log_ratios.dtype)
+    for_split, for_gibbs = jnp.split(uniforms, [2 * len(partition)])
+    partition = split_or_merge(for_split.reshape(2, -1), target, partition, slots)
+    return gibbs(for_gibbs.reshape(-1, slots), target, partition)
 
 
-def gibbs(key: Array, target: Target, partition: Array, slots: int, visits: int) -> Array:
+def gibbs(uniforms: Array, target: Target, partition: Array) -> Array:
+    """`uniforms[visit, slot]` has one more row, which chooses the first object."""
+    visits, slots = len(uniforms) - 1, uniforms.shape[1]
     members, features = membership(partition, slots, target.log_ratios), target.features
-    uniforms = jax.random.uniform(key, (visits + 1, slots), members.dtype)
     items = (jnp.floor(uniforms[-1, 0] * len(partition)).astype(int) + jnp.arange(visits)) % len(partition)
     likelihoods = _both_chances(target.log_ratios[items]).swapaxes(0, 1)
 
@@ -141,10 +145,10 @@ def gibbs(key: Array, target: Target, partition: Array, slots: int, visits: int)
     return partition.at[items].set(seats.astype(partition.dtype))
 
 
-def split_or_merge(key: Array, target: Target, partition: Array, slots: int) -> Array:
+def split_or_merge(uniforms: Array, target: Target, partition: Array, slots: int) -> Array:
     """Pick two objects. Propose to split their category around them if they share one, and else to merge the two."""
     size, features, like = len(partition), target.features, target.log_ratios
-    ranks, log_uniforms = jnp.log(jax.random.uniform(key, (2, size), like.dtype))
+    ranks, log_uniforms = jnp.log(uniforms)
     order = jnp.argsort(ranks)
     first, second = partition[order[:2]]
     splitting, involved = first == second, (partition == first) | (partition == second)
