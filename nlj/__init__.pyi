@@ -13,6 +13,7 @@ from .comparison.models import compare as compare
 from .comparison.models import evidence as evidence
 from .comparison.subsets import SubsetComparison as SubsetComparison
 from .comparison.subsets import compare_subsets as compare_subsets
+from .data.files import File as File
 from .devices import info as info
 from .errors import ConvergenceError as ConvergenceError
 from .errors import InputError as InputError
@@ -28,6 +29,8 @@ from .interop.bayes_nets import to_bif as to_bif
 from .interop.bayes_nets import to_pgmpy as to_pgmpy
 from .interop.bayes_nets import to_pyagrum as to_pyagrum
 from .interop.distribution import NoisyLogical as NoisyLogical
+from .interop.frames import represent as represent
+from .interop.frames import table as table
 from .judgments.common_cause import BackgroundFit as BackgroundFit
 from .judgments.common_cause import fit_background as fit_background
 from .judgments.factorial import VarianceRatio as VarianceRatio
@@ -43,8 +46,6 @@ from .learning.hidden import HiddenFit as HiddenFit
 from .learning.rules import learn as learn
 from .model.circuits import Circuit as Circuit
 from .model.circuits import circuit as circuit
-from .model.completeness import represent as represent
-from .model.tables import table as table
 from .papers import reproduce as reproduce
 from .plots.dispatch import plot as plot
 from .plots.networks import draw as draw

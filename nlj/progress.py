@@ -2,6 +2,7 @@
 
 import sys
 import threading
+import time
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from itertools import takewhile
@@ -32,21 +33,23 @@ def _is_watched() -> bool:
 
 
 class _Line:
-    """The terminal's last line, which all open bars share."""
+    """The terminal's last line, which all open bars share. One thread waits for a job that lasts."""
 
     def __init__(self) -> None:
         self._bars: list[_Bar] = []
         self._lock = threading.RLock()
-        self._timer: threading.Timer | None = None
+        self._due: float | None = None
+        self._is_waiting = False
         self._live: Live | None = None
 
     def add(self, bar: "_Bar") -> None:
         with self._lock:
             self._bars.append(bar)
-            if self._timer is None and not any(each.disable for each in self._bars):
-                self._timer = threading.Timer(DELAY, self._show)
-                self._timer.daemon = True
-                self._timer.start()
+            if self._due is None and not any(each.disable for each in self._bars):
+                self._due = time.monotonic() + DELAY
+                if not self._is_waiting:
+                    self._is_waiting = True
+                    threading.Thread(target=self._wait, daemon=True).start()
 
     def remove(self, bar: "_Bar") -> None:
         with self._lock:
@@ -56,23 +59,29 @@ class _Line:
 
     def clear(self) -> None:
         with self._lock:
-            if self._timer:
-                self._timer.cancel()
             if self._live:
                 self._live.stop()
-            self._timer = self._live = None
+            self._due = self._live = None
+
+    def _wait(self) -> None:
+        while True:
+            time.sleep(1 / _REFRESHES_A_SECOND)
+            with self._lock:
+                if self._due is None or self._due <= time.monotonic():
+                    self._is_waiting = False
+                    if self._due is not None:
+                        self._show()
+                    return
 
     def _show(self) -> None:
-        with self._lock:
-            if self._timer is threading.current_thread():
-                self._live = Live(
-                    console=Console(stderr=True, soft_wrap=True),
-                    get_renderable=self._chosen,
-                    refresh_per_second=_REFRESHES_A_SECOND,
-                    transient=True,
-                    redirect_stdout=False,
-                )
-                self._live.start(refresh=True)
+        self._live = Live(
+            console=Console(stderr=True, soft_wrap=True),
+            get_renderable=self._chosen,
+            refresh_per_second=_REFRESHES_A_SECOND,
+            transient=True,
+            redirect_stdout=False,
+        )
+        self._live.start(refresh=True)
 
     def _chosen(self) -> RenderableType:
         """The outermost bar that has lasted, and a spinner only for want of one."""
@@ -105,7 +114,7 @@ class _Bar(Progress):
 def progress_bar(wanted: bool) -> Progress:
     description = TextColumn("{task.description}", markup=False)
     columns = description, BarColumn(), TaskProgressColumn(), TimeRemainingColumn(), "left"
-    return _Bar(*columns, console=Console(stderr=True), disable=not wanted)
+    return _Bar(*columns, disable=not wanted)
 
 
 def tracked(items: Collection[Item] | Iterator[Item], description: str, total: int | None = None) -> Iterator[Item]:
@@ -127,7 +136,7 @@ def spinner(description: str) -> Iterator[None]:
         yield
         return
     columns = SpinnerColumn("line"), TextColumn("{task.description}", markup=False), TimeElapsedColumn()
-    with _Bar(*columns, console=Console(stderr=True)) as bar:
+    with _Bar(*columns) as bar:
         bar.add_task(description, total=None)
         yield
 

@@ -22,6 +22,7 @@ from nlj.data.table import Data, Marks, Names, Table, as_list
 from nlj.errors import InputError
 from nlj.inference.mcmc import check_method
 from nlj.kernels.partitions import Features
+from nlj.progress import tracked
 
 logger = logging.getLogger(__name__)
 
@@ -156,23 +157,38 @@ class Background:
         cause: Any = None,
         features: Names = None,
         categories: str | None = None,
+        by: Names = None,
         na: Marks = None,
         method: str = "auto",
         sampling: Sampling | None = None,
-    ) -> Learned:
-        """Condition on a table of one trial, or of many trials of the same objects.
+    ) -> Any:
+        """Condition on a table of one trial, or of many trials of the same objects. The result is a `Learned`.
 
         Args:
             data: a path or a frame, one effect a row, with `state`; for many trials also `trial` and `effect`.
             cause: 0, 1 or `?` on every trial, if the data have no column `cause`.
             features: the columns that describe the objects.
             categories: the column of their categories, if these are known.
+            by: the columns whose groups are data sets of their own. The result is then a Series, by group.
             na: the marks of a missing value, as in `evidence`.
             method: `exact`, `sampled`, or `auto` to choose from the cost.
         """
         if self._varied:
             raise InputError(f"learn takes one setting, but there is a list for {', '.join(self._varied)}")
-        table = Table.read(data, [*COLUMNS, *as_list(features), *as_list(categories)], na)
+        table = Table.read(data, [*COLUMNS, *as_list(features), *as_list(categories), *as_list(by)], na).complete(
+            as_list(by)
+        )
+        groups = table.groups(as_list(by))
+        parts = (Table(rows, table.notation) for _, rows in table.frame.groupby(groups.of_row))
+        found = [
+            self._learn(part, cause, features, categories, method, sampling)
+            for part in tracked(parts, "Groups", groups.size)
+        ]
+        return groups.by_group(found, "learned")
+
+    def _learn(
+        self, table: Table, cause: Any, features: Names, categories: str | None, method: str, sampling: Sampling | None
+    ) -> Learned:
         table = table.without_blank_rows().complete([name for name in ("trial", "effect") if name in table])
         observations, trial_of, effect_of = from_table(table, cause, as_list(features), categories)
         observations = self._with_categories(observations)

@@ -34,7 +34,7 @@ Model = Callable[[Trials, Hyperparameters], None]
 
 
 class State(NamedTuple):
-    partition: Array
+    partition: Number
     nuts: Any
 
 

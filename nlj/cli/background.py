@@ -54,6 +54,7 @@ def background(
     method: Annotated[str, typer.Option(metavar="auto|exact|sampled", help="Force a route.")] = "auto",
     seed: Annotated[int, typer.Option(help="Of the sampler.")] = 0,
     tolerance: Annotated[float, typer.Option(help="The largest standard error of a sampled prediction.")] = 0.005,
+    draws: Annotated[int, typer.Option(help="For each chain, at first.")] = 500,
     max_draws: Annotated[int, typer.Option(help="Refuse if a chain needs more than this.")] = 10_000,
     by: By = None,
     na: Na = None,
@@ -75,24 +76,17 @@ def background(
 
     from nlj.background.hyperparameters import Hyperparameters
     from nlj.data.files import File
-    from nlj.data.panels import COLUMNS
-    from nlj.data.table import Table
 
     if by and plot:
         raise InputError("--plot draws the effects of one data set: leave out --by")
     chosen = {name: given[name] for name in Hyperparameters._fields if given[name] is not None}
     model = nlj.Background(**chosen, shared=shared, as_printed=as_printed, levels=_levels(levels))
-    sampling = nlj.Sampling(
-        seed=seed, tolerance=tolerance, draws=min(max_draws, nlj.Sampling.draws), max_draws=max_draws
-    )
-    names, frames = column_names(features), []
-    whole = Table.read(File(data, sheet), [*COLUMNS, *names, *column_names(by)], marks(na))
-    for labels, table in whole.split(column_names(by)):
-        result = model.learn(
-            table, cause=cause, features=names, categories=categories, method=method, sampling=sampling
-        )
-        frame = _view(result, show)
-        frames.append(frame if show in (View.predictions, View.preventers) else _labelled(frame, labels))
+    sampling = nlj.Sampling(seed=seed, tolerance=tolerance, draws=min(draws, max_draws), max_draws=max_draws)
+    columns: dict[str, Any] = {"features": column_names(features), "categories": categories, "by": column_names(by)}
+    learned = model.learn(File(data, sheet), cause=cause, **columns, na=marks(na), method=method, sampling=sampling)
+    groups: Any = zip(learned.index.to_frame().to_dict("records"), learned, strict=True) if by else [({}, learned)]
+    has_labels = show in (View.predictions, View.preventers)  # among the rows' own columns
+    frames = [_labelled(_view(result, show), {} if has_labels else labels) for labels, result in groups]
     records = pd.concat(frames, ignore_index=True)
     if records.empty:
         logger.warning("No state is ?, so there is nothing to predict. --show prints what else was inferred.")
@@ -101,7 +95,7 @@ def background(
             from nlj.plots import save
             from nlj.plots.background import together
 
-            save(together(result.together), plot)
+            save(together(learned.together), plot)
 
 
 def _levels(options: list[str] | None) -> dict[str, int]:

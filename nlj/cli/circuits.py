@@ -6,7 +6,7 @@ import logging
 from collections import Counter
 from collections.abc import Collection, Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 from urllib.parse import quote
 
 import typer
@@ -18,8 +18,6 @@ from nlj.cli.output import showing
 from nlj.errors import InputError
 
 if TYPE_CHECKING:
-    import pandas as pd
-
     from nlj.model.structure import Variable
 
 logger = logging.getLogger(__name__)
@@ -56,35 +54,14 @@ def predict(
 
 def table(file: CircuitFile, as_json: AsJson = False, plot: Plot = None) -> None:
     """Give the effect's probability in every state of the causes. --plot draws the circuit."""
-    from nlj.data.circuits import as_rows
     from nlj.reasoning.sources import read_model
 
     if not isinstance(circuit := read_model(str(file)), nlj.Circuit):
         raise InputError(
             f"a table is of one circuit, and this is {type(circuit).__name__.lower()!r}: use predict or query"
         )
-    has_levels = any(variable.level is not None for variable in circuit.structure.inputs)
-    with showing(_rows_by_level(circuit) if has_levels else as_rows(circuit), as_json):
+    with showing(nlj.table(circuit, rows=True), as_json):
         draw(circuit, plot)
-
-
-def _rows_by_level(circuit: nlj.Circuit) -> pd.DataFrame:
-    """With one column for all the levels of a cause, since no two of them are ever on together."""
-    import numpy as np
-    import pandas as pd
-
-    from nlj.data.table import with_results
-    from nlj.interop.to_nodes import chances_by_state
-    from nlj.interop.variables import states_by_column
-
-    states = states_by_column([circuit])
-    parents, chances = chances_by_state(circuit, states)
-    chances = np.where(circuit.left_open(lambda other: chances_by_state(other, states)[1]), np.nan, chances)
-    binary = {variable.column for variable in circuit.structure.inputs if variable.level is None}
-    binary -= {name for name in binary if len(states[name]) > 2}  # a gap is a third state
-    rows = pd.MultiIndex.from_product([(0, 1) if name in binary else states for name, states in parents.items()])
-    columns = [(name, rows.get_level_values(axis)) for axis, name in enumerate(parents)]
-    return with_results(columns, {"probability": chances.ravel()})
 
 
 def represent(
@@ -97,6 +74,7 @@ def represent(
     recode: Annotated[
         bool | None, typer.Option(help="Let a cause's absence turn features on.", show_default="for networks")
     ] = None,
+    effect: Annotated[str | None, typer.Option(metavar="NAME", help="For a table: what to call its effect.")] = None,
     node: Annotated[str | None, typer.Option(metavar="NAME", help="One node of the network.")] = None,
     save: Annotated[Path | None, typer.Option(metavar="PATH", help="A file; for a whole network, a folder.")] = None,
     drop: Drop = None,
@@ -108,9 +86,7 @@ def represent(
     """Find a circuit that has a given table, or one for each two-state node of a Bayes net."""
     import pandas as pd
 
-    from nlj.data.circuits import read_probabilities
     from nlj.data.files import File
-    from nlj.data.table import DataOptions
     from nlj.interop.files import format_of
     from nlj.model.circuits import SHOWN_GATES
 
@@ -118,13 +94,13 @@ def represent(
     whole_network = is_network and node is None
     if plot and whole_network:
         raise InputError("--plot draws one circuit: choose it with --node")
+    if is_network and effect:
+        raise InputError("a network names its effects: choose one with --node")
     if is_network:
         chosen = _of_network(data, node, tolerance, recode is not False)
     else:
-        probabilities, causes = read_probabilities(
-            File(data, sheet), column, DataOptions(drop=column_names(drop), na=marks(na))
-        )
-        chosen = [nlj.represent(probabilities, causes, tolerance=tolerance, recode=bool(recode))]
+        columns: dict[str, Any] = {"effect": effect, "column": column, "drop": column_names(drop), "na": marks(na)}
+        chosen = [nlj.represent(File(data, sheet), tolerance=tolerance, recode=bool(recode), **columns)]
         _check_node(node, [chosen[0].effect])
     records = [(c.effect, c.structure.size, c.error, c.written(None if as_json else SHOWN_GATES)) for c in chosen]
     frame = pd.DataFrame(records, columns=["effect", "gates", "error", "circuit"])

@@ -50,6 +50,9 @@ def fit(
     posterior: Annotated[
         bool, typer.Option("--posterior", help="Add means and sds; intervals are then credible.")
     ] = False,
+    method: Annotated[str, typer.Option(metavar="auto|exact|sampled", help="Force a posterior's route.")] = "auto",
+    draws: Annotated[int, typer.Option(help="For each chain of a sampled posterior, at first.")] = 1000,
+    max_draws: Annotated[int, typer.Option(help="Refuse if a chain needs more than this.")] = 16_000,
     by: By = None,
     prior: Prior = None,
     level: Level = 0.95,
@@ -69,6 +72,8 @@ def fit(
     from nlj.data.files import File
     from nlj.fitting.models import has_mode
 
+    if method != "auto" and not posterior:
+        raise InputError("--method is for --posterior")
     if save and by:
         raise InputError("--save writes one model: leave out --by")
     # A prior that is infinite at an end has a posterior, but no mode: the weights are then the likelihood's own.
@@ -79,7 +84,10 @@ def fit(
     result = nlj.fit(
         formula, source, **columns, prior=mode_prior, count=count, missing=missing, na=marks(na), do=do, seed=seed
     )
-    records, belief = result.summary(level), result.posterior(chosen) if posterior else None
+    records = result.summary(level)
+    belief = (
+        result.posterior(chosen, method=method, draws=min(draws, max_draws), max_draws=max_draws) if posterior else None
+    )
     if belief:
         records = records.assign(**belief.summary(level))
     with showing(records, as_json):

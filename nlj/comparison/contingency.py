@@ -16,8 +16,10 @@ from nlj.data.tables_2x2 import COUNTS, DIRECTION_NAMES, parse_directions, read_
 from nlj.errors import InputError
 from nlj.inference.results import METHODS, Accuracy
 from nlj.model.named_priors import PriorText, parse_prior
+from nlj.progress import spinner
 
 
+@spinner("Integrating")
 def causal_support(
     events_present: ArrayLike,
     trials_present: ArrayLike,
@@ -61,6 +63,7 @@ def causal_support(
     return found.reshape(directions.shape)
 
 
+@spinner("Integrating")
 def support(
     data: Data,
     *,

@@ -20,7 +20,7 @@ from nlj.model.graph import Graph, name_of
 from nlj.model.named_priors import PriorText
 from nlj.model.priors import Prior
 from nlj.model.structure import Variable
-from nlj.progress import tracked
+from nlj.progress import spinner, tracked
 from nlj.reasoning.evidence import Evidence
 from nlj.reasoning.observed import Model, Observed, graphs_without_data, priors_of, read_networks
 from nlj.reasoning.questions import Questions
@@ -31,6 +31,7 @@ MAX_PREDICTIONS, MAX_EVIDENCES = 2**24, 2**18
 _TRIALS_AT_ONCE = 512
 
 
+@spinner("Weighing trials")
 def design(
     models: Sequence[Model],
     data: Data = None,

@@ -24,6 +24,7 @@ from nlj.model.named_priors import Choice, Named, PriorText, check_terms, compon
 from nlj.model.priors import Prior
 from nlj.model.structure import Structure
 from nlj.model.syntax import Formula
+from nlj.progress import spinner
 from nlj.reasoning.networks import Network
 from nlj.reasoning.observed import Model, needs_networks, read_networks, single_formula
 
@@ -45,6 +46,7 @@ class Evidence:
         return as_html("Evidence", pd.DataFrame(vars(self) if np.ndim(self.error) else [vars(self)]))
 
 
+@spinner("Integrating")
 def evidence(
     formula: Model,
     data: Data,
@@ -93,6 +95,7 @@ def evidence(
     return Evidence(**{name: groups.by_group(values, name) for name, values in fields.items()})
 
 
+@spinner("Comparing")
 def compare(
     formulas: Sequence[Model],
     data: Data,

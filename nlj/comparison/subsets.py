@@ -16,6 +16,7 @@ from nlj.inference.subsets import every_subset, subsets_of
 from nlj.model.named_priors import PriorText, by_weight, check_terms, parse_prior
 from nlj.model.structure import SIGNS, Structure, term_name
 from nlj.model.syntax import Formula, parse
+from nlj.progress import spinner
 from nlj.values import fold
 
 MAX_RECORDS = 2**22
@@ -46,6 +47,7 @@ class SubsetComparison:
         return as_html("Subsets of the terms", self.models, self.terms)
 
 
+@spinner("Comparing")
 def compare_subsets(
     formula: str,
     data: Data,

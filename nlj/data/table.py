@@ -219,13 +219,6 @@ class Table:
         table = self if needed or len(self.names) == 1 else self.without_blank_lines()
         return table.complete(dict.fromkeys(needed), missing)
 
-    def split(self, by: Sequence[str]) -> Iterator[tuple[dict[str, Any], "Table"]]:
-        """Each group's labels and rows."""
-        table = self.complete(by)
-        groups = table.groups(by)
-        for group, rows in table.frame.groupby(groups.of_row):
-            yield {name: values[group] for name, values in groups.labels.items()}, Table(rows, self.notation)
-
     def own_columns(self) -> list[tuple[str, pd.Series]]:
         """The columns as a result repeats them."""
         return [(name, self.at(place).typed()) for place, name in enumerate(self.names)]

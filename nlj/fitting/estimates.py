@@ -17,6 +17,7 @@ from nlj.inference.mcmc import Draws
 from nlj.inference.modes import PseudoCounts
 from nlj.model.circuits import Circuit
 from nlj.model.named_priors import PriorText
+from nlj.progress import spinner
 from nlj.reasoning.sources import network
 
 
@@ -38,6 +39,7 @@ class Fit:
         self._weights, self._polarities, self._log_likelihood = found.weights, found.polarities, found.log_likelihood
         problem.check_some_polarities_fit(found.log_likelihood)
 
+    @spinner("Finding intervals")
     def _intervals(self, drop: float) -> intervals.Intervals:
         return self._maximum.intervals(drop)
 
@@ -131,9 +133,19 @@ class Fit:
             columns[name] = np.repeat(np.asarray(getattr(self, name)), len(self._problem.listed))
         return self._problem.records(self._polarities, columns, self._groups)
 
-    def posterior(self, prior: PriorText = "uniform") -> Posterior:
+    def posterior(
+        self,
+        prior: PriorText = "uniform",
+        *,
+        method: str = "auto",
+        draws: int = Draws.draws,
+        max_draws: int = Draws.max_draws,
+    ) -> Posterior:
         """`posterior` of the same formula, data and groups."""
-        return posterior_of(self._problem, prior, "auto", Draws(self._seed))
+        return self._posterior(prior, method, Draws(self._seed, draws, max_draws))
+
+    def _posterior(self, prior: PriorText, method: str, options: Draws) -> Posterior:
+        return posterior_of(self._problem, prior, method, options)
 
     def __repr__(self) -> str:
         return as_text(f"Fit of {self.formula}", self.summary())

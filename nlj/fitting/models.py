@@ -10,9 +10,11 @@ from nlj.fitting.posteriors import Posterior, posterior_of
 from nlj.fitting.problem import Problem
 from nlj.inference.mcmc import Draws
 from nlj.model.named_priors import PriorText, by_weight, check_terms, parse_prior
+from nlj.progress import spinner
 from nlj.reasoning.observed import Model, needs_networks, read_networks, single_formula
 
 
+@spinner("Fitting")
 def fit(
     formula: Model,
     data: Data,

@@ -225,8 +225,8 @@ class NetworkFit(Fit):
             [[each] for each in self._networks], self._groups, data, DataOptions(missing=missing, na=na)
         )[1]
 
-    def posterior(self, prior: PriorText = "uniform") -> Posterior:
-        return posterior_of_network(self._problem.observed, prior, "auto", Draws(self._seed))
+    def _posterior(self, prior: PriorText, method: str, options: Draws) -> Posterior:
+        return posterior_of_network(self._problem.observed, prior, method, options)
 
 
 def _likelihoods(block: Block) -> list[Likelihood]:

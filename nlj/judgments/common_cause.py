@@ -27,6 +27,7 @@ from nlj.kernels.partitions import make_lattice
 from nlj.kernels.quadrature import traced_gauss_beta
 from nlj.model.priors import Beta, Fixed
 from nlj.model.structure import Variable
+from nlj.progress import spinner
 
 MAX_EFFECTS = 20
 _TOLERANCE = 1e-4
@@ -61,6 +62,7 @@ class _Shape(NamedTuple):
     shared: bool
 
 
+@spinner("Fitting")
 def fit_background(
     start: Background,
     data: Data,

@@ -11,6 +11,7 @@ from jax import Array
 
 from nlj.data.cases import Cases
 from nlj.data.table import Data, DataOptions, Marks, Names, Table, as_list, with_results
+from nlj.display import as_html
 from nlj.errors import check_seed
 from nlj.inference.modes import OFF_FACES
 from nlj.inference.newton import on_faces
@@ -20,6 +21,7 @@ from nlj.judgments.questions import Judgments, read_judgments
 from nlj.kernels.backend import on_device
 from nlj.model.graph import Graph
 from nlj.model.primitives import primitives_of
+from nlj.progress import spinner
 from nlj.reasoning import sources
 from nlj.reasoning.engine import padded, traced_log_prob
 from nlj.reasoning.evidence import Evidence, Reader
@@ -122,7 +124,11 @@ class JudgmentFit:
     def __repr__(self) -> str:
         return f"JudgmentFit(\n{self.scores.round(4).to_string(index=False, max_rows=12)}\n)"
 
+    def _repr_html_(self) -> str:
+        return as_html("A network fitted to judgments", pd.DataFrame(self.weights), self.scores)
 
+
+@spinner("Fitting")
 def fit_judgments(
     network: Any,
     data: Data,

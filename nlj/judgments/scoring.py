@@ -24,7 +24,7 @@ from nlj.judgments.records import Scored, best_records, prediction_records, scor
 from nlj.judgments.theories import without_prior
 from nlj.judgments.transform import MIN_CONDITIONS
 from nlj.model.named_priors import parse_named
-from nlj.progress import progress_bar
+from nlj.progress import progress_bar, spinner
 from nlj.values import fold
 
 logger = logging.getLogger(__name__)
@@ -65,6 +65,7 @@ class Ratings:
         return self._of_people[1]
 
 
+@spinner("Scoring")
 def ratings(
     data: Data,
     *,

@@ -11,6 +11,7 @@ from scipy.special import expit, logit
 from nlj.data.cells import Trials
 from nlj.data.circuits import probabilities
 from nlj.data.table import GAPS_AS_LEVELS, Data, DataOptions, Marks
+from nlj.display import as_html
 from nlj.errors import InputError
 from nlj.fitting.estimates import Fit
 from nlj.fitting.problem import Problem
@@ -131,3 +132,6 @@ class Average:
 
     def __repr__(self) -> str:
         return f"Average of {len(self.ensemble.members)} circuits\n{self.summary()}"
+
+    def _repr_html_(self) -> str:
+        return as_html(f"Average of {len(self.ensemble.members)} circuits", self.summary())

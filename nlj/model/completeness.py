@@ -54,18 +54,7 @@ def represent(
     recode: bool = False,
     effect: str | None = None,
 ) -> Circuit:
-    """A chain of conjunctions, in order of size, whose table is `probabilities`. Its `error` is the largest difference.
-
-    >>> represent([[0.1, 0.64], [0.82, 0.928]], ["A", "B"])
-    Circuit(effect ~ 1{0.1} + A{0.8} + B{0.6})
-
-    Args:
-        probabilities: P(effect), with one axis of length 2 for each cause and index 1 for present.
-        causes: the axes' names; by default x1, x2…
-        tolerance: a state that is already this close gets no gate, so a larger one gives a shorter circuit.
-        recode: also choose, for each cause, whether its presence or its absence (`A[0]`) turns features on, so as to
-            need the fewest gates. The table's axes keep their meaning.
-    """
+    """`nlj.represent` of an array."""
     target = _checked(probabilities)
     names = [f"x{i + 1}" for i in range(target.ndim)] if causes is None else cause_names(causes)
     if len(names) != target.ndim:

@@ -9,7 +9,7 @@ import numpy as np
 from jax import Array
 
 from nlj.devices import host_memory
-from nlj.errors import InputError, TooLargeError
+from nlj.errors import TooLargeError
 from nlj.kernels.backend import block_entries, on_device
 from nlj.kernels.chains import over_subsets_in_place
 from nlj.kernels.gates import Affine, Chance, Gate, gate_map
@@ -38,15 +38,7 @@ def check_fits(causes: int, copies: int) -> None:
 
 
 def table(circuit: Circuit) -> np.ndarray:
-    """P(effect) in every state: one axis for each of `circuit.causes`, with index 1 for present.
-
-    >>> import nlj
-    >>> table(nlj.circuit("1 + A + B", [0.1, 0.8, 0.6]))
-    array([[0.1  , 0.64 ],
-           [0.82 , 0.928]])
-    """
-    if not isinstance(circuit, Circuit):
-        raise InputError(f"table takes a Circuit, not {type(circuit).__name__}")
+    """P(effect) in every state: one axis for each of `circuit.causes`, with index 1 for present."""
     structure, size = circuit.structure, len(circuit.structure.inputs)
     if circuit.alternatives is not None:
         check_fits(size, 2 * len(circuit.alternatives))

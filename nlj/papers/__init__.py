@@ -6,6 +6,7 @@ import pandas as pd
 
 from nlj.display import as_html
 from nlj.papers import mayrhofer, yuille_lu
+from nlj.progress import spinner
 
 
 @dataclass(frozen=True)
@@ -21,6 +22,7 @@ class Reproduction:
         return as_html("The papers' claims", self.claims)
 
 
+@spinner("Reproducing")
 def reproduce() -> Reproduction:
     """Yuille & Lu's (2007) two experiments under the noisy-logical and the linear model, and Mayrhofer et al.'s (2008).
 

@@ -19,6 +19,7 @@ from nlj.comparison.graphs.work import advancing
 from nlj.comparison.records import note_errors, repeated, running_labels
 from nlj.data.cases import Observations
 from nlj.data.table import Data, DataOptions, Marks, Names, as_list, with_results
+from nlj.display import as_html
 from nlj.errors import InputError, TooLargeError
 from nlj.inference.results import METHODS, Accuracy
 from nlj.model.named_priors import PriorText
@@ -48,6 +49,9 @@ class Graphs:
     def is_listed(self) -> bool:
         """Whether `graphs` has every graph, as it does up to 5 nodes."""
         return isinstance(self._posterior, Listing)
+
+    def _repr_html_(self) -> str:
+        return as_html(f"Graphs of {', '.join(self.nodes)}", self.graphs if self.is_listed else self.edges)
 
     @cached_property
     def graphs(self) -> pd.DataFrame:
