@@ -274,6 +274,21 @@ def test_predictions_use_what_an_effect_does_not_cause():
     assert found.probability_B.tolist() == pytest.approx([0.82, net.query({"C": 1})["B"]])
 
 
+def test_predictions_line_up_with_a_frame_that_has_an_empty_row():
+    net = nlj.network("A ~ 1{0.3}; B ~ 1{0.1} + A{0.8}")
+    found = nlj.predict(net, pd.DataFrame({"A": [None, 1], "B": [None, 0]}))
+    assert found.probability_B.tolist() == pytest.approx([0.316, 0.82])
+    with pytest.raises(nlj.InputError, match="no column of the cases names a variable"):
+        nlj.predict(net, {"other": [1]})
+
+
+def test_an_effects_level_must_occur_unless_it_was_drawn():
+    with pytest.raises(nlj.InputError, match="no level 'poss': did you mean 'pos'"):
+        nlj.fit("A ~ 1; test[poss] ~ 1 + A", {"A": [0, 1], "test": ["neg", "pos"]})
+    never = nlj.network("A ~ 1{0.5}; test[pos] ~ 1{0}").sample(5)
+    assert nlj.fit("A ~ 1; test[pos] ~ 1", never).weights["test[pos] ~ 1"] == 0
+
+
 def test_a_saved_network_is_compared_as_it_is_and_fitted_anew(tmp_path):
     net = nlj.network("A ~ 1{0.3}; B ~ 1{0.1} + A{0.8}")
     data = net.sample(50)
@@ -364,6 +379,20 @@ def test_a_sweep_of_networks_agrees_with_its_own_data(tmp_path):
         assert own.weight_w.iloc[0] == pytest.approx(nlj.fit(rivals[0], data, missing="keep").weights["w"], abs=1e-5)
     assert swept.recovery().best[2] > 0.8
     assert swept.estimates().bias.abs().max() < 0.2
+
+
+def test_a_sweep_reads_dots_and_hidden_names_as_fit_does(tmp_path):
+    truth = {"formula": "h ~ 1{0.2} + x{0.5}; a, b ~ 1{0.1} + h{0.8}"}
+    analysis = {"fit": "a ~ 1 + .; b ~ 1", "hidden": ["H"]}
+    swept = nlj.sweep({"replicates": 2, "trials": 20, "truth": truth, "analysis": analysis}, tmp_path / "results")
+    data = swept.data([1])
+    assert data.columns.tolist() == ["x", "a", "b", "data_set"]
+    expected = nlj.fit("a ~ 1 + x; b ~ 1", data).weights["a ~ x"]
+    assert swept.rows()["weight_a ~ x"].iloc[1] == pytest.approx(expected, abs=1e-6)
+    with pytest.raises(nlj.InputError, match="hidden variable hh has no formula"):
+        nlj.sweep(
+            {"replicates": 2, "trials": 5, "truth": truth, "analysis": analysis | {"hidden": ["hh"]}}, tmp_path / "b"
+        )
 
 
 def test_networks_on_the_command_line(run):

@@ -347,6 +347,32 @@ def test_bad_links_are_refused(rows, words):
         nlj.network(pd.DataFrame(rows, columns=["cause", "effect", "weight"]))
 
 
+def test_a_fixed_weight_that_was_changed_stays_changed():
+    net = nlj.network("a ~ 1; b ~ 1{0.1} + a").with_weights({"b ~ 1": 0.5}).with_weights([0.2, 0.3])
+    assert net.weights.tolist() == [0.2, 0.5, 0.3]
+    assert nlj.fit(net, {"a": [0, 1, 1, 1, 1], "b": [0, 0, 1, 1, 1]}).network.weights == pytest.approx([0.8, 0.5, 0.5])
+
+
+def test_open_weights_stay_open_when_others_change():
+    net = nlj.fit("a ~ 1; b ~ 1 + x", {"a": [0, 1], "x": [0, 0], "b": [0, 1]}).network
+    changed = net.with_weights({"a ~ 1": 0.9})
+    assert changed.query({"x": 1})[["a", "b"]].tolist() == pytest.approx([0.9, np.nan], nan_ok=True)
+    assert changed.with_weights({"b ~ x": 0.5}).query({"x": 1})["b"] == pytest.approx(0.75)
+
+
+def test_a_traced_value_is_of_a_level_and_not_of_its_column():
+    net = nlj.network("t[>3] ~ 1{0.2}")
+    assert jax.jit(lambda value: net.log_prob({"t[>3]": value}))(1) == pytest.approx(np.log(0.2))
+    with pytest.raises(nlj.InputError, match=r"give it for t\[>3\]"):
+        jax.jit(lambda value: net.log_prob({"t": value}))(1)
+
+
+def test_a_sample_has_each_column_once():
+    drawn = nlj.network("`2` ~ a{1}").sample(1, pd.DataFrame({"A": [None]}), do={"a": 1})
+    assert drawn.to_dict("list") == {"a": [1], "2": [1]}
+    assert nlj.simulate(nlj.network("`2` ~ 1{1}"), trials=2).to_dict("list") == {"replicate": [0, 0], "2": [1, 1]}
+
+
 def test_the_figure_shows_each_probability_and_weight():
     (axes,) = nlj.draw(nlj.network(LAWN + " - `$tarp$`{0.25}; `$tarp$` ~ 1{0.5}"), {"wet": 1}, do={"$tarp$": 0}).axes
     texts = {text.get_text() for text in axes.texts}
@@ -366,5 +392,7 @@ def test_the_command_line(run, tmp_path):
     assert out.split()[-4:] == ["sprinkler", "1.0000", "wet", f"{0.8 / 0.98:.4f}"]
     _, out, _ = run("why", LAWN, "--effect", "wet", "--given", "wet=1,rain=1,sprinkler=1", "--ask", "rain")
     assert out.split()[-2:] == ["rain", f"{0.9 * 0.2 / 0.98:.4f}"]
+    _, out, _ = run("why", "a ~ 1{0.5}; t[>=3] ~ a{0.5}", "--effect", "t[>=3]=1")
+    assert out.split()[-2:] == ["a", "1"]
     assert "as in rain=1" in run("query", LAWN, "--given", "wet")[2]
     assert "must be given" in run("why", LAWN, "--effect", "wet")[2]

@@ -80,6 +80,8 @@ def fit(
         formula, source, **columns, prior=mode_prior, count=count, missing=missing, na=marks(na), do=do, seed=seed
     )
     records, belief = result.summary(level), result.posterior(chosen) if posterior else None
+    if records.empty:
+        logger.warning("There is no free weight to estimate. For a model that is fixed, compare gives the likelihood.")
     if belief:
         records = records.assign(**belief.summary(level))
     with showing(records, as_json):

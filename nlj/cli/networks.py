@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -10,6 +10,9 @@ import nlj
 from nlj.cli.options import AsJson, Na, Plot, Sheet, column_names, marks
 from nlj.cli.output import show, showing
 from nlj.errors import InputError
+
+if TYPE_CHECKING:
+    from nlj.reasoning.evidence import Evidence
 
 Model = Annotated[
     str,
@@ -41,18 +44,19 @@ def query(
     plot: Plot = None,
 ) -> None:
     """Give each variable's probability in a network: diagnose, intervene, or ask what would have happened."""
-    from nlj.data.files import File
+    from nlj.reasoning.networks import answerer_of
 
     _check_is_file(cases)
     if plot and cases:
         raise InputError("--plot draws one case: state it with --given")
-    net, stated = nlj.network(model), (_values(given, "--given"), _values(do, "--do"), _values(had, "--had"))
-    table = File(cases, sheet) if cases else None
-    with showing(net.query_records(table, *stated, column_names(ask) or None, marks(na)), as_json):
+    seen, settings, changed = _values(given, "--given"), _values(do, "--do"), _values(had, "--had")
+    net = nlj.network(model)
+    evidence = _evidence(net, cases, seen, settings, na, sheet)
+    with showing(answerer_of(net).query_records(evidence, changed, column_names(ask) or None), as_json):
         if plot:
             from nlj.plots import save
 
-            save(nlj.draw(net, stated[0], do=stated[1], had=stated[2]), plot)
+            save(nlj.draw(net, seen, do=settings, had=changed), plot)
 
 
 def why(
@@ -70,14 +74,29 @@ def why(
     as_json: AsJson = False,
 ) -> None:
     """Say how far an observed effect was owed to each of its causes."""
-    from nlj.data.files import File
+    from nlj.reasoning.networks import answerer_of
 
     _check_is_file(cases)
-    if "=" in effect and "[" not in effect:
-        given, effect = [*(given or []), effect], effect.rpartition("=")[0].strip()
-    table, stated = File(cases, sheet) if cases else None, (_values(given, "--given"), _values(do, "--do"))
-    records = nlj.network(model).why_records(effect, table, *stated, column_names(ask) or None, stability, marks(na))
-    show(records, as_json)
+    if "=" in effect.rpartition("]")[2]:  # and not just in a threshold, as in age[>=50]
+        given = [*(given or []), effect]
+        effect = effect.rpartition("=")[0].strip()
+    seen, settings = _values(given, "--given"), _values(do, "--do")
+    net = nlj.network(model)
+    evidence = _evidence(net, cases, seen, settings, na, sheet)
+    show(answerer_of(net).why_records(evidence, effect, column_names(ask) or None, stability), as_json)
+
+
+def _evidence(
+    net: nlj.Network, cases: str | None, seen: dict[str, str], settings: dict[str, str], na: Na, sheet: Sheet
+) -> Evidence:
+    """The values of the options hold in every case of the file."""
+    from nlj.data.files import File
+    from nlj.reasoning.evidence import reader_of
+
+    reader = reader_of(net.graph)
+    evidence = reader.read(File(cases, sheet) if cases else None, settings, marks(na))
+    reader.observe(evidence, seen)
+    return evidence
 
 
 def _check_is_file(cases: str | None) -> None:

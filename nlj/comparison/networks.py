@@ -26,18 +26,24 @@ _CELLS_FOR_A_DATA_SET = 64
 def of_blocks(blocks: Iterable[Block], data_sets: int, priors: Sequence[Prior], accuracy: Accuracy) -> Integrals:
     """Errors add in full, since blocks that share a seed are not independent."""
     total = Integrals.exactly(np.zeros(data_sets))
-    for structure, nodes, weights, places, counts in blocks:
-        own = tuple(priors[weight] for weight in weights[0])
-        kind, examples = _distinct_data_sets(counts)
-        if isinstance(counts, Completions):
-            found = incomplete.integrate(structure, counts.select(examples), own, accuracy)
-        else:
-            found = integrate([Component(0.0, structure, own)], counts.select(examples), accuracy)
-        values, errors, methods = (field[kind].reshape(len(nodes), -1) for field in found)
-        total.log_evidence[places] += values.sum(0)
-        total.error[places] += errors.sum(0)
-        total.method[places] = np.maximum(total.method[places], methods.max(0))
+    for block in blocks:
+        found = _of_block(block, tuple(priors[weight] for weight in block.weights[0]), accuracy)
+        values, errors, methods = (field.reshape(len(block.nodes), -1) for field in found)
+        total.log_evidence[block.data_sets] += values.sum(0)
+        total.error[block.data_sets] += errors.sum(0)
+        total.method[block.data_sets] = np.maximum(total.method[block.data_sets], methods.max(0))
     return total
+
+
+def _of_block(block: Block, priors: tuple[Prior, ...], accuracy: Accuracy) -> Integrals:
+    """For each member and data set."""
+    kind, examples = _distinct_data_sets(block.counts)
+    counts = block.counts.select(examples)
+    if isinstance(counts, Completions):
+        found = incomplete.integrate(block.structure, counts, priors, accuracy)
+    else:
+        found = integrate([Component(0.0, block.structure, priors)], counts, accuracy)
+    return Integrals(*(field[kind] for field in found))
 
 
 def _distinct_data_sets(counts: Cells | Completions) -> tuple[np.ndarray | slice, np.ndarray | slice]:
@@ -58,10 +64,11 @@ def of_networks(
     for each, priors in zip(networks, priors_of(prior, [each.graph for each in networks]), strict=True):
         data_sets = len(each.counts) if by_trial else each.groups.size
         try:
-            results.append(found := of_blocks(each.blocks(priors, by_trial), data_sets, priors, accuracy))
+            found = of_blocks(each.blocks(priors, by_trial), data_sets, priors, accuracy)
         except TooLargeError as error:
-            raise TooLargeError(f"{each.text!r:.200}: {error}") from None
-        note_errors(f"{each.text!r:.200}", found.error, accuracy)
+            raise TooLargeError(f"{each.label}: {error}") from None
+        note_errors(each.label, found.error, accuracy)
         if (found.log_evidence == -np.inf).any():
             logger.warning("%s", each.why_impossible())
+        results.append(found)
     return results

@@ -7,26 +7,25 @@ cells like any other. Nodes that are alone and alike are one block too, as its *
 from collections import defaultdict
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
-from nlj.data.cases import UNKNOWN, Cases
-from nlj.data.cells import MAX_DESIGN_ENTRIES, MAX_RUNNING_ROWS, Cells
-from nlj.data.completions import Components, connected, relevant
-from nlj.data.distinct import distinct
+from nlj.data.cases import Cases
+from nlj.data.cells import MAX_RUNNING_ROWS, Cells
+from nlj.data.completions import Components, connected
+from nlj.data.layers import Layer, Overlay, in_one_stack
 from nlj.data.table import Groups
 from nlj.errors import InputError, TooLargeError
 from nlj.kernels.circuit import Layout, Segment, Weights
 from nlj.kernels.completions import Incomplete, Part
 from nlj.kernels.gates import with_true_zeros
-from nlj.kernels.likelihood import Counts, causal_powers
+from nlj.kernels.likelihood import Counts
 from nlj.kernels.sparse import Sparse
 from nlj.model.graph import Graph
 from nlj.model.lowering import layout_of, ties_of
-from nlj.model.stacks import Stack, chain_of, stacked
-from nlj.model.structure import FIXED, Structure
+from nlj.model.stacks import GUARD, Stack, chain_of, stacked
+from nlj.model.structure import Structure
 
 _TALLY_ENTRIES = 2**20
 """Distinct cases × data sets that are laid out at once."""
@@ -35,7 +34,9 @@ _STACK_ENTRIES, _SCORE_ENTRIES = 2**22, 2**25
 _FEW_FEATURES = 8
 """Nodes with more than this are alike only if they have the same parents: others would have cells of their own."""
 _DENSE_SHARE = 1 / 16
-_GUESS_FROM_GAPS = 0.05
+"""A matrix with so many of its entries filled multiplies quicker as a dense one."""
+_MOST_AT_ONE_HALF = 100
+"""Features. With more, a test of what is possible takes smaller weights, so that no chance underflows to 0."""
 
 
 class Tally(NamedTuple):
@@ -52,26 +53,34 @@ def tallies(cases: Cases, counts: np.ndarray, groups: Groups, by_trial: bool = F
     """Each group is a data set; or `by_trial`, each row in the order of `Groups.order`, with its group's before it."""
     if by_trial and len(counts) > MAX_RUNNING_ROWS:
         raise TooLargeError(f"there are {len(counts):,} rows; trial by trial the limit is {MAX_RUNNING_ROWS:,}")
-    case, examples = distinct(cases.values - UNKNOWN + 3 * cases.is_set.view(np.int8), len(counts))
+    case, examples = cases.distinct()
     order = groups.order
     case, counts, group = case[order], counts[order], groups.of_row[order]
     starts = np.searchsorted(group, np.arange(groups.size + 1))
 
     def split(first: int, stop: int) -> Iterator[Tally]:
+        """The data sets of this range, in halves until each table is small."""
+        size = stop - first
         rows = np.arange(starts[group[first]], stop) if by_trial else np.arange(starts[first], starts[stop])
         used, place = np.unique(case[rows], return_inverse=True)
-        if (size := stop - first) > 1 and len(used) * size > _TALLY_ENTRIES:
+        if size > 1 and len(used) * size > _TALLY_ENTRIES:
             yield from split(first, first + size // 2)
             yield from split(first + size // 2, stop)
             return
-        data_set = ((rows if by_trial else group[rows]) - first).clip(0)
+        # By trial, the rows of a group that began before the range all go to its first data set.
+        data_set = (rows - first).clip(0) if by_trial else group[rows] - first
         sums = np.bincount(place * size + data_set, counts[rows], len(used) * size).reshape(-1, size)
         if by_trial:
-            running = np.pad(sums.cumsum(1), ((0, 0), (1, 0)))
-            sums = running[:, 1:] - running[:, (starts[group[first:stop]] - first).clip(0)]
+            sums = _running_sums(sums, (starts[group[first:stop]] - first).clip(0))
         yield Tally(np.arange(first, stop), cases.select(examples[used]), sums)
 
     return split(0, len(counts) if by_trial else groups.size)
+
+
+def _running_sums(counts: np.ndarray, since: np.ndarray) -> np.ndarray:
+    """Column j sums the columns from `since[j]` to j."""
+    totals = np.pad(counts.cumsum(1), ((0, 0), (1, 0)))
+    return totals[:, 1:] - totals[:, since]
 
 
 @dataclass(frozen=True)
@@ -88,18 +97,15 @@ class Completions:
         return self._likelihood
 
     def select(self, data_sets: np.ndarray | slice) -> "Completions":
-        return Completions(
-            replace(
-                self._likelihood,
-                counts=Counts(*(x if x is None else x[..., data_sets] for x in self._likelihood.counts)),
-            )
-        )
+        counts = Counts(*(None if field is None else field[..., data_sets] for field in self._likelihood.counts))
+        return Completions(replace(self._likelihood, counts=counts))
 
     def impossible(self, structure: Structure) -> np.ndarray:
         """Which data sets no weights could produce."""
-        weights = np.full((len(structure.weight_names), 1), 1 / (2 + structure.size / 100))
+        weights = np.full((len(structure.weight_names), 1), 1 / (2 + structure.size / _MOST_AT_ONE_HALF))
         with np.errstate(all="ignore"):
-            return with_true_zeros(self._likelihood.value(Weights.of(weights), None, np.arange(self.size))) == -np.inf
+            log_likelihood = self._likelihood.value(Weights.of(weights), None, np.arange(self.size))
+        return with_true_zeros(log_likelihood) == -np.inf
 
 
 class Block(NamedTuple):
@@ -115,213 +121,131 @@ class Block(NamedTuple):
     """Its data sets are those of the first member, then of the second, and so on."""
 
 
-class _Layer(NamedTuple):
-    nodes: list[int]
-    on: np.ndarray
-    """`[cell, feature]`"""
-    known: np.ndarray
-    """`[absent or present, cell, member, data set]`"""
-    entries: np.ndarray
-    """`[(completion, absent or present, cell, member), entry]`: the outcomes that the completions have."""
-
-
 def blocks_of(graph: Graph, tally: Tally, kinds: Sequence[Hashable]) -> list[Block]:
     """`kinds` has one entry for each free weight, such as its prior. Members agree in them."""
-    return _Splitter(graph, tally).blocks(kinds)
-
-
-class _Splitter:
-    def __init__(self, graph: Graph, tally: Tally) -> None:
-        self.graph, self.tally, nodes = graph, tally, len(graph.nodes)
-        matters = relevant(graph, tally.cases)
-        self.counted = (matters & ~tally.cases.is_set)[:nodes]
-        """`[node, case]`: whether its formula counts."""
-        self.unknown = matters & (tally.cases.values == UNKNOWN)
-        self.touched = self.counted & self.unknown[:nodes]
-        has_unknowns, edges = self.unknown.any(1).tolist(), []
-        for node, parents in enumerate(graph.parents):
-            for parent in (parent for parent in parents if has_unknowns[parent]):
-                self.touched[node] |= (meets := self.counted[node] & self.unknown[parent])
-                edges += [(node, parent)] * bool(meets.any())
-        first_user: dict[str, int] = {}
-        for node, structure in enumerate(graph.nodes):
-            edges += [(node, first_user.setdefault(tie, node)) for tie in structure.ties or () if isinstance(tie, str)]
-        self.block = connected(nodes, *np.array(edges).T) if edges else np.arange(nodes)
-
-    @cached_property
-    def _present(self) -> np.ndarray:
-        return self.tally.cases.values == 1
-
-    def _likeness(self, node: int) -> Hashable:
-        structure = self.graph.nodes[node]
-        arrays = (structure.present, structure.absent, structure.gate, *(structure.tree or ()))
-        parents = self.graph.parents[node] if structure.size > _FEW_FEATURES else len(structure.inputs)
-        return parents, *(array.tobytes() for array in arrays)
-
-    def blocks(self, kinds: Sequence[Hashable]) -> list[Block]:
-        together, alike, blocks = defaultdict(list), defaultdict(list), []
-        for node, block in enumerate(self.block.tolist()):
-            together[block].append(node)
-        for nodes in together.values():
-            if len(nodes) > 1:
-                blocks.append(self._entangled(nodes))
-                continue
-            stack = stacked(self.graph, nodes)
-            alike[self._likeness(nodes[0]), stack.structure, *(kinds[w] for w in stack.weights)].append(
-                (nodes[0], stack)
-            )
-        for members in alike.values():
-            nodes, stacks = map(list, zip(*members, strict=True))
-            layer, weights = self._layer(nodes, None), np.array([stack.weights for stack in stacks], int)
-            blocks.append(
-                Block(stacks[0].structure, np.array(nodes)[:, None], weights, self.tally.data_sets, _cells(layer))
-            )
-        return blocks
-
-    def _entangled(self, nodes: list[int]) -> Block:
-        graph, components = self.graph, None
-        if self.touched[nodes].any():
-            touched, unknown = {node: np.flatnonzero(self.touched[node]) for node in nodes}, self.unknown.copy()
-            unknown[np.setdiff1d(np.arange(len(unknown)), nodes)] = False
-            components = Components(graph, self.tally.cases.values, unknown, touched, self.tally.counts)
-        entries, completions = (components.entries, components.completions) if components else ({}, 0)
-        features = sum(graph.nodes[node].size for node in nodes)
-        cells = sum(min(2 ** len(graph.parents[n]), int(self.counted[n].sum()) + entries.get(n, 0)) for n in nodes)
-        if is_stacked := cells * features <= _STACK_ENTRIES and completions * features <= _SCORE_ENTRIES:
-            layers = [self._layer([node], components) for node in nodes]
-            stack = stacked(graph, nodes)
-            parts, structures = [_in_one_stack(layers, stack)], [stack.structure]
-            if not components:
-                return Block(
-                    stack.structure, np.array([nodes]), stack.weights[None], self.tally.data_sets, _cells(parts[0])
-                )
+    overlay = Overlay(graph, tally.cases, tally.counts)
+    blocks = []
+    alike: dict[Hashable, dict[int, Stack]] = defaultdict(dict)
+    for nodes in _inseparable_nodes(overlay):
+        if len(nodes) > 1:
+            stack, counts = _entangled(overlay, nodes)
+            blocks.append(Block(stack.structure, np.array([stack.order]), stack.weights[None], tally.data_sets, counts))
         else:
-            alike = defaultdict(list)
-            for node in nodes:
-                alike[self._likeness(node)].append(node)
-            layers = parts = [self._layer(members, components) for members in alike.values()]
-            nodes, structures = [n for layer in layers for n in layer.nodes], [graph.nodes[x.nodes[0]] for x in layers]
-            stack = chain_of(graph, nodes)
-        if with_choice := [graph.nodes[node].effect for node in nodes if len(graph.nodes[node].unknown)]:
+            stack = stacked(graph, nodes)
+            own_kinds = tuple(kinds[weight] for weight in stack.weights)
+            alike[_likeness(graph, nodes[0]), stack.structure, own_kinds][nodes[0]] = stack
+    for members in alike.values():
+        nodes = list(members)
+        weights = np.array([stack.weights for stack in members.values()], int)
+        cells = overlay.layer(nodes).cells()
+        blocks.append(Block(members[nodes[0]].structure, np.array(nodes)[:, None], weights, tally.data_sets, cells))
+    return blocks
+
+
+def _inseparable_nodes(overlay: Overlay) -> list[list[int]]:
+    """The sets that unknown values and shared weights join."""
+    nodes = overlay.graph.nodes
+    edges = list(overlay.bonds)
+    first_user: dict[str, int] = {}
+    for node, structure in enumerate(nodes):
+        edges += [(node, first_user.setdefault(tie, node)) for tie in structure.ties or () if isinstance(tie, str)]
+    block_of_node = connected(len(nodes), *np.array(edges).T) if edges else np.arange(len(nodes))
+    sets = defaultdict(list)
+    for node, block in enumerate(block_of_node.tolist()):
+        sets[block].append(node)
+    return list(sets.values())
+
+
+def _likeness(graph: Graph, node: int) -> Hashable:
+    """Equal for nodes that can be the members of one layer."""
+    structure = graph.nodes[node]
+    arrays = (structure.present, structure.absent, structure.gate, *(structure.tree or ()))
+    parents = graph.parents[node] if structure.size > _FEW_FEATURES else len(structure.inputs)
+    return parents, *(array.tobytes() for array in arrays)
+
+
+def _entangled(overlay: Overlay, nodes: list[int]) -> tuple[Stack, Cells | Completions]:
+    """Few nodes are stacked into one circuit. Many are evaluated apart, a layer of like ones at a time."""
+    graph = overlay.graph
+    components = overlay.components(nodes)
+    if is_stacked := _can_stack(overlay, nodes, components):
+        stack = stacked(graph, nodes)
+        layers = [overlay.layer([node], components) for node in nodes]
+        parts = [(stack.structure, in_one_stack(layers, stack))]
+        if components is None:
+            return stack, parts[0][1].cells()
+    else:
+        alike = defaultdict(list)
+        for node in nodes:
+            alike[_likeness(graph, node)].append(node)
+        stack = chain_of(graph, [node for members in alike.values() for node in members])
+        layers = [overlay.layer(members, components) for members in alike.values()]
+        parts = [(graph.nodes[layer.nodes[0]], layer) for layer in layers]
+    _check_polarities_known(graph, nodes)
+
+    known = np.concatenate([layer.known.reshape(layer.outcomes, -1) for _, layer in parts])
+    of_components = components.counts if components else known[:0]
+    likelihood = Incomplete(
+        Layout((Segment(0, stack.structure.size, False),)),
+        None,
+        Counts(of_components[None], known[None], guess=_guess(stack, layers)),
+        ties_of(stack.structure),
+        parts=tuple(_part(structure, layer) for structure, layer in parts),
+        outcomes=_outcomes([layer for _, layer in parts], components.completions if components else 0),
+        apart=(stack.nodes[:, None] != stack.nodes)[..., None].astype(float) if is_stacked else None,
+        sizes=components.sizes if components else (),
+        is_tame=_is_tame(overlay, nodes),
+    )
+    return stack, Completions(likelihood)
+
+
+def _can_stack(overlay: Overlay, nodes: list[int], components: Components | None) -> bool:
+    graph = overlay.graph
+
+    def most_cells(node: int) -> int:
+        rows = int(overlay.counted[node].sum()) + (components.entries[node] if components else 0)
+        return min(1 << len(graph.parents[node]), rows)
+
+    features = sum(graph.nodes[node].size for node in nodes)
+    completions = components.completions if components else 0
+    return sum(map(most_cells, nodes)) * features <= _STACK_ENTRIES and completions * features <= _SCORE_ENTRIES
+
+
+def _check_polarities_known(graph: Graph, nodes: list[int]) -> None:
+    for node in nodes:
+        if len(graph.nodes[node].unknown):
             raise InputError(
-                f"the formula of {with_choice[0]} has +-, which cannot be summed out beside gaps or hidden variables: "
-                "compare one network with + and one with -"
+                f"the formula of {graph.nodes[node].effect} has +-, which cannot be summed out beside gaps or hidden "
+                "variables: compare one network with + and one with -"
             )
-        likelihood = self._incomplete(stack, layers, parts, structures, components, is_stacked)
-        return Block(
-            stack.structure, np.array([nodes]), stack.weights[None], self.tally.data_sets, Completions(likelihood)
-        )
-
-    def _layer(self, nodes: list[int], components: Components | None) -> _Layer:
-        graph, structure = self.graph, self.graph.nodes[nodes[0]]
-        literals, cases = structure.literals(), len(self.tally.counts)
-        of_parents = dict.fromkeys(graph.parents[node] for node in nodes)
-        starts = {parents: place * cases for place, parents in enumerate(of_parents)}
-        patterns = [_features_on(literals, self._present[list(parents)]) for parents in of_parents]
-        known, entries, done = [], [np.zeros((4, 0), int)], len(of_parents) * cases
-        for member, node in enumerate(nodes):
-            rows = np.flatnonzero(self.counted[node] & ~self.touched[node])
-            known.append((rows, self._present[node, rows], starts[graph.parents[node]] + rows))
-            if components:
-                completion, states = components.completed(node)
-                patterns.append(_features_on(literals, states[:-1]))
-                places = np.arange(done, done := done + len(completion))
-                entries.append(np.stack([completion, states[-1], places, np.full(len(places), member)]))
-        packed, entry = np.concatenate(patterns, axis=1), np.concatenate(entries, axis=1)
-        cell, examples = distinct(packed, packed.shape[1])
-        if len(examples) * structure.size > MAX_DESIGN_ENTRIES:
-            raise TooLargeError(
-                f"{structure.effect} has {len(examples):,} cells by {structure.size:,} terms, past the limit"
-            )
-        entry[2] = cell[entry[2]]
-        shape = 2 * len(examples), cases
-        tallied = [
-            Sparse.of_ones(y * len(examples) + cell[place], rows, shape) @ self.tally.counts for rows, y, place in known
-        ]
-        counts = np.stack(tallied, axis=1).reshape(2, len(examples), len(nodes), -1)
-        used = counts.max((0, 2, 3)) > 0
-        used[entry[2]] = used[0] = True
-        entry[2] = (used.cumsum() - 1)[entry[2]]
-        on = np.unpackbits(packed.T[examples[used]], axis=1, count=structure.size).view(bool)
-        return _Layer(nodes, on, counts[:, used], entry)
-
-    def _incomplete(
-        self,
-        stack: Stack,
-        layers: list[_Layer],
-        parts: list[_Layer],
-        structures: list[Structure],
-        components: Components | None,
-        is_stacked: bool,
-    ) -> Incomplete:
-        data_sets, structure = len(self.tally.data_sets), stack.structure
-        known = np.concatenate([part.known.reshape(-1, data_sets) for part in parts])
-        starts = np.cumsum([0, *(part.known[..., 0].size for part in parts)])
-        columns = [
-            s + np.ravel_multi_index(x.entries[1:], x.known.shape[:3]) for s, x in zip(starts, parts, strict=False)
-        ]
-        shape = components.completions if components else 0, len(known)
-        outcomes = Sparse.of_ones(np.concatenate([part.entries[0] for part in parts]), np.concatenate(columns), shape)
-        guess = np.full((structure.size, data_sets), 0.5)
-        guess[stack.features != FIXED] = np.concatenate([_guess(layer) for layer in layers])
-        nodes = [node for layer in layers for node in layer.nodes]
-        rows = self.tally.counts.sum(1)
-        is_mostly_seen = (self.unknown[nodes] @ rows).max() < rows.sum() / 2
-        return Incomplete(
-            Layout((Segment(0, structure.size, False),)),
-            None,
-            Counts(
-                (components.counts if components else known[:0])[None],
-                known[None],
-                guess=guess if structure.ties is None else (structure.shares / structure.shares.sum(0)[None]).T @ guess,
-            ),
-            ties_of(structure),
-            parts=tuple(
-                Part(layout_of(own), part.on.T[..., None].astype(float), np.zeros((part.known.shape[2], 0)))
-                for own, part in zip(structures, parts, strict=True)
-            ),
-            outcomes=outcomes.dense() if len(outcomes.rows) >= _DENSE_SHARE * shape[0] * shape[1] else outcomes,
-            apart=(stack.nodes[:, None] != stack.nodes)[..., None] * 1.0 if is_stacked else None,
-            sizes=components.sizes if components else (),
-            is_tame=bool(is_mostly_seen and all(self.graph.nodes[node].is_noisy_or for node in nodes)),
-        )
 
 
-def _features_on(literals: list[list[int]], present: np.ndarray) -> np.ndarray:
-    """`[byte, case]`, as `np.packbits` has them, from `present[cause, case]`."""
-    packed = np.zeros((-(-len(literals) // 8), present.shape[1]), np.uint8)
-    for place, row in enumerate(literals):
-        on = np.uint8(128 >> place % 8)
-        for number in row:
-            on = on * (present[number - 1] if number > 0 else ~present[-number - 1]).view(np.uint8)
-        packed[place // 8] |= on
-    return packed
+def _part(structure: Structure, layer: Layer) -> Part:
+    members = layer.known.shape[2]
+    return Part(layout_of(structure), layer.on.T[..., None].astype(float), np.zeros((members, 0)))
 
 
-def _cells(layer: _Layer) -> Cells:
-    absent, present = layer.known.reshape(2, len(layer.on), -1)
-    return Cells(layer.on, present, absent + present)
+def _outcomes(layers: list[Layer], completions: int) -> Sparse | np.ndarray:
+    """`[completion, outcome]`: how often each has each, with the layers' outcomes end to end."""
+    starts = np.cumsum([0, *(layer.outcomes for layer in layers)]).tolist()
+    rows = np.concatenate([layer.entries.completion for layer in layers])
+    columns = np.concatenate([start + layer.outcome_of_entry for start, layer in zip(starts, layers, strict=False)])
+    outcomes = Sparse.of_ones(rows, columns, (completions, starts[-1]))
+    return outcomes.dense() if len(outcomes.rows) >= _DENSE_SHARE * completions * starts[-1] else outcomes
 
 
-def _in_one_stack(layers: list[_Layer], stack: Stack) -> _Layer:
-    """Each layer is one node, whose cells have no feature on but its own."""
-    starts = np.cumsum([0, *(len(layer.on) for layer in layers)])
-    on, entries = np.zeros((starts[-1], stack.structure.size), bool), []
-    for layer, start in zip(layers, starts, strict=False):
-        cells, own = slice(start, start + len(layer.on)), stack.nodes == layer.nodes[0]
-        on[cells, own] = True  # which its guard stays
-        on[cells, own & (stack.features != FIXED)] = layer.on
-        entries.append(layer.entries + np.array([[0], [0], [start], [0]]))
-    known = np.concatenate([layer.known for layer in layers], axis=1)
-    return _Layer([node for layer in layers for node in layer.nodes], on, known, np.concatenate(entries, axis=1))
+def _guess(stack: Stack, layers: list[Layer]) -> np.ndarray:
+    """`[weight, data set]`: for one that is shared, the mean of its features' guesses."""
+    structure = stack.structure
+    by_feature = np.ones((structure.size, layers[0].known.shape[-1]))
+    by_feature[stack.features != GUARD] = np.concatenate([layer.guess() for layer in layers])
+    if structure.ties is None:
+        return by_feature
+    return (structure.shares / structure.shares.sum(0)[None]).T @ by_feature
 
 
-def _guess(layer: _Layer) -> np.ndarray:
-    """`[(member, feature), data set]`: causal powers in the known rows, or for want of those in the completions."""
-    shape = layer.known.shape
-    completed = np.bincount(np.ravel_multi_index(layer.entries[1:], shape[:3]), minlength=layer.known[..., 0].size)
-    completed = completed.reshape(*shape[:3], 1) * _GUESS_FROM_GAPS / max(1, completed.max())
-    misses, events = (layer.known + completed).reshape(2, shape[1], -1)
-    on, trials = layer.on.T.astype(float), misses + events
-    powers = causal_powers(on @ misses, on @ trials, misses.sum(0)[None], trials.sum(0)[None])
-    return powers.reshape(len(on), shape[2], -1).swapaxes(0, 1).reshape(-1, shape[3])
+def _is_tame(overlay: Overlay, nodes: list[int]) -> bool:
+    """Whether all are noisy-ORs, each seen in most rows. Such a likelihood seldom has a second mode."""
+    rows = overlay.counts.sum(1)
+    is_mostly_seen = (overlay.unknown[nodes] @ rows).max() < rows.sum() / 2
+    return bool(is_mostly_seen) and all(overlay.graph.nodes[node].is_noisy_or for node in nodes)

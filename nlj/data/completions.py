@@ -14,6 +14,7 @@ from nlj.model.graph import Graph
 MAX_OUTCOMES = 2**25
 """Formulas to evaluate, over all the completions of all the distinct components."""
 _MOST_UNKNOWNS = 40
+"""A larger component is far past the limit, and is counted as of this size so that nothing overflows."""
 
 
 def relevant(graph: Graph, cases: Cases, asked: Sequence[int] | np.ndarray = ()) -> np.ndarray:
@@ -44,69 +45,111 @@ class Completed(NamedTuple):
 
 
 class Components:
-    """Of some nodes. Components that have the same unknowns, amid the same known values, are one."""
+    """Of some nodes. A **component** is the unknowns of one case that formulas join.
+
+    Those that have the same unknowns, amid the same known values, are of one **kind**, and only its example is
+    completed. Kinds are ordered by size. The completions of one size are laid out as `[state, kind]`.
+    """
 
     def __init__(
         self, graph: Graph, values: np.ndarray, unknown: np.ndarray, touched: dict[int, np.ndarray], counts: np.ndarray
     ) -> None:
         """`unknown[variable, case]` are to be summed out. `touched` has for each node the cases where it meets one."""
-        self._values, self._unknown, self._touched = values, unknown, touched
+        self._values = values
+        self._unknown = unknown
+        self._touched = touched
         self._families = {node: [*graph.parents[node], node] for node in touched}
-        number = (unknown.ravel().cumsum(dtype=np.int32) - 1).reshape(unknown.shape)
+        of_unknown, self._component = self._connect()
+        sizes = np.bincount(of_unknown)
+        self._bit = np.zeros(unknown.shape, np.int8)
+        """`[variable, case]`: an unknown's place in its component."""
+        self._bit[unknown] = _ranks(of_unknown, sizes).clip(max=_MOST_UNKNOWNS)
+
+        kind, examples = self._kinds(sizes)
+        self._states = np.zeros(len(sizes), int)
+        """`[component]`: how many completions it has, if it is the example of its kind."""
+        self._states[examples] = 1 << sizes[examples].clip(max=_MOST_UNKNOWNS)
+        self.entries = {node: int(self._states[own].sum()) for node, own in self._component.items()}
+        """By node, the completions that its formula counts in."""
+        _check_size(sum(self.entries.values()), sizes.max())
+
+        states, kinds = np.unique(self._states[examples], return_counts=True)
+        self.sizes = tuple(zip(states.tolist(), kinds.tolist(), strict=True))
+        """Each number of completions, and how many kinds have it."""
+        self.completions = int(states @ kinds)
+        self._first = (np.repeat(_starts(states * kinds), kinds) + _counting(kinds))[kind]
+        self._stride = np.repeat(kinds, kinds)[kind]
+
+        case_of = np.empty(len(sizes), int)
+        case_of[of_unknown] = np.nonzero(unknown)[1]
+        self.counts = Sparse.of_ones(kind, case_of, (len(examples), len(counts))) @ counts
+        """`[kind, data set]`"""
+
+    def _connect(self) -> tuple[np.ndarray, dict[int, np.ndarray]]:
+        """The component of each unknown; and by node, the one that it meets in each of its cases."""
+        unknown = self._unknown
+        number = unknown.ravel().cumsum(dtype=np.int32).reshape(unknown.shape) - 1
         firsts, edges = {}, []
-        for node, cases in touched.items():
-            members = [v for v in self._families[node] if unknown[v, cases].any()] or [node]
-            is_unknown, numbers = unknown[members][:, cases], number[members][:, cases]
+        for node, cases in self._touched.items():
+            members = [variable for variable in self._families[node] if unknown[variable, cases].any()] or [node]
+            is_unknown = unknown[members][:, cases]
+            numbers = number[members][:, cases]
             firsts[node] = np.take_along_axis(numbers, is_unknown.argmax(0)[None], 0)[0]
             edges.append([np.broadcast_to(firsts[node], numbers.shape)[is_unknown], numbers[is_unknown]])
         of_unknown = connected(int(unknown.sum()), *np.concatenate(edges, axis=1))
-        self._component = {node: of_unknown[first] for node, first in firsts.items()}
-        unknowns, order = np.bincount(of_unknown), np.argsort(of_unknown, kind="stable")
-        bits = np.empty(len(order), int)
-        bits[order] = np.arange(len(order)) - np.repeat(unknowns.cumsum() - unknowns, unknowns)
-        self._bit = np.zeros(unknown.shape, np.int8)
-        self._bit[unknown] = bits.clip(max=_MOST_UNKNOWNS)
+        return of_unknown, {node: of_unknown[first] for node, first in firsts.items()}
 
-        kind, examples = distinct(self._signatures(len(unknowns)), len(unknowns))
-        by_size = np.argsort(unknowns[examples], kind="stable")
-        kind, examples = np.argsort(by_size)[kind], examples[by_size]
-        self._completions = np.zeros(len(unknowns), int)
-        """`[component]`: how many, if it is the example of its kind."""
-        self._completions[examples] = 1 << unknowns[examples].clip(max=_MOST_UNKNOWNS)
-        self.entries = {node: int(self._completions[own].sum()) for node, own in self._component.items()}
-        if (entries := sum(self.entries.values())) > MAX_OUTCOMES:
-            raise TooLargeError(
-                f"summing over the unknown values takes {entries:.1e} terms, with up to {unknowns.max()} entangled in "
-                f"one row; the limit is {MAX_OUTCOMES:.1e}. Leave out the rows with most gaps, or for many hidden "
-                "causes use learn --hidden"
-            )
-        sizes, first, how_many = np.unique(self._completions[examples], return_index=True, return_counts=True)
-        self.sizes = tuple(zip(sizes.tolist(), how_many.tolist(), strict=True))
-        self.completions = int(sizes @ how_many)
-        starts = (sizes * how_many).cumsum() - sizes * how_many
-        self._first = (np.repeat(starts - first, how_many) + np.arange(len(examples)))[kind]
-        self._stride = np.repeat(how_many, how_many)[kind]
-        case_of = np.empty(len(unknowns), int)
-        case_of[of_unknown] = np.nonzero(unknown)[1]
-        self.counts = Sparse.of_ones(kind, case_of, (len(examples), len(counts))) @ counts
-        """`[component, data set]`"""
+    def _kinds(self, sizes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Each component's kind, and each kind's example."""
+        kind, examples = distinct(self._signatures(len(sizes)), len(sizes))
+        by_size = np.argsort(sizes[examples], kind="stable")
+        return np.argsort(by_size)[kind], examples[by_size]
 
     def _signatures(self, components: int) -> np.ndarray:
         """For each, the sum of 124 random bits for each of its families' patterns (Zobrist 1970)."""
-        rng, sums = np.random.default_rng(0), np.zeros((components, 2), np.uint64)
+        rng = np.random.default_rng(0)
+        sums = np.zeros((components, 2), np.uint64)
         for node, cases in self._touched.items():
             pattern, examples = distinct(self._values[self._families[node]][:, cases] - UNKNOWN, len(cases))
-            np.add.at(
-                sums, self._component[node], rng.integers(2**64, size=(len(examples), 2), dtype=np.uint64)[pattern]
-            )
-        return (sums.T >> 2).astype(np.int64)
+            bits = rng.integers(2**64, size=(len(examples), 2), dtype=np.uint64)
+            np.add.at(sums, self._component[node], bits[pattern])
+        return (sums.T >> 2).astype(np.int64)  # `distinct` takes no negative number
 
     def completed(self, node: int) -> Completed:
-        family, sizes = self._families[node], self._completions[self._component[node]]
-        cases, component = np.repeat(self._touched[node], sizes), np.repeat(self._component[node], sizes)
-        state = np.arange(len(cases)) - np.repeat(sizes.cumsum() - sizes, sizes)
-        states = (self._values[family] == 1).take(cases, axis=1)
+        family = self._families[node]
+        repeats = self._states[self._component[node]]
+        cases = np.repeat(self._touched[node], repeats)
+        component = np.repeat(self._component[node], repeats)
+        state = _counting(repeats)
+        present = (self._values[family] == 1).take(cases, axis=1)
         for place, variable in enumerate(family):
             if self._unknown[variable].any():
-                states[place] |= self._unknown[variable, cases] & (state >> self._bit[variable, cases] & 1 > 0)
-        return Completed(self._first[component] + state * self._stride[component], states)
+                is_up = (state >> self._bit[variable, cases]) & 1 == 1
+                present[place] |= self._unknown[variable, cases] & is_up
+        return Completed(self._first[component] + state * self._stride[component], present)
+
+
+def _check_size(outcomes: int, most_unknowns: int) -> None:
+    if outcomes > MAX_OUTCOMES:
+        raise TooLargeError(
+            f"summing over the unknown values takes {outcomes:.1e} terms, with up to {most_unknowns} entangled in one "
+            f"row; the limit is {MAX_OUTCOMES:.1e}. Leave out the rows with most gaps, or for many hidden causes use "
+            "learn --hidden"
+        )
+
+
+def _starts(lengths: np.ndarray) -> np.ndarray:
+    """Of runs laid end to end."""
+    return lengths.cumsum() - lengths
+
+
+def _counting(lengths: np.ndarray) -> np.ndarray:
+    """0, 1, 2… up to each length in turn."""
+    return np.arange(lengths.sum()) - np.repeat(_starts(lengths), lengths)
+
+
+def _ranks(groups: np.ndarray, sizes: np.ndarray) -> np.ndarray:
+    """Each item's place among those of its group."""
+    ranks = np.empty(len(groups), int)
+    ranks[np.argsort(groups, kind="stable")] = _counting(sizes)
+    return ranks

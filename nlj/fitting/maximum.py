@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Sequence
 from functools import cached_property
-from itertools import chain
 from typing import Any
 
 import jax
@@ -37,19 +36,24 @@ class Maximum:
         start: np.ndarray | None = None,
     ) -> None:
         """`describe` names the fit of a data set, for a message."""
-        self.structure, self.likelihoods, self._prior, self._seed = structure, likelihoods, prior, seed
-        self._describe, size = describe, len(structure.weight_names)
+        self.structure = structure
+        self.likelihoods = likelihoods
+        self._prior = prior
+        self._seed = seed
+        self._describe = describe
         self._found = self._search(prior, start)
         best = _joined([modes for _, modes in self._found])
-        self.weights = on_faces(best.points[:size, 0]).T
+        weights, polarities = np.split(best.points[:, 0], [len(structure.weight_names)])
+        self.weights = on_faces(weights).T
         """`[data set, weight]`"""
-        self.polarities = best.points[size:, 0].T > 0
-        self.log_likelihood = best.values[0] - prior_part(prior, best.points[:size, 0])
+        self.polarities = polarities.T > 0
+        self.log_likelihood = best.values[0] - prior_part(prior, weights)
 
     def _search(self, prior: PseudoCounts | None, start: np.ndarray | None) -> list[tuple[Search, Modes]]:
         def of_one(likelihood: Likelihood) -> tuple[Search, Modes]:
             search = Search.for_maximum(self.structure, likelihood, prior, self._seed)
-            return search, best_case((search if start is None else search.only_from(start)).run(likelihood))
+            first = search if start is None else search.only_from(start)
+            return search, best_case(first.run(likelihood))
 
         found = in_threads(of_one, self.likelihoods)
         if not (converged := np.concatenate([modes.converged for _, modes in found])).all():
@@ -85,10 +89,13 @@ class Maximum:
         if self.identified.all():
             return [None] * len(self.weights)
         ends = np.cumsum([likelihood.size for likelihood in self.likelihoods])[:-1]
-        blocks = zip(self.likelihoods, self._most_likely, np.split(self.identified, ends, axis=1), strict=True)
-        found = (ridges.equally_good(likelihood, best, identified).T for likelihood, (_, best), identified in blocks)
-        pairs = zip(chain(*found), self.identified.min(0), strict=True)
-        return [None if is_settled else np.unique(own, axis=0) for own, is_settled in pairs]
+        parts = zip(self.likelihoods, self._most_likely, np.split(self.identified, ends, axis=1), strict=True)
+        alternatives: list[np.ndarray | None] = []
+        for likelihood, (_, best), identified in parts:
+            as_good = ridges.equally_good(likelihood, best, identified).T
+            for own, is_settled in zip(as_good, identified.min(0), strict=True):
+                alternatives.append(None if is_settled else np.unique(own, axis=0))
+        return alternatives
 
 
 def _joined(parts: list[Any]) -> Any:

@@ -5,7 +5,8 @@ from nlj.data.table import Data, DataOptions, Marks, Names
 from nlj.errors import InputError, check_seed
 from nlj.fitting.estimates import Fit
 from nlj.fitting.maximum import pseudo_counts
-from nlj.fitting.networks import NetworkFit, posterior_of_network
+from nlj.fitting.network_posteriors import posterior_of_network
+from nlj.fitting.networks import NetworkFit
 from nlj.fitting.posteriors import Posterior, posterior_of
 from nlj.fitting.problem import Problem
 from nlj.inference.mcmc import Draws
@@ -38,18 +39,26 @@ def fit(
     Raises:
         ConvergenceError: rather than return weights that are not a maximum.
     """
-    choice, options = parse_prior(prior), DataOptions(by, count, drop, missing, na)
+    choice = parse_prior(prior)
+    options = DataOptions(by, count, drop, missing, na)
     check_seed(seed)
     if not has_mode(prior):
         raise InputError(f"{prior} has no maximum to find: use beta(a,b) with a and b of at least 1, or a posterior")
     if needs_networks([formula], missing, hidden, do):
-        return NetworkFit(read_networks([formula], data, options, hidden, do, refit=True)[0], prior, seed)
-    problem = Problem(parsed := single_formula(formula), read_trials([parsed], data, options))
+        (observed,) = read_networks([formula], data, options, hidden, do, refit=True)
+        return NetworkFit(observed, prior, seed)
+    problem = _problem_of(formula, data, options)
     check_terms(choice, [problem.structure])
     return Fit(problem, pseudo_counts(by_weight(choice, problem.structure)), seed)
 
 
+def _problem_of(formula: Model, data: Data, options: DataOptions) -> Problem:
+    parsed = single_formula(formula)
+    return Problem(parsed, read_trials([parsed], data, options))
+
+
 def has_mode(prior: PriorText) -> bool:
+    """Whether its density is finite everywhere."""
     choice = parse_prior(prior)
     named = choice.values() if isinstance(choice, dict) else [choice]
     return all(each.family in ("uniform", "beta") and min(each.parameters, default=1) >= 1 for each in named)
@@ -82,9 +91,10 @@ def posterior(
         method: `exact`, `sampled`, or `auto` to choose from the cost.
         draws: for each of four chains. They double until the chains have mixed, or past `max_draws` are refused.
     """
-    options, sampling = DataOptions(by, count, drop, missing, na), Draws(seed, draws, max_draws, progress)
+    options = DataOptions(by, count, drop, missing, na)
+    sampling = Draws(seed, draws, max_draws, progress)
     if needs_networks([formula], missing, hidden, do):
         (observed,) = read_networks([formula], data, options, hidden, do, refit=True)
         return posterior_of_network(observed, prior, method, sampling)
-    problem = Problem(parsed := single_formula(formula), read_trials([parsed], data, options))
+    problem = _problem_of(formula, data, options)
     return posterior_of(problem, prior, method, sampling)

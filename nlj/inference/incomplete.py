@@ -1,10 +1,13 @@
 """The marginal likelihood of a block that has unknown values: on an exact grid if it is small, and else by sampling.
 
 Its likelihood is still a polynomial in the weights. But the sum over completions ties all of them together, so the grid
-is a full product, with nothing to eliminate.
+is a full product, with nothing to eliminate:
+
+    P(data) = Σ over the points ω of a Gauss grid of mass(ω) Π over components of (Σ over completions P(completion | ω))
 """
 
 import math
+from collections.abc import Iterator
 
 import numpy as np
 
@@ -24,40 +27,55 @@ from nlj.model.structure import Structure
 _MAX_NODES = 2048
 _SHARE_OF_EXACT_WORK = 1 / 4
 """A sampler is quick on so few weights, so a grid gives way sooner than it does to windows."""
-_DATA_SETS_IN_A_CELL = 20
-"""So many more data sets at one point are as much work as one more cell."""
+_DATA_SETS_IN_A_CELL = 160
+"""So many more data sets at one point double its work."""
+_MOST_WASTE, _NEGLIGIBLE_WORK = 4, 1 / 64
+"""Data sets share a grid up to so many times the size that their median needs, plus this share of the budget."""
+_LEAST_BLOCK = 64
+"""Points."""
 
 
 def integrate(structure: Structure, counts: Completions, priors: tuple[Prior, ...], accuracy: Accuracy) -> Integrals:
-    likelihood, result = counts.likelihood(), Integrals.exactly(np.where(counts.impossible(structure), -np.inf, np.nan))
-    nodes, budget = nodes_needed(priors, _degrees(likelihood)), accuracy.work(EXACT) * _SHARE_OF_EXACT_WORK
+    likelihood = counts.likelihood()
+    result = Integrals.exactly(np.where(counts.impossible(structure), -np.inf, np.nan))
+    nodes = nodes_needed(priors, _degrees(likelihood))
     log_points = np.where(nodes.max(0, initial=0) > _MAX_NODES, np.inf, np.log(nodes).sum(0))
+    most_points = accuracy.work(EXACT) * _SHARE_OF_EXACT_WORK / likelihood.work()
 
-    def on_grids(data_sets: np.ndarray) -> None:
-        """One grid, unless it would be far larger than the smaller data sets need."""
-        sizes = nodes[:, data_sets].max(1).astype(int).tolist()
-        if (
-            len(data_sets) > 1
-            and math.prod(sizes)
-            > 4 * np.exp(log_points[data_sets[len(data_sets) // 2 - 1]]) + budget / 64 / likelihood.work()
-        ):
-            for half in np.array_split(data_sets, 2):
-                on_grids(half)
-        else:
-            result.log_evidence[data_sets] = _on_grid(counts.select(data_sets).likelihood(), priors, sizes)
-            result.error[data_sets] = 0
-
-    is_quick = (log_points + math.log(likelihood.work()) <= math.log(budget)) & (result.error > 0)
-    if len(quick := np.flatnonzero(is_quick)):
-        on_grids(quick[np.argsort(log_points[quick], kind="stable")])
+    quick = np.flatnonzero((log_points <= math.log(most_points)) & (result.error > 0))
+    quick = quick[np.argsort(log_points[quick], kind="stable")]
+    for data_sets, sizes in _grids(quick, nodes, _NEGLIGIBLE_WORK * most_points):
+        result.log_evidence[data_sets] = _on_grid(counts.select(data_sets).likelihood(), priors, sizes)
+        result.error[data_sets] = 0
     if len(rough := np.flatnonzero(result.error > 0)):
-        can_list = laplace.can_list_modes(structure, priors)
-        modes = laplace.gaussians(structure, counts.select(rough).likelihood(), priors) if can_list else None
-        for place, data_set in enumerate(rough[:, None]):
-            own, its_modes = counts.select(data_set).likelihood(), modes and modes.select(modes.data_set == place)
-            value, error = Sampling(structure, own, priors, its_modes, accuracy, len(rough)).log_evidence()
-            result.improve(data_set, Integrals(np.array([value]), np.array([error]), np.array([SAMPLED])))
+        result.improve(rough, _sampled(structure, counts.select(rough), priors, accuracy))
     return result._replace(log_evidence=with_true_zeros(result.log_evidence))
+
+
+def _grids(data_sets: np.ndarray, nodes: np.ndarray, spare_points: float) -> Iterator[tuple[np.ndarray, list[int]]]:
+    """Runs of data sets, which come smallest first, each with the nodes for each weight of a grid that they share."""
+    if not len(data_sets):
+        return
+    sizes = nodes[:, data_sets].max(1).astype(int).tolist()
+    median_points = nodes[:, data_sets[len(data_sets) // 2 - 1]].prod(dtype=float)
+    if len(data_sets) == 1 or math.prod(sizes) <= _MOST_WASTE * median_points + spare_points:
+        yield data_sets, sizes
+        return
+    for half in np.array_split(data_sets, 2):
+        yield from _grids(half, nodes, spare_points)
+
+
+def _sampled(structure: Structure, counts: Completions, priors: tuple[Prior, ...], accuracy: Accuracy) -> Integrals:
+    modes = None
+    if laplace.can_list_modes(structure, priors):
+        modes = laplace.gaussians(structure, counts.likelihood(), priors)
+    values, errors = np.zeros((2, counts.size))
+    for data_set in range(counts.size):
+        likelihood = counts.select(np.array([data_set])).likelihood()
+        own_modes = None if modes is None else modes.select(modes.data_set == data_set)
+        sampling = Sampling(structure, likelihood, priors, own_modes, accuracy, counts.size)
+        values[data_set], errors[data_set] = sampling.log_evidence()
+    return Integrals(values, errors, np.full(counts.size, SAMPLED))
 
 
 def _degrees(likelihood: Incomplete) -> np.ndarray:
@@ -73,17 +91,21 @@ def _degrees(likelihood: Incomplete) -> np.ndarray:
 
 
 def _on_grid(likelihood: Incomplete, priors: tuple[Prior, ...], sizes: list[int]) -> np.ndarray:
+    """`[data set]`"""
     rules = [np.stack(prior.rule(size)) for prior, size in zip(priors, sizes, strict=True)]
-    points, work = math.prod(sizes), likelihood.work() * (1 + likelihood.size / _DATA_SETS_IN_A_CELL / 8)
-    block = min(points, bucket(max(64, int(block_entries() / 2 / max(likelihood.work(), likelihood.size)))))
+    points = math.prod(sizes)
+    fitting = int(block_entries() / 2 / max(likelihood.work(), likelihood.size))
+    block = min(points, bucket(max(_LEAST_BLOCK, fitting)))
+    work = likelihood.work() * (1 + likelihood.size / _DATA_SETS_IN_A_CELL)
     small = is_small(points * work, compiles=2)
 
     def of_block(start: int) -> np.ndarray:
         places = start + np.arange(block)
         nodes = np.unravel_index(places.clip(max=points - 1), sizes) if sizes else ()
         chosen = np.reshape([rule[:, own] for rule, own in zip(rules, nodes, strict=True)], (-1, 3, block))
-        log_mass = np.where(places < points, chosen[:, 2].sum(0), -np.inf)
-        return run(_log_sum, small, likelihood, chosen[:, 0], chosen[:, 1], log_mass)
+        p, q, log_masses = chosen.swapaxes(0, 1)
+        log_mass = np.where(places < points, log_masses.sum(0), -np.inf)  # the last block is padded
+        return run(_log_sum, small, likelihood, p, q, log_mass)
 
     return log_sum_exp(np.array(in_threads(of_block, range(0, points, block))), 0)
 

@@ -22,7 +22,7 @@ from nlj.model.graph import Graph
 from nlj.model.primitives import primitives_of
 from nlj.reasoning import sources
 from nlj.reasoning.engine import padded, traced_log_prob
-from nlj.reasoning.evidence import Evidence, Reader
+from nlj.reasoning.evidence import Evidence, Reader, reader_of
 from nlj.reasoning.networks import Network
 from nlj.reasoning.plan import Pattern, plan_of
 from nlj.reasoning.questions import Questions
@@ -157,7 +157,7 @@ def fit_judgments(
     """
     check_seed(seed)
     graph, options = sources.network(network).graph, DataOptions(by=by, missing=missing, na=na)
-    reader = Reader(graph)
+    reader = reader_of(graph)
     unseen = [graph.variables[place].column for place in reader.asked(as_list(hidden))]
     judgments = read_judgments(data, graph.variables, options, scale, rating, participant, unseen)
     both = _with_each_answer(judgments)
@@ -192,10 +192,10 @@ def _check_questions(reader: Reader, judgments: Judgments, both: Cases) -> None:
         name = graph.names[judgments.target[is_cause.argmax()]]
         advice = f"is asked about, so it needs a formula, such as {name} ~ 1"
         judgments.table["query"].refuse(int(first[is_cause.argmax()]), advice)
-    frame, nothing = judgments.table.frame, np.zeros(0, np.intp)
-    reader.check_causes_known(Evidence(both, Table(frame.iloc[np.tile(first, 2)])), nothing)
+    frame = judgments.table.frame
+    reader.check_causes_known(Evidence(both, Table(frame.iloc[np.tile(first, 2)])))
     halves = graph.by_feature(np.full(len(graph.weight_names), 0.5))
-    Questions(graph, halves).marginals(Evidence(judgments.given, Table(frame.iloc[first])), nothing, {})
+    Questions(graph, halves).check_possible(Evidence(judgments.given, Table(frame.iloc[first])))
 
 
 def _candidates(size: int, seed: int) -> np.ndarray:

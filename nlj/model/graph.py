@@ -11,7 +11,7 @@ import numpy as np
 from nlj.errors import InputError, TooLargeError
 from nlj.kernels.backend import Number, namespace
 from nlj.model.conditions import Condition
-from nlj.model.structure import FIXED, Structure, Variable
+from nlj.model.structure import FIXED, Structure, Variable, term_parts
 from nlj.values import as_truth, fold, parse_value
 
 MAX_NODES, MAX_TERMS = 100_000, 1_000_000
@@ -35,6 +35,17 @@ def name_of(variable: Variable) -> str:
     return variable.column if variable.level is None else str(variable)
 
 
+def term_key(text: str) -> tuple[str, frozenset[str]]:
+    """The form in which `effect ~ term` is compared. A term or a name alone has the effect ""."""
+    effect, _, term = text.rpartition("~")
+    return effect.strip("` "), term_parts(term)
+
+
+def untied(structure: Structure) -> Structure:
+    """With a free weight for each feature."""
+    return replace(structure, ties=None) if structure.ties else structure
+
+
 @dataclass(frozen=True, eq=False)
 class Graph:
     """Variable i is the effect of `nodes[i]`. The causes that have no formula are numbered after the effects.
@@ -53,32 +64,12 @@ class Graph:
     def of(cls, structures: Sequence[Structure]) -> "Graph":
         check_size(len(structures), sum(structure.size for structure in structures))
         nodes = tuple(map(_with_plain_effect, structures))
-        variables = [node.effect for node in nodes]
-        effects: dict[str, int] = {}
-        for place, effect in enumerate(variables):
-            if effects.setdefault(effect.column, place) != place:
-                raise InputError(f"{effect.column} has two formulas: join their right sides into one")
-        numbers = {variable[:2]: place for place, variable in enumerate(variables)}
-        spellings = {fold(column): column for column in effects}
-
-        def number(cause: Variable) -> int:
-            if (place := numbers.setdefault(cause[:2], len(variables))) == len(variables):
-                if cause.column in effects:
-                    effect = variables[effects[cause.column]]
-                    raise InputError(
-                        f"one formula gives the chance of {effect}, and another reads {cause}, which it does not "
-                        f"settle. As a cause, write {effect} or {effect.literal(False)}"
-                    )
-                if (spelt := spellings.setdefault(fold(cause.column), cause.column)) != cause.column:
-                    raise InputError(f"{spelt} and {cause.column} differ only in how they are spelt: spell them alike")
-                variables.append(cause)
-            return place
-
-        parents = tuple(tuple(map(number, node.inputs)) for node in nodes)
-        columns = [variable.column for variable in variables]
+        numbering = _Numbering([node.effect for node in nodes])
+        parents = tuple(tuple(map(numbering.number, node.inputs)) for node in nodes)
+        columns = [variable.column for variable in numbering.variables]
         reads = {columns[node]: [columns[parent] for parent in own] for node, own in enumerate(parents)}
-        order = tuple(effects[column] for column in parents_first(reads) if column in effects)
-        return cls(nodes, tuple(variables), parents, order)
+        order = tuple(numbering.effects[column] for column in parents_first(reads) if column in numbering.effects)
+        return cls(nodes, tuple(numbering.variables), parents, order)
 
     @cached_property
     def _hash(self) -> int:
@@ -130,11 +121,30 @@ class Graph:
         pairs = zip(self.ties, self.terms, strict=True)
         return np.array([FIXED if isinstance(tie, float) else place[tie or term] for tie, term in pairs], np.int32)
 
+    @cached_property
+    def features_of_weights(self) -> list[list[int]]:
+        """For each free weight, the features that have it."""
+        features: list[list[int]] = [[] for _ in self.weight_names]
+        for feature, weight in enumerate(self.weight_of.tolist()):
+            if weight != FIXED:
+                features[weight].append(feature)
+        return features
+
+    @cached_property
+    def first_gates(self) -> np.ndarray:
+        """`[feature]`: where it first appears, among the gates of all the nodes."""
+        starts = accumulate((len(node.gate) for node in self.nodes), initial=0)
+        return np.concatenate(
+            [start + untied(node).first_nodes for start, node in zip(starts, self.nodes, strict=False)]
+        )
+
     def by_feature(self, weights: Number) -> Number:
         """`[…, feature]`, from the free `weights[…, weight]`."""
-        xp, shape = namespace(weights), (*weights.shape[:-1], len(self.fixed))
-        padded = xp.concatenate([weights, xp.zeros((*shape[:-1], 1), weights.dtype)], axis=-1)
-        return padded[..., self.weight_of] + np.broadcast_to(np.nan_to_num(self.fixed).astype(weights.dtype), shape)
+        xp = namespace(weights)
+        batch = weights.shape[:-1]
+        padded = xp.concatenate([weights, xp.zeros((*batch, 1), weights.dtype)], axis=-1)  # which `FIXED` picks
+        fixed = np.nan_to_num(self.fixed).astype(weights.dtype)
+        return padded[..., self.weight_of] + np.broadcast_to(fixed, (*batch, len(fixed)))
 
     def with_ties(self, ties: Sequence[float | str | None]) -> "Graph":
         def tied(node: Structure, own: Sequence[float | str | None]) -> Structure:
@@ -149,7 +159,8 @@ class Graph:
         waiting = list(variables)
         while waiting:
             if (node := waiting.pop()) < len(self.nodes):
-                waiting += (new := set(self.parents[node]) - found)
+                new = set(self.parents[node]) - found
+                waiting += new
                 found |= new
         return sorted(found)
 
@@ -160,6 +171,38 @@ class Graph:
             if not found.isdisjoint(self.parents[node]):
                 found.add(node)
         return found
+
+
+class _Numbering:
+    """Of a graph's variables: the effects, and then the other causes as they are met."""
+
+    def __init__(self, effects: list[Variable]) -> None:
+        self.variables = list(effects)
+        self.effects: dict[str, int] = {}
+        """By column."""
+        for place, effect in enumerate(effects):
+            if self.effects.setdefault(effect.column, place) != place:
+                raise InputError(f"{effect.column} has two formulas: join their right sides into one")
+        self._numbers = {(effect.column, effect.level): place for place, effect in enumerate(effects)}
+        self._spellings = {fold(column): column for column in self.effects}
+
+    def number(self, cause: Variable) -> int:
+        place = self._numbers.setdefault((cause.column, cause.level), len(self.variables))
+        if place == len(self.variables):
+            self._check_new(cause)
+            self.variables.append(cause)
+        return place
+
+    def _check_new(self, cause: Variable) -> None:
+        if cause.column in self.effects:
+            effect = self.variables[self.effects[cause.column]]
+            raise InputError(
+                f"one formula gives the chance of {effect}, and another reads {cause}, which it does not settle. As a "
+                f"cause, write {effect} or {effect.literal(False)}"
+            )
+        spelt = self._spellings.setdefault(fold(cause.column), cause.column)
+        if spelt != cause.column:
+            raise InputError(f"{spelt} and {cause.column} differ only in how they are spelt: spell them alike")
 
 
 def _with_plain_effect(structure: Structure) -> Structure:

@@ -7,7 +7,7 @@ preventers is the negation of one. So no wide node ever needs its table.
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache, partial
-from itertools import groupby
+from itertools import groupby, pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -73,15 +73,17 @@ class Primitives:
         parents, children = self.edges
         ends = np.bincount(children, minlength=self.size).cumsum().tolist()
         listed = parents[np.argsort(children, kind="stable")].tolist()
-        return [listed[start:end] for start, end in zip([0, *ends], ends, strict=False)]
+        return [listed[start:end] for start, end in pairwise([0, *ends])]
 
     def upstream(self, wanted: np.ndarray, is_cut: np.ndarray) -> np.ndarray:
         """`[variable]`: those `wanted` and their ancestors, where a variable that `is_cut` has no parents."""
-        waiting, cut = np.flatnonzero(wanted).tolist(), set(np.flatnonzero(is_cut).tolist())
+        waiting = np.flatnonzero(wanted).tolist()
+        cut = set(np.flatnonzero(is_cut).tolist())
         found = set(waiting)
         while waiting:
             if (variable := waiting.pop()) not in cut:
-                waiting += (new := set(self._parents[variable]) - found)
+                new = set(self._parents[variable]) - found
+                waiting += new
                 found |= new
         mask = np.zeros(self.size, bool)
         mask[list(found)] = True
@@ -92,8 +94,9 @@ def is_tabled(structure: Structure) -> bool:
     causes = len(structure.inputs)
     if causes > _ENTANGLED_PARENTS or not structure.size:
         return False
-    literals = int(np.bitwise_count(structure.present | structure.absent).sum())
-    if structure.is_noisy_or and literals <= np.count_nonzero(structure.present | structure.absent):
+    reads = structure.present | structure.absent
+    literals = int(np.bitwise_count(reads).sum())
+    if structure.is_noisy_or and literals <= np.count_nonzero(reads):  # of single literals, as elimination knows it
         return False
     return causes <= _TABLED_PARENTS or literals > 2 * causes
 
@@ -103,16 +106,16 @@ def primitives_of(graph: Graph, with_tables: bool = True) -> Primitives:
     """Without tables, each feature's coin belongs to one link."""
     builder = Builder(graph)
     for node in graph.order:
-        if with_tables and is_tabled(graph.nodes[node]):
-            builder.add_table(node)
-        else:
-            builder.add_circuit(node, node, graph.parents[node])
+        builder.add_node(node, with_tables)
     return builder.built()
 
 
 class Builder:
+    """Of `Primitives`, a node at a time, causes first."""
+
     def __init__(self, graph: Graph) -> None:
-        self.graph, self.size = graph, len(graph.variables)
+        self.graph = graph
+        self.size = len(graph.variables)
         self.families: dict[int, Family] = {}
         self._links: dict[int, Links] = {}
         self._shared: dict[tuple[tuple[int, int], ...], int] = {}
@@ -120,6 +123,12 @@ class Builder:
     def new_variable(self) -> int:
         self.size += 1
         return self.size - 1
+
+    def add_node(self, node: int, with_tables: bool = True) -> None:
+        if with_tables and is_tabled(self.graph.nodes[node]):
+            self.add_table(node)
+        else:
+            self.add_circuit(node, node, self.graph.parents[node])
 
     def add_table(self, node: int) -> None:
         table = partial(_table, self.graph.nodes[node], self.graph.features_of(node))
@@ -131,49 +140,15 @@ class Builder:
         A circuit that is added twice, for two worlds, names the places of the parents `differing` between them. The
         two then share their coins, and the states that read none of those parents.
         """
-        structure, start = self.graph.nodes[node], self.graph.starts[node]
-        rows, repeated = structure.literals(), set(structure.repeated.tolist())
-        literals = [[2 * parents[abs(number) - 1] + (number > 0) for number in row] for row in rows]
+        self._links[variable] = _Lowering(self, node, parents, differing).links()
 
-        def state(feature: int) -> tuple[int, int]:
-            if differing and any(abs(number) - 1 in differing for number in rows[feature]):
-                coin = self._shared_or([(ALWAYS, start + feature)])
-                return self._conjunction([*literals[feature], coin]), CERTAIN
-            link = self._conjunction(literals[feature]), start + feature
-            return (self._shared_or([link]), CERTAIN) if feature in repeated else link
-
-        def as_literal(links: Links, is_negative: bool = False) -> int:
-            is_plain = len(links) == 1 and links[0][1] == CERTAIN and links[0][0] != ALWAYS
-            return (links[0][0] if is_plain else self._shared_or(links)) ^ is_negative
-
-        def action(link: Link) -> tuple[int, int]:
-            """What makes a gate act."""
-            if not isinstance(link.operand, int):
-                return as_literal(*chain(link.operand)) ^ is_negated(link.gate), CERTAIN
-            return (as_literal([state(link.operand)], True), CERTAIN) if is_negated(link.gate) else state(link.operand)
-
-        def chain(expression: Expression) -> tuple[Links, bool]:
-            """A noisy-OR, and whether the chain is its negation."""
-            assert not isinstance(expression, int)
-            links: Links = []
-            is_negative = False
-            for generative, run in groupby(expression, lambda link: is_generative(link.gate)):
-                if is_negative == generative:
-                    links, is_negative = [(as_literal(links, True), CERTAIN)], not generative
-                links += map(action, run)
-                if differing and (with_coins := [link for link in links if link[1] != CERTAIN]):
-                    links = [link for link in links if link[1] == CERTAIN] + [(self._shared_or(with_coins), CERTAIN)]
-            return links, is_negative
-
-        links, is_negative = chain(whole_expression(structure))
-        self._links[variable] = [(as_literal(links, True), CERTAIN)] if is_negative else links
-
-    def _conjunction(self, literals: list[int]) -> int:
+    def conjunction(self, literals: list[int]) -> int:
+        """The literal that all of these hold: that no opposite of one does."""
         if len(literals) > 1:
-            return self._shared_or([(literal ^ 1, CERTAIN) for literal in literals]) ^ 1
+            return _opposite(self.shared_or([(_opposite(literal), CERTAIN) for literal in literals]))
         return literals[0] if literals else ALWAYS
 
-    def _shared_or(self, links: Links) -> int:
+    def shared_or(self, links: Links) -> int:
         """The literal that a noisy-OR is present. The same links have the same coins, so they make one variable."""
         if (key := tuple(links)) not in self._shared:
             self._shared[key] = self.new_variable()
@@ -188,8 +163,93 @@ class Builder:
         return Primitives(is_noisy_or, child, pairs[:, 0].copy(), pairs[:, 1].copy(), self.families)
 
 
+class _Chain(NamedTuple):
+    """A chain of gates, as a noisy-OR or as its negation."""
+
+    links: Links
+    is_negative: bool
+
+
+class _Lowering:
+    """One node's circuit → a noisy-OR, over variables that it adds to the builder."""
+
+    def __init__(self, builder: Builder, node: int, parents: Sequence[int], differing: Collection[int]) -> None:
+        self._builder = builder
+        self._structure = builder.graph.nodes[node]
+        self._first_feature = builder.graph.starts[node]
+        self._parents = parents
+        self._differing = differing
+        self._rows = self._structure.literals()
+        self._repeated = set(self._structure.repeated.tolist())
+
+    def links(self) -> Links:
+        chain = self._chain(whole_expression(self._structure))
+        return [(self._literal_of(chain), CERTAIN)] if chain.is_negative else chain.links
+
+    def _chain(self, expression: Expression) -> _Chain:
+        """A run of generative gates adds links to "it is on", and a run of preventive ones to "it is off"."""
+        assert not isinstance(expression, int)
+        links: Links = []
+        is_negative = False
+        for generative, run in groupby(expression, lambda link: is_generative(link.gate)):
+            if is_negative == generative:
+                links = [(_opposite(self._any_of(links)), CERTAIN)]
+                is_negative = not generative
+            links += map(self._action, run)
+            if self._differing:
+                links = self._with_coins_shared(links)
+        return _Chain(links, is_negative)
+
+    def _with_coins_shared(self, links: Links) -> Links:
+        """The links that still have coins are the same in both worlds, so they become one variable of both."""
+        with_coins = [(literal, feature) for literal, feature in links if feature != CERTAIN]
+        if not with_coins:
+            return links
+        certain = [(literal, feature) for literal, feature in links if feature == CERTAIN]
+        return [*certain, (self._builder.shared_or(with_coins), CERTAIN)]
+
+    def _action(self, link: Link) -> tuple[int, int]:
+        """What makes a gate act."""
+        if not isinstance(link.operand, int):
+            literal = self._literal_of(self._chain(link.operand))
+        elif is_negated(link.gate):
+            literal = self._any_of([self._state(link.operand)])
+        else:
+            return self._state(link.operand)
+        return _opposite(literal) if is_negated(link.gate) else literal, CERTAIN
+
+    def _state(self, feature: int) -> tuple[int, int]:
+        """A hidden state as a link. A coin that two links would read becomes a variable."""
+        builder, row = self._builder, self._rows[feature]
+        literals = [2 * self._parents[abs(number) - 1] + (number > 0) for number in row]
+        weight = self._first_feature + feature
+        if self._differing and any(abs(number) - 1 in self._differing for number in row):
+            coin = builder.shared_or([(ALWAYS, weight)])
+            return builder.conjunction([*literals, coin]), CERTAIN
+        link = builder.conjunction(literals), weight
+        return (builder.shared_or([link]), CERTAIN) if feature in self._repeated else link
+
+    def _literal_of(self, chain: _Chain) -> int:
+        literal = self._any_of(chain.links)
+        return _opposite(literal) if chain.is_negative else literal
+
+    def _any_of(self, links: Links) -> int:
+        """The literal that one of these fires. A lone link with no coin needs no new variable."""
+        if len(links) == 1:
+            literal, feature = links[0]
+            if feature == CERTAIN and literal != ALWAYS:
+                return literal
+        return self._builder.shared_or(links)
+
+
+def _opposite(literal: int) -> int:
+    return literal ^ 1
+
+
 def _table(structure: Structure, features: slice, weights: Number) -> Number:
-    xp, own, causes = namespace(weights), weights[features], len(structure.inputs)
+    xp = namespace(weights)
+    own = weights[features]
+    causes = len(structure.inputs)
     if structure.size << causes > _MOST_ENTRIES:
         circuit = Circuit(structure, own)
         present = circuit.table() if is_traced(own) else tables.table(circuit)

@@ -11,14 +11,19 @@ from nlj.model.graph import Graph
 from nlj.model.structure import FIXED, NO_FEATURE, ROOT, Structure, Variable, build
 from nlj.model.wiring import UNNAMED
 
+GUARD = -1
+"""In place of a graph's feature: one of weight 1 that is on in all of a node's cells, and in no others."""
+
 
 class Stack(NamedTuple):
     structure: Structure
     """Each feature has an input of its own, and names that say nothing, so that like nodes have equal structures."""
+    order: list[int]
+    """The nodes that it joins."""
     nodes: np.ndarray
     """`[feature]`: whose it is."""
     features: np.ndarray
-    """`[feature]`: its place among the graph's; or `FIXED` for a **guard**, which is on in all of its node's cells."""
+    """`[feature]`: its place among the graph's, or `GUARD`."""
     weights: np.ndarray
     """The places of its free weights among the graph's."""
 
@@ -28,48 +33,77 @@ def stacked(graph: Graph, nodes: Sequence[int]) -> Stack:
 
     A gate that acts when its operand is false would act in other nodes' cells too, so its node's chain has a guard.
     """
-    gates, parents, operands, owners, features = (list[int]() for _ in range(5))
-
-    def add(gate: int, parent: int, operand: int = NO_FEATURE) -> int:
-        gates.append(gate), parents.append(parent), operands.append(operand)  # type: ignore[func-returns-value]
-        return len(gates) - 1
-
-    is_bare = len(nodes) == 1 or all(graph.nodes[node].tree is None for node in nodes)
+    builder = _Builder(graph)
+    is_end_to_end = len(nodes) == 1 or all(graph.nodes[node].tree is None for node in nodes)
     for node in nodes:
-        structure, first = graph.nodes[node], len(features)
-        is_guarded = not is_bare and bool(is_negated(structure.gate).any())
-        outer = ROOT if is_bare else add(Gate.OR, ROOT)
-        top = add(Gate.OR, outer) if is_guarded else outer
-        start = len(gates)
-        for gate, parent, operand in zip(*(x.tolist() for x in (structure.gate, *structure.nodes)), strict=True):
-            add(gate, top if parent == ROOT else start + parent, operand + first * (operand != NO_FEATURE))
-        if is_guarded:
-            add(Gate.AND, outer, first + structure.size)
-        features += [*range(graph.starts[node], graph.starts[node + 1]), *[FIXED] * is_guarded]
-        owners += [node] * (structure.size + is_guarded)
-    return _stack(graph, owners, features, gates, parents, operands)
+        if is_end_to_end:
+            builder.add_circuit(node, ROOT)
+        elif is_negated(graph.nodes[node].gate).any():
+            guarded = builder.add_gate(Gate.OR, ROOT)
+            builder.add_circuit(node, builder.add_gate(Gate.OR, guarded))
+            builder.add_gate(Gate.AND, guarded, builder.add_feature(node, GUARD))
+        else:
+            builder.add_circuit(node, builder.add_gate(Gate.OR, ROOT))
+    return builder.built(nodes)
 
 
 def chain_of(graph: Graph, nodes: Sequence[int]) -> Stack:
     """For nodes that are evaluated apart: only the weights of this one mean anything."""
-    features = [feature for node in nodes for feature in range(graph.starts[node], graph.starts[node + 1])]
-    owners, size = [node for node in nodes for _ in range(graph.nodes[node].size)], len(features)
-    return _stack(graph, owners, features, [Gate.OR] * size, [ROOT] * size, range(size))
+    builder = _Builder(graph)
+    for node in nodes:
+        for feature in range(graph.starts[node], graph.starts[node + 1]):
+            builder.add_gate(Gate.OR, ROOT, builder.add_feature(node, feature))
+    return builder.built(nodes)
 
 
-def _stack(graph: Graph, owners: list[int], features: list[int], *tree: Sequence[int]) -> Stack:
-    weights = [FIXED if feature == FIXED else int(graph.weight_of[feature]) for feature in features]
-    uses = Counter(weight for weight in weights if weight != FIXED)
-    place = {weight: place for place, weight in enumerate(uses)}
+class _Builder:
+    def __init__(self, graph: Graph) -> None:
+        self._graph = graph
+        self._gates: list[int] = []
+        self._parents: list[int] = []
+        self._operands: list[int] = []
+        self._owners: list[int] = []
+        self._features: list[int] = []
 
-    def tie(feature: int, weight: int) -> float | str | None:
-        if weight == FIXED:
-            return 1.0 if feature == FIXED else float(graph.fixed[feature])
-        return f"shared{place[weight]}" if uses[weight] > 1 else None
+    def add_feature(self, node: int, feature: int) -> int:
+        self._owners.append(node)
+        self._features.append(feature)
+        return len(self._features) - 1
 
-    ties = tuple(map(tie, features, weights))
-    inputs = [Variable(f"x{number}") for number in range(len(features))]
-    literals = [(number + 1,) for number in range(len(features))]
-    gates, parents, operands = tree
-    structure = build(UNNAMED, inputs, literals, gates, parents, operands, None, ties if set(ties) != {None} else None)
-    return Stack(structure, np.array(owners), np.array(features), np.array(list(uses), int))
+    def add_gate(self, gate: int, parent: int, operand: int = NO_FEATURE) -> int:
+        self._gates.append(gate)
+        self._parents.append(parent)
+        self._operands.append(operand)
+        return len(self._gates) - 1
+
+    def add_circuit(self, node: int, chain: int) -> None:
+        """Copy a node's gates into a chain of the stack."""
+        structure = self._graph.nodes[node]
+        first_gate, first_feature = len(self._gates), len(self._features)
+        for feature in range(self._graph.starts[node], self._graph.starts[node + 1]):
+            self.add_feature(node, feature)
+        parents, operands = structure.nodes
+        for gate, parent, operand in zip(structure.gate.tolist(), parents.tolist(), operands.tolist(), strict=True):
+            self.add_gate(
+                gate,
+                chain if parent == ROOT else first_gate + parent,
+                NO_FEATURE if operand == NO_FEATURE else first_feature + operand,
+            )
+
+    def built(self, nodes: Sequence[int]) -> Stack:
+        graph, features = self._graph, self._features
+        weights = [FIXED if feature == GUARD else int(graph.weight_of[feature]) for feature in features]
+        uses = Counter(weight for weight in weights if weight != FIXED)
+        place = {weight: place for place, weight in enumerate(uses)}
+
+        def tie(feature: int, weight: int) -> float | str | None:
+            if weight == FIXED:
+                return 1.0 if feature == GUARD else float(graph.fixed[feature])
+            return f"shared{place[weight]}" if uses[weight] > 1 else None
+
+        ties = tuple(map(tie, features, weights))
+        inputs = [Variable(f"x{number}") for number in range(len(features))]
+        literals = [(number + 1,) for number in range(len(features))]
+        tree = self._gates, self._parents, self._operands
+        structure = build(UNNAMED, inputs, literals, *tree, None, None if set(ties) == {None} else ties)
+        return Stack(structure, list(nodes), np.array(self._owners), np.array(features), np.array(list(uses), int))

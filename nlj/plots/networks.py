@@ -1,7 +1,7 @@
 """A network as a graph, causes above their effects."""
 
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -16,16 +16,34 @@ from nlj.model import tables
 from nlj.model.circuits import Circuit
 from nlj.model.structure import NO_FEATURE, ROOT, Structure
 from nlj.plots import BLUE, GREY, RED, circuits, plain
-from nlj.reasoning.evidence import Values
+from nlj.reasoning.evidence import Values, reader_of
 from nlj.reasoning.networks import Network
 
 MAX_VARIABLES = 250
 _MOST_LABELLED_LINKS = 60
-_SWEEPS, _MOST_TABLED = 6, 12
-_ALONG_A_LINK, _LABEL_SIZE = np.array([0.5, 0.36, 0.62, 0.26, 0.7]), np.array([[[0.3, 0.14]]])
-"""Where a weight may stand, best first; and the room that it needs."""
+_SWEEPS = 6
+"""Of the search for an order within the layers."""
+_MOST_TABLED = 12
+"""Parents, up to which a node's table may settle the way that a cause acts."""
+_ALONG_A_LINK = np.array([0.5, 0.36, 0.62, 0.26, 0.7])
+"""Where a weight may stand, best first."""
+_LABEL_SIZE = np.array([0.3, 0.14])
+_BEND = 0.3
+_DARKEST_SHADE = 0.45
+_LONGEST_NAME = 18
+_LEAST_WIDTH, _MARGIN = 3.2, 0.3
+"""Inches."""
 _INCHES_ACROSS, _INCHES_DOWN = 1.35, 1.15
 _STYLES: dict[str, tuple[str, Any]] = {"raises": (BLUE, "-"), "lowers": (RED, "--"), "does both": (GREY, ":")}
+
+
+class _Influence(NamedTuple):
+    """Of a cause on an effect."""
+
+    kind: str
+    """A key of `_STYLES`."""
+    weight: float
+    """NaN unless it has just one."""
 
 
 def draw(
@@ -35,44 +53,51 @@ def draw(
 
     Each variable of a network shows its probability, with the arguments of `Network.query`; and each link, its weight.
     """
+    has_case = any(values is not None and len(values) for values in (given, do, had))
     if isinstance(model, Circuit):
-        if given or do or had or ax:
+        if has_case or ax:
             raise InputError("a circuit is drawn alone: to show a case, draw nlj.network(circuit)")
         return circuits.draw(model)
+    if not isinstance(model, Network):
+        raise InputError(f"a figure is of one circuit or one network, and this is {type(model).__name__.lower()!r}")
     graph = model.graph
     if len(graph.variables) > MAX_VARIABLES:
         raise TooLargeError(f"a figure holds {MAX_VARIABLES} variables, and this network has {len(graph.variables):,}")
+    marks = _marks(model, given, do, had)
     try:
         probabilities = model.query(given, do=do, had=had).to_numpy()
     except InputError:
-        if given or do or had:
+        if has_case:
             raise
         probabilities = np.full(len(graph.variables), np.nan)  # as for free weights: the graph is still worth seeing
-    marks = {
-        name: mark for values, mark in ((given, "seen"), (do, "set"), (had, "had")) for name in model.named(values)
-    }
-    places = layered([*graph.parents, *[()] * (len(graph.variables) - len(graph.nodes))])
-    width, height = np.ptp(places, axis=0) + 1
-    axes = (
-        ax or Figure((max(3.2, _INCHES_ACROSS * width), 0.3 + _INCHES_DOWN * height), layout="constrained").subplots()
-    )
-    axes.set(xlim=(places[:, 0].min() - 0.5, places[:, 0].max() + 0.5), ylim=(height - 0.5, -0.5))
-    axes.set_axis_off()
-    boxes = [
-        _box(axes, place, name, probability, marks.get(name) if not had or marks.get(name) != "seen" else None)
-        for place, name, probability in zip(places, graph.names, probabilities, strict=True)
-    ]
-    weights, kinds = model.settled_weights, set()
-    labels = [(np.inf, np.inf)] if sum(map(len, graph.parents)) <= _MOST_LABELLED_LINKS else None
-    for node, (structure, parents) in enumerate(zip(graph.nodes, graph.parents, strict=True)):
-        for place, (kind, weight) in _influences(structure, weights[graph.features_of(node)]).items():
-            _link(axes, boxes[parents[place]], boxes[node], kind, weight, labels)
-            kinds.add(kind)
-    if kinds - {"raises"}:
-        handles = [Line2D([], [], color=c, linestyle=line, label=k) for k, (c, line) in _STYLES.items() if k in kinds]
-        axes.legend(handles=handles, loc="upper center", bbox_to_anchor=(0.5, 0), ncols=3, frameon=False, fontsize=8)
+
+    without_formula = len(graph.variables) - len(graph.nodes)
+    places = layered([*graph.parents, *[()] * without_formula])
+    axes = _axes_for(places, ax)
+    boxes = [_box(axes, places[i], name, probabilities[i], marks.get(i)) for i, name in enumerate(graph.names)]
+    _draw_links(axes, model, boxes)
     figure: Any = axes.figure
     return figure
+
+
+def _marks(net: Network, given: Values, do: Values, had: Values) -> dict[int, str]:
+    """By variable. What was seen need not hold in a counterfactual world, so there it has no mark."""
+    reader = reader_of(net.graph)
+    seen = dict.fromkeys(reader.states(given, "given"), "seen")
+    settings = dict.fromkeys(reader.states(do, "do"), "set")
+    changed = dict.fromkeys(reader.states(had, "had"), "had")
+    return settings | changed if changed else seen | settings
+
+
+def _axes_for(places: np.ndarray, axes: Axes | None) -> Axes:
+    across = places[:, 0]
+    width, height = np.ptp(places, axis=0) + 1
+    if axes is None:
+        size = max(_LEAST_WIDTH, _INCHES_ACROSS * width), _MARGIN + _INCHES_DOWN * height
+        axes = Figure(size, layout="constrained").subplots()
+    axes.set(xlim=(across.min() - 0.5, across.max() + 0.5), ylim=(height - 0.5, -0.5))
+    axes.set_axis_off()
+    return axes
 
 
 def layered(parents: Sequence[Sequence[int]]) -> np.ndarray:
@@ -81,80 +106,116 @@ def layered(parents: Sequence[Sequence[int]]) -> np.ndarray:
     links = np.zeros((size, size), bool)
     for child, causes in enumerate(parents):
         links[list(causes), child] = True
-    down = np.zeros(size, int)
+    down = _depths(links)
+    # A variable is slightly its own neighbour, so that one with no others stays where it is.
+    pulls = (links | links.T) + np.eye(size) / size
+    across = np.arange(size, dtype=float)
+    for sweep in range(_SWEEPS):
+        layers = np.unique(down)
+        for layer in layers[::-1] if sweep % 2 else layers:
+            own = np.flatnonzero(down == layer)
+            wanted = pulls[own] @ across / pulls[own].sum(1) if sweep else own
+            across[own[np.argsort(wanted, kind="stable")]] = np.arange(len(own)) - (len(own) - 1) / 2
+    return np.column_stack([across, down])
+
+
+def _depths(links: np.ndarray) -> np.ndarray:
+    """From `links[cause, effect]`: the longest path to each variable, but a root is just above its highest effect."""
+    down = np.zeros(len(links), int)
     while not np.array_equal(down, deeper := (links * (down[:, None] + 1)).max(0)):
         down = deeper
-    just_above = np.where(links, down[None], size).min(1) - 1
-    down = np.where(links.any(1) & ~links.any(0), just_above, down)
-    neighbours, across = links | links.T, np.arange(size, dtype=float)
-    for sweep in range(_SWEEPS):
-        for layer in np.unique(down)[:: 1 - 2 * (sweep % 2)]:
-            own = np.flatnonzero(down == layer)
-            pull = (neighbours[own] @ across + across[own] / size) / (neighbours[own].sum(1) + 1 / size)
-            across[own[np.argsort(pull if sweep else own, kind="stable")]] = np.arange(len(own)) - (len(own) - 1) / 2
-    return np.column_stack([across, down])
+    just_above = np.where(links, down[None], len(links)).min(1) - 1
+    is_root = links.any(1) & ~links.any(0)
+    return np.where(is_root, just_above, down)
 
 
 def _box(axes: Axes, place: np.ndarray, name: str, probability: float, mark: str | None) -> Text:
     """Shaded by its probability."""
-    is_known = not np.isnan(probability)
-    value = f"{mark} {probability:.0f}" if mark else f"{probability:.3g}"
-    fill = tuple(1 - 0.45 * probability * (1 - np.array(to_rgba(BLUE)))) if is_known else "white"
-    frame = {"boxstyle": "round,pad=0.35", "facecolor": fill, "edgecolor": "black" if mark else GREY}
-    label = plain(name, 18) + f"\n{value}" * is_known
-    return axes.text(
-        place[0],
-        place[1],
-        label,
-        ha="center",
-        va="center",
-        fontsize=9,
-        bbox=frame | {"linewidth": 2 if mark else 0.8},
-        zorder=3,
-    )
+    label = plain(name, _LONGEST_NAME)
+    frame: dict[str, Any] = {"boxstyle": "round,pad=0.35", "facecolor": "white"}
+    frame |= {"edgecolor": "black", "linewidth": 2} if mark else {"edgecolor": GREY, "linewidth": 0.8}
+    if not np.isnan(probability):
+        label += f"\n{mark} {probability:.0f}" if mark else f"\n{probability:.3g}"
+        frame["facecolor"] = tuple(1 - _DARKEST_SHADE * probability * (1 - np.array(to_rgba(BLUE))))
+    x, y = place
+    return axes.text(x, y, label, ha="center", va="center", fontsize=9, bbox=frame, zorder=3)
 
 
-def _influences(structure: Structure, weights: np.ndarray) -> Mapping[int, tuple[str, float]]:
-    """For each input that a gate reads: which way it moves the effect, and its weight if it has just one."""
-    (parent, feature), rows = structure.nodes, structure.literals()
-    raises: dict[int, bool] = {ROOT: True}
-    found: dict[int, list[tuple[bool, int]]] = {}
-    for node, gate in enumerate(structure.gate.tolist()):
-        raises[node] = raises[parent[node]] == (is_generative(gate) != is_negated(gate))
-        for number in [] if feature[node] == NO_FEATURE else rows[feature[node]]:
-            found.setdefault(abs(number) - 1, []).append((raises[node] == (number > 0), feature[node]))
+def _draw_links(axes: Axes, net: Network, boxes: list[Text]) -> None:
+    graph, weights = net.graph, net.settled_weights
+    is_labelled = sum(map(len, graph.parents)) <= _MOST_LABELLED_LINKS
+    labels = [np.full(2, np.inf)]
+    kinds = set()
+    for node, (structure, parents) in enumerate(zip(graph.nodes, graph.parents, strict=True)):
+        for place, influence in _influences(structure, weights[graph.features_of(node)]).items():
+            spots = _arrow(axes, boxes[parents[place]], boxes[node], influence)
+            kinds.add(influence.kind)
+            if is_labelled and not np.isnan(influence.weight):
+                labels.append(_label(axes, spots, labels, influence))
+    if kinds - {"raises"}:
+        shown = {kind: style for kind, style in _STYLES.items() if kind in kinds}
+        handles = [Line2D([], [], color=colour, linestyle=line, label=kind) for kind, (colour, line) in shown.items()]
+        axes.legend(handles=handles, loc="upper center", bbox_to_anchor=(0.5, 0), ncols=3, frameon=False, fontsize=8)
 
-    def summary(uses: list[tuple[bool, int]]) -> tuple[str, float]:
-        ways, features = map(set, zip(*uses, strict=True))
+
+def _influences(structure: Structure, weights: np.ndarray) -> dict[int, _Influence]:
+    """For each input that a gate reads."""
+    influences = {}
+    for place, uses in _uses(structure).items():
+        ways = {raises for raises, _ in uses}
+        features = {feature for _, feature in uses}
         kind = "does both" if len(ways) > 1 else "raises" if ways.pop() else "lowers"
-        return kind, weights[features.pop()] if len(features) == 1 else np.nan
-
-    influences = {place: summary(uses) for place, uses in found.items()}
-    unclear = [place for place, (kind, _) in influences.items() if kind == "does both"]
+        influences[place] = _Influence(kind, weights[features.pop()] if len(features) == 1 else np.nan)
+    unclear = [place for place, influence in influences.items() if influence.kind == "does both"]
     if unclear and len(structure.inputs) <= _MOST_TABLED and not np.isnan(weights).any():  # the weights may settle it
         table = tables.table(Circuit(structure, weights))
         for place in unclear:
             changes = np.diff(table, axis=place).round(12)
-            if changes.min() >= 0 or changes.max() <= 0:
-                influences[place] = "raises" if changes.min() >= 0 else "lowers", np.nan
+            if changes.min() >= 0:
+                influences[place] = _Influence("raises", np.nan)
+            elif changes.max() <= 0:
+                influences[place] = _Influence("lowers", np.nan)
     return influences
 
 
-def _link(axes: Axes, cause: Text, effect: Text, kind: str, weight: float, labels: list[Any] | None) -> None:
-    """`labels` has the places of the weights written so far, or is None to write none."""
+def _uses(structure: Structure) -> dict[int, list[tuple[bool, int]]]:
+    """By input, for each gate that reads it: whether it raises the effect there, and the feature."""
+    parent, feature = structure.nodes
+    rows = structure.literals()
+    raises = {ROOT: True}
+    uses: dict[int, list[tuple[bool, int]]] = {}
+    for node, gate in enumerate(structure.gate.tolist()):
+        raises_its_chain = is_generative(gate) != is_negated(gate)
+        raises[node] = raises[parent[node]] == raises_its_chain
+        if feature[node] != NO_FEATURE:
+            for number in rows[feature[node]]:
+                uses.setdefault(abs(number) - 1, []).append((raises[node] == (number > 0), feature[node]))
+    return uses
+
+
+def _arrow(axes: Axes, cause: Text, effect: Text, influence: _Influence) -> np.ndarray:
+    """Returns the spots along it where its weight may stand."""
     start, end = np.array(cause.get_position()), np.array(effect.get_position())
-    bend = 0.3 if end[1] - start[1] > 1 and abs(end[0] - start[0]) < 1 else 0.0  # around the layers between
-    colour, line = _STYLES[kind]
+    across, down = end - start
+    bend = _BEND if down > 1 and abs(across) < 1 else 0.0  # around the layers between
+    colour, line = _STYLES[influence.kind]
     style = {"arrowstyle": "-|>", "color": colour, "linestyle": line, "connectionstyle": f"arc3,rad={bend}"}
+    style["linewidth"] = 1.0 if np.isnan(influence.weight) else 0.5 + 1.3 * influence.weight
     ends = {"patchA": cause.get_bbox_patch(), "patchB": effect.get_bbox_patch()}
-    width = {"linewidth": 1.0 if np.isnan(weight) else 0.5 + 1.3 * weight}
-    axes.annotate("", tuple(end), tuple(start), arrowprops=style | ends | width, zorder=4)
-    if labels is not None and not np.isnan(weight):
-        along = _ALONG_A_LINK[:, None]
-        places = start + along * (end - start)
-        places[:, :1] -= 2 * along * (1 - along) * bend * (end[1] - start[1]) * _INCHES_DOWN / _INCHES_ACROSS
-        room = (abs(places[:, None] - np.array(labels)[None]) / _LABEL_SIZE).max(2).min(1)
-        x, y = places[room.clip(max=1).argmax()]
-        labels.append((x, y))
-        backing = {"facecolor": "white", "edgecolor": "none", "pad": 0.5}
-        axes.text(x, y, f"{weight:.2g}", ha="center", va="center", fontsize=7, color=colour, bbox=backing, zorder=5)
+    axes.annotate("", tuple(end), tuple(start), arrowprops=style | ends, zorder=4)
+    spots = start[None] + np.outer(_ALONG_A_LINK, end - start)
+    spots[:, 0] -= 2 * _ALONG_A_LINK * (1 - _ALONG_A_LINK) * bend * down * _INCHES_DOWN / _INCHES_ACROSS
+    return spots
+
+
+def _label(axes: Axes, spots: np.ndarray, taken: list[np.ndarray], influence: _Influence) -> np.ndarray:
+    """Write a weight at the first spot that is clear of those `taken`, or else the clearest, and return it."""
+    distances = abs(spots[:, None] - np.array(taken)[None]) / _LABEL_SIZE[None, None]
+    room = distances.max(2).min(1)
+    x, y = spot = spots[room.clip(max=1).argmax()]
+    colour, _ = _STYLES[influence.kind]
+    backing = {"facecolor": "white", "edgecolor": "none", "pad": 0.5}
+    axes.text(
+        x, y, f"{influence.weight:.2g}", ha="center", va="center", fontsize=7, color=colour, bbox=backing, zorder=5
+    )
+    return spot

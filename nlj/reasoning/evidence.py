@@ -2,15 +2,15 @@
 
 import logging
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
-from functools import cached_property
+from collections.abc import Iterator, Mapping, Sequence
+from functools import cached_property, lru_cache
 from typing import Any, NamedTuple, TypeAlias
 
 import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 
-from nlj.data.cases import UNKNOWN, Cases, read_cases, read_table, read_value
+from nlj.data.cases import UNKNOWN, Cases, first_true, read_cases, read_table, read_value
 from nlj.data.columns import listing, suggestion
 from nlj.data.completions import relevant
 from nlj.data.table import Data, DataOptions, Marks, Names, Table, as_list, intervened_on
@@ -37,6 +37,20 @@ class Evidence(NamedTuple):
     def where(self, case: int) -> str:
         """The start of a message about one case."""
         return "" if self.table is None else f"row {self.table.frame.index[case]}: "
+
+    def select(self, rows: np.ndarray) -> "Evidence":
+        """Of its table only the rows' numbers are kept, for messages."""
+        table = None if self.table is None else Table(self.table.frame.iloc[rows, :0])
+        return Evidence(self.cases.select(rows), table)
+
+
+class TracedEvidence(NamedTuple):
+    stand_in: Evidence
+    """With a 1 for each value that is traced."""
+    values: Any
+    """`[variable, case]`: the true ones."""
+    is_binary: Any
+    """Whether each case's values are all 0 or 1, in the shape of the result."""
 
 
 class Reader:
@@ -77,95 +91,142 @@ class Reader:
         """By variable's number. A gap is left out."""
         found: dict[int, int] = {}
         for place, variable, value in self._named(values, what):
-            if not isinstance(value, int | str) and np.ndim(value):
+            if not _is_single(value):
                 raise InputError(f"{what} takes one value for {variable}; for cases that differ, give a table")
-            if (state := read_value(value, variable)) != UNKNOWN and found.setdefault(place, state) != state:
+            state = read_value(value, variable)
+            if state != UNKNOWN and found.setdefault(place, state) != state:
                 raise InputError(f"{what} has two values for {variable}")
         return found
 
     def _named(self, values: Values, what: str) -> Iterator[tuple[int, Variable, Any]]:
-        if values is not None and not isinstance(values, Mapping | pd.Series):
+        """Each value, after the number of a variable that it settles and the form in which to read it."""
+        if values is None:
+            return
+        if not isinstance(values, Mapping | pd.Series):
             raise InputError(f"{what} takes names with their values, as in {{'rain': 1}}, not {values!r:.60}")
-        for name, value in () if values is None else values.items():
+        for name, value in values.items():
             for place in self.places(str(name)):
                 variable = self.graph.variables[place]
-                is_by_level = variable.level is not None and fold(name) != fold(variable.column)  # as in site[b]=1
-                yield place, Variable(str(variable)) if is_by_level else variable, value
+                yield place, Variable(str(variable)) if _names_level(str(name), variable) else variable, value
 
     def read(self, given: Given, do: Values, na: Marks = None, is_design: bool = False) -> Evidence:
         """A design may have any columns, or none that names a variable."""
-        if given is None or isinstance(given, pd.Series) or (isinstance(given, Mapping) and _are_single(given)):
-            values = np.full((len(self.graph.variables), 1), UNKNOWN, np.int8)
-            states = self.states(given, "given")
-            values[list(states), 0] = list(states.values())
-            evidence = Evidence(Cases(values, np.zeros(values.shape, bool)), None)
-        else:
-            evidence = self._read_table(given, na, is_design)
-        self.impose(evidence, self.states(do, "do"), sets=True)
+        evidence = self._read_case(given) if _is_one_case(given) else self._read_table(given, na, is_design)
+        self._impose(evidence, self.states(do, "do"), sets=True)
         return evidence
 
-    def impose(self, evidence: Evidence, states: dict[int, int], sets: bool) -> None:
-        """The same values in every case."""
+    def observe(self, evidence: Evidence, given: Values) -> None:
+        """Add the same observations to every case."""
+        self._impose(evidence, self.states(given, "given"), sets=False)
+
+    def _impose(self, evidence: Evidence, states: dict[int, int], sets: bool) -> None:
         for place, state in states.items():
             if (clashes := evidence.cases.values[place] == 1 - state).any():
-                name, way = self.graph.names[place], "set" if sets else "given"
+                name = self.graph.names[place]
                 raise InputError(
-                    f"{evidence.where(int(clashes.argmax()))}{name} is {1 - state}, and cannot also be {way} as "
-                    f"{state}. For what would have happened had it been {state}, use --had {name}={state}"
+                    f"{evidence.where(int(clashes.argmax()))}{name} is {1 - state}, and cannot also be "
+                    f"{'set' if sets else 'given'} as {state}. For what would have happened had it been {state}, use "
+                    f"--had {name}={state}"
                 )
             evidence.cases.values[place] = state
             evidence.cases.is_set[place] |= sets
 
+    def _read_case(self, given: Values) -> Evidence:
+        states = self.states(given, "given")
+        values = np.full((len(self.graph.variables), 1), UNKNOWN, np.int8)
+        values[list(states), 0] = list(states.values())
+        return Evidence(Cases(values, np.zeros(values.shape, bool)), None)
+
     def _read_table(self, data: Data, na: Marks, is_design: bool) -> Evidence:
-        variables = self.graph.variables
-        table = read_table(data, variables, DataOptions(na=na))
+        table = read_table(data, self.graph.variables, DataOptions(na=na))
         if table.notation.untyped:  # in a file an empty row is layout; in a frame, it is a case with no evidence
             table = table.without_blank_rows()
-        columns = {fold(variable.column) for variable in variables}
-        others = [name for name in table.variables if not {fold(name), fold(intervened_on(name) or name)} & columns]
-        if len(others) == len(table.variables) and not is_design:
-            advice = suggestion(others[0], self.graph.names, "variables") if others else "it has no columns"
+        if not is_design:
+            self.check_names_a_variable(table)
+            if others := [repr(name) for name in table.variables if not self._is_about_a_variable(name)]:
+                logger.warning("Left out, since they name no variable: %s.", listing(others))
+        return Evidence(read_cases(table, self.graph.variables), table)
+
+    def check_names_a_variable(self, table: Table) -> None:
+        if not any(map(self._is_about_a_variable, table.variables)):
+            names = table.variables
+            advice = suggestion(names[0], self.graph.names, "variables") if names else "it has no columns"
             raise InputError(f"no column of the cases names a variable: {advice}")
-        if others and not is_design:
-            logger.warning("Left out, since they name no variable: %s.", listing(list(map(repr, others))))
-        return Evidence(read_cases(table, variables), table)
 
-    def read_traced(self, given: Values, do: Values) -> tuple[Evidence, Any, Any]:
-        """Of values that JAX is tracing, which are 0 or 1 and may have one axis.
+    def _is_about_a_variable(self, column: str) -> bool:
+        """Whether it observes one, or sets one."""
+        return fold(column) in self._columns or fold(intervened_on(column) or column) in self._columns
 
-        Returns evidence that has a 1 for each of them, the true values `[variable, case]`, and whether each case's are
-        all 0 or 1, in the shape of the result.
-        """
-        both = [dict(values.items()) if values is not None else {} for values in (given, do)]
-        arrays = {name: jnp.asarray(x) for values in both for name, x in values.items() if is_traced(x) or np.ndim(x)}
-        if len(shape := jnp.broadcast_shapes(*(x.shape for x in arrays.values()))) > 1:
-            raise InputError(
-                f"a variable's values have one axis at most, not the shape {shape}: for more, use jax.vmap"
-            )
-        seen, settings = ({name: 1 if name in arrays else x for name, x in values.items()} for values in both)
-        stand_in = self.read(seen, settings)
-        cases = stand_in.cases.select(np.zeros(shape[0] if shape else 1, int))
-        values, is_binary = jnp.asarray(cases.values), jnp.ones(shape, bool)
-        for name, x in arrays.items():
-            values = values.at[self.places(name)[0]].set(x.astype(values.dtype))
-            is_binary &= (x == 0) | (x == 1)
-        return Evidence(cases, None), values, is_binary
+    @cached_property
+    def _columns(self) -> set[str]:
+        return {fold(variable.column) for variable in self.graph.variables}
 
-    def check_causes_known(self, evidence: Evidence, asked: np.ndarray) -> None:
+    def read_traced(self, given: Values, do: Values) -> TracedEvidence:
+        """Of values that JAX is tracing, which are 0 or 1 and may have one axis."""
+        seen, settings = as_dict(given), as_dict(do)
+        arrays = {name: jnp.asarray(x) for name, x in (seen | settings).items() if is_traced(x) or np.ndim(x)}
+        shape = jnp.broadcast_shapes(*(array.shape for array in arrays.values()))
+        if len(shape) > 1:
+            raise InputError(f"a variable's values have one axis, not the shape {shape}: for more, use jax.vmap")
+        places = {name: self._place_of_bits(name) for name in arrays}
+
+        def with_ones(named: dict[str, Any]) -> dict[str, Any]:
+            return {name: 1 if name in arrays else value for name, value in named.items()}
+
+        one_case = self.read(with_ones(seen), with_ones(settings)).cases
+        cases = one_case.select(np.zeros(shape[0] if shape else 1, int))
+        values = jnp.asarray(cases.values)
+        is_binary = jnp.ones(shape, bool)
+        for name, array in arrays.items():
+            values = values.at[places[name]].set(array.astype(values.dtype))
+            is_binary &= (array == 0) | (array == 1)
+        return TracedEvidence(Evidence(cases, None), values, is_binary)
+
+    def _place_of_bits(self, name: str) -> int:
+        place = self.places(name)[0]
+        variable = self.graph.variables[place]
+        if variable.level is not None and not _names_level(name, variable):
+            raise InputError(f"a traced value is 0 or 1, so it cannot be one of {name}: give it for {variable}")
+        return place
+
+    def check_causes_known(self, evidence: Evidence, asked: Sequence[int] | np.ndarray = ()) -> None:
         """A cause that has no formula must be known in each case where it leads to something observed or asked."""
-        graph, values = self.graph, evidence.cases.values
-        if not (lacking := values[len(graph.nodes) :] == UNKNOWN).any():
+        nodes = len(self.graph.nodes)
+        is_lacking = evidence.cases.values[nodes:] == UNKNOWN
+        if not is_lacking.any():
             return
-        matters = relevant(graph, evidence.cases, asked)
-        for cause, case in np.argwhere(lacking & matters[len(graph.nodes) :])[:1].tolist():
-            variable = graph.variables[len(graph.nodes) + cause]
-            rate = f", or a base rate: {quote(variable.column)} ~ 1{{0.3}}, or among links a row with the cause 1"
-            slip = suggestion(variable.column, graph.names[: len(graph.nodes)], "effects")
-            raise InputError(
-                f"{evidence.where(case)}{variable.column} is unknown and has no formula, and no probability is made "
-                f"up. Give it a value{rate * (variable.level is None)}{f'. Or {slip}' * slip.endswith('?')}"
-            )
+        is_lacking &= relevant(self.graph, evidence.cases, asked)[nodes:]
+        if found := first_true(is_lacking):
+            cause, case = found
+            raise InputError(evidence.where(case) + self._how_to_supply(self.graph.variables[nodes + cause]))
+
+    def _how_to_supply(self, cause: Variable) -> str:
+        message = f"{cause.column} is unknown and has no formula, and no probability is made up. Give it a value"
+        if cause.level is None:
+            message += f", or a base rate: {quote(cause.column)} ~ 1{{0.3}}, or among links a row with the cause 1"
+        slip = suggestion(cause.column, self.graph.names[: len(self.graph.nodes)], "effects")
+        return f"{message}. Or {slip}" if slip.endswith("?") else message
 
 
-def _are_single(values: Mapping[str, Any]) -> bool:
-    return all(isinstance(value, int | str) or np.ndim(value) == 0 for value in values.values())
+@lru_cache(maxsize=16)
+def reader_of(graph: Graph) -> Reader:
+    return Reader(graph)
+
+
+def as_dict(values: Values) -> dict[str, Any]:
+    return {} if values is None else {str(name): value for name, value in values.items()}
+
+
+def _names_level(name: str, variable: Variable) -> bool:
+    """As in `site[b]=1`, and not `site=b`."""
+    return variable.level is not None and fold(name) != fold(variable.column)
+
+
+def _is_one_case(given: Given) -> bool:
+    if isinstance(given, Mapping):
+        return all(map(_is_single, given.values()))
+    return given is None or isinstance(given, pd.Series)
+
+
+def _is_single(value: Any) -> bool:
+    return isinstance(value, int | str) or np.ndim(value) == 0  # the first test is far quicker

@@ -1,9 +1,7 @@
 """A network with its weights."""
 
-import logging
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
-from functools import cached_property, lru_cache
+import math
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import jax
@@ -12,28 +10,24 @@ import numpy as np
 import pandas as pd
 from jax.typing import ArrayLike
 
-from nlj.data.cases import UNKNOWN
 from nlj.data.columns import listing, suggestion
 from nlj.data.table import Marks, Names
 from nlj.display import as_html
 from nlj.errors import InputError, check_seed
 from nlj.kernels.backend import is_traced, namespace
 from nlj.model.circuits import Circuit, checked_weights, disagree, weight_text
-from nlj.model.graph import Graph
+from nlj.model.graph import Graph, term_key, untied
 from nlj.model.primitives import primitives_of
-from nlj.model.structure import FIXED, term_parts
+from nlj.model.structure import FIXED
+from nlj.reasoning.answers import Answerer
 from nlj.reasoning.engine import padded, traced_log_prob
-from nlj.reasoning.evidence import Evidence, Given, Reader, Values
+from nlj.reasoning.evidence import Evidence, Given, Values, reader_of
 from nlj.reasoning.plan import Pattern
-from nlj.reasoning.questions import Questions
-from nlj.reasoning.samples import Sampler
-
-logger = logging.getLogger(__name__)
+from nlj.reasoning.samples import Sampler, check_sample_size
 
 BACKGROUND = "1"
 _SHOWN_FORMULAS = 40
-_NOTHING = np.zeros(0, np.intp)
-_reader_of = lru_cache(maxsize=16)(Reader)
+_UNCHANGED = -1
 
 
 @jax.tree_util.register_pytree_node_class
@@ -52,9 +46,11 @@ class Network:
     """From a fit that left weights open: `[alternative, term]`, all as good. Where they disagree, results are NaN."""
     from_tables: bool = False
     """Whether its circuits were found for a Bayes net's tables, which do not settle counterfactuals."""
+    _answerer: Answerer | None = None
 
     def __init__(self, graph: Graph, weights: Any) -> None:
-        self.graph, self.weights = graph, weights
+        self.graph = graph
+        self.weights = weights
 
     def tree_flatten(self) -> tuple[tuple[Any], Graph]:
         return (self.weights,), self.graph
@@ -65,7 +61,7 @@ class Network:
 
     def __getstate__(self) -> dict[str, Any]:
         """For a worker process, which prepares its own plans."""
-        return {name: value for name, value in vars(self).items() if name != "_questions"}
+        return {name: value for name, value in vars(self).items() if name != "_answerer"}
 
     @property
     def variables(self) -> list[str]:
@@ -83,54 +79,74 @@ class Network:
         return list(self.graph.weight_names) or self.terms
 
     @property
+    def settled_weights(self) -> np.ndarray:
+        """`weights`, with NaN also for those that a fit left open."""
+        weights = np.asarray(self.weights, float)
+        return weights if self.alternatives is None else np.where(disagree(self.alternatives), np.nan, weights)
+
+    @property
     def circuits(self) -> dict[str, Circuit]:
         """By effect."""
-        weights, found = self._known_weights("a circuit"), {}
+        weights = _known_weights(self, "a circuit")
+        circuits = {}
         for node, structure in enumerate(self.graph.nodes):
             own = self.graph.features_of(node)
-            circuit = Circuit(replace(structure, ties=None) if structure.ties else structure, weights[own])
+            circuit = Circuit(untied(structure), weights[own])
             if self.alternatives is not None and disagree(self.alternatives[:, own]).any():
                 circuit.alternatives = self.alternatives[:, own]
-            found[self.graph.names[node]] = circuit
-        return found
+            circuits[self.graph.names[node]] = circuit
+        return circuits
 
     def with_weights(self, weights: ArrayLike | Sequence[float] | Mapping[str, float]) -> "Network":
         """The same graph with other weights: an array in the order of `weight_names`, or some by name or term."""
         if hasattr(weights, "keys"):
-            return self._with(self._updated(dict(weights)))  # type: ignore[arg-type]
-        checked = checked_weights(weights, len(self.weight_names), lambda: self.weight_names)
-        if checked.ndim > 1:
+            named: dict[str, Any] = dict(weights)  # type: ignore[arg-type]
+            values = checked_weights(list(named.values()), len(named), lambda: list(named))
+            return self._changed(values, self._places_among(list(named)))
+        values = checked_weights(weights, len(self.weight_names), lambda: self.weight_names)
+        if values.ndim > 1:
             raise InputError("a network has one vector of weights: for several, use jax.vmap")
-        return self._with(self.graph.by_feature(checked) if self.graph.weight_names else checked)
+        if not self.graph.weight_names:
+            return self._changed(values, np.arange(len(values)))
+        return self._changed(values, np.where(self.graph.weight_of == FIXED, _UNCHANGED, self.graph.weight_of))
 
-    def _with(self, weights: Any) -> "Network":
+    def _places_among(self, names: list[str]) -> np.ndarray:
+        """`[feature]`: which of the names means it, or `_UNCHANGED`."""
+        graph = self.graph
+        by_term = {term_key(term): feature for feature, term in enumerate(graph.terms)}
+        by_name = dict(zip(graph.weight_names, graph.features_of_weights, strict=True))
+        places = np.full(len(graph.terms), _UNCHANGED)
+        for place, name in enumerate(map(str, names)):
+            features = by_name.get(name, by_term.get(term_key(name)))
+            if features is None:
+                advice = suggestion(name, [*graph.weight_names, *graph.terms], "weights")
+                raise InputError(f"the network has no weight {name!r}: {advice}")
+            places[features] = place
+        return places
+
+    def _changed(self, values: Any, places: np.ndarray) -> "Network":
+        """A copy in which each feature has `values[places[feature]]`. Open weights that are not changed stay open."""
+        is_kept = places == _UNCHANGED
+        weights = self.weights
+        if len(values):
+            xp = namespace(values, weights)
+            weights = xp.where(is_kept, xp.asarray(weights, xp.result_type(values, 0.0)), values[places])
         other = Network(self.graph, weights)
         other.from_tables = self.from_tables
+        if self.alternatives is not None and disagree(self.alternatives)[is_kept].any():
+            other.alternatives = np.where(is_kept, self.alternatives, _known_weights(other, "a fit with open weights"))
         return other
-
-    def _updated(self, named: dict[str, Any]) -> Any:
-        values = checked_weights(list(named.values()), len(named), lambda: list(named))
-        keys = [(effect.strip("` "), term_parts(term)) for effect, _, term in (t.partition(" ~ ") for t in self.terms)]
-        source = np.full(len(keys), FIXED)
-        for place, name in enumerate(named):
-            effect, _, term = str(name).partition("~")
-            key = effect.strip("` "), term_parts(term)
-            if not any(found := [key == own or name == tie for own, tie in zip(keys, self.graph.ties, strict=True)]):
-                known = [*self.graph.weight_names, *self.terms]
-                raise InputError(f"the network has no weight {name!r}: {suggestion(str(name), known, 'weights')}")
-            source[found] = place
-        xp = namespace(values, self.weights)
-        return xp.where(source == FIXED, self.weights, values[source]) if named else self.weights
 
     def links(self) -> pd.DataFrame:
         """A network of noisy-ORs as `cause, effect, weight`, in which the cause `1` is a background or a base rate."""
+        names = self.graph.names
         causes, effects = [], []
         for node, (structure, parents) in enumerate(zip(self.graph.nodes, self.graph.parents, strict=True)):
             rows = structure.literals()
             if not structure.is_noisy_or or any(len(row) > 1 or min(row, default=1) < 0 for row in rows):
                 raise InputError(f"links hold noisy-ORs of single causes, and {structure.effect} is not one")
-            causes += [self.graph.names[parents[row[0] - 1]] if row else BACKGROUND for row in rows]
-            effects += [self.graph.names[node]] * len(rows)
+            causes += [names[parents[row[0] - 1]] if row else BACKGROUND for row in rows]
+            effects += [names[node]] * len(rows)
         return pd.DataFrame({"cause": causes, "effect": effects, "weight": self.settled_weights})
 
     def query(
@@ -145,47 +161,13 @@ class Network:
             ask: the variables wanted, by default all. Only these are paid for.
             na: the marks of a gap in a table, if not the usual ones.
         """
-        reader = _reader_of(self.graph)
+        reader = reader_of(self.graph)
         evidence = reader.read(given, do, na)
-        asked, found = self.marginals(evidence, had, ask)
-        index = reader.index if ask is None else reader.index[asked]
+        asked, found = answerer_of(self).marginals(evidence, had, ask)
+        variables = reader.index if ask is None else reader.index[asked]
         if evidence.table is None:
-            return pd.Series(found[:, 0], index, name="probability")
-        return pd.DataFrame(found.T, evidence.table.frame.index, index)
-
-    def query_records(
-        self, cases: Given, given: Values, do: Values, had: Values, ask: Names, na: Marks = None
-    ) -> pd.DataFrame:
-        """`query` as the command line shows it: one answer a row, and by default none that the question states."""
-        reader = _reader_of(self.graph)
-        evidence = self._read(cases, given, do, na)
-        asked, found = self.marginals(evidence, had, ask)
-        values, is_set = evidence.cases
-        is_stated = is_set if had else values != UNKNOWN
-        is_stated[list(reader.states(had, "had"))] = True
-        row, place = np.nonzero((~is_stated[asked] | (ask is not None)).T)
-        records = pd.DataFrame({"variable": reader.index[asked[place]], "probability": found[place, row]})
-        return _with_rows(records, evidence, row)
-
-    def _read(self, cases: Given, given: Values, do: Values, na: Marks) -> Evidence:
-        reader = _reader_of(self.graph)
-        evidence = reader.read(cases, do, na)
-        reader.impose(evidence, reader.states(given, "given"), sets=False)
-        return evidence
-
-    def marginals(self, evidence: Evidence, had: Values, ask: Names) -> tuple[np.ndarray, np.ndarray]:
-        """`query` of cases that have been read: the numbers of the variables asked, and `[variable, case]`."""
-        reader, nodes = _reader_of(self.graph), len(self.graph.nodes)
-        asked, changed = reader.asked(ask), reader.states(had, "had")
-        needed = asked if ask is not None else asked[:nodes]
-        reader.check_causes_known(evidence, np.setdiff1d(needed, list(changed)) if changed else needed)
-        if changed:
-            self._note_counterfactuals()
-        found = self._agreed(lambda questions: questions.marginals(evidence, asked, changed))
-        if ask is None and len(asked) > nodes:  # a cause that nothing needed may be unknown
-            is_unknown = (evidence.cases.values[nodes:] == UNKNOWN) & ~np.isin(asked[nodes:, None], list(changed))
-            found[nodes:][is_unknown] = np.nan
-        return asked, found
+            return pd.Series(found[:, 0], variables, name="probability")
+        return pd.DataFrame(found.T, evidence.table.frame.index, variables)
 
     def log_prob(self, given: Given = None, *, do: Values = None, na: Marks = None) -> Any:
         """The log-probability of what was observed: one value, or an array with one for each row of a table.
@@ -193,27 +175,26 @@ class Network:
         Causes that have no formula, and variables that were set, are conditioned on. It works under `jit`, `vmap` and
         `grad`, in the weights and in values given by name, and then follows the weights' dtype.
         """
-        reader = _reader_of(self.graph)
+        reader = reader_of(self.graph)
         if any(isinstance(named, Mapping) and is_traced(list(named.values())) for named in (given, do)):
-            evidence, values, is_binary = reader.read_traced(given, do)
-            found = self._traced_log_prob(evidence, values)
+            stand_in, values, is_binary = reader.read_traced(given, do)
+            found = self._traced_log_prob(stand_in, values)
             return jnp.where(is_binary, found.reshape(is_binary.shape), np.nan)
         evidence = reader.read(given, do, na)
         if is_traced(self.weights):
             found = self._traced_log_prob(evidence, evidence.cases.values)
         else:
-            reader.check_causes_known(evidence, _NOTHING)
-            found = self._agreed(lambda questions: questions.log_prob(evidence))
+            found = answerer_of(self).log_prob(evidence)
         return found[0] if evidence.table is None else found
 
     def _traced_log_prob(self, evidence: Evidence, values: Any) -> Any:
-        _reader_of(self.graph).check_causes_known(evidence, _NOTHING)
-        net, weights = (
-            primitives_of(self.graph),
-            self.weights if is_traced(self.weights) else self.determined_weights("a trace"),
-        )
-        pattern = Pattern.of(padded(evidence.cases, net.size), np.zeros(net.size, bool))
-        return traced_log_prob(net, pattern, weights, padded(evidence.cases._replace(values=values), net.size))
+        """The evidence says which variables are known, and `values[variable, case]` what they are."""
+        reader_of(self.graph).check_causes_known(evidence)
+        net = primitives_of(self.graph)
+        weights = self.weights if is_traced(self.weights) else determined_weights(self, "a trace")
+        pattern = Pattern.of(padded(evidence.cases, net.size), asked=np.zeros(net.size, bool))
+        cases = padded(evidence.cases._replace(values=values), net.size)
+        return traced_log_prob(net, pattern, weights, cases)
 
     def why(
         self,
@@ -234,45 +215,8 @@ class Network:
             stability: with it comes `effect_size` (Quillien & Lucas 2023), over worlds in which each hidden coin keeps
                 its actual value with this chance.
         """
-        return self.why_records(effect, given, None, do, ask, stability, na)
-
-    def why_records(
-        self, effect: str, cases: Given, given: Values, do: Values, ask: Names, stability: float | None, na: Marks
-    ) -> pd.DataFrame:
-        """`why`, with some values `given` in all of the cases."""
-        if stability is not None and not 0 <= stability <= 1:
-            raise InputError(f"the stability is a probability from 0 to 1, not {stability}")
-        reader, evidence = _reader_of(self.graph), self._read(cases, given, do, na)
-        node = reader.places(effect)[0]
-        causes = self._causes_of(node, ask)
-        if (unknown := evidence.cases.values[node] == UNKNOWN).any():
-            where = evidence.where(int(unknown.argmax()))
-            raise InputError(f"{where}the effect must be given, as in --given {self.graph.names[node]}=1")
-        reader.check_causes_known(evidence, np.array(causes))
-        self._note_counterfactuals()
-        columns = {"necessity": self._agreed(lambda questions: questions.necessity(evidence, node, causes))}
-        if stability is not None:
-            columns["effect_size"] = self._agreed(lambda each: each.effect_size(evidence, node, causes, stability))
-        row, place = np.divmod(np.arange(columns["necessity"].size), len(causes))
-        names = reader.index.array[np.array(causes)[place]]
-        return _with_rows(pd.DataFrame({"cause": names} | {k: x.T.ravel() for k, x in columns.items()}), evidence, row)
-
-    def _causes_of(self, effect: int, ask: Names) -> list[int]:
-        names, ancestors = self.graph.names, self.graph.ancestors([effect])
-        causes = ancestors if ask is None else _reader_of(self.graph).asked(ask).tolist()
-        if not causes:
-            raise InputError(f"{names[effect]} has no causes in this network")
-        if others := set(causes) - set(ancestors):
-            raise InputError(f"{names[min(others)]} does not lead to {names[effect]}")
-        if levels := [
-            names[cause] for cause in causes if self.graph.variables[cause].level and cause >= len(self.graph.nodes)
-        ]:
-            # "Had it been otherwise" names no one world, where a column has many values.
-            logger.warning("Left out, since a level has no one opposite: %s. Ask with --had.", listing(levels))
-            causes = [cause for cause in causes if names[cause] not in levels]
-        if not causes:
-            raise InputError(f"{names[effect]} has no binary cause: for a level, use query with --had")
-        return causes
+        evidence = reader_of(self.graph).read(given, do, na)
+        return answerer_of(self).why_records(evidence, effect, ask, stability)
 
     def sample(self, size: int | None = None, given: Given = None, *, do: Values = None, seed: int = 0) -> pd.DataFrame:
         """Random cases, as a table that `fit` and `query` read: a column for each variable, and `do_A` if A was set.
@@ -282,87 +226,33 @@ class Network:
             given: the causes that have no formula. A table of them may have `do_A` columns too.
         """
         check_seed(seed)
-        if not isinstance(repeats := 1 if size is None else size, int | np.integer) or repeats < 0:
+        repeats = 1 if size is None else size
+        if not isinstance(repeats, int | np.integer) or repeats < 0:
             raise InputError(f"the size of a sample is a whole number, not {size!r}")
-        sampler = Sampler(_reader_of(self.graph), given, do)
-        sampler.check_size(sampler.size * repeats)
-        return sampler.table(np.repeat(np.arange(sampler.size), repeats), self.determined_weights("a sample"), [seed])
-
-    def determined_weights(self, what: str) -> np.ndarray:
-        if self.alternatives is not None:
-            left_open = [
-                term for term, weight in zip(self.terms, self.settled_weights, strict=True) if weight != weight
-            ]
-            raise InputError(f"{what} needs every weight, and the data left these not identified: {listing(left_open)}")
-        return self._known_weights(what)
-
-    def _known_weights(self, what: str = "a question") -> np.ndarray:
-        if is_traced(self.weights):
-            raise InputError(
-                f"{what} cannot be traced by JAX: a probability is the ratio of two of log_prob, which can"
-            )
-        weights = np.asarray(self.weights, float)
-        if (free := np.isnan(weights)).any():
-            names = dict.fromkeys(str(self.graph.ties[i] or self.graph.terms[i]) for i in np.flatnonzero(free))
-            raise InputError(
-                f"{what} needs every weight, and these have no value: {listing(list(names))}. Write each after its "
-                "term, as in A{0.8}, or fit them to data"
-            )
-        return weights
-
-    def named(self, values: Values) -> list[str]:
-        """The variables to which these give a value."""
-        return [self.graph.names[place] for place in _reader_of(self.graph).states(values, "a case")]
-
-    @property
-    def settled_weights(self) -> np.ndarray:
-        """With NaN also for those that a fit left open."""
-        weights = np.asarray(self.weights, float)
-        return weights if self.alternatives is None else np.where(disagree(self.alternatives), np.nan, weights)
-
-    @cached_property
-    def _questions(self) -> list[Questions]:
-        others = [] if self.alternatives is None else list(self.alternatives)
-        return [Questions(self.graph, weights) for weights in (self._known_weights().copy(), *others)]
-
-    def _agreed(self, answer: Callable[[Questions], np.ndarray]) -> np.ndarray:
-        if not np.array_equal(self._questions[0].weights, self.weights):  # they were changed in place
-            del self._questions
-        first, *others = map(answer, self._questions)
-        if others and (is_open := disagree([first, *others])).any():
-            logger.warning(
-                "%s answers are empty: they depend on weights that are not identified.", f"{is_open.sum():,}"
-            )
-            return np.where(is_open, np.nan, first)
-        return first
-
-    def _note_counterfactuals(self) -> None:
-        if self.from_tables:
-            logger.warning(
-                "A Bayes net's tables do not settle its counterfactuals. These are those of the circuits that "
-                "`represent` finds for them."
-            )
+        sampler = Sampler(self.graph, given, do)
+        check_sample_size(self.graph, sampler.size * int(repeats))
+        rows = np.repeat(np.arange(sampler.size), repeats)
+        return sampler.table(rows, determined_weights(self, "a sample"), [seed])
 
     def written(self, exact: bool = False, most: int | None = None) -> str:
         """A formula a line, which `network` reads back. Weights have six digits, unless they are to be `exact`."""
-        graph, lines = self.graph, []
-        is_known = isinstance(self.weights, np.ndarray | jax.Array) and not is_traced(self.weights)
-        weights = self.settled_weights if is_known and self.weights.ndim == 1 else graph.fixed
+        graph = self.graph
+        is_array = isinstance(self.weights, np.ndarray | jax.Array) and not is_traced(self.weights)
+        weights = self.settled_weights if is_array and self.weights.ndim == 1 else graph.fixed
+        as_text = repr if exact else weight_text
+
+        def weighted(label: str, weight: float, tie: float | str | None) -> str:
+            value = tie if math.isnan(weight) else as_text(weight)
+            return label if value is None else f"{label}{{{value}}}"
+
+        lines = []
         for node, structure in enumerate(graph.nodes[:most]):
-            own = zip(
-                structure.labels,
-                weights[graph.features_of(node)].tolist(),
-                graph.ties[graph.features_of(node)],
-                strict=True,
-            )
-            values = (
-                (term, tie if weight != weight else (repr if exact else weight_text)(weight))
-                for term, weight, tie in own
-            )
-            labels = [term if value is None else f"{term}{{{value}}}" for term, value in values]
-            lines.append(f"{structure.effect.literal(True)} ~ {structure.write(labels)}")
-        more = len(graph.nodes) - len(lines)
-        return "\n".join(lines + [f"… and {more:,} more formulas"] * (more > 0))
+            own = graph.features_of(node)
+            terms = list(map(weighted, structure.labels, weights[own].tolist(), graph.ties[own]))
+            lines.append(f"{structure.effect.literal(True)} ~ {structure.write(terms)}")
+        if more := len(graph.nodes) - len(lines):
+            lines.append(f"… and {more:,} more formulas")
+        return "\n".join(lines)
 
     def __str__(self) -> str:
         return self.written()
@@ -374,7 +264,30 @@ class Network:
         return "Network(\n    " + self.written(most=_SHOWN_FORMULAS).replace("\n", "\n    ") + "\n)"
 
 
-def _with_rows(records: pd.DataFrame, evidence: Evidence, row: np.ndarray) -> pd.DataFrame:
-    if evidence.table is not None:
-        records.insert(0, "row", evidence.table.frame.index.to_flat_index()[row])
-    return records
+def answerer_of(net: Network) -> Answerer:
+    """A network keeps its answerer, and so its plans, until its weights are changed in place."""
+    if net._answerer is None or not np.array_equal(net._answerer.weights, net.weights):
+        weights = _known_weights(net, "a question").copy()
+        net._answerer = Answerer(net.graph, weights, net.alternatives, net.from_tables)
+    return net._answerer
+
+
+def determined_weights(net: Network, what: str) -> np.ndarray:
+    """For a job, called `what` in a message, that has no way to leave a result empty."""
+    if net.alternatives is not None:
+        left_open = listing([net.graph.terms[feature] for feature in np.flatnonzero(np.isnan(net.settled_weights))])
+        raise InputError(f"{what} needs every weight, and the data left these not identified: {left_open}")
+    return _known_weights(net, what)
+
+
+def _known_weights(net: Network, what: str) -> np.ndarray:
+    if is_traced(net.weights):
+        raise InputError(f"{what} cannot be traced by JAX: a probability is the ratio of two of log_prob, which can")
+    weights = np.asarray(net.weights, float)
+    if len(free := np.flatnonzero(np.isnan(weights))):
+        names = dict.fromkeys(str(net.graph.ties[feature] or net.graph.terms[feature]) for feature in free)
+        raise InputError(
+            f"{what} needs every weight, and these have no value: {listing(list(names))}. Write each after its "
+            "term, as in A{0.8}, or fit them to data"
+        )
+    return weights

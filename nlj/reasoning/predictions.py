@@ -1,5 +1,6 @@
 """Each effect's probability in each row of a table: of a circuit, or of a network."""
 
+import logging
 from collections.abc import Sequence
 from typing import Any
 
@@ -7,12 +8,15 @@ import numpy as np
 import pandas as pd
 
 from nlj.data import circuits
-from nlj.data.cases import UNKNOWN, Cases, read_cases, read_table
+from nlj.data.cases import UNKNOWN, Cases, check_missing, read_cases, read_table
+from nlj.data.columns import listing
 from nlj.data.table import Data, DataOptions, Groups, Marks, Table, with_results
-from nlj.errors import InputError
+from nlj.model.graph import Graph
 from nlj.progress import tracked
-from nlj.reasoning.evidence import Evidence
-from nlj.reasoning.networks import Network
+from nlj.reasoning.evidence import Evidence, reader_of
+from nlj.reasoning.networks import Network, answerer_of
+
+logger = logging.getLogger(__name__)
 
 
 def predict(model: Any, data: Data, *, missing: str | None = None, na: Marks = None) -> pd.DataFrame:
@@ -31,8 +35,8 @@ def predict(model: Any, data: Data, *, missing: str | None = None, na: Marks = N
     """
     if not isinstance(model, Network):
         return circuits.predict(model, data, missing=missing or "error", na=na)
-    whole = Groups(np.zeros(0, int), 1, {})
-    table, found = predictions_by_group([[model]], whole, data, DataOptions(missing=missing or "keep", na=na))
+    ungrouped = Groups(np.zeros(0, int), 1, {})
+    table, found = predictions_by_group([[model]], ungrouped, data, DataOptions(missing=missing or "keep", na=na))
     names = ["probability"] if found.shape[1] == 1 else [f"probability_{name}" for name in found.columns]
     frame = with_results(table.own_columns(), dict(zip(names, found.to_numpy().T, strict=True)))
     return frame.set_axis(table.frame.index) if isinstance(data, pd.DataFrame) else frame
@@ -42,32 +46,44 @@ def predictions_by_group(
     networks: Sequence[Sequence[Network]], groups: Groups, data: Data, options: DataOptions
 ) -> tuple[Table, pd.DataFrame]:
     """The rows, and a frame of them by the effects: the mean over the networks of each row's group."""
-    if options.missing not in ("error", "drop", "keep"):
-        raise InputError(f"missing must be error, drop or keep, not {options.missing!r}")
     graph = networks[0][0].graph
-    table = read_table(data, graph.variables, DataOptions(by=list(groups.labels), na=options.na)).without_blank_rows()
-    causes = {graph.variables[parent].column for parents in graph.parents for parent in parents}
-    table = table.complete(list(groups.labels))
-    if options.missing != "keep":
-        table = table.complete([name for name in causes if name in table], options.missing)
-    cases, found = read_cases(table, graph.variables), np.zeros((len(table), len(graph.nodes)))
+    effects = graph.names[: len(graph.nodes)]
+    table = _read_rows(graph, data, list(groups.labels), options)
+    everything = Evidence(read_cases(table, graph.variables), table)
+    found = np.zeros((len(table), len(effects)))
     for group, rows in groups.find(table) if groups.labels else [(0, np.arange(len(table)))]:
-        for node in tracked(range(len(graph.nodes)), "Effects"):
-            evidence = Evidence(_before(networks[0][0], node, cases.select(rows)), Table(table.frame.iloc[rows, :0]))
-            found[rows, node] = np.mean(
-                [net.marginals(evidence, None, graph.names[node])[1][0] for net in networks[group]], 0
-            )
-    return table, pd.DataFrame(found, table.frame.index, pd.Index(graph.names[: len(graph.nodes)], name="effect"))
+        of_group = everything.select(rows)
+        for node in tracked(range(len(effects)), "Effects"):
+            evidence = of_group._replace(cases=_before(graph, node, of_group.cases))
+            each = [answerer_of(net).marginals(evidence, None, effects[node])[1][0] for net in networks[group]]
+            found[rows, node] = np.mean(each, axis=0)
+    return table, pd.DataFrame(found, table.frame.index, pd.Index(effects, name="effect"))
 
 
-def _before(net: Network, node: int, cases: Cases) -> Cases:
+def _read_rows(graph: Graph, data: Data, by: list[str], options: DataOptions) -> Table:
+    check_missing(options.missing)
+    table = read_table(data, graph.variables, DataOptions(by=by, na=options.na)).without_blank_lines()
+    table = table.complete(by)
+    causes = list(dict.fromkeys(graph.variables[parent].column for parents in graph.parents for parent in parents))
+    if causes:
+        reader_of(graph).check_names_a_variable(table)
+    effects = {node.effect.column for node in graph.nodes}
+    if unseen := [name for name in causes if name in effects and not table.has_variable(name)]:
+        logger.info("Summed over, since they have no column: %s.", listing(unseen))
+    if options.missing == "keep":
+        return table
+    return table.complete([name for name in causes if name in table], options.missing)
+
+
+def _before(graph: Graph, node: int, cases: Cases) -> Cases:
     """Without what a node causes. Where its parents are all known nothing else matters, so they count as set."""
-    values, is_set, parents = cases.values.copy(), cases.is_set.copy(), list(net.graph.parents[node])
-    is_settled = (values[parents] != UNKNOWN).all(0)
-    forgotten = np.zeros(values.shape, bool)
-    forgotten[list(net.graph.downstream([node]))] = True
-    forgotten[:, is_settled] = True
-    forgotten[parents] = False
+    parents = list(graph.parents[node])
+    is_settled = (cases.values[parents] != UNKNOWN).all(0)
+    is_set = cases.is_set.copy()
     is_set[parents] |= is_settled[None]
-    values[forgotten & ~is_set] = UNKNOWN
+    is_forgotten = np.zeros(is_set.shape, bool)
+    is_forgotten[list(graph.downstream([node]))] = True
+    is_forgotten[:, is_settled] = True
+    values = cases.values.copy()
+    values[is_forgotten & ~is_set] = UNKNOWN
     return Cases(values, is_set)

@@ -7,7 +7,6 @@ import numpy as np
 
 from nlj.data.cases import UNKNOWN, Cases
 from nlj.data.columns import listing
-from nlj.data.distinct import distinct
 from nlj.errors import InputError
 from nlj.kernels.backend import block_entries
 from nlj.model.graph import Graph
@@ -19,13 +18,16 @@ from nlj.reasoning.twins import twins_of
 from nlj.reasoning.worlds import effect_sizes
 
 _NOTHING = np.zeros(0, np.intp)
+_BLOCKS_AT_ONCE = 16
+"""Of the engine's, so that its threads are busy while the cases of `necessity` take little memory."""
 
 
 class Questions:
     """Of a graph at one vector of weights. It keeps what one question prepares for the next."""
 
     def __init__(self, graph: Graph, weights: np.ndarray) -> None:
-        self.graph, self.weights = graph, weights
+        self.graph = graph
+        self.weights = weights
         self._twin_engine = lru_cache(maxsize=4)(lambda net: Engine(net, weights))
 
     @cached_property
@@ -35,77 +37,109 @@ class Questions:
     def log_prob(self, evidence: Evidence) -> np.ndarray:
         return self._engine.answer(evidence.cases, _NOTHING).log_prob
 
+    def check_possible(self, evidence: Evidence) -> None:
+        self._refuse_impossible(evidence, self.log_prob(evidence))
+
     def marginals(self, evidence: Evidence, asked: np.ndarray, had: dict[int, int]) -> np.ndarray:
         """`[asked variable, case]`, in the world where those of `had` were set, if there are any."""
-        engine, cases = self._engine, evidence.cases
         if had:
-            engine, twin, cases = self._in_two_worlds(cases, tuple(sorted(had)), tuple(asked.tolist()))
+            engine, twin, cases = self._in_two_worlds(evidence.cases, tuple(sorted(had)), tuple(asked.tolist()))
             for variable, state in had.items():
-                if twin[variable] != variable:
-                    cases.values[twin[variable]], cases.is_set[twin[variable]] = state, True
-            asked = twin[asked]
-        log_prob, marginals = engine.answer(cases, asked)
-        self._check_possible(evidence, log_prob)
-        return marginals
+                if twin[variable] != variable:  # or else it leads to nothing that is asked
+                    cases.values[twin[variable]] = state
+                    cases.is_set[twin[variable]] = True
+            answers = engine.answer(cases, twin[asked])
+        else:
+            answers = self._engine.answer(evidence.cases, asked)
+        self._refuse_impossible(evidence, answers.log_prob)
+        return answers.marginals
 
     def necessity(self, evidence: Evidence, effect: int, causes: list[int]) -> np.ndarray:
-        """`[cause, case]`: Σ over a of P(cause = a, and the effect would differ had it been 1 − a | evidence)."""
+        """`[cause, case]`: Σ over a of P(cause = a, and the effect would differ had it been 1 − a | evidence).
+
+        With the cause and the effect seen present, it is Pearl's (1999) probability of necessity.
+        """
         size = evidence.cases.values.shape[1]
         engine, twin, cases = self._in_two_worlds(evidence.cases, tuple(causes), (effect,))
-        found, log_prob, variables = np.zeros((len(causes), size)), np.zeros(size), np.array(causes)
-        starts = range(0, size, step := max(1, 16 * block_entries() // (2 * len(causes) * engine.net.size)))
-        for start in tracked(starts, "Cases"):
+        found = np.zeros((len(causes), size))
+        log_prob = np.zeros(size)
+        step = max(1, _BLOCKS_AT_ONCE * block_entries() // (2 * len(causes) * engine.net.size))
+        for start in tracked(range(0, size, step), "Cases"):
             rows = np.arange(start, min(start + step, size))
-            cause, state, row = np.nonzero(cases.values[variables[:, None], rows][:, None] != [[1], [0]])
-            # The evidence itself comes last, in the same batch.
-            trials, trial, changed = cases.select(np.r_[rows[row], rows]), np.arange(len(row)), variables[cause]
-            trials.values[changed, trial] = state
-            trials.values[twin[changed], trial], trials.is_set[twin[changed], trial] = 1 - state, True
-            trials.values[twin[effect], trial] = 1 - trials.values[effect, trial]
-            logs = engine.answer(trials, _NOTHING).log_prob
-            log_prob[rows] = logs[len(row) :]
-            self._check_possible(evidence, log_prob)
-            np.add.at(found, (cause, rows[row]), np.exp(logs[: len(row)] - log_prob[rows[row]]))
+            cause, row, trials = _reversals(cases, rows, twin, effect, np.array(causes))
+            log_joint, log_prob[rows] = np.split(engine.answer(trials, _NOTHING).log_prob, [len(row)])
+            self._refuse_impossible(evidence, log_prob)
+            np.add.at(found, (cause, row), np.exp(log_joint - log_prob[row]))
         return found.clip(0, 1) * ~cases.is_set[effect][None]
 
     def effect_size(self, evidence: Evidence, effect: int, causes: list[int], stability: float) -> np.ndarray:
         """`[cause, case]`, of evidence that is possible."""
-        values, is_set = evidence.cases
-        kind, examples = distinct(values - UNKNOWN + 3 * is_set.view(np.int8), values.shape[1])
-        cases = (evidence.cases.select(row[None]) for row in tracked(examples, "Effect sizes"))
-        sizes = [effect_sizes(self.graph, self.weights, case, effect, causes, stability) for case in cases]
-        return np.array(sizes).reshape(-1, len(causes)).T[:, kind]
+        kind, examples = evidence.cases.distinct()
+        sizes = np.zeros((len(causes), len(examples)))
+        for place in tracked(range(len(examples)), "Effect sizes"):
+            case = evidence.cases.select(examples[[place]])
+            sizes[:, place] = effect_sizes(self.graph, self.weights, case, effect, causes, stability)
+        return sizes[:, kind]
 
     def _in_two_worlds(
         self, cases: Cases, changed: tuple[int, ...], asked: tuple[int, ...]
     ) -> tuple[Engine, np.ndarray, Cases]:
         """What was set in the actual world, or has no formula, is the same in the other until it is changed."""
         net, twin = twins_of(self.graph, changed, asked)
-        both, twinned = padded(cases, net.size), np.flatnonzero(twin != np.arange(len(twin)))
+        twinned = np.flatnonzero(twin != np.arange(len(twin)))
         is_same = cases.is_set[twinned] | ~net.has_formula[twinned, None]
+        both = padded(cases, net.size)
         both.values[twin[twinned]] = np.where(is_same, cases.values[twinned], UNKNOWN)
         both.is_set[twin[twinned]] = is_same & (cases.values[twinned] != UNKNOWN)
         return self._twin_engine(net), twin, both
 
-    def _check_possible(self, evidence: Evidence, log_prob: np.ndarray) -> None:
-        """The message names the first observation, causes first, that those before it rule out."""
-        if not (impossible := log_prob == -np.inf).any():
+    def _refuse_impossible(self, evidence: Evidence, log_prob: np.ndarray) -> None:
+        if not (is_impossible := log_prob == -np.inf).any():
             return
-        graph, case = self.graph, evidence.cases.select(row := impossible.argmax(keepdims=True))
-        seen = [node for node in graph.order if case.values[node, 0] != UNKNOWN and not case.is_set[node, 0]]
+        row = int(is_impossible.argmax())
+        culprit, values = self._first_impossible(evidence.cases.select(np.array([row])))
+        ancestors = set(self.graph.ancestors([culprit]))
+        others = [variable for variable in np.flatnonzero(values != UNKNOWN).tolist() if variable != culprit]
+        others.sort(key=lambda variable: variable not in ancestors)
+
+        def stated(variable: int) -> str:
+            return f"{self.graph.names[variable]} = {values[variable]}"
+
+        given = f", given {listing(list(map(stated, others)))}" if others else ""
+        problem = f"the evidence is impossible in this network: {stated(culprit)} has probability 0{given}"
+        raise InputError(evidence.where(row) + problem)
+
+    def _first_impossible(self, case: Cases) -> tuple[int, np.ndarray]:
+        """The first observation, causes first, that those before it rule out; and the case's values up to it."""
+        seen = [node for node in self.graph.order if case.values[node, 0] != UNKNOWN and not case.is_set[node, 0]]
 
         def up_to(last: int) -> Cases:
             values = case.values.copy()
             values[seen[last + 1 :]] = UNKNOWN
             return Cases(values, case.is_set)
 
-        last = bisect_left(
-            range(len(seen) - 1), True, key=lambda n: self.log_prob(Evidence(up_to(n), None))[0] == -np.inf
-        )
-        values, near = up_to(last).values[:, 0], set(graph.ancestors([seen[last]]))
-        others = sorted(set(np.flatnonzero(values != UNKNOWN).tolist()) - {seen[last]}, key=lambda v: v not in near)
-        stated = [f"{graph.names[variable]} = {values[variable]}" for variable in (seen[last], *others)]
-        raise InputError(
-            f"{evidence.where(int(row[0]))}the evidence is impossible in this network: {stated[0]} has probability 0"
-            + f", given {listing(stated[1:])}" * bool(others)
-        )
+        def is_impossible(last: int) -> bool:
+            return bool(self._engine.answer(up_to(last), _NOTHING).log_prob[0] == -np.inf)
+
+        last = bisect_left(range(len(seen) - 1), True, key=is_impossible)
+        return seen[last], up_to(last).values[:, 0]
+
+
+def _reversals(
+    cases: Cases, rows: np.ndarray, twin: np.ndarray, effect: int, causes: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, Cases]:
+    """A case of two worlds for each state that a cause may have had in each row: reversing it reverses the effect.
+
+    Returns the place of each one's cause, its row, and the cases. The rows as they are follow them, in the same batch.
+    """
+    values = cases.values[causes[:, None], rows]
+    may_have_been = np.stack([values != 1, values != 0], axis=1)
+    cause, state, place = np.nonzero(may_have_been)
+    trials = cases.select(np.concatenate([rows[place], rows]))
+    trial = np.arange(len(place))
+    changed = causes[cause]
+    trials.values[changed, trial] = state
+    trials.values[twin[changed], trial] = 1 - state
+    trials.is_set[twin[changed], trial] = True
+    trials.values[twin[effect], trial] = 1 - trials.values[effect, trial]
+    return cause, rows[place], trials

@@ -5,11 +5,12 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
-from nlj.data.cases import UNKNOWN
+from nlj.data.cases import UNKNOWN, first_true
 from nlj.data.table import DO_PREFIX, Marks, intervened_on
 from nlj.errors import InputError, TooLargeError
 from nlj.interop.nodes import OTHER_LEVEL
-from nlj.reasoning.evidence import Given, Reader, Values
+from nlj.model.graph import Graph
+from nlj.reasoning.evidence import Given, Values, as_dict, reader_of
 from nlj.reasoning.worlds import play_out
 from nlj.values import fold
 
@@ -21,48 +22,76 @@ def uniforms(key: Sequence[int], start: int, size: int) -> np.ndarray:
     return np.random.Generator(np.random.PCG64(list(key)).advance(start)).random(size)
 
 
+def check_sample_size(graph: Graph, rows: int) -> None:
+    if rows * len(graph.variables) > MAX_CELLS:
+        raise TooLargeError(f"the limit for a sample is {MAX_CELLS:,} cells: draw it in parts, by seed")
+
+
+def every_state(graph: Graph, repeats: int) -> pd.DataFrame | None:
+    """The default design, to be drawn so many times: a row for each state of the causes that have no formula."""
+    causes = graph.variables[len(graph.nodes) :]
+    if not causes:
+        return None
+    if any(cause.level is not None for cause in causes):
+        raise InputError("this network has causes with levels, so it needs a design: a table of its cells")
+    if 2 ** len(causes) * repeats * len(graph.variables) > MAX_CELLS:
+        raise TooLargeError(
+            f"{repeats:,} trials in each state of the {len(causes):,} causes that have no formula are past the limit "
+            f"for a sample, {MAX_CELLS:,} cells: give a design, or base rates"
+        )
+    states = np.indices((2,) * len(causes), np.int8).reshape(len(causes), -1)
+    return pd.DataFrame({cause.column: own for cause, own in zip(causes, states, strict=True)})
+
+
 class Sampler:
     """Under a design: one case or a table of them, which give the causes that have no formula and set others."""
 
-    def __init__(self, reader: Reader, design: Given, do: Values, na: Marks = None) -> None:
-        self.graph = graph = reader.graph
-        self.evidence = evidence = reader.read(design, do, na, is_design=True)
-        (values, is_set), nodes = evidence.cases, len(graph.nodes)
-        for node, case in np.argwhere((values[:nodes] != UNKNOWN) & ~is_set[:nodes])[:1].tolist():
-            name = graph.variables[node].column
-            raise InputError(
-                f"{evidence.where(case)}{name} has a formula, so it is drawn. To set it, use {DO_PREFIX}{name}"
-            )
-        reader.check_causes_known(evidence, np.arange(nodes))
-        self.size = values.shape[1]
-        stated = (
-            {name: [value] for name, value in dict({} if design is None else design).items()}
-            if evidence.table is None
-            else {}
-        )
-        stated |= {name: [value] * self.size for name, value in dict({} if do is None else do).items()}
-        own = {} if evidence.table is None else {name: cells.array for name, cells in evidence.table.own_columns()}
-        drawn = {fold(effect.column) for effect in graph.variables[:nodes]}
-        self._design = pd.DataFrame(
-            {name: x for name, x in (own | stated).items() if fold(intervened_on(name) or name) not in drawn},
-            range(self.size),
-        )
+    def __init__(self, graph: Graph, design: Given, do: Values = None, na: Marks = None) -> None:
+        reader = reader_of(graph)
+        self.graph = graph
+        self.evidence = reader.read(design, do, na, is_design=True)
+        self.size = self.evidence.cases.values.shape[1]
+        self._check_effects_unobserved()
+        reader.check_causes_known(self.evidence, range(len(graph.nodes)))
+        self._design = self._repeated_columns(design, do)
 
-    def check_size(self, rows: int) -> None:
-        if rows * len(self.graph.variables) > MAX_CELLS:
-            raise TooLargeError(f"the limit for a sample is {MAX_CELLS:,} cells: draw it in parts, by seed")
+    def _check_effects_unobserved(self) -> None:
+        values, is_set = self.evidence.cases
+        nodes = len(self.graph.nodes)
+        if observed := first_true((values[:nodes] != UNKNOWN) & ~is_set[:nodes]):
+            node, case = observed
+            name = self.graph.variables[node].column
+            raise InputError(
+                f"{self.evidence.where(case)}{name} has a formula, so it is drawn. To set it, use {DO_PREFIX}{name}"
+            )
+
+    def _repeated_columns(self, design: Given, do: Values) -> pd.DataFrame:
+        """What a sample repeats of its design: all but the effects and their settings, which it writes itself."""
+        if self.evidence.table is None:
+            columns = [(name, [value]) for name, value in as_dict(design).items()]
+        else:
+            columns = [(name, cells.array) for name, cells in self.evidence.table.own_columns()]
+        settings = as_dict(do)
+        replaced = set(map(fold, settings))
+        columns = [(name, cells) for name, cells in columns if fold(name) not in replaced]
+        columns += [(name, [value] * self.size) for name, value in settings.items()]
+        effects = [node.effect for node in self.graph.nodes]
+        drawn = {fold(name) for effect in effects for name in (effect.column, effect)}
+        kept = {name: cells for name, cells in columns if fold(intervened_on(name) or name) not in drawn}
+        return pd.DataFrame(kept, range(self.size))
 
     def table(self, rows: np.ndarray, weights: np.ndarray, key: Sequence[int], start: int = 0) -> pd.DataFrame:
         """A case for each of these rows of the design, from `weights[feature]` or `weights[feature, case]`."""
-        graph, cases = self.graph, self.evidence.cases.select(rows)
+        cases = self.evidence.cases.select(rows)
 
         def coin(feature: int) -> np.ndarray:
             return uniforms([*key, feature], start, len(rows)) < weights[feature]
 
         effects, settings = {}, {}
-        for node, present in enumerate(play_out(graph, coin, cases, np.arange(len(graph.nodes)))):
-            name, level = graph.variables[node][:2]
+        for node, present in enumerate(play_out(self.graph, coin, cases, np.arange(len(self.graph.nodes)))):
+            name, level = self.graph.variables[node][:2]
             effects[name] = present.astype(np.int8) if level is None else np.where(present, level, OTHER_LEVEL)
             if self.evidence.cases.is_set[node].any():
                 settings[DO_PREFIX + name] = pd.Series(effects[name]).convert_dtypes().where(cases.is_set[node])
-        return pd.concat([self._design.iloc[rows].reset_index(drop=True), pd.DataFrame(effects | settings)], axis=1)
+        design = self._design.iloc[rows].reset_index(drop=True)
+        return pd.concat([design, pd.DataFrame(effects | settings)], axis=1)

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Mapping
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +19,7 @@ from nlj.model import storage
 from nlj.model.circuits import Circuit, checked_weights, circuit
 from nlj.model.ensembles import Ensemble
 from nlj.model.graph import Graph, check_size
-from nlj.model.structure import Variable, noisy_or
+from nlj.model.structure import Structure, Variable, noisy_or
 from nlj.model.syntax import split_formulas
 from nlj.model.wiring import wire_formula
 from nlj.output_files import replacing
@@ -28,6 +29,8 @@ from nlj.values import level_key
 FORMAT, VERSION = "nlj-network", 1
 FORMULAS, SAVED = ".nlj", ".json"
 _LINK_COLUMNS = ("cause", "effect", "weight")
+_BAYES_NET_LIBRARIES = {"pgmpy", "pyagrum"}
+_SHOWN_COLUMNS = 12
 _TABLES = {".csv", ".tsv", ".xlsx", ".xls", ".ods", ".parquet"}
 
 
@@ -50,20 +53,37 @@ def network(source: Any) -> Network:
         return source
     if isinstance(source, Ensemble):
         raise InputError("an average of many circuits can only predict: a network needs one circuit for each effect")
-    if isinstance(source, list | tuple) and source and all(isinstance(each, str) for each in source):
-        source = ";".join(f"{each}\n" for each in source)
-    if is_formulas(source):
-        return _of_formulas(source)
+    if (text := formulas_in(source)) is not None:
+        return _of_formulas(text)
     if isinstance(source, str | os.PathLike):
         return _of_file(Path(source))
-    members = list(source.values()) if isinstance(source, Mapping) else source
-    if isinstance(source, Circuit) or (
-        isinstance(members, list | tuple) and any(isinstance(x, Circuit) for x in members)
-    ):
+    if _has_circuits(source):
         return _of_circuits(listed_circuits(source))
-    if {kind.__module__.partition(".")[0] for kind in type(source).__mro__} & {"pgmpy", "pyagrum"}:
+    if any(kind.__module__.partition(".")[0] in _BAYES_NET_LIBRARIES for kind in type(source).__mro__):
         return _of_bayes_net(source)
     return _of_links(source)
+
+
+def formulas_in(source: Any) -> str | None:
+    """As one text, if the source is a text of formulas, a list of them or a file of them."""
+    if is_texts(source):
+        return ";".join(f"{each}\n" for each in source)  # the new line ends a comment
+    if is_formulas(source):
+        return str(source)
+    if isinstance(source, str | os.PathLike) and Path(source).suffix.lower() == FORMULAS:
+        return read_plain_text(Path(source))
+    return None
+
+
+def is_texts(source: Any) -> bool:
+    return isinstance(source, list | tuple) and all(isinstance(each, str) for each in source)
+
+
+def _has_circuits(source: Any) -> bool:
+    members = list(source.values()) if isinstance(source, Mapping) else source
+    if isinstance(members, list | tuple):
+        return any(isinstance(member, Circuit) for member in members)
+    return isinstance(source, Circuit)
 
 
 def read_model(text: str, weights: Mapping[str, float] | None = None) -> Any:
@@ -91,23 +111,23 @@ def _of_formulas(text: str) -> Network:
     if not formulas:
         raise InputError("there is no formula")
     check_size(len(formulas), 0)
-    structures = []
-    for formula in formulas:
-        if "~" not in formula:
-            raise InputError(
-                f"each formula of a network starts with its effect, as in y ~ 1 + A, and {formula[:60]!r} does not"
-            )
-        try:
-            structures.append(wire_formula(formula))
-        except InputError as error:
-            raise type(error)(f"in the formula of {formula.partition('~')[0].strip()[:60]}: {error}") from None
-    graph = Graph.of(structures)
+    graph = Graph.of(list(map(_structure_of, formulas)))
     return Network(graph, graph.fixed.copy())
 
 
+def _structure_of(formula: str) -> Structure:
+    effect, tilde, _ = formula.partition("~")
+    if not tilde:
+        raise InputError(
+            f"each formula of a network starts with its effect, as in y ~ 1 + A, and {formula[:60]!r} does not"
+        )
+    try:
+        return wire_formula(formula)
+    except InputError as error:
+        raise type(error)(f"in the formula of {effect.strip()[:60]}: {error}") from None
+
+
 def _of_file(path: Path) -> Network:
-    if path.suffix.lower() == FORMULAS:
-        return _of_formulas(read_plain_text(path))
     if path.suffix.lower() == SAVED:
         return network(load(path))
     if format_of(path) is not None:
@@ -133,37 +153,58 @@ def _of_bayes_net(source: Any) -> Network:
 
 
 def _of_links(data: Any) -> Network:
+    table = _read_links(data)
+    weights = table["weight"].numbers()
+    if (is_outside := (weights < 0) | (weights > 1)).any():
+        table["weight"].refuse(int(is_outside.argmax()), "is not a weight from 0 to 1")
+    names, effect, cause = _numbered(table)
+    if (is_repeat := pd.Index(effect * len(names) + cause).duplicated()).any():
+        row = int(is_repeat.argmax())
+        table["cause"].refuse(row, f"is linked to {names[effect[row]]!r} a second time")
+    if BACKGROUND in names and (is_background := effect == names.index(BACKGROUND)).any():
+        table["effect"].refuse(int(is_background.argmax()), "is the background, which is only ever a cause")
+
+    variables = list(map(Variable, names))
+    order = np.argsort(effect, kind="stable")
+    causes = [variables[number] for number in cause[order].tolist()]
+    bounds = pairwise([0, *np.bincount(effect).cumsum().tolist()])
+    structures = [_noisy_or_of(variables[node], causes[start:end]) for node, (start, end) in enumerate(bounds)]
+    return Network(Graph.of(structures), weights[order].astype(float))
+
+
+def _read_links(data: Any) -> Table:
     table = Table.read(data, _LINK_COLUMNS, na=[""])  # a variable may be called NA or None
     if absent := [name for name in _LINK_COLUMNS if name not in table]:
         raise InputError(
             f"a table of links needs the columns cause, effect and weight, and this has no {absent[0]!r}: its columns "
-            f"are {', '.join(map(repr, table.names[:12]))}. A file of formulas has the suffix {FORMULAS}"
+            f"are {', '.join(map(repr, table.names[:_SHOWN_COLUMNS]))}. A file of formulas has the suffix {FORMULAS}"
         )
     table = table.complete(_LINK_COLUMNS)
     check_size(0, len(table))
-    weights = table["weight"].numbers()
-    if (outside := (weights < 0) | (weights > 1)).any():
-        table["weight"].refuse(int(outside.argmax()), "is not a weight from 0 to 1")
-    # One numbering for both columns, in which names that differ in letter case alone are one.
-    cells = np.concatenate([table[name].series.to_numpy(object) for name in ("effect", "cause")])
-    codes, spellings = pd.factorize(cells)
-    keys, _ = pd.factorize(np.array(list(map(level_key, spellings)), object))
-    names = [_name(spellings[first]) for first in np.unique(keys, return_index=True)[1]]
-    effect, cause = keys[codes].reshape(2, -1)
-    if (repeats := pd.Index(effect * len(names) + cause).duplicated()).any():
-        table["cause"].refuse(int(repeats.argmax()), f"is linked to {names[effect[repeats.argmax()]]!r} a second time")
-    if BACKGROUND in names and (is_background := effect == names.index(BACKGROUND)).any():
-        table["effect"].refuse(int(is_background.argmax()), "is the background, which is only ever a cause")
+    return table
 
-    variables, order = list(map(Variable, names)), np.argsort(effect, kind="stable")
-    causes, ends, structures = cause[order].tolist(), np.bincount(effect).cumsum().tolist(), []
-    for node, (start, end) in enumerate(zip([0, *ends], ends, strict=False)):
-        inputs, literals = list[Variable](), list[tuple[int, ...]]()
-        for each in causes[start:end]:
-            inputs += [variables[each]] * (names[each] != BACKGROUND)
-            literals.append((len(inputs),) * (names[each] != BACKGROUND))
-        structures.append(noisy_or(variables[node], inputs, literals))
-    return Network(Graph.of(structures), weights[order].astype(float))
+
+def _numbered(links: Table) -> tuple[list[str], np.ndarray, np.ndarray]:
+    """The names, effects first, and the numbers of each link's effect and cause. Letter case makes no new name."""
+    cells = np.concatenate([links[name].series.to_numpy(object) for name in ("effect", "cause")])
+    spelling_of_cell, spellings = pd.factorize(cells)
+    numbers, _ = pd.factorize(np.array(list(map(level_key, spellings)), object))
+    _, firsts = np.unique(numbers, return_index=True)
+    effect, cause = numbers[spelling_of_cell].reshape(2, -1)
+    check_size(int(effect.max()) + 1, 0)
+    return [_name(spellings[first]) for first in firsts], effect, cause
+
+
+def _noisy_or_of(effect: Variable, causes: list[Variable]) -> Structure:
+    inputs: list[Variable] = []
+    literals: list[tuple[int, ...]] = []
+    for cause in causes:
+        if cause.column == BACKGROUND:
+            literals.append(())
+        else:
+            inputs.append(cause)
+            literals.append((len(inputs),))
+    return noisy_or(effect, inputs, literals)
 
 
 def _name(cell: object) -> str:
@@ -177,13 +218,13 @@ def save(model: Circuit | Network | Ensemble, path: str | os.PathLike[str]) -> N
     """
     if not isinstance(model, Circuit | Network | Ensemble):
         raise InputError(f"save takes one Circuit or Network, not {type(model).__name__}: nlj.network joins circuits")
-    if isinstance(model, Ensemble):
-        if Path(path).suffix.lower() == FORMULAS:
+    if Path(path).suffix.lower() == FORMULAS:
+        if isinstance(model, Ensemble):
             raise InputError(f"an average of circuits has no formula: save it as {SAVED}")
-        storage.write(storage.content_of_ensemble(model), path)
-    elif Path(path).suffix.lower() == FORMULAS:
         with replacing(path) as temporary:
             temporary.write_text(network(model).written(exact=True) + "\n", "utf-8")
+    elif isinstance(model, Ensemble):
+        storage.write(storage.content_of_ensemble(model), path)
     elif isinstance(model, Circuit):
         storage.write(storage.content_of(model), path)
     elif format_of(path) or _is_table(os.fspath(path)):
@@ -191,10 +232,16 @@ def save(model: Circuit | Network | Ensemble, path: str | os.PathLike[str]) -> N
             f"a network is saved as {SAVED} or {FORMULAS}. For a Bayes net use export, and for a table its links()"
         )
     else:
-        circuits = list(map(storage.content_of, Network(model.graph, model.weights).circuits.values()))
-        content = {"format": FORMAT, "version": VERSION, "from_tables": model.from_tables, "circuits": circuits}
-        alternatives = {} if model.alternatives is None else {"alternatives": model.alternatives.tolist()}
-        storage.write(content | alternatives, path)
+        storage.write(_content_of(model), path)
+
+
+def _content_of(net: Network) -> dict[str, Any]:
+    """The alternatives are saved whole, and not with each circuit, since they may move together."""
+    circuits = list(map(storage.content_of, Network(net.graph, net.weights).circuits.values()))
+    content = {"format": FORMAT, "version": VERSION, "from_tables": net.from_tables, "circuits": circuits}
+    if net.alternatives is not None:
+        content["alternatives"] = net.alternatives.tolist()
+    return content
 
 
 def load(path: str | os.PathLike[str]) -> Any:

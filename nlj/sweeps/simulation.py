@@ -18,9 +18,8 @@ from nlj.errors import InputError, TooLargeError, check_seed
 from nlj.kernels.backend import on_device
 from nlj.kernels.counts import binomial, data_set_key
 from nlj.model.circuits import Circuit
-from nlj.reasoning.evidence import Reader
-from nlj.reasoning.networks import Network
-from nlj.reasoning.samples import Sampler
+from nlj.reasoning.networks import Network, determined_weights
+from nlj.reasoning.samples import Sampler, check_sample_size, every_state
 from nlj.sweeps.spec import MAX_TRIALS
 from nlj.values import fold
 
@@ -119,24 +118,25 @@ def _from_circuit(
 
 
 def _from_network(net: Network, design: Data, trials: int | str, replicates: int, seed: int, na: Marks) -> pd.DataFrame:
-    causes = net.graph.variables[len(net.graph.nodes) :]
-    if design is None and causes:
-        if any(variable.level is not None for variable in causes):
-            raise InputError("this network has causes with levels, so it needs a design: a table of its cells")
-        _check_rows(2 ** len(causes) * replicates)
-        states = np.indices((2,) * len(causes), np.int8).reshape(len(causes), -1)
-        design = pd.DataFrame({variable.column: own for variable, own in zip(causes, states, strict=True)})
-    sampler = Sampler(Reader(net.graph), design, None, na)
-    if isinstance(trials, str) and sampler.evidence.table is None:
-        raise InputError(f"trials must be a number, or a column of a design; not {trials!r}")
+    if design is None and not isinstance(trials, str):
+        design = every_state(net.graph, trials * replicates)
+    sampler = Sampler(net.graph, design, na=na)
     table = sampler.evidence.table
-    n = table[trials].counts().astype(int) if table and isinstance(trials, str) else np.full(sampler.size, trials)
-    _check_rows(rows := int(n.sum()) * replicates)
-    sampler.check_size(rows)
+    if not isinstance(trials, str):
+        n = np.full(sampler.size, trials)
+    elif table is not None:
+        n = table[trials].counts().astype(int)
+    else:
+        raise InputError(f"trials must be a number, or a column of a design; not {trials!r}")
+    rows = int(n.sum(dtype=float)) * replicates
+    _check_rows(rows)
+    check_sample_size(net.graph, rows)
     cells = np.tile(np.repeat(np.arange(sampler.size), n), replicates)
-    frame = sampler.table(cells, net.determined_weights("a sample"), [seed])
-    own = [(name, cells) for name, cells in frame.items() if fold(name) != fold(trials)]
-    return with_results(own, {"replicate": np.arange(replicates).repeat(n.sum())}).iloc[:, np.r_[-1, : len(own)]]
+    frame = sampler.table(cells, determined_weights(net, "a sample"), [seed])
+    if table is not None and isinstance(trials, str):
+        frame = frame.drop(columns=table[trials].name)
+    numbered = with_results(frame.items(), {"replicate": np.arange(replicates).repeat(n.sum())})
+    return numbered[["replicate", *numbered.columns[:-1]]]
 
 
 @partial(jax.jit, static_argnames="most")
