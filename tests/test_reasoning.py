@@ -15,7 +15,8 @@ from every_toss import Tosses, random_network, written
 
 import nlj
 from nlj.model import primitives
-from nlj.reasoning import engine, plan, twins
+from nlj.model.wiring import wire_formula
+from nlj.reasoning import engine, plan, sources, twins
 
 LAWN = "rain ~ 1{0.2}; sprinkler ~ 1{0.5}; wet ~ rain{0.9} + sprinkler{0.8}"
 
@@ -263,6 +264,19 @@ def test_a_network_too_wide_is_refused_with_its_cost():
     assert net.query({f"f{i}": 0 for i in range(34)})["d0"] == pytest.approx(1 / (1 + 9 / 0.9**34))
     with pytest.raises(nlj.TooLargeError, match="69 have a weight"):
         net.why("f0", {"f0": 1}, stability=0.5)
+
+
+def test_too_many_terms_are_refused_before_they_are_built(monkeypatch):
+    wired = []
+    monkeypatch.setattr(sources, "wire_formula", lambda text: wired.append(text) or wire_formula(text))
+    effects, causes = [f"y{i}" for i in range(10_001)], [f"x{i}" for i in range(100)]
+    for text in (
+        "\n".join(f"{effect} ~ {' + '.join(causes)}" for effect in effects),
+        f"{', '.join(effects)} ~ {' * '.join(causes[:7])}",
+    ):
+        with pytest.raises(nlj.TooLargeError, match="1,000,000 terms"):
+            nlj.network(text)
+    assert len(wired) == 1
 
 
 def test_causes_with_levels_thresholds_and_named_states():

@@ -9,7 +9,7 @@ from nlj.data.columns import Column
 from nlj.data.table import Table
 from nlj.errors import InputError
 from nlj.model.conditions import Condition
-from nlj.model.graph import Graph
+from nlj.model.graph import Graph, within_limits
 from nlj.model.structure import Literal, Structure, Variable
 from nlj.model.syntax import Factor, Formula
 from nlj.model.wiring import literals_without_data, wire
@@ -19,7 +19,7 @@ from nlj.values import fold
 def graph_on(table: Table, formulas: list[Formula], for_dot: Sequence[str], hidden: Collection[str]) -> Graph:
     """A cause with no formula is read as in a single one. The dot stands for those among the columns `for_dot`."""
     wiring = _Wiring(table, formulas, for_dot, hidden)
-    return Graph.of(list(map(wiring.structure_of, formulas)))
+    return Graph.of(within_limits(map(wiring.structure_of, formulas), [formula.text for formula in formulas]))
 
 
 class _Wiring:

@@ -151,7 +151,8 @@ class NetworkFit(Fit):
 
 def _check_size(block: Block) -> None:
     size = block.weights.shape[1]
-    most = MAX_ENTANGLED_WEIGHTS if isinstance(block.counts, Completions) else MAX_WEIGHTS
+    has_gaps = isinstance(block.counts, Completions) and bool(block.counts.likelihood().sizes)
+    most = MAX_ENTANGLED_WEIGHTS if has_gaps else MAX_WEIGHTS
     if size > most:
         raise TooLargeError(f"{size:,} weights must be fitted together, and the limit is {most:,}")
 

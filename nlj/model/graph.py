@@ -1,5 +1,7 @@
 """A network apart from its weights: one structure for each effect, and which variables each of them reads."""
 
+import re
+from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -12,9 +14,12 @@ from nlj.errors import InputError, TooLargeError
 from nlj.kernels.backend import Number, namespace
 from nlj.model.conditions import Condition
 from nlj.model.structure import FIXED, Structure, Variable, term_parts
+from nlj.model.syntax import split_formulas
 from nlj.values import as_truth, fold, parse_value
 
 MAX_NODES, MAX_TERMS = 100_000, 1_000_000
+_NOT_A_SUM = re.compile(r"`[^`]*`|\[[^\]\[]*\]|\{[^{}]*\}")
+"""Names, levels and weights, in which a + joins no terms."""
 
 
 def parents_first(parents: Mapping[str, Iterable[str]]) -> list[str]:
@@ -28,6 +33,27 @@ def parents_first(parents: Mapping[str, Iterable[str]]) -> list[str]:
 def check_size(nodes: int, terms: int) -> None:
     if nodes > MAX_NODES or terms > MAX_TERMS:
         raise TooLargeError(f"the limit for a network is {MAX_NODES:,} formulas and {MAX_TERMS:,} terms in all")
+
+
+def formulas_of(text: str) -> list[str]:
+    """A network's, which are refused before they are parsed if too many terms are written out."""
+    formulas = split_formulas(text)
+    check_size(len(formulas), 0)
+    if text.count("+") + len(formulas) > MAX_TERMS:
+        check_size(0, sum(1 + _NOT_A_SUM.sub("", formula).count("+") for formula in formulas))
+    return formulas
+
+
+def within_limits(structures: Iterable[Structure], formulas: Sequence[str]) -> list[Structure]:
+    """Those of the formulas, which are refused as soon as they are known to expand to too many terms."""
+    right_sides = [formula.partition("~")[2] for formula in formulas]
+    uncounted = Counter(right_sides)
+    found, terms = [], 0
+    for structure, right_side in zip(structures, right_sides, strict=True):
+        terms += structure.size * uncounted.pop(right_side, 0)
+        check_size(0, terms)
+        found.append(structure)
+    return found
 
 
 def name_of(variable: Variable) -> str:

@@ -18,7 +18,7 @@ from nlj.data.table import Data, DataOptions, Groups, Names, Table, as_list
 from nlj.errors import InputError
 from nlj.interop.nodes import OTHER_LEVEL
 from nlj.model.circuits import Circuit
-from nlj.model.graph import Graph, check_size, term_key
+from nlj.model.graph import Graph, formulas_of, term_key
 from nlj.model.named_priors import Named, PriorText, parse_prior
 from nlj.model.priors import Prior
 from nlj.model.structure import Structure, Variable, noisy_or
@@ -176,9 +176,7 @@ def graphs_without_data(models: Sequence[Model], hidden: Names) -> list[Graph]:
 def _described(model: Model, refit: bool) -> _Described:
     if (text := formulas_in(model)) is None:
         return _graph_of(network(model), refit)
-    texts = split_formulas(text)
-    check_size(len(texts), 0)
-    formulas = list(map(parse, texts or [""]))
+    formulas = list(map(parse, formulas_of(text) or [""]))
     for formula in formulas:
         if formula.trials is not None or formula.effect.negated:
             advice = " For rows that stand for many, use --count" if formula.trials is not None else ""
@@ -237,10 +235,8 @@ def _hidden_columns(described: Sequence[_Described], hidden: Names) -> frozenset
 def _check_columns(table: Table, effects: list[str]) -> None:
     for name in effects:
         if not table.has_variable(name):
-            raise InputError(
-                f"there is no column {name!r}: {suggestion(name, table.names, 'columns')} If it is never observed, "
-                f"say so with --hidden {name}"
-            )
+            advice = suggestion(name, table.names, "columns")
+            raise InputError(f"there is no column {name!r}: {advice} (if it is never observed, use --hidden {name})")
 
 
 def _check_levels_occur(table: Table, formulas: list[Formula]) -> None:

@@ -36,8 +36,8 @@ def every_state(graph: Graph, repeats: int) -> pd.DataFrame | None:
         raise InputError("this network has causes with levels, so it needs a design: a table of its cells")
     if 2 ** len(causes) * repeats * len(graph.variables) > MAX_CELLS:
         raise TooLargeError(
-            f"{repeats:,} trials in each state of the {len(causes):,} causes that have no formula are past the limit "
-            f"for a sample, {MAX_CELLS:,} cells: give a design, or base rates"
+            f"{len(causes):,} causes have no formula, and a sample in all of their states is past the limit of "
+            f"{MAX_CELLS:,} cells: give a design, or base rates"
         )
     states = np.indices((2,) * len(causes), np.int8).reshape(len(causes), -1)
     return pd.DataFrame({cause.column: own for cause, own in zip(causes, states, strict=True)})

@@ -18,7 +18,7 @@ from nlj.interop.to_nodes import listed_circuits
 from nlj.model import storage
 from nlj.model.circuits import Circuit, checked_weights, circuit
 from nlj.model.ensembles import Ensemble
-from nlj.model.graph import Graph, check_size
+from nlj.model.graph import Graph, check_size, formulas_of, within_limits
 from nlj.model.structure import Structure, Variable, noisy_or
 from nlj.model.syntax import split_formulas
 from nlj.model.wiring import wire_formula
@@ -107,11 +107,10 @@ def is_formulas(source: Any) -> bool:
 
 
 def _of_formulas(text: str) -> Network:
-    formulas = split_formulas(text)
+    formulas = formulas_of(text)
     if not formulas:
         raise InputError("there is no formula")
-    check_size(len(formulas), 0)
-    graph = Graph.of(list(map(_structure_of, formulas)))
+    graph = Graph.of(within_limits(map(_structure_of, formulas), formulas))
     return Network(graph, graph.fixed.copy())
 
 
