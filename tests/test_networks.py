@@ -408,6 +408,6 @@ def test_refusals(circuits, priors, message, tmp_path):
 def test_no_file_is_written_that_would_not_be_read(tmp_path):
     with pytest.raises(nlj.InputError, match="written as BIF"):
         nlj.to_bif(SITES, tmp_path / "net.uai", EVEN)
-    with pytest.raises(nlj.InputError, match="one Circuit, not list"):
+    with pytest.raises(nlj.InputError, match="one Circuit or Network, not list"):
         nlj.save([SITES], tmp_path / "net.json")
     assert not list(tmp_path.iterdir())
