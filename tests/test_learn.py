@@ -170,7 +170,7 @@ def test_an_average_lists_its_rules_and_is_saved(run, briefly):
     assert np.abs(predicted - truth).mean() < 0.03
     for command in ("table m.json", "export m.json --out m.bif", "simulate m.json data.csv", "query m.json"):
         assert run(*command.split())[0] == 2
-    assert "can only predict" in run("predict", "m.json", "data.csv", "--plot", "m.png")[2]
+    assert "of one circuit" in run("predict", "m.json", "data.csv", "--plot", "m.png")[2]
 
 
 def test_an_ensemble_pools_its_circuits_log_odds(tmp_path):
