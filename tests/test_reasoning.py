@@ -5,6 +5,7 @@ import io
 import logging
 from fractions import Fraction
 from itertools import product
+from pathlib import Path
 
 import jax
 import jax.numpy as jnp
@@ -277,6 +278,8 @@ def test_too_many_terms_are_refused_before_they_are_built(monkeypatch):
         with pytest.raises(nlj.TooLargeError, match="1,000,000 terms"):
             nlj.network(text)
     assert len(wired) == 1
+    with pytest.raises(nlj.TooLargeError, match="characters"):
+        nlj.network(f"{', '.join(effects)} ~ {' + '.join(causes * 100)}")
 
 
 def test_causes_with_levels_thresholds_and_named_states():
@@ -309,6 +312,37 @@ def test_every_source_gives_the_same_network(tmp_path):
     expected = net.query({"wet": 1}).to_dict()
     for exported in (nlj.to_pgmpy(net), nlj.to_pyagrum(net)):
         assert nlj.network(exported).query({"wet": "present"}).to_dict() == pytest.approx(expected)
+
+
+def test_a_model_file_is_known_by_its_content(run):
+    net = nlj.network(LAWN)
+    net.links().to_csv("links.txt", sep="\t", index=False)
+    nlj.save(net, "saved.txt")
+    Path("cases.csv").write_text("rain,sprinkler\n1,1\n")
+    for name in ("links.txt", "saved.txt"):
+        assert run("predict", name, "cases.csv")[1].split()[-1] == "0.9800"
+        assert run("query", name, "cases.csv")[1].split()[-1] == "0.9800"
+
+
+def test_cases_with_decimals_are_read_as_they_were_saved(tmp_path):
+    (tmp_path / "total.csv").write_text("site,t\na,0.1\nb,0.2\nTotal,0.3\n")
+    with pytest.raises(nlj.InputError, match="is the sum of the rows above"):
+        nlj.network("t[>0.15] ~ 1{0.1} + site[b]{0.5}").query(tmp_path / "total.csv")
+    (tmp_path / "commas.csv").write_text("A;B\n" + "1,0;1\n0,0;0\n" * 5)
+    found, expected = (
+        nlj.graphs(data).graphs for data in (tmp_path / "commas.csv", {"A": [1, 0] * 5, "B": [1, 0] * 5})
+    )
+    pd.testing.assert_frame_equal(found, expected)
+
+
+def test_a_query_says_which_of_two_named_states_it_means(run):
+    Path("net.bif").write_text(
+        "variable level { type discrete [2] {HIGH, LOW}; } probability (level) { table 0.9, 0.1; }"
+        "variable on { type discrete [2] {yes, no}; } probability (on) { table 0.7, 0.3; }"
+    )
+    _, out, notes = run("query", "net.bif")
+    assert out.split()[-4:] == ["level", "0.1000", "on", "0.7000"]
+    assert notes.strip() == "The probabilities are of level = LOW."
 
 
 def test_interventions_in_any_spelling_and_in_a_copy():

@@ -64,6 +64,8 @@ class _Merit(NamedTuple):
     """Whether the job's names stand above rows of their width, rather than in a line of prose."""
     matches: int
     regular_share: float
+    earliness: int
+    """Minus the header's row. Split at their decimal commas, rows of numbers can look like a table further down."""
 
 
 class _Reading(NamedTuple):
@@ -88,7 +90,7 @@ class _Reading(NamedTuple):
     def merit(self) -> _Merit:
         widths = self.widths_below or [0]
         share = max(widths.count(self.width), widths.count(self.width + 1)) / len(widths) if self.width > 1 else 0
-        return _Merit(self.header.matches > 0 and share > 0.5, self.header.matches, share)
+        return _Merit(self.header.matches > 0 and share > 0.5, self.header.matches, share, -self.header.row)
 
     def column_types(self) -> dict[int, str]:
         """How to hold each column's text, with one to spare for row names. Categories are quicker if values repeat."""

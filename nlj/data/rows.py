@@ -22,6 +22,8 @@ _SURVEYMONKEY = {"respondent id", "collector id"}
 _RULE = re.compile(r":?-{2,}:?")
 """Under the header of a Markdown table."""
 _UNNAMED = re.compile(r"column \d+|unnamed: \d+")
+_ROUNDING = 1e-13
+"""Of a sum of decimals."""
 _TOTAL = re.compile(r"(grand )?(total[es]?|sum(me)?|all|overall|gesamt(ergebnis)?|somme|suma|totaal|итого|合计|合計):?")
 _THOUSANDS_MARK = re.compile(r"[.,](?=\d{3}\b)")
 
@@ -178,4 +180,5 @@ def _terms_of_sum(cells: pd.Series) -> int:
     """If the last cell is the sum of the others, how many of those are not zero; else 0."""
     repeats = cells.iloc[:-1].value_counts()
     numbers = np.nan_to_num([_count(cell) for cell in repeats.index], posinf=0, neginf=0)
-    return int(repeats[numbers != 0].sum()) if numbers @ repeats.to_numpy() == _count(cells.iloc[-1]) else 0
+    is_sum = np.isclose(numbers @ repeats.to_numpy(), _count(cells.iloc[-1]), rtol=_ROUNDING, atol=0)
+    return int(repeats[numbers != 0].sum()) if is_sum else 0

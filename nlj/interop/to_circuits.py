@@ -10,8 +10,7 @@ from nlj.interop.nodes import OTHER_LEVEL, Node, NoisyOrNode, States, listing
 from nlj.kernels.gates import Gate
 from nlj.model.circuits import Circuit
 from nlj.model.completeness import represent_levels, represent_variables
-from nlj.model.structure import Variable, build
-from nlj.model.wiring import ROOT
+from nlj.model.structure import ROOT, Variable, build
 from nlj.values import as_truths, fold, parse_value
 
 logger = logging.getLogger(__name__)
@@ -40,11 +39,13 @@ def circuit_of(node: Node | NoisyOrNode, tolerance: float, recode: bool) -> Circ
         _check_distinct(parent, states)
     if isinstance(node, NoisyOrNode):
         return _noisy_or(node)
-    effect, chance = _binary_variable(node.name, node.states), node.table[..., present_state(node.states)]
+    effect = _binary_variable(node.name, node.states)
+    chance = node.table[..., present_state(node.states)]
     parents = {}
     for axis, (parent, states) in enumerate(node.parents.items()):
         if len(states) == 2 and present_state(states) == 0:
-            states, chance = states[::-1], np.flip(chance, axis)
+            states = states[::-1]
+            chance = np.flip(chance, axis)
         parents[parent] = states
     if any(len(states) != 2 for states in parents.values()):
         return _with_levels(effect, parents, chance, tolerance, recode)
@@ -59,6 +60,11 @@ def present_state(states: States) -> int:
     truths = as_truths([parse_value(state) for state in states])
     first, second = (_RANKS[_WORDS.get(fold(state), truth)] for state, truth in zip(states, truths, strict=True))
     return 0 if first > second else 1
+
+
+def means_present(state: str) -> bool:
+    """Whether a state's name says so by itself."""
+    return bool(_WORDS.get(fold(state), as_truths([parse_value(state)])[0]))
 
 
 def _binary_variable(name: str, states: States) -> Variable:

@@ -24,6 +24,8 @@ from nlj.model.conditions import Condition, as_condition
 
 MAX_LENGTH = 1_000_000
 MAX_NESTING = 64
+_MOST_REPEATED = 2**28
+"""Characters, once each effect of `B, C ~ …` has its own copy of the right side."""
 
 _NAME = r"[^\W\d][\w.]*"
 _QUOTED = r"`(?:[^`]|``)+`"
@@ -154,6 +156,8 @@ def split_formulas(text: str) -> list[str]:
             formulas[-1][1].append(right.strip())
         after_semicolon = mark == ";" or (after_semicolon and tilde < 0 and not right.strip())
         pieces, marks = [], ""
+    if (length := sum(len(effects) * sum(map(len, lines)) for effects, lines in formulas)) > _MOST_REPEATED:
+        raise TooLargeError(f"written out, these formulas take {length:,} characters; the limit is {_MOST_REPEATED:,}")
     return [left + " ".join(lines).strip() for effects, lines in formulas for left in effects]
 
 

@@ -10,6 +10,7 @@ from nlj.data.cases import UNKNOWN
 from nlj.data.columns import listing
 from nlj.data.table import Names
 from nlj.errors import InputError
+from nlj.interop.to_circuits import means_present
 from nlj.model.circuits import disagree
 from nlj.model.graph import Graph
 from nlj.reasoning.evidence import Evidence, Values, reader_of
@@ -57,6 +58,7 @@ class Answerer:
         if ask is None:
             is_shown = ~evidence.cases.is_set if had else evidence.cases.values == UNKNOWN
             is_shown[list(self.reader.states(had, "had"))] = False
+        self._note_states(asked[is_shown.any(1)])
         row, place = np.nonzero(is_shown.T)
         records = pd.DataFrame({"variable": self.reader.index[asked[place]], "probability": found[place, row]})
         return _with_rows(records, evidence, row)
@@ -109,6 +111,15 @@ class Answerer:
             return first
         logger.warning("Answers that depend on weights that are not identified are empty: %s.", f"{is_open.sum():,}")
         return np.where(is_open, np.nan, first)
+
+    def _note_states(self, shown: np.ndarray) -> None:
+        """Of a Bayes net's states such as LOW and HIGH, nothing else says which one a probability is of."""
+        unclear = []
+        for variable in (self.graph.variables[place] for place in shown):
+            if variable.level is None and variable.states and not means_present(variable.states[1]):
+                unclear.append(f"{variable.column} = {variable.states[1]}")
+        if unclear:
+            logger.info("The probabilities are of %s.", listing(unclear))
 
     def _note_counterfactuals(self) -> None:
         if self._from_tables:

@@ -1,6 +1,8 @@
 """Whatever describes a network → a `Network`; and a saved model's file, either way."""
 
+import io
 import os
+import re
 from collections.abc import Mapping
 from itertools import pairwise
 from pathlib import Path
@@ -31,7 +33,10 @@ FORMULAS, SAVED = ".nlj", ".json"
 _LINK_COLUMNS = ("cause", "effect", "weight")
 _BAYES_NET_LIBRARIES = {"pgmpy", "pyagrum"}
 _SHOWN_COLUMNS = 12
-_TABLES = {".csv", ".tsv", ".xlsx", ".xls", ".ods", ".parquet"}
+_TABLES = {".csv", ".tsv", ".xlsx", ".xlsm", ".xlsb", ".xls", ".ods", ".parquet", ".dta", ".sav", ".zsav", ".por"}
+_TEXTS = {".txt", ".dat", ".gz", ".zip"}
+"""Suffixes that a table or a saved model may have."""
+_SAVED_START = re.compile(rb'(\xef\xbb\xbf)?\s*\{\s*"')
 
 
 def network(source: Any) -> Network:
@@ -90,15 +95,30 @@ def read_model(text: str, weights: Mapping[str, float] | None = None) -> Any:
     """What a command line names: one formula's circuit, whatever a file holds, or else a network."""
     if is_formulas(text) and len(formulas := split_formulas(text)) == 1:
         return circuit(formulas[0], weights or {})
-    model = network(text) if is_formulas(text) or format_of(text) or _is_table(text) else load(text)
+    is_network = is_formulas(text) or (_may_hold_a_network(text) and not _is_saved(Path(text)))
+    model = network(text) if is_network else load(text)
     if weights and not isinstance(model, Network):
         raise InputError("--weights is for formulas, as in 'y ~ 1 + A'")
     return model.with_weights(weights) if weights else model
 
 
+def _may_hold_a_network(path: str) -> bool:
+    """As links or as a Bayes net."""
+    return bool(format_of(path)) or _is_table(path) or Path(path).suffix.lower() in _TEXTS
+
+
 def _is_table(path: str) -> bool:
-    """A saved model may have any suffix but a table's."""
     return bool(_TABLES.intersection(suffix.lower() for suffix in Path(path).suffixes))
+
+
+def _is_saved(path: Path) -> bool:
+    """By its suffix, or else by how it starts."""
+    if path.suffix.lower() == SAVED:
+        return True
+    if not os.path.isfile(path := path.expanduser()) or not os.access(path, os.R_OK):
+        return False
+    with path.open("rb") as file:
+        return bool(_SAVED_START.match(file.read(io.DEFAULT_BUFFER_SIZE)))
 
 
 def is_formulas(source: Any) -> bool:
@@ -127,7 +147,7 @@ def _structure_of(formula: str) -> Structure:
 
 
 def _of_file(path: Path) -> Network:
-    if path.suffix.lower() == SAVED:
+    if _is_saved(path):
         return network(load(path))
     if format_of(path) is not None:
         return _of_bayes_net(path)
