@@ -145,8 +145,8 @@ class NetworkFit(Fit):
         _, found = predictions_by_group(networks, self._groups, data, DataOptions(missing=missing, na=na))
         return found
 
-    def posterior(self, prior: PriorText = "uniform") -> Posterior:
-        return posterior_of_network(self._problem.observed, prior, "auto", Draws(self._seed))
+    def _posterior(self, prior: PriorText, method: str, options: Draws) -> Posterior:
+        return posterior_of_network(self._problem.observed, prior, method, options)
 
 
 def _check_size(block: Block) -> None:
