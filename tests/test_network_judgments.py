@@ -110,3 +110,9 @@ def test_effect_size_follows_morris_as_published(shared):
     data = pd.read_csv(shared / "data/human/morris_2019.csv")
     scores = nlj.ratings(data.assign(size=morris_effect_sizes(data)), theories="size", by="structure").scores
     assert scores.raw_r.tolist() == pytest.approx([0.853, 0.124], abs=5e-4)
+
+
+def test_a_fixed_weight_is_taken_as_it_was_changed():
+    net = nlj.network("e ~ 1{0.1} + c").with_weights({"e ~ 1": 0.5})
+    found = nlj.fit_judgments(net, {"query": ["e"], "c": [1], "rating": [75]})
+    assert found.weights["e ~ c"] == pytest.approx(0.5, abs=1e-5)

@@ -93,3 +93,13 @@ def test_what_cannot_be_drawn_is_named():
         nlj.plot(result, "bars")
     with pytest.raises(nlj.InputError, match="no result"):
         nlj.plot(result.scores)
+
+
+def test_a_sorted_comparison_keeps_each_models_own_probability():
+    data = {"g": list("uuvv"), "A": [0, 1, 0, 1], "k": [1, 9, 5, 5], "n": 10}
+    result = nlj.compare(["k/n ~ 1", "k/n ~ 1 + A"], data, by="g").sort_values("probability")
+    (axes,) = nlj.plot(result).axes
+    groups = [label.get_text() for label in axes.get_yticklabels()]
+    for bars, name in zip(axes.containers, axes.get_legend().get_texts(), strict=True):
+        own = result[result.model == name.get_text()].set_index("g").probability
+        assert [bar.get_width() for bar in bars] == pytest.approx(own[groups].tolist())

@@ -1,6 +1,6 @@
 """Finding what recurs, so that it is computed once."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 import pandas as pd
@@ -29,6 +29,13 @@ def distinct(fields: Iterable[np.ndarray], size: int) -> tuple[np.ndarray, np.nd
     examples[key] = np.arange(size)
     seen = examples >= 0
     return (seen.cumsum() - 1)[key], examples[seen]
+
+
+def distinct_in_order(fields: Sequence[np.ndarray], size: int) -> tuple[np.ndarray, np.ndarray]:
+    """`distinct`, with the records numbered in sorted order. The first field counts most."""
+    numbers, examples = distinct(fields, size)
+    order = np.lexsort([field[examples] for field in reversed(fields)])
+    return order.argsort()[numbers], examples[order]
 
 
 def distinct_flags(flags: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -72,6 +72,10 @@ class Groups:
         """The rows, group after group."""
         return np.argsort(self.of_row, kind="stable")
 
+    def rows(self) -> list[np.ndarray]:
+        """Those of each group."""
+        return np.split(self.order, np.bincount(self.of_row).cumsum()[:-1])
+
     def index(self) -> pd.Index:
         index = pd.MultiIndex.from_arrays(list(self.labels.values()), names=list(self.labels))
         return index if len(self.labels) > 1 else index.get_level_values(0)
@@ -86,7 +90,7 @@ class Groups:
         """Another table's rows, by which of these groups they are in."""
         theirs = table.groups(list(self.labels))
         places = {self._key(group): group for group in range(self.size)}
-        for group, rows in enumerate(np.split(theirs.order, np.bincount(theirs.of_row).cumsum()[:-1])):
+        for group, rows in enumerate(theirs.rows()):
             if theirs._key(group) not in places:
                 raise InputError(f"row {table.frame.index[rows[0]]}: there is no fit{theirs.describe(group)}")
             yield places[theirs._key(group)], rows

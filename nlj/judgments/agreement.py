@@ -81,7 +81,8 @@ def score(
             own[..., members] * orientation for own in (conditions.rating, raw, *predictions)
         )
         replicates, shapes, backwards = map(np.array, zip(*(fit.correlations[scope] for fit in fits), strict=True))
-        found, covered = intervals(replicates, shapes, samples[scope], level, seed), np.isfinite(held_out)
+        found = intervals(replicates, shapes, samples[scope], level, seed)
+        covered = np.isfinite(held_out)
         tested = np.where(backwards[:, None], x, np.nan_to_num(held_out))
         return {
             "conditions": np.full(len(values), members.sum()),
@@ -107,7 +108,8 @@ def _unscored(theories: int, conditions: int) -> dict[str, np.ndarray]:
 
 
 def _sample(conditions: Conditions, members: np.ndarray, folds: Folds, oriented: bool) -> Sample:
-    sign, answers = conditions.sign if oriented else abs(conditions.sign), conditions.answers
+    sign = conditions.sign if oriented else abs(conditions.sign)
+    answers = conditions.answers
     if answers is not None:
         person, condition, deviation = (field[members[answers.condition]] for field in answers)
         answers = Answers(person, members.cumsum()[condition] - 1, deviation * sign[condition])
@@ -153,20 +155,31 @@ def _fit(
         gammas[direction] = found.gamma[0] if rises else np.nan
         correlations[direction] = _correlation(found.shapes(x) if rises else x[None], sample, not rises)
 
-        training = folds.training[fits := _that_differ(folds.training, members)][:, members]
-        if len(values) > 1:
-            pairs = zip(values[fits][:, members], training, strict=True)
-            predicted = np.concatenate([calibrate(x, sample.rating, seen[None]).predict(x) for x, seen in pairs])
-        elif folds.training is not folds.jackknife:
-            predicted = calibrate(x, sample.rating, training).predict(x)
-        unseen = np.where(training.sum(1, keepdims=True) >= MIN_CONDITIONS, predicted, np.nan)
-        held_out[members] = unseen[training.argmin(0), np.arange(len(x))]
+        held_out[members] = _held_out(values, members, sample.rating, folds, predicted)
     if ALL in scopes:
         # Each direction's own intercept would otherwise earn a backward theory the gap between the directions.
         backwards = any(own.replicates[0] < 0 for own in correlations.values())
         shapes = values[:1] if backwards else replicated[_that_differ(folds.jackknife, scopes[ALL])]
         correlations[ALL] = _correlation((shapes * conditions.sign)[:, scopes[ALL]], samples[ALL], backwards)
     return _Fit(gammas, correlations, (replicated[0], held_out))
+
+
+def _held_out(
+    values: np.ndarray, members: np.ndarray, rating: np.ndarray, folds: Folds, by_jackknife: np.ndarray
+) -> np.ndarray:
+    """Each member's prediction from the fit that has not seen it. Often that is one of the jackknife's."""
+    fits = _that_differ(folds.training, members)
+    training = folds.training[fits][:, members]
+    if len(values) > 1:
+        pairs = zip(values[fits][:, members], training, strict=True)
+        predicted = np.concatenate([calibrate(x, rating, seen[None]).predict(x) for x, seen in pairs])
+    elif folds.training is folds.jackknife:
+        predicted = by_jackknife
+    else:
+        x = values[0, members]
+        predicted = calibrate(x, rating, training).predict(x)
+    predicted = np.where(training.sum(1, keepdims=True) >= MIN_CONDITIONS, predicted, np.nan)
+    return predicted[training.argmin(0), np.arange(len(rating))]
 
 
 def _correlation(values: np.ndarray, sample: Sample, backwards: bool) -> _Correlation:

@@ -32,6 +32,7 @@ from nlj.progress import spinner
 MAX_EFFECTS = 20
 _TOLERANCE = 1e-4
 """Of the mean square error, on a scale of 100."""
+_BLOCK_ENTRIES = 2**20
 _REACH = 8.0
 """Parameters stay within this of 0 on the log or logit scale: the best fit is often a limit, such as a fixed weight."""
 
@@ -91,9 +92,11 @@ def fit_background(
     if not 1 <= len(effects) <= MAX_EFFECTS:
         raise InputError(f"fitting takes from 1 to {MAX_EFFECTS} effects, not {len(effects)}")
     shape = _Shape(start.settings[0], _free(start, free), start.shared)
-    variables, options = [Variable(name) for name in (cause, *effects)], DataOptions(missing=None, na=na)
+    variables = [Variable(name) for name in (cause, *effects)]
+    options = DataOptions(missing=None, na=na)
     judgments = read_judgments(data, variables, options, scale, participant="participant")
-    table, states = judgments.table, np.array([OFF, ON, ASKED])[judgments.given.values.T]
+    table = judgments.table
+    states = np.array([OFF, ON, ASKED])[judgments.given.values.T]
     if not 2 <= folds <= (people := len(table["participant"].levels[1])):
         raise InputError(f"folds must be from 2 to the number of participants, {people}, not {folds}")
     if judgments.given.is_set.any():
@@ -149,9 +152,8 @@ def _as_given(start: Any, value: np.ndarray) -> Any:
 
 def _probabilities(shape: _Shape, parameters: dict[str, Array], panels: Panel, target: Array) -> Array:
     size = panels.on.shape[1]
-    fixed: Setting = jax.tree.map(
-        lambda x: jnp.asarray(x[0]), stack_settings((shape.start,), size, 1 if shape.shared else size)
-    )
+    settings = stack_settings((shape.start,), size, 1 if shape.shared else size)
+    fixed: Setting = jax.tree.map(lambda field: jnp.asarray(field[0]), settings)
     changes = {}
     for name, value in _constrained(parameters).items():
         if not (old := getattr(fixed, name)).ndim:
@@ -162,12 +164,15 @@ def _probabilities(shape: _Shape, parameters: dict[str, Array], panels: Panel, t
             changes[name] = jnp.stack([value, 1 - value, jnp.zeros(1)])
     setting = fixed._replace(**changes)
     if shape.shared:
-        beliefs = jax.vmap(lambda panel: known_categories(CIRCUIT, setting, panel, jnp.zeros(size, int), 1, 2**20))(
+        one_category = jnp.zeros(size, int)
+        beliefs = jax.vmap(lambda panel: known_categories(CIRCUIT, setting, panel, one_category, 1, _BLOCK_ENTRIES))(
             panels
         )
     else:
         lattice, types = make_lattice((size,), 0), encode_features({}, {}, 1)
-        beliefs, _ = unknown_categories(CIRCUIT, setting, panels, types, lattice, (size,), 2**20, together=False)
+        beliefs, _ = unknown_categories(
+            CIRCUIT, setting, panels, types, lattice, (size,), _BLOCK_ENTRIES, together=False
+        )
     return jnp.column_stack([beliefs.cause, beliefs.effect])[jnp.arange(len(target)), target]
 
 
@@ -179,9 +184,11 @@ def _by_name(shape: _Shape, parameters: Any) -> dict[str, Any]:
 
 @partial(jax.jit, static_argnums=0)
 def _with_slopes(shape: _Shape, parameters: Array, panels: Panel, target: Array) -> tuple[Array, Array]:
-    return jax.jacfwd(lambda x: (_probabilities(shape, _by_name(shape, x), panels, target),) * 2, has_aux=True)(
-        parameters
-    )
+    def twice(point: Array) -> tuple[Array, Array]:
+        probabilities = _probabilities(shape, _by_name(shape, point), panels, target)
+        return probabilities, probabilities
+
+    return jax.jacfwd(twice, has_aux=True)(parameters)
 
 
 def _model(shape: _Shape, panels: Panel, target: np.ndarray, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -11,7 +11,7 @@ import pandas as pd
 
 from nlj.comparison.links import EITHER, GENERATIVE, PREVENTIVE
 from nlj.data.columns import suggestion
-from nlj.data.distinct import distinct
+from nlj.data.distinct import distinct, distinct_in_order
 from nlj.data.table import Data, DataOptions, Groups, Table, as_list
 from nlj.data.tables_2x2 import COUNTS, DIRECTIONS, parse_directions, read_tables
 from nlj.errors import InputError, TooLargeError
@@ -97,8 +97,9 @@ class Rows:
     """`[theory, row]`"""
 
     def by_group(self, groups: Groups) -> Iterator[Conditions]:
-        for group, places in enumerate(np.split(groups.order, np.bincount(groups.of_row).cumsum()[:-1])):
-            conditions, where = self._gathered(places), groups.describe(group)
+        for group, places in enumerate(groups.rows()):
+            conditions = self._gathered(places)
+            where = groups.describe(group)
             if (size := len(conditions.rating)) > MAX_CONDITIONS:
                 raise TooLargeError(
                     f"there are {size:,} conditions{where}, and the limit is {MAX_CONDITIONS:,}. If the rows are "
@@ -119,8 +120,10 @@ class Rows:
             return Conditions(*design, self.rating[first], self.sd[first], self.n[first], own, None)
         person = pd.factorize(self.person[places])[0]
         answer, examples = distinct([person, condition], len(places))
-        person, condition, ratings = person[examples], condition[examples], _means(answer, self.rating[places])
-        means, n = _means(condition, ratings), np.bincount(condition)
+        ratings = _means(answer, self.rating[places])
+        person, condition = person[examples], condition[examples]
+        means = _means(condition, ratings)
+        n = np.bincount(condition)
         deviation = ratings - means[condition]
         sd = np.sqrt(np.bincount(condition, deviation**2) / np.where(n > 1, n - 1, np.nan))
         return Conditions(*design, means, sd, n, own, Answers(person, condition, deviation) if n.max() > 1 else None)
@@ -162,7 +165,8 @@ def read_rows(data: Data, columns: Columns, options: DataOptions) -> Rows:
     else:
         table, direction = _without_tables(table, columns.direction, needed, options.missing)
 
-    rating, study = table[columns.rating].numbers(), table.groups(as_list(columns.study))
+    rating = table[columns.rating].numbers()
+    study = table.groups(as_list(columns.study))
     own = np.array([table[name].numbers() for name in columns.theories]).reshape(-1, len(table))
     # The user's own theories are on the ratings' scale, so without ours no sign needs to be known.
     sign, unsigned = _signs(table, rating, direction * (counts is not None), columns.prevention)
@@ -194,11 +198,13 @@ def _same_conditions(
 
     Conditions are numbered in sorted order, since each person will have met them in an order of their own.
     """
-    numbers = list(counts) if counts is not None else [] if columns.condition else list(own)
+    numbers = [] if columns.condition else list(own)
+    if counts is not None:
+        numbers = list(counts)
     levels = (table[name].levels for name in columns.condition)
     named = [pd.factorize(np.array(names, object), sort=True)[0][codes] for codes, names in levels]
     fields = [*design, *named, *(pd.factorize(values, sort=True)[0] for values in numbers)]
-    condition, examples = distinct(fields, len(table))
+    condition, examples = distinct_in_order(fields, len(table))
     for name, values in zip(columns.theories, own, strict=True):
         if not columns.condition and (values != values[examples][condition]).any():
             logger.warning(
@@ -206,15 +212,15 @@ def _same_conditions(
                 "--condition names the columns that tell conditions apart.",
                 name,
             )
-    return np.lexsort([field[examples] for field in reversed(fields)]).argsort()[condition]
+    return condition
 
 
 def _signs(
     table: Table, rating: np.ndarray, direction: np.ndarray, prevention: str | None
 ) -> tuple[np.ndarray, np.ndarray]:
-    negative, either = _prevention_is_negative(table, direction != GENERATIVE, prevention), direction == EITHER
+    negative = _prevention_is_negative(table, direction != GENERATIVE, prevention)
     # Where either direction was allowed and prevention is positive, generation is negative, or else nothing is.
-    positive = either & ~negative
+    positive = (direction == EITHER) & ~negative
     is_reversed = (rating[positive] < 0).any()
     flipped = (negative & (direction == PREVENTIVE)) | (positive & is_reversed)
     return np.where(flipped, -1, 1), positive & ~is_reversed
@@ -231,7 +237,8 @@ def _prevention_is_negative(table: Table, may_prevent: np.ndarray, prevention: s
     if prevention not in table:
         advice = suggestion(prevention, [*_SIGNS, *table.names], "choices")
         raise InputError(f"prevention must be negative, positive or a column of these, not {prevention!r}: {advice}")
-    negative, positive = (table[prevention].rows_spelt(lambda text, sign=sign: fold(text) == sign) for sign in _SIGNS)  # type: ignore[misc]
+    negative = table[prevention].rows_spelt(lambda text: fold(text) == "negative")
+    positive = table[prevention].rows_spelt(lambda text: fold(text) == "positive")
     if (unknown := may_prevent & ~negative & ~positive).any():
         table[prevention].refuse(int(unknown.argmax()), "is not a sign of prevention: negative or positive")
     return negative

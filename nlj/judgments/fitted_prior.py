@@ -27,6 +27,10 @@ _TOLERANCE = 1e-4
 """Of the variance that is left, in hundredths of a percent of the whole."""
 _STEP = 1e-6
 """Of the finite differences."""
+_TINY = 1e-30
+"""Added to a sum of squares that may be 0, before dividing by it."""
+_INSIDE = 0.999
+"""Starts are drawn in by this: the optimiser would hold one that is on a face of the box there."""
 _STARTS = 2
 _FIRST_GAMMAS = np.geomspace(0.1, 4, 9)
 _BATCH_CONDITIONS = 2**15
@@ -130,18 +134,25 @@ def fit_priors(surface: Surface, groups: Sequence[Group]) -> Iterator[tuple[Name
 
     The first is rounded, and its values are integrated anew, so that naming that prior gives the same scores.
     """
-    start = 0
-    while start < len(groups):
-        shapes = np.array([group.training.shape for group in groups[start : start + _BATCH_CONDITIONS]])
-        sizes = shapes[:, 0].cumsum() * np.maximum.accumulate(shapes[:, 1])
-        batch = groups[start : (start := start + max(1, int((sizes <= _BATCH_CONDITIONS).sum())))]
-        ends = shapes[: len(batch) - 1, 0].cumsum()
+    for batch in _batches(groups):
+        ends = np.cumsum([len(group.training) for group in batch])[:-1]
         for group, points in zip(batch, np.split(_climb(surface, batch), ends, axis=1), strict=True):
             found = surface.prior(points[:, 0])
             prior = found._replace(parameters=tuple(float(f"{x:.3g}") for x in found.parameters))
             values = _interpolated(surface.shares(points), surface.at_nodes[..., group.tables])
             values[0] = surface.exact(prior, group.tables)
             yield prior, values
+
+
+def _batches(groups: Sequence[Group]) -> Iterator[Sequence[Group]]:
+    """Runs of groups that are small enough to climb together, once each is as wide as the widest."""
+    start = 0
+    while start < len(groups):
+        fits, conditions = np.array([group.training.shape for group in groups[start : start + _BATCH_CONDITIONS]]).T
+        sizes = fits.cumsum() * np.maximum.accumulate(conditions)
+        stop = start + max(1, int((sizes <= _BATCH_CONDITIONS).sum()))
+        yield groups[start:stop]
+        start = stop
 
 
 def _climb(surface: Surface, groups: Sequence[Group]) -> np.ndarray:
@@ -163,11 +174,13 @@ def _climb(surface: Surface, groups: Sequence[Group]) -> np.ndarray:
     members &= members.sum(2, keepdims=True) >= MIN_CONDITIONS
     shares = members / np.maximum(members.sum(2, keepdims=True), 1)
     dy = members * (y[:, None] - (shares * y[:, None]).sum(2, keepdims=True))
-    dy *= 100 / np.sqrt((dy**2).sum((1, 2), keepdims=True) + 1e-30)
+    dy *= 100 / np.sqrt((dy**2).sum((1, 2), keepdims=True) + _TINY)
 
     def values(points: np.ndarray, fits: np.ndarray) -> np.ndarray:
         """`[point, condition]`. People who saw the same tables share one product."""
-        of_nodes, x, own_design = surface.shares(points[:size]), np.empty((len(fits), width)), design.ravel()[fits]
+        of_nodes = surface.shares(points[:size])
+        own_design = design.ravel()[fits]
+        x = np.empty((len(fits), width))
         for lanes in same_values([own_design], len(fits)):
             x[lanes] = _interpolated(of_nodes[lanes], of_design[own_design[lanes[0]]])
         return np.where(unsigned[fits], abs(x), x)
@@ -180,7 +193,7 @@ def _climb(surface: Surface, groups: Sequence[Group]) -> np.ndarray:
         def residuals(x: np.ndarray, at: np.ndarray) -> np.ndarray:
             x = transformed(x, np.take_along_axis(np.exp(at[size:].T), direction[fits], 1))[:, None]
             dx = members[fits] * (x - (shares[fits] * x).sum(2, keepdims=True))
-            slope = (dx * dy[fits]).sum(2, keepdims=True).clip(0) / ((dx**2).sum(2, keepdims=True) + 1e-30)
+            slope = (dx * dy[fits]).sum(2, keepdims=True).clip(0) / ((dx**2).sum(2, keepdims=True) + _TINY)
             return (dy[fits] - slope * dx).sum(1).T
 
         here = residuals(x[0], points)
@@ -211,5 +224,4 @@ def _starts(surface: Surface, group: Group, directions: np.ndarray) -> np.ndarra
     parts = np.array_split(np.arange(len(nodes)), _STARTS)
     best = np.stack([part[explained.max(1).sum(0)[:, part].argmax(1)] for part in parts], axis=1)
     gammas = _FIRST_GAMMAS[np.take_along_axis(explained.argmax(1), best[None], 2)]
-    # Just inside the box: the optimiser would hold a start that is on a face there.
-    return np.concatenate([0.999 * np.moveaxis(nodes[best], 2, 0), np.log(gammas)])
+    return np.concatenate([_INSIDE * np.moveaxis(nodes[best], 2, 0), np.log(gammas)])

@@ -39,7 +39,8 @@ def least_squares(
         tolerance: of the sum of squares.
         lanes: how many starts to work on at once; by default all.
     """
-    low, span = bounds[0, :, None], np.diff(bounds, axis=0).T
+    low = bounds[0, :, None]
+    span = np.diff(bounds, axis=0).T
     parameters, problems, tries = starts.shape
     if not parameters:
         return Solution(starts[..., 0], starts, np.ones(problems, bool))
@@ -52,17 +53,20 @@ def least_squares(
             progress.update(task, completed=begun - len(numbers))
         misses, slopes = residuals(low + span * points, numbers // tries)
         slopes = slopes * span
-        gradient, curvature = -np.einsum("rpn,rn->pn", slopes, misses), np.einsum("rpn,rqn->pqn", slopes, slopes)
+        gradient = -np.einsum("rpn,rn->pn", slopes, misses)
+        curvature = np.einsum("rpn,rqn->pqn", slopes, slopes)
         return Derivatives(-(misses**2).sum(0) / 2, gradient, (slopes**2).sum(0), curvature)
 
     first = (starts.reshape(parameters, -1) - low) / span
     options = Options(tolerance, centres_idle=False)
     found = maximise(objective, first, options, lanes).reshape(-1, problems, tries)
-    values, converged = found[-2], found[-1] > 0
-    best = found[:, np.arange(problems), np.nan_to_num(values, nan=-np.inf).argmax(1)]
+    points, values, converged = found[:-2], found[-2], found[-1] > 0
+    winner = np.nan_to_num(values, nan=-np.inf).argmax(1)
+    best = points[:, np.arange(problems), winner]
+    shortfall = values[np.arange(problems), winner, None] - values
     # A start that is still creeping along a ridge may be ahead, by nothing that matters, of one that has settled.
-    is_tied = values >= best[-2, :, None] - _TIED * tolerance
+    is_tied = shortfall <= _TIED * tolerance
     # Where residuals are large, Gauss–Newton's steps may zigzag. It is then enough that two starts have come as far.
-    settled = (converged & is_tied).any(1) | ((values >= best[-2, :, None] - _AGREED * tolerance).sum(1) > 1)
-    ties = np.where(is_tied, found[:-2], best[:-2, :, None])
-    return Solution(low + span * best[:-2], low[..., None] + span[..., None] * ties, settled)
+    settled = (converged & is_tied).any(1) | ((shortfall <= _AGREED * tolerance).sum(1) > 1)
+    ties = np.where(is_tied, points, best[..., None])
+    return Solution(low + span * best, low[..., None] + span[..., None] * ties, settled)

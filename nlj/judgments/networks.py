@@ -26,12 +26,15 @@ from nlj.reasoning import sources
 from nlj.reasoning.engine import padded, traced_log_prob
 from nlj.reasoning.evidence import Evidence, Reader, reader_of
 from nlj.reasoning.networks import Network
+from nlj.reasoning.observed import graph_with_weights
 from nlj.reasoning.plan import Pattern, plan_of
 from nlj.reasoning.questions import Questions
 
 _TOLERANCE = 1e-10
 """Of the mean square error, on a scale of 100."""
-_FEWEST_STARTS, _MOST_STARTS, _CANDIDATES = 6, 48, 8
+_FEWEST_STARTS, _MOST_STARTS = 6, 48
+_CANDIDATES = 8
+"""Random points, of which the best is a start."""
 _MOST_LANES, _CALL_ENTRIES = 64, 2**22
 """In one call of the compiled model. Few enough that little is wasted on the last starts to settle."""
 _SAME_PROBABILITY, _SAME_WEIGHT = 1e-9, 1e-3
@@ -86,7 +89,7 @@ class JudgmentFit:
         participants held out, `held_out_rmse`, and `held_out_mean_rmse` for their mean answers; and `weight_<name>`,
         if that is identified."""
         judgments, groups = self._judgments, self._judgments.groups
-        each_group = np.split(groups.order, np.bincount(groups.of_row).cumsum()[:-1])
+        each_group = groups.rows()
         pairs = [(self._fitted.predicted[rows], judgments.rating[rows]) for rows in each_group]
         weights = np.where(self._identified.T, self._fitted.points, np.nan)
         fields = {
@@ -162,7 +165,8 @@ def fit_judgments(
         seed: of the folds and of the starts.
     """
     check_seed(seed)
-    graph, options = sources.network(network).graph, DataOptions(by=by, missing=missing, na=na)
+    graph = graph_with_weights(sources.network(network), refit=True)
+    options = DataOptions(by=by, missing=missing, na=na)
     reader = reader_of(graph)
     unseen = [graph.variables[place].column for place in reader.asked(as_list(hidden))]
     judgments = read_judgments(data, graph.variables, options, scale, rating, participant, unseen)
@@ -171,16 +175,17 @@ def fit_judgments(
 
     size = len(graph.weight_names)
     model = _model(graph, both.values.tobytes(), both.is_set.tobytes())
+    bounds = np.outer([0, 1], np.ones(size))
     with on_device():
-        fitted = fit_probabilities(
-            model, judgments, _candidates(size, seed), np.outer([0, 1], np.ones(size)), _TOLERANCE, folds, seed
-        )
-        # A conditional probability may have a limit at weights of 0 and 1, where it has no value.
-        inside, at_ends = (model(points)[0] for points in (fitted.points, on_faces(fitted.points)))
-    is_same = (abs(inside - at_ends) < _SAME_PROBABILITY).all(0)
-    return JudgmentFit(
-        graph, judgments, fitted._replace(points=np.where(is_same, on_faces(fitted.points), fitted.points))
-    )
+        fitted = fit_probabilities(model, judgments, _candidates(size, seed), bounds, _TOLERANCE, folds, seed)
+        return JudgmentFit(graph, judgments, fitted._replace(points=_at_ends(model, fitted.points)))
+
+
+def _at_ends(model: Model, points: np.ndarray) -> np.ndarray:
+    """Weights next to 0 or 1 are put there, unless a conditional probability has only a limit there, and no value."""
+    rounded = on_faces(points)
+    is_same = (abs(model(points)[0] - model(rounded)[0]) < _SAME_PROBABILITY).all(0)
+    return np.where(is_same, rounded, points)
 
 
 def _with_each_answer(judgments: Judgments) -> Cases:
@@ -213,15 +218,17 @@ def _candidates(size: int, seed: int) -> np.ndarray:
 @lru_cache(maxsize=16)
 def _model(graph: Graph, values: bytes, is_set: bytes) -> Model:
     """Compiled once for a network and its questions, which come as bytes so that they can be a key."""
-    net, shape = primitives_of(graph), (len(graph.variables), -1)
-    cases = padded(
-        Cases(np.frombuffer(values, np.int8).reshape(shape), np.frombuffer(is_set, bool).reshape(shape)), net.size
-    )
-    pattern, size = Pattern.of(cases, np.zeros(net.size, bool)), cases.values.shape[1]
+    net = primitives_of(graph)
+    shape = len(graph.variables), -1
+    given = Cases(np.frombuffer(values, np.int8).reshape(shape), np.frombuffer(is_set, bool).reshape(shape))
+    cases = padded(given, net.size)
+    size = cases.values.shape[1]
+    pattern = Pattern.of(cases, asked=np.zeros(net.size, bool))
 
     def probabilities(weights: Array) -> tuple[Array, Array]:
         absent, present = traced_log_prob(net, pattern, graph.by_feature(weights), cases).reshape(2, -1)
-        return (jax.nn.sigmoid(present - absent),) * 2
+        chance = jax.nn.sigmoid(present - absent)
+        return chance, chance  # once to differentiate, and once to keep
 
     kernel = jax.jit(jax.vmap(jax.jacfwd(probabilities, has_aux=True), in_axes=1, out_axes=-1))
     entries = (plan_of(net, pattern, size).entries + net.size) * size * (1 + len(graph.weight_names))

@@ -6,11 +6,12 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from nlj.data.cases import DO_PREFIX, UNKNOWN, Cases, read_cases
+from nlj.data.cases import UNKNOWN, Cases, read_cases, read_table
 from nlj.data.columns import suggestion
-from nlj.data.distinct import distinct
+from nlj.data.distinct import distinct_in_order
 from nlj.data.table import Data, DataOptions, Groups, Table, as_list
 from nlj.errors import InputError
+from nlj.model.graph import name_of
 from nlj.model.structure import Variable
 from nlj.values import fold
 
@@ -65,29 +66,24 @@ def read_judgments(
     if not 0 < scale < np.inf:
         raise InputError(f"the scale is the rating that means certainty, such as 100 or 1, not {scale}")
     columns = [variable.column for variable in variables]
-    levels = [(v.column, state) for v in variables for state in (v.level, *(v.states or ())) if state is not None]
-    wanted = [QUERY, rating, participant or "participant", *as_list(options.by), *columns]
-    whole = Table.read(data, wanted, options.na, levels)
+    others = [QUERY, rating, participant or "participant", *as_list(options.by)]
+    whole = read_table(data, variables, DataOptions(by=others, na=options.na))
     if not whole.frame.index.is_unique:
         whole = Table(whole.frame.reset_index(drop=True), whole.notation)
     participant = participant or ("participant" if "participant" in whole else None)
     table = whole.complete([QUERY, rating, *as_list(participant), *as_list(options.by)], options.missing)
 
-    names = [variable.column if variable.level is None else str(variable) for variable in variables]
-    target, cases = _targets(table, variables, names), read_cases(table, variables, hidden=hidden)
+    names = list(map(name_of, variables))
+    target = _targets(table, variables, names)
+    cases = read_cases(table, variables, hidden=hidden)
     _check_columns(table, columns, {*hidden, *(columns[place] for place in np.unique(target))})
     if (is_given := cases.values[target, np.arange(len(table))] != UNKNOWN).any():
         table[QUERY].refuse(int(is_given.argmax()), "is asked about, but its own column gives its state")
-    ratings = table[rating].numbers()
-    if (outside := (ratings < 0) | (ratings > scale)).any():
-        table[rating].refuse(int(outside.argmax()), f"is not from 0 to {scale:g}, the rating that means certainty")
-    if scale >= 100 and ratings.max() <= 1 and (ratings % 1).any():
-        raise InputError(f"every rating is from 0 to 1, but the scale goes to {scale:g}: set it with --scale 1")
+    ratings = _ratings(table, rating, scale)
 
     # Absent, unknown, present: in this order the answers to a generative network's questions rise.
     fields = [target, *np.array([0, 2, 1])[cases.values], *cases.is_set[cases.is_set.any(1)]]
-    question, examples = distinct(fields, len(table))
-    question = np.lexsort([field[examples] for field in reversed(fields)]).argsort()[question]
+    question, _ = distinct_in_order(fields, len(table))
     first = np.unique(question, return_index=True)[1]
     return Judgments(
         table,
@@ -102,6 +98,15 @@ def read_judgments(
         first,
         names,
     )
+
+
+def _ratings(table: Table, name: str, scale: float) -> np.ndarray:
+    ratings = table[name].numbers()
+    if (is_outside := (ratings < 0) | (ratings > scale)).any():
+        table[name].refuse(int(is_outside.argmax()), f"is not from 0 to {scale:g}, the rating that means certainty")
+    if scale >= 100 and ratings.max() <= 1 and (ratings % 1).any():
+        raise InputError(f"every rating is from 0 to 1, but the scale goes to {scale:g}: set it with --scale 1")
+    return ratings
 
 
 def _targets(table: Table, variables: Sequence[Variable], names: list[str]) -> np.ndarray:
@@ -119,6 +124,6 @@ def _targets(table: Table, variables: Sequence[Variable], names: list[str]) -> n
 def _check_columns(table: Table, columns: list[str], excused: set[str]) -> None:
     """A slip in a column's name must not turn what people were told into something unknown."""
     for name in columns:
-        if name not in table and DO_PREFIX + name not in table and name not in excused:
+        if not table.has_variable(name) and name not in excused:
             advice = suggestion(name, table.names, "columns")
             raise InputError(f"there is no column {name!r}, and --hidden does not name it as never given: {advice}")

@@ -115,8 +115,11 @@ def ratings(
         by: score each group apart, such as each participant.
         level, seed: of the intervals, which resample conditions and people.
     """
-    named, family = [parse_named(prior) for prior in as_list(priors)], fit_prior and check_family(fit_prior)
-    accuracy, level, by = Accuracy(seed=seed), check_level(level), as_list(by)
+    named = [parse_named(prior) for prior in as_list(priors)]
+    family = fit_prior and check_family(fit_prior)
+    accuracy = Accuracy(seed=seed)
+    check_level(level)
+    by = as_list(by)
     own = list(dict.fromkeys(as_list(theories)))
     columns = Columns(rating, own, direction, prevention, study, participant, as_list(condition), sd, n, cells)
     rows = read_rows(data, columns, DataOptions(by=by, missing=missing, na=na))
@@ -130,7 +133,8 @@ def ratings(
         contenders = find_contenders(rows, named, family, accuracy, progress)
     scored = _score_groups(contenders, groups, conditions, level, seed)
 
-    scores, person = score_records(rows, groups, scored), rows.columns.participant
+    scores = score_records(rows, groups, scored)
+    person = rows.columns.participant
     if person is None or fold(person) in map(fold, by):
         each_person: Callable[[], Any] = partial(tuple, (scores, best_records(groups, scored)))
     else:
@@ -144,7 +148,8 @@ def _score_groups(
     if few := [group for group, own in enumerate(conditions) if not own.can_be_fitted]:
         message = "A fit needs %d conditions in one direction, so %s of %s groups have no scores, the first%s."
         logger.warning(message, MIN_CONDITIONS, f"{len(few):,}", f"{groups.size:,}", groups.describe(few[0]))
-    folds, scored = [make_folds(own, seed) for own in conditions], []
+    folds = [make_folds(own, seed) for own in conditions]
+    scored = []
     each_group = zip(conditions, folds, contenders.by_group(conditions, folds), strict=True)
     with progress_bar(True) as progress:
         for own, own_folds, theories in progress.track(each_group, groups.size, description="Scoring"):
@@ -166,7 +171,8 @@ def _check_prevention(rows: Rows) -> None:
     if rows.counts is None:
         return
     delta_p = without_prior(rows.counts, rows.direction)["delta_p"]
-    delta_p, rating = np.where(rows.unsigned, abs(delta_p), delta_p), rows.rating * rows.sign
+    delta_p = np.where(rows.unsigned, abs(delta_p), delta_p)
+    rating = rows.rating * rows.sign
     for direction in set(rows.direction.tolist()) - {GENERATIVE}:
         if correlation(delta_p, rating, rows.direction == direction) < 0:
             logger.warning(

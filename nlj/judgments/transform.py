@@ -9,13 +9,16 @@ GAMMAS = np.geomspace(0.05, 5, 921)
 MIN_CONDITIONS = 4
 _FLAT = 1e-12
 """A variance under this share of the mean square is rounding."""
+_ROUNDING = 1e-9
+_NO_CORRELATION = -2
+"""Under any real one."""
 _SAME_FIT = 1e-12
 """Correlations that are this close are tied."""
 
 
 def transformed(x: np.ndarray, gamma: np.ndarray) -> np.ndarray:
     """Rounded off within 1e-9 of 0, where its slope is infinite and a value's sign is rounding."""
-    return x * np.exp(np.log(x * x + 1e-18) * ((gamma - 1) / 2))
+    return x * np.exp(np.log(x * x + _ROUNDING**2) * ((gamma - 1) / 2))
 
 
 class Lines(NamedTuple):
@@ -32,7 +35,8 @@ def fit_lines(x: np.ndarray, y: np.ndarray, weights: np.ndarray) -> Lines:
     shares = weights / np.maximum(weights.sum(1, keepdims=True), 1)
     centre_x, centre_y = x.mean(0), y.mean()
     x, y = x - centre_x, (y - centre_y)[:, None]
-    mean_x, mean_y, square_x, square_y = shares @ x, shares @ y, shares @ x**2, shares @ y**2
+    mean_x, mean_y = shares @ x, shares @ y
+    square_x, square_y = shares @ x**2, shares @ y**2
     variance_x, variance_y = square_x - mean_x**2, square_y - mean_y**2
     covariance = (shares * y.T) @ x - mean_x * mean_y
     varies = variance_x > _FLAT * (square_x + _FLAT * centre_x**2)
@@ -63,6 +67,6 @@ class Calibration(NamedTuple):
 def calibrate(x: np.ndarray, y: np.ndarray, weights: np.ndarray) -> Calibration:
     """For each of `weights[fit, condition]`, the γ of highest correlation (of equals, that nearest 1) and its line."""
     lines = fit_lines(transformed(x[:, None], GAMMAS[None]), y, weights)
-    merit = np.nan_to_num(lines.r, nan=-2) - _SAME_FIT * abs(np.log(GAMMAS))[None]
+    merit = np.nan_to_num(lines.r, nan=_NO_CORRELATION) - _SAME_FIT * abs(np.log(GAMMAS))[None]
     best = np.arange(len(weights)), merit.argmax(1)
     return Calibration(GAMMAS[best[1]], lines.intercept[best], lines.slope[best])

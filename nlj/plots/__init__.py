@@ -14,6 +14,7 @@ from nlj.errors import InputError
 from nlj.output_files import replacing
 
 if TYPE_CHECKING:
+    import pandas as pd
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
@@ -86,7 +87,10 @@ def panels(
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
-    columns, rows = min(count, columns), -(-count // columns)
+    if not count:
+        raise InputError("there is nothing to draw")
+    rows = -(-count // columns)
+    columns = min(count, columns)
     grid: list[Axes] = [] if ax is None else np.ravel(np.array(ax, object)).tolist()
     if not all(isinstance(axes, Axes) for axes in grid):
         raise InputError(f"ax must be Matplotlib's axes, or a list of them, not {type(ax).__name__}")
@@ -127,6 +131,11 @@ def dots_in_rows(axes: Axes, values: Any, rows: Any) -> None:
     axes.plot(values, heights, **style(0).points(len(rows)), alpha=0.5 if len(rows) > _FEW_POINTS else 1)
     medians = values.groupby(rows).median()
     axes.vlines(medians, medians.index - 0.38, medians.index + 0.38, "black", linewidth=2, zorder=3)
+
+
+def columns_before(frame: pd.DataFrame, column: str) -> list[str]:
+    """Those that label a result's records, such as the groups'."""
+    return frame.columns[: frame.columns.get_loc(column)].tolist()
 
 
 def term_name(term: str) -> str:

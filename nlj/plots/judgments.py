@@ -7,7 +7,7 @@ from matplotlib.figure import Figure
 from nlj.errors import InputError
 from nlj.judgments.correlations import correlation
 from nlj.judgments.networks import JudgmentFit
-from nlj.plots import Where, weights
+from nlj.plots import Where, columns_before, weights
 from nlj.plots.means import MOST_BLOCKS, Block, Prediction, group_title, people_and_theories, score_note
 
 
@@ -19,7 +19,7 @@ def of_fit(fit: JudgmentFit, kind: str | None = None, level: float = 0.95, ax: W
         return weights.spread(table.melt(var_name="term", value_name="weight"), ax)
     if kind not in (None, "conditions"):
         raise InputError(f"the figure of a network's fit is conditions or weights, not {str(kind)!r}")
-    by = fit.queries.columns[: fit.queries.columns.get_loc("question")].tolist()
+    by = columns_before(fit.queries, "question")
     if not by:
         return of_queries(fit.queries, "Fitted network", level, ax)
     if len(fit.scores) > MOST_BLOCKS:

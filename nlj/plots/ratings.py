@@ -14,6 +14,7 @@ from nlj.plots import (
     DIRECTION_STYLES,
     GREY,
     Where,
+    columns_before,
     dots_in_rows,
     legend,
     name_rows,
@@ -70,7 +71,7 @@ def _theory_numbers(frame: pd.DataFrame) -> pd.Series:
 
 
 def _by(frame: pd.DataFrame) -> list[str]:
-    return frame.columns[: frame.columns.get_loc("theory")].tolist()
+    return columns_before(frame, "theory")
 
 
 def _groups(result: Ratings) -> Iterator[tuple[str, list[pd.DataFrame], list[pd.DataFrame]]]:

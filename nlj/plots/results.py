@@ -9,6 +9,7 @@ from nlj.plots import (
     DIRECTION_STYLES,
     GREY,
     Where,
+    columns_before,
     dots_in_rows,
     legend,
     name_rows,
@@ -25,19 +26,22 @@ _TALLEST = 200
 
 def _by_model(result: pd.DataFrame, keys: list[str]) -> tuple[list[str], pd.DataFrame, np.ndarray]:
     """The models; each comparison's first record, as `keys` tell them apart; and `probability[comparison, model]`."""
-    models = len(result) // result.groupby(keys, dropna=False).ngroups if keys else len(result)
-    probability = result.probability.to_numpy(float).reshape(-1, models)
-    return result.model.iloc[:models].tolist(), result.iloc[::models], probability
-
-
-def _before(result: pd.DataFrame, column: str) -> list[str]:
-    return result.columns[: result.columns.get_loc(column)].tolist()
+    comparison = result.groupby(keys or np.zeros(len(result)), sort=False, dropna=False).ngroup().to_numpy()
+    # By name, since the user may have sorted or filtered the frame. A model may be listed twice.
+    repeat = result.groupby([comparison, "model"]).cumcount()
+    model, names = pd.MultiIndex.from_arrays([result.model, repeat]).factorize()
+    probability = np.full((comparison.max() + 1, len(names)), np.nan)
+    probability[comparison, model] = result.probability
+    _, firsts = np.unique(comparison, return_index=True)
+    return names.get_level_values(0).tolist(), result.iloc[firsts], probability
 
 
 def comparison(result: pd.DataFrame, ax: Where = None) -> Figure:
     """The models' probabilities: a bar each, stacked within a group, or a dot for each of many groups."""
-    names, first, probability = _by_model(result, by := _before(result, "model"))
-    probability, stacked = np.nan_to_num(probability), by and len(first) <= _MOST_BARS
+    by = columns_before(result, "model")
+    names, first, probability = _by_model(result, by)
+    probability = np.nan_to_num(probability)
+    stacked = by and len(first) <= _MOST_BARS
     rows = min(len(first) if stacked else len(names), _TALLEST)
     figure, (axes,) = panels(1, 1, (7, 0.8 + 0.32 * rows), ax)
     axes.set(xlim=(0, 1), xlabel="probability of the model")
@@ -64,7 +68,7 @@ def comparison(result: pd.DataFrame, ax: Where = None) -> Figure:
 
 def learning_curves(result: pd.DataFrame, ax: Where = None, what: str = "model") -> Figure:
     """Each model's probability after each trial; with groups, its mean over those that have had so many rows."""
-    by = _before(result, "row")
+    by = columns_before(result, "row")
     names, first, probability = _by_model(result, [*by, "row"])
     step = first.groupby(by, sort=False).cumcount().to_numpy() if by else np.arange(len(first))
     trials, means = first.trials.groupby(step).mean(), pd.DataFrame(probability).groupby(step).mean()

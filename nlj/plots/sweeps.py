@@ -8,9 +8,10 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import NullLocator
 
 from nlj.errors import TooLargeError
-from nlj.plots import BLUE, GREY, Where, legend, name_rows, panels, plain, style
+from nlj.plots import BLUE, GREY, Where, columns_before, legend, name_rows, panels, plain, style
 
 _MOST_LINES, _MOST_PANELS = 60, 24
+_MOST_TICKS = 9
 _MEASURES = {
     "power": "power",
     "bias": "bias of the weight",
@@ -42,14 +43,11 @@ def _check(lines: int, count: int) -> None:
         raise TooLargeError(f"a figure holds {_MOST_LINES} lines in {_MOST_PANELS} panels, not {lines:,} in {count:,}")
 
 
-def _keys(summary: pd.DataFrame) -> list[str]:
-    return summary.columns[: summary.columns.get_loc("replicates")].tolist()
-
-
 def _curves(summary: pd.DataFrame, guides: dict[str, float | None], ax: Where) -> Figure:
     """A panel for each measure in `guides`, with its reference line: against the trials, or else as bars."""
-    names = _named(summary, [key for key in _keys(summary) if key != "trials"])
-    _check(count := names.nunique(), 1)
+    names = _named(summary, [key for key in columns_before(summary, "replicates") if key != "trials"])
+    count = names.nunique()
+    _check(count, 1)
     by_trials = "trials" in summary and summary.trials.nunique() > 1
     figure, grid = panels(len(guides), 3, (7 / len(guides) ** 0.7, 3.5 + count / 12), ax)
     for axes, (measure, guide) in zip(grid, guides.items(), strict=True):
@@ -58,9 +56,9 @@ def _curves(summary: pd.DataFrame, guides: dict[str, float | None], ax: Where) -
                 _line(axes, own, measure, place) for place, (_, own) in enumerate(summary.groupby(names, sort=False))
             ]
             axes.set(xscale="log", xlabel="trials in each cell", ylabel=_MEASURES[measure])
-            axes.set_xticks(
-                ticks := sorted(summary.trials.unique())[:: 1 + summary.trials.nunique() // 9], list(map(str, ticks))
-            )
+            trials = sorted(summary.trials.unique())
+            ticks = trials[:: 1 + len(trials) // _MOST_TICKS]
+            axes.set_xticks(ticks, list(map(str, ticks)))
             axes.xaxis.set_minor_locator(NullLocator())
         else:
             axes.barh(range(len(summary)), summary[measure], color=BLUE)
@@ -80,7 +78,7 @@ def _line(axes: Axes, rows: pd.DataFrame, measure: str, place: int) -> Line2D:
 
 def _recovery(summary: pd.DataFrame, ax: Where) -> Figure:
     """How often each model is best under each truth: one matrix for each number of trials."""
-    names = _named(summary, [key for key in _keys(summary) if key not in ("trials", "model")])
+    names = _named(summary, [key for key in columns_before(summary, "replicates") if key not in ("trials", "model")])
     rows, models = pd.factorize(names)[1], summary.model.unique()
     _check(max(len(rows), len(models)), summary.trials.nunique())
     figure, grid = panels(summary.trials.nunique(), 4, (1.6 + 0.6 * len(models), 1.6 + 0.3 * len(rows)), ax)
@@ -88,15 +86,8 @@ def _recovery(summary: pd.DataFrame, ax: Where) -> Figure:
         shares = own.pivot_table("best", names, "model").reindex(index=rows, columns=models).to_numpy()
         axes.imshow(shares, cmap="Blues", vmin=0, vmax=1, aspect="auto")
         for (row, column), share in np.ndenumerate(shares):
-            axes.text(
-                column,
-                row,
-                f"{share:.2f}",
-                ha="center",
-                va="center",
-                color="white" if share > 0.6 else "black",
-                fontsize=8,
-            )
+            colour = "white" if share > 0.6 else "black"
+            axes.text(column, row, f"{share:.2f}", ha="center", va="center", color=colour, fontsize=8)
         axes.set_xticks(range(len(models)), [plain(model, 40) for model in models], rotation=25, ha="right")
         axes.set_yticks(range(len(rows)), [plain(name, 40) if place % 4 == 0 else "" for name in rows])
         axes.set_title(f"{trials:,} trials in each cell", fontsize=10)

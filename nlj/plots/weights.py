@@ -4,9 +4,22 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
-from nlj.errors import TooLargeError
+from nlj.errors import InputError, TooLargeError
 from nlj.fitting.posteriors import Posterior
-from nlj.plots import BLUE, GREY, RED, Where, dots_in_rows, legend, name_rows, panels, plain, style, term_name
+from nlj.plots import (
+    BLUE,
+    GREY,
+    RED,
+    Where,
+    columns_before,
+    dots_in_rows,
+    legend,
+    name_rows,
+    panels,
+    plain,
+    style,
+    term_name,
+)
 
 _MOST_ROWS, _MOST_PANELS, _MOST_NAMED = 300, 48, 10
 _POINTS, _SAMPLED_POINTS = 200, 50
@@ -14,6 +27,8 @@ _POINTS, _SAMPLED_POINTS = 200, 50
 
 def intervals(summary: pd.DataFrame, ax: Where = None) -> Figure:
     """Each weight with its interval; one that is not identified is its flat range alone. Many groups get a dot each."""
+    if summary.empty:
+        raise InputError("there is no free weight to draw")
     if len(summary) > _MOST_ROWS:
         return spread(summary, ax)
     figure, (axes,) = panels(1, 1, (6, 0.6 + 0.28 * len(summary)), ax)
@@ -29,7 +44,7 @@ def intervals(summary: pd.DataFrame, ax: Where = None) -> Figure:
             own = summary.iloc[rows]
             lines = axes.hlines(rows, own.lower, own.upper, colour, "dotted" if kind == "not identified" else "solid")
             drawn[kind] = lines, *axes.plot(own.weight, rows, color=colour, marker=marker, linestyle="none")
-    name_rows(axes, _names(summary.iloc[:, : summary.columns.get_loc("gate")]))
+    name_rows(axes, _names(summary[columns_before(summary, "gate")]))
     axes.set(xlim=(-0.02, 1.02), xlabel="weight, with its interval")
     legend(axes, list(drawn.values()), list(drawn))
     return figure

@@ -175,7 +175,7 @@ def graphs_without_data(models: Sequence[Model], hidden: Names) -> list[Graph]:
 
 def _described(model: Model, refit: bool) -> _Described:
     if (text := formulas_in(model)) is None:
-        return _graph_of(network(model), refit)
+        return graph_with_weights(network(model), refit)
     formulas = list(map(parse, formulas_of(text) or [""]))
     for formula in formulas:
         if formula.trials is not None or formula.effect.negated:
@@ -186,8 +186,8 @@ def _described(model: Model, refit: bool) -> _Described:
     return formulas
 
 
-def _graph_of(net: Network, refit: bool) -> Graph:
-    """With the network's own values, which `with_weights` may have changed, for the weights that stay fixed."""
+def graph_with_weights(net: Network, refit: bool) -> Graph:
+    """Its graph with its weights fixed as they are now: all of them, or to `refit` it those that its formulas fix."""
 
     def tie_of(tie: float | str | None, weight: float) -> float | str | None:
         is_free = math.isnan(weight) or (refit and not isinstance(tie, float))
