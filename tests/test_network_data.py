@@ -285,8 +285,16 @@ def test_predictions_line_up_with_a_frame_that_has_an_empty_row():
 def test_an_effects_level_must_occur_unless_it_was_drawn():
     with pytest.raises(nlj.InputError, match="no level 'poss': did you mean 'pos'"):
         nlj.fit("A ~ 1; test[poss] ~ 1 + A", {"A": [0, 1], "test": ["neg", "pos"]})
-    never = nlj.network("A ~ 1{0.5}; test[pos] ~ 1{0}").sample(5)
-    assert nlj.fit("A ~ 1; test[pos] ~ 1", never).weights["test[pos] ~ 1"] == 0
+    never = nlj.network("test[pos], t[>3] ~ 1{0}").sample(5)
+    assert nlj.fit("test[pos], t[>3] ~ 1", never).weights.tolist() == [0, 0]
+
+
+@pytest.mark.parametrize("missing", ["error", "drop", "keep"])
+def test_a_gap_that_is_asked_about_is_a_value_as_in_one_formula(missing):
+    data = {"age": [20, 30, 60, 70, None, None, None], "y": [0, 1, 1, 0, 1, 1, 0], "z": [1] * 7}
+    formula = "y ~ 1 + age[>50] + age[NA]"
+    alone = nlj.evidence(formula, data).log_evidence
+    assert nlj.evidence(f"{formula}; z ~ 1{{1}}", data, missing=missing).log_evidence == pytest.approx(alone)
 
 
 def test_a_saved_network_is_compared_as_it_is_and_fitted_anew(tmp_path):

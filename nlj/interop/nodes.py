@@ -11,8 +11,6 @@ from nlj.errors import InputError, TooLargeError
 
 BINARY_STATES = ("absent", "present")
 """Words, since pyAgrum's queries take a state called 0 or 1 for a position."""
-OTHER_LEVEL = "other_level"
-"""The state that stands for every level of a column that the circuits do not name."""
 MAX_PARENTS = 24
 MAX_ROWS = 2**MAX_PARENTS
 _NAMES_SHOWN = 40

@@ -6,10 +6,11 @@ from collections.abc import Sequence
 import numpy as np
 
 from nlj.errors import InputError, TooLargeError
-from nlj.interop.nodes import OTHER_LEVEL, Node, NoisyOrNode, States, listing
+from nlj.interop.nodes import Node, NoisyOrNode, States, listing
 from nlj.kernels.gates import Gate
 from nlj.model.circuits import Circuit
 from nlj.model.completeness import represent_levels, represent_variables
+from nlj.model.conditions import OTHER_LEVEL
 from nlj.model.structure import ROOT, Variable, build
 from nlj.values import as_truths, fold, parse_value
 

@@ -8,9 +8,9 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from nlj.errors import InputError
-from nlj.interop.nodes import BINARY_STATES, OTHER_LEVEL, Node, States, listing
+from nlj.interop.nodes import BINARY_STATES, Node, States, listing
 from nlj.model.circuits import Circuit
-from nlj.model.conditions import GAP, Gap, Threshold, ranges
+from nlj.model.conditions import GAP, OTHER_LEVEL, Gap, Threshold, ranges
 from nlj.model.structure import Variable
 from nlj.values import fold, parse_value
 

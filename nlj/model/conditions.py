@@ -34,6 +34,8 @@ class Gap(Condition):
 
 
 GAP = Gap("NA")
+OTHER_LEVEL = "other_level"
+"""Stands for every value of a column that a model does not name: as a Bayes net's state, and in a sample."""
 
 
 class Threshold(Condition):

@@ -222,9 +222,12 @@ class _Numbering:
     def _check_new(self, cause: Variable) -> None:
         if cause.column in self.effects:
             effect = self.variables[self.effects[cause.column]]
+            advice = f"As a cause, write {effect} or {effect.literal(False)}"
+            if effect.level is not None and as_truth(parse_value(effect.level)) is False:
+                advice = f"Give the formula to {Variable(effect.column)} itself"
             raise InputError(
-                f"one formula gives the chance of {effect}, and another reads {cause}, which it does not settle. As a "
-                f"cause, write {effect} or {effect.literal(False)}"
+                f"one formula gives the chance of {effect}, and another reads {cause}, which it does not settle. "
+                f"{advice}"
             )
         spelt = self._spellings.setdefault(fold(cause.column), cause.column)
         if spelt != cause.column:

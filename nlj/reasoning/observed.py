@@ -16,8 +16,8 @@ from nlj.data.columns import listing, suggestion
 from nlj.data.networks import graph_on
 from nlj.data.table import Data, DataOptions, Groups, Names, Table, as_list
 from nlj.errors import InputError
-from nlj.interop.nodes import OTHER_LEVEL
 from nlj.model.circuits import Circuit
+from nlj.model.conditions import OTHER_LEVEL, Gap
 from nlj.model.graph import Graph, formulas_of, term_key
 from nlj.model.named_priors import Named, PriorText, parse_prior
 from nlj.model.priors import Prior
@@ -150,7 +150,9 @@ def read_networks(
         reserved = (options.by, options.count, options.drop, do, hidden)
         taken = {fold(name) for names in reserved for name in as_list(names)}
         for_dot = [name for name in table.possible_causes if fold(name) not in taken]
-    table, counts, groups = usable_rows(table, [*(variable.column for variable in seen), *for_dot], options)
+    with_gap_as_value = {variable.column for variable in seen if isinstance(variable.level, Gap)}
+    needed = [variable.column for variable in seen if variable.column not in with_gap_as_value]
+    table, counts, groups = usable_rows(table, [*needed, *for_dot], options)
 
     graphs = [each if isinstance(each, Graph) else graph_on(table, each, for_dot, unseen) for each in described]
     texts = list(map(_text_of, models))

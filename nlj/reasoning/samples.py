@@ -8,7 +8,7 @@ import pandas as pd
 from nlj.data.cases import UNKNOWN, first_true
 from nlj.data.table import DO_PREFIX, Marks, intervened_on
 from nlj.errors import InputError, TooLargeError
-from nlj.interop.nodes import OTHER_LEVEL
+from nlj.model.conditions import OTHER_LEVEL
 from nlj.model.graph import Graph
 from nlj.reasoning.evidence import Given, Values, as_dict, reader_of
 from nlj.reasoning.worlds import play_out
