@@ -62,11 +62,11 @@ def one_fold(data, held_out):
         yield name, log_loss(peer.predict_proba(x[held_out])[:, 1], test.y), np.nan, seconds
 
 
-def cross_validate(sets, recorded=None):
+def cross_validate(sets, folds, recorded=None):
     records = [
         (name, *record)
         for name, data in sets.items()
-        for fold in range(5)
+        for fold in range(folds)
         for record in one_fold(data.drop(columns="fold"), data.fold == fold)
     ]
     found = pd.DataFrame(records, columns=["set", "model", "log_loss", "size", "seconds"])
@@ -80,7 +80,7 @@ def cross_validate(sets, recorded=None):
 
 def public_tables():
     recorded = pd.read_csv(TABLES / "baselines.csv")
-    cross_validate({name: pd.read_csv(TABLES / f"{name}.csv") for name in recorded.set.unique()}, recorded)
+    cross_validate({name: pd.read_csv(TABLES / f"{name}.csv") for name in recorded.set.unique()}, 5, recorded)
 
 
 def other_tables():
@@ -92,10 +92,9 @@ def other_tables():
         "friedman": (datasets.make_friedman1(800, random_state=0), lambda y: y > 14),
         "moons": (datasets.make_moons(400, noise=0.3, random_state=0), lambda y: y == 1),
     }
-    folds = np.random.default_rng(0).permutation
-    cross_validate(
-        {name: pd.DataFrame(x).assign(y=is_on(y), fold=folds(len(y)) % 5) for name, ((x, y), is_on) in sets.items()}
-    )
+    order = np.random.default_rng(0).permutation
+    tables = {name: pd.DataFrame(x).assign(y=on(y), fold=order(len(y)) % 3) for name, ((x, y), on) in sets.items()}
+    cross_validate(tables, 3)
 
 
 def logic():

@@ -29,8 +29,8 @@ _HOPELESS = 8.0
 _WITHIN_REACH = 20.0
 """In nats: a fresh start that is further behind is not followed up."""
 _FEW_ENTRIES, _MANY_ENTRIES = 2**18, 2**23
-"""Rows × scanned literals. Past the first, runs that start afresh keep to the columns that have proved of use; past the
-second, every beam is narrow."""
+"""Rows × scanned literals. Past the first, quick revisions and fresh runs keep to the columns that have proved of use;
+past the second, every beam is narrow."""
 _CERTAIN = 0.05
 _score = attrgetter("score")
 
@@ -61,9 +61,10 @@ class Search:
     def factor(self, current: Scored) -> Scored:
         """A quick `escape`: only from a cause that was taken with the wrong polarity, and only if that comes close."""
         while options := [x for own in causes_set_apart(self.rows, current.chain) for x in own]:
-            if (found := self.best(options)).score < current.score - _WITHIN_REACH:
+            narrowed = self.narrowed(current)
+            if (found := narrowed.best(options)).score < current.score - _WITHIN_REACH:
                 break
-            if not _is_better(found := self.revise(found, _QUICK_ROUNDS), current):
+            if not _is_better(found := narrowed.revise(found, _QUICK_ROUNDS), current):
                 break
             current = self.grow(found, _BOTH, MANY_GATES)
         return current
@@ -77,7 +78,7 @@ class Search:
                 break
             current = added
             self.report(current.chain)
-        return current if current is first else self.revise(current, _QUICK_ROUNDS)
+        return current if current is first else self.narrowed(current).revise(current, _QUICK_ROUNDS)
 
     def thorough(self, known: Scored) -> Scored:
         """From a `known` chain, and from none.
@@ -85,7 +86,7 @@ class Search:
         Greedy choices of one polarity can hide a simpler circuit of the other, so each also gets a run to itself.
         """
         known = self.climb(self.revise(known), _BOTH)
-        afresh = self.near(known) if self.entries > _FEW_ENTRIES else self
+        afresh = self.narrowed(known)
         one_sided = max((afresh.climb(self.start(), (generative,), patience=1) for generative in _BOTH), key=_score)
         current = afresh.climb(one_sided, _BOTH)
         current = self.climb(current, _BOTH) if _is_better(current, known) else known
@@ -103,6 +104,9 @@ class Search:
     def near(self, current: Scored) -> "Search":
         """The search among this chain's own columns, which tell far fewer rows apart."""
         return replace(self, rows=self.rows.focused(current.chain.uses(self.rows.literals)), added={})
+
+    def narrowed(self, current: Scored) -> "Search":
+        return self.near(current) if self.entries > _FEW_ENTRIES else self
 
     def restart(self, current: Scored) -> Scored:
         """Try chains that spell out a table of a few columns, where no one gate of them would gain."""
