@@ -15,12 +15,24 @@ from nlj.learning.scores import JEFFREYS, dense_chains, log_prior
 from nlj.learning.search import FEW_GATES, MANY_GATES, Search
 from nlj.model.priors import Beta
 
-_NEGLIGIBLE, _LEAST_MARGIN = 0.01, 2.0
-"""A loss in nats a trial, or in nats, that is not worth giving up the most probable chain for."""
+
+class _Benefit(NamedTuple):
+    """How much doubt the most probable chain is given, in nats."""
+
+    lead_to_search: float
+    """Its least `_lead` over draws from no gates for a thorough search,"""
+    lead_to_draw: float
+    """and for draws that begin at it."""
+    margin: float
+    """The least by which a projection must beat it."""
+
+
+_DISCRETE, _MEASURED = _Benefit(-20.0, 0.0, 2.0), _Benefit(0.0, 5.0, 0.5)
+"""An exact circuit is less likely where a column is a measurement, and thresholds can fit a few rows by chance."""
+_NEGLIGIBLE = 0.01
+"""A loss, in nats a trial, that is not worth giving up the most probable chain for."""
 _DIFFUSE = ChainPrior(Beta(2, 2), gates=28)
 """Many gates, of which none need be decisive."""
-_CLOSE = 20.0
-"""In nats. Where no column is a measurement, an exact circuit is likelier, and a mode this close is followed up."""
 _READABLE = 20
 """Literals, in a chain that is only an approximation."""
 _SPARE_GATES = 1
@@ -62,11 +74,12 @@ class Learner:
         # circuit: that is worth a thorough search, and draws that begin there.
         start, price = EMPTY, Price.on(self.rows, _READABLE)
         draws = self._sample(mode.chain, start, _DIFFUSE, _FOR_ONE)
+        benefit = _DISCRETE if self.is_discrete else _MEASURED
         may_be_exact = self.is_discrete or len(mode.chain.terms) <= MANY_GATES
-        if may_be_exact and not is_thorough and self._lead(mode.chain, draws) > -_CLOSE * self.is_discrete:
+        if may_be_exact and not is_thorough and self._lead(mode.chain, draws) > benefit.lead_to_search:
             mode = self.search.thorough(mode)
         choice = Choice(mode.chain, JEFFREYS)
-        if self._lead(mode.chain, draws) > 0:
+        if self._lead(mode.chain, draws) > benefit.lead_to_draw:
             start, price = mode.chain, Price.on(self.rows)
             draws = self._sample(mode.chain, start, choice.nearby, _FOR_ONE)
 
@@ -74,7 +87,7 @@ class Learner:
         projection = project(expected, start, [mode.chain, *draws.chains], price, self.max_gates)
         gain = net_fit(expected, projection, price) - net_fit(expected, mode.chain, price)
         may_be_true = start is mode.chain or len(mode.chain.terms) <= FEW_GATES
-        margin = max(self.negligible * may_be_true, _LEAST_MARGIN)
+        margin = max(self.negligible * may_be_true, benefit.margin)
         return Choice(projection, JEFFREYS, expected) if gain > margin else choice
 
     def many_chains(self) -> list[RuleList]:
