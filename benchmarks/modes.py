@@ -1,6 +1,10 @@
-"""Data that the models fit badly, against EM over the hidden states: `python benchmarks/modes.py [JOB...]`."""
+"""Data that the models fit badly, against EM over the hidden states: `python benchmarks/modes.py [JOB...]`.
+
+$NLJ_DATA_SETS sets how many there are.
+"""
 
 import logging
+import os
 import sys
 from pathlib import Path
 
@@ -12,7 +16,7 @@ import nlj
 sys.path.append(str(Path(__file__).resolve().parents[1] / "tests"))
 from hidden_states import MODELS, Problems
 
-DATA_SETS, STARTS, EM_STEPS = 20_000, 48, 120
+DATA_SETS, STARTS, EM_STEPS = int(os.environ.get("NLJ_DATA_SETS", 20_000)), 48, 120
 PRIORS = ["uniform", "beta(0.001,1)", "beta(0.5,0.5)", "beta(200,2)", "logical(0.5)"]
 
 
@@ -30,6 +34,7 @@ def against_em():
         found = nlj.evidence(problems.formula, problems.frame, by="set", tolerance=0.2)
         report(
             problems.formula,
+            data_sets=count,
             fits_under=int((fitted < best - 1e-6 - 1e-12 * abs(best)).sum()),
             fits_over=int((fitted > best + 1).sum()),
             evidence_under=int((found.log_evidence + 3 * found.error < least - 0.3).sum()),
