@@ -33,12 +33,12 @@ _FAINT_LINK = 0.003
 """Stands for a missing link where EM, which multiplies weights, should be free to bring it back."""
 _STRONGEST_START = 0.999
 _CHEAP_WORK, _MAX_IDLE_ROUNDS = 2**17, 4
-_PILOT_ROWS = 2**14
+_PILOT_ROWS = 2**13
 
 _TOLERANCE, _FINAL_TOLERANCE = 0.1, 1e-4
-_SAME_SCORE = 1.0
-_RANKING_PASSES, _TRIAL_PASSES, _DENSE_PASSES, _MAX_PASSES = 2, 6, 15, 200
-_THINNING_PASSES = 5, 10, _MAX_PASSES
+_SAME_SCORE, _HOPELESS = 1.0, 15.0
+_RANKING_PASSES, _SCREENING_PASSES, _TRIAL_PASSES, _DENSE_PASSES, _MAX_PASSES = 2, 3, 6, 15, 200
+_THINNING_PASSES = 5, 10
 """Each cause that goes halves the cost of a pass, so they are looked for early."""
 
 Report = Callable[[str], None]
@@ -151,10 +151,17 @@ class Search:
         """Fit every link, remove those that do not pay their way, and fit the others again without shrinkage."""
         layer = self.sample.em(_revived(layer), dense_passes, _TOLERANCE).layer
         for passes in _THINNING_PASSES:
-            # A pseudo-count of −c keeps the links with z² > 4c, which gain 2c.
-            layer = self.sample.em(layer, passes, _TOLERANCE, -_link_costs(layer, self.sample.total) / 2).layer
-            layer = _absorbed(layer, link_numbers(layer) < _LEAST_LINKS)
-        return self.fitted(layer)
+            layer = self._shrunk(layer, passes)
+        if len(layer.rates) > len(self.best.layer.rates):
+            early = self.fitted(layer, _SCREENING_PASSES)
+            if early.score < self.best.score - _HOPELESS:  # a cause that is fitted to noise would be slow to settle
+                return early
+        return self.fitted(self._shrunk(layer, _MAX_PASSES))
+
+    def _shrunk(self, layer: Layer, passes: int) -> Layer:
+        # A pseudo-count of −c keeps the links with z² > 4c, which gain 2c.
+        layer = self.sample.em(layer, passes, _TOLERANCE, -_link_costs(layer, self.sample.total) / 2).layer
+        return _absorbed(layer, link_numbers(layer) < _LEAST_LINKS)
 
     def best_with_one_fewer(self, layer: Layer) -> Candidate:
         return max((self.fitted(option, 1) for option in _with_one_fewer(layer)), key=lambda option: option.score)
@@ -169,9 +176,11 @@ class Search:
             layer, log_likelihood = smaller.layer, smaller.log_likelihood
         return layer
 
-    def pruned(self, layer: Layer) -> Candidate:
+    def pruned(self, layer: Layer, extends_best: bool) -> Candidate:
         """Thinned, and then with one cause fewer for as long as that scores better, or there are too many."""
         best = self.thinned(layer, _DENSE_PASSES)
+        if extends_best and best.score < self.best.score - _HOPELESS:
+            return best  # which would only be pruned back to where it began
         while size := len(best.layer.rates):
             if size <= len(self.best.layer.rates) and best.score < self.best.score + _SAME_SCORE:
                 break  # the best so far is no larger, and has been pruned
@@ -199,16 +208,18 @@ class Search:
         """With a new cause, or an old one split, wherever effects go together more than the best layer has them."""
         if len(self.best.layer.rates) == MAX_HIDDEN:
             return [self.best.layer]
-        starts = [*self._with_a_new_cause(self.best.layer), *self._with_a_split(self.best.layer)]
+        starts = [self._with_a_new_cause(self.best.layer), *self._with_a_split(self.best.layer)]
         return [self.sample.em(_revived(start), _TRIAL_PASSES, _TOLERANCE).layer for start in starts]
 
-    def _with_a_new_cause(self, layer: Layer) -> list[Layer]:
+    def _with_a_new_cause(self, layer: Layer) -> Layer:
         """Along the leading eigenvector, or around the worst pair."""
         residuals = self.sample.residuals(layer)
         leading, worst = _leading(residuals)[1], residuals.max(1).argmax()
         neighbours = residuals[worst] / max(residuals.max(), 1)
         neighbours[worst] = 1
-        return [_extended(layer, _NEW_RATE, x.clip(0) ** 2 / 2) for x in (leading, -leading, neighbours)]
+        starts = (_extended(layer, _NEW_RATE, x.clip(0) ** 2 / 2) for x in (leading, -leading, neighbours))
+        ends = (self.sample.em(_revived(start), _SCREENING_PASSES, _TOLERANCE) for start in starts)
+        return max(ends, key=lambda end: end.log_likelihood).layer
 
     def _with_a_split(self, layer: Layer) -> list[Layer]:
         """Of the causes with the largest eigenvalues. By chance, that of n links is under 2√n (Wigner's law)."""
@@ -221,10 +232,10 @@ class Search:
         chosen = ranked[:1] + [option for option in ranked[1:_MAX_SPLITS] if option[0] > _CLEAR_EXCESS]
         return [_split(layer, cause, direction) for _, cause, direction in chosen]
 
-    def improve(self, starts: list[Layer]) -> bool:
+    def improve(self, starts: list[Layer], extends_best: bool = False) -> bool:
         """Keep the likeliest start, pruned, if it scores best. Returns whether it gained what a cause would cost."""
         ends = [self.sample.em(start, _RANKING_PASSES, _TOLERANCE) for start in starts]
-        option = self.pruned(self.without_spares(max(ends, key=lambda end: end.log_likelihood)))
+        option = self.pruned(self.without_spares(max(ends, key=lambda end: end.log_likelihood)), extends_best)
         gain = option.score - self.best.score
         if gain > 0:
             self.best = option
@@ -232,7 +243,7 @@ class Search:
         return gain > math.log(self.sample.total) + _SAME_SCORE
 
     def follow_residuals(self) -> None:
-        while self.improve(self.from_residuals()):
+        while self.improve(self.from_residuals(), extends_best=True):
             pass
 
     def run(self) -> None:
@@ -252,7 +263,7 @@ def find_causes(rows: Rows, most: int, seed: int, report: Report = lambda _: Non
     """The best layer of at most so many causes, commonest first."""
     rng = np.random.default_rng(seed)
     search = Search(rows, most, rng, report)
-    if len(rows.counts) < 2 * _PILOT_ROWS:
+    if len(rows.counts) < 4 * _PILOT_ROWS:
         search.run()
     else:  # a sample shows most causes, and all the rows are needed only for the faintest
         drawn = rng.choice(len(rows.counts), _PILOT_ROWS, p=rows.counts / rows.counts.sum())
