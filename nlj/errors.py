@@ -44,6 +44,7 @@ def install_command(extra: str) -> str:
     )
     if origin.get("dir_info", {}).get("editable"):
         return "pip install -e " + _quoted(f"{url2pathname(urlsplit(url).path)}[{extra}]")
+    url = url.replace("+file:///", "+file://localhost/")  # older pips want a host in a repository's URL
     return "pip install " + _quoted(f"nlj[{extra}] @ {url}")
 
 

@@ -184,17 +184,15 @@ def padded(cases: Cases, variables: int) -> Cases:
 def check_feasible(plan: Plan) -> None:
     if plan.is_feasible:
         return
-    cost = (
-        f"about 2^{math.log2(plan.entries):.1f}"
-        if plan.entries < math.inf
-        else f"over 2^{math.log2(COUNTED_ENTRIES):.0f}"
-    )
-    problem = f"tables of {cost} numbers for one case, and the limit is 2^{math.log2(MAX_ENTRIES):.0f}"
     if plan.reduction.size > MAX_SUMMED:
-        problem = f"more variables than the limit, {MAX_SUMMED:,}"
+        problem = f"the limit is {MAX_SUMMED:,}"
+    else:
+        is_counted = plan.entries < math.inf
+        cost = f"about 2^{math.log2(plan.entries):.1f}" if is_counted else f"over 2^{math.log2(COUNTED_ENTRIES):.0f}"
+        problem = f"they need tables of {cost} numbers for one case, where the limit is 2^{math.log2(MAX_ENTRIES):.0f}"
     raise TooLargeError(
-        f"the network is too wide to sum exactly: its {plan.reduction.size:,} entangled unknowns need {problem}. Name "
-        "fewer variables with --ask, give more of the causes, or leave out some of the effects that are present"
+        f"the network is too wide to sum exactly: it has {plan.reduction.size:,} entangled unknowns, and {problem}. "
+        "Name fewer variables with --ask, give more of the causes, or leave out some of the effects that are present"
     )
 
 
