@@ -16,8 +16,8 @@ from nlj.data.columns import listing, suggestion
 from nlj.data.networks import graph_on
 from nlj.data.table import Data, DataOptions, Groups, Names, Table, as_list
 from nlj.errors import InputError
-from nlj.interop.nodes import OTHER_LEVEL
 from nlj.model.circuits import Circuit
+from nlj.model.conditions import OTHER_LEVEL, Gap
 from nlj.model.graph import Graph, formulas_of, term_key
 from nlj.model.named_priors import Named, PriorText, parse_prior
 from nlj.model.priors import Prior
@@ -150,7 +150,9 @@ def read_networks(
         reserved = (options.by, options.count, options.drop, do, hidden)
         taken = {fold(name) for names in reserved for name in as_list(names)}
         for_dot = [name for name in table.possible_causes if fold(name) not in taken]
-    table, counts, groups = usable_rows(table, [*(variable.column for variable in seen), *for_dot], options)
+    with_gap_as_value = {variable.column for variable in seen if isinstance(variable.level, Gap)}
+    needed = [variable.column for variable in seen if variable.column not in with_gap_as_value]
+    table, counts, groups = usable_rows(table, [*needed, *for_dot], options)
 
     graphs = [each if isinstance(each, Graph) else graph_on(table, each, for_dot, unseen) for each in described]
     texts = list(map(_text_of, models))
@@ -175,7 +177,7 @@ def graphs_without_data(models: Sequence[Model], hidden: Names) -> list[Graph]:
 
 def _described(model: Model, refit: bool) -> _Described:
     if (text := formulas_in(model)) is None:
-        return _graph_of(network(model), refit)
+        return graph_with_weights(network(model), refit)
     formulas = list(map(parse, formulas_of(text) or [""]))
     for formula in formulas:
         if formula.trials is not None or formula.effect.negated:
@@ -186,8 +188,8 @@ def _described(model: Model, refit: bool) -> _Described:
     return formulas
 
 
-def _graph_of(net: Network, refit: bool) -> Graph:
-    """With the network's own values, which `with_weights` may have changed, for the weights that stay fixed."""
+def graph_with_weights(net: Network, refit: bool) -> Graph:
+    """Its graph with its weights fixed as they are now: all of them, or to `refit` it those that its formulas fix."""
 
     def tie_of(tie: float | str | None, weight: float) -> float | str | None:
         is_free = math.isnan(weight) or (refit and not isinstance(tie, float))
