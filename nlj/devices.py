@@ -11,7 +11,6 @@ from typing import Any
 
 import jax
 import pandas as pd
-import psutil
 
 from nlj.errors import InputError, install_command
 
@@ -31,6 +30,8 @@ def host_memory() -> float:
 
 @cache
 def _granted_memory() -> int:
+    import psutil
+
     return min([psutil.virtual_memory().total, *cgroup_limits(Path("/"))])
 
 

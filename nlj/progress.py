@@ -1,125 +1,30 @@
-"""Progress on stderr, only for a terminal and only once a job has taken a while. Of nested jobs, one is shown."""
+"""Progress on stderr, and only for a terminal. Rich is imported late, since that takes longer than a small job."""
 
 import sys
-import threading
-import time
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
-from itertools import takewhile
-from typing import TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
-from rich.console import Console, RenderableType
-from rich.live import Live
-from rich.progress import (
-    BarColumn,
-    Progress,
-    SpinnerColumn,
-    TaskProgressColumn,
-    TextColumn,
-    TimeElapsedColumn,
-    TimeRemainingColumn,
-)
+if TYPE_CHECKING:
+    from rich.progress import Progress
 
 Item = TypeVar("Item")
 
-DELAY = 1.0
-"""Seconds for which a job shows nothing."""
-_REFRESHES_A_SECOND = 4
 
-
-def _is_watched() -> bool:
+def is_watched() -> bool:
     stream = getattr(sys.stderr, "rich_proxied_file", sys.stderr)  # Rich stands in for it while a bar is shown
     return stream is not None and stream.isatty()
 
 
-class _Line:
-    """The terminal's last line, which all open bars share. One thread waits for a job that lasts."""
+def progress_bar(wanted: bool) -> "Progress":
+    from nlj.bars import counting
 
-    def __init__(self) -> None:
-        self._bars: list[_Bar] = []
-        self._lock = threading.RLock()
-        self._due: float | None = None
-        self._is_waiting = False
-        self._live: Live | None = None
-
-    def add(self, bar: "_Bar") -> None:
-        with self._lock:
-            self._bars.append(bar)
-            if self._due is None and not any(each.disable for each in self._bars):
-                self._due = time.monotonic() + DELAY
-                if not self._is_waiting:
-                    self._is_waiting = True
-                    threading.Thread(target=self._wait, daemon=True).start()
-
-    def remove(self, bar: "_Bar") -> None:
-        with self._lock:
-            self._bars = [other for other in self._bars if other is not bar]
-            if not self._bars:
-                self.clear()
-
-    def clear(self) -> None:
-        with self._lock:
-            if self._live:
-                self._live.stop()
-            self._due = self._live = None
-
-    def _wait(self) -> None:
-        while True:
-            time.sleep(1 / _REFRESHES_A_SECOND)
-            with self._lock:
-                if self._due is None or self._due <= time.monotonic():
-                    self._is_waiting = False
-                    if self._due is not None:
-                        self._show()
-                    return
-
-    def _show(self) -> None:
-        self._live = Live(
-            console=Console(stderr=True, soft_wrap=True),
-            get_renderable=self._chosen,
-            refresh_per_second=_REFRESHES_A_SECOND,
-            transient=True,
-            redirect_stdout=False,
-        )
-        self._live.start(refresh=True)
-
-    def _chosen(self) -> RenderableType:
-        """The outermost bar that has lasted, and a spinner only for want of one."""
-        wanted = takewhile(lambda bar: not bar.disable, self._bars)
-        lasting = [bar for bar in wanted if any((task.elapsed or 0) > DELAY / 2 for task in bar.tasks)]
-        return min(lasting, key=lambda bar: isinstance(bar.columns[0], SpinnerColumn), default="")
-
-
-_line = _Line()
-
-
-class _Bar(Progress):
-    """Drawn on the shared line. One that is disabled also hides those inside it."""
-
-    def start(self) -> None:
-        if _is_watched():
-            _line.add(self)
-
-    def stop(self) -> None:
-        _line.remove(self)
-
-    def __enter__(self) -> "_Bar":
-        self.start()
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.stop()
-
-
-def progress_bar(wanted: bool) -> Progress:
-    description = TextColumn("{task.description}", markup=False)
-    columns = description, BarColumn(), TaskProgressColumn(), TimeRemainingColumn(), "left"
-    return _Bar(*columns, disable=not wanted)
+    return counting(wanted, is_watched())
 
 
 def tracked(items: Collection[Item] | Iterator[Item], description: str, total: int | None = None) -> Iterator[Item]:
     """The items, under a bar that counts them. An iterator needs its `total`."""
-    if (total := len(items) if isinstance(items, Collection) else total) == 1 or not _is_watched():
+    if (total := len(items) if isinstance(items, Collection) else total) == 1 or not is_watched():
         yield from items
         return
     with progress_bar(True) as bar:
@@ -132,18 +37,10 @@ def tracked(items: Collection[Item] | Iterator[Item], description: str, total: i
 @contextmanager
 def spinner(description: str) -> Iterator[None]:
     """Around a job that cannot tell how far it has come, such as a compile. A bar inside it takes its place."""
-    if not _is_watched():
+    if not is_watched():
         yield
         return
-    columns = SpinnerColumn("line"), TextColumn("{task.description}", markup=False), TimeElapsedColumn()
-    with _Bar(*columns) as bar:
-        bar.add_task(description, total=None)
-        yield
+    from nlj.bars import spinning
 
-
-@contextmanager
-def hidden() -> Iterator[None]:
-    """While results are printed, or a bar would be drawn among them."""
-    _line.clear()
-    with progress_bar(False):
+    with spinning(description):
         yield

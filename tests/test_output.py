@@ -170,11 +170,11 @@ class Terminal(io.StringIO):
 def test_progress_is_for_jobs_that_last(monkeypatch):
     monkeypatch.setenv("TERM", "xterm")
     monkeypatch.setattr("sys.stderr", terminal := Terminal())
-    monkeypatch.setattr(progress, "DELAY", 60)
+    monkeypatch.setattr("nlj.bars.DELAY", 60)
     with progress.spinner("Quick"):
         assert list(progress.tracked(range(3), "Quick")) == [0, 1, 2]
     assert not terminal.getvalue()
-    monkeypatch.setattr(progress, "DELAY", 0.01)
+    monkeypatch.setattr("nlj.bars.DELAY", 0.01)
     with progress.spinner("Working"):
         terminal.wait_for("Working")
         for step in progress.tracked(range(2), "[Outer]"):

@@ -100,7 +100,7 @@ def _evidence(
 
 
 def _check_is_file(cases: str | None) -> None:
-    from nlj.reasoning.sources import is_formulas
+    from nlj.model.descriptions import is_formulas
 
     if is_formulas(cases):
         raise InputError("a network's formulas are one argument: join them with ; inside the quotes")

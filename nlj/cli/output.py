@@ -59,7 +59,7 @@ def show_notes() -> None:
 
 def show(frame: pd.DataFrame, as_json: bool = False, title: str = "") -> None:
     """Print a result, unless the command's `--out` has a file for it."""
-    from nlj.progress import hidden
+    from nlj.bars import hidden
 
     if (kept := _kept.get()) is not None:
         kept.append(frame)

@@ -16,13 +16,14 @@ from nlj.data.table import Data, DataOptions, Marks, Names, as_list
 from nlj.errors import InputError, TooLargeError
 from nlj.inference.results import Accuracy
 from nlj.model.conditions import Condition
+from nlj.model.descriptions import Model
 from nlj.model.graph import Graph, name_of
 from nlj.model.named_priors import PriorText
 from nlj.model.priors import Prior
 from nlj.model.structure import Variable
 from nlj.progress import spinner, tracked
 from nlj.reasoning.evidence import Evidence
-from nlj.reasoning.observed import Model, Observed, graphs_without_data, priors_of, read_networks
+from nlj.reasoning.observed import Observed, graphs_without_data, priors_of, read_networks
 from nlj.reasoning.questions import Questions
 from nlj.values import fold
 

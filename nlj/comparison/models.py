@@ -1,8 +1,7 @@
 """The evidence of a model, and the comparison of several."""
 
 import logging
-import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
@@ -10,23 +9,21 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from nlj.comparison.networks import of_networks
 from nlj.comparison.records import log_model_prior, note_errors, records, running_labels
 from nlj.data.cells import Cells, Design, Trials, read_trials
-from nlj.data.table import Data, DataOptions, Groups, Marks, Names, as_list
+from nlj.data.table import Data, DataOptions, Groups, Marks, Names
 from nlj.display import as_html
 from nlj.errors import InputError, TooLargeError
 from nlj.inference import linear
 from nlj.inference.planner import integrate, integrate_linear
 from nlj.inference.results import METHODS, Accuracy, Integrals, by_model, joined
+from nlj.model.descriptions import Model, needs_networks, single_formula
 from nlj.model.lowering import outcomes
 from nlj.model.named_priors import Choice, Named, PriorText, check_terms, components, parse_prior
 from nlj.model.priors import Prior
 from nlj.model.structure import Structure
 from nlj.model.syntax import Formula
 from nlj.progress import spinner
-from nlj.reasoning.networks import Network
-from nlj.reasoning.observed import Model, needs_networks, read_networks, single_formula
 
 logger = logging.getLogger(__name__)
 
@@ -128,7 +125,7 @@ def compare(
         `support` (log evidence minus the first model's), `probability` (when beforehand the models are as probable
         as `model_prior` says, by default equally) and `possible` (whether the model can produce the data at all).
     """
-    models = [formulas] if isinstance(formulas, str | os.PathLike | Network) else as_list(formulas)
+    models = list(formulas) if isinstance(formulas, Iterable) and not isinstance(formulas, str) else [formulas]
     if not models:
         raise InputError("there is no formula to compare")
     log_prior = log_model_prior(model_prior, len(models))
@@ -151,6 +148,9 @@ class _Job(NamedTuple):
         """The models' names and integrals, the groups, and the data sets' labels."""
         how = self.prior, self.combine, self.accuracy, by_trial
         if needs_networks(models, str(self.options.missing), self.hidden, self.do):
+            from nlj.comparison.networks import of_networks
+            from nlj.reasoning.observed import read_networks
+
             networks = read_networks(models, data, self.options, self.hidden, self.do)
             texts, integrals = [each.text for each in networks], of_networks(networks, *how)
             table, groups, counts = networks[0].table, networks[0].groups, networks[0].counts

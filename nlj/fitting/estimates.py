@@ -18,7 +18,6 @@ from nlj.inference.modes import PseudoCounts
 from nlj.model.circuits import Circuit
 from nlj.model.named_priors import PriorText
 from nlj.progress import spinner
-from nlj.reasoning.sources import network
 
 
 class Fit:
@@ -104,6 +103,8 @@ class Fit:
     @property
     def network(self) -> Any:
         """The fitted `Network`; with `by=`, a Series of them."""
+        from nlj.reasoning.sources import network
+
         return self._groups.by_group(list(map(network, self._circuits)), "network")
 
     def predict(self, data: Data, *, missing: str = "error", na: Marks = None) -> np.ndarray:

@@ -5,14 +5,12 @@ from nlj.data.table import Data, DataOptions, Marks, Names
 from nlj.errors import InputError, check_seed
 from nlj.fitting.estimates import Fit
 from nlj.fitting.maximum import pseudo_counts
-from nlj.fitting.network_posteriors import posterior_of_network
-from nlj.fitting.networks import NetworkFit
 from nlj.fitting.posteriors import Posterior, posterior_of
 from nlj.fitting.problem import Problem
 from nlj.inference.mcmc import Draws
+from nlj.model.descriptions import Model, needs_networks, single_formula
 from nlj.model.named_priors import PriorText, by_weight, check_terms, parse_prior
 from nlj.progress import spinner
-from nlj.reasoning.observed import Model, needs_networks, read_networks, single_formula
 
 
 @spinner("Fitting")
@@ -47,6 +45,9 @@ def fit(
     if not has_mode(prior):
         raise InputError(f"{prior} has no maximum to find: use beta(a,b) with a and b of at least 1, or a posterior")
     if needs_networks([formula], missing, hidden, do):
+        from nlj.fitting.networks import NetworkFit
+        from nlj.reasoning.observed import read_networks
+
         (observed,) = read_networks([formula], data, options, hidden, do, refit=True)
         return NetworkFit(observed, prior, seed)
     problem = _problem_of(formula, data, options)
@@ -96,6 +97,9 @@ def posterior(
     options = DataOptions(by, count, drop, missing, na)
     sampling = Draws(seed, draws, max_draws, progress)
     if needs_networks([formula], missing, hidden, do):
+        from nlj.fitting.network_posteriors import posterior_of_network
+        from nlj.reasoning.observed import read_networks
+
         (observed,) = read_networks([formula], data, options, hidden, do, refit=True)
         return posterior_of_network(observed, prior, method, sampling)
     problem = _problem_of(formula, data, options)

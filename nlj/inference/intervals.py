@@ -6,7 +6,7 @@ starts just past each limit then look for a branch that reaches further.
 """
 
 from statistics import NormalDist
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
@@ -17,11 +17,13 @@ from nlj.inference.modes import COMPILES, NARROW, OFF_FACES, STEPS, Modes, Searc
 from nlj.inference.newton import RIDGE
 from nlj.kernels.backend import Number, is_small, is_traced, namespace, scan, while_loop, work_through
 from nlj.kernels.circuit import Weights
-from nlj.kernels.completions import Incomplete
 from nlj.kernels.gates import box
 from nlj.kernels.likelihood import Derivatives, Likelihood
 from nlj.model.lowering import likelihood_of
 from nlj.model.structure import Structure
+
+if TYPE_CHECKING:
+    from nlj.kernels.completions import Incomplete
 
 FLAT = 1e-9
 """A weight that can move by `NARROW` at no more cost than this is not identified."""
@@ -69,7 +71,7 @@ def dimensions(structure: Structure, packed: np.ndarray, observed: np.ndarray, p
     return _ranks(likelihood_of(structure, packed, counts, counts), polarities[:, examples])[kind]
 
 
-def dimensions_with_gaps(likelihood: Incomplete) -> np.ndarray:
+def dimensions_with_gaps(likelihood: "Incomplete") -> np.ndarray:
     """The same, of the probabilities of the rows as they were observed. In layers, every weight counts."""
     if likelihood.apart is None:
         return np.full(likelihood.size, len(likelihood.counts.guess))

@@ -7,11 +7,10 @@ narrow mode on its way from the prior, so it stands only if it has found at leas
 import math
 from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property, partial
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from nlj.data.blocks import Completions
 from nlj.data.cells import Cells
 from nlj.errors import ConvergenceError, TooLargeError
 from nlj.inference import importance, laplace, mcmc, smc
@@ -22,6 +21,9 @@ from nlj.kernels.likelihood import Likelihood
 from nlj.model.named_priors import Component
 from nlj.model.priors import Prior, densities
 from nlj.model.structure import Structure
+
+if TYPE_CHECKING:
+    from nlj.data.blocks import Completions
 
 MAX_SMC_WORK = 2**38
 MAX_R_HAT, MIN_EFFECTIVE_DRAWS = 1.01, 400
@@ -167,7 +169,7 @@ class Sampling:
             yield Batch(points[:, : len(self._priors)], points[:, len(self._priors) :].round(), np.zeros(_BATCH, bool))
 
 
-def posterior_draws(mixture: Sequence[Component], cells: Cells | Completions, options: mcmc.Draws) -> Batch:
+def posterior_draws(mixture: Sequence[Component], cells: "Cells | Completions", options: mcmc.Draws) -> Batch:
     """Joint draws for one data set. Each draw comes from a part of the posterior that is chosen by its mass."""
     names, unknown = mixture[0].structure.weight_names, len(mixture[0].structure.unknown)
     if not (names or unknown):

@@ -2,10 +2,9 @@
 
 import math
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from pathlib import Path
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -16,44 +15,22 @@ from nlj.data.columns import listing, suggestion
 from nlj.data.networks import graph_on
 from nlj.data.table import Data, DataOptions, Groups, Names, Table, as_list
 from nlj.errors import InputError
-from nlj.model.circuits import Circuit
 from nlj.model.conditions import OTHER_LEVEL, Gap
+from nlj.model.descriptions import Model
 from nlj.model.graph import Graph, formulas_of, term_key
 from nlj.model.named_priors import Named, PriorText, parse_prior
 from nlj.model.priors import Prior
 from nlj.model.structure import Structure, Variable, noisy_or
-from nlj.model.syntax import DOT, Formula, parse, quote, split_formulas
+from nlj.model.syntax import DOT, Formula, parse, quote
 from nlj.reasoning.evidence import Evidence, reader_of
 from nlj.reasoning.networks import Network
 from nlj.reasoning.questions import Questions
-from nlj.reasoning.sources import FORMULAS, SAVED, formulas_in, is_formulas, is_texts, network
+from nlj.reasoning.sources import formulas_in, is_texts, network
 from nlj.values import fold
 
-Model = Any
-"""Formulas, or whatever else `network` takes."""
 _Described: TypeAlias = list[Formula] | Graph
 """Formulas wait for the data, which give their levels and their dots."""
 _TermKey: TypeAlias = tuple[str, frozenset[str]]
-
-
-def needs_networks(models: Sequence[Model], missing: str, hidden: Names = None, do: str | None = None) -> bool:
-    """Whether a job is more than single formulas on complete rows."""
-    return bool(hidden or do or missing == "keep") or not all(map(_is_single, models))
-
-
-def _is_single(model: Model) -> bool:
-    """What is neither formulas nor a file is left for the parser to refuse."""
-    if not isinstance(model, str):
-        return not isinstance(model, os.PathLike | Sequence | Mapping | pd.DataFrame | Circuit | Network)
-    if is_formulas(model):
-        return len(split_formulas(model)) < 2
-    return not (os.path.isfile(os.path.expanduser(model)) or Path(model).suffix.lower() in (FORMULAS, SAVED))
-
-
-def single_formula(model: Model) -> Formula:
-    """It may have a comment, or a semicolon at its end."""
-    has_layout = is_formulas(model) and not set(model).isdisjoint("#;")
-    return parse(split_formulas(model)[0] if has_layout else model)
 
 
 @dataclass(frozen=True)

@@ -19,6 +19,7 @@ from nlj.interop.files import format_of
 from nlj.interop.to_nodes import listed_circuits
 from nlj.model import storage
 from nlj.model.circuits import Circuit, checked_weights, circuit
+from nlj.model.descriptions import FORMULAS, SAVED, is_formulas
 from nlj.model.ensembles import Ensemble
 from nlj.model.graph import Graph, check_size, formulas_of, within_limits
 from nlj.model.structure import Structure, Variable, noisy_or
@@ -29,7 +30,6 @@ from nlj.reasoning.networks import BACKGROUND, Network
 from nlj.values import level_key
 
 FORMAT, VERSION = "nlj-network", 1
-FORMULAS, SAVED = ".nlj", ".json"
 _LINK_COLUMNS = ("cause", "effect", "weight")
 _BAYES_NET_LIBRARIES = {"pgmpy", "pyagrum"}
 _SHOWN_COLUMNS = 12
@@ -119,11 +119,6 @@ def _is_saved(path: Path) -> bool:
         return False
     with path.open("rb") as file:
         return bool(_SAVED_START.match(file.read(io.DEFAULT_BUFFER_SIZE)))
-
-
-def is_formulas(source: Any) -> bool:
-    """A path may have a tilde too."""
-    return isinstance(source, str) and "~" in source.removeprefix("~") and not os.path.isfile(source)
 
 
 def _of_formulas(text: str) -> Network:

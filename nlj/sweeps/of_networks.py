@@ -11,11 +11,12 @@ from nlj.data.table import DO_PREFIX, DataOptions
 from nlj.errors import InputError, TooLargeError
 from nlj.fitting.models import fit
 from nlj.inference.results import METHODS
+from nlj.model.descriptions import needs_networks
 from nlj.model.graph import Graph
 from nlj.model.structure import term_parts
 from nlj.model.syntax import parse, split_formulas
 from nlj.reasoning.networks import Network
-from nlj.reasoning.observed import needs_networks, read_networks
+from nlj.reasoning.observed import read_networks
 from nlj.reasoning.samples import Sampler, check_sample_size, every_state, uniforms
 from nlj.reasoning.sources import network
 from nlj.sweeps.experiments import MAX_SHARD, Columns
