@@ -168,9 +168,11 @@ def test_an_average_lists_its_rules_and_is_saved(run, briefly):
     predicted = [row["probability"] for row in json.loads(run("predict", "m.json", "data.csv", "--json")[1])]
     assert predicted == pytest.approx(nlj.learn(data, average=True).predict(data))
     assert np.abs(predicted - truth).mean() < 0.03
-    for command in ("table m.json", "export m.json --out m.bif", "simulate m.json data.csv", "query m.json"):
-        assert run(*command.split())[0] == 2
-    assert "can only predict" in run("predict", "m.json", "data.csv", "--plot", "m.png")[2]
+    for command in ("table", "query", "export --out m.bif"):
+        assert run(*command.split(), "m.json")[0] == 2
+    for command in ("simulate", "predict --plot m.png"):
+        status, _, error = run(*command.split(), "m.json", "data.csv")
+        assert (status, "ensemble" in error.lower()) == (2, True)
 
 
 def test_an_ensemble_pools_its_circuits_log_odds(tmp_path):

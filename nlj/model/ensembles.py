@@ -1,7 +1,7 @@
 """Many chains of rules that predict together."""
 
 from dataclasses import dataclass
-from typing import NamedTuple, NoReturn
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -15,10 +15,6 @@ from nlj.model.structure import Structure
 
 LEAST_CHANCE = 1e-6
 """No one chain is surer than this, so that none outweighs all the others."""
-
-
-class _NoCircuitError(InputError, AttributeError):
-    """For a saved ensemble that is given to a command in place of a circuit."""
 
 
 class Member(NamedTuple):
@@ -60,9 +56,6 @@ class Ensemble:
             p, q = np.maximum(fold(gate_map(member.generative[:, None], acts)).from_zero(), LEAST_CHANCE)
             log_odds += np.log(p / q)
         return 1 / (1 + np.exp(-log_odds / len(self.members)))
-
-    def __getattr__(self, name: str) -> NoReturn:
-        raise _NoCircuitError(f"an average of many circuits can only predict; it has no {name!r}, as one circuit does")
 
     def __repr__(self) -> str:
         return f"Ensemble({len(self.members)} circuits of {self.structure.effect})"
