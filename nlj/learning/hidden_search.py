@@ -1,8 +1,9 @@
 """The search for hidden causes: how many there are, and which effects each has.
 
-Rounds of two kinds take turns. One runs stepwise EM from random starts with causes to spare, which lets it escape most
-local maxima (Buhai et al. 2020). The other adds a cause along the correlations that are still unexplained, which finds
-those too weak to outlast the noise of small batches. A round's likeliest end is pruned, and kept if it scores best.
+There are rounds of two kinds. One runs stepwise EM from random starts with causes to spare, which lets it escape most
+local maxima (Buhai et al. 2020). The other adds or splits a cause along the correlations that are still unexplained,
+which finds those too weak to outlast the noise of small batches. A round's likeliest end is pruned, and kept if it
+scores best.
 """
 
 import math
@@ -19,24 +20,30 @@ from nlj.learning.hidden_em import Sample
 MAX_HIDDEN = 16
 
 _STARTS = 6
-_MAX_SPLITS, _CLEAR_EXCESS = 3, 3.0
-_FIRST_SIZE = 7
-_SPARE_CAUSES = 2
+_FIRST_SIZE, _SPARE_CAUSES = 7, 2
+"""A random start has at least the first, and the second more than have been found."""
 _FEW_CAUSES = 6
+"""Up to so many, a pass costs little more than with none."""
+_MAX_SPLITS, _CLEAR_EXCESS = 3, 3.0
+"""After the first split of a round, others need an eigenvalue this far above chance."""
 _CLEAR_GAIN = 2.0
 """In log-likelihood for each effect, where a cause that is fitted to noise gains about ½."""
 _LEAST_LINKS = 2
 """A cause of one effect is part of its background."""
 _LEAST_CASES = 2
+_LINK_MARGIN, _LEAST_LINK_COST = 1.5, 2.0
+"""In log-likelihood. The second is a link's two standard errors from 0."""
 _NEW_RATE = 0.05
 _FAINT_LINK = 0.003
 """Stands for a missing link where EM, which multiplies weights, should be free to bring it back."""
 _STRONGEST_START = 0.999
 _CHEAP_WORK, _MAX_IDLE_ROUNDS = 2**17, 4
+"""Rows × states that rounds without gain may take in all, and their most."""
 _PILOT_ROWS = 2**13
 
 _TOLERANCE, _FINAL_TOLERANCE = 0.1, 1e-4
 _SAME_SCORE, _HOPELESS = 1.0, 15.0
+"""Differences in score: one that means nothing, and one that further passes will not make up."""
 _RANKING_PASSES, _SCREENING_PASSES, _TRIAL_PASSES, _DENSE_PASSES, _MAX_PASSES = 2, 3, 6, 15, 200
 _THINNING_PASSES = 5, 10
 """Each cause that goes halves the cost of a pass, so they are looked for early."""
@@ -80,7 +87,7 @@ def _link_costs(layer: Layer, rows: float) -> np.ndarray:
     """`[cause]`: the gain in log-likelihood for which a link is kept: its share of `complexity`, with a margin."""
     links = link_numbers(layer)
     odds_against = (layer.weights.shape[1] - links + 1) / np.maximum(links, 1)
-    return _weight_costs(layer, rows) + np.log(np.maximum(odds_against, 1)) + 1.5
+    return np.maximum(_weight_costs(layer, rows) + np.log(odds_against) + _LINK_MARGIN, _LEAST_LINK_COST)
 
 
 def _revived(layer: Layer) -> Layer:
