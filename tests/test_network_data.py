@@ -1,6 +1,7 @@
 """Networks on data with interventions, gaps and hidden variables, against sums over every unknown value."""
 
 import json
+import pickle
 from itertools import product
 
 import numpy as np
@@ -264,6 +265,12 @@ def test_a_layer_too_large_to_profile_says_so(monkeypatch, caplog):
     assert found.summary().lower.isna().all()
     assert "too many to profile" in caplog.text
     assert found.predict({"B": [1, 1], "x": [0, 1]}).C.isna().tolist() == [False, True]
+
+
+@pytest.mark.parametrize("model", ["B ~ 1 + A", CHAIN])
+def test_a_fit_travels_to_another_process(model):
+    found = nlj.fit(model, Reference(0).data(1, 50, 0))
+    pd.testing.assert_frame_equal(pickle.loads(pickle.dumps(found)).summary(), found.summary())
 
 
 def test_predictions_use_what_an_effect_does_not_cause():

@@ -30,15 +30,14 @@ class Fit:
         self, problem: Problem, prior: PseudoCounts | None, seed: int, start: np.ndarray | None = None
     ) -> None:
         self._problem, self._groups, self._seed, self._is_learned = problem, problem.groups, seed, start is not None
-
-        def describe(group: int) -> str:
-            return f"{problem.text!r}{problem.groups.describe(group)}"
-
-        self._maximum = found = Maximum(problem.structure, problem.likelihoods(), prior, seed, describe, start)
+        self._maximum = found = Maximum(problem.structure, problem.likelihoods(), prior, seed, self._describe, start)
         self._weights, self._polarities, self._log_likelihood = found.weights, found.polarities, found.log_likelihood
         problem.check_some_polarities_fit(found.log_likelihood)
 
     @spinner("Finding intervals")
+    def _describe(self, group: int) -> str:
+        return f"{self._problem.text!r:.200}{self._groups.describe(group)}"
+
     def _intervals(self, drop: float) -> intervals.Intervals:
         return self._maximum.intervals(drop)
 

@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -64,12 +64,11 @@ class NetworkFit(Fit):
             raise InputError(observed.why_impossible())
 
     def _maximum_of(self, block: Block, priors: Sequence[Prior]) -> Maximum:
-        def describe(place: int) -> str:
-            group = block.data_sets[place % len(block.data_sets)]
-            return f"{self._problem.observed.label}{self._groups.describe(group)}"
-
         prior = pseudo_counts([priors[weight] for weight in block.weights[0]])
-        return Maximum(block.structure, _likelihoods(block), prior, self._seed, describe)
+        return Maximum(block.structure, _likelihoods(block), prior, self._seed, partial(self._describe_in, block))
+
+    def _describe_in(self, block: Block, place: int) -> str:
+        return self._describe(block.data_sets[place % len(block.data_sets)])
 
     def _intervals(self, drop: float) -> intervals.Intervals:
         identified = np.ones(self._weights.shape, bool)
