@@ -66,3 +66,5 @@ def test_fit_function_under_jit_and_vmap():
 def test_a_device_out_of_memory_is_a_clear_error():
     with pytest.raises(nlj.TooLargeError, match="too little memory"):
         backend.run(lambda x: jnp.full(2**45, x), False, np.ones(()))
+    with pytest.raises(nlj.TooLargeError, match="too little memory"):
+        backend.in_threads(np.ones, [2**50])

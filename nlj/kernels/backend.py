@@ -66,6 +66,8 @@ def on_device() -> Iterator[None]:
     try:
         with jax.enable_x64(True):
             yield
+    except MemoryError as error:  # a GPU's result asks for its room on the host first
+        raise TooLargeError(f"this machine has too little memory for this job: {error}") from None
     except jax.errors.JaxRuntimeError as error:
         if "RESOURCE_EXHAUSTED" not in str(error) and "out of memory" not in str(error).lower():
             raise
