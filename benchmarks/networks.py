@@ -126,6 +126,10 @@ def recursion(rates, backgrounds, weights, present, absent):
     return posterior
 
 
+def given_in(present, absent):
+    return {f"f{f}": 1 for f in present} | {f"f{f}": 0 for f in absent}
+
+
 def diagnosis():
     peers = load_peers()
     problem = peers.diagnostic_network()
@@ -136,7 +140,7 @@ def diagnosis():
         ours, theirs, errors = [], [], []
         for seed in range(10):  # each is timed once: a plan is kept, and would not be made again
             present, absent = peers.diagnostic_case(problem, positives, seed)
-            given = {f"f{f}": 1 for f in present} | {f"f{f}": 0 for f in absent}
+            given = given_in(present, absent)
             ours.append(once(partial(net.query, given, ask=diseases)))
             theirs.append(once(partial(recursion, *problem, present, absent)))
             errors.append(np.abs(net.query(given, ask=diseases) - recursion(*problem, present, absent)).max())
@@ -144,30 +148,31 @@ def diagnosis():
         figures |= {"slowest_ms": 1e3 * max(ours[1:]), "recursion_slowest_ms": 1e3 * max(theirs[1:])}
         report(f"{positives} present", first_s=ours[0], **figures, error=max(errors), peak_mb=peak_megabytes())
     present, absent = peers.diagnostic_case(problem, 16, 10)
-    given = {f"f{f}": 1 for f in present} | {f"f{f}": 0 for f in absent}
+    given = given_in(present, absent)
     report("16 present, and all 4,600 marginals", seconds=once(lambda: net.query(given)))
 
 
 def diagnosis_in_pyagrum():
-    """Its network holds just the case's findings, as chains, and only its inference is timed."""
+    """It gets chains of the present findings alone, with the absent ones in the base rates. Only inference is timed."""
     peers = load_peers()
-    problem = peers.diagnostic_network()
-    net, ours, theirs = nlj.network(links_of(*problem)), [], []
-    circuits, diseases = net.circuits, [f"d{i}" for i in range(len(problem[0]))]
-    net.query({"f0": 1}, ask=diseases)
-    for seed in range(5):
+    rates, backgrounds, weights = problem = peers.diagnostic_network()
+    net, diseases = nlj.network(links_of(*problem)), [f"d{i}" for i in range(len(rates))]
+    net.query(given_in(*peers.diagnostic_case(problem, 16, 10)), ask=diseases)
+    ours, theirs, too_wide = [], [], 0
+    for seed in range(6):
         present, absent = peers.diagnostic_case(problem, 16, seed)
-        given = {f"f{f}": 1 for f in present} | {f"f{f}": 0 for f in absent}
-        chains = nlj.to_pyagrum([circuits[name] for name in (*diseases, *given)], form="chain")
-        ours.append(once(partial(net.query, given, ask=diseases)))
-        inference = pyagrum.LazyPropagation(chains)
-        inference.setEvidence(given)
-        if max(map(len, map(inference.junctionTree().clique, inference.junctionTree().nodes()))) > 26:
-            ours.pop()  # it would run out of memory
+        on = rates * np.prod(1 - weights[absent], axis=0)
+        reduced = nlj.network(links_of(on / (on + 1 - rates), backgrounds[present], weights[present]))
+        inference = pyagrum.LazyPropagation(nlj.to_pyagrum(reduced, form="chain"))
+        inference.setEvidence({f"f{i}": 1 for i in range(len(present))})
+        tree = inference.junctionTree()
+        if max(len(tree.clique(node)) for node in tree.nodes()) > 26:  # it would run out of memory
+            too_wide += 1
             continue
+        ours.append(once(partial(net.query, given_in(present, absent), ask=diseases)))
         theirs.append(once(lambda inference=inference: [inference.posterior(name) for name in diseases]))
     ms, peer_ms = 1e3 * statistics.median(ours), 1e3 * statistics.median(theirs)
-    report("16 present", cases=len(ours), ms=ms, peer_ms=peer_ms, ratio=peer_ms / ms)
+    report("16 present", cases=len(ours), too_wide_for_it=too_wide, ms=ms, peer_ms=peer_ms, ratio=peer_ms / ms)
 
 
 def random_noisy_ors(nodes, parents, seed=0):

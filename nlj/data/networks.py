@@ -30,11 +30,14 @@ class _Wiring:
         self._for_dot = [name for name in for_dot if fold(name) not in self._effects]
         self._causes: dict[str, Column] = {}
         """The columns that have been read, without their gaps."""
+        self._literals: dict[Factor, list[Literal]] = {}
 
     def structure_of(self, formula: Formula) -> Structure:
         as_written = literals_without_data(formula, None)
 
         def literals(factor: Factor) -> Sequence[Literal]:
+            if factor in self._literals:
+                return self._literals[factor]
             if factor.column is None:
                 return [literal for name in self._dot(formula) for literal in literals(Factor(name))]
             name = self._effects.get(fold(factor.column), factor.column)
@@ -42,7 +45,8 @@ class _Wiring:
                 return [literal._replace(column=name) for literal in as_written(factor)]
             if name not in self._causes:
                 self._causes[name] = without_gaps(self._table[name])
-            return literals_of(self._causes[name], factor)
+            self._literals[factor] = literals_of(self._causes[name], factor)
+            return self._literals[factor]
 
         structure = wire(formula.chain, literals, Variable(str(formula.effect.column), formula.effect.level))
         inputs = tuple(map(self._with_states, structure.inputs))

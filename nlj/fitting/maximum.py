@@ -11,7 +11,6 @@ from nlj.errors import ConvergenceError
 from nlj.inference import intervals, ridges
 from nlj.inference.modes import Modes, PseudoCounts, Search, best_case, prior_part
 from nlj.inference.newton import on_faces
-from nlj.kernels.backend import in_threads
 from nlj.kernels.likelihood import Likelihood
 from nlj.model.priors import Prior
 from nlj.model.structure import Structure
@@ -55,7 +54,7 @@ class Maximum:
             first = search if start is None else search.only_from(start)
             return search, best_case(first.run(likelihood))
 
-        found = in_threads(of_one, self.likelihoods)
+        found = list(map(of_one, self.likelihoods))
         if not (converged := np.concatenate([modes.converged for _, modes in found])).all():
             what = self._describe(int(converged.argmin()))
             raise ConvergenceError(f"the fit of {what} did not converge: try another seed, or a prior")

@@ -8,9 +8,9 @@ no formula, and a **completion** gives values to all those of one component. So
 The gradient is that of the expected counts (Fisher's identity). The curvature is Louis's (1982).
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
-from typing import ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import jax
 import numpy as np
@@ -20,7 +20,7 @@ from nlj.kernels.backend import Number, namespace
 from nlj.kernels.blocks import log_sum_exp
 from nlj.kernels.circuit import Layout, Weights, chances, matmul
 from nlj.kernels.gates import Chance, finite_log
-from nlj.kernels.likelihood import Counts, Derivatives, Likelihood, Slopes, in_weights, least_chance, tied
+from nlj.kernels.likelihood import Counts, Derivatives, Likelihood, Result, Slopes, in_weights, least_chance, tied
 from nlj.kernels.sparse import Sparse
 
 _SPARSE_WORK = 0.25
@@ -63,6 +63,10 @@ class Incomplete(Likelihood):
     @property
     def has_byte_tables(self) -> bool:
         return False
+
+    def map(self, kernel: Callable[..., Result], small: bool, shared: Any, own: Any) -> Result:
+        """On a CPU, SciPy's sparse products are several times quicker than XLA's, at any size."""
+        return super().map(kernel, small or (backend.on_cpu() and isinstance(self.outcomes, Sparse)), shared, own)
 
     def trials(self) -> Number:
         return self.counts.events[0].sum(0) + self.counts.misses[0].sum(0)
