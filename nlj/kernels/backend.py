@@ -230,7 +230,7 @@ def work_through(
 ) -> Number:
     """Iterate many problems, each until its own state is `done`, about `lanes` of them at a time.
 
-    On the device, a lane that has finished takes the next problem in the queue, so none waits for the slowest.
+    A lane that has finished takes the next problem in the queue, so none waits for the slowest.
 
     Args:
         wanted: `[problem]`: which to solve.
@@ -240,14 +240,18 @@ def work_through(
     """
     if namespace(wanted, results) is np:
         waiting = np.flatnonzero(wanted)
-        for problems in np.split(waiting, range(lanes, len(waiting), lanes)) if len(waiting) else []:
-            state = begin(problems)
-            while len(problems):
-                state = step(state, problems)
-                if state.done.any():
-                    results[:, problems[state.done]] = finish(state)[:, state.done]
-                    going = np.flatnonzero(~state.done)
-                    state, problems = jax.tree.map(lambda x, going=going: x.take(going, -1), (state, problems))
+        problems, state = waiting[:0], None
+        while len(problems) or len(waiting):
+            if len(waiting) and len(problems) <= lanes // 2:
+                new, waiting = np.split(waiting, [lanes - len(problems)])
+                begun = begin(new)
+                state = jax.tree.map(lambda *both: np.concatenate(both, -1), state, begun) if len(problems) else begun
+                problems = np.concatenate([problems, new])
+            state = step(state, problems)
+            if state.done.any():
+                results[:, problems[state.done]] = finish(state)[:, state.done]
+                going = np.flatnonzero(~state.done)
+                state, problems = jax.tree.map(lambda x, going=going: x.take(going, -1), (state, problems))
         return results
 
     idle, lanes = len(wanted), min(lanes, len(wanted))
