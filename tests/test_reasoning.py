@@ -184,6 +184,13 @@ def test_a_hidden_preventer_is_a_shared_background():
     net = nlj.network("static ~ 1{0.3}; B, C ~ 1{0.1} + (A{0.9} - static{1})")
     both = 0.7 * (1 - 0.9 * 0.1) ** 2 + 0.3 * 0.1**2
     assert np.exp(net.log_prob({"A": 1, "B": 1, "C": 1})) == pytest.approx(both, abs=1e-15)
+    net = nlj.network("static ~ 1{0.3}; B, C, D ~ 1{0.1} + (A{0.9} - static{0.8})")
+    background = nlj.Background(
+        shared=True, base_rate=0.1, cause_strength=0.9, preventer_rate=0.3, preventer_strength=0.8
+    )
+    for a, b, c in product((0, 1), repeat=3):
+        expected = background.predict(a, [b, c, "?"]).probability[0]
+        assert net.query({"A": a, "B": b, "C": c})["D"] == pytest.approx(expected, abs=1e-12)
 
 
 @pytest.mark.parametrize("name", ["asia", "cancer", "earthquake", "win95pts", "andes"])
