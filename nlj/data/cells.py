@@ -4,7 +4,7 @@ import logging
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cache, reduce
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
@@ -14,6 +14,7 @@ from nlj.data.columns import Column, check_events, listing
 from nlj.data.distinct import distinct, distinct_flags
 from nlj.data.table import DO_PREFIX, GAPS_AS_LEVELS, Data, DataOptions, Groups, Table, as_list
 from nlj.errors import InputError, TooLargeError
+from nlj.kernels.features import packed_conjunctions
 from nlj.kernels.likelihood import Likelihood
 from nlj.model.conditions import GAP, Condition, Gap, Threshold, as_condition
 from nlj.model.lowering import likelihood_of, outcomes
@@ -130,12 +131,11 @@ class Trials:
         ranks = self._ranks_within_groups(formula) if anonymous and self.groups.size > 1 else {}
         structure = self.structure(formula, ranks)
         _check_size(len(self.table), structure.size, 8 * MAX_DESIGN_ENTRIES)
-        packed = np.zeros((-(-structure.size // 8), len(self.table)), np.uint8)
-        for place, feature in enumerate(structure.features()):
-            bit = np.uint8(128 >> place % 8)
-            on = [self.table[name].holds(level, negated, codes=ranks.get(name)) for name, level, negated in feature]
-            packed[place // 8] |= reduce(np.logical_and, on).view(np.uint8) * bit if on else bit
-        return structure, packed
+        conjunctions = (
+            [self.table[name].holds(level, negated, codes=ranks.get(name)) for name, level, negated in feature]
+            for feature in structure.features()
+        )
+        return structure, packed_conjunctions(conjunctions, structure.size, len(self.table))
 
     def why_impossible(self, present: np.ndarray | bool, absent: np.ndarray | bool) -> str | None:
         """The first row that contradicts whether the effect can be present, and absent, in each row."""

@@ -11,6 +11,7 @@ from nlj.data.cells import MAX_DESIGN_ENTRIES, Cells
 from nlj.data.completions import Components, relevant
 from nlj.data.distinct import distinct
 from nlj.errors import TooLargeError
+from nlj.kernels.features import packed_conjunctions
 from nlj.kernels.likelihood import causal_powers
 from nlj.kernels.sparse import Sparse
 from nlj.model.graph import Graph
@@ -147,15 +148,10 @@ class Overlay:
 
 def _features_on(literals: list[list[int]], present: np.ndarray) -> np.ndarray:
     """`[byte, case]`, as `np.packbits` has them, from `present[cause, case]`."""
-    packed = np.zeros(((len(literals) + 7) // 8, present.shape[1]), np.uint8)
-    for feature, row in enumerate(literals):
-        byte, bit = divmod(feature, 8)
-        on = np.uint8(0b1000_0000 >> bit)
-        for number in row:
-            holds = present[number - 1] if number > 0 else ~present[-number - 1]
-            on = on * holds.view(np.uint8)
-        packed[byte] |= on
-    return packed
+    conjunctions = (
+        [present[number - 1] if number > 0 else ~present[-number - 1] for number in row] for row in literals
+    )
+    return packed_conjunctions(conjunctions, len(literals), present.shape[1])
 
 
 def _without_empty_cells(layer: Layer) -> Layer:

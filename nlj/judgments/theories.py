@@ -19,7 +19,7 @@ from nlj.comparison.links import (
 from nlj.model.named_priors import Choice
 
 _VALUES = {"support": link_support, "strength": link_strength, "averaged_strength": averaged_strength}
-WITHOUT_PRIOR, BAYESIAN = ("delta_p", "power"), tuple(_VALUES)
+BAYESIAN = tuple(_VALUES)
 _NO_LEAD = 1e-9
 
 

@@ -20,7 +20,7 @@ from nlj.kernels.chains import fold
 from nlj.kernels.gates import Affine, Chance, gate_map, hidden_state, log_or_minus_infinity
 from nlj.kernels.scaled import Scaled
 
-_LEAST_LOG = -800.0
+LEAST_LOG = -800.0
 """Its exponential is 0, and unlike −∞ it can be multiplied by a feature that is off."""
 
 
@@ -96,7 +96,7 @@ class Weights(NamedTuple):
         """`q` is 1 − p, where that is known better than by subtraction."""
         xp = namespace(p)
         log_q = xp.log1p(-p) if q is None else xp.where(p < 0.5, xp.log1p(-p), xp.log(q))
-        return cls(p, 1 - p if q is None else q, xp.maximum(log_q, _LEAST_LOG))
+        return cls(p, 1 - p if q is None else q, xp.maximum(log_q, LEAST_LOG))
 
     @classmethod
     def differentiable(cls, p: Number) -> "Weights":

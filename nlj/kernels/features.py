@@ -4,6 +4,8 @@ Bits are `[byte, cell]`, as `np.packbits` has them. NumPy multiplies one vector 
 entries for each byte, and sums a vector over them by a histogram of each byte, or of each pair of bytes.
 """
 
+from collections.abc import Iterable
+from functools import reduce
 from itertools import combinations
 
 import numpy as np
@@ -20,6 +22,15 @@ _SMALL_GRAM = 2**12
 
 def is_packed(on: Number) -> bool:
     return on.dtype.kind in "ui"
+
+
+def packed_conjunctions(conjunctions: Iterable[list[np.ndarray]], features: int, cells: int) -> np.ndarray:
+    """`[byte, cell]`, from each feature's literals `[cell]`. A feature that has none is always on."""
+    packed = np.zeros((-(-features // 8), cells), np.uint8)
+    for feature, literals in enumerate(conjunctions):
+        bit = np.uint8(128 >> feature % 8)
+        packed[feature // 8] |= reduce(np.logical_and, literals).view(np.uint8) * bit if literals else bit
+    return packed
 
 
 def unpacked(packed: Number, features: int, dtype: np.dtype) -> Number:

@@ -18,7 +18,7 @@ from nlj.kernels.backend import Number, in_threads, is_small, run
 from nlj.kernels.gates import box, with_true_zeros
 from nlj.kernels.junction_tree import LOGARITHMS, PLAIN, Semiring
 from nlj.model.primitives import Primitives
-from nlj.progress import progress_bar, tracked
+from nlj.progress import tracked
 from nlj.reasoning.plan import COUNTED_ENTRIES, MAX_ENTRIES, MAX_SUMMED, PLANNING, Pattern, Plan, plan_of
 from nlj.reasoning.propagation import Propagation, Result
 
@@ -142,34 +142,22 @@ class Engine:
             if len(rows):
                 found.marginals[computed, some] = result.marginals[rows]
 
-        _for_each(run_block, range(0, size, block), work <= _MOST_BLOCK_ENTRIES)
+        run_block(0)  # alone, so that it is compiled once
+        if work <= _MOST_BLOCK_ENTRIES:
+            in_threads(run_block, range(block, size, block))
+        else:  # memory for one block at a time
+            for start in tracked(range(block, size, block), "Cases"):
+                run_block(start)
         if ring is PLAIN and len(again := np.flatnonzero(least < _UNDERFLOW)):
             redone = Answers(found.log_prob[again], found.marginals[:, again])
             unfolded = plan_of(self.net, kinds.pattern, size, folds=False)
             self._run(unfolded, cases.select(again), asked, redone, LOGARITHMS)
             found.log_prob[again], found.marginals[:, again] = redone
-        return
 
 
 def _work(plan: Plan) -> int:
     """Of one case."""
     return int(min(plan.entries, COUNTED_ENTRIES)) + _VARIABLE_ENTRIES * (1 + len(plan.reduction.used))
-
-
-def _for_each(run_block: Callable[[int], None], starts: range, together: bool) -> None:
-    if len(starts) == 1:
-        return run_block(0)
-    with progress_bar(True) as bar:
-        task = bar.add_task("Cases", total=len(starts))
-
-        def counted(start: int) -> None:
-            run_block(start)
-            bar.advance(task)
-
-        counted(0)  # alone, so that it is compiled once
-        for some in [starts[1:]] if together else [[start] for start in starts[1:]]:
-            in_threads(counted, some)
-    return None
 
 
 def padded(cases: Cases, variables: int) -> Cases:

@@ -7,14 +7,13 @@ from typing import NamedTuple
 import numpy as np
 
 from nlj.kernels.backend import Number, namespace, put
+from nlj.kernels.circuit import LEAST_LOG
 from nlj.kernels.gates import Chance, finite_log, log_zero
 from nlj.kernels.junction_tree import Semiring, Sums, shape_in
 from nlj.kernels.sparse import Sparse
 from nlj.model.primitives import ALWAYS
 from nlj.reasoning.plan import KNOWN, NoisyOr, Plan, Table
 
-_LEAST_LOG = -800.0
-"""Its exponential is 0, and it can be subtracted from a sum that holds it."""
 _TINY = np.finfo(float).tiny
 
 
@@ -179,9 +178,9 @@ class Propagation:
     def _unfold(self, folded: Number, log_idle: Number, log_backgrounds: Number, posteriors: Number) -> Number:
         """The folded causes' marginals, by Bayes' rule within each state of their background."""
         xp = namespace(folded)
-        log_idle = xp.maximum(log_idle, _LEAST_LOG)
-        log_off = (xp.maximum(log_backgrounds, _LEAST_LOG) + self.folding @ log_idle)[self.folded_into]
-        if_present = xp.maximum(self.folded_log_q[1], _LEAST_LOG) - log_idle  # what the cause's presence does to that
+        log_idle = xp.maximum(log_idle, LEAST_LOG)
+        log_off = (xp.maximum(log_backgrounds, LEAST_LOG) + self.folding @ log_idle)[self.folded_into]
+        if_present = xp.maximum(self.folded_log_q[1], LEAST_LOG) - log_idle  # what the cause's presence does to that
         given_off = xp.exp(xp.minimum(folded[1] + if_present, 0))
         given_on = xp.exp(folded[1]) * xp.expm1(xp.minimum(log_off + if_present, 0))
         given_on = given_on / xp.minimum(xp.expm1(log_off), -_TINY)
