@@ -18,7 +18,7 @@ from nlj.data.layers import Layer, Overlay, in_one_stack
 from nlj.data.table import Groups
 from nlj.errors import InputError, TooLargeError
 from nlj.kernels.circuit import Layout, Segment, Weights
-from nlj.kernels.completions import Incomplete, Part
+from nlj.kernels.completions import Incomplete, Part, Stacking
 from nlj.kernels.gates import with_true_zeros
 from nlj.kernels.likelihood import Counts
 from nlj.kernels.sparse import Sparse
@@ -185,14 +185,15 @@ def _entangled(overlay: Overlay, nodes: list[int]) -> tuple[Stack, Cells | Compl
 
     known = np.concatenate([layer.known.reshape(layer.outcomes, -1) for _, layer in parts])
     of_components = components.counts if components else known[:0]
+    completions = components.completions if components else 0
     likelihood = Incomplete(
         Layout((Segment(0, stack.structure.size, False),)),
         None,
         Counts(of_components[None], known[None], guess=_guess(stack, layers)),
         ties_of(stack.structure),
         parts=tuple(_part(structure, layer) for structure, layer in parts),
-        outcomes=_outcomes([layer for _, layer in parts], components.completions if components else 0),
-        apart=(stack.nodes[:, None] != stack.nodes)[..., None].astype(float) if is_stacked else None,
+        outcomes=_outcomes([layer for _, layer in parts], completions),
+        stacking=_stacking(stack, layers, parts[0][1], completions) if is_stacked else None,
         sizes=components.sizes if components else (),
         is_tame=_is_tame(overlay, nodes),
     )
@@ -232,6 +233,19 @@ def _outcomes(layers: list[Layer], completions: int) -> Sparse | np.ndarray:
     columns = np.concatenate([start + layer.outcome_of_entry for start, layer in zip(starts, layers, strict=False)])
     outcomes = Sparse.of_ones(rows, columns, (completions, starts[-1]))
     return outcomes.dense() if len(outcomes.rows) >= _DENSE_SHARE * completions * starts[-1] else outcomes
+
+
+def _stacking(stack: Stack, layers: list[Layer], whole: Layer, completions: int) -> Stacking:
+    """`whole` is these layers, of one node each, in one stack."""
+    completion, outcome = whole.entries.completion, whole.outcome_of_entry
+    node_of_entry = np.repeat(np.arange(len(layers)), [len(layer.entries.completion) for layer in layers])
+    # A completion with no outcome of some node reads that of another, in which the first one's features score 0.
+    outcome_of = np.zeros((len(layers), completions), np.intp)
+    outcome_of[:, completion] = outcome
+    outcome_of[node_of_entry, completion] = outcome
+    node_of_feature = (stack.nodes[:, None] == stack.order).argmax(1)
+    places = outcome_of[node_of_feature] + whole.outcomes * np.arange(len(stack.nodes))[:, None]
+    return Stacking((stack.nodes[:, None] != stack.nodes)[..., None].astype(float), places)
 
 
 def _guess(stack: Stack, layers: list[Layer]) -> np.ndarray:

@@ -34,7 +34,6 @@ class Fit:
         self._weights, self._polarities, self._log_likelihood = found.weights, found.polarities, found.log_likelihood
         problem.check_some_polarities_fit(found.log_likelihood)
 
-    @spinner("Finding intervals")
     def _describe(self, group: int) -> str:
         return f"{self._problem.text!r:.200}{self._groups.describe(group)}"
 
@@ -115,6 +114,7 @@ class Fit:
             self._problem.named, self._circuits, self._groups, data, DataOptions(missing=missing, na=na)
         )
 
+    @spinner("Finding intervals")
     def summary(self, level: float = 0.95) -> pd.DataFrame:
         """One row a weight: `term`, `gate`, `weight`, `identified`, `lower`, `upper`, `log_likelihood`, `aic`, `bic`.
 

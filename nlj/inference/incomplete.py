@@ -81,7 +81,7 @@ def _sampled(structure: Structure, counts: Completions, priors: tuple[Prior, ...
 def _degrees(likelihood: Incomplete) -> np.ndarray:
     """`[weight, data set]`: the most trials on which its features can be on."""
     counts, known = likelihood.counts.events[0], likelihood.counts.misses[0]
-    if likelihood.apart is None:
+    if likelihood.stacking is None:
         features = np.ones(likelihood.features) if likelihood.ties is None else likelihood.ties.shares.sum(0)
         return features[:, None] * likelihood.trials()[None]
     on = np.tile(likelihood.parts[0].on[..., 0].T, (2, 1))

@@ -13,7 +13,7 @@ import numpy as np
 from nlj.data.distinct import distinct_flags
 from nlj.errors import check_level
 from nlj.inference import newton, profile
-from nlj.inference.modes import COMPILES, NARROW, OFF_FACES, STEPS, Modes, Search, reuses_curvature
+from nlj.inference.modes import COMPILES, NARROW, OFF_FACES, STEPS, Modes, Search
 from nlj.inference.newton import RIDGE
 from nlj.kernels.backend import Number, is_small, is_traced, namespace, scan, while_loop, work_through
 from nlj.kernels.circuit import Weights
@@ -73,7 +73,7 @@ def dimensions(structure: Structure, packed: np.ndarray, observed: np.ndarray, p
 
 def dimensions_with_gaps(likelihood: "Incomplete") -> np.ndarray:
     """The same, of the probabilities of the rows as they were observed. In layers, every weight counts."""
-    if likelihood.apart is None:
+    if likelihood.stacking is None:
         return np.full(likelihood.size, len(likelihood.counts.guess))
     return _ranks(likelihood, np.zeros((0, likelihood.size)))
 
@@ -107,7 +107,7 @@ def work(likelihood: Likelihood) -> float:
 
 def _shares_metric(likelihood: Likelihood) -> bool:
     """A curvature for every profile and step would be, with 500 weights, a thousand times the work of the fit."""
-    return likelihood.size == 1 and reuses_curvature(likelihood)
+    return likelihood.size == 1 and likelihood.has_costly_curvature
 
 
 def find(likelihood: Likelihood, search: Search, best: Modes, drop: float) -> Intervals:

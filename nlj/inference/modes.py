@@ -35,8 +35,6 @@ _FEW_TRIALS = 32
 """For each weight. Weaker data than this can have a second mode that fits about as well as the first."""
 _SEARCH_WORK = 2**29
 """What the starts of one data set may take. It leaves a model of ten weights its full search, on any data."""
-_COSTLY_CURVATURE = 2**22
-"""Cells × weights². Past this, the curvature is most of a step's cost."""
 _TWIN_PENALTY = 10.0
 """A ridge has any number of points of one height. In nats, how far they stand back for modes of other heights."""
 OFF_FACES = 0.02
@@ -181,10 +179,6 @@ def prior_part(prior: PseudoCounts | None, weights: Number) -> Number:
     return 0.0 if prior is None else Derivatives(0.0, 0.0, 0.0).plus_prior(Chance(weights, 1 - weights), *prior).value
 
 
-def reuses_curvature(likelihood: Likelihood) -> bool:
-    return likelihood.cells * likelihood.features**2 > _COSTLY_CURVATURE
-
-
 def posterior_derivatives(
     likelihood: Likelihood,
     prior: PseudoCounts | None,
@@ -211,7 +205,7 @@ def _search(likelihood: Likelihood, search: Search, wanted: Number) -> Modes:
     search = jax.tree.map(lambda x: x.astype(dtype), search)
     rounds, coordinates, count, choices = search.starts.shape
     cases = (choices, likelihood.size)
-    options = newton.Options(search.tolerance, reuses_curvature(likelihood))
+    options = newton.Options(search.tolerance, likelihood.has_costly_curvature)
     lanes, is_weak = likelihood.lanes(2), likelihood.trials() < _FEW_TRIALS * size
 
     def one_round(state: _Progress) -> _Progress:

@@ -3,7 +3,7 @@
 import numpy as np
 
 from nlj.inference import newton
-from nlj.inference.modes import COMPILES, STEPS, Modes, posterior_derivatives, reuses_curvature, same_height
+from nlj.inference.modes import COMPILES, STEPS, Modes, posterior_derivatives, same_height
 from nlj.kernels.backend import Number, is_small, namespace
 from nlj.kernels.gates import inside_box
 from nlj.kernels.likelihood import Derivatives, Likelihood
@@ -45,6 +45,6 @@ def _climbed(likelihood: Likelihood, _: None, own: tuple[Number, Number, Number]
         data_sets = problems % likelihood.size
         return posterior_derivatives(likelihood, None, weights, polarities[:, data_sets], data_sets, second)
 
-    options = newton.Options(_TOLERANCE, reuses_curvature(likelihood), centres_idle=False)
+    options = newton.Options(_TOLERANCE, likelihood.has_costly_curvature, centres_idle=False)
     found = newton.maximise(objective, flat, options, likelihood.lanes(2), xp.tile(wanted, starts.shape[1]))
     return found.reshape(-1, *starts.shape[1:])

@@ -20,7 +20,7 @@ from nlj.kernels.backend import Number, namespace
 from nlj.kernels.blocks import log_sum_exp
 from nlj.kernels.circuit import Layout, Weights, chances, matmul
 from nlj.kernels.gates import Chance, finite_log
-from nlj.kernels.likelihood import Counts, Derivatives, Likelihood, Result, Slopes, in_weights, least_chance, tied
+from nlj.kernels.likelihood import PRODUCTS_PER_WORK, Counts, Derivatives, Likelihood, Result, Slopes, in_weights, least_chance, tied
 from nlj.kernels.sparse import Sparse
 
 _SPARSE_WORK = 0.25
@@ -37,6 +37,16 @@ class Part(NamedTuple):
     """An empty array `[member, 0]`, so that their number is part of a compiled kernel's shapes."""
 
 
+class Stacking(NamedTuple):
+    """What the true curvature needs, of nodes that are stacked into one part."""
+
+    apart: Number
+    """`[feature, feature, 1]`: 1 if they belong to different nodes."""
+    scores: Number
+    """`[feature, completion]`: the place of its score in a table `[feature, outcome]`. A completion has at most one
+    outcome of each node, so its scores are looked up, with nothing to add."""
+
+
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class Incomplete(Likelihood):
@@ -48,9 +58,9 @@ class Incomplete(Likelihood):
     parts: tuple[Part, ...] = ()
     outcomes: Number = None
     """`[completion, outcome]`: how often each has each."""
-    apart: Number = None
-    """`[feature, feature, 1]`: 1 if they belong to different nodes. Without it, the curvature is that of EM (Lange
-    1995), which overstates it by the missing information: a layer's true one would take too long."""
+    stacking: Stacking | None = None
+    """Without it the curvature is that of EM (Lange 1995), which overstates it by the missing information: a layer's
+    true one would take too long."""
     sizes: tuple[tuple[int, int], ...] = field(default=(), metadata={"static": True})
     """Completions a component, and how many components have so many. These are laid out `[completion, component]`."""
     is_tame: bool = field(default=False, metadata={"static": True})  # type: ignore[misc]
@@ -63,6 +73,10 @@ class Incomplete(Likelihood):
     @property
     def has_byte_tables(self) -> bool:
         return False
+
+    @property
+    def curvature_rows(self) -> int:
+        return self.cells + (self.outcomes.shape[0] if self.stacking else 0)
 
     def map(self, kernel: Callable[..., Result], small: bool, shared: Any, own: Any) -> Result:
         """On a CPU, SciPy's sparse products are several times quicker than XLA's, at any size."""
@@ -79,12 +93,13 @@ class Incomplete(Likelihood):
 
     def work(self, order: int = 0) -> float:
         own = sum(len(part.members) * Likelihood(part.layout, part.on, Counts()).work(order) for part in self.parts)
-        scores = self.outcomes.shape[0] * self.features * (1 + self.features / 50) * (order > 0)
         entries = (self.outcomes.values if isinstance(self.outcomes, Sparse) else self.outcomes).size
-        return own + 2 * self.outcomes.shape[0] + _SPARSE_WORK * entries + scores * (self.apart is not None)
+        scores = self.stacking.scores.size if self.stacking and order else 0
+        products = scores * self.features / PRODUCTS_PER_WORK if order > 1 else 0
+        return own + 2 * self.outcomes.shape[0] + _SPARSE_WORK * entries + scores + products
 
     def lanes(self, order: int) -> int:
-        scores = self.features if order and self.apart is not None else 1
+        scores = self.features if order and self.stacking else 1
         entries = self.cells * self.width(order) + (self.outcomes.shape[0] + self.features) * scores
         return max(1, backend.block_entries() // 8 // entries)
 
@@ -132,51 +147,21 @@ class Incomplete(Likelihood):
         counts, known = (self._own(x[0], data_sets) for x in self.counts[:2])
         counts, known = (counts > 0, known > 0) if even else (counts, known)
         by_part = list(self._by_part(weights))
-        slopes = None if self.apart is None else Slopes.of(*by_part[0][0][:2], *by_part[0][1:], second)
-        of_parts = [slopes.chance] if slopes else _chances(by_part)
-        logs, joint, totals = self._logs(of_parts, problems)
+        first, own_weights, no_polarities = by_part[0]
+        slopes = Slopes.of(first.layout, first.on, own_weights, no_polarities, second) if self.stacking else None
+        logs, joint, totals = self._logs([slopes.chance] if slopes else _chances(by_part), problems)
         ends = np.cumsum([components for _, components in self.sizes], dtype=int)[:-1]
         posteriors = [xp.exp(x - total[None]) for x, total in zip(joint, xp.split(totals, ends), strict=False)]
         masses = [x * count[None] for x, count in zip(posteriors, xp.split(counts, ends), strict=False)]
         mass = xp.concatenate([logs[:0], *(x.reshape(-1, problems) for x in masses)])
         expected = known + (0 if even else 1) * (self.outcomes.T @ mass)
-        if slopes:
-            found = self._observed(slopes, known, expected, posteriors, mass, counts, second, even)
+        if slopes and self.stacking:
+            found = _of_stack(self.stacking, slopes, _Rows(known, expected, counts, posteriors, mass), second, even)
             found = in_weights(found, 1 / weights.q)
         else:
             found = self._as_if_known(by_part, expected, second, even)
         found = found._replace(value=(known * logs).sum(0) + (counts * totals).sum(0))
         return found if self.ties is None else tied(found, self.ties.shares.T.astype(weights.p.dtype))
-
-    def _observed(
-        self,
-        slopes: Slopes,
-        known: Number,
-        expected: Number,
-        posteriors: list[Number],
-        mass: Number,
-        counts: Number,
-        second: bool,
-        even: bool,
-    ) -> Derivatives:
-        """Of a stack. With L a component's chance, minus the Hessian of log L is (∇L/L)² − ∇²L/L.
-
-        Louis's own form is a difference of two terms in 1/p², and at a weight near 0 it would cancel to nothing.
-        """
-        xp, cells = namespace(mass), len(slopes.chance.p)
-        p, q = (xp.maximum(x, least_chance(x)) for x in slopes.chance)
-        residual = 0 * p if even else expected[cells:] / p - expected[:cells] / q
-        found = slopes.chain_rule(residual, known[cells:] / p / p + known[:cells] / q / q, second)
-        by_cell = slopes.by_feature().swapaxes(0, 1)
-        scores = xp.concatenate([-by_cell / q[:, None], by_cell / p[:, None]])
-        scores = (self.outcomes @ scores.reshape(2 * cells, -1)).reshape(len(mass), *by_cell.shape[1:])
-        pairs = zip(posteriors, self.by_size(scores), strict=True)
-        means = xp.concatenate([scores[:0], *((posterior[:, :, None] * own).sum(0) for posterior, own in pairs)])
-        found = found._replace(information=found.information + (counts[:, None] * means**2).sum(0))
-        if not second:
-            return found
-        between_nodes = 0 if even else self.apart * _gram(scores, mass)
-        return found._replace(curvature=found.curvature + _gram(means, counts) - between_nodes)
 
     def _as_if_known(
         self, by_part: list[tuple[Part, Weights, Number]], expected: Number, second: bool, even: bool
@@ -206,8 +191,57 @@ def _chances(by_part: Iterable[tuple[Part, Weights, Number]]) -> list[Chance]:
     return [chances(part.layout, part.on, weights, polarities) for part, weights, polarities in by_part]
 
 
-def _gram(vectors: Number, weights: Number) -> Number:
-    """`[feature, feature, problem]`: Σ weight·v·vᵀ over `vectors[row, feature, problem]`."""
-    by_problem = vectors.transpose(2, 0, 1) * weights.T[..., None] ** 0.5
-    by_problem = np.ascontiguousarray(by_problem) if isinstance(by_problem, np.ndarray) else by_problem
-    return (by_problem.swapaxes(1, 2) @ by_problem).transpose(1, 2, 0)
+class _Rows(NamedTuple):
+    """The data, with its unknowns filled in at some weights. The last axis is the problems'."""
+
+    known: Number
+    """`[outcome]`: the counts that no unknown has a say in."""
+    expected: Number
+    """`[outcome]`: all the counts."""
+    components: Number
+    """`[component]`: how often each occurred."""
+    posteriors: list[Number]
+    """For each size, `[completion, component]`."""
+    completions: Number
+    """`[completion]`: how often each is expected to have occurred."""
+
+
+def _of_stack(stacking: Stacking, slopes: Slopes, rows: _Rows, second: bool, even: bool) -> Derivatives:
+    """With L a component's chance, minus the Hessian of log L is (∇L/L)² − ∇²L/L.
+
+    Louis's own form is a difference of two terms in 1/p², and at a weight near 0 it would cancel to nothing.
+    """
+    xp, cells = namespace(rows.expected), len(slopes.chance.p)
+    p, q = (xp.maximum(x, least_chance(x)) for x in slopes.chance)
+    residual = 0 * p if even else rows.expected[cells:] / p - rows.expected[:cells] / q
+    found = slopes.chain_rule(residual, rows.known[cells:] / p / p + rows.known[:cells] / q / q, second)
+
+    # From here the problems come first, so that each one's scores are a matrix in one piece of memory.
+    by_cell = slopes.by_feature()
+    by_outcome = xp.concatenate([-by_cell / q[None], by_cell / p[None]], axis=1)
+    scores = by_outcome.reshape(-1, p.shape[1]).T.take(stacking.scores, axis=1, mode="clip")
+    means = _mean_scores(scores, rows.posteriors) * rows.components.T[:, None] ** 0.5
+    found = found._replace(information=found.information + xp.einsum("pfc,pfc->fp", means, means))
+    if not second:
+        return found
+    curvature = found.curvature + _gram(means)
+    if not even:
+        scores *= rows.completions.T[:, None] ** 0.5
+        curvature -= stacking.apart * _gram(scores)
+    return found._replace(curvature=curvature)
+
+
+def _mean_scores(scores: Number, posteriors: list[Number]) -> Number:
+    """`[problem, feature, component]`, which is ∇L/L, from `scores[problem, feature, completion]`."""
+    xp, means, start = namespace(scores), [scores[..., :0]], 0
+    for posterior in posteriors:
+        size, components, _ = posterior.shape
+        own = scores[..., start : start + size * components].reshape(*scores.shape[:2], size, components)
+        means.append(xp.einsum("pfsc,psc->pfc", own, posterior.transpose(2, 0, 1).copy()))
+        start += size * components
+    return xp.concatenate(means, axis=2)
+
+
+def _gram(vectors: Number) -> Number:
+    """`[feature, feature, problem]`: Σ v·vᵀ over the rows of `vectors[problem, feature, row]`."""
+    return matmul(vectors, vectors.swapaxes(1, 2)).transpose(1, 2, 0)

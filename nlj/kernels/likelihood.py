@@ -25,9 +25,14 @@ _SET_ENTRIES = 2**9
 _DENSE_ENTRIES = 2**18
 """Past this many features × cells, they are kept as bits."""
 _LEAST_BLOCK = 128
-_PRODUCTS_PER_WORK, _DERIVATIVE_PASSES, _WEIGHT_WORK = 100, 7, 60
-"""Measured in NumPy: a matrix product's multiply-adds in one unit of work; how many times more derivatives cost than a
-value; and the work of a step of Newton's method for each weight."""
+PRODUCTS_PER_WORK = 100
+"""A matrix product's multiply-adds in one unit of work. This and the next two were measured in NumPy."""
+_DERIVATIVE_PASSES = 7
+"""How many times more derivatives cost than a value."""
+_WEIGHT_WORK = 60
+"""Of a step of Newton's method, for each weight."""
+_COSTLY_CURVATURE = 2**22
+"""Rows × features². Past this, the curvature is most of a step's cost."""
 _OUTSIDE = 1e40
 """The linear rival's penalty for each unit by which a cell's probability leaves [0, 1]."""
 
@@ -131,6 +136,15 @@ class Likelihood:
         return self.on.shape[1]
 
     @property
+    def curvature_rows(self) -> int:
+        """How many outer products the curvature sums."""
+        return self.cells
+
+    @property
+    def has_costly_curvature(self) -> bool:
+        return self.curvature_rows * self.features**2 > _COSTLY_CURVATURE
+
+    @property
     def has_byte_tables(self) -> bool:
         """Whether NumPy takes one problem's derivatives from the bits as they are, quicker than XLA's CPU code can."""
         return self.counts.misses is None and is_packed(self.on) and len(self.on) <= MOST_TABLED_BYTES
@@ -168,7 +182,7 @@ class Likelihood:
 
     def work(self, order: int = 0) -> float:
         """Of one problem, in the units of `backend.COMPILE_WORK`."""
-        products = self.features ** max(order, 1) / _PRODUCTS_PER_WORK
+        products = self.features ** max(order, 1) / PRODUCTS_PER_WORK
         passes = _DERIVATIVE_PASSES if order else 1
         return self.cells * (passes * (2 + self.width(order)) + products) + _WEIGHT_WORK * self.features * (order > 0)
 
