@@ -75,19 +75,23 @@ class Primitives:
         listed = parents[np.argsort(children, kind="stable")].tolist()
         return [listed[start:end] for start, end in pairwise([0, *ends])]
 
+    def flags(self, variables: Sequence[int] | np.ndarray) -> np.ndarray:
+        """`[variable]`: whether it is one of these."""
+        flags = np.zeros(self.size, bool)
+        flags[np.asarray(variables, np.intp)] = True
+        return flags
+
     def upstream(self, wanted: np.ndarray, is_cut: np.ndarray) -> np.ndarray:
         """`[variable]`: those `wanted` and their ancestors, where a variable that `is_cut` has no parents."""
         waiting = np.flatnonzero(wanted).tolist()
         cut = set(np.flatnonzero(is_cut).tolist())
         found = set(waiting)
         while waiting:
-            if (variable := waiting.pop()) not in cut:
+            if (variable := waiting.pop()) not in cut and self._parents[variable]:
                 new = set(self._parents[variable]) - found
                 waiting += new
                 found |= new
-        mask = np.zeros(self.size, bool)
-        mask[list(found)] = True
-        return mask
+        return self.flags(list(found))
 
 
 def is_tabled(structure: Structure) -> bool:
