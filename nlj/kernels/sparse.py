@@ -10,6 +10,8 @@ from nlj.kernels.backend import Number, namespace
 
 _DENSE_ENTRIES = 2**12
 """Up to this size, a plain product is quicker than SciPy's call."""
+_FEW_VALUES = 2**11
+"""Up to so many, one problem's terms are added more quickly than SciPy builds its matrix."""
 
 
 @jax.tree_util.register_dataclass
@@ -46,6 +48,8 @@ class Sparse:
     def __matmul__(self, dense: Number) -> Number:
         """With `dense[column, problem]`."""
         if namespace(self.values, dense) is np:
+            if dense.shape[1:] == (1,) and 0 < len(self.values) <= _FEW_VALUES:
+                return np.bincount(self.rows, self.values * dense[self.columns, 0], self.shape[0])[:, None]
             return self._on_host @ dense
         terms = self.values.astype(dense.dtype)[:, None] * dense[self.columns.astype(np.int32)]
         return jax.ops.segment_sum(terms, self.rows.astype(np.int32), self.shape[0])
