@@ -96,9 +96,9 @@ class Tosses:
         joint, world = self.joint(given, do), self.play(do)
         return joint @ (self.play(do | {cause: ~world[cause]})[effect] != world[effect]) / joint.sum()
 
-    def effect_size(self, effect, cause, given, stability):
-        joint, world, total = self.joint(given, {}), self.play({}), 0
-        if_set = [self.play({cause: value})[effect] == given[effect] for value in (0, 1)]
+    def effect_size(self, effect, cause, given, do, stability):
+        joint, world, total = self.joint(given, do), self.play(do), 0
+        if_set = [self.play(do | {cause: value})[effect] == given[effect] for value in (0, 1)]
         for actual in np.flatnonzero(joint):
             anew = np.where(self.up, self.weights[None], 1 - self.weights[None])
             near = (stability * (self.up == self.up[actual][None]) + (1 - stability) * anew).prod(1)

@@ -17,7 +17,7 @@ from every_toss import Tosses, random_network, written
 import nlj
 from nlj.model import primitives
 from nlj.model.wiring import wire_formula
-from nlj.reasoning import engine, plan, sources, twins
+from nlj.reasoning import engine, plan, questions, sources, twins
 
 LAWN = "rain ~ 1{0.2}; sprinkler ~ 1{0.5}; wet ~ rain{0.9} + sprinkler{0.8}"
 
@@ -36,7 +36,8 @@ def route(request, monkeypatch):
         monkeypatch.setattr(plan, "_WIDEST_READ", 0)
         monkeypatch.setattr(engine, "PLANNING", 0)  # cases are planned apart, and leaves answered by ratios
     if request.param == "logarithms":
-        monkeypatch.setattr(engine, "_UNDERFLOW", np.inf)
+        monkeypatch.setattr(engine, "UNDERFLOW", np.inf)
+        monkeypatch.setattr(questions, "UNDERFLOW", np.inf)
     for cache in caches:
         cache.cache_clear()
     yield
@@ -83,13 +84,30 @@ def test_necessity_agrees_with_every_toss_of_the_coins(route):
 def test_effect_sizes_agree_with_every_pair_of_tosses():
     sizes = []
     for seed in range(20):
-        truth = Tosses(network := random_network(seed, nodes=4, most_coins=7))
-        net, world = nlj.network(written(network)), truth.play({})
-        given = {name: int(world[name][seed % len(truth.up)]) for name in ("v1", "v3")}
-        for cause, _, size in net.why("v3", given, stability=0.6).to_numpy() if net.circuits["v3"].causes else []:
-            assert size == pytest.approx(truth.effect_size("v3", cause, given, 0.6), abs=1e-9)
+        rng, inputs = np.random.default_rng(seed), ["x"] * (seed % 3 == 0)
+        truth = Tosses(network := random_network(seed, nodes=5, most_coins=7, given=inputs))
+        net, world = nlj.network(written(network)), truth.play(dict.fromkeys(inputs, 1))
+        tosses = rng.integers(len(truth.up), size=4)
+        cases = [({v: int(world[v][toss]) for v in ("v1", "v3", "v4")}, dict.fromkeys(inputs, 1)) for toss in tosses]
+        cases += [(given, do) for given, do in (truth.case(rng, inputs) for _ in range(6)) if "v3" in given]
+        if not net.circuits["v3"].causes:
+            continue
+        for row, cause, _, size in net.why("v3", as_table(cases, net.variables), stability=0.6).to_numpy():
+            assert size == pytest.approx(truth.effect_size("v3", cause, *cases[row], 0.6), abs=1e-9), (seed, row)
             sizes.append(size)
     assert min(sizes) < -0.1 < 0.1 < max(sizes)
+
+
+def test_a_counterfactual_needs_only_the_causes_that_it_depends_on(route):
+    net = nlj.network("hose ~ 1{0.1} + drought{0.5}; wet ~ rain{0.9} + hose{0.8} - tarp{0.5}; slip ~ wet{0.5}")
+    found = net.query({"tarp": 0}, had={"rain": 1, "hose": 1})
+    assert found[["wet", "slip", "drought"]].tolist() == pytest.approx([0.98, 0.49, np.nan], nan_ok=True)
+    found = net.query({"drought": 1, "hose": 1}, had={"rain": 0, "tarp": 1}, ask="wet")
+    assert found.tolist() == pytest.approx([0.4])
+    with pytest.raises(nlj.InputError, match="rain is unknown"):  # how the coins fell depends on it
+        net.query({"tarp": 0, "drought": 0, "wet": 1}, had={"rain": 1})
+    with pytest.raises(nlj.InputError, match="drought is unknown"):
+        net.query({"tarp": 0}, had={"rain": 1})
 
 
 def test_a_compiled_plan_gives_the_same_answers(compiled, kernel_calls, monkeypatch):
@@ -132,6 +150,7 @@ def test_evidence_too_unlikely_for_plain_numbers():
     passed = 0.999**1000
     assert net.log_prob(given) == pytest.approx(np.log(0.125 * (1 + passed)) + 1000 * np.log(0.1), rel=1e-13)
     assert net.query(given, ask=["d", "e"]).tolist() == pytest.approx([1, passed / (1 + passed)], abs=1e-12)
+    assert net.why("sign", given).necessity.tolist() == pytest.approx([1])
     links = [f"x{i + 1} ~ 1{{0.01}} + x{i}{{0.01}}" for i in range(600)]
     chain = nlj.network(["x0 ~ 1{0.5}", *links, *(f"y{i} ~ 1{{0.001}} + x{i}{{0.001}}" for i in range(601))])
     forward, log_prob = np.array([0.5, 0.5]), 0

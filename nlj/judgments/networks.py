@@ -23,12 +23,14 @@ from nlj.model.graph import Graph
 from nlj.model.primitives import primitives_of
 from nlj.progress import spinner
 from nlj.reasoning import sources
-from nlj.reasoning.engine import padded, traced_log_prob
+from nlj.reasoning.engine import padded
 from nlj.reasoning.evidence import Evidence, Reader, reader_of
 from nlj.reasoning.networks import Network
 from nlj.reasoning.observed import graph_with_weights
-from nlj.reasoning.plan import Pattern, plan_of
+from nlj.reasoning.plan import plan_of
 from nlj.reasoning.questions import Questions
+from nlj.reasoning.reduction import Pattern
+from nlj.reasoning.traced import traced_log_prob
 
 _TOLERANCE = 1e-10
 """Of the mean square error, on a scale of 100."""

@@ -13,10 +13,14 @@ import numpy as np
 
 from nlj.kernels.backend import Number, namespace, put
 from nlj.kernels.blocks import log_sum_exp
-from nlj.kernels.gates import Chance, finite_log
+from nlj.kernels.gates import finite_log
 from nlj.kernels.triangulation import Clique
 
 _TINY = np.finfo(float).tiny
+_MOST_BY_MATRICES = 2**14
+"""Entries. Up to this a gate's time goes into NumPy's calls, and one matrix product is quicker than five in place."""
+_MOST_IN_A_STACK = 8
+"""A stack of products may be so many times longer than their matrices are wide, before it is turned round."""
 
 
 class Semiring(NamedTuple):
@@ -51,33 +55,37 @@ def _log_add(a: Number, b: Number) -> Number:
     return namespace(a, b).logaddexp(a, b)
 
 
+def _total(x: Number, axes: tuple[int, ...]) -> Number:
+    return np.add.reduce(x, axes) if isinstance(x, np.ndarray) else x.sum(axes)  # NumPy's `sum` is a slow wrapper
+
+
 PLAIN = Semiring(
-    1.0,
-    operator.mul,
-    operator.add,
-    operator.imul,
-    operator.iadd,
-    lambda x, axes: np.add.reduce(x, axes) if isinstance(x, np.ndarray) else x.sum(axes),
-    lambda a, b: namespace(a, b).einsum("sc,sc->c", a, b),
-    lambda a, b: a / namespace(b).maximum(b, _TINY),
-    _same,
-    _exp,
-    _same,
-    finite_log,
+    one=1.0,
+    times=operator.mul,
+    plus=operator.add,
+    scale=operator.imul,
+    add=operator.iadd,
+    total=_total,
+    inner=lambda a, b: namespace(a, b).einsum("sc,sc->c", a, b),
+    over=lambda a, b: a / namespace(b).maximum(b, _TINY),
+    of_plain=_same,
+    of_log=_exp,
+    plain=_same,
+    log=finite_log,
 )
 LOGARITHMS = Semiring(
-    0.0,
-    operator.add,
-    _log_add,
-    operator.iadd,
-    _log_add,
-    log_sum_exp,
-    lambda a, b: log_sum_exp(a + b, 0),
-    operator.sub,
-    finite_log,
-    _same,
-    _exp,
-    _same,
+    one=0.0,
+    times=operator.add,
+    plus=_log_add,
+    scale=operator.iadd,
+    add=_log_add,
+    total=log_sum_exp,
+    inner=lambda a, b: log_sum_exp(a + b, 0),
+    over=operator.sub,
+    of_plain=finite_log,
+    of_log=_same,
+    plain=_exp,
+    log=_same,
 )
 """Several times slower, and it cannot underflow."""
 
@@ -102,25 +110,82 @@ class Step(NamedTuple):
 
 
 def shape_in(scope: Sequence[int], variables: Sequence[int]) -> tuple[int, ...]:
-    return (*[1 + (variable in variables) for variable in scope], -1)
+    """On the axes of a `scope`, of an array over some of its `variables` and the cases."""
+    return (*[2 if variable in variables else 1 for variable in scope], -1)
 
 
 def steps_of(cliques: Sequence[Clique], gates: dict[int, list[tuple[int, int, int]]]) -> list[Step]:
     """`gates` has for each cause its state, noisy-OR and link."""
 
-    def acting(cause: int, state: int, separator: tuple[int, ...]) -> Gates:
-        return [(1 << separator.index(noisy_or), link) for when, noisy_or, link in gates[cause] if when == state]
+    def acting(cause: int, state: int, scope: tuple[int, ...]) -> Gates:
+        return [(1 << scope.index(noisy_or), link) for when, noisy_or, link in gates[cause] if when == state]
+
+    def as_child(child: int, scope: tuple[int, ...]) -> tuple[int, tuple[int, ...], tuple[int, ...]]:
+        shape = shape_in(scope, cliques[child].separator)
+        return child, shape, tuple([axis for axis, length in enumerate(shape) if length == 1])
 
     steps = []
     for scope, own, _, children, causes in cliques:
-        shapes = [shape_in(scope, cliques[child].scope[cliques[child].own :]) for child in children]
-        lacking = [tuple([axis for axis, length in enumerate(shape) if length == 1]) for shape in shapes]
-        axes, both = tuple(range(len(scope))), None
+        axes = tuple(range(len(scope)))
+        by_state = None
         if own and scope[0] in gates:
-            both = acting(scope[0], 0, scope[1:]), acting(scope[0], 1, scope[1:])
+            by_state = acting(scope[0], 0, scope[1:]), acting(scope[0], 1, scope[1:])
         plain = [(cause, acting(cause, 1, scope)) for cause in causes]
-        steps.append(Step(axes[:own], axes[own:], list(zip(children, shapes, lacking, strict=True)), both, plain))
+        steps.append(Step(axes[:own], axes[own:], [as_child(child, scope) for child in children], by_state, plain))
     return steps
+
+
+class Transitions:
+    """A gate that fires, with chance p, moves its noisy-OR from off to on: on that axis it is [[1 − p, 0], [p, 1]].
+
+    A message that is given to one of its methods may be overwritten.
+    """
+
+    def __init__(self, p: Number, ring: Semiring) -> None:
+        self._ring = ring
+        self._p = ring.of_plain(p)
+        self._q = ring.of_plain(1 - p)
+        self._matrices = None
+        if ring is PLAIN and isinstance(p, np.ndarray):
+            self._matrices = np.stack([1 - p, np.zeros_like(p), p, np.ones_like(p)], axis=1).reshape(-1, 2, 2)
+            self._transposes = self._matrices.transpose(0, 2, 1)
+
+    def forward(self, message: Number, gates: Gates) -> Number:
+        if self._takes_matrices(message):
+            return _multiplied(self._matrices, message, gates)
+        ring, shape = self._ring, message.shape
+        for before, link in gates:
+            message = message.reshape(before, 2, -1)
+            off = message[_OFF]
+            message = put(message, _ON, ring.add(message[_ON], ring.times(off, self._p[link])))
+            message = put(message, _OFF, ring.scale(off, self._q[link]))
+        return message.reshape(shape)
+
+    def backward(self, message: Number, gates: Gates) -> Number:
+        """The transpose of `forward`."""
+        if self._takes_matrices(message):
+            return _multiplied(self._transposes, message, gates)
+        ring, shape = self._ring, message.shape
+        for before, link in gates:
+            message = message.reshape(before, 2, -1)
+            stays = ring.scale(message[_OFF], self._q[link])
+            message = put(message, _OFF, ring.add(stays, ring.times(message[_ON], self._p[link])))
+        return message.reshape(shape)
+
+    def _takes_matrices(self, message: Number) -> bool:
+        return self._matrices is not None and isinstance(message, np.ndarray) and message.size <= _MOST_BY_MATRICES
+
+
+def _multiplied(matrices: Number, message: np.ndarray, gates: Gates) -> np.ndarray:
+    shape = message.shape
+    for before, link in gates:
+        stack = message.reshape(before, 2, -1)
+        if before <= _MOST_IN_A_STACK * stack.shape[2]:
+            message = matrices[link] @ stack
+        else:
+            message = np.empty_like(stack)
+            np.matmul(matrices[link], stack.T, out=message.T)
+    return message.reshape(shape)
 
 
 class Sums:
@@ -131,96 +196,91 @@ class Sums:
         steps: Sequence[Step],
         factors: Sequence[list[Number]],
         causes: Number,
-        weights: Chance,
+        transitions: Transitions,
         ring: Semiring,
         keep: bool,
     ) -> None:
-        """From each clique's `factors`, the potentials `causes[state, variable, 1, case]`, and the gates' weights.
+        """From each clique's `factors`, and the plain causes' potentials in `causes[state, variable, 1, case]`.
 
         With `keep`, it holds on to what the pass back needs.
         """
-        self.steps, self.causes, self.weights, self.ring = steps, causes, weights, ring
-        self.products: list[Number] = []
-        self.messages: list[Number] = []
-        self.if_present: dict[int, Number] = {}
-        """For each plain cause, its message's part in which it is."""
-        roots = []
-        for step, own in zip(steps, factors, strict=True):
-            operands = own + [self.messages[child].reshape(shape) for child, shape, _ in step.children]
-            if len(operands) > 2:
-                operands.sort(key=lambda x: x.size // x.shape[-1])  # so that the product grows late
-            product = reduce(ring.times, operands)
-            self.messages.append(self._summed(step, product, keep))
-            roots += [] if step.separator else [self.messages[-1]]
-            if keep:
-                self.products.append(product)
-            for child, _, _ in [] if keep else step.children:
-                self.messages[child] = None
+        self._steps = steps
+        self._causes = causes
+        self._transitions = transitions
+        self._ring = ring
+        self._keep = keep
+        self._products: list[Number] = []
+        self._messages: dict[int, Number] = {}
+        self._if_present: dict[int, Number] = {}
+        """For each plain cause, the part of its message in which it is present."""
+        for place, (step, own) in enumerate(zip(steps, factors, strict=True)):
+            self._messages[place] = self._summed(step, self._product(step, own))
+        roots = [self._messages[place] for place, step in enumerate(steps) if not step.separator]
         logs = ring.log(namespace(*roots).array(roots))
         self.log_total: Number = logs.sum(0)
         self.least: Number = logs.min(0)
         """`[case]`: the log of the smallest sum over one connected part."""
 
-    def _summed(self, step: Step, product: Number, keep: bool) -> Number:
-        ring = self.ring
+    def _product(self, step: Step, factors: list[Number]) -> Number:
+        """Of a clique's factors and its children's messages."""
+        take = self._messages.__getitem__ if self._keep else self._messages.pop
+        operands = factors + [take(child).reshape(shape) for child, shape, _ in step.children]
+        if len(operands) > 2:
+            operands.sort(key=lambda x: x.size // x.shape[-1])  # so that the product grows late
+        product = reduce(self._ring.times, operands)
+        if self._keep:
+            self._products.append(product)
+        return product
+
+    def _summed(self, step: Step, product: Number) -> Number:
+        ring, forward = self._ring, self._transitions.forward
         if step.gates:
-            return ring.plus(self._forward(product[0], step.gates[0]), self._forward(product[1], step.gates[1]))
+            by_state = zip(product, step.gates, strict=True)
+            return ring.plus(*(forward(part.copy(), gates) if gates else part for part, gates in by_state))
         if not step.causes:
             return ring.total(product, step.own)
         message = product.reshape(-1, product.shape[-1])
         for cause, gates in step.causes:
-            if_present = self._forward(ring.times(message, self.causes[1, cause]), gates, copy=False)
-            message = ring.add(ring.times(message, self.causes[0, cause]), if_present)
-            if keep:
-                self.if_present[cause] = if_present
+            if_present = forward(ring.times(message, self._causes[1, cause]), gates)
+            message = ring.add(ring.times(message, self._causes[0, cause]), if_present)
+            if self._keep:
+                self._if_present[cause] = if_present
         return message.reshape(*product.shape[:-1], -1)
 
-    def _forward(self, message: Number, gates: Gates, copy: bool = True) -> Number:
-        """A gate that fires moves its noisy-OR from off to on."""
-        ring, (p, q), shape = self.ring, self.weights, message.shape
-        message = message.copy() if copy and gates else message
-        for before, link in gates:
-            message = message.reshape(before, 2, -1)
-            off = message[_OFF]
-            message = put(message, _ON, ring.add(message[_ON], ring.times(off, p[link])))
-            message = put(message, _OFF, ring.scale(off, q[link]))
-        return message.reshape(shape)
-
-    def _backward(self, rest: Number, gates: Gates, copy: bool = True) -> Number:
-        """The transpose of `_forward`."""
-        ring, (p, q), shape = self.ring, self.weights, rest.shape
-        rest = rest.copy() if copy and gates else rest
-        for before, link in gates:
-            rest = rest.reshape(before, 2, -1)
-            rest = put(rest, _OFF, ring.add(ring.scale(rest[_OFF], q[link]), ring.times(rest[_ON], p[link])))
-        return rest.reshape(shape)
-
     def posteriors(self) -> tuple[Number, Number]:
-        """The pass back.
+        """The pass back, which uses up what was kept.
 
         Returns the posterior of each clique's own variables, `[clique's state, case]`, one clique after another; and in
         the same order, that of each plain cause's presence.
         """
-        ring, messages, xp = self.ring, self.messages, namespace(self.log_total)
-        from_parent, of_cliques, of_causes = dict[int, Number](), [], []
-        for place, step in reversed(list(enumerate(self.steps))):
+        ring, xp = self._ring, namespace(self.log_total)
+        cases = len(self.log_total)
+        from_parent: dict[int, Number] = {}
+        of_cliques: list[Number] = []
+        of_causes: list[Number] = []
+        for place, step in reversed(list(enumerate(self._steps))):
             # The chance of all the other evidence, for each state of the separator, over that of the whole.
-            rest = from_parent.pop(place) if step.separator else ring.over(ring.one, messages[place])
-            shape, cases = rest.shape, rest.shape[-1]
-            if step.gates:
-                rest = xp.stack([self._backward(rest, gates) for gates in step.gates])
-            elif step.causes:
-                rest = rest.reshape(-1, cases)
-                for cause, gates in reversed(step.causes):
-                    of_causes.append(ring.inner(rest, self.if_present.pop(cause)))
-                    through = self._backward(ring.times(rest, self.causes[1, cause]), gates, copy=False)
-                    rest = ring.add(ring.scale(rest, self.causes[0, cause]), through)
-                rest = rest.reshape(shape)
-            else:
-                rest = rest[(None,) * len(step.own)]
-            belief = ring.times(self.products.pop(), rest)
+            outside = from_parent.pop(place) if step.separator else ring.over(ring.one, self._messages[place])
+            belief = ring.times(self._products.pop(), self._spread(step, outside, of_causes))
             if step.own:
-                of_cliques.append(ring.total(belief.reshape(1 << len(step.own), -1, cases), (1,)))
+                of_cliques.append(ring.total(belief.reshape(2 ** len(step.own), -1, cases), (1,)))
             for child, _, lacking in step.children:
-                from_parent[child] = ring.over(ring.total(belief, lacking), messages[child])
-        return ring.plain(xp.concatenate(of_cliques[::-1])), ring.plain(xp.array(of_causes[::-1]).reshape(-1, cases))
+                from_parent[child] = ring.over(ring.total(belief, lacking), self._messages[child])
+        by_clique = xp.concatenate(of_cliques[::-1])
+        by_cause = xp.array(of_causes[::-1]).reshape(-1, cases)
+        return ring.plain(by_clique), ring.plain(by_cause)
+
+    def _spread(self, step: Step, outside: Number, of_causes: list[Number]) -> Number:
+        """The transpose of `_summed`. Each plain cause's posterior is added to `of_causes` on the way."""
+        ring, backward = self._ring, self._transitions.backward
+        if step.gates:
+            parts = [backward(outside.copy(), gates) if gates else outside for gates in step.gates]
+            return namespace(outside).stack(parts)
+        if not step.causes:
+            return outside[(None,) * len(step.own)]
+        message = outside.reshape(-1, outside.shape[-1])
+        for cause, gates in reversed(step.causes):
+            of_causes.append(ring.inner(message, self._if_present.pop(cause)))
+            if_present = backward(ring.times(message, self._causes[1, cause]), gates)
+            message = ring.add(ring.scale(message, self._causes[0, cause]), if_present)
+        return message.reshape(outside.shape)

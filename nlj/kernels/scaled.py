@@ -3,6 +3,7 @@
 Logarithms would give the range too, but a weight of exactly 0 or 1 has none, and its gradient would be lost.
 """
 
+import math
 from dataclasses import dataclass
 
 import jax
@@ -11,6 +12,10 @@ from jax import Array, lax
 from jax.typing import ArrayLike
 
 from nlj.kernels.gates import log_or_minus_infinity
+
+_LOG_2 = math.log(2)
+_LEAST_EXPONENT = -(2**29)
+"""Of a zero that has no derivatives. Two of them still add without overflow."""
 
 
 @jax.tree_util.register_dataclass
@@ -35,24 +40,22 @@ class Scaled:
         """By another, or by a factor that is 0 or 1 and is not differentiated."""
         if isinstance(other, Scaled):
             return Scaled.of(self.mantissa * other.mantissa, self.exponent + other.exponent)
-        return Scaled(*jnp.broadcast_arrays(self.mantissa * other, jnp.where(other == 0, _NOTHING, self.exponent)))
+        exponent = jnp.where(other == 0, _LEAST_EXPONENT, self.exponent)
+        return Scaled(*jnp.broadcast_arrays(self.mantissa * other, exponent))
 
     def __add__(self, other: "Scaled") -> "Scaled":
+        """At the larger exponent; but a zero does not count beside a number, whose digits it would push out."""
         larger = jnp.maximum(self.exponent, other.exponent)
         common = jnp.where(self.mantissa == 0, other.exponent, self.exponent)
         common = jnp.where((self.mantissa == 0) == (other.mantissa == 0), larger, common)
         left, right = (x.mantissa * _power_of_two(x.exponent - common, x.mantissa) for x in (self, other))
-        return Scaled.of(left + right, jnp.maximum(common, _NOTHING))
+        return Scaled.of(left + right, jnp.maximum(common, _LEAST_EXPONENT))
 
     def log(self) -> Array:
         return log_or_minus_infinity(self.mantissa) + self.exponent.astype(self.mantissa.dtype) * _LOG_2
 
     def plain(self) -> Array:
         return self.mantissa * _power_of_two(self.exponent, self.mantissa)
-
-
-_NOTHING = -(2**29)
-_LOG_2 = 0.6931471805599453
 
 
 def _power_of_two(exponent: Array, like: Array) -> Array:

@@ -12,15 +12,20 @@ import heapq
 import operator
 import random
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import reduce
 from typing import NamedTuple
 
 _MOST_OWN = 7
 """Variables that one clique sums out. Their potentials are multiplied out in full."""
 _MOST_OPEN = 48
+"""Noisy-ORs open at once, past which a sweep is hopeless."""
 _NEARLY_CLOSED = 3
 """Neighbours left to open."""
+_SIZE_BESIDE_FILL_IN = 1 / 64
+"""So little that a message's size only breaks ties."""
+_SCORE_NOISE, _LEAST_SHARE = 0.5, 0.3
+"""A random attempt raises each score by up to this share, and in a sweep cuts each preference down to this one."""
 
 
 class Problem(NamedTuple):
@@ -56,11 +61,29 @@ class Clique(NamedTuple):
     children: tuple[int, ...]
     causes: tuple[int, ...]
 
+    @property
+    def separator(self) -> tuple[int, ...]:
+        return self.scope[self.own :]
 
-def members(variables: int) -> Iterator[int]:
+    @property
+    def entries(self) -> int:
+        return (1 + len(self.causes)) << len(self.scope)
+
+
+def _members(variables: int) -> list[int]:
+    found = []
     while variables:
-        yield (top := variables.bit_length() - 1)
-        variables ^= 1 << top
+        highest = variables.bit_length() - 1
+        found.append(highest)
+        variables ^= 1 << highest
+    return found
+
+
+def _set_of(variables: Iterable[int]) -> int:
+    found = 0
+    for variable in variables:
+        found |= 1 << variable
+    return found
 
 
 def eliminate(problem: Problem, attempt: int, sweeps: bool, most: float) -> tuple[list[Bucket], int] | None:
@@ -69,8 +92,9 @@ def eliminate(problem: Problem, attempt: int, sweeps: bool, most: float) -> tupl
     Attempt 0 takes the smallest message first, which is quick to find. Later ones take the least fill-in (Kjærulff
     1990), and from 2 on they break near ties at random. One that `sweeps` starts with all the plain causes.
     """
-    state, noise = _Elimination(problem), random.Random(attempt)
-    for causes in _sweep(problem, noise if attempt else None) if sweeps else ():
+    state = _Elimination(problem)
+    noise = random.Random(attempt) if attempt > 1 else None
+    for causes in _sweep(problem, noise) if sweeps else ():
         state.apply(causes)
         if state.entries > most:
             return None
@@ -78,109 +102,127 @@ def eliminate(problem: Problem, attempt: int, sweeps: bool, most: float) -> tupl
     def score(variable: int) -> float:
         if attempt == 0:
             return state.message_size(variable)
-        return (state.fill_in(variable) + state.message_size(variable) / 64) * (1 + (attempt > 1) * noise.random() / 2)
+        cost = state.fill_in(variable) + _SIZE_BESIDE_FILL_IN * state.message_size(variable)
+        return cost * (1 + _SCORE_NOISE * noise.random()) if noise else cost
 
     scores: dict[int, float] = {}
     heap: list[tuple[float, int]] = []
-    changed, level = state.ready, -1.0
+    stale = state.ready
+    last_score = -1.0
     while state.ready:
         # All that are as good as the last are taken before any is scored again (Liu 1985), or a hub would be each time.
-        if not heap or heap[0][0] > level:
-            for variable in members(changed & state.ready):
+        if not heap or heap[0][0] > last_score:
+            for variable in _members(stale & state.ready):
                 scores[variable] = score(variable)
                 heapq.heappush(heap, (scores[variable], variable))
-            changed = 0
+            stale = 0
         found, variable = heapq.heappop(heap)
-        if changed >> variable & 1 or scores.get(variable) != found:
+        if stale >> variable & 1 or scores.get(variable) != found:
             continue
-        level = scores.pop(variable)
-        changed |= state.sum_out(variable)
+        last_score = scores.pop(variable)
+        stale |= state.sum_out(variable)
         if state.entries > most:
             return None
     return state.buckets, state.entries
 
 
 def _sweep(problem: Problem, noise: random.Random | None) -> Iterator[tuple[int, ...]]:
-    """The plain causes in groups. Each group opens one more noisy-OR, chosen so that few are open at once."""
-    causes: dict[int, list[int]] = defaultdict(list)
+    """The plain causes in groups: first those of one noisy-OR alone, and then those that each opening allows."""
+    by_effects: dict[int, list[int]] = defaultdict(list)
     for cause in problem.plain:
-        causes[sum({1 << noisy_or for noisy_or in problem.gates[cause]})].append(cause)
+        by_effects[_set_of(problem.gates[cause])].append(cause)
+    shared = {effects: causes for effects, causes in by_effects.items() if effects.bit_count() > 1}
+    yield from (tuple(causes) for effects, causes in by_effects.items() if effects not in shared)
+
     sets_of: dict[int, list[int]] = defaultdict(list)
-    for effects, own in causes.items():
-        if effects.bit_count() == 1:
-            yield tuple(own)
-            continue
-        for noisy_or in members(effects):
+    for effects in shared:
+        for noisy_or in _members(effects):
             sets_of[noisy_or].append(effects)
-    unopened = {noisy_or: reduce(operator.or_, sets) ^ 1 << noisy_or for noisy_or, sets in sets_of.items()}
-    """For each, its neighbours that have not been opened."""
-    bias = {f: len(sets) * (noise.uniform(0.3, 1) if noise else 1) / len(causes) for f, sets in sets_of.items()}
-    opened, live = 0, set[int]()
-    while bias:
-        # One that shares many causes should come early, while the message is small.
-        gain = {f: bias[f] + (not unopened[f]) for f in bias}
-        for other in live:
-            for noisy_or in members(unopened[other]) if unopened[other].bit_count() <= _NEARLY_CLOSED else ():
-                gain[noisy_or] += 1 / unopened[other].bit_count() ** 2
-        del bias[chosen := max(gain, key=gain.__getitem__)]
-        opened |= 1 << chosen
-        for other in unopened:
-            unopened[other] &= ~opened
-        live = {other for other in (*live, chosen) if unopened[other]}
-        if group := tuple(cause for effects in sets_of[chosen] if not effects & ~opened for cause in causes[effects]):
-            yield group
-        if len(live) > _MOST_OPEN:  # the rest in one group, whose size then shows that this order is hopeless
-            yield tuple(
-                cause
-                for effects, own in causes.items()
-                if effects & ~opened and effects.bit_count() > 1
-                for cause in own
-            )
-            return
+    # One that shares many causes should come early, while the message is small.
+    preference = {noisy_or: len(sets) / len(by_effects) for noisy_or, sets in sets_of.items()}
+    if noise:
+        preference = {noisy_or: share * noise.uniform(_LEAST_SHARE, 1) for noisy_or, share in preference.items()}
+    neighbours = {noisy_or: reduce(operator.or_, sets) ^ 1 << noisy_or for noisy_or, sets in sets_of.items()}
+
+    unopened = _set_of(sets_of)
+    for noisy_or in _openings(neighbours, preference):
+        unopened ^= 1 << noisy_or
+        if allowed := [effects for effects in sets_of[noisy_or] if not effects & unopened]:
+            yield tuple([cause for effects in allowed for cause in shared.pop(effects)])
+    if shared:  # the rest in one group, whose size then shows that this order is hopeless
+        yield tuple(cause for causes in shared.values() for cause in causes)
+
+
+def _openings(neighbours: dict[int, int], preference: dict[int, float]) -> Iterator[int]:
+    """The noisy-ORs in an order that keeps few open. One closes once all that share a cause with it have opened.
+
+    The next is the one that does most to close others, or itself. It stops early if too many are open.
+    """
+    waiting = dict(preference)
+    unopened = _set_of(waiting)
+    still_open: list[int] = []
+    while waiting and len(still_open) <= _MOST_OPEN:
+        gain = {noisy_or: own + (not neighbours[noisy_or] & unopened) for noisy_or, own in waiting.items()}
+        for other in still_open:
+            awaited = neighbours[other] & unopened
+            if awaited.bit_count() <= _NEARLY_CLOSED:
+                for noisy_or in _members(awaited):
+                    gain[noisy_or] += 1 / awaited.bit_count() ** 2
+        chosen = max(gain, key=gain.__getitem__)
+        del waiting[chosen]
+        unopened ^= 1 << chosen
+        still_open = [other for other in (*still_open, chosen) if neighbours[other] & unopened]
+        yield chosen
 
 
 class _Elimination:
+    """Bucket elimination (Dechter 1999) on scopes alone. A factor is a table or a message, numbered in that order."""
+
     def __init__(self, problem: Problem) -> None:
         self.buckets: list[Bucket] = []
         self.entries = 0
-        self.gates = {cause: set(noisy_ors) for cause, noisy_ors in problem.gates.items()}
-        self.scopes = [sum(1 << variable for variable in table) for table in problem.tables]
-        self.factors_of: list[set[int]] = [set() for _ in range(problem.size)]
-        self.awaited: dict[int, int] = {}
+        self._gates = {cause: set(noisy_ors) for cause, noisy_ors in problem.gates.items()}
+        self._scopes = list(map(_set_of, problem.tables))
+        """Of each factor."""
+        self._factors_of: list[set[int]] = [set() for _ in range(problem.size)]
+        self._awaited: dict[int, int] = {}
         """For each variable, those that must be summed out before it."""
-        for cause, noisy_ors in self.gates.items():
-            for noisy_or in noisy_ors:
-                self.awaited[noisy_or] = self.awaited.get(noisy_or, 0) | 1 << cause
-        self.accumulators = sum(1 << noisy_or for noisy_or in self.awaited)
-        self.holder: dict[int, int] = {}
-        self.readers: dict[int, list[int]] = {}
+        self._holder: dict[int, int] = {}
+        """For each noisy-OR that has gates, the factor that has its axis."""
+        self._readers: dict[int, list[int]] = {}
         """The variables that share a table with a noisy-OR. It must not be read before its last gate."""
+        for cause, noisy_ors in self._gates.items():
+            for noisy_or in noisy_ors:
+                self._awaited[noisy_or] = self._awaited.get(noisy_or, 0) | 1 << cause
+        gated = set(self._awaited)
         for factor, table in enumerate(problem.tables):
             for variable in table:
-                self.factors_of[variable].add(factor)
-                if self.accumulators >> variable & 1 and len(table) == 1:
-                    self.holder[variable] = factor
-                elif self.accumulators >> variable & 1:
-                    self.readers[variable] = [other for other in table if other != variable]
-                    self.awaited |= dict.fromkeys(self.readers[variable], 1 << variable)
-        self.ready = (1 << problem.size) - 1 - sum(1 << variable for variable in self.awaited)
+                self._factors_of[variable].add(factor)
+                if variable in gated and len(table) == 1:
+                    self._holder[variable] = factor
+                elif variable in gated:
+                    self._readers[variable] = [other for other in table if other != variable]
+                    self._awaited |= dict.fromkeys(self._readers[variable], 1 << variable)
+        self.ready = (1 << problem.size) - 1 - _set_of(self._awaited)
+        """The variables that may be summed out now."""
 
-    def factors(self, variable: int) -> set[int]:
-        if variable not in self.gates:
-            return self.factors_of[variable]
-        return self.factors_of[variable].union(map(self.holder.__getitem__, self.gates[variable]))
+    def _factors(self, variable: int) -> set[int]:
+        """Those of its bucket."""
+        if variable not in self._gates:
+            return self._factors_of[variable]
+        return self._factors_of[variable].union(map(self._holder.__getitem__, self._gates[variable]))
 
-    def scope(self, variable: int) -> int:
-        scope = 1 << variable
-        for factor in self.factors(variable):
-            scope |= self.scopes[factor]
+    def _scope(self, factors: Iterable[int]) -> int:
+        scope = 0
+        for factor in factors:
+            scope |= self._scopes[factor]
         return scope
 
     def _left_after(self, variable: int) -> int:
         """The scope of its message, less the noisy-ORs that it closes."""
-        scope = self.scope(variable) ^ 1 << variable
-        for noisy_or in self.gates.get(variable, ()):
-            if self.awaited[noisy_or] == 1 << variable and noisy_or not in self.readers:
+        scope = self._scope(self._factors(variable)) & ~(1 << variable)
+        for noisy_or in self._gates.get(variable, ()):
+            if self._awaited[noisy_or] == 1 << variable and noisy_or not in self._readers:
                 scope ^= 1 << noisy_or
         return scope
 
@@ -188,73 +230,93 @@ class _Elimination:
         return self._left_after(variable).bit_count()
 
     def fill_in(self, variable: int) -> int:
+        """Twice the number of pairs that its message would be the first to join."""
         scope = self._left_after(variable)
-        return sum((scope & ~self._neighbours(other)).bit_count() for other in members(scope))
-
-    def _neighbours(self, variable: int) -> int:
-        scope = 0
-        for factor in self.factors_of[variable]:
-            scope |= self.scopes[factor]
-        return scope
+        return sum((scope & ~self._scope(self._factors_of[other])).bit_count() for other in _members(scope))
 
     def sum_out(self, variable: int) -> int:
         """Returns the variables whose scores this changes."""
-        scope = self.scope(variable)
-        return self._finish(Bucket(variable, scope, frozenset(self.factors(variable))), scope ^ 1 << variable)
+        factors = frozenset(self._factors(variable))
+        scope = self._scope(factors) | 1 << variable
+        affected = self._add(Bucket(variable, scope, factors), message=scope ^ 1 << variable)
+        return affected | self._release([variable])
 
     def apply(self, causes: tuple[int, ...]) -> None:
-        factors = frozenset(self.holder[noisy_or] for cause in causes for noisy_or in self.gates[cause])
-        scope = reduce(operator.or_, (self.scopes[factor] for factor in factors))
-        self._finish(Bucket(None, scope, factors, causes), scope)
+        """Sum out some plain causes."""
+        factors = frozenset([self._holder[noisy_or] for cause in causes for noisy_or in self._gates[cause]])
+        scope = self._scope(factors)
+        self._add(Bucket(None, scope, factors, causes), message=scope)
+        self._release(causes)
 
-    def _finish(self, bucket: Bucket, message: int) -> int:
-        """A noisy-OR that this closes is summed out at once, unless another variable reads it."""
+    def _add(self, bucket: Bucket, message: int) -> int:
+        """Its message takes the place of its factors."""
+        factor = len(self._scopes)
         self.buckets.append(bucket)
-        self.scopes.append(affected := message)
         self.entries += bucket.entries
-        for other in members(message):
-            self.factors_of[other] -= bucket.factors
-            self.factors_of[other].add(len(self.scopes) - 1)
-            if other in self.holder:
-                self.holder[other] = len(self.scopes) - 1
-                affected |= self.awaited[other]
-        for variable in bucket.causes if bucket.variable is None else [bucket.variable]:
+        self._scopes.append(message)
+        affected = message
+        for other in _members(message):
+            self._factors_of[other] -= bucket.factors
+            self._factors_of[other].add(factor)
+            if other in self._holder:
+                self._holder[other] = factor
+                affected |= self._awaited[other]
+        return affected
+
+    def _release(self, summed: Iterable[int]) -> int:
+        """What waited for these may go on. A noisy-OR that they close is summed out at once, unless it is read."""
+        affected = 0
+        for variable in summed:
             self.ready &= ~(1 << variable)
-            for other in (*self.gates.get(variable, ()), *self.readers.get(variable, ())):
-                self.awaited[other] ^= 1 << variable
-                if not self.awaited[other] and other in self.holder and other not in self.readers:
+            for other in (*self._gates.get(variable, ()), *self._readers.get(variable, ())):
+                self._awaited[other] ^= 1 << variable
+                if self._awaited[other]:
+                    continue
+                if other in self._holder and other not in self._readers:
                     affected |= self.sum_out(other)
-                elif not self.awaited[other]:
+                else:
                     self.ready |= 1 << other
         return affected
+
+
+class _Merged(NamedTuple):
+    """A bucket, with the descendants that it has taken in."""
+
+    scope: int
+    own: int
+    factors: list[int]
+
+    def can_take(self, child: "_Merged", small: int) -> bool:
+        scope = self.scope | child.scope
+        return self.own + child.own <= _MOST_OWN and (scope == child.scope or scope.bit_count() <= small)
 
 
 def cliques_of(problem: Problem, buckets: Sequence[Bucket], small: int) -> list[Clique]:
     """Children first. A bucket takes in a child whose scope holds its own, or if together they are `small`."""
     first_message = len(problem.tables)
+    merged: dict[int, _Merged] = {}  # by the number of its message
+    without_gates = set()
+    for message, bucket in enumerate(buckets, first_message):
+        if bucket.variable is not None and bucket.variable not in problem.gates:
+            without_gates.add(message)
+        clique = _Merged(bucket.scope, int(bucket.variable is not None), [])
+        for factor in sorted(bucket.factors):
+            if message in without_gates and factor in without_gates and clique.can_take(merged[factor], small):
+                child = merged.pop(factor)
+                clique = _Merged(clique.scope | child.scope, clique.own + child.own, clique.factors + child.factors)
+            else:
+                clique.factors.append(factor)
+        merged[message] = clique
+
     turn = {bucket.variable: place for place, bucket in enumerate(buckets)}
-    has_gates = [bucket.variable is None or bucket.variable in problem.gates for bucket in buckets]
-    merged: dict[int, tuple[int, int, list[int]]] = {}  # by bucket: the scope, its own variables and its factors
-    for place, (variable, scope, factors, _) in enumerate(buckets):
-        own, kept = int(variable is not None), list[int]()
-        for factor in sorted(factors):
-            if (child := factor - first_message) >= 0 and not (has_gates[place] or has_gates[child]):
-                its_scope, its_own, its_factors = merged[child]
-                is_cheap = scope | its_scope == its_scope or (scope | its_scope).bit_count() <= small
-                if is_cheap and own + its_own <= _MOST_OWN:
-                    scope, own, kept = scope | its_scope, own + its_own, kept + its_factors
-                    del merged[child]
-                    continue
-            kept.append(factor)
-        merged[place] = scope, own, kept
-    number = {first_message + bucket: place for place, bucket in enumerate(merged)}
+    number = {message: place for place, message in enumerate(merged)}
     return [
         Clique(
-            tuple(sorted(members(scope), key=turn.__getitem__)),
-            own,
-            tuple(factor for factor in factors if factor < first_message),
-            tuple(number[factor] for factor in factors if factor >= first_message),
-            buckets[place].causes,
+            scope=tuple(sorted(_members(scope), key=turn.__getitem__)),
+            own=own,
+            tables=tuple([factor for factor in factors if factor < first_message]),
+            children=tuple([number[factor] for factor in factors if factor >= first_message]),
+            causes=buckets[message - first_message].causes,
         )
-        for place, (scope, own, factors) in merged.items()
+        for message, (scope, own, factors) in merged.items()
     ]

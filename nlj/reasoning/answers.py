@@ -15,6 +15,7 @@ from nlj.model.circuits import disagree
 from nlj.model.graph import Graph
 from nlj.reasoning.evidence import Evidence, Values, reader_of
 from nlj.reasoning.questions import Questions
+from nlj.reasoning.worlds import with_settings
 
 logger = logging.getLogger(__name__)
 
@@ -40,9 +41,11 @@ class Answerer:
         asked = self.reader.asked(ask)
         changed = self.reader.states(had, "had")
         needed = asked[:nodes] if ask is None else asked
-        self.reader.check_causes_known(evidence, np.setdiff1d(needed, list(changed)) if changed else needed)
         if changed:
+            self._check_both_worlds_known(evidence, changed, needed)
             self._note_counterfactuals()
+        else:
+            self.reader.check_causes_known(evidence, needed)
         found = self._agreed(lambda questions: questions.marginals(evidence, asked, changed))
         if ask is None and len(asked) > nodes:  # a cause that nothing needed may be unknown
             is_unknown = evidence.cases.values == UNKNOWN
@@ -50,6 +53,14 @@ class Answerer:
             is_unknown[list(changed)] = False
             found[is_unknown] = np.nan
         return asked, found
+
+    def _check_both_worlds_known(self, evidence: Evidence, changed: dict[int, int], asked: np.ndarray) -> None:
+        """The actual world needs the causes of the evidence, and the other those of what is asked."""
+        self.reader.check_causes_known(evidence)
+        other = with_settings(evidence.cases, changed)
+        effects = slice(len(self.graph.nodes))
+        other.values[effects][~other.is_set[effects]] = UNKNOWN
+        self.reader.check_causes_known(evidence._replace(cases=other), asked)
 
     def query_records(self, evidence: Evidence, had: Values, ask: Names) -> pd.DataFrame:
         """One answer a row. Unless they are asked for, the variables that the question states are left out."""

@@ -1,29 +1,27 @@
 """Exact answers for many cases: which of them share a plan, and in what blocks and arithmetic that plan is run."""
 
 import math
-from collections.abc import Callable
-from functools import cache, lru_cache, partial
-from typing import Any, NamedTuple
+from functools import cache, lru_cache
+from typing import NamedTuple
 
-import jax
-import jax.numpy as jnp
 import numpy as np
-from jax import Array
 
 from nlj.data.cases import UNKNOWN, Cases
 from nlj.data.distinct import same_flags
-from nlj.errors import TooLargeError
 from nlj.kernels import backend
-from nlj.kernels.backend import Number, in_threads, is_small, run
-from nlj.kernels.gates import box, with_true_zeros
+from nlj.kernels.backend import in_threads, is_small, run
+from nlj.kernels.gates import with_true_zeros
 from nlj.kernels.junction_tree import LOGARITHMS, PLAIN, Semiring
 from nlj.model.primitives import Primitives
 from nlj.progress import tracked
-from nlj.reasoning.plan import COUNTED_ENTRIES, MAX_ENTRIES, MAX_SUMMED, PLANNING, Pattern, Plan, plan_of
+from nlj.reasoning.plan import COUNTED_ENTRIES, PLANNING, Plan, plan_of
 from nlj.reasoning.propagation import Propagation, Result
+from nlj.reasoning.reduction import Pattern
 
-_UNDERFLOW = math.log(1e-250)
-"""Under this, a sum may have lost terms, and its case is done again in logarithms."""
+UNDERFLOW = math.log(1e-250)
+"""Under this, a sum of plain numbers may have lost terms that matter."""
+NOTHING = np.zeros(0, np.intp)
+"""To ask for, where only the evidence's probability is wanted."""
 _MOST_FOR_ANY_PATTERN = 512
 """Variables. A larger network is never planned whole just to save planning for each query."""
 _VARIABLE_ENTRIES = 8
@@ -31,6 +29,9 @@ _VARIABLE_ENTRIES = 8
 _LEAST_BLOCK, _MOST_BLOCK_ENTRIES = 32, 2**24
 """NumPy's inner loop is over the cases, so a block has so many if memory allows."""
 _CLIQUES_IN_A_COMPILE = 2
+"""So many take as long to compile as one small kernel."""
+_APART_PENALTY = 2
+"""Small batches take so much longer than their entries say."""
 
 
 class Answers(NamedTuple):
@@ -39,107 +40,138 @@ class Answers(NamedTuple):
     marginals: np.ndarray
     """`[asked variable, case]`"""
 
+    @classmethod
+    def zeros(cls, asked: int, cases: int) -> "Answers":
+        return cls(np.zeros(cases), np.zeros((asked, cases)))
+
+    def fill(self, rows: np.ndarray, answers: "Answers") -> None:
+        self.log_prob[rows] = answers.log_prob
+        self.marginals[:, rows] = answers.marginals
+
 
 class Engine:
-    """Of a network at fixed weights. A variable that has no formula must be known wherever it matters."""
+    """Of a network at fixed weights. A variable that has no formula must be known wherever it matters.
 
-    def __init__(self, net: Primitives, weights: np.ndarray) -> None:
-        self.net, self.weights = net, weights
+    If it is `guarded`, a case that underflows is done again in logarithms. If not, any log-probability under
+    `UNDERFLOW` may be too low.
+    """
+
+    def __init__(self, net: Primitives, weights: np.ndarray, guarded: bool = True) -> None:
+        self.net = net
+        self._guarded = guarded
         family_table = cache(lambda variable: net.families[variable].table(weights))
         self._propagation = lru_cache(maxsize=8)(lambda plan, ring: Propagation(plan, weights, ring, family_table))
 
     def answer(self, cases: Cases, asked: np.ndarray) -> Answers:
         """`asked` are variables' numbers. The cases may stop short of the variables that lowering added."""
-        size = cases.values.shape[1]
-        found = Answers(np.zeros(size), np.zeros((len(asked), size)))
-        if size:
-            with np.errstate(all="ignore"):
-                self._answer(padded(cases, self.net.size), asked, found)
-            own = asked < len(cases.values)
-            given = cases.values[asked[own]]
-            found.marginals[own] = np.where(given == UNKNOWN, found.marginals[own], given)
-        return found
+        if not cases.values.shape[1]:
+            return Answers.zeros(len(asked), 0)
+        cases = padded(cases, self.net.size)
+        with np.errstate(all="ignore"):
+            found = self._by_cheapest_way(cases, asked)
+        given = cases.values[asked]
+        return found._replace(marginals=np.where(given == UNKNOWN, found.marginals, given))
 
-    def _answer(self, cases: Cases, asked: np.ndarray, found: Answers) -> None:
-        size, is_asked = len(found.log_prob), np.zeros(self.net.size, bool)
-        is_asked[asked] = True
+    def _by_cheapest_way(self, cases: Cases, asked: np.ndarray) -> Answers:
         if plan := self._plan_for_any_pattern(cases):
-            return self._run(plan, cases, asked, found)
-        pattern = Pattern.of(cases, is_asked)
-        plan = plan_of(self.net, pattern, size)
+            return self._run(plan, cases, asked)
+        size, is_asked = cases.values.shape[1], self.net.flags(asked)
+        plan = plan_of(self.net, Pattern.of(cases, is_asked), size)
         if plan.entries > PLANNING * plan.reduction.size or not plan.is_feasible:
             if groups := self._groups_to_plan_apart(plan, cases, is_asked):
-                return self._answer_groups(groups, cases, asked, found)
+                return self._in_groups(groups, cases, asked)
             if (leaves := self._leaves_to_answer_apart(plan, size)).any():
-                return self._answer_by_ratios(leaves[asked], cases, asked, found)
-        return self._run(plan, cases, asked, found)
+                return self._by_ratios(leaves[asked], cases, asked)
+        return self._run(plan, cases, asked)
 
     def _plan_for_any_pattern(self, cases: Cases) -> Plan | None:
         """If it is quicker to run than another would be to make."""
-        size, worth = cases.values.shape[1], PLANNING * self.net.size
+        size = cases.values.shape[1]
         if self.net.size > _MOST_FOR_ANY_PATTERN or size * _VARIABLE_ENTRIES > PLANNING:
             return None
         plan = plan_of(self.net, Pattern.of_any(cases.is_set.max(1)), size)
-        return plan if plan.entries * size <= worth else None
+        return plan if plan.entries * size <= PLANNING * self.net.size else None
 
     def _groups_to_plan_apart(self, plan: Plan, cases: Cases, is_asked: np.ndarray) -> list[np.ndarray]:
         """A plan for all the cases has an axis for every finding that is present in any of them."""
-        if (size := cases.values.shape[1]) == 1:
+        size = cases.values.shape[1]
+        if size == 1:
             return []
         used = plan.reduction.used
         values, is_set = cases.values[used], cases.is_set[used]
         present = (values == 1) & self.net.is_noisy_or[used, None]
-        if len(groups := same_flags(np.concatenate([values == UNKNOWN, present, is_set]).T)) == 1:
+        groups = same_flags(np.concatenate([values == UNKNOWN, present, is_set]).T)
+        if len(groups) == 1:
             return []
         if not plan.is_feasible:
             return groups
-        own = plan_of(self.net, Pattern.of(cases.select(present.sum(0).argmax(keepdims=True)), is_asked), 1)
-        apart = len(groups) * 2 * PLANNING * (1 + own.reduction.size) + size * 2 * own.entries
-        return groups if apart < size * plan.entries else []
+        widest = cases.select(present.sum(0).argmax(keepdims=True))
+        own = plan_of(self.net, Pattern.of(widest, is_asked), 1)
+        apart = len(groups) * PLANNING * (1 + own.reduction.size) + size * own.entries
+        return groups if _APART_PENALTY * apart < size * plan.entries else []
 
-    def _answer_groups(self, groups: list[np.ndarray], cases: Cases, asked: np.ndarray, found: Answers) -> None:
+    def _in_groups(self, groups: list[np.ndarray], cases: Cases, asked: np.ndarray) -> Answers:
+        found = Answers.zeros(len(asked), cases.values.shape[1])
         for rows in tracked(groups, "Cases"):
-            found.log_prob[rows], found.marginals[:, rows] = self.answer(cases.select(rows), asked)
+            found.fill(rows, self.answer(cases.select(rows), asked))
+        return found
 
     def _leaves_to_answer_apart(self, plan: Plan, size: int) -> np.ndarray:
         """`[variable]`: the noisy-ORs that are in the tree only because they are asked, if that costs too much."""
-        pattern = plan.reduction.pattern
-        leaves = pattern.asked & self.net.is_noisy_or & ~(pattern.seen | pattern.ever_set | plan.reduction.is_read)
-        leaves &= plan.reduction.row >= plan.reduction.inner.start
+        reduction, pattern = plan.reduction, plan.reduction.pattern
+        leaves = pattern.asked & self.net.is_noisy_or & ~(pattern.seen | pattern.ever_set | reduction.is_read)
+        leaves &= reduction.row >= reduction.inner.start
         if not leaves.any():
             return leaves
         without = plan_of(self.net, pattern._replace(asked=pattern.asked & ~leaves, seen=pattern.seen | leaves), size)
-        return leaves & (without.is_feasible and (not plan.is_feasible or leaves.sum() * _work(without) < plan.entries))
+        is_cheaper = not plan.is_feasible or leaves.sum() * _work(without) < plan.entries
+        return leaves if without.is_feasible and is_cheaper else np.zeros_like(leaves)
 
-    def _answer_by_ratios(self, is_leaf: np.ndarray, cases: Cases, asked: np.ndarray, found: Answers) -> None:
+    def _by_ratios(self, is_leaf: np.ndarray, cases: Cases, asked: np.ndarray) -> Answers:
         """P(leaf absent | evidence) is a ratio of two probabilities, and an absent noisy-OR widens nothing."""
-        found.log_prob[:], found.marginals[~is_leaf] = self.answer(cases, asked[~is_leaf])
-        leaves, size = np.flatnonzero(is_leaf), len(found.log_prob)
-        starts = range(0, len(leaves) * size, step := max(_LEAST_BLOCK, backend.block_entries() // self.net.size))
-        for start in tracked(starts, "Effects"):
-            leaf, row = np.divmod(np.arange(start, min(start + step, starts.stop)), size)
+        size = cases.values.shape[1]
+        log_prob, of_others = self.answer(cases, asked[~is_leaf])
+        marginals = np.zeros((len(asked), size))
+        marginals[~is_leaf] = of_others
+        leaves = np.flatnonzero(is_leaf)
+        pairs = len(leaves) * size
+        step = max(_LEAST_BLOCK, backend.block_entries() // self.net.size)
+        for start in tracked(range(0, pairs, step), "Effects"):
+            leaf, row = np.divmod(np.arange(start, min(start + step, pairs)), size)
             with_leaf = cases.select(row)
             with_leaf.values[asked[leaves[leaf]], np.arange(len(row))] = 0
-            log_absent = self.answer(with_leaf, asked[:0]).log_prob - found.log_prob[row]
-            found.marginals[leaves[leaf], row] = 0 - np.expm1(np.minimum(log_absent, 0))
+            log_absent = self.answer(with_leaf, NOTHING).log_prob - log_prob[row]
+            marginals[leaves[leaf], row] = 0 - np.expm1(np.minimum(log_absent, 0))
+        return Answers(log_prob, marginals)
 
-    def _run(self, plan: Plan, cases: Cases, asked: np.ndarray, found: Answers, ring: Semiring = PLAIN) -> None:
-        check_feasible(plan)
-        kinds, size, work = plan.reduction, len(found.log_prob), _work(plan)
+    def _run(self, plan: Plan, cases: Cases, asked: np.ndarray) -> Answers:
+        found, least = self._in_blocks(plan, PLAIN, cases, asked)
+        if self._guarded and len(again := np.flatnonzero(least < UNDERFLOW)):
+            unfolded = plan_of(self.net, plan.reduction.pattern, len(least), folds=False)
+            redone, _ = self._in_blocks(unfolded, LOGARITHMS, cases.select(again), asked)
+            found.fill(again, redone)
+        return found
+
+    def _in_blocks(self, plan: Plan, ring: Semiring, cases: Cases, asked: np.ndarray) -> tuple[Answers, np.ndarray]:
+        """With the log of each case's smallest sum."""
+        plan.check_feasible()
+        kinds, size, work = plan.reduction, cases.values.shape[1], _work(plan)
         rows = kinds.row[asked]
         computed = np.flatnonzero((rows >= kinds.loose.start) & (rows < kinds.inner.stop))
-        rows, propagation = rows[computed] - kinds.loose.start, self._propagation(plan, ring)
-        kernel = propagation.marginals if len(rows) else propagation.log_prob
+        rows = rows[computed] - kinds.loose.start
+        propagation = self._propagation(plan, ring)
+        kernel = propagation.marginals if len(computed) else propagation.log_prob
         small = is_small(size * work, 1 + len(plan.cliques) / _CLIQUES_IN_A_COMPILE)
-        block = max(1, backend.block_entries() // work, min(_LEAST_BLOCK, _MOST_BLOCK_ENTRIES // work))
-        block = -(-size // -(-size // block))
-        values, is_set, least = cases.values[kinds.used], cases.is_set[kinds.used], np.zeros(size)
+        block = _block_size(size, work)
+        values, is_set = cases.values[kinds.used], cases.is_set[kinds.used]
+        found, least = Answers.zeros(len(asked), size), np.zeros(size)
 
         def run_block(start: int) -> None:
             some = slice(min(start, size - block), start + block)  # the last overlaps, to keep one compiled shape
             result: Result = run(kernel, small, values[:, some], is_set[:, some])
-            found.log_prob[some], least[some] = with_true_zeros(result.log_prob), result.least
-            if len(rows):
+            found.log_prob[some] = with_true_zeros(result.log_prob)
+            least[some] = result.least
+            if len(computed):
                 found.marginals[computed, some] = result.marginals[rows]
 
         run_block(0)  # alone, so that it is compiled once
@@ -148,11 +180,7 @@ class Engine:
         else:  # memory for one block at a time
             for start in tracked(range(block, size, block), "Cases"):
                 run_block(start)
-        if ring is PLAIN and len(again := np.flatnonzero(least < _UNDERFLOW)):
-            redone = Answers(found.log_prob[again], found.marginals[:, again])
-            unfolded = plan_of(self.net, kinds.pattern, size, folds=False)
-            self._run(unfolded, cases.select(again), asked, redone, LOGARITHMS)
-            found.log_prob[again], found.marginals[:, again] = redone
+        return found, least
 
 
 def _work(plan: Plan) -> int:
@@ -160,53 +188,17 @@ def _work(plan: Plan) -> int:
     return int(min(plan.entries, COUNTED_ENTRIES)) + _VARIABLE_ENTRIES * (1 + len(plan.reduction.used))
 
 
+def _block_size(cases: int, work: int) -> int:
+    """The cases are dealt out evenly among as few blocks as will hold them."""
+    most = max(1, backend.block_entries() // work, min(_LEAST_BLOCK, _MOST_BLOCK_ENTRIES // work))
+    return math.ceil(cases / math.ceil(cases / most))
+
+
 def padded(cases: Cases, variables: int) -> Cases:
     """With more variables, which are unknown."""
-    if not (extra := variables - len(cases.values)):
+    extra = variables - len(cases.values)
+    if not extra:
         return cases
-    shape, xp = (extra, cases.values.shape[1]), backend.namespace(cases.values)
-    values = xp.concatenate([cases.values, np.full(shape, UNKNOWN, np.int8)])
+    shape = (extra, cases.values.shape[1])
+    values = backend.namespace(cases.values).concatenate([cases.values, np.full(shape, UNKNOWN, np.int8)])
     return Cases(values, np.concatenate([cases.is_set, np.zeros(shape, bool)]))
-
-
-def check_feasible(plan: Plan) -> None:
-    if plan.is_feasible:
-        return
-    if plan.reduction.size > MAX_SUMMED:
-        problem = f"the limit is {MAX_SUMMED:,}"
-    else:
-        is_counted = plan.entries < math.inf
-        cost = f"about 2^{math.log2(plan.entries):.1f}" if is_counted else f"over 2^{math.log2(COUNTED_ENTRIES):.0f}"
-        problem = f"they need tables of {cost} numbers for one case, where the limit is 2^{math.log2(MAX_ENTRIES):.0f}"
-    raise TooLargeError(
-        f"the network is too wide to sum exactly: it has {plan.reduction.size:,} entangled unknowns, and {problem}. "
-        "Name fewer variables with --ask, give more of the causes, or leave out some of the effects that are present"
-    )
-
-
-def traced_log_prob(net: Primitives, pattern: Pattern, weights: Number, cases: Cases) -> Array:
-    """`[case]`, as part of the caller's trace. The weights and the cases' values may be traced."""
-    check_feasible(plan := plan_of(net, pattern, cases.values.shape[1]))
-    used = plan.reduction.used
-    return _differentiable(plan)(jnp.asarray(weights), jnp.asarray(cases.values)[used], cases.is_set[used])
-
-
-@lru_cache(maxsize=16)
-def _differentiable(plan: Plan) -> Callable[[Array, Array, np.ndarray], Array]:
-    families = plan.reduction.net.families
-
-    def log_prob(weights: Array, values: Array, is_set: Array) -> Array:
-        propagation = Propagation(plan, weights, LOGARITHMS, lambda variable: families[variable].table(weights))
-        return with_true_zeros(propagation.log_prob(values, is_set).log_prob)
-
-    def with_slope(primals: tuple[Array, ...], tangents: tuple[Array, ...]) -> tuple[Array, Array]:
-        """The log of 0 has no slope, so that of a weight of 0 or 1 is taken just inside."""
-        (weights, values, is_set), (least, most) = primals, box(primals[0].dtype)
-        inside = weights + (weights == 0) * least - (weights == 1) * (1 - most)
-        return differentiable(*primals), jax.jvp(
-            partial(log_prob, values=values, is_set=is_set), (inside,), tangents[:1]
-        )[1]
-
-    differentiable: Any = jax.custom_jvp(log_prob)
-    differentiable.defjvp(with_slope)
-    return jax.jit(differentiable)

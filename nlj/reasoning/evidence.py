@@ -4,6 +4,7 @@ import logging
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property, lru_cache
+from itertools import chain
 from typing import Any, NamedTuple, TypeAlias
 
 import jax.numpy as jnp
@@ -85,7 +86,8 @@ class Reader:
     def asked(self, names: Names) -> np.ndarray:
         if names is None:
             return np.arange(len(self.graph.variables))
-        return np.array(list(dict.fromkeys(place for name in as_list(names) for place in self.places(name))), np.intp)
+        places = chain.from_iterable(map(self.places, as_list(names)))
+        return np.fromiter(dict.fromkeys(places), np.intp)
 
     def states(self, values: Values, what: str) -> dict[int, int]:
         """By variable's number. A gap is left out."""

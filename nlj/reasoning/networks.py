@@ -20,10 +20,11 @@ from nlj.model.graph import Graph, term_key, untied
 from nlj.model.primitives import primitives_of
 from nlj.model.structure import FIXED
 from nlj.reasoning.answers import Answerer
-from nlj.reasoning.engine import padded, traced_log_prob
+from nlj.reasoning.engine import padded
 from nlj.reasoning.evidence import Evidence, Given, Values, reader_of
-from nlj.reasoning.plan import Pattern
+from nlj.reasoning.reduction import Pattern
 from nlj.reasoning.samples import Sampler, check_sample_size
+from nlj.reasoning.traced import traced_log_prob
 
 BACKGROUND = "1"
 _SHOWN_FORMULAS = 40

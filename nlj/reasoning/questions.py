@@ -12,12 +12,12 @@ from nlj.kernels.backend import block_entries
 from nlj.model.graph import Graph
 from nlj.model.primitives import primitives_of
 from nlj.progress import tracked
-from nlj.reasoning.engine import Engine, padded
+from nlj.reasoning.effect_size import effect_sizes
+from nlj.reasoning.engine import NOTHING, UNDERFLOW, Engine, padded
 from nlj.reasoning.evidence import Evidence
-from nlj.reasoning.twins import twins_of
-from nlj.reasoning.worlds import effect_sizes
+from nlj.reasoning.twins import Twins, twins_of
+from nlj.reasoning.worlds import with_settings
 
-_NOTHING = np.zeros(0, np.intp)
 _BLOCKS_AT_ONCE = 16
 """Of the engine's, so that its threads are busy while the cases of `necessity` take little memory."""
 
@@ -28,14 +28,14 @@ class Questions:
     def __init__(self, graph: Graph, weights: np.ndarray) -> None:
         self.graph = graph
         self.weights = weights
-        self._twin_engine = lru_cache(maxsize=4)(lambda net: Engine(net, weights))
+        self._twin_engine = lru_cache(maxsize=4)(lambda net, guarded: Engine(net, weights, guarded))
 
     @cached_property
     def _engine(self) -> Engine:
         return Engine(primitives_of(self.graph), self.weights)
 
     def log_prob(self, evidence: Evidence) -> np.ndarray:
-        return self._engine.answer(evidence.cases, _NOTHING).log_prob
+        return self._engine.answer(evidence.cases, NOTHING).log_prob
 
     def check_possible(self, evidence: Evidence) -> None:
         self._refuse_impossible(evidence, self.log_prob(evidence))
@@ -43,12 +43,12 @@ class Questions:
     def marginals(self, evidence: Evidence, asked: np.ndarray, had: dict[int, int]) -> np.ndarray:
         """`[asked variable, case]`, in the world where those of `had` were set, if there are any."""
         if had:
-            engine, twin, cases = self._in_two_worlds(evidence.cases, tuple(sorted(had)), tuple(asked.tolist()))
-            for variable, state in had.items():
-                if twin[variable] != variable:  # or else it leads to nothing that is asked
-                    cases.values[twin[variable]] = state
-                    cases.is_set[twin[variable]] = True
-            answers = engine.answer(cases, twin[asked])
+            twins = twins_of(self.graph, tuple(sorted(had)), tuple(asked.tolist()))
+            twin = twins.twin.tolist()
+            # One that is its own twin leads to nothing that is asked.
+            settings = {twin[variable]: state for variable, state in had.items() if twin[variable] != variable}
+            cases = with_settings(_in_two_worlds(twins, evidence.cases), settings)
+            answers = self._twin_engine(twins.net, True).answer(cases, twins.twin[asked])
         else:
             answers = self._engine.answer(evidence.cases, asked)
         self._refuse_impossible(evidence, answers.log_prob)
@@ -59,39 +59,41 @@ class Questions:
 
         With the cause and the effect seen present, it is Pearl's (1999) probability of necessity.
         """
-        size = evidence.cases.values.shape[1]
-        engine, twin, cases = self._in_two_worlds(evidence.cases, tuple(causes), (effect,))
+        kind, examples = evidence.cases.distinct()
+        cases = evidence.cases.select(examples)
+        # Half the reversals of a monotone network are impossible, and to tell that from an underflow is slow. Either
+        # counts as 0, unless the evidence itself is nearly as unlikely.
+        found, log_prob = self._necessity(cases, effect, causes, guarded=False)
+        if len(again := np.flatnonzero(log_prob < UNDERFLOW)):
+            found[:, again], log_prob[again] = self._necessity(cases.select(again), effect, causes, guarded=True)
+        self._refuse_impossible(evidence, log_prob[kind])
+        found[:, cases.is_set[effect]] = 0
+        return found.clip(0, 1)[:, kind]
+
+    def _necessity(self, cases: Cases, effect: int, causes: list[int], guarded: bool) -> tuple[np.ndarray, np.ndarray]:
+        """With the log-probability of each case."""
+        twins = twins_of(self.graph, tuple(causes), (effect,))
+        engine = self._twin_engine(twins.net, guarded)
+        both = _in_two_worlds(twins, cases)
+        size = cases.values.shape[1]
         found = np.zeros((len(causes), size))
         log_prob = np.zeros(size)
-        step = max(1, _BLOCKS_AT_ONCE * block_entries() // (2 * len(causes) * engine.net.size))
+        step = max(1, _BLOCKS_AT_ONCE * block_entries() // (2 * len(causes) * twins.net.size))
         for start in tracked(range(0, size, step), "Cases"):
             rows = np.arange(start, min(start + step, size))
-            cause, row, trials = _reversals(cases, rows, twin, effect, np.array(causes))
-            log_joint, log_prob[rows] = np.split(engine.answer(trials, _NOTHING).log_prob, [len(row)])
-            self._refuse_impossible(evidence, log_prob)
-            np.add.at(found, (cause, row), np.exp(log_joint - log_prob[row]))
-        return found.clip(0, 1) * ~cases.is_set[effect][None]
+            cause, row, trials = _reversals(both, rows, twins.twin, effect, np.array(causes))
+            logs = engine.answer(trials, NOTHING).log_prob
+            log_prob[rows] = logs[len(row) :]
+            with np.errstate(invalid="ignore", over="ignore"):  # in a case that will be done again, or refused
+                np.add.at(found, (cause, row), np.exp(logs[: len(row)] - log_prob[row]))
+        return found, log_prob
 
     def effect_size(self, evidence: Evidence, effect: int, causes: list[int], stability: float) -> np.ndarray:
         """`[cause, case]`, of evidence that is possible."""
         kind, examples = evidence.cases.distinct()
-        sizes = np.zeros((len(causes), len(examples)))
-        for place in tracked(range(len(examples)), "Effect sizes"):
-            case = evidence.cases.select(examples[[place]])
-            sizes[:, place] = effect_sizes(self.graph, self.weights, case, effect, causes, stability)
-        return sizes[:, kind]
-
-    def _in_two_worlds(
-        self, cases: Cases, changed: tuple[int, ...], asked: tuple[int, ...]
-    ) -> tuple[Engine, np.ndarray, Cases]:
-        """What was set in the actual world, or has no formula, is the same in the other until it is changed."""
-        net, twin = twins_of(self.graph, changed, asked)
-        twinned = np.flatnonzero(twin != np.arange(len(twin)))
-        is_same = cases.is_set[twinned] | ~net.has_formula[twinned, None]
-        both = padded(cases, net.size)
-        both.values[twin[twinned]] = np.where(is_same, cases.values[twinned], UNKNOWN)
-        both.is_set[twin[twinned]] = is_same & (cases.values[twinned] != UNKNOWN)
-        return self._twin_engine(net), twin, both
+        cases = evidence.cases.select(examples)
+        log_prob = self._engine.answer(cases, NOTHING).log_prob
+        return effect_sizes(self.graph, self.weights, cases, log_prob, effect, causes, stability)[:, kind]
 
     def _refuse_impossible(self, evidence: Evidence, log_prob: np.ndarray) -> None:
         if not (is_impossible := log_prob == -np.inf).any():
@@ -119,10 +121,21 @@ class Questions:
             return Cases(values, case.is_set)
 
         def is_impossible(last: int) -> bool:
-            return bool(self._engine.answer(up_to(last), _NOTHING).log_prob[0] == -np.inf)
+            return bool(self._engine.answer(up_to(last), NOTHING).log_prob[0] == -np.inf)
 
         last = bisect_left(range(len(seen) - 1), True, key=is_impossible)
         return seen[last], up_to(last).values[:, 0]
+
+
+def _in_two_worlds(twins: Twins, cases: Cases) -> Cases:
+    """What was set in the actual world, or has no formula, is the same in the other until it is changed."""
+    net, twin = twins
+    twinned = np.flatnonzero(twin != np.arange(len(twin)))
+    is_same = cases.is_set[twinned] | ~net.has_formula[twinned, None]
+    both = padded(cases, net.size)
+    both.values[twin[twinned]] = np.where(is_same, cases.values[twinned], UNKNOWN)
+    both.is_set[twin[twinned]] = is_same & (cases.values[twinned] != UNKNOWN)
+    return both
 
 
 def _reversals(

@@ -11,10 +11,11 @@ from nlj.errors import InputError, TooLargeError
 from nlj.model.conditions import OTHER_LEVEL
 from nlj.model.graph import Graph
 from nlj.reasoning.evidence import Given, Values, as_dict, reader_of
-from nlj.reasoning.worlds import play_out
+from nlj.reasoning.worlds import Mechanism
 from nlj.values import fold
 
 MAX_CELLS = 2**30
+"""Rows × variables, in one sample."""
 
 
 def uniforms(key: Sequence[int], start: int, size: int) -> np.ndarray:
@@ -88,7 +89,8 @@ class Sampler:
             return uniforms([*key, feature], start, len(rows)) < weights[feature]
 
         effects, settings = {}, {}
-        for node, present in enumerate(play_out(self.graph, coin, cases, np.arange(len(self.graph.nodes)))):
+        states = Mechanism(self.graph, cases, range(len(self.graph.nodes))).play_out(coin, len(rows))
+        for node, present in enumerate(states):
             name, level = self.graph.variables[node][:2]
             effects[name] = present.astype(np.int8) if level is None else np.where(present, level, OTHER_LEVEL)
             if self.evidence.cases.is_set[node].any():
