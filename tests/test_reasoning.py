@@ -269,7 +269,11 @@ def test_samples_have_the_networks_probabilities():
         (LAWN, {"given": {"rian": 1}}, "no variable 'rian': did you mean 'rain'"),
         (LAWN, {"ask": "lawn"}, "no variable 'lawn'"),
         (LAWN, {"given": {"rain": 0.5}}, "rain cannot be 0.5"),
-        (LAWN, {"given": {"rain": 1}, "do": {"rain": 0}}, "--had rain=0"),
+        (LAWN, {"given": {"rain": 1}, "do": {"rain": 0}}, "--given rain=1 --had rain=0"),
+        (LAWN, {"given": {"rain": 1}, "had": {"rain": None}}, "had needs a value for rain"),
+        (LAWN, {"given": "wet=1"}, r"as in \{'rain': 1\}"),
+        (LAWN, {"ask": "rain, wet"}, "give a list"),
+        ("a ~ 1{0.5}  # and b\n\nc, b ~ 1{0.1}\n  + a{1.5}", {}, "of c, on line 3"),
         (LAWN, {"given": pd.DataFrame({"snow": [1]})}, "no column of the cases names a variable"),
         (
             LAWN,
@@ -319,6 +323,37 @@ def test_causes_with_levels_thresholds_and_named_states():
     unneeded = net.query(do={"sick": "yes"})
     assert unneeded["test[pos]"] == pytest.approx(0.9)
     assert np.isnan(unneeded["site[b]"])
+
+
+def test_why_takes_a_threshold_and_leaves_out_one_of_several_levels(caplog):
+    net = nlj.network("y ~ 1{0.1} + age[>50]{0.5} + site[a]{0.3} + site[b]{0.3}")
+    found = net.why("y", {"y": 1, "age": 60, "site": "a"}, stability=0.5)
+    assert found.to_numpy().tolist() == [["age[>50]", pytest.approx(0.63 * 0.5 / (1 - 0.63 * 0.5)), 0]]
+    assert "no one opposite: site[a], site[b]" in caplog.text
+    assert "effect size is 0: age[>50]" in caplog.text
+
+
+def test_a_fit_stands_for_its_model():
+    data = {"a": [0, 1, 1, 1, 1], "b": [0, 0, 1, 1, 1], "lab": list("xxxyy")}
+    for formulas in ("b ~ a", "a ~ 1; b ~ a"):
+        fit = nlj.fit(formulas, data)
+        assert nlj.network(fit).query({"a": 1})["b"] == pytest.approx(0.75)
+        assert nlj.predict(fit, {"a": 1}).iloc[0, -1] == pytest.approx(0.75)
+    assert nlj.evidence(fit, data).log_evidence == pytest.approx(fit.log_likelihood)
+    with pytest.raises(nlj.InputError, match="for each group"):
+        nlj.network(nlj.fit(formulas, data, by="lab"))
+    posterior = nlj.posterior(formulas, data)
+    with pytest.raises(nlj.InputError, match="with_weights"):
+        nlj.network(posterior)
+    assert nlj.network(formulas).with_weights(posterior.mean).weights == pytest.approx([5 / 7, 4 / 6])
+    with pytest.raises(nlj.InputError, match="not str"):
+        nlj.predict(formulas, data)
+
+
+@pytest.mark.parametrize(("options", "words"), [({"hidden": "a,b"}, "give a list"), ({"do": "b=1"}, "names a column")])
+def test_a_querys_way_to_write_an_option_is_put_right(options, words):
+    with pytest.raises(nlj.InputError, match=words):
+        nlj.fit("a ~ 1; b ~ a; c ~ b", {"a": [0, 1], "b": [0, 1], "c": [0, 1]}, **options)
 
 
 def test_every_source_gives_the_same_network(tmp_path):
@@ -468,5 +503,7 @@ def test_the_command_line(run, tmp_path):
     assert out.split()[-2:] == ["rain", f"{0.9 * 0.2 / 0.98:.4f}"]
     _, out, _ = run("why", "a ~ 1{0.5}; t[>=3] ~ a{0.5}", "--effect", "t[>=3]=1")
     assert out.split()[-2:] == ["a", "1"]
+    assert "--given wet=1 --had wet=0" in run("query", LAWN, "--given", "wet=1", "--do", "wet=0")[2]
+    assert "none is left" in run("query", LAWN, "--given", "wet=1,rain=1,sprinkler=1")[2]
     assert "as in rain=1" in run("query", LAWN, "--given", "wet")[2]
     assert "must be given" in run("why", LAWN, "--effect", "wet")[2]

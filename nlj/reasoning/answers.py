@@ -1,7 +1,9 @@
 """A network's answers as a user gets them: checked first, by name, and empty where a fit left them open."""
 
 import logging
+from collections import Counter
 from collections.abc import Callable
+from numbers import Real
 
 import numpy as np
 import pandas as pd
@@ -69,6 +71,8 @@ class Answerer:
         if ask is None:
             is_shown = ~evidence.cases.is_set if had else evidence.cases.values == UNKNOWN
             is_shown[list(self.reader.states(had, "had"))] = False
+        if is_shown.size and not is_shown.any():
+            logger.info("Every variable is given or set, so none is left to answer.")
         self._note_states(asked[is_shown.any(1)])
         row, place = np.nonzero(is_shown.T)
         records = pd.DataFrame({"variable": self.reader.index[asked[place]], "probability": found[place, row]})
@@ -76,8 +80,10 @@ class Answerer:
 
     def why_records(self, evidence: Evidence, effect: str, ask: Names, stability: float | None) -> pd.DataFrame:
         """One row for each case and cause."""
-        if stability is not None and not 0 <= stability <= 1:
-            raise InputError(f"the stability is a probability from 0 to 1, not {stability}")
+        if stability is not None and not (isinstance(stability, Real) and 0 <= stability <= 1):
+            raise InputError(f"the stability is a probability from 0 to 1, not {stability!r}")
+        if not isinstance(effect, str | int):
+            raise InputError(f"the effect is one variable's name, not {effect!r:.60}")
         node = self.reader.places(effect)[0]
         causes = self._without_levels(node, self._causes_of(node, ask))
         if (is_unknown := evidence.cases.values[node] == UNKNOWN).any():
@@ -88,6 +94,7 @@ class Answerer:
 
         measures = {"necessity": self._agreed(lambda each: each.necessity(evidence, node, causes))}
         if stability is not None:
+            self._note_constant(causes)
             measures["effect_size"] = self._agreed(lambda each: each.effect_size(evidence, node, causes, stability))
         row, place = np.divmod(np.arange(measures["necessity"].size), len(causes))
         columns = {"cause": self.reader.index.array[np.array(causes)[place]]}
@@ -105,15 +112,16 @@ class Answerer:
         return causes
 
     def _without_levels(self, effect: int, causes: list[int]) -> list[int]:
-        """Where a column has many values, "had it been otherwise" names no one world."""
+        """Where a network reads several levels of a column, "had it been otherwise" names no one world."""
         graph = self.graph
-        levels = [cause for cause in causes if cause >= len(graph.nodes) and graph.variables[cause].level]
+        uses = Counter(variable.column for variable in graph.variables[len(graph.nodes) :])
+        levels = [cause for cause in causes if uses[graph.variables[cause].column] > 1]
         if not levels:
             return causes
         if len(levels) == len(causes):
             raise InputError(f"{graph.names[effect]} has no binary cause: for a level, use query with --had")
         names = listing([graph.names[cause] for cause in levels])
-        logger.warning("Left out, since a level has no one opposite: %s. Ask with --had.", names)
+        logger.warning("Left out, since one of several levels has no one opposite: %s. Ask with --had.", names)
         return [cause for cause in causes if cause not in levels]
 
     def _agreed(self, answer: Callable[[Questions], np.ndarray]) -> np.ndarray:
@@ -131,6 +139,13 @@ class Answerer:
                 unclear.append(f"{variable.column} = {variable.states[1]}")
         if unclear:
             logger.info("The probabilities are of %s.", listing(unclear))
+
+    def _note_constant(self, causes: list[int]) -> None:
+        if constant := [self.graph.names[cause] for cause in causes if cause >= len(self.graph.nodes)]:
+            logger.warning(
+                "A cause with no formula never varies, so its effect size is 0: %s. Give it a base rate.",
+                listing(constant),
+            )
 
     def _note_counterfactuals(self) -> None:
         if self._from_tables:

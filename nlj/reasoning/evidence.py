@@ -1,6 +1,7 @@
 """What a user gives, sets and asks, as cases over a graph's variables."""
 
 import logging
+import os
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property, lru_cache
@@ -55,7 +56,7 @@ class TracedEvidence(NamedTuple):
 
 
 class Reader:
-    """Of one graph."""
+    """Of names, values and tables, for one graph."""
 
     def __init__(self, graph: Graph) -> None:
         self.graph = graph
@@ -78,10 +79,18 @@ class Reader:
         if name in self._by_name:
             return [self._by_name[name]]
         if not (places := self._by_spelling.get(fold(name))):
-            raise InputError(f"there is no variable {name!r}: {suggestion(str(name), self.graph.names, 'variables')}")
+            raise InputError(f"there is no variable {name!r}: {self._advice_on(str(name))}")
         if len(columns := {self.graph.variables[place].column for place in places}) > 1:
             raise InputError(f"{name!r} could be {' or '.join(sorted(columns))}: spell it exactly")
         return places
+
+    def _advice_on(self, name: str) -> str:
+        """What the command line would take is a likely slip in Python."""
+        if "," in name and all(fold(part.strip()) in self._by_spelling for part in name.split(",")):
+            return "for several, give a list of names"
+        if "=" in name and fold(name.rpartition("=")[0].strip()) in self._by_spelling:
+            return "give its name alone, and its value with what is given"
+        return suggestion(name, self.graph.names, "variables")
 
     def asked(self, names: Names) -> np.ndarray:
         if names is None:
@@ -96,6 +105,8 @@ class Reader:
             if not _is_single(value):
                 raise InputError(f"{what} takes one value for {variable}; for cases that differ, give a table")
             state = read_value(value, variable)
+            if state == UNKNOWN and what == "had":
+                raise InputError(f"had needs a value for {variable}, and {value!r} is a gap")
             if state != UNKNOWN and found.setdefault(place, state) != state:
                 raise InputError(f"{what} has two values for {variable}")
         return found
@@ -105,7 +116,7 @@ class Reader:
         if values is None:
             return
         if not isinstance(values, Mapping | pd.Series):
-            raise InputError(f"{what} takes names with their values, as in {{'rain': 1}}, not {values!r:.60}")
+            raise _not_values(values, what)
         for name, value in values.items():
             for place in self.places(str(name)):
                 variable = self.graph.variables[place]
@@ -113,7 +124,9 @@ class Reader:
 
     def read(self, given: Given, do: Values, na: Marks = None, is_design: bool = False) -> Evidence:
         """A design may have any columns, or none that names a variable."""
-        evidence = self._read_case(given) if _is_one_case(given) else self._read_table(given, na, is_design)
+        if isinstance(given, str) and "=" in given and not os.path.exists(os.path.expanduser(given)):
+            raise _not_values(given, "given")
+        evidence = self._read_case(given) if is_one_case(given) else self._read_table(given, na, is_design)
         self._impose(evidence, self.states(do, "do"), sets=True)
         return evidence
 
@@ -124,12 +137,9 @@ class Reader:
     def _impose(self, evidence: Evidence, states: dict[int, int], sets: bool) -> None:
         for place, state in states.items():
             if (clashes := evidence.cases.values[place] == 1 - state).any():
-                name = self.graph.names[place]
-                raise InputError(
-                    f"{evidence.where(int(clashes.argmax()))}{name} is {1 - state}, and cannot also be "
-                    f"{'set' if sets else 'given'} as {state}. For what would have happened had it been {state}, use "
-                    f"--had {name}={state}"
-                )
+                case = int(clashes.argmax())
+                problem = _clash(self.graph.names[place], state, sets, was_set=evidence.cases.is_set[place, case])
+                raise InputError(evidence.where(case) + problem)
             evidence.cases.values[place] = state
             evidence.cases.is_set[place] |= sets
 
@@ -142,7 +152,7 @@ class Reader:
     def _read_table(self, data: Data, na: Marks, is_design: bool) -> Evidence:
         table = read_table(data, self.graph.variables, DataOptions(na=na))
         if table.notation.untyped:  # in a file an empty row is layout; in a frame, it is a case with no evidence
-            table = table.without_blank_rows()
+            table = _without_layout(table)
         if not is_design:
             self.check_names_a_variable(table)
             if others := [repr(name) for name in table.variables if not self._is_about_a_variable(name)]:
@@ -219,12 +229,38 @@ def as_dict(values: Values) -> dict[str, Any]:
     return {} if values is None else {str(name): value for name, value in values.items()}
 
 
+def _not_values(values: Any, what: str) -> InputError:
+    return InputError(f"{what} takes names with their values, as in {{'rain': 1}}, not {values!r:.60}")
+
+
+def _clash(name: str, state: int, sets: bool, was_set: bool) -> str:
+    """To see a variable one way and set it the other is to ask a counterfactual."""
+    verbs = {True: "set to", False: "given as"}
+    problem = f"{name} is {verbs[bool(was_set)]} {1 - state}, and cannot also be {verbs[sets]} {state}"
+    if sets == was_set:
+        return problem
+    setting = state if sets else 1 - state
+    return (
+        f"{problem}. For what would have happened had it been {setting}, use --given {name}={1 - setting} "
+        f"--had {name}={setting}"
+    )
+
+
+def _without_layout(table: Table) -> Table:
+    """Without a file's empty rows. Among columns that only set variables, such a row may have meant to set none."""
+    filled = table.without_blank_rows()
+    is_all_settings = all(map(intervened_on, table.names))
+    if is_all_settings and len(filled) and filled.frame.index[-1] != table.frame.index[len(filled) - 1]:
+        logger.warning("Empty rows are left out. For a row in which nothing is set, write free.")
+    return filled
+
+
 def _names_level(name: str, variable: Variable) -> bool:
     """As in `site[b]=1`, and not `site=b`."""
     return variable.level is not None and fold(name) != fold(variable.column)
 
 
-def _is_one_case(given: Given) -> bool:
+def is_one_case(given: Given) -> bool:
     if isinstance(given, Mapping):
         return all(map(_is_single, given.values()))
     return given is None or isinstance(given, pd.Series)

@@ -13,7 +13,7 @@ from nlj.data.blocks import Block, blocks_of, tallies
 from nlj.data.cases import Cases, read_cases, read_table, usable_rows, without_gaps
 from nlj.data.columns import listing, suggestion
 from nlj.data.networks import graph_on
-from nlj.data.table import Data, DataOptions, Groups, Names, Table, as_list
+from nlj.data.table import DO_PREFIX, Data, DataOptions, Groups, Names, Table, as_list
 from nlj.errors import InputError
 from nlj.model.conditions import OTHER_LEVEL, Gap
 from nlj.model.descriptions import Model
@@ -27,6 +27,9 @@ from nlj.reasoning.networks import Network
 from nlj.reasoning.questions import Questions
 from nlj.reasoning.sources import formulas_in, is_texts, network
 from nlj.values import fold
+
+_ANY_WEIGHT = 0.5
+"""What one weight inside (0, 1) makes possible, they all do."""
 
 _Described: TypeAlias = list[Formula] | Graph
 """Formulas wait for the data, which give their levels and their dots."""
@@ -59,7 +62,7 @@ class Observed:
         if not any(len(node.unknown) for node in self.graph.nodes):
             evidence = Evidence(self.cases, self.table).select(np.flatnonzero(self.counts))
             try:
-                Questions(self.graph, np.nan_to_num(self.graph.fixed, nan=0.5)).check_possible(evidence)
+                Questions(self.graph, np.nan_to_num(self.graph.fixed, nan=_ANY_WEIGHT)).check_possible(evidence)
             except InputError as error:
                 reason = f"{error}. For an effect with other causes, start its formula with 1 +"
         return f"{self.label} cannot produce the data: {reason}"
@@ -120,6 +123,11 @@ def read_networks(
     seen = [variable for each in described for variable in _variables_of(each) if variable.column not in unseen]
     table = read_table(data, seen, options, do).without_blank_rows()
     _check_columns(table, [name for each in described for name in _effects_of(each) if name not in unseen])
+    if do is not None and "=" in do and do not in table:
+        raise InputError(
+            f"there is no column {do!r}. With data, --do names a column that lists the variables set in each row, and "
+            f"a column {DO_PREFIX}A has the values that A was set to"
+        )
     _check_levels_occur(table, [formula for formula in formulas if formula.effect.column not in unseen])
 
     for_dot = []
@@ -205,6 +213,8 @@ def _hidden_columns(described: Sequence[_Described], hidden: Names) -> frozenset
     modelled = {fold(column) for each in described for column in _effects_of(each)}
     for name in as_list(hidden):
         if fold(name) not in modelled:
+            if all(fold(part.strip()) in modelled for part in str(name).split(",")):
+                raise InputError(f"there is no variable {name!r} to hide: for several, give a list of names")
             raise InputError(f"the hidden variable {name} needs a formula, such as {quote(name)} ~ 1")
     names = set(map(fold, as_list(hidden)))
     columns = (variable.column for each in described for variable in _variables_of(each))

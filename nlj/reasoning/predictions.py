@@ -1,7 +1,7 @@
 """Each effect's probability in each row of a table: of a circuit, or of a network."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,10 +11,14 @@ from nlj.data import circuits
 from nlj.data.cases import UNKNOWN, Cases, check_missing, read_cases, read_table
 from nlj.data.columns import listing
 from nlj.data.table import Data, DataOptions, Groups, Marks, Table, with_results
+from nlj.errors import InputError
+from nlj.model.circuits import Circuit
+from nlj.model.ensembles import Ensemble
 from nlj.model.graph import Graph
 from nlj.progress import tracked
-from nlj.reasoning.evidence import Evidence, reader_of
+from nlj.reasoning.evidence import Evidence, is_one_case, reader_of
 from nlj.reasoning.networks import Network, answerer_of
+from nlj.reasoning.sources import model_in
 
 logger = logging.getLogger(__name__)
 
@@ -31,8 +35,14 @@ def predict(model: Any, data: Data, *, missing: str | None = None, na: Marks = N
     Args:
         model: a circuit, or an average of learned ones; or a network. A network of several effects gives a column
             `probability_<effect>` for each: its chance given what the row has of the variables that it does not cause.
+            A fit stands for its model.
         missing: `error`, the default for a circuit; `drop`; or for a network `keep`, its default.
     """
+    model = model_in(model)
+    if not isinstance(model, Circuit | Ensemble | Network):
+        raise InputError(f"predict takes a Circuit, a Network or a fit, not {type(model).__name__}")
+    if isinstance(data, Mapping) and is_one_case(data):
+        data = {name: [value] for name, value in data.items()}
     if not isinstance(model, Network):
         return circuits.predict(model, data, missing=missing or "error", na=na)
     ungrouped = Groups(np.zeros(0, int), 1, {})

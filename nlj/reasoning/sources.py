@@ -4,6 +4,7 @@ import io
 import os
 import re
 from collections.abc import Mapping
+from functools import cached_property
 from itertools import pairwise
 from pathlib import Path
 from typing import Any
@@ -52,8 +53,9 @@ def network(source: Any) -> Network:
     Args:
         source: formulas, as one text or a list; circuits; a table of noisy-OR links, with the columns `cause`, `effect`
             and `weight`; a Bayes net of pgmpy or pyAgrum; or the path of formulas (`.nlj`), a saved model (`.json`),
-            links, or a Bayes net.
+            links, or a Bayes net. A fit stands for its model.
     """
+    source = model_in(source)
     if isinstance(source, Network):
         return source
     if isinstance(source, Ensemble):
@@ -67,6 +69,23 @@ def network(source: Any) -> Network:
     if any(kind.__module__.partition(".")[0] in _BAYES_NET_LIBRARIES for kind in type(source).__mro__):
         return _of_bayes_net(source)
     return _of_links(source)
+
+
+def model_in(source: Any) -> Any:
+    """The one model of a result, such as a fit. Anything else is returned as it is."""
+    kind = type(source)  # of which a frame's columns are no attributes
+    if hasattr(kind, "draws"):
+        raise InputError(
+            "a posterior is no one model: use its own predict, or give a model its means, as in "
+            "network.with_weights(posterior.mean)"
+        )
+    for name in ("model", "network"):
+        if isinstance(getattr(kind, name, None), property | cached_property):
+            model = getattr(source, name)
+            if isinstance(model, pd.Series):
+                raise InputError(f"this result has a model for each group: choose one from its .{name}")
+            return model
+    return source
 
 
 def formulas_in(source: Any) -> str | None:
@@ -125,11 +144,12 @@ def _of_formulas(text: str) -> Network:
     formulas = formulas_of(text)
     if not formulas:
         raise InputError("there is no formula")
-    graph = Graph.of(within_limits(map(_structure_of, formulas), formulas))
+    graph = Graph.of(within_limits((_structure_of(formula, text) for formula in formulas), formulas))
     return Network(graph, graph.fixed.copy())
 
 
-def _structure_of(formula: str) -> Structure:
+def _structure_of(formula: str, text: str) -> Structure:
+    """Of one of the formulas in a text."""
     effect, tilde, _ = formula.partition("~")
     if not tilde:
         raise InputError(
@@ -138,7 +158,16 @@ def _structure_of(formula: str) -> Structure:
     try:
         return wire_formula(formula)
     except InputError as error:
-        raise type(error)(f"in the formula of {effect.strip()[:60]}: {error}") from None
+        raise type(error)(f"in the formula of {effect.strip()[:60]}{_line_of(effect, text)}: {error}") from None
+
+
+def _line_of(effect: str, text: str) -> str:
+    """For a message: where an effect's formula starts, if the text has several lines."""
+    lines = text.splitlines()
+    for number, line in enumerate(lines if len(lines) > 1 else [], 1):
+        if effect.strip() in line and any(formula.startswith(f"{effect}~") for formula in split_formulas(line)):
+            return f", on line {number}"
+    return ""
 
 
 def _of_file(path: Path) -> Network:
