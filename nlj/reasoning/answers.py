@@ -3,7 +3,6 @@
 import logging
 from collections import Counter
 from collections.abc import Callable
-from numbers import Real
 
 import numpy as np
 import pandas as pd
@@ -80,7 +79,7 @@ class Answerer:
 
     def why_records(self, evidence: Evidence, effect: str, ask: Names, stability: float | None) -> pd.DataFrame:
         """One row for each case and cause."""
-        if stability is not None and not (isinstance(stability, Real) and 0 <= stability <= 1):
+        if stability is not None and not (isinstance(stability, int | float | np.number) and 0 <= stability <= 1):
             raise InputError(f"the stability is a probability from 0 to 1, not {stability!r}")
         if not isinstance(effect, str | int):
             raise InputError(f"the effect is one variable's name, not {effect!r:.60}")
