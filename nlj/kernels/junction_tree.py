@@ -92,6 +92,8 @@ LOGARITHMS = Semiring(
 
 Gates = list[tuple[int, int]]
 """For each: the number of states of the axes before its noisy-OR's, and the place of its weight."""
+Source = tuple[int, tuple[int, ...], tuple[int, ...]]
+"""Of one of a clique's operands: its number, the operand's shape there, and the axes that it lacks."""
 _OFF, _ON = (slice(None), 0), (slice(None), 1)
 
 
@@ -101,8 +103,9 @@ class Step(NamedTuple):
     own: tuple[int, ...]
     separator: tuple[int, ...]
     """Both are axes."""
-    children: list[tuple[int, tuple[int, ...], tuple[int, ...]]]
-    """Each child, the shape of its message here, and the axes that it lacks."""
+    children: list[Source]
+    starts: list[Source]
+    """The variables whose states are those of a noisy-OR before its first gate."""
     gates: tuple[Gates, Gates] | None
     """Of its one own variable, when that is absent and when it is present."""
     causes: list[tuple[int, Gates]]
@@ -114,25 +117,35 @@ def shape_in(scope: Sequence[int], variables: Sequence[int]) -> tuple[int, ...]:
     return (*[2 if variable in variables else 1 for variable in scope], -1)
 
 
-def steps_of(cliques: Sequence[Clique], gates: dict[int, list[tuple[int, int, int]]]) -> list[Step]:
-    """`gates` has for each cause its state, noisy-OR and link."""
+def steps_of(
+    cliques: Sequence[Clique], gates: dict[int, list[tuple[int, int, int]]], starts: dict[int, tuple[int, int]]
+) -> list[Step]:
+    """`gates` has for each cause its state, noisy-OR and link; and `starts` for some tables a variable and noisy-OR."""
 
     def acting(cause: int, state: int, scope: tuple[int, ...]) -> Gates:
         return [(1 << scope.index(noisy_or), link) for when, noisy_or, link in gates[cause] if when == state]
 
-    def as_child(child: int, scope: tuple[int, ...]) -> tuple[int, tuple[int, ...], tuple[int, ...]]:
-        shape = shape_in(scope, cliques[child].separator)
-        return child, shape, tuple([axis for axis, length in enumerate(shape) if length == 1])
+    def source(number: int, variables: Sequence[int], scope: tuple[int, ...]) -> Source:
+        lacking = [axis for axis, variable in enumerate(scope) if variable not in variables]
+        return number, shape_in(scope, variables), tuple(lacking)
 
-    steps = []
-    for scope, own, _, children, causes in cliques:
+    def step_of(clique: Clique) -> Step:
+        scope = clique.scope
         axes = tuple(range(len(scope)))
         by_state = None
-        if own and scope[0] in gates:
-            by_state = acting(scope[0], 0, scope[1:]), acting(scope[0], 1, scope[1:])
-        plain = [(cause, acting(cause, 1, scope)) for cause in causes]
-        steps.append(Step(axes[:own], axes[own:], [as_child(child, scope) for child in children], by_state, plain))
-    return steps
+        if clique.own and scope[0] in gates:
+            by_state = acting(scope[0], 0, clique.separator), acting(scope[0], 1, clique.separator)
+        started = [starts[table] for table in clique.tables if table in starts]
+        return Step(
+            own=axes[: clique.own],
+            separator=axes[clique.own :],
+            children=[source(child, cliques[child].separator, scope) for child in clique.children],
+            starts=[source(variable, [noisy_or], scope) for variable, noisy_or in started],
+            gates=by_state,
+            causes=[(cause, acting(cause, 1, scope)) for cause in clique.causes],
+        )
+
+    return list(map(step_of, cliques))
 
 
 class Transitions:
@@ -200,7 +213,7 @@ class Sums:
         ring: Semiring,
         keep: bool,
     ) -> None:
-        """From each clique's `factors`, and the plain causes' potentials in `causes[state, variable, 1, case]`.
+        """From each clique's `factors`, and the potentials `causes[state, variable, 1, case]` of those with no axis.
 
         With `keep`, it holds on to what the pass back needs.
         """
@@ -225,6 +238,7 @@ class Sums:
         """Of a clique's factors and its children's messages."""
         take = self._messages.__getitem__ if self._keep else self._messages.pop
         operands = factors + [take(child).reshape(shape) for child, shape, _ in step.children]
+        operands += [self._causes[:, variable].reshape(shape) for variable, shape, _ in step.starts]
         if len(operands) > 2:
             operands.sort(key=lambda x: x.size // x.shape[-1])  # so that the product grows late
         product = reduce(self._ring.times, operands)
@@ -251,7 +265,7 @@ class Sums:
         """The pass back, which uses up what was kept.
 
         Returns the posterior of each clique's own variables, `[clique's state, case]`, one clique after another; and in
-        the same order, that of each plain cause's presence.
+        the same order, that of the presence of its starts and its plain causes.
         """
         ring, xp = self._ring, namespace(self.log_total)
         cases = len(self.log_total)
@@ -264,6 +278,8 @@ class Sums:
             belief = ring.times(self._products.pop(), self._spread(step, outside, of_causes))
             if step.own:
                 of_cliques.append(ring.total(belief.reshape(2 ** len(step.own), -1, cases), (1,)))
+            for _, _, lacking in reversed(step.starts):
+                of_causes.append(ring.total(belief, lacking)[1])
             for child, _, lacking in step.children:
                 from_parent[child] = ring.over(ring.total(belief, lacking), self._messages[child])
         by_clique = xp.concatenate(of_cliques[::-1])

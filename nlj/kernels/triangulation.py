@@ -30,7 +30,7 @@ _SCORE_NOISE, _LEAST_SHARE = 0.5, 0.3
 
 class Problem(NamedTuple):
     size: int
-    """The number of variables."""
+    """The number of variables. Any that have no table and no gate are left out."""
     tables: list[tuple[int, ...]]
     """Each one's variables. A noisy-OR that has gates starts in a table of its own, with nothing else."""
     gates: dict[int, list[int]]
@@ -203,7 +203,7 @@ class _Elimination:
                 elif variable in gated:
                     self._readers[variable] = [other for other in table if other != variable]
                     self._awaited |= dict.fromkeys(self._readers[variable], 1 << variable)
-        self.ready = (1 << problem.size) - 1 - _set_of(self._awaited)
+        self.ready = (self._scope(range(len(self._scopes))) | _set_of(self._gates)) & ~_set_of(self._awaited)
         """The variables that may be summed out now."""
 
     def _factors(self, variable: int) -> set[int]:

@@ -1,7 +1,7 @@
 """Exact answers for many cases: which of them share a plan, and in what blocks and arithmetic that plan is run."""
 
 import math
-from functools import cache, lru_cache
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -15,7 +15,7 @@ from nlj.kernels.junction_tree import LOGARITHMS, PLAIN, Semiring
 from nlj.model.primitives import Primitives
 from nlj.progress import tracked
 from nlj.reasoning.plan import COUNTED_ENTRIES, PLANNING, Plan, plan_of
-from nlj.reasoning.propagation import Propagation, Result
+from nlj.reasoning.propagation import Parameters, Propagation, Result
 from nlj.reasoning.reduction import Pattern
 
 UNDERFLOW = math.log(1e-250)
@@ -59,8 +59,8 @@ class Engine:
     def __init__(self, net: Primitives, weights: np.ndarray, guarded: bool = True) -> None:
         self.net = net
         self._guarded = guarded
-        family_table = cache(lambda variable: net.families[variable].table(weights))
-        self._propagation = lru_cache(maxsize=8)(lambda plan, ring: Propagation(plan, weights, ring, family_table))
+        parameters = Parameters(net, weights)
+        self._propagation = lru_cache(maxsize=8)(lambda plan, ring: Propagation(plan, parameters, ring))
 
     def answer(self, cases: Cases, asked: np.ndarray) -> Answers:
         """`asked` are variables' numbers. The cases may stop short of the variables that lowering added."""

@@ -52,11 +52,13 @@ class Factors:
         self.gates: dict[int, list[tuple[int, int, int]]] = defaultdict(list)
         """For each cause: the state in which it acts, the noisy-OR, and the weight's place in `gate_features`."""
         self.gate_features: list[int] = []
+        self.starts: dict[int, tuple[int, int]] = {}
+        """The tables that are just a background's potential, on its noisy-OR's axis: each one's background and axis."""
         for variable, noisy_or in reduction.noisy_ors.items():
             if variable in gated:
                 self._add_gates(noisy_or, reduction.owner(variable), reduction.is_read[variable])
             else:
-                causes = dict.fromkeys(cause for cause, _, _ in noisy_or.links)
+                causes = dict.fromkeys(cause for cause, _, _ in noisy_or.all_links)
                 self.tables.append(Table((*causes, noisy_or.place), noisy_or, reduction.owner(variable)))
         self.problem = self._problem()
 
@@ -66,7 +68,9 @@ class Factors:
             axis = self.size
             self.size += 1
             self.tables.append(Table((axis, noisy_or.place), None, owner))
-        self.tables.append(Table((axis,), noisy_or._replace(links=[]), None))
+        if noisy_or.background is not None:
+            self.starts[len(self.tables)] = noisy_or.background, axis
+        self.tables.append(Table((axis,), NoisyOr(axis, noisy_or.leaks, links=[]), None))
         for cause, state, feature in noisy_or.links:
             self.gates[cause].append((state, axis, len(self.gate_features)))
             self.gate_features.append(feature)
@@ -111,11 +115,12 @@ class Plan:
 
     @cached_property
     def steps(self) -> list[Step]:
-        return steps_of(self.cliques, self.factors.gates)
+        return steps_of(self.cliques, self.factors.gates, self.factors.starts)
 
     @cached_property
-    def plain_causes(self) -> np.ndarray:
-        return np.array([cause for clique in self.cliques for cause in clique.causes], np.intp)
+    def without_axes(self) -> np.ndarray:
+        """The variables that are in no clique's scope, in the order of the steps."""
+        return np.array([each[0] for step in self.steps for each in (*step.starts, *step.causes)], np.intp)
 
     @cached_property
     def own_states(self) -> Sparse:
@@ -202,10 +207,10 @@ class _Search:
 
 def _choices_of_gates(reduction: Reduction) -> list[frozenset[int]]:
     """Sets of noisy-ORs to give gates, the likeliest first. Gates take an axis an effect, and tables one a cause."""
-    widths = {variable: len(noisy_or.links) for variable, noisy_or in reduction.noisy_ors.items()}
+    widths = {variable: len(noisy_or.all_links) for variable, noisy_or in reduction.noisy_ors.items()}
     candidates = [v for v, width in widths.items() if width > _WIDEST_READ or not reduction.is_read[v]]
     by_width = (frozenset(v for v in candidates if widths[v] > widest) for widest in _WIDEST_TABLES)
     most_gates, *others = dict.fromkeys(by_width)
-    causes = {cause for variable in most_gates for cause, _, _ in reduction.noisy_ors[variable].links}
+    causes = {cause for variable in most_gates for cause, _, _ in reduction.noisy_ors[variable].all_links}
     has_many_causes = len(causes) > 2 * len(most_gates) or len(reduction.folded_links) > len(causes)
     return [most_gates, *others] if has_many_causes else [*others, most_gates]

@@ -1,7 +1,6 @@
 """A plan at some weights, run on a block of cases. It is written once, for NumPy's arrays and JAX's."""
 
-from collections.abc import Callable
-from functools import reduce
+from functools import cache, reduce
 from typing import NamedTuple
 
 import numpy as np
@@ -9,6 +8,7 @@ import numpy as np
 from nlj.kernels.backend import Number, namespace, put
 from nlj.kernels.gates import log_zero
 from nlj.kernels.junction_tree import Semiring, Sums, Transitions, shape_in
+from nlj.model.primitives import Primitives
 from nlj.reasoning.plan import Plan
 from nlj.reasoning.potentials import Folding, Unary
 from nlj.reasoning.reduction import KNOWN, NoisyOr, Table
@@ -39,17 +39,24 @@ class _Arranged(NamedTuple):
         return self.owner is None and not len(self.known)
 
 
-class Propagation:
-    """`weights[feature]` may be traced. `family_table(variable)` is a tabled variable's, at those weights."""
+class Parameters:
+    """What all the plans of a network need of its `weights[feature]`, which may be traced."""
 
-    def __init__(self, plan: Plan, weights: Number, ring: Semiring, family_table: Callable[[int], Number]) -> None:
+    def __init__(self, net: Primitives, weights: Number) -> None:
         xp = namespace(weights)
+        self.p = xp.concatenate([weights, xp.ones(1, weights.dtype)])  # the last is `CERTAIN`
+        may_fail = self.p < 1
+        self.log_q = xp.where(may_fail, xp.log1p(-xp.where(may_fail, self.p, 0)), log_zero(weights.dtype))
+        self.family_table = cache(lambda variable: net.families[variable].table(weights))
+
+
+class Propagation:
+    def __init__(self, plan: Plan, parameters: Parameters, ring: Semiring) -> None:
         self._plan = plan
         self._ring = ring
-        self._family_table = family_table
-        p = xp.concatenate([weights, xp.ones(1, weights.dtype)])  # the last is `CERTAIN`
-        self._log_q = xp.where(p < 1, xp.log1p(-xp.where(p < 1, p, 0)), log_zero(p.dtype))
-        self._transitions = Transitions(p[np.array(plan.factors.gate_features, np.intp)], ring)
+        self._family_table = parameters.family_table
+        self._log_q = parameters.log_q
+        self._transitions = Transitions(parameters.p[np.array(plan.factors.gate_features, np.intp)], ring)
         self._unary = Unary(plan.reduction, self._log_q)
         self._folding = Folding(plan.reduction, self._log_q)
 
@@ -57,7 +64,8 @@ class Propagation:
         """For each clique, the product of its constant tables, if it has any."""
         self._varying: list[list[_Arranged]] = []
         for clique in plan.cliques:
-            tables = [self._arranged(plan.factors.tables[table], clique.scope) for table in clique.tables]
+            own = [plan.factors.tables[table] for table in clique.tables if table not in plan.factors.starts]
+            tables = [self._arranged(table, clique.scope) for table in own]
             constants = [table.values for table in tables if table.is_constant]
             self._constants.append([reduce(ring.times, constants)] if constants else [])
             self._varying.append([table for table in tables if not table.is_constant])
@@ -85,7 +93,7 @@ class Propagation:
         log_absent = xp.zeros((1,) * (len(causes) + 1), dtype)
         for leak in noisy_or.leaks:
             log_absent = log_absent + self._log_q[leak]
-        for cause, state, feature in noisy_or.links:
+        for cause, state, feature in noisy_or.all_links:
             acts = np.array([1 - state, state], dtype).reshape(shape_in(causes, [cause]))
             log_absent = log_absent + acts * self._log_q[feature]
         return xp.concatenate([xp.exp(log_absent), 0 - xp.expm1(log_absent)], axis=-1)
@@ -133,16 +141,16 @@ class Propagation:
                 shape = (2,) * len(step.own) + (1,) * len(step.separator)
                 factors[-1].append(own[start:stop].reshape(*shape, cases))
                 start = stop
-        causes = ring.of_log(logs[:, :, None]) if len(plan.plain_causes) else None
+        causes = ring.of_log(logs[:, :, None]) if len(plan.without_axes) else None
         return Sums(plan.steps, factors, causes, self._transitions, ring, keep)
 
     def _pass_back(self, sums: Sums) -> Number:
         """`[state, variable of the tree, case]`: the posteriors."""
         of_cliques, present = sums.posteriors()
         by_state = (self._plan.own_states.T @ of_cliques).reshape(2, -1, of_cliques.shape[-1])
-        if len(plain := self._plan.plain_causes):
+        if len(variables := self._plan.without_axes):
             both = namespace(present).stack([1 - present, present])
-            by_state = put(by_state, (slice(None), plain), both.clip(0, 1))
+            by_state = put(by_state, (slice(None), variables), both.clip(0, 1))
         return by_state / by_state.sum(0)[None]
 
     def _by_case(self, table: _Arranged, values: Number, is_set: Number) -> Number:

@@ -55,6 +55,13 @@ class NoisyOr(NamedTuple):
     """The features that are always on."""
     links: list[tuple[int, int, int]]
     """Each one's cause, as a place in the tree; the state in which it acts; and its feature."""
+    background: int | None = None
+    """Its place in the tree. One that has a background has its leaks in that."""
+
+    @property
+    def all_links(self) -> list[tuple[int, int, int]]:
+        """With the background as a cause that never fails."""
+        return self.links if self.background is None else [*self.links, (self.background, 1, CERTAIN)]
 
 
 class Table(NamedTuple):
@@ -85,7 +92,7 @@ class Reduction:
     """The variables that matter are `used` in this order: silent, loose, folded, roots, inner, given.
 
     The tree has the roots, the inner variables, and then a **background** for each noisy-OR that has known or folded
-    causes: whether any of those fired.
+    causes: whether any of those fired, or a leak did.
     """
 
     def __init__(self, net: Primitives, pattern: Pattern, folds: bool) -> None:
@@ -135,12 +142,13 @@ class Reduction:
         is_known = ~is_leak & self.known[cause]
         is_folded = ~is_leak & kinds.folded[cause] & ~kinds.silent[child]
         is_in_tree = kinds.inner[child]
-        self.known_links = links[is_known | (is_leak & ~is_in_tree)]
-        self.silent_links = links[kinds.silent[child] & ~(is_leak | is_known)]
+        self.with_background = np.unique(child[is_in_tree & (is_known | is_folded)])
+        is_known |= is_leak & (~is_in_tree | self.net.flags(self.with_background)[child])
+        self.known_links = links[is_known]
+        self.silent_links = links[kinds.silent[child] & ~is_known]
         self.folded_links = links[is_folded][np.argsort(cause[is_folded])]
         """One for each folded cause, in their order."""
         self.tree_links = links[is_in_tree & ~(is_known | is_folded)]
-        self.with_background = np.unique(child[is_in_tree & (is_known | is_folded)])
 
     @cached_property
     def _place(self) -> np.ndarray:
@@ -161,7 +169,7 @@ class Reduction:
             else:
                 found[child].links.append((cause, literal & 1, feature))
         for background, child in enumerate(self.with_background.tolist(), self.first_background):
-            found[child].links.append((background, 1, CERTAIN))
+            found[child] = found[child]._replace(background=background)
         return found
 
     @cached_property

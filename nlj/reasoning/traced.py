@@ -15,7 +15,7 @@ from nlj.kernels.gates import box, with_true_zeros
 from nlj.kernels.junction_tree import LOGARITHMS
 from nlj.model.primitives import Primitives
 from nlj.reasoning.plan import Plan, plan_of
-from nlj.reasoning.propagation import Propagation
+from nlj.reasoning.propagation import Parameters, Propagation
 from nlj.reasoning.reduction import Pattern
 
 
@@ -29,10 +29,8 @@ def traced_log_prob(net: Primitives, pattern: Pattern, weights: Number, cases: C
 
 @lru_cache(maxsize=16)
 def _differentiable(plan: Plan) -> Callable[[Array, Array, np.ndarray], Array]:
-    families = plan.reduction.net.families
-
     def log_prob(weights: Array, values: Array, is_set: Array) -> Array:
-        propagation = Propagation(plan, weights, LOGARITHMS, lambda variable: families[variable].table(weights))
+        propagation = Propagation(plan, Parameters(plan.reduction.net, weights), LOGARITHMS)
         return with_true_zeros(propagation.log_prob(values, is_set).log_prob)
 
     def with_derivative(primals: tuple[Array, ...], tangents: tuple[Array, ...]) -> tuple[Array, Array]:
