@@ -13,7 +13,7 @@ from scipy.special import xlog1py, xlogy
 from scipy.stats import beta, chi2
 
 import nlj
-from nlj.inference import modes, newton
+from nlj.inference import newton
 
 STATES = pd.DataFrame(product((0, 1), repeat=3), columns=list("ABC"))
 
@@ -229,5 +229,21 @@ def test_profiles_in_a_shared_metric_are_newtons(terms, monkeypatch):
     y = rng.random(1500) < nlj.circuit("1 + .", [0.1, 0, 0.3, 0, 0.6, 0, 0.05, 1, 0.2], list("abcdefgh"))(x)
     found = nlj.fit(f"y ~ {terms}", pd.DataFrame(x).add_prefix("x").assign(y=y))
     expected = found.summary()[["lower", "upper"]]
-    monkeypatch.setattr(modes, "_COSTLY_CURVATURE", 0)
+    monkeypatch.setattr("nlj.kernels.likelihood._COSTLY_CURVATURE", 0)
     assert np.abs(found.summary()[["lower", "upper"]] - expected).max().max() < 1e-4
+
+
+@pytest.mark.parametrize("prior", ["uniform", "beta(1.2,1)"])
+@pytest.mark.parametrize("terms", ["1 + .", ".", "(1 + .) - x0"])
+def test_bold_steps_end_where_cautious_ones_do(terms, prior, monkeypatch):
+    """Most causes do nothing, and in half of the data sets the model is wrong."""
+    rng = np.random.default_rng(1)
+    x = rng.random((8, 600, 7)) < rng.uniform(0.02, 0.6, (8, 1, 7))
+    p = np.where(np.arange(8)[:, None] % 2, 0.05 + 0.7 * x[..., 1], 0.1 + 0.8 * (x[..., 1] ^ x[..., 2]))
+    y = (rng.random(p.shape) < p) & x.any(2)
+    data = pd.DataFrame(x.reshape(-1, 7)).add_prefix("x").assign(y=y.ravel(), set=np.arange(8).repeat(600))
+    cautious = nlj.fit(f"y ~ {terms}", data, by="set", prior=prior)
+    monkeypatch.setattr("nlj.kernels.likelihood._COSTLY_CURVATURE", 0)
+    bold = nlj.fit(f"y ~ {terms}", data, by="set", prior=prior)
+    assert bold.log_likelihood.tolist() == pytest.approx(cautious.log_likelihood.tolist(), abs=1e-5)
+    assert np.abs(bold.weights - cautious.weights)[cautious.identified].max().max() < 1e-4

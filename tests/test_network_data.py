@@ -425,3 +425,13 @@ def test_networks_on_the_command_line(run):
     assert run("export", "net.json", "--out", "net.bif")[0] == 0
     assert nlj.network("net.bif").query({"A": 1})["H"] == pytest.approx(nlj.load("net.json").query({"A": 1})["H"])
     assert "one circuit" in run("table", "net.json")[2]
+
+
+def test_a_network_with_no_free_weight_lists_its_fixed_ones():
+    rows = nlj.fit("A ~ 1{0.25}; B ~ 1{0.1} + A{0.5}", {"A": [0, 1, 1], "B": [0, 1, 0]}).summary()
+    assert rows[["effect", "term", "weight", "upper"]].to_numpy().tolist() == [
+        ["A", "1", 0.25, 0.25],
+        ["B", "1", 0.1, 0.1],
+        ["B", "A", 0.5, 0.5],
+    ]
+    assert rows.log_likelihood.tolist() == pytest.approx([np.log(0.75 * 0.9 * 0.25**2 * 0.55 * 0.45)] * 3)

@@ -88,8 +88,6 @@ def fit(
     belief = (
         result.posterior(chosen, method=method, draws=min(draws, max_draws), max_draws=max_draws) if posterior else None
     )
-    if records.empty:
-        logger.warning("There is no free weight to estimate. For a model that is fixed, compare gives the likelihood.")
     if belief:
         records = records.assign(**belief.summary(level))
     with showing(records, as_json):

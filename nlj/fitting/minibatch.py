@@ -16,7 +16,7 @@ from scipy import sparse
 from nlj.errors import ConvergenceError, InputError
 from nlj.kernels.backend import Number, block_entries, bucket, on_device
 from nlj.kernels.circuit import Weights
-from nlj.kernels.gates import Gate, log_zero
+from nlj.kernels.gates import Gate, with_true_zeros
 from nlj.kernels.likelihood import Counts, Derivatives, Likelihood
 from nlj.model.circuits import Circuit
 from nlj.model.lowering import features_on, layout_of
@@ -28,6 +28,17 @@ logger = logging.getLogger(__name__)
 _EDGE = 1e-9
 _ADAM = optax.scale_by_adam(b2=0.99, eps=1e-12)
 _LEAST_STEPS = 300
+"""Of the first round."""
+_FIRST_RATE, _GENTLER = 0.03, 0.6
+"""The learning rate that the first round starts with, and the factor on it for each later one."""
+_OFF_FACES = 1e-3
+_LEAST_VARIANCE = 1e-4
+"""Added to w·(1 − w) in the size of a step, so that a weight can leave a face."""
+_SPARSE_CAUSES, _SPARSE_SHARE = 32, 1 / 8
+"""An array with more causes than this, and fewer 1s, is quicker as a sparse matrix."""
+_PART_ENTRIES = 2**22
+"""Of the input, converted or checked at once."""
+_LEAST_BATCH = 16
 MAX_GAP = 0.05
 """The log-likelihood still to be gained for each weight: a tenth of what chance alone would leave."""
 
@@ -67,36 +78,42 @@ def fit_minibatch(
     x, effects = _checked(start, x, y)
     if batch_size < 1 or max_epochs < 1:
         raise InputError("batch_size and max_epochs must be at least 1")
-    structure, rng = start.structure, np.random.default_rng(seed)
-    batches = _Batches(structure, x, effects, batch_size)
-    weights, rate, spent = np.asarray(start.weights, float).clip(1e-3, 1 - 1e-3), 0.03, 0
+    rng = np.random.default_rng(seed)
+    batches = _Batches(start.structure, x, effects, batch_size)
+    weights = np.asarray(start.weights, float).clip(_OFF_FACES, 1 - _OFF_FACES)
     epochs = -(-_LEAST_STEPS // batches.count)
     most = max_epochs * epochs
-    with on_device(), progress_bar(progress) as bar:
-        _score(structure, weights, batches)
+    rate, spent = _FIRST_RATE, 0
+    with on_device():
+        _gap(weights, batches)  # it refuses a row that the circuit cannot produce
         while True:
-            task, steps, moments = (
-                bar.add_task("Fitting", total=epochs * batches.count),
-                epochs * batches.count,
-                _ADAM.init(weights),
-            )
-            rates = iter(rate * (1 - np.arange(steps) / steps) ** 2)
-            for _ in range(epochs):
-                for batch in batches(rng.permutation(len(effects))):
-                    weights, moments, _ = _step(structure, weights, moments, batch, next(rates))
-                    bar.advance(task)
-            weights, spent = np.asarray(weights), spent + epochs
-            gradient, information = _score(structure, weights, batches)
-            move = np.clip(weights + gradient / np.maximum(information, 1e-12), 0, 1) - weights
-            gap = (gradient * move - information * move**2 / 2).mean()
-            if gap < MAX_GAP:
+            weights = _trained(weights, batches, epochs, rate, rng, progress)
+            spent += epochs
+            if (gap := _gap(weights, batches)) < MAX_GAP:
                 return start.with_weights(np.where(weights <= _EDGE, 0, np.where(weights >= 1 - _EDGE, 1, weights)))
             if spent >= most:
                 raise ConvergenceError(
                     f"after {spent} epochs, each weight could still gain {gap:.2g} in log-likelihood"
                 )
             logger.info("After %d epochs each weight could still gain %.2g: training on.", spent, gap)
-            epochs, rate = min(2 * epochs, most - spent), rate * 0.6
+            epochs = min(2 * epochs, most - spent)
+            rate *= _GENTLER
+
+
+def _trained(
+    weights: Number, batches: "_Batches", epochs: int, rate: float, rng: np.random.Generator, progress: bool
+) -> np.ndarray:
+    """After one round of Adam (Kingma & Ba 2015), whose rate falls to 0 along a parabola."""
+    steps = epochs * batches.count
+    shuffled = (batch for _ in range(epochs) for batch in batches(rng.permutation(len(batches.y))))
+    moments = _ADAM.init(weights)
+    with progress_bar(progress) as bar:
+        task = bar.add_task("Fitting", total=steps)
+        for step, batch in enumerate(shuffled):
+            own_rate = np.float64(rate * (1 - step / steps) ** 2)
+            weights, moments, _ = _step(batches.structure, weights, moments, batch, own_rate)
+            bar.advance(task)
+    return np.asarray(weights)
 
 
 def _checked(start: Circuit, x: Any, y: ArrayLike) -> tuple[Any, np.ndarray]:
@@ -109,7 +126,7 @@ def _checked(start: Circuit, x: Any, y: ArrayLike) -> tuple[Any, np.ndarray]:
         x = x.copy()
         x.sum_duplicates()
     for name, values in (("x", x.data if sparse.issparse(x) else x), ("y", effects)):
-        for part in np.array_split(values, 1 + values.size // 2**22):
+        for part in np.array_split(values, 1 + values.size // _PART_ENTRIES):
             if (wrong := (part != 0) & (part != 1)).any():
                 raise InputError(f"{name} must hold 0s and 1s, not {part[wrong][0].item()!r}")
     if not start.structure.size:
@@ -123,20 +140,21 @@ class _Batches:
         literals = structure.literals()
         # A plain chain whose features each need their causes present, or need none, is as sparse as its input.
         plain = structure.tree is None and not structure.absent.any()
-        if plain and not sparse.issparse(x) and x.shape[1] > 32 and np.count_nonzero(x) < x.size / 8:
-            parts = np.array_split(x, 1 + x.size // 2**22)
+        is_wide = x.shape[1] > _SPARSE_CAUSES
+        if plain and is_wide and not sparse.issparse(x) and np.count_nonzero(x) < _SPARSE_SHARE * x.size:
+            parts = np.array_split(x, 1 + x.size // _PART_ENTRIES)
             self.x = sparse.vstack([sparse.csr_array(part != 0) for part in parts], format="csr")
         self.sparse = plain and sparse.issparse(self.x)
         self.sizes = np.array([len(row) for row in literals])
+        """`[feature]`: how many causes it needs."""
         if self.sparse:
             causes = np.array([number - 1 for row in literals for number in row], int)
-            columns = np.repeat(np.arange(structure.size), self.sizes)
-            self.needs = sparse.csr_array(
-                (np.ones(len(causes), np.int32), (causes, columns)), (x.shape[1], structure.size)
-            )
-        self.size = min(
-            size, len(y), len(y) if self.sparse else max(16, 4 * block_entries() // max(structure.size, x.shape[1]))
-        )
+            features = np.repeat(np.arange(structure.size), self.sizes)
+            ones = np.ones(len(causes), np.int32)
+            self.needs = sparse.csr_array((ones, (causes, features)), (x.shape[1], structure.size))
+        else:
+            size = min(size, max(_LEAST_BATCH, 4 * block_entries() // max(structure.size, x.shape[1])))
+        self.size = min(size, len(y))
         self.count = -(-len(y) // self.size)
 
     def __call__(self, order: np.ndarray) -> Iterator[_Batch]:
@@ -149,11 +167,11 @@ class _Batches:
                 yield _Batch(None, (x.toarray() if sparse.issparse(x) else x) != 0, self.y[rows], real)
 
     def _lists(self, x: Any) -> tuple[np.ndarray, np.ndarray]:
+        """`[place, row]`: each row's features that are on, and whether the place is filled."""
         met = x.astype(np.int32) @ self.needs
         met.data = (met.data == self.sizes[met.indices]).astype(np.int32)
-        met = met + sparse.csr_array(np.ones((self.size, 1), np.int32)) @ sparse.csr_array(
-            (self.sizes == 0)[None].astype(np.int32)
-        )
+        every_row, always_on = np.ones((self.size, 1), np.int32), (self.sizes == 0)[None].astype(np.int32)
+        met += sparse.csr_array(every_row) @ sparse.csr_array(always_on)
         met.eliminate_zeros()
         met.sort_indices()
         lengths = np.diff(met.indptr)
@@ -184,18 +202,22 @@ def _step(structure: Structure, weights: Array, moments: Any, batch: _Batch, rat
     at = _derivatives(structure, weights, batch)
     updates, moments = _ADAM.update(at.gradient, moments)
     # Near 0 and 1 the likelihood is steep, and a weight's sampling error small: steps shrink with its square root.
-    return (weights + rate * updates * 2 * jnp.sqrt(weights * (1 - weights) + 1e-4)).clip(_EDGE, 1 - _EDGE), moments, at
+    scale = 2 * jnp.sqrt(weights * (1 - weights) + _LEAST_VARIANCE)
+    return (weights + rate * scale * updates).clip(_EDGE, 1 - _EDGE), moments, at
 
 
-def _score(structure: Structure, weights: np.ndarray, batches: _Batches) -> np.ndarray:
-    """The full data's gradient, and the sum of the rows' squared gradients."""
-    total, moments = np.zeros((2, structure.size)), _ADAM.init(weights)
+def _gap(weights: np.ndarray, batches: _Batches) -> float:
+    """The mean over the weights of what each one's own Newton step would gain, on the full data."""
+    structure = batches.structure
+    gradient, information = total = np.zeros((2, structure.size))
+    moments = _ADAM.init(weights)
     for number, batch in enumerate(batches(np.arange(len(batches.y)))):
         at = jax.device_get(_step(structure, weights, moments, batch, np.float64(0))[2])
-        if at.value < log_zero(float) / 2:
+        if with_true_zeros(at.value) == -np.inf:
             rows = slice(number * batches.size, (number + 1) * batches.size)
             x = batches.x[rows].toarray() if sparse.issparse(batches.x) else batches.x[rows]
             if (logs := Circuit(structure, weights).log_prob(x, batches.y[rows])).min() == -np.inf:
                 raise InputError(f"the circuit cannot produce row {rows.start + logs.argmin()}: add a background, 1 +")
-        total += at[1:3]
-    return total
+        total += [at.gradient, at.information]
+    move = np.clip(weights + gradient / np.maximum(information, 1e-12), 0, 1) - weights
+    return float((gradient * move - information * move**2 / 2).mean())

@@ -1,8 +1,7 @@
-"""A network on data, as its fit and its posterior list it: one record for each free weight."""
+"""A network on data, as its fit and its posterior list it: a record for each free weight, or else each fixed one."""
 
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -28,7 +27,11 @@ class NetworkProblem(Listing):
         self.groups = observed.groups
         self.trials_of_row = observed.counts
         self.weight_names = observed.graph.weight_names
-        self.listed = np.arange(len(self.weight_names))
+        self.weight_of = self.graph.weight_of
+        self.fixed = self.graph.fixed
+        self._features = self.graph.features_of_weights or [[feature] for feature in range(len(self.fixed))]
+        """Of each record."""
+        self.listed = np.array([features[0] for features in self._features])
         self._unknown_starts = np.cumsum([0, *(len(node.unknown) for node in self.graph.nodes)])
         self.unknown = int(self._unknown_starts[-1])
 
@@ -57,15 +60,6 @@ class NetworkProblem(Listing):
             graph = replace(graph, nodes=tuple(nodes))
         return Network(graph, graph.by_feature(weights))
 
-    @cached_property
-    def _first_features(self) -> list[int]:
-        """Of each free weight."""
-        return [features[0] for features in self.graph.features_of_weights]
-
-    def by_record(self, values: np.ndarray, if_fixed: Any = None) -> np.ndarray:
-        """From `[group, weight]`. No fixed weight has a record."""
-        return values.ravel()
-
     def generative(self, unknown: np.ndarray) -> np.ndarray:
         """For each record, the chance that its gate is generative, from those of the `unknown[group, polarity]`."""
         by_gate = []
@@ -73,15 +67,15 @@ class NetworkProblem(Listing):
             chances = np.tile(is_generative(node.gate).astype(float), (len(unknown), 1))
             chances[:, node.unknown] = own
             by_gate.append(chances)
-        return np.hstack(by_gate)[:, self.graph.first_gates[self._first_features]].ravel()
+        return np.hstack(by_gate)[:, self.graph.first_gates[self.listed]].ravel()
 
     def records(self, polarities: np.ndarray, columns: dict[str, Any], groups: Groups) -> pd.DataFrame:
         """A shared weight lists its effects, and its gates if they differ."""
         graph = self.graph
         effect_of = np.repeat(np.array(graph.names[: len(graph.nodes)], object), np.diff(graph.starts))
-        effects = [", ".join(dict.fromkeys(effect_of[features])) for features in graph.features_of_weights]
+        effects = [", ".join(dict.fromkeys(effect_of[features])) for features in self._features]
         labels = [label for node in graph.nodes for label in node.labels]
-        terms = [graph.ties[feature] or labels[feature] for feature in self._first_features]
+        terms = [tie if isinstance(tie := graph.ties[feature], str) else labels[feature] for feature in self.listed]
         names = {
             "effect": np.tile(np.array(effects, object), groups.size),
             "term": np.tile(np.array(terms, object), groups.size),
@@ -94,8 +88,8 @@ class NetworkProblem(Listing):
         """`[group, weight]`"""
         gates = [node.gates_given(own) for node, own in zip(self.graph.nodes, self._by_node(polarities), strict=True)]
         by_feature = gate_words(np.hstack(gates)[:, self.graph.first_gates])
-        words = by_feature[:, self._first_features]
-        for weight, features in enumerate(self.graph.features_of_weights):
+        words = by_feature[:, self.listed]
+        for weight, features in enumerate(self._features):
             if len(features) > 1:
                 words[:, weight] = [row[0] if len(set(row)) == 1 else ", ".join(row) for row in by_feature[:, features]]
         return words

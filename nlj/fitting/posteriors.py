@@ -27,9 +27,11 @@ from nlj.kernels.circuit import Weights, chances
 from nlj.model.lowering import features_on, layout_of
 from nlj.model.named_priors import Component, Named, PriorText, check_terms, components, parse_prior
 from nlj.model.structure import Structure
+from nlj.progress import tracked
 
 _GROUP_POINTS = 2**22
 """Among many groups, each larger exact grid would need a kernel of its own, where windows share one."""
+_MANY_GROUPS = 3
 _PREDICTING_DRAWS, _PREDICTED_TOGETHER = 4000, 64
 _IF_FIXED = {"sd": 0.0, "error": 0.0, "method": "exact", "r_hat": np.nan, "ess": np.nan}
 
@@ -49,9 +51,9 @@ class OfGroup:
 
     @property
     def mean(self) -> np.ndarray:
-        return (
-            np.array([each.mean for each in self.on_grid.weights]) if self.on_grid else self.draws.weights.mean((0, 1))
-        )
+        if self.on_grid:
+            return np.array([each.mean for each in self.on_grid.weights])
+        return self.draws.weights.mean((0, 1))
 
     @property
     def generative(self) -> np.ndarray:
@@ -80,21 +82,26 @@ class OfGroup:
         pattern, examples = distinct_flags(x)
         on = np.asarray(features_on(self.structure, x[examples])).T
         blocks = np.split(on, range(_PREDICTED_TOGETHER, len(on), _PREDICTED_TOGETHER))
-        if not self.on_grid:
-            weights, polarities = (np.concatenate(x) for x in self.draws[:2])
-            some, layout = slice(None, None, -(-len(weights) // _PREDICTING_DRAWS)), layout_of(self.structure)
-            with np.errstate(divide="ignore"):
-                drawn = Weights.of(self.structure.by_feature(weights[some]).T)
-            return np.concatenate(
-                [chances(layout, x.T[..., None] * 1.0, drawn, polarities[some].T).p.mean(1) for x in blocks]
-            )[pattern]
-        # The evidence with one more trial that shows the effect, over the evidence as it is.
-        base, ratios = integrate(self.mixture, self.cells, Accuracy()).log_evidence, []
-        for new in blocks:
-            counts = (np.r_[old.repeat(len(new), axis=1), np.eye(len(new))] for old in self.cells[1:])
-            extended = Cells(np.r_[self.cells.on, new], *counts).merged()
-            ratios.append(integrate(self.mixture, extended, Accuracy()).log_evidence - base)
-        return np.exp(np.concatenate(ratios).clip(max=0))[pattern]
+        of_block = self._by_evidence if self.on_grid else self._over_draws
+        return np.concatenate(list(map(of_block, blocks)))[pattern]
+
+    def _over_draws(self, on: np.ndarray) -> np.ndarray:
+        weights, polarities = np.concatenate(self.draws.weights), np.concatenate(self.draws.polarities)
+        some = slice(None, None, -(-len(weights) // _PREDICTING_DRAWS))
+        with np.errstate(divide="ignore"):
+            drawn = Weights.of(self.structure.by_feature(weights[some]).T)
+        return chances(layout_of(self.structure), on.T[..., None] * 1.0, drawn, polarities[some].T).p.mean(1)
+
+    def _by_evidence(self, on: np.ndarray) -> np.ndarray:
+        """The evidence with one more trial that shows the effect, over the evidence as it is."""
+        counts = (np.r_[old.repeat(len(on), axis=1), np.eye(len(on))] for old in (self.cells.events, self.cells.trials))
+        extended = Cells(np.r_[self.cells.on, on], *counts).merged()
+        log_ratios = integrate(self.mixture, extended, Accuracy()).log_evidence - self._log_evidence
+        return np.exp(log_ratios.clip(max=0))
+
+    @cached_property
+    def _log_evidence(self) -> np.ndarray:
+        return integrate(self.mixture, self.cells, Accuracy()).log_evidence
 
 
 @dataclass(frozen=True, repr=False)
@@ -119,10 +126,9 @@ class Posterior:
     def _draws(self) -> Batch:
         if not self._groups.labels:
             return self._parts[0].draws
-        length = min(part.draws.diverging.shape[1] for part in self._parts)
-        return Batch(
-            *(np.stack([x[:, :length] for x in field]) for field in zip(*(p.draws for p in self._parts), strict=True))
-        )
+        batches = [part.draws for part in self._parts]
+        length = min(batch.diverging.shape[1] for batch in batches)
+        return Batch(*(np.stack([x[:, :length] for x in field]) for field in zip(*batches, strict=True)))
 
     @property
     def draws(self) -> np.ndarray:
@@ -214,7 +220,10 @@ def posterior_of(problem: Problem, prior: PriorText, method: str, options: Draws
         problem.check_some_polarities_fit(logs)
 
     each = (block.select(slice(i, i + 1)) for block in problem.cells() for i in range(block.size))
-    return Posterior(problem, groups, [posterior_of_group(mixture, own, method, options, groups.size) for own in each])
+    parts = [
+        posterior_of_group(mixture, own, method, options, groups.size) for own in tracked(each, "Groups", groups.size)
+    ]
+    return Posterior(problem, groups, parts)
 
 
 def posterior_of_group(mixture: Sequence[Component], cells: Any, method: str, options: Draws, groups: int) -> OfGroup:
@@ -231,7 +240,7 @@ def posterior_of_group(mixture: Sequence[Component], cells: Any, method: str, op
             return "exact", marginals.exactly(structure, cells, bodies)
         if (method == "auto" and is_beta) or not priors:
             with suppress(TooCostlyError):
-                most_points = marginals.MAX_POINTS if groups < 3 else _GROUP_POINTS
+                most_points = marginals.MAX_POINTS if groups < _MANY_GROUPS else _GROUP_POINTS
                 return "exact", marginals.exactly(structure, cells, bodies, most_points)
         if method == "auto" and priors:
             with suppress(TooCostlyError):

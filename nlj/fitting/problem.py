@@ -20,7 +20,9 @@ from nlj.model.structure import FIXED, GATE_NAMES, Structure
 from nlj.model.syntax import Formula
 
 MAX_WEIGHTS = 2000
-_SAMPLE = 2048
+_SAMPLE, _MANY_ROWS = 2048, 2**14
+_MOSTLY_DISTINCT = 1 / 3
+"""If this share of a sample of many rows are distinct, too few recur to be worth merging."""
 
 
 def gate_words(gates: np.ndarray) -> np.ndarray:
@@ -34,6 +36,21 @@ class Listing:
     weight_names: list[str]
     groups: Groups
     trials_of_row: np.ndarray
+    weight_of: np.ndarray
+    """`[feature]`: its free weight, or `FIXED`."""
+    listed: np.ndarray
+    """The features that get a record."""
+    fixed: np.ndarray
+    """`[feature]`: its weight, where that is fixed."""
+
+    def by_record(self, values: np.ndarray, if_fixed: Any = None) -> np.ndarray:
+        """From `[group, free weight]`. A fixed weight gets `if_fixed`, by default its value."""
+        weights = self.weight_of[self.listed]
+        if not (is_fixed := weights == FIXED).any():
+            return values[:, weights].ravel()
+        of_fixed = self.fixed[self.listed[is_fixed]] if if_fixed is None else np.full(is_fixed.sum(), if_fixed)
+        every = np.hstack([values, np.tile(of_fixed, (len(values), 1))])
+        return every[:, np.where(is_fixed, values.shape[1] + is_fixed.cumsum() - 1, weights)].ravel()
 
     def by_term(self, values: np.ndarray, name: str, groups: Groups) -> Any:
         """From `[group, weight]`: a Series by term, or with `by=` a frame of groups by terms."""
@@ -51,6 +68,10 @@ class Problem(Listing):
             raise TooLargeError(
                 f"there are {self.structure.size:,} weights, and the limit is {MAX_WEIGHTS:,}: use fit_minibatch"
             )
+        self.weight_of = self.structure.weight_of
+        self.fixed = self.structure.by_feature(np.zeros(len(self.weight_names)))
+        _, first_of_each = np.unique(self.weight_of, return_index=True)
+        self.listed = np.union1d(first_of_each, np.flatnonzero(self.weight_of == FIXED))
 
     @cached_property
     def design(self) -> Design:
@@ -62,21 +83,20 @@ class Problem(Listing):
     @cached_property
     def blocks(self) -> list[tuple[np.ndarray, np.ndarray, np.ndarray]]:
         """For each block of groups: its cells' features as bits, its events and its trials."""
-        rows = self._packed.shape[1]
-        if (
-            self.structure.is_noisy_or
-            and not self.structure.ties
-            and self.trials.groups.size == 1
-            and rows > 8 * _SAMPLE
-        ):
-            sample = self._packed[:, :: rows // _SAMPLE]
-            if (
-                len(distinct(sample, sample.shape[1])[1]) > sample.shape[1] / 3
-            ):  # too few rows recur to be worth merging
-                self._refuse_impossible(np.any(self._packed, axis=0), True)
-                return [(self._packed, self.trials.events[:, None], self.trials.trials[:, None])]
+        if self._keeps_rows_apart():
+            self._refuse_impossible(np.any(self._packed, axis=0), True)
+            return [(self._packed, self.trials.events[:, None], self.trials.trials[:, None])]
         self.check_possible()
         return [(cells.packed, cells.events, cells.trials) for cells in self.cells()]
+
+    def _keeps_rows_apart(self) -> bool:
+        """A plain noisy-OR can take each row as a cell."""
+        rows = self._packed.shape[1]
+        if not self.structure.is_noisy_or or self.structure.ties or self.groups.size > 1 or rows <= _MANY_ROWS:
+            return False
+        sample = self._packed[:, :: rows // _SAMPLE]
+        _, examples = distinct(sample, sample.shape[1])
+        return len(examples) > _MOSTLY_DISTINCT * sample.shape[1]
 
     def likelihoods(self) -> list[Likelihood]:
         return [likelihood_of(self.structure, *block) for block in self.blocks]
@@ -104,24 +124,9 @@ class Problem(Listing):
         return self.trials.named(self.formula, self.structure)
 
     @cached_property
-    def listed(self) -> np.ndarray:
-        """The features that get a record: the first of each free weight, and every one whose weight is fixed."""
-        weight_of = self.structure.weight_of
-        return np.union1d(np.unique(weight_of, return_index=True)[1], np.flatnonzero(weight_of == FIXED))
-
-    @cached_property
     def first_nodes(self) -> np.ndarray:
         """`[feature]`: the node at which each first appears."""
         return replace(self.structure, ties=None).first_nodes
-
-    def by_record(self, values: np.ndarray, if_fixed: Any = None) -> np.ndarray:
-        """From `[group, free weight]`. A fixed weight gets `if_fixed`, by default its value."""
-        if self.structure.ties is None:
-            return values.ravel()
-        if if_fixed is None:
-            return self.structure.by_feature(values.astype(float))[:, self.listed].ravel()
-        padded = np.concatenate([values, np.full((len(values), 1), if_fixed)], axis=1)
-        return padded[:, self.structure.weight_of[self.listed]].ravel()
 
     def generative(self, unknown: np.ndarray) -> np.ndarray:
         """Each record's chance of being generative, from those of `unknown[group, polarity]`."""

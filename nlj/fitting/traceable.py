@@ -21,7 +21,7 @@ from nlj.model.syntax import parse
 from nlj.model.wiring import default_effect
 
 
-class Maximum(NamedTuple):
+class Estimate(NamedTuple):
     """The result of a `fit_function`. Under `vmap` each field has the mapped axes in front."""
 
     weights: Array
@@ -33,7 +33,7 @@ class Maximum(NamedTuple):
     """For each `+-` of the formula, whether it came out generative."""
 
 
-def fit_function(formula: str, design: Data, *, seed: int = 0) -> Callable[[ArrayLike, ArrayLike], Maximum]:
+def fit_function(formula: str, design: Data, *, seed: int = 0) -> Callable[[ArrayLike, ArrayLike], Estimate]:
     """`fit` as a jitted function of `events[row]` and `trials[row]`. It follows their dtype, and works under `vmap`.
 
     >>> fit_counts = fit_function("1 + A", {"A": [0, 1]})
@@ -56,7 +56,7 @@ def fit_function(formula: str, design: Data, *, seed: int = 0) -> Callable[[Arra
     packed, size = np.packbits(on, axis=1).T, len(structure.weight_names)
 
     @jax.custom_batching.custom_vmap
-    def of_batch(counts: Array) -> Maximum:
+    def of_batch(counts: Array) -> Estimate:
         """From `counts[data set, events or trials, row]`."""
         valid = ((counts[:, 0] >= 0) & (counts[:, 0] <= counts[:, 1])).all(1)
         by_cell = jax.ops.segment_sum(jnp.where(valid[None, None], counts.T, 0), cell_of_row, len(on))
@@ -64,17 +64,17 @@ def fit_function(formula: str, design: Data, *, seed: int = 0) -> Callable[[Arra
         best = best_case(Search.for_maximum(structure, likelihood, seed=seed).run(likelihood))
         point, value = best.points[:, 0].T, jnp.where(valid, with_true_zeros(best.values[0]), jnp.nan)
         weights = jnp.where(value[:, None] > -jnp.inf, on_faces(point[:, :size]), jnp.nan)
-        return Maximum(weights, value, best.converged & (value > -jnp.inf), point[:, size:] > 0)
+        return Estimate(weights, value, best.converged & (value > -jnp.inf), point[:, size:] > 0)
 
     @of_batch.def_vmap
-    def as_one_batch(mapped: int, _: list[bool], counts: Array) -> tuple[Maximum, Maximum]:
+    def as_one_batch(mapped: int, _: list[bool], counts: Array) -> tuple[Estimate, Estimate]:
         """Left to itself, `vmap` would make every data set wait for the slowest."""
         found = of_batch(counts.reshape(-1, *counts.shape[2:]))
         unfolded = jax.tree.map(lambda x: x.reshape(*counts.shape[:2], *x.shape[1:]), found)
         return unfolded, jax.tree.map(lambda _: True, found)
 
     @jax.jit
-    def fit_counts(events: ArrayLike, trials: ArrayLike) -> Maximum:
+    def fit_counts(events: ArrayLike, trials: ArrayLike) -> Estimate:
         events, trials = jnp.asarray(events), jnp.asarray(trials)
         if events.shape != cell_of_row.shape or trials.shape not in ((), events.shape):
             raise InputError(

@@ -4,8 +4,10 @@ A grid is refined by averaging copies of it that are shifted along a lattice. Th
 changes the kernel's shape. Three lattices with random origins are three unbiased estimates, whose spread is the error.
 """
 
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
@@ -14,10 +16,10 @@ from nlj.data.distinct import same_flags
 from nlj.inference import exact, grid
 from nlj.inference.laplace import Gaussians
 from nlj.inference.plan import Axis, Plan, TooCostlyError, plan_for
-from nlj.inference.results import rounding
+from nlj.inference.results import ADAPTIVE, Accuracy, Integrals, rounding
 from nlj.kernels.backend import block_entries, in_threads
 from nlj.kernels.blocks import log_sum_exp
-from nlj.kernels.gates import log_zero
+from nlj.kernels.gates import with_true_zeros
 from nlj.kernels.windows import WINDOW_NODES, Density, window
 from nlj.model.priors import Prior, densities
 from nlj.model.structure import Structure
@@ -38,11 +40,32 @@ _WINDOW = "window"
 _COARSE_GOAL, _COARSE_NODES = 0.01, 8
 _COARSE_ERROR = 1e-3
 """Coarse windows' lattices can agree more closely than they are right."""
+_SPREAD_TO_ERROR = 2
+"""So many times the spread of three covers their mean's error 99 times in 100, to within a factor of 3."""
+_ROUGH_SPREAD, _ROUGH_GAIN, _FINE_GAIN = 1e-6, 3, 100
+"""The most that a doubling of many points is believed to gain, while the spread is over the first, and after."""
+_SHARE_MARGIN, _LOOSEST_GOAL = 3, 0.3
+"""A case with little of the mass has a goal that is looser by its share, less so many nats."""
+_HOPELESS_ERROR = 0.1
+"""From the modes that windows leave out. Past it they are not tried."""
+_LAPLACE_DOUBT = 1e4
+"""The error of a case for which Laplace's approximation stands in."""
+_EDGE = 1e-9
+"""Of an offset, from 0 and 1, where a window's node is at infinity."""
 
 
 def window_nodes(goal: float) -> int:
     """A window of any size is unbiased. For a loose goal, half the nodes save a factor of 2 on every axis."""
     return _COARSE_NODES if goal >= _COARSE_GOAL else WINDOW_NODES
+
+
+class Refined(NamedTuple):
+    """One entry a mode."""
+
+    log_integrals: np.ndarray
+    errors: np.ndarray
+    points: np.ndarray
+    """On each lattice."""
 
 
 @dataclass(frozen=True)
@@ -73,7 +96,8 @@ class Windows:
         nodes = exact.nodes_needed(priors, exact.degrees(structure, cells).max(1)).tolist()
         # Following needs a likelihood that is concave in the weight, which a shared one's is not.
         follows = modes.on_ridge[0] & (structure.ties is None or structure.shares.sum(0) == 1)
-        has_ends = (np.maximum(*densities(priors)[4:6]) > log_zero(float) / 2).tolist()
+        density = densities(priors)
+        has_ends = (with_true_zeros(np.maximum(density.log_zero, density.log_one)) > -np.inf).tolist()
         axes = [
             Axis(prior, int(needed))
             if prior.is_boolean or (needed <= WINDOW_NODES // 2 and weight not in keep)
@@ -100,10 +124,11 @@ class Windows:
 
     def offsets(self, lattice: np.ndarray, point: np.ndarray) -> np.ndarray:
         """`[weight, row]`, in (0, 1). The first 2ᵐ points are a lattice, for every m."""
-        (steps, origins), bits = self._lattices, range(int(point.max()).bit_length() + 1)
+        steps, origins = self._lattices
+        bits = range(int(point.max()).bit_length() + 1)
         mirrored = sum((point >> bit & 1) << (_BITS - 1 - bit) for bit in bits)
         shifted = (steps * mirrored & (2**_BITS - 1)) / 2**_BITS + origins[:, lattice]
-        return (shifted - (shifted >= 1)).clip(1e-9, 1 - 1e-9)
+        return (shifted - (shifted >= 1)).clip(_EDGE, 1 - _EDGE)
 
     def rule(self, variable: int, modes: np.ndarray, offsets: np.ndarray) -> np.ndarray:
         """For these rows, as `grid.log_sums` takes it."""
@@ -125,41 +150,47 @@ class Windows:
         return np.concatenate([rule, ends[:, None].repeat(len(modes), axis=1)], axis=2)
 
     def log_sums(self, modes: np.ndarray, offsets: np.ndarray) -> np.ndarray:
-        """`[row, kept nodes…]`. A compiled kernel takes them in blocks of a few sizes."""
-        rows, unit = len(modes), LATTICES * self.first_points
+        """`[row, kept nodes…]`. A compiled kernel takes them in blocks of a few sizes, and the last is filled out."""
+        rows = len(modes)
         small = grid.is_small_grid(self.plan, rows * self.plan.work, len(np.unique(modes)))
-        room = max(1, 4 * block_entries() // max([1, *(stage.instances * stage.points for stage in self.plan.stages)]))
-        size = min(room, unit * max(blocks for blocks in _BLOCK_ROWS if blocks == 1 or blocks * unit <= 2 * rows))
+        widest = max([1, *(stage.instances * stage.points for stage in self.plan.stages)])
+        size = max(1, 4 * block_entries() // widest)
+        if not small:
+            unit = LATTICES * self.first_points
+            size = min(size, unit * max(blocks for blocks in _BLOCK_ROWS if blocks == 1 or blocks * unit <= 2 * rows))
 
         def one_block(start: int) -> np.ndarray:
-            some = np.arange(start, min(start + room, rows) if small else start + size) % rows
+            some = np.arange(start, min(start + size, rows) if small else start + size) % rows
             rules = [self.rule(variable, modes[some], offsets[:, some]) for variable in range(len(self.axes))]
             events, trials = (x[:, self.modes.data_set[modes[some]]].astype(int) for x in self.cells[1:])
             return grid.log_sums(self.plan, rules, events, trials, small=small)
 
-        return np.concatenate(in_threads(one_block, range(0, rows, room if small else size)))[:rows]
+        return np.concatenate(in_threads(one_block, range(0, rows, size)))[:rows]
 
-    def refine(self, goals: np.ndarray, most_work: float) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Add points until each mode's error is under its goal, or the work is spent: log-integrals, errors, points."""
-        live, done, points = np.arange(len(goals)), 0, self.first_points
-        sums, errors, used = np.full((len(live), LATTICES), -np.inf), np.zeros(len(live)), np.zeros(len(live), int)
+    def refine(self, goals: np.ndarray, most_work: float) -> Refined:
+        """Double each mode's points until its error is under its goal, or the work is spent."""
         floor = rounding(self.cells)[self.modes.data_set]
+        sums = np.full((len(goals), LATTICES), -np.inf)
+        errors, used = np.zeros(len(goals)), np.zeros(len(goals), int)
+        live = np.arange(len(goals))
+        done, points = 0, self.first_points
         while len(live):
             mode, lattice, point = np.indices((len(live), LATTICES, points - done)).reshape(3, -1)
             found = self.log_sums(live[mode], self.offsets(lattice, done + point)).reshape(len(live), LATTICES, -1)
-            sums[live], used[live] = np.logaddexp(sums[live], log_sum_exp(found, 2)), points
-            # Twice the spread of three covers their mean's error 99 times in 100, to within a factor of 3.
-            spread = 2 * sums[live].clip(-1e100).std(1, ddof=1)
-            # Where many points were needed, a sudden agreement may be luck.
-            least = errors[live] / np.where(spread > 1e-6, 3, 100) * (points >= _MANY_POINTS)
-            errors[live] = np.maximum(spread, least)
-            live, done, points = live[errors[live] > np.maximum(goals, floor)[live]], points, 2 * points
+            sums[live] = np.logaddexp(sums[live], log_sum_exp(found, 2))
+            used[live] = points
+            spread = _SPREAD_TO_ERROR * sums[live].clip(-1e100).std(1, ddof=1)
+            if points >= _MANY_POINTS:  # a sudden agreement may then be luck
+                spread = np.maximum(spread, errors[live] / np.where(spread > _ROUGH_SPREAD, _ROUGH_GAIN, _FINE_GAIN))
+            errors[live] = spread
+            live = live[spread > np.maximum(goals, floor)[live]]
+            done, points = points, 2 * points
             # A data set's choices of polarities share its work.
             if points >= 2**_BITS or LATTICES * points * self.plan.work * self._most_of_one(live) > most_work:
                 break
         if self.size == _COARSE_NODES:
             errors = np.maximum(errors, _COARSE_ERROR)
-        return log_sum_exp(sums, 1) - np.log(LATTICES * used), errors + floor, used
+        return Refined(log_sum_exp(sums, 1) - np.log(LATTICES * used), errors + floor, used)
 
     def _most_of_one(self, modes: np.ndarray) -> int:
         return np.bincount(self.modes.data_set[modes]).max(initial=0)
@@ -172,29 +203,32 @@ def heaviest(modes: Gaussians) -> tuple[Gaussians, np.ndarray]:
 
 
 def log_evidence(
-    structure: Structure, cells: Cells, priors: tuple[Prior, ...], modes: Gaussians, goal: float, seed: int, work: float
-) -> tuple[np.ndarray, np.ndarray]:
-    """For each data set, with its error. That is infinite where a grid would take more than `work`, or cannot serve."""
+    structure: Structure, cells: Cells, priors: tuple[Prior, ...], modes: Gaussians, accuracy: Accuracy
+) -> Integrals:
+    """The error is infinite where a grid would take too much work, or cannot serve."""
+    goal, work = accuracy.goal(ADAPTIVE), accuracy.work(ADAPTIVE)
     modes, left_out = heaviest(modes)
-    log_share, first = modes.log_share(modes.data_set), np.unique(modes.data_set, return_index=True)[1]
-    # A case that adds little need not be known well.
-    goals = np.minimum(goal * np.exp(np.maximum(-log_share - 3, 0)), max(goal, 0.3))
+    log_share = modes.log_share(modes.data_set)
+    _, first = np.unique(modes.data_set, return_index=True)
+    goals = np.minimum(goal * np.exp(np.maximum(-log_share - _SHARE_MARGIN, 0)), max(goal, _LOOSEST_GOAL))
+    hopeful = np.flatnonzero(np.add.reduceat(left_out * np.exp(log_share), first)[modes.data_set] < _HOPELESS_ERROR)
+
     values, errors = np.full(len(goals), np.nan), np.full(len(goals), np.inf)
-    hopeful = np.add.reduceat(left_out * np.exp(log_share), first)[modes.data_set] < 0.1
-    for members in same_flags(np.c_[modes.on_ridge, cells.trials.T[modes.data_set] > 0][hopeful]):
-        chosen = modes.select(members := np.flatnonzero(hopeful)[members])
-        data_sets, renumbered = np.unique(chosen.data_set, return_inverse=True)
-        chosen = chosen._replace(data_set=renumbered)
-        try:
-            windows = Windows.of(structure, cells.select(data_sets), priors, chosen, seed, size=window_nodes(goal))
-        except TooCostlyError:
-            continue
-        if LATTICES * windows.first_points * windows.plan.work * np.bincount(renumbered).max() <= work:
-            values[members], errors[members], _ = windows.refine(goals[members], work)
-    errors += _SPIKE_ERROR * np.any(densities(priors)[-2:])
-    # Lattices that disagree this much have barely met the posterior. Laplace's approximation must then stand in.
-    lost = ~(errors < 1)
-    values = np.where(lost, modes.log_mass, values)
+    for alike in same_flags(np.c_[modes.on_ridge, cells.trials.T[modes.data_set] > 0][hopeful]):
+        members = hopeful[alike]
+        data_sets, renumbered = np.unique(modes.data_set[members], return_inverse=True)
+        chosen = modes.select(members)._replace(data_set=renumbered)
+        with suppress(TooCostlyError):
+            own_cells = cells.select(data_sets)
+            windows = Windows.of(structure, own_cells, priors, chosen, accuracy.seed, size=window_nodes(goal))
+            if LATTICES * windows.first_points * windows.plan.work * np.bincount(renumbered).max() <= work:
+                values[members], errors[members], _ = windows.refine(goals[members], work)
+    errors += _SPIKE_ERROR * densities(priors).has_spikes
+
+    is_lost = ~(errors < 1)  # lattices that disagree this much have barely met the posterior
+    values = np.where(is_lost, modes.log_mass, values)
+    errors = np.where(is_lost, _LAPLACE_DOUBT, errors + left_out)
     total = np.logaddexp.reduceat(values, first)
-    error = np.add.reduceat(np.exp(values - total[modes.data_set]) * np.where(lost, 1e4, errors + left_out), first)
-    return total - len(structure.unknown) * np.log(2), np.where(error < 1, error, np.inf)
+    error = np.add.reduceat(np.exp(values - total[modes.data_set]) * errors, first)
+    total -= len(structure.unknown) * np.log(2)
+    return Integrals(total, np.where(error < 1, error, np.inf), np.full(len(total), ADAPTIVE))

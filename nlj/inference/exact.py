@@ -166,14 +166,11 @@ def _smaller_half(structure: Structure, cells: Cells) -> np.ndarray | None:
 
 def _round_grid(structure: Structure, cells: Cells, priors: tuple[Prior, ...], most_work: float) -> tuple[Grid, float]:
     """With its work. Round sizes let studies share a step, and data sets a kernel: the roundest that cost little."""
-    nodes, most_trials = (
-        nodes_needed(priors, degrees(structure, cells).max(1)).astype(int).tolist(),
-        cells.trials.max(1),
-    )
+    nodes = nodes_needed(priors, degrees(structure, cells).max(1)).astype(int).tolist()
 
     def with_work(nodes: list[int]) -> tuple[Grid, float]:
         found = Grid.of(structure, cells.on, priors, nodes)
-        return found, sum(_most_rows(stage, most_trials, cells.size) * stage.work for stage in found.plan.stages)
+        return found, _most_work(found.plan, cells)
 
     tight, least = with_work(nodes)
     check_work(math.log2(1 + tight.plan.work), most_work)
@@ -185,6 +182,11 @@ def _round_grid(structure: Structure, cells: Cells, priors: tuple[Prior, ...], m
                 if work <= _ROUNDING_COST * least + grid.TRIFLE + steps_saved * _BATCH_WORK / 8:
                     return rounded, work
     return tight, least
+
+
+def _most_work(plan: Plan, cells: Cells) -> float:
+    most_trials = cells.trials.max(1)
+    return sum(_most_rows(stage, most_trials, cells.size) * stage.work for stage in plan.stages)
 
 
 def _most_rows(stage: Stage, most_trials: np.ndarray, data_sets: int) -> float:
@@ -204,9 +206,8 @@ def of_traced_priors(mixture: Sequence[Component], cells: Cells, dtype: jnp.dtyp
     """Each data set's log evidence, for JAX to differentiate in the priors' parameters."""
     parts = []
     for part in mixture:
-        found, most_trials = _tight_grid(part, cells), cells.trials.max(1)
-        work = sum(_most_rows(stage, most_trials, cells.size) * stage.work for stage in found.plan.stages)
-        check_cost("numbers at once for its derivative", work, MAX_TRACED_WORK)
+        found = _tight_grid(part, cells)
+        check_cost("numbers at once for its derivative", _most_work(found.plan, cells), MAX_TRACED_WORK)
         parts.append(part.log_share + found.log_sums(cells, [jnp.asarray(rule, dtype) for rule in found.rules()]))
     return with_true_zeros(jnp.asarray(reduce(jnp.logaddexp, parts), dtype))
 

@@ -23,6 +23,9 @@ TRIFLE = 2**18
 _SEARCH_WORK = 2**8
 """Of looking for a row's twin."""
 _FEW_DATA_SETS, _MOST_HASTE = 16, 8
+"""With more data sets than the first, work counts for more, up to the second times."""
+_PRODUCTS_A_TERM = 50
+"""A matrix product's multiply-adds that take as long as one term of a log-sum."""
 _MAX_TABLE = 2**22
 _HELD_ENTRIES = 2**24
 """Between steps, before the data sets are halved. The halves do not share a table of powers."""
@@ -176,17 +179,12 @@ def _with_powers(stage: Stage, rows: Rows) -> Step:
     """Read a lone cell from a table of powers, where that is quicker and cannot underflow."""
     step, size = stage.step, rows.events.shape[1]
     is_lone = len(step.cells) == 1 and not (step.inputs or step.shared or step.fixed or step.follows)
-    if (
-        not is_lone
-        or size * stage.points < TRIFLE
-        or step.kept == len(step.axes)
-        or any(x.shape[1] > 1 for x in rows.rules)
-    ):
+    has_own_rules = any(rule.shape[1] > 1 for rule in rows.rules)
+    if not is_lone or has_own_rules or step.kept == len(step.axes) or size * stage.points < TRIFLE:
         return step
     powers = bucket(int(max(rows.events.max(), rows.misses.max())) + 1, 16)
     summed = stage.points // stage.kept_points
-    # A matrix product's multiply-adds are some fifty times cheaper than a log-sum's terms.
-    quicker = powers * (summed * (1 + powers / 50) + powers / 2) < size * summed
+    quicker = powers * (summed * (1 + powers / _PRODUCTS_A_TERM) + powers / 2) < size * summed
     if not quicker or powers * summed > 4 * backend.block_entries():
         return step
     # p and q are linear in each weight w, so both are at least min(w, 1 − w) of their maxima: a floor under the sum.

@@ -37,6 +37,9 @@ _WIDE = 0.75
 _MOST_PROBE_ROUNDS = 4
 _EVALUATIONS = 4
 """Of a typical limit."""
+_STRONG = 0.9
+_JITTER = 1e-10
+"""On the diagonal of a correlation matrix, so that a singular one has an inverse."""
 _SIDES = np.array([-1, 1])
 
 
@@ -146,7 +149,7 @@ def _quadratic(likelihood: Likelihood, weights: Number, polarities: Number) -> _
     spring, identity = abs(at.gradient) / NARROW, np.eye(len(weights))[..., None]
     unit = (at.information + spring + RIDGE) ** -0.5
     scaled = (at.curvature + identity * (spring + RIDGE)[None]) * unit[None] * unit[:, None]
-    inverse = _inverse(scaled + identity * 1e-10)
+    inverse = _inverse(scaled + identity * _JITTER)
     inflation = (inverse * identity).sum(1)
     variance = inflation * unit**2
     suspect = ~((inflation > 0.5) & (inflation < _SUSPECT_INFLATION) & (variance < 1))
@@ -191,7 +194,7 @@ def _spans(
     reached = xp.where(in_reach[None, None], sides[..., None] * modes[None], -np.inf).max(2)
     edges = xp.array([-box(modes.dtype)[0], box(modes.dtype)[1]])[:, None, None]
     # The first two probes are the opposite of the maximum, and strong weights. Most other branches are found by those.
-    simple = xp.stack([1 - modes[:, 0], 0 * modes[:, 0] + 1 - 5 * OFF_FACES], axis=1).clip(OFF_FACES, 1 - OFF_FACES)
+    simple = xp.stack([1 - modes[:, 0], 0 * modes[:, 0] + _STRONG], axis=1).clip(OFF_FACES, 1 - OFF_FACES)
     is_simple = np.arange(modes.shape[1]) < 2
 
     def one_round(state: tuple[Number, Number, Number]) -> tuple[Number, Number, Number]:

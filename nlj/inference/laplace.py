@@ -1,6 +1,7 @@
 """Laplace's approximation around each mode of a posterior, in the weights' logits.
 
-In logits a mode is always inside the box, even when the data push a weight against 0 or 1 or do not identify it.
+In logits a mode is always inside the box, even when the data push a weight against 0 or 1 or do not identify it. Its
+mass is about f(mode)·(2π)^(d/2) / √det H, for the density f of d logits and minus its log's Hessian H (MacKay 1998).
 """
 
 from typing import NamedTuple
@@ -20,6 +21,8 @@ MAX_POLARITIES = 8
 NEGLIGIBLE = 30.0
 """A mode with this many nats less mass than its data set's heaviest adds nothing, however rough the approximation."""
 _TOLERANCE = 1e-4
+_SAME_MODE = 1 / 4
+"""In standard deviations."""
 _RIDGE_NARROWING = 4.0
 """A weight lies across a ridge if knowing the others narrows it this many times."""
 
@@ -61,7 +64,8 @@ def can_list_modes(structure: Structure, priors: tuple[Prior, ...]) -> bool:
 
 def in_logits(priors: tuple[Prior, ...]) -> PseudoCounts:
     """The logit's Jacobian is one more event and one more miss."""
-    return PseudoCounts(*(x[:, None] for x in densities(priors)[:3]))
+    density = densities(priors)
+    return PseudoCounts(density.a[:, None], density.b[:, None], density.tilt[:, None])
 
 
 def approximate(weights: np.ndarray, at: Derivatives, prior: PseudoCounts) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -105,17 +109,20 @@ def gaussians(
 def _point_masses(density: Density, weights: np.ndarray, spread: np.ndarray) -> np.ndarray:
     """What the prior's normaliser, its spikes and its point masses add to each mode's log mass."""
     ends = np.stack([weights, 1 - weights])
-    (shapes, log_masses, floors), logs = np.reshape([*density[:2], *density[4:]], (3, 2, 1, -1)), np.log(ends)
+    logs = np.log(ends)
+    shapes = np.stack([density.a, density.b])[:, None]
+    log_masses = np.stack([density.log_zero, density.log_one])[:, None]
     body = density.log_scale + ((shapes - 1) * logs).sum(0)
     # Near an end the posterior is a Gamma law. Its height there is about this, over the mode's distance from it.
     at_ends = log_masses - logs - np.maximum((spread * ends[::-1]) ** -2 - 1, 0) / 2
-    return (np.logaddexp(body, np.logaddexp(*at_ends)) - ((shapes + (floors > 0) - 1) * logs).sum(0)).sum(1)
+    in_search = ((np.stack(density.without_spikes())[:, None] - 1) * logs).sum(0)
+    return (np.logaddexp(body, np.logaddexp(*at_ends)) - in_search).sum(1)
 
 
 def _is_distinct(found: Gaussians) -> np.ndarray:
     """Two ascents can stop a little apart on one broad mode."""
     logits, distinct = np.log(found.weights) - np.log1p(-found.weights), np.ones(len(found.case), bool)
     for gap in range(1, np.bincount(found.case).max()):
-        close = (np.abs(logits[gap:] - logits[:-gap]) < found.spread[:-gap] / 4).all(1)
+        close = (np.abs(logits[gap:] - logits[:-gap]) < _SAME_MODE * found.spread[:-gap]).all(1)
         distinct[gap:] &= ~(close & (found.case[gap:] == found.case[:-gap]))
     return distinct

@@ -27,6 +27,9 @@ _EDGES = np.sin(np.linspace(0, np.pi / 2, 8001)) ** 2
 """Of the bins in which an exact marginal is summed: closest at the ends, where a posterior can be narrowest."""
 _FINE_POINTS, _FINE_WORK, _FINE_ERROR = 64, 2**29, 1e-3
 """Lattice points for smooth quantiles; the work that a posterior may take; and the error past which it is sampled."""
+_MASS_GOAL = 1e-6
+_MISPLACED_SDS = 3
+"""How far from the mean the mass that is in error is taken to lie."""
 _FAINT = 20.0
 """A choice of polarities with this many nats less mass than the best is left out."""
 
@@ -71,7 +74,9 @@ class _Polynomial(Marginal):
         """The base's exact mass in each bin, times the polynomial at the bin's middle."""
         from scipy.special import betainc
 
-        rule, a, b, middles = self.base.rule(len(self.nodes)), self.base.a, self.base.b, (_EDGES[1:] + _EDGES[:-1]) / 2
+        a, b = self.base.a, self.base.b
+        rule = self.base.rule(len(self.nodes))
+        middles = (_EDGES[1:] + _EDGES[:-1]) / 2
         prior = np.where(middles < 0.5, np.diff(betainc(a, b, _EDGES)), -np.diff(betainc(b, a, 1 - _EDGES)))
         # Lagrange's formula, whose weights for a Gauss–Jacobi rule are ±√(p·q·mass), in logarithms.
         gaps = middles[:, None] - rule.p
@@ -117,42 +122,56 @@ def exactly(structure: Structure, cells: Cells, priors: Sequence[Beta], most_poi
     return Marginals(marginals, np.array(generative))
 
 
+class _Cases(NamedTuple):
+    """The choices of polarities under one product of priors."""
+
+    log_masses: np.ndarray
+    errors: np.ndarray
+    polarities: np.ndarray
+    nodes: list[np.ndarray]
+    """For each weight, `[node or its log mass, node]`, over all the cases."""
+
+
 def on_windows(mixture: Sequence[Component], cells: Cells, seed: int) -> Marginals:
     """For one data set. Shifted grids put a weight's nodes so close together that they give its quantiles too."""
-    size, parts = len(mixture[0].priors), [_weighted_nodes(part, cells, seed) for part in mixture]
-    totals, errors, polarities = (np.concatenate([part[field] for part in parts]) for field in range(3))
-    shares, marginals = _normalised(totals), []
-    check_cost("error, on a ridge or with several modes", error := shares @ errors, _FINE_ERROR)
-    for weight in range(size):
-        nodes, logs = np.concatenate([part[3][weight] for part in parts], axis=1)
-        check_cost("error", own_error := abs(log_sum_exp(logs, 0) - log_sum_exp(totals, 0)), _FINE_ERROR)
+    parts = [_weighted_nodes(part, cells, seed) for part in mixture]
+    log_masses = np.concatenate([part.log_masses for part in parts])
+    shares = _normalised(log_masses)
+    error = shares @ np.concatenate([part.errors for part in parts])
+    check_cost("error, on a ridge or with several modes", error, _FINE_ERROR)
+    marginals = []
+    for of_parts in zip(*(part.nodes for part in parts), strict=True):
+        nodes, logs = np.concatenate(of_parts, axis=1)
+        own_error = abs(log_sum_exp(logs, 0) - log_sum_exp(log_masses, 0))
+        check_cost("error", own_error, _FINE_ERROR)
         marginal = Marginal(nodes, _normalised(logs))
-        marginals.append(replace(marginal, error=3 * max(error, own_error) * marginal.sd))
-    return Marginals(marginals, shares @ polarities)
+        marginals.append(replace(marginal, error=_MISPLACED_SDS * max(error, own_error) * marginal.sd))
+    return Marginals(marginals, shares @ np.concatenate([part.polarities for part in parts]))
 
 
-def _weighted_nodes(
-    part: Component, cells: Cells, seed: int
-) -> tuple[np.ndarray, np.ndarray, np.ndarray, list[np.ndarray]]:
-    """Under one product of priors: each case's log mass, error and polarities; each weight's nodes and masses."""
+def _weighted_nodes(part: Component, cells: Cells, seed: int) -> _Cases:
     log_share, structure, priors, settled = part
-    check_work(
-        weights_on(structure, cells.on).sum(1).max(initial=0) * math.log2(WINDOW_NODES), _FINE_WORK / _FINE_POINTS
-    )
+    widest = weights_on(structure, cells.on).sum(1).max(initial=0)
+    check_work(widest * math.log2(WINDOW_NODES), _FINE_WORK / _FINE_POINTS)
     check_cost("unknown polarities", len(structure.unknown), laplace.MAX_POLARITIES)
     modes, left_out = heaviest(laplace.gaussians(structure, cells.likelihood(structure), priors))
-    modes, left_out = modes.select(bright := modes.log_share(modes.data_set) > -_FAINT), left_out[bright]
+    matters = modes.log_share(modes.data_set) > -_FAINT
+    modes, left_out = modes.select(matters), left_out[matters]
     check_cost("error, with several modes", np.exp(modes.log_share(modes.data_set)) @ left_out, _FINE_ERROR)
+
     keeping = [Windows.of(structure, cells, priors, modes, seed, (weight,)) for weight in range(len(priors))]
     work = len(left_out) * sum(windows.plan.work for windows in keeping)
     check_cost("evaluations", _FINE_POINTS * work, _FINE_WORK)
-    totals, errors, used = Windows.of(structure, cells, priors, modes, seed).refine(left_out + 1e-6, _FINE_WORK / 4)
-    check_cost("error, on a ridge", _normalised(totals) @ errors, _FINE_ERROR)
-    points, pieces = int(np.clip(used.max(), _FINE_POINTS, 2 ** int(math.log2(_FINE_WORK / (work + 1))))), []
-    mode, point = np.indices((len(totals), points)).reshape(2, -1)
+    whole = Windows.of(structure, cells, priors, modes, seed).refine(left_out + _MASS_GOAL, _FINE_WORK / 4)
+    check_cost("error, on a ridge", _normalised(whole.log_integrals) @ whole.errors, _FINE_ERROR)
+
+    affordable = 2 ** int(math.log2(_FINE_WORK / (work + 1)))
+    points = int(np.clip(whole.points.max(), _FINE_POINTS, affordable))
+    mode, point = np.indices((len(left_out), points)).reshape(2, -1)
+    nodes = []
     for weight, windows in enumerate(keeping):
         offsets = windows.offsets(0 * point, point)
         logs = windows.log_sums(mode, offsets) + log_share - np.log(points)
-        pieces.append(np.stack([windows.rule(weight, mode, offsets)[0].ravel(), logs.ravel()]))
-    polarities = np.tile(np.multiply(settled, 1.0), (len(totals), 1)) if settled else modes.polarities
-    return totals + log_share, errors + left_out, polarities, pieces
+        nodes.append(np.stack([windows.rule(weight, mode, offsets)[0].ravel(), logs.ravel()]))
+    polarities = np.tile(np.array(settled, float), (len(left_out), 1)) if settled else modes.polarities
+    return _Cases(whole.log_integrals + log_share, whole.errors + left_out, polarities, nodes)

@@ -31,6 +31,16 @@ COMPILES = 5
 _FIT_TOLERANCE, _LISTED_IN_FITS = 1e-13, 5
 _FIRST_STARTS, _STARTS = 4, 40
 _LEAST_ROUNDS, _MOST_ROUNDS = 2, 6
+_ROUNDS_OF_POLARITIES = 4
+"""At least, where there are too many to list."""
+_KINDS = 4
+_ANYWHERE, _NEAR_CORNER, _NEAR_BEST, _ON_FACE = range(_KINDS)
+"""Starts take turns at these kinds. In the first round the last two are anywhere too."""
+_CORNER_SHARE = 0.85
+"""Of the weights of a start near a corner, those that are at an end."""
+_WEAK, _STRONG, _BAND = 0.05, 0.75, 0.2
+"""The first round has a start with all its weights in a band above each of the first two."""
+_USUAL_CROWD = 4
 _FEW_TRIALS = 32
 """For each weight. Weaker data than this can have a second mode that fits about as well as the first."""
 _SEARCH_WORK = 2**29
@@ -87,26 +97,29 @@ class Search:
         seed: int = 0,
     ) -> "Search":
         """Up to `most_listed` unknown polarities, each choice of them is a case. More are part of the starts."""
-        size, unknown, rng = len(structure.weight_names), len(structure.unknown), np.random.default_rng(seed)
+        size, unknown = len(structure.weight_names), len(structure.unknown)
+        rng = np.random.default_rng(seed)
         listed = unknown <= most_listed
         choices = np.array(list(product((1.0, 0.0), repeat=unknown * listed))).T
-        concave = likelihood.layout.linear or (_is_concave(structure, prior) and not likelihood.is_mixture)
         affordable = _SEARCH_WORK / (STEPS * likelihood.work(2) * choices.shape[1])
+        concave = likelihood.layout.linear or (_is_concave(structure, prior) and not likelihood.is_mixture)
         concave |= likelihood.is_mixture and likelihood.is_tame and affordable < 1  # ample data, with few gaps
-        count = 1 if concave else int(np.clip(affordable, _FIRST_STARTS, _STARTS))
-        rounds = 1 if concave else int(np.clip(1 + affordable // count, 1 + 3 * (not listed), _MOST_ROUNDS))
-        count, rounds = (1, 1) if listed and not size else (count, rounds)
+        count = rounds = 1
+        if not concave and (size or not listed):
+            count = int(np.clip(affordable, _FIRST_STARTS, _STARTS))
+            rounds = int(np.clip(1 + affordable // count, 1 if listed else _ROUNDS_OF_POLARITIES, _MOST_ROUNDS))
+
         starts = np.zeros((rounds, size + unknown, count, choices.shape[1]))
         starts[:, :size] = _spread_starts(rng, (rounds, size, count), 1 if concave else likelihood.crowd())[..., None]
         turns = np.zeros((unknown, size))
         if listed:
             starts[:, size:] = choices[:, None]
-        else:
+        else:  # later starts redraw more of the best polarities so far
             redrawn = rng.random((rounds, unknown, count, 1)) < np.linspace(0, 1, count)[:, None] ** 2
             starts[:, size:] = np.where(redrawn, rng.integers(2, size=redrawn.shape), np.nan)
-            operands = structure.nodes[1][structure.unknown]
-            own = np.where(operands == NO_FEATURE, FIXED, structure.weight_of[operands])
-            turns = (own[:, None] == np.arange(size)) * 1.0
+            _, operands = structure.nodes
+            own = np.where(operands == NO_FEATURE, FIXED, structure.weight_of[operands])[structure.unknown]
+            turns = (own[:, None] == np.arange(size)).astype(float)
         trusting = structure.tree is None and listed and likelihood.is_tame
         return cls(starts, np.arange(count) < _FIRST_STARTS, turns, prior, tolerance, trusting)
 
@@ -149,15 +162,18 @@ def _is_concave(structure: Structure, prior: PseudoCounts | None) -> bool:
 
 def _spread_starts(rng: np.random.Generator, shape: tuple[int, int, int], crowd: float) -> np.ndarray:
     """`[round, weight, start]`. Where a `crowd` of features is on at once they are weaker, or no cell is in doubt."""
-    kind, inside, corners = np.arange(shape[2]) % 4, rng.random(shape), rng.integers(2, size=shape)
-    starts = np.where((kind == 1) & (rng.random(shape) < 0.85), corners, inside)
-    starts[0, :, 1:3] = (np.resize([0, 0.05, 0.75], shape[2]) + inside[0] / 5)[:, 1:3]  # all weak, and all strong
-    starts = 1 - (1 - starts.clip(OFF_FACES, 1 - OFF_FACES)) ** (1 / max(1, crowd / 4))
-    # From the best mode, each weight is kept or redrawn. Other starts take the weights in turn to a face, 1 first.
-    starts[1:, :, 2::4] = np.where(corners[1:, :, 2::4], np.nan, starts[1:, :, 2::4])
-    pinned = np.ndindex(shape[0] - 1, len(range(3, shape[2], 4)) if shape[1] else 0)
-    for turn, (later, slot) in enumerate(pinned):
-        starts[1 + later, turn % shape[1], 3 + 4 * slot] = turn // shape[1] % 3 < 2
+    rounds, size, count = shape
+    kind = np.arange(count) % _KINDS
+    inside, corners = rng.random(shape), rng.integers(2, size=shape)
+    starts = np.where((kind == _NEAR_CORNER) & (rng.random(shape) < _CORNER_SHARE), corners, inside)
+    starts[0, :, 1:3] = (np.resize([0, _WEAK, _STRONG], count) + _BAND * inside[0])[:, 1:3]
+    starts = 1 - (1 - starts.clip(OFF_FACES, 1 - OFF_FACES)) ** (1 / max(1, crowd / _USUAL_CROWD))
+    starts[1:] = np.where((kind == _NEAR_BEST) & (corners[1:] > 0), np.nan, starts[1:])
+    # The weights take turns on a face: all of them twice at 1, and then once at 0.
+    pinned = product(range(1, rounds), np.flatnonzero(kind == _ON_FACE)) if size else ()
+    for turn, (later, start) in enumerate(pinned):
+        lap, weight = divmod(turn, size)
+        starts[later, weight, start] = lap % 3 < 2
     starts[..., 0] = np.nan
     return starts
 

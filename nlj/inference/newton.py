@@ -4,6 +4,9 @@ Steps are straight in θ = −log(1 − w), as a noisy-OR's ridges are. One solv
 The diagonal has Levenberg and Marquardt's damping, which grows when a step fails, and the term |gradient| / room of
 Coleman & Li (1996), where room is the distance to the face that the gradient points at. That term keeps steps inside
 the box, and still reaches a maximum on a face quadratically.
+
+It is slow where the gradient on the face is next to 0, as it is for a cause that does nothing. So where steps are
+costly, a weight within a standard error of 0 goes without it, and is projected onto the face (Bertsekas 1982).
 """
 
 from collections.abc import Callable
@@ -16,20 +19,47 @@ from nlj.kernels.circuit import matmul
 from nlj.kernels.gates import box, inside_box
 from nlj.kernels.likelihood import Derivatives
 
-MAX_STEPS, _PINNED_STEPS = 400, 12
+MAX_STEPS = 400
 RIDGE = 1e-6
 """Curvature that every weight is given, so that one on which nothing depends stays where it is."""
-_LEAST_DAMPING, _CALM_DAMPING, _MOST_DAMPING = 1e-10, 0.02, 1e12
+_PINNED_STEPS = 12
+"""For which a weight that starts on a face is held there, at most."""
+
+# Damping
+_LEAST_DAMPING, _CALM_DAMPING, _FIRST_DAMPING, _MOST_DAMPING = 1e-10, 0.02, 0.1, 1e12
+_EASING, _STIFFENING = 8, 6
+"""The factors by which the damping falls after a good step, and grows after a bad one."""
+_GOOD_SHARE = 1 / 4
+"""A step is good if it gains this share of what it promised."""
+
+# Convergence
 _PATIENCE, _ALL_BUT_FLAT = 100, 1e-8
 """After this many steps along a bent ridge, this little gain from the gradient alone counts as the maximum."""
-_MOST_FLATTENING = 0.75
-"""The share of a weight's information that the change to θ may take away."""
-_TINY_WEIGHT, _MOST_SOLVES = 1e-3, 3
-_FARTHEST = 0.9
-"""The share of its way to a face that a weight may be dragged by the others, in one step."""
+_GRADIENT_MARGIN, _STALLED_MARGIN = 1e-3, 10
+"""In tolerances, the gain from the gradient alone that shows convergence; and the same once an ascent has stalled."""
+_BEST_RATE = 1e-3
+"""The most that the gain is trusted to fall by in one step."""
 _LONGEST_LAST_STEP = 0.01
 """From a weight of 1, a step that promises next to nothing can be long in θ, and lead across the whole box."""
-_BEST_RATE = 1e-3
+_FACE_MARGIN, _FACE_REACH = 10, 0.01
+"""A weight ends on a face that is within so many times the ascent's own accuracy, and so many standard errors."""
+
+# The length of a step
+_MOST_FLATTENING = 0.75
+"""The share of a weight's information that the change to θ may take away."""
+_FARTHEST = 0.9
+"""The share of its way to a face that a weight may be dragged by the others, in one step."""
+_MOST_SOLVES, _NOTABLE_LOSS = 3, 1 / 8
+"""A step is solved for again if stopping some weights short has lost this share of its gain."""
+_SPOILT = 1 / 100
+"""Newton's step is given up if it gains under this share of what one weight's own step does, on average."""
+_METRIC_ACCURACY = 1e-4
+"""Of a solve with a curvature that is itself rough."""
+_LONG_WAY_POWER = 8
+"""So high that only a step of nearly all the room upward departs from the straight line."""
+_TINY_WEIGHT, _ABOUT_DOUBLING, _LEAP = 1e-3, 0.05, 30
+"""A tiny weight whose step would double it, to within this, is multiplied by the last."""
+
 _STALE_GAIN, _STALE_STEPS = 1e-3, 4
 """A costly curvature is used again until a step gains this share of the objective, or for this many steps."""
 
@@ -40,7 +70,8 @@ Objective: TypeAlias = Callable[[Number, Number, bool], Derivatives]
 class Options(NamedTuple):
     tolerance: Number
     """Stop when a full step would gain less than this."""
-    reuses_curvature: bool = False
+    is_costly: bool = False
+    """Whether there are so many data that curvatures are used again, and steps are bolder."""
     metric: Number = None
     """`[weight, weight]`, with a diagonal near 1. Scaled by each problem's information, it is their curvature."""
     max_steps: int = MAX_STEPS
@@ -69,9 +100,18 @@ class Ascent(NamedTuple):
     @property
     def summit(self) -> tuple[Number, Number]:
         """The weights and the value. After convergence one more step, if short, squares the error."""
-        xp, is_short = namespace(self.gain), (abs(self.trial - self.weights) < _LONGEST_LAST_STEP).all(0)
+        xp = namespace(self.gain)
+        is_short = (abs(self.trial - self.weights) < _LONGEST_LAST_STEP).all(0)
         safe = self.converged & self.is_calm & is_short
         return xp.where(safe[None], self.trial, self.weights), self.at.value + xp.where(safe, self.gain / 2, 0)
+
+
+class _Proposal(NamedTuple):
+    trial: Number
+    gain: Number
+    steepness: Number
+    """The gain of each weight's own undamped step, summed."""
+    is_newtons: Number
 
 
 class _Pinned(NamedTuple):
@@ -89,7 +129,8 @@ def rounding(value: Number) -> Number:
 
 
 def begin(start: Number, options: Options) -> Ascent:
-    xp, start = namespace(start), inside_box(start)
+    xp = namespace(start)
+    start = inside_box(start)
     zeros, flags = xp.zeros_like(start[0]), xp.zeros(start.shape[1], bool)
     curvature = None if options.metric is not None else xp.zeros((len(start), *start.shape), start.dtype)
     nowhere = Derivatives(zeros - np.inf, 0 * start, 0 * start, curvature)
@@ -98,25 +139,35 @@ def begin(start: Number, options: Options) -> Ascent:
 
 def step(state: Ascent, objective: Objective, problems: Number, options: Options, held: Number = False) -> Ascent:
     """Evaluate the trial, keep it if it is better, and find the next. `held[weight, lane]` marks weights that stay."""
-    xp, found = namespace(state.trial), _evaluate(state, objective, problems, options)
-    first, rise = state.steps == 0, found.value - state.at.value
-    weights, at = choose(first | (rise > 0), (state.trial, found), (state.weights, state.at))
-    eased, stiffened = xp.maximum(state.damping / 8, _LEAST_DAMPING), xp.maximum(6 * state.damping, 5 * _CALM_DAMPING)
-    damping = xp.where(first | (rise > state.gain / 8), eased, stiffened)
-    trial, gain, steepness, is_newtons = _propose(weights, at, damping, held, options)
-    enough = options.tolerance + rounding(at.value)
-    # A damped step says nothing of how near the maximum is: then the gradient alone must show it.
-    stalled = (damping > _MOST_DAMPING) | (state.steps > _PATIENCE)
-    # Where steps are costly, it is enough that the gain after this one would be small, at the rate of the last two.
-    left = gain * (gain / (state.gain + enough)).clip(_BEST_RATE, 1) if options.reuses_curvature else gain
-    converged = (is_newtons & (damping < _CALM_DAMPING) & (left < enough)) | (steepness < enough / 1000)
-    converged |= stalled & (steepness < _ALL_BUT_FLAT + 10 * enough)
+    xp = namespace(state.trial)
+    found = _evaluate(state, objective, problems, options)
+    is_first = state.steps == 0
+    rise = found.value - state.at.value
+    weights, at = choose(is_first | (rise > 0), (state.trial, found), (state.weights, state.at))
+
+    eased = xp.maximum(state.damping / _EASING, _LEAST_DAMPING)
+    stiffened = xp.maximum(state.damping * _STIFFENING, _FIRST_DAMPING)
+    damping = xp.where(is_first | (rise > _GOOD_SHARE * state.gain / 2), eased, stiffened)
+
+    proposal = _propose(weights, at, damping, held, options)
+    converged = _has_converged(state, proposal, damping, options.tolerance + rounding(at.value), options)
     done = converged | (damping > _MOST_DAMPING) | (state.steps + 1 >= options.max_steps)
-    return Ascent(weights, at, trial, gain, damping, state.steps + 1, converged, done)
+    return Ascent(weights, at, proposal.trial, proposal.gain, damping, state.steps + 1, converged, done)
+
+
+def _has_converged(before: Ascent, proposal: _Proposal, damping: Number, tolerance: Number, options: Options) -> Number:
+    left = proposal.gain
+    if options.is_costly:  # it is enough that the gain after this step would be small, at the rate of the last two
+        left = left * (left / (before.gain + tolerance)).clip(_BEST_RATE, 1)
+    by_newton = proposal.is_newtons & (damping < _CALM_DAMPING) & (left < tolerance)
+    # A damped step says nothing of how near the maximum is: then the gradient alone must show it.
+    by_gradient = proposal.steepness < _GRADIENT_MARGIN * tolerance
+    has_stalled = (damping > _MOST_DAMPING) | (before.steps > _PATIENCE)
+    return by_newton | by_gradient | (has_stalled & (proposal.steepness < _ALL_BUT_FLAT + _STALLED_MARGIN * tolerance))
 
 
 def _evaluate(state: Ascent, objective: Objective, problems: Number, options: Options) -> Derivatives:
-    if not options.reuses_curvature:
+    if not options.is_costly:
         return objective(state.trial, problems, options.metric is None)
 
     def with_old_curvature() -> Derivatives:
@@ -137,21 +188,31 @@ def times_curvature(at: Derivatives, options: Options) -> Callable[[Number], Num
     return lambda vector: (at.curvature * vector[None]).sum(1)
 
 
-def _propose(weights: Number, at: Derivatives, damping: Number, held: Number, options: Options) -> tuple[Number, ...]:
-    """The next trial; its gain; the gain of each weight's own step, summed; and whether the trial is Newton's."""
-    xp, (low, high), upward = namespace(weights), box(weights.dtype), at.gradient > 0
+def _propose(weights: Number, at: Derivatives, damping: Number, held: Number, options: Options) -> _Proposal:
+    """A change is in the units of the weights, so the room is 1 − w upward and θ·(1 − w) downward."""
+    xp = namespace(weights)
+    low, high = box(weights.dtype)
+    upward = at.gradient > 0
     free = ~(held | xp.where(upward, weights >= high, weights <= low))
     gradient = at.gradient * free
     keep, theta = 1 - weights, -xp.log1p(-weights)
-    # In θ the curvature has a term more, gradient / keep. Upward that is Coleman and Li's own; downward the room is θ.
-    bending = xp.maximum(abs(gradient) / keep * xp.where(upward, 1, 1 / theta - 1), -_MOST_FLATTENING * at.information)
-    diagonal = bending + RIDGE
-    undamped = free / (at.information + diagonal)
+    room_down = theta * keep
+
+    repulsion, reach_down = 1 / theta, _FARTHEST * room_down
+    if options.is_costly:  # the log-likelihood is self-concordant, so it is nearly quadratic within a standard error
+        is_near_zero = (room_down**2 * at.information < 1) & (theta < 1)
+        repulsion = xp.where(is_near_zero, 1, repulsion)
+        reach_down = xp.where(is_near_zero, room_down, reach_down)
+    # In θ the curvature has a term more, gradient / keep. Upward that is Coleman and Li's own.
+    bending = abs(gradient) / keep * xp.where(upward, 1, repulsion - 1)
+    diagonal = xp.maximum(bending, -_MOST_FLATTENING * at.information) + RIDGE
+    steepness = (gradient**2 / (at.information + diagonal)).sum(0)
     diagonal += damping[None] * at.information
-    inverse, curving = free / (at.information + diagonal), times_curvature(at, options)
-    accuracy = 1e-4 if options.metric is not None else np.finfo(weights.dtype).eps ** 0.6
-    alone = (gradient * inverse).clip(-theta * keep, keep)
-    least, most = xp.minimum(-_FARTHEST * theta * keep, alone), xp.maximum(_FARTHEST * keep, alone)
+    inverse = free / (at.information + diagonal)
+    alone = (gradient * inverse).clip(-room_down, keep)
+    least, most = xp.minimum(-reach_down, alone), xp.maximum(_FARTHEST * keep, alone)
+    curving = times_curvature(at, options)
+    accuracy = _METRIC_ACCURACY if options.metric is not None else np.finfo(weights.dtype).eps ** 0.6
 
     def times(vector: Number) -> Number:
         return curving(vector) + diagonal * vector
@@ -162,41 +223,44 @@ def _propose(weights: Number, at: Derivatives, damping: Number, held: Number, op
         stopped = change * ~loose
         wanted = stopped + _conjugate_gradients(times, gradient - times(stopped), inverse * loose, accuracy)
         change = xp.minimum(xp.maximum(wanted, least), most)
-        lost = ((change - wanted) ** 2 * at.information).sum(0) > (gradient * change).sum(0) / 8
+        lost = ((change - wanted) ** 2 * at.information).sum(0) > _NOTABLE_LOSS * (gradient * change).sum(0)
         return count + 1, change, loose & ~((change != wanted) & lost[None]), lost
 
     start = 0, 0 * gradient, free, xp.ones_like(free[0])
-    change = while_loop(lambda state: (state[0] < _MOST_SOLVES) & state[3].any(), solve, start)[1]
-    gain, own_gain = ((gradient * each).sum(0) for each in (change, alone))
+    _, change, _, _ = while_loop(lambda state: (state[0] < _MOST_SOLVES) & state[3].any(), solve, start)
+    gain, own_gain = (gradient * change).sum(0), (gradient * alone).sum(0)
     # Each weight's own step is always uphill. It takes over where the box has spoilt Newton's.
-    is_newtons = gain * len(weights) >= own_gain / 100
+    is_newtons = gain >= _SPOILT * own_gain / len(weights)
     change, gain = choose(is_newtons, (change, gain), (alone, own_gain))
-    return inside_box(_moved(weights, change)), gain, (gradient**2 * undamped).sum(0), is_newtons
+    return _Proposal(inside_box(_moved(weights, change)), gain, steepness, is_newtons)
 
 
 def _moved(weights: Number, change: Number) -> Number:
     """A change is made along a straight line in θ, but for a long way up: a change of all the room reaches 1."""
-    xp, keep = namespace(weights), 1 - weights
+    xp = namespace(weights)
+    keep = 1 - weights
     share = change / keep
-    moved = weights + keep * (xp.exp(-share) * xp.maximum(share, 0) ** 8 - xp.expm1(-share))
+    moved = weights + keep * (xp.exp(-share) * xp.maximum(share, 0) ** _LONG_WAY_POWER - xp.expm1(-share))
     # Far under the maximum of events·log w, Newton's method would only double w at each step.
-    return xp.where((weights < _TINY_WEIGHT) & (abs(change / weights - 1) < 0.05), 30 * weights, moved)
+    creeps = (weights < _TINY_WEIGHT) & (abs(change / weights - 1) < _ABOUT_DOUBLING)
+    return xp.where(creeps, _LEAP * weights, moved)
 
 
 def _conjugate_gradients(times: Callable[[Number], Number], target: Number, inverse: Number, accuracy: float) -> Number:
     """Solve `times(x) = target`, preconditioned by `inverse`. A direction that curves upward is the last one taken."""
-    xp, first = namespace(target), (target**2 * inverse).sum(0)
+    xp = namespace(target)
+    first = (target**2 * inverse).sum(0)
     tiny = np.finfo(target.dtype).tiny
 
     def iterate(state: tuple[Number, ...]) -> tuple[Number, ...]:
         count, solution, residual, direction, error, going = state
         image = times(direction)
-        bend = (direction * image).sum(0)
-        length = (going * error / xp.where(bend > 0, bend, error - bend + tiny))[None]
+        curvature = (direction * image).sum(0)
+        length = (going * error / xp.where(curvature > 0, curvature, error - curvature + tiny))[None]
         solution, residual = solution + length * direction, residual - length * image
         scaled = residual * inverse
         left = (residual * scaled).sum(0)
-        going &= (bend > 0) & (left > accuracy * first)
+        going &= (curvature > 0) & (left > accuracy * first)
         return count + 1, solution, residual, scaled + (going * left / (error + tiny))[None] * direction, left, going
 
     start = 0, 0 * target, target, target * inverse, first, first > 0
@@ -220,16 +284,15 @@ def maximise(objective: Objective, starts: Number, options: Options, lanes: int,
     def advance(state: _Pinned, problems: Number) -> _Pinned:
         ascent = step(state.ascent, objective, problems, options, state.held)
         released = (ascent.done | (ascent.steps >= _PINNED_STEPS)) & state.held.any(0)
-        return choose(
-            ~released, _Pinned(ascent, state.held), _Pinned(begin(ascent.weights, options), state.held & False)
-        )
+        afresh = _Pinned(begin(ascent.weights, options), state.held & False)
+        return choose(~released, _Pinned(ascent, state.held), afresh)
 
     def finish(pinned: _Pinned) -> Number:
         state = pinned.ascent
         weights, value = state.summit
         # A maximum that lies on a face, with no slope there, is approached and never reached.
-        reach = 10 * ((options.tolerance + rounding(value))[None] / (state.at.information + 1)) ** 0.5
-        reach = xp.minimum(reach, 0.01 / (state.at.information + 1) ** 0.5)
+        accuracy = (options.tolerance + rounding(value)) ** 0.5
+        reach = xp.minimum(_FACE_MARGIN * accuracy, _FACE_REACH)[None] / (state.at.information + 1) ** 0.5
         weights = inside_box(xp.where(weights < reach, 0, xp.where(1 - weights < reach, 1, weights)))
         if options.centres_idle:
             weights = xp.where((state.at.information == 0) & (on_faces(weights) == weights), 0.5, weights)
@@ -243,5 +306,6 @@ def maximise(objective: Objective, starts: Number, options: Options, lanes: int,
 
 def on_faces(weights: Number) -> Number:
     """With 0 and 1 in place of the ends of the box."""
-    xp, (low, high) = namespace(weights), box(weights.dtype)
+    xp = namespace(weights)
+    low, high = box(weights.dtype)
     return xp.where(weights <= low, 0, xp.where(weights >= high, 1, weights))

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from functools import partial
+from itertools import count
 from typing import Any, NamedTuple
 
 import jax
@@ -42,7 +43,7 @@ class Target(NamedTuple):
         """Batches of `weights[draw, weight]`, with whether each step diverged."""
         target = jax.device_put(self)
         state = _start(target, jax.random.key(seed))
-        for batch in range(2**62):
+        for batch in count():
             state, draws = _advance(target, state, length)
             if batch * length >= _WARM_UP:
                 yield draws

@@ -29,6 +29,8 @@ MAX_ENTRIES = 2**25
 """Numbers that one data set holds between steps."""
 _FOLLOWING = 6
 """How many times more a node costs when its place must first be found."""
+_STAGE_CODE, _FOLLOWING_CODE, _SMALL_KERNEL_CODE = 2, 4, 12
+"""What there is to compile, in cells: for a stage itself, for a cell whose step follows a ridge, in a small kernel."""
 
 
 class TooCostlyError(TooLargeError):
@@ -95,7 +97,8 @@ class Plan:
     @property
     def compiles(self) -> float:
         """How many small kernels take as long to compile as this one."""
-        return max(1, sum(2 + len(stage.step.cells) * (1 + 3 * stage.step.follows) for stage in self.stages) / 12)
+        cells = sum(len(stage.step.cells) * (_FOLLOWING_CODE if stage.step.follows else 1) for stage in self.stages)
+        return max(1, (cells + _STAGE_CODE * len(self.stages)) / _SMALL_KERNEL_CODE)
 
     def entries(self, rows: Sequence[int]) -> int:
         """Numbers held between steps, when each step has this many rows."""
@@ -120,62 +123,104 @@ def weights_on(structure: Structure, on: np.ndarray) -> np.ndarray:
     return on if structure.ties is None else on @ structure.shares
 
 
+class _Result(NamedTuple):
+    """Of one sum, as a factor of a later one."""
+
+    step: int
+    instance: int
+    variables: list[int]
+
+
+class _Instance(NamedTuple):
+    cells: list[int]
+    variables: list[int]
+    inputs: list[list[int]]
+
+
+class _Logic(NamedTuple):
+    """What is left of a circuit in each cell, and where its hidden states' chances come from."""
+
+    cells: list[Expression]
+    variable_of: list[int]
+    """`[state]`, or `FIXED`."""
+    fixed: list[float]
+
+    def scope(self, cell: int) -> set[int]:
+        return {self.variable_of[state] for state in states_read(self.cells[cell])} - {FIXED}
+
+
 @lru_cache(maxsize=256)
 def _plan(
     structure: Structure, cells: tuple[Expression | None, ...], axes: tuple[Axis, ...], keep: tuple[int, ...]
 ) -> Plan:
     size = len(structure.weight_names)
-    variable_of = [*structure.weight_of.tolist(), *range(size, size + len(structure.unknown))]
-    fixed = structure.by_feature(np.zeros(size)).tolist()
-    logic = [() if cell is None else cell for cell in cells]
-    scopes = [{variable_of[state] for state in states_read(cell)} - {FIXED} for cell in logic]
-    instances: dict[Step, list[tuple[list[int], list[int], list[list[int]]]]] = {}
+    logic = _Logic(
+        [() if cell is None else cell for cell in cells],
+        [*structure.weight_of.tolist(), *range(size, size + len(structure.unknown))],
+        structure.by_feature(np.zeros(size)).tolist(),
+    )
+    scopes = list(map(logic.scope, range(len(cells))))
+    instances: dict[Step, list[_Instance]] = {}
     step_number: dict[Step, int] = {}
-    results: list[tuple[int, int, list[int]]] = []  # each sum's step, instance and kept variables
-
+    results: list[_Result] = []
     for kept, summed, factors in _sums(scopes, axes, set(keep)):
-        own = [factor for factor in factors if factor < len(cells)]
+        own_cells = [factor for factor in factors if factor < len(cells)]
         earlier = [results[factor - len(cells)] for factor in factors if factor >= len(cells)]
-        read = {variable for _, _, variables in earlier for variable in variables}
-        followers = [variable for variable in summed if axes[variable].on_ridge and variable not in read][-1:]
-        summed = [variable for variable in summed if variable not in followers] + followers
-        place = {variable: axis for axis, variable in enumerate(kept + summed)}
-        # The first state that has an axis's weight takes that axis's number. Others follow, and then fixed states.
-        states = sorted({state for cell in own for state in states_read(logic[cell])})
-        first = {variable_of[state]: state for state in reversed(states)}
-        sharing = [state for state in states if variable_of[state] != FIXED and first[variable_of[state]] != state]
-        constant = [state for state in states if variable_of[state] == FIXED]
-        number = {state: place[variable] for variable, state in first.items() if variable != FIXED}
-        number |= {state: i for i, state in enumerate(sharing + constant, len(place))}
-        local = {cell: renumber(logic[cell], number.__getitem__) for cell in own}
-        own.sort(key=lambda cell: repr(local[cell]))
-        placed = sorted((step, tuple(map(place.__getitem__, variables)), row) for step, row, variables in earlier)
-        inputs = {key: [item[2] for item in items] for key, items in groupby(placed, lambda item: item[:2])}
-        step = Step(
-            axes=tuple(axes[variable] for variable in place),
-            kept=len(kept),
-            cells=tuple(local[cell] for cell in own),
-            inputs=tuple(Input(source, where, len(copies)) for (source, where), copies in inputs.items()),
-            shared=tuple(place[variable_of[state]] for state in sharing),
-            fixed=tuple(fixed[state] for state in constant),
-            follows=bool(followers),
-        )
-        uses = instances.setdefault(step, [])
-        results.append((step_number.setdefault(step, len(step_number)), len(uses), kept))
-        uses.append((own, list(place), list(inputs.values())))
+        step, instance = _step(logic, axes, kept, summed, own_cells, earlier)
+        alike = instances.setdefault(step, [])
+        results.append(_Result(step_number.setdefault(step, len(step_number)), len(alike), kept))
+        alike.append(instance)
 
-    stages = []
-    for step, uses in instances.items():
-        own_cells, variables, sources = zip(*uses, strict=True)
-        sizes = [axes[variable].size for variable in variables[0]]
-        copies = [np.array(source).T for source in zip(*sources, strict=True)]
-        points, kept_points = math.prod(sizes), math.prod(sizes[: step.kept])
-        factors_read = sum(2 ** len(repeated_states(cell)) for cell in step.cells) + len(step.inputs)
-        work = points * factors_read * (_FOLLOWING if step.follows else 1)
-        stages.append(Stage(step, np.array(own_cells, int).T, np.array(variables).T, copies, points, kept_points, work))
-    known = [Chance(np.float64(weight), np.float64(1 - weight)) for weight in fixed]
-    settled = {cell: evaluate(logic[cell], known) for cell, scope in enumerate(scopes) if not scope}
-    return Plan(tuple(stages), settled, keep)
+    known = [Chance(np.float64(weight), np.float64(1 - weight)) for weight in logic.fixed]
+    settled = {cell: evaluate(logic.cells[cell], known) for cell, scope in enumerate(scopes) if not scope}
+    return Plan(tuple(_stage(step, alike, axes) for step, alike in instances.items()), settled, keep)
+
+
+def _step(
+    logic: _Logic, axes: tuple[Axis, ...], kept: list[int], summed: list[int], cells: list[int], earlier: list[_Result]
+) -> tuple[Step, _Instance]:
+    """One sum, with its variables and states renumbered so that sums of one shape give equal steps."""
+    read = {variable for result in earlier for variable in result.variables}
+    followers = [variable for variable in summed if axes[variable].on_ridge and variable not in read][-1:]
+    variables = [*kept, *(variable for variable in summed if variable not in followers), *followers]
+    axis_of = {variable: axis for axis, variable in enumerate(variables)}
+
+    # The first state that has an axis's weight takes that axis's number. Others follow, and then fixed states.
+    number: dict[int, int] = {}
+    sharing, fixed = [], []
+    for state in sorted({state for cell in cells for state in states_read(logic.cells[cell])}):
+        if (variable := logic.variable_of[state]) == FIXED:
+            fixed.append(state)
+        elif axis_of[variable] in number.values():
+            sharing.append(state)
+        else:
+            number[state] = axis_of[variable]
+    number |= {state: place for place, state in enumerate(sharing + fixed, len(variables))}
+    local = {cell: renumber(logic.cells[cell], number.__getitem__) for cell in cells}
+    cells = sorted(cells, key=lambda cell: repr(local[cell]))
+
+    placed = sorted((each.step, tuple(axis_of[v] for v in each.variables), each.instance) for each in earlier)
+    inputs = {key: [instance for *_, instance in items] for key, items in groupby(placed, lambda item: item[:2])}
+    step = Step(
+        axes=tuple(axes[variable] for variable in variables),
+        kept=len(kept),
+        cells=tuple(local[cell] for cell in cells),
+        inputs=tuple(Input(source, where, len(copies)) for (source, where), copies in inputs.items()),
+        shared=tuple(axis_of[logic.variable_of[state]] for state in sharing),
+        fixed=tuple(logic.fixed[state] for state in fixed),
+        follows=bool(followers),
+    )
+    return step, _Instance(cells, variables, list(inputs.values()))
+
+
+def _stage(step: Step, instances: list[_Instance], axes: tuple[Axis, ...]) -> Stage:
+    cells, variables, sources = zip(*instances, strict=True)
+    sizes = [axes[variable].size for variable in variables[0]]
+    inputs = [np.array(source).T for source in zip(*sources, strict=True)]
+    points, kept_points = math.prod(sizes), math.prod(sizes[: step.kept])
+    factors_read = sum(2 ** len(repeated_states(cell)) for cell in step.cells) + len(step.inputs)
+    work = points * factors_read * (_FOLLOWING if step.follows else 1)
+    return Stage(step, np.array(cells, int).T, np.array(variables).T, inputs, points, kept_points, work)
 
 
 def _sums(

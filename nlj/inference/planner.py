@@ -16,6 +16,7 @@ from nlj.kernels.gates import with_true_zeros
 from nlj.model.named_priors import Component
 from nlj.model.priors import Prior
 from nlj.model.structure import Structure
+from nlj.progress import tracked
 
 _QUICK_WORK = 2**24
 """Evaluations of a likelihood factor that take a twentieth of a second."""
@@ -25,7 +26,11 @@ _LEAST_SAMPLED_ERROR = 1e-3
 _FEW_TRIALS = 8
 """For each node of a window."""
 _BARRIER_STEP = 30.0
+"""The factor by which each stage lowers the barrier at a polytope's faces."""
 _CELLS_JUDGED = 4096
+"""A sample of so many shows the widest cell."""
+_MOST_BITS = 200
+"""Any grid of more points than 2 to this power is as hopeless as another."""
 _WINDOW_COST_BITS = 5
 """With its lattices and its search for modes, a window costs 2⁵ times its own points."""
 _SMALL_GRID_BITS, _SHARED_GRID_BITS, _MANY_DATA_SETS = 14, 18, 4096
@@ -37,37 +42,44 @@ def integrate(mixture: Sequence[Component], cells: Cells, accuracy: Accuracy) ->
 
 
 def _product(structure: Structure, cells: Cells, priors: tuple[Prior, ...], accuracy: Accuracy) -> Integrals:
+    """Under one product of priors."""
     closed, cells = exact.closed_forms(structure, cells, priors)
-    result = Integrals.exactly(np.full(cells.size, np.nan if len(cells.on) else 0))
+    result = _by_routes(structure, cells, priors, accuracy) if len(cells.on) else Integrals.exactly(0 * closed)
+    return result._replace(log_evidence=with_true_zeros(result.log_evidence + closed))
+
+
+def _by_routes(structure: Structure, cells: Cells, priors: tuple[Prior, ...], accuracy: Accuracy) -> Integrals:
+    result = Integrals.exactly(np.full(cells.size, np.nan))
 
     def try_exact(which: np.ndarray) -> None:
         if len(places := np.flatnonzero(which)):
             chosen = cells if which.all() else cells.select(places)
-            result.improve(
-                places, Integrals.exactly(exact.log_evidence(structure, chosen, priors, accuracy.work(EXACT)))
-            )
+            found = exact.log_evidence(structure, chosen, priors, accuracy.work(EXACT))
+            result.improve(places, Integrals.exactly(found))
 
-    if len(cells.on):
-        try_exact(~(large := suits_windows(structure, cells, priors, accuracy)))
-    if (left := result.error > 0).any():
+    is_large = suits_windows(structure, cells, priors, accuracy)
+    try_exact(~is_large)
+    if result.error.any():
         impossible = cells.impossible(structure)
         result.log_evidence[impossible], result.error[impossible] = -np.inf, 0
-        left &= ~impossible
-    if len(places := np.flatnonzero(left)):
-        chosen, modes = cells.select(places), None
-        if laplace.can_list_modes(structure, priors):
-            modes = laplace.gaussians(structure, chosen.likelihood(structure), priors)
-            options = accuracy.goal(ADAPTIVE), accuracy.seed, accuracy.work(ADAPTIVE)
-            found = adaptive.log_evidence(structure, chosen, priors, modes, *options)
-            result.improve(places, Integrals(*found, np.full(len(places), ADAPTIVE)))
-        try_exact(large & (result.error > np.maximum(accuracy.goal(ADAPTIVE), 2 * rounding(cells))))
-        enough = max(accuracy.goal(SAMPLED), _LEAST_SAMPLED_ERROR) + 4 * rounding(chosen)
-        for data_set in (rough := np.flatnonzero(result.error[places] > enough).tolist()):
-            own, place = chosen.select(slice(data_set, data_set + 1)), places[data_set : data_set + 1]
-            its_modes = modes and modes.select(modes.data_set == data_set)
-            sampling = Sampling(structure, own.likelihood(structure), priors, its_modes, accuracy, len(rough))
-            result.improve(place, _sampled(*sampling.log_evidence(result.error[place][0]), own))
-    return result._replace(log_evidence=with_true_zeros(result.log_evidence + closed))
+    if not len(left := np.flatnonzero(result.error)):
+        return result
+
+    chosen, modes = cells.select(left), None
+    if laplace.can_list_modes(structure, priors):
+        modes = laplace.gaussians(structure, chosen.likelihood(structure), priors)
+        result.improve(left, adaptive.log_evidence(structure, chosen, priors, modes, accuracy))
+    try_exact(is_large & (result.error > np.maximum(accuracy.goal(ADAPTIVE), 2 * rounding(cells))))
+
+    enough = max(accuracy.goal(SAMPLED), _LEAST_SAMPLED_ERROR) + 4 * rounding(chosen)
+    rough = np.flatnonzero(result.error[left] > enough)
+    for data_set in tracked(rough, "Sampling"):
+        own = chosen.select(slice(data_set, data_set + 1))
+        own_modes = modes and modes.select(modes.data_set == data_set)
+        sampling = Sampling(structure, own.likelihood(structure), priors, own_modes, accuracy, len(rough))
+        value, error = sampling.log_evidence(result.error[left[data_set]])
+        result.improve(left[[data_set]], _sampled(value, error, own))
+    return result
 
 
 def _sampled(value: float, error: float, cells: Cells) -> Integrals:
@@ -81,7 +93,7 @@ def suits_windows(structure: Structure, cells: Cells, priors: tuple[Prior, ...],
         return np.zeros(cells.size, bool)
     nodes = exact.nodes_needed(priors, exact.degrees(structure, cells))
     on = weights_on(structure, cells.on[:: 1 + len(cells.on) // _CELLS_JUDGED])
-    whole, windowed = ((on @ np.log2(x)).max(0).clip(max=200) for x in (nodes, np.minimum(nodes, window)))
+    whole, windowed = ((on @ np.log2(x)).max(0).clip(max=_MOST_BITS) for x in (nodes, np.minimum(nodes, window)))
     small_bits = _SMALL_GRID_BITS if cells.size < _MANY_DATA_SETS else _SHARED_GRID_BITS
     large = whole > np.maximum(windowed + _WINDOW_COST_BITS, small_bits)
     slow = large.sum() * 2 ** whole.max() > _QUICK_WORK
@@ -110,7 +122,8 @@ def _sample_linear(structure: Structure, cells: Cells, accuracy: Accuracy) -> In
 
     for settled in linear.choices_of_polarities(structure):
         empty = Cells(cells.on, 0 * cells.events, 0 * cells.trials)
-        (value, error), (volume, its_error) = log_integral(settled, cells), log_integral(settled, empty)
+        value, error = log_integral(settled, cells)
+        volume, its_error = log_integral(settled, empty)
         parts.append(_sampled(value - volume, math.hypot(error, its_error), cells))
     return added(parts).times(constant - math.log(len(parts)))
 

@@ -18,6 +18,9 @@ LEAST_ERROR = 1e-9
 _GRID_GOAL, _SAMPLER_GOAL = 1e-6, 0.01
 _WORK = {EXACT: 2**30, ADAPTIVE: 2**29, SAMPLED: 2**31}
 """What each route may take for one data set: a few seconds of two cores."""
+_LOOSE_GOAL, _HASTE = 1e-3, 8
+"""From this goal up a sampler would do as well as windows, so they give way so many times sooner."""
+_TRIAL_ROUNDING = 4e-16
 _PATIENCE = 16
 """How many times longer a route runs for a tolerance that the user has set."""
 
@@ -44,8 +47,8 @@ class Accuracy:
 
     def work(self, method: int) -> float:
         """What one data set may take."""
-        if method == ADAPTIVE and self.goal(method) >= 1e-3:  # a sampler would do as well
-            return _WORK[method] / 8
+        if method == ADAPTIVE and self.goal(method) >= _LOOSE_GOAL:
+            return _WORK[method] / _HASTE
         wants_more = self.is_patient and (method == SAMPLED or self.goal(method) < _GRID_GOAL)
         return _WORK[method] * (_PATIENCE if wants_more else 1)
 
@@ -76,7 +79,7 @@ class Integrals(NamedTuple):
 
 def rounding(cells: Cells) -> np.ndarray:
     """The least error of an approximation: each trial's log-probability is rounded."""
-    return LEAST_ERROR + 4e-16 * cells.trials.sum(0)
+    return LEAST_ERROR + _TRIAL_ROUNDING * cells.trials.sum(0)
 
 
 def added(parts: Sequence[Integrals]) -> Integrals:

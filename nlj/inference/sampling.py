@@ -15,9 +15,11 @@ from nlj.data.cells import Cells
 from nlj.errors import ConvergenceError, TooLargeError
 from nlj.inference import importance, laplace, mcmc, smc
 from nlj.inference.laplace import Gaussians
+from nlj.inference.proposals import proposal_for
 from nlj.inference.results import SAMPLED, Accuracy
 from nlj.kernels.blocks import log_sum_exp
 from nlj.kernels.likelihood import Likelihood
+from nlj.kernels.windows import Density
 from nlj.model.named_priors import Component
 from nlj.model.priors import Prior, densities
 from nlj.model.structure import Structure
@@ -35,6 +37,14 @@ _MASS_GOAL = 0.005
 _SPIKE_REACH, _SPIKE_EVENTS = 7, 1e-3
 """In standard deviations; and the expected events under which a prior's spike is drawn as a point mass."""
 _MOST_MIXTURE_MODES = 4
+"""Like hidden causes can trade places, in more ways than a search keeps modes. More than this are a sign of that."""
+_ROUGH_ERROR, _ROUGH_GOALS = 0.1, 10
+"""Importance sampling stands if its error is under this, or under so many times the goal."""
+_LEAST_DOUBTED_SHARE = 1e-4
+"""Of the mass, in cases whose draws are too uneven to trust."""
+_LOST_MODE_ERRORS = 3
+"""SMC has lost a mode if it falls so many errors short of importance sampling."""
+_IMPOSSIBLE = -1e30
 _NUTS_WEIGHTS = 10
 """Past this many, gradients pay for their compile."""
 
@@ -61,6 +71,20 @@ class _Case(NamedTuple):
             yield Batch(weights, np.tile(self.sampler.polarities, (_BATCH, 1)), np.zeros(_BATCH, bool))
 
 
+class _Found(NamedTuple):
+    log_evidence: float
+    error: float
+    is_trusted: bool
+
+
+def _mass_in_spikes(modes: Gaussians, density: Density) -> float:
+    """No Gaussian can follow the long foot of a spike. Its share is about its shape times its length in logits."""
+    far_ends = np.stack([1 - modes.weights, modes.weights])
+    has_spike = np.array([density.floor_at_zero, density.floor_at_one]) > 0
+    in_reach = (modes.spread * far_ends > 1 / _SPIKE_REACH).any(1) & has_spike
+    return -math.log(_SPIKE_EVENTS) * (in_reach * np.maximum([density.a, density.b], _SPIKE_EVENTS)).sum()
+
+
 class Sampling:
     """Of one data set under one product of priors. `modes` is None where no search can list them."""
 
@@ -73,11 +97,16 @@ class Sampling:
         accuracy: Accuracy,
         like_sets: int = 1,
     ) -> None:
-        self._likelihood, self._priors, self._unknown = likelihood, priors, len(structure.unknown)
-        self._goal, self._seed, self._work = accuracy.goal(SAMPLED), accuracy.seed, accuracy.work(SAMPLED)
+        """`like_sets` is how many such data sets the whole job has."""
+        self._likelihood = likelihood
+        self._priors = priors
+        self._unknown = len(structure.unknown)
+        self._goal, self._work = accuracy.goal(SAMPLED), accuracy.work(SAMPLED)
+        self._seed = accuracy.seed
         self._modes = None if modes is None else modes.select(modes.log_share(modes.data_set) > -_FAINT)
         self._trials = likelihood.trials()[0]
-        self._like_sets, self._smc = like_sets, smc.Sampler(likelihood, priors, self._unknown)
+        self._like_sets = like_sets
+        self._smc = smc.Sampler(likelihood, priors, self._unknown)
 
     @cached_property
     def _cases(self) -> list[_Case]:
@@ -85,32 +114,33 @@ class Sampling:
         if (modes := self._modes) is None:
             return []
         density = densities(self._priors, self._trials, _SPIKE_EVENTS)
-        shares, cases = np.exp(modes.log_share(modes.data_set)), list[_Case]()
+        shares = np.exp(modes.log_share(modes.data_set))
+        cases: list[_Case] = []
         for case in np.unique(modes.case):
-            own, share = modes.select(modes.case == case), shares[modes.case == case].sum()
-            if (proposal := importance.proposal_for(self._likelihood, own, density)) is None:
+            own = modes.select(modes.case == case)
+            if (proposal := proposal_for(self._likelihood, own, density)) is None:
                 return []
             sampler = importance.Sampler(self._likelihood, density, proposal, own.polarities[0])
-            # Independent errors of goal/√share add up to the goal.
-            options = self._goal / math.sqrt(share), (self._seed + len(cases)) % 2**63, self._work * share / 2
-            cases.append(_Case(sampler, sampler.log_evidence(*options, self._like_sets)))
+            share = shares[modes.case == case].sum()
+            goal = self._goal / math.sqrt(share)  # independent errors of this size add up to the whole goal
+            seed = (self._seed + len(cases)) % 2**63
+            cases.append(_Case(sampler, sampler.log_evidence(goal, seed, self._work * share / 2, self._like_sets)))
         return cases
 
     @cached_property
-    def _by_importance(self) -> tuple[float, float, bool]:
-        """The log evidence, its error, and whether those can be trusted."""
+    def _by_importance(self) -> _Found:
         if not self._cases or (modes := self._modes) is None:
-            return -np.inf, np.inf, False
+            return _Found(-np.inf, np.inf, False)
         values, errors, efficiencies = np.transpose([case.estimate for case in self._cases])
-        shares = np.exp(values - (total := log_sum_exp(values, 0)))
-        trusted = shares[efficiencies == 0].sum() < self._goal / 10 + 1e-4
-        # No Gaussian can follow the long foot of a spike. Its mass is about its shape times its length in logits.
-        density, ends = densities(self._priors), np.stack([modes.weights, 1 - modes.weights])
-        in_reach = (modes.spread * ends[::-1] > 1 / _SPIKE_REACH).any(1) & (np.array(density[-2:]) > 0)
-        unseen = -math.log(_SPIKE_EVENTS) * (in_reach * np.maximum(density[:2], _SPIKE_EVENTS)).sum()
-        # Like hidden causes can trade places, in more ways than a search keeps modes.
-        trusted &= self._likelihood.is_tame or len(modes.case) <= _MOST_MIXTURE_MODES
-        return total - self._unknown * math.log(2), math.hypot(*shares * errors, unseen), trusted and unseen < 0.1
+        total = log_sum_exp(values, 0)
+        shares = np.exp(values - total)
+        unseen = _mass_in_spikes(modes, densities(self._priors))
+        is_trusted = (
+            shares[efficiencies == 0].sum() < self._goal / _ROUGH_GOALS + _LEAST_DOUBTED_SHARE
+            and (self._likelihood.is_tame or len(modes.case) <= _MOST_MIXTURE_MODES)
+            and unseen < _ROUGH_ERROR
+        )
+        return _Found(total - self._unknown * math.log(2), math.hypot(*shares * errors, unseen), is_trusted)
 
     @cached_property
     def _smc_work(self) -> float:
@@ -123,17 +153,18 @@ class Sampling:
                 f"this posterior has no modes to sample around, and SMC needs {self._smc_work:.1e} evaluations; the "
                 f"limit is {MAX_SMC_WORK:.1e}. Smooth priors and known polarities are far quicker"
             )
-        (value, error), (least, its_error, _) = self._smc.log_evidence(goal, self._seed, work), self._by_importance
-        if value < least - 3 * min(math.hypot(error, its_error), 1):
+        value, error = self._smc.log_evidence(goal, self._seed, work)
+        least, its_error, _ = self._by_importance
+        if value < least - _LOST_MODE_ERRORS * min(math.hypot(error, its_error), 1):
             return None
-        if value < -1e30:
+        if value < _IMPOSSIBLE:
             raise ConvergenceError("no weights that the prior allows were found to fit every row: try logical(0.99)")
         return value, error
 
     def log_evidence(self, known_error: float = np.inf) -> tuple[float, float]:
         """With its error. `known_error` is that of an answer which the caller has already."""
         value, error, trusted = self._by_importance
-        will_do = trusted and error <= max(10 * self._goal, 0.1)
+        will_do = trusted and error <= max(_ROUGH_GOALS * self._goal, _ROUGH_ERROR)
         if will_do or (min(error, known_error) < 1 and self._smc_work > self._work):
             return value, error
         return self._by_smc(self._goal, self._work) or (value, error)
@@ -141,7 +172,7 @@ class Sampling:
     @property
     def has_second_choice(self) -> bool:
         """Whether its chains come from importance sampling, and SMC is affordable too."""
-        return self._by_importance[2] and self._smc_work <= self._work
+        return self._by_importance.is_trusted and self._smc_work <= self._work
 
     def chains(self, second_choice: bool = False) -> list[tuple[float, Chain]]:
         """Parts of the posterior, each with its log mass."""
@@ -159,9 +190,8 @@ class Sampling:
     def _by_nuts(self, mode: Gaussians, seed: int) -> Iterator[Batch]:
         from nlj.inference.nuts import Target  # NumPyro takes as long to import as JAX
 
-        for weights, diverging in Target.around(mode, self._likelihood, laplace.in_logits(self._priors)).chain(
-            seed, _BATCH
-        ):
+        target = Target.around(mode, self._likelihood, laplace.in_logits(self._priors))
+        for weights, diverging in target.chain(seed, _BATCH):
             yield Batch(np.asarray(weights), np.tile(mode.polarities[0], (_BATCH, 1)), np.asarray(diverging))
 
     def _from_particles(self, seed: int) -> Iterator[Batch]:
@@ -211,9 +241,8 @@ def _run_mixture(parts: Sequence[tuple[float, Chain]], names: Sequence[str], opt
 
     def checks(draws: Batch) -> dict[str, bool]:
         series = np.moveaxis(draws.weights if names else draws.polarities, 2, 0)
-        summary = mcmc.diagnose(
-            dict(zip(names or [f"polarity {u + 1}" for u in range(len(series))], series, strict=True))
-        )
+        labels = names or [f"polarity {number + 1}" for number in range(len(series))]
+        summary = mcmc.diagnose(dict(zip(labels, series, strict=True)))
         return mcmc.mixing_checks(summary, draws.diverging, MAX_R_HAT, MIN_EFFECTIVE_DRAWS)
 
     chains = [mixed(rng) for rng in np.random.default_rng(options.seed).spawn(mcmc.CHAINS)]

@@ -33,6 +33,8 @@ _WEIGHT_WORK = 60
 """Of a step of Newton's method, for each weight."""
 _COSTLY_CURVATURE = 2**22
 """Rows × features². Past this, the curvature is most of a step's cost."""
+_LEAST_GUESS, _LEAST_BACKGROUND = 0.01, 0.05
+"""In a first guess: any feature's θ; and the background's, as a share of that of all the trials."""
 _OUTSIDE = 1e40
 """The linear rival's penalty for each unit by which a cell's probability leaves [0, 1]."""
 
@@ -263,9 +265,8 @@ class Likelihood:
         """`[data set]`: ℓ if every cell had its own probability, which no model exceeds; and the cells with trials."""
         events, misses = self.counts.events[0], self.counts.misses[0]
         trials = namespace(events).maximum(events + misses, 1)
-        return log_likelihood(Chance(events / trials, misses / trials), events, misses).sum(0), (
-            events + misses > 0
-        ).sum(0)
+        rates = Chance(events / trials, misses / trials)
+        return log_likelihood(rates, events, misses).sum(0), (events + misses > 0).sum(0)
 
 
 @cache
@@ -407,9 +408,11 @@ def causal_powers(misses_on: Number, trials_on: Number, misses: Number, trials: 
         return xp.log((trials + 1) / (misses + 0.5))
 
     overall, always = theta_of(misses, trials), trials_on == trials
-    theta = xp.maximum(theta_of(misses_on, trials_on) - theta_of(misses - misses_on, trials - trials_on), 0.01)
+    theta = xp.maximum(theta_of(misses_on, trials_on) - theta_of(misses - misses_on, trials - trials_on), _LEAST_GUESS)
     # Features that are always on share what the others leave unexplained. If those explain too much, they overlap.
     share = xp.where(always, 0, trials_on / xp.maximum(trials, 1))
     explained = -xp.log1p(share * xp.expm1(-theta)).sum(0, keepdims=True)
-    background = xp.maximum(overall - explained, 0.05 * overall) / xp.maximum(always.sum(0, keepdims=True), 1)
+    background = xp.maximum(overall - explained, _LEAST_BACKGROUND * overall) / xp.maximum(
+        always.sum(0, keepdims=True), 1
+    )
     return -xp.expm1(-xp.where(always, background, theta * overall / xp.maximum(explained, overall)))

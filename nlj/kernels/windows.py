@@ -17,6 +17,8 @@ WINDOW_NODES = 16
 _WIDTH = 5.5
 """In standard deviations."""
 _LOGIT_RANGE, _BISECTIONS, _NEWTON_STEPS = 48.0, 10, 4
+"""The search for a ridge's crest: bisection of this range on either side of ½, and then Newton's method."""
+_TINY, _MOST_LOG = 1e-300, 300
 
 
 class Density(NamedTuple):
@@ -34,6 +36,10 @@ class Density(NamedTuple):
     log_one: Number
     floor_at_zero: Number = 0.0
     floor_at_one: Number = 0.0
+
+    @property
+    def has_spikes(self) -> bool:
+        return bool(np.any(self.floor_at_zero) or np.any(self.floor_at_one))
 
     def without_spikes(self) -> tuple[Number, Number]:
         """Shapes by which to place a window: a spike is left to its point mass."""
@@ -68,14 +74,14 @@ def _at_logit(x: Number, density: Density) -> tuple[Chance, Number]:
     p, q = xp.exp(below), xp.exp(-above)
     log_total, w = xp.log(p + q), Chance(p / (p + q), q / (p + q))
     shaped = density.a * (below - log_total) - density.b * (above + log_total)
-    if xp is not np or np.any(density[-2:]):
+    if xp is not np or density.has_spikes:
         shaped -= log_fading(w, density.floor_at_zero, density.floor_at_one)
     return w, shaped + density.tilt * w.p + density.log_scale
 
 
 def log_fading(w: Chance, floor_at_zero: Number, floor_at_one: Number) -> Number:
     """The log of the factor by which a `Density` is lowered under its floors."""
-    return namespace(w.p).log((1 + floor_at_zero / (w.p + 1e-300)) * (1 + floor_at_one / (w.q + 1e-300)))
+    return namespace(w.p).log((1 + floor_at_zero / (w.p + _TINY)) * (1 + floor_at_one / (w.q + _TINY)))
 
 
 def follow_ridge(cells: Sequence[CellLine], offset: Number, density: Density) -> Number:
@@ -90,7 +96,7 @@ def follow_ridge(cells: Sequence[CellLine], offset: Number, density: Density) ->
         gradient, curvature = a * w.q - b * w.p + density.tilt * w.p * w.q, a * w.q**2 + b * w.p**2
         for cell in cells:
             rise = (cell.at_one.p * cell.at_zero.q - cell.at_zero.p * cell.at_one.q) * w.p * w.q
-            up, down = (rise / xp.maximum(part, 1e-300) for part in cell.at(w))
+            up, down = (rise / xp.maximum(part, _TINY) for part in cell.at(w))
             gradient = gradient + cell.events * up - cell.misses * down
             curvature = curvature + cell.events * up**2 + cell.misses * down**2
         return gradient, curvature
@@ -99,7 +105,8 @@ def follow_ridge(cells: Sequence[CellLine], offset: Number, density: Density) ->
         return sum(log_likelihood(cell.at(w), cell.events, cell.misses) for cell in cells)
 
     def approach(state: tuple[Number, Number], move: tuple[Number, Number]) -> tuple[tuple[Number, Number], None]:
-        (gradient, curvature), (longest, bisects) = gradient_and_curvature(state[0]), move
+        gradient, curvature = gradient_and_curvature(state[0])
+        longest, bisects = move
         newtons = xp.clip(gradient / curvature, -longest, longest)
         return (state[0] + xp.where(bisects, xp.sign(gradient) * longest, newtons), curvature), None
 
@@ -112,8 +119,8 @@ def follow_ridge(cells: Sequence[CellLine], offset: Number, density: Density) ->
 
     def add(total: Number, node: Number) -> tuple[Number, None]:
         p, q, log_mass = window(centre, spread, node + offset, density)
-        return total + xp.exp(xp.minimum(likelihood(Chance(p, q)) + log_mass - height, 300)), None
+        return total + xp.exp(xp.minimum(likelihood(Chance(p, q)) + log_mass - height, _MOST_LOG)), None
 
-    inside = height + xp.log(scan(add, start, np.arange(WINDOW_NODES))[0] + 1e-300)
+    inside = height + xp.log(scan(add, start, np.arange(WINDOW_NODES))[0] + _TINY)
     ends = likelihood(Chance(0.0, 1.0)) + density.log_zero, likelihood(Chance(1.0, 0.0)) + density.log_one
     return xp.logaddexp(inside, xp.logaddexp(*ends))

@@ -30,12 +30,17 @@ from nlj.model.structure import Structure, term_parts
 from nlj.model.syntax import parse
 from nlj.sweeps.truths import CellTable, Truth
 
-_FEW_CELLS, _FUSED_CELLS = 256, 32
+_FEW_CELLS = 256
+"""Data sets of more cells than this do not recur."""
+_FUSED_CELLS = 32
 _RECURRING_OUTCOMES = 2**20
 """With fewer possible data sets than this, a batch has many twins."""
 _DRAW_WORK = 16
 """Drawing a cell's count takes as long as this many evaluations of its likelihood."""
 _FIT_ENTRIES = 192
+"""What a data set's fit holds on the device."""
+_PLANNED_PASSES, _WINDOW_GROWTH, _MOST_WINDOWED = 64, 8, 6
+"""The planner goes over a grid so many times. It grows with each weight in a cell, until a sampler serves."""
 
 
 def _distinct_columns(events: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -54,8 +59,9 @@ def _in_own_cells(design: Design, events: Array) -> Array:
 
 
 def _planned_work(design: Design) -> int:
-    """Roughly, in cells drawn. Windows grow eightfold with each weight in a cell, up to six; then a sampler serves."""
-    return 64 * (8 ** min(int(design.on.sum(1).max()), 6) + design.on.size)
+    """Roughly, in cells drawn."""
+    widest = min(int(design.on.sum(1).max()), _MOST_WINDOWED)
+    return _PLANNED_PASSES * (_WINDOW_GROWTH**widest + design.on.size)
 
 
 class Comparison:
@@ -110,9 +116,12 @@ class Fits:
         self._targets = _targets(structure, truth.structure)
         self.names = ["log_likelihood", *fields, *self._polarities, *self._targets]
         example = self._likelihood(self._trials / 2)
-        self._search, self._outcomes = Search.for_maximum(structure, example), np.log(self._trials + 1).sum()
+        self._search = Search.for_maximum(structure, example)
+        with np.errstate(over="ignore"):
+            self._outcomes = (self._trials + 1.0).prod()
+            """How many data sets are possible."""
         work = self._search.work(example) + intervals.work(example)
-        self._resident = not is_small(min(data_sets, np.exp(min(self._outcomes, 99))) * work, 2 * COMPILES)
+        self._resident = not is_small(min(data_sets, self._outcomes) * work, 2 * COMPILES)
         self.work, self.entries = work / _DRAW_WORK, _FIT_ENTRIES * self._resident
 
     def _likelihood(self, events: Number) -> Likelihood:
@@ -124,9 +133,8 @@ class Fits:
         xp, likelihood = namespace(events), self._likelihood(events)
         best = best_case(self._search.run(likelihood, wanted))
         value = xp.where(best.converged, with_true_zeros(best.values[0]), np.nan)
-        identified, limits = intervals.find(
-            likelihood, self._search, best._replace(converged=value > -np.inf), self._drop
-        )
+        best = best._replace(converged=value > -np.inf)
+        identified, limits = intervals.find(likelihood, self._search, best, self._drop)
         weights = xp.where(identified, on_faces(best.points[: len(identified), 0]), np.nan)
         fields = xp.stack([weights, *limits], axis=1).reshape(3 * len(weights), len(value))
         fields = xp.concatenate([fields, 2 * best.points[len(identified) :, 0] - 1])
@@ -137,10 +145,10 @@ class Fits:
         own, places = _in_own_cells(self._design, events), jnp.arange(events.shape[1])
         if not self._resident:
             return own
-        if self._outcomes > np.log(_RECURRING_OUTCOMES):
+        if self._outcomes > _RECURRING_OUTCOMES:
             return self._fitted(own, places >= 0)
         keys = jnp.ravel_multi_index(tuple(own), tuple(self._trials[:, 0] + 1), mode="clip")
-        twin = jnp.zeros(round(np.exp(self._outcomes)), int).at[keys].max(places)[keys]
+        twin = jnp.zeros(int(self._outcomes), int).at[keys].max(places)[keys]
         return self._fitted(own, twin == places)[:, twin]
 
     def columns(self, found: np.ndarray, true_weights: dict[str, np.ndarray]) -> dict[str, np.ndarray]:

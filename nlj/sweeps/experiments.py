@@ -1,4 +1,4 @@
-"""What the two kinds of experiment have in common."""
+"""What all kinds of experiment have in common."""
 
 from typing import NamedTuple, Protocol
 
@@ -12,6 +12,8 @@ MAX_SHARD = 2**17
 MAX_CONDITIONS = 10**6
 _CPU_BATCH_ENTRIES = 2**19
 """A CPU is quickest on what its caches hold, however much memory it has."""
+_BYTES_AN_ENTRY = 256
+"""Of a device's memory, for each number of a batch: a kernel holds many arrays of that size."""
 
 
 class Columns(NamedTuple):
@@ -39,10 +41,17 @@ class Experiment(Protocol):
         """Their long rows, as many for each."""
 
 
+def shard_size(most: float) -> int:
+    """The greatest power of two that is allowed."""
+    return 1 << max(0, int(min(most, MAX_SHARD)).bit_length() - 1)
+
+
 def batch_for(entries: int, wanted: int | None, data_sets: int) -> int:
     """How many data sets of so many numbers to run at once, over all of this machine's devices."""
     devices = jax.local_devices()
-    room = min(memory_of(device) for device in devices) / 8 / 32
-    each = max(1, int(min(room, _CPU_BATCH_ENTRIES if devices[0].platform == "cpu" else room) // entries))
-    most = min(wanted or len(devices) << (each.bit_length() - 1), data_sets)
+    room = min(map(memory_of, devices)) // _BYTES_AN_ENTRY
+    if devices[0].platform == "cpu":
+        room = min(room, _CPU_BATCH_ENTRIES)
+    each = 1 << max(0, int(room // entries).bit_length() - 1)
+    most = min(wanted or each * len(devices), data_sets)
     return -(-most // len(devices)) * len(devices)

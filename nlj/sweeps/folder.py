@@ -47,24 +47,19 @@ class Folder:
         return sorted(os.listdir(self.path)) if self.path.exists() else []
 
     def _check(self, spec: dict[str, Any]) -> None:
-        names = [
-            name for name in self._names() if name not in {_LOCK, *_LEFT_BY_DESKTOPS} and not name.startswith(TEMPORARY)
-        ]
-        if others := [
-            name for name in names if not (MANIFEST in names and (name == MANIFEST or _SHARD.fullmatch(name)))
-        ]:
-            raise InputError(
-                f"{self.path} holds other files, such as {others[0]!r}: choose an empty folder or a new one"
-            )
+        ignored = {_LOCK, *_LEFT_BY_DESKTOPS}
+        names = [name for name in self._names() if name not in ignored and not name.startswith(TEMPORARY)]
+        if not names:
+            return
+        for name in names:
+            if MANIFEST not in names or not (name == MANIFEST or _SHARD.fullmatch(name)):
+                raise InputError(
+                    f"{self.path} holds other files, such as {name!r}: choose an empty folder or a new one"
+                )
         # The order of the design's columns and of the weights numbers the conditions, so it counts.
-        if names and (
-            differing := [
-                key for key, value in self.manifest()["spec"].items() if json.dumps(value) != json.dumps(spec.get(key))
-            ]
-        ):
-            raise InputError(
-                f"{self.path} holds the results of a spec with other {differing[0]}: choose another folder"
-            )
+        for key, value in self.manifest()["spec"].items():
+            if json.dumps(value) != json.dumps(spec.get(key)):
+                raise InputError(f"{self.path} holds the results of a spec with other {key}: choose another folder")
 
     @contextmanager
     def claimed(self, manifest: dict[str, Any]) -> Iterator[dict[str, Any]]:
@@ -110,10 +105,8 @@ class Folder:
         return shards
 
     def write(self, shard: Shard, table: pa.Table) -> None:
-        counting, recurring = (
-            ("condition", "replicate", "data_set"),
-            table.column_names[: table.column_names.index("condition")],
-        )
+        counting = ("condition", "replicate", "data_set")
+        recurring = table.column_names[: table.column_names.index("condition")]
         with replacing(self.file(shard)) as temporary:
             parquet.write_table(
                 table.replace_schema_metadata({"format": FORMAT, "version": str(VERSION)}),

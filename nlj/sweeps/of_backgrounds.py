@@ -19,6 +19,9 @@ from nlj.sweeps.simulation import law_for_design
 from nlj.sweeps.spec import Spec, distinct_values, keyed
 
 MAX_SETTINGS = 1000
+_FEW_EFFECTS, _SHARD_OF_FEW, _SHARD_OF_MANY = 12, 2**14, 2**8
+"""Panels of few effects recur, and each is worked out once."""
+_ENTRIES_AN_EFFECT = 64
 _KINDS = {"shared": bool, "generative": bool, "as_printed": bool, "levels": dict, "categories": str}
 _KEYS = [*(field.name for field in fields(Background)), "features", "categories"]
 
@@ -52,17 +55,17 @@ class BackgroundExperiment:
             name: _model(keyed(options, _KEYS, f"the model {name}"))
             for name, options in spec["analysis"]["background"].items()
         }
-        for rival, *columns in self._models.values():
+        for rival, its_features, its_categories in self._models.values():  # refuse a bad one before the sweep starts
             law_for_design(rival, self._table, 1, [], None)
-            self._table.complete([*columns[0], *as_list(columns[1])])  # type: ignore[misc, arg-type]
+            self._table.complete([*its_features, *as_list(its_categories)])
         self.conditions = pd.DataFrame([{"truth": label} | {f"true_{key}": value for key, value in varied.items()}])
         self.drawn = ["cause", "state"]
         self.results = {name: ["predicted", "error", "log_score"] for name in self._models}
-        self.shard_size = 2**14 if len(self._table) <= 12 else 2**8
+        self.shard_size = _SHARD_OF_FEW if len(self._table) <= _FEW_EFFECTS else _SHARD_OF_MANY
 
     def _draw(self, data_sets: np.ndarray, batch: int | None) -> World:
         seed, effects = self._spec["seed"], len(self._table)
-        size = batch_for(64 * effects, batch, min(self.shard_size, self._spec["replicates"]))
+        size = batch_for(_ENTRIES_AN_EFFECT * effects, batch, min(self.shard_size, self._spec["replicates"]))
         return in_batches(
             lambda some: draw_worlds(self._law, seed, self._condition, data_sets[some], effects, 1, ()),
             len(data_sets),

@@ -12,7 +12,7 @@ from nlj.kernels.backend import in_batches, over_devices
 from nlj.kernels.counts import binomial, data_set_key
 from nlj.kernels.gates import Chance, log_likelihood
 from nlj.sweeps.analyses import Comparison, Fits
-from nlj.sweeps.experiments import MAX_SHARD, Columns, batch_for
+from nlj.sweeps.experiments import Columns, batch_for, shard_size
 from nlj.sweeps.spec import Spec
 from nlj.sweeps.truths import Truth
 
@@ -20,6 +20,8 @@ TRUTH = "truth"
 """The model under which the `likelihood` analysis is listed."""
 _SHARD_WORK = 2**27
 """A few seconds, in cells drawn."""
+_SHARD_ENTRIES, _ROW_ENTRIES = 2**24, 64
+"""The numbers that a shard's table may hold, and what a data set takes in it beside its results."""
 EVIDENCE = ["log_evidence", "error", "method", "support", "probability"]
 
 
@@ -42,9 +44,8 @@ class CircuitExperiment:
             self.results[TRUTH] = ["log_likelihood"]
         self._entries = truth.entries + self._comparison.entries + sum(fits.entries for fits in self._fits)
         work = cells.size + self._comparison.work + sum(fits.work for fits in self._fits)
-        columns = len(truth.terms) / 4 + sum(len(names) for names in self.results.values()) / 8
-        most = min(_SHARD_WORK / work, 2 * MAX_SHARD / (1 + columns / 8) - 1, MAX_SHARD)
-        self.shard_size = 1 << max(0, int(most).bit_length() - 1)
+        columns = 2 * len(truth.terms) + sum(map(len, self.results.values()))
+        self.shard_size = shard_size(min(_SHARD_WORK / work, _SHARD_ENTRIES / (_ROW_ENTRIES + columns) - 1))
         self._kernel = over_devices(self._analyse)
 
     def _draw(self, batch: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:

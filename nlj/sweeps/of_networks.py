@@ -19,7 +19,7 @@ from nlj.reasoning.networks import Network
 from nlj.reasoning.observed import read_networks
 from nlj.reasoning.samples import Sampler, check_sample_size, every_state, uniforms
 from nlj.reasoning.sources import network
-from nlj.sweeps.experiments import MAX_SHARD, Columns
+from nlj.sweeps.experiments import Columns, shard_size
 from nlj.sweeps.of_circuits import EVIDENCE, TRUTH
 from nlj.sweeps.spec import Spec
 from nlj.sweeps.truths import WeightGrid
@@ -71,8 +71,7 @@ class NetworkExperiment:
         self.conditions = pd.DataFrame(labels, grid.index).join(grid.add_prefix("true_"))
         self.drawn = [f"true_{name}" for name in (*graph.weight_names, *(graph.terms[i] for i in self._tied))]
         self.results = self._result_names()
-        most = min(_SHARD_CELLS // (len(self._rows) * len(graph.variables)), _MOST_IN_A_SHARD, MAX_SHARD)
-        self.shard_size = 1 << max(0, most.bit_length() - 1)
+        self.shard_size = shard_size(min(_SHARD_CELLS // (len(self._rows) * len(graph.variables)), _MOST_IN_A_SHARD))
 
     def _read_models(self) -> dict[str, Graph]:
         """On one data set, so that a bad model is refused before the sweep starts. Returns those to be fitted."""
@@ -171,7 +170,9 @@ class NetworkExperiment:
             halves = self._fits(text, cases[:cut], size // 2), self._fits(text, cases[cut:], size - size // 2)
             log_likelihoods, estimates = map(np.concatenate, zip(*halves, strict=True))
             return log_likelihoods, estimates
-        return result.log_likelihood.to_numpy(), summary[list(_FIT_FIELDS)].to_numpy(float).reshape(shape)
+        # With no free weight, the summary lists the fixed ones.
+        estimates = summary[list(_FIT_FIELDS)].to_numpy(float).reshape(size, -1, len(_FIT_FIELDS))
+        return result.log_likelihood.to_numpy(), estimates[:, : shape[1]]
 
     def _true_log_likelihoods(self, cases: pd.DataFrame, true_weights: np.ndarray) -> np.ndarray:
         wanted = {fold(prefix + variable.column) for variable in self._graph.variables for prefix in ("", DO_PREFIX)}

@@ -4,15 +4,22 @@ import json
 import logging
 import os
 from collections import deque
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from nlj.errors import InputError, TooLargeError, require_extra
+from nlj.kernels.backend import cores
 from nlj.progress import progress_bar
 from nlj.sweeps.spec import read_spec
 from nlj.sweeps.summaries import Sweep
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+    from nlj.sweeps.folder import Folder
+    from nlj.sweeps.study import Shard
 
 logger = logging.getLogger(__name__)
 
@@ -47,7 +54,9 @@ def sweep(
         raise InputError("--workers starts a cluster and --scheduler joins one: choose one")
     if (workers is not None and not 1 <= workers <= MAX_WORKERS) or (batch is not None and batch < 1):
         raise InputError(f"workers must be from 1 to {MAX_WORKERS}, and a batch at least 1")
-    study, folder = study_of(text := json.dumps(read_spec(spec))), Folder(out)
+    text = json.dumps(read_spec(spec))
+    study = study_of(text)
+    folder = Folder(out)
     sizes = [experiment.shard_size for experiment in study.experiments]
     if (count := study.count_shards(sizes)) > MAX_SHARDS:
         raise TooLargeError(
@@ -72,14 +81,21 @@ def sweep(
             tables = on_workers(text, left, batch, workers, scheduler)
         else:
             tables = ((shard, study.compute(shard, batch)) for shard in left)
-        writers, writing = max(1, (os.cpu_count() or 1) // 2), deque[Future[None]]()
-        with closing(tables), progress_bar(progress) as bar, ThreadPoolExecutor(writers) as pool:
-            task = bar.add_task("Sweeping", total=to_do)
-            for shard, table in tables:
-                while len(writing) >= writers:
-                    writing.popleft().result()
-                writing.append(pool.submit(folder.write, shard, table))
-                bar.advance(task, shard.stop - shard.start)
-            for write in writing:
-                write.result()
+        with closing(tables):
+            _write(folder, tables, to_do, progress)
     return Sweep(out)
+
+
+def _write(folder: "Folder", tables: "Iterable[tuple[Shard, pa.Table]]", data_sets: int, progress: bool) -> None:
+    """In threads, while the next are computed. Few wait, so memory does not grow."""
+    writers = max(1, cores() // 2)
+    writing = deque[Future[None]]()
+    with progress_bar(progress) as bar, ThreadPoolExecutor(writers) as pool:
+        task = bar.add_task("Sweeping", total=data_sets)
+        for shard, table in tables:
+            while len(writing) >= writers:
+                writing.popleft().result()
+            writing.append(pool.submit(folder.write, shard, table))
+            bar.advance(task, shard.stop - shard.start)
+        for write in writing:
+            write.result()

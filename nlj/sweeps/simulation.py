@@ -23,7 +23,7 @@ from nlj.reasoning.samples import Sampler, check_sample_size, every_state
 from nlj.sweeps.spec import MAX_TRIALS
 from nlj.values import fold
 
-MAX_ROWS = 10**8
+MAX_ROWS, MAX_EFFECTS = 10**8, 10**5
 
 
 def simulate(
@@ -114,7 +114,10 @@ def _from_circuit(
     frame = with_results(own, {"replicate": np.arange(replicates).repeat(len(n)), "trials": np.tile(n, replicates)})
     effect = model.structure.effect
     name = effect.column if effect.level is None else f"{effect.column} {effect.level}"
-    return with_results(frame.items(), {name: events.ravel()}).iloc[:, np.r_[-3, : len(own), -1, -2]]
+    frame = with_results(frame.items(), {name: events.ravel()})
+    # By place, since a name that the effect has taken is changed.
+    *of_design, replicate_column, trials_column, events_column = frame.columns
+    return frame[[replicate_column, *of_design, events_column, trials_column]]
 
 
 def _from_network(net: Network, design: Data, trials: int | str, replicates: int, seed: int, na: Marks) -> pd.DataFrame:
@@ -150,9 +153,9 @@ def law_for_design(model: Background, table: Table, cause: Any, features: list[s
     if model.shared and categories is not None:
         raise InputError("known categories and one shared preventer are two models: choose one")
     given = {name: table[name].series.to_numpy() for name in features}
-    known = (
-        np.zeros(len(table)) if model.shared else None if categories is None else table[categories].series.to_numpy()
-    )
+    known = None if categories is None else table[categories].series.to_numpy()
+    if model.shared:
+        known = np.zeros(len(table))
     observations = from_arrays(cause, [None] * len(table), given, known)
     objects, setting = observations.objects, model.settings[0]
     declared = {name: levels for name, levels in model.levels.items() if fold(name) in map(fold, features)}
@@ -173,7 +176,7 @@ def _from_background(
     na: Marks,
 ) -> pd.DataFrame:
     if isinstance(design, int | np.integer):
-        _check_count("the number of effects", design, MAX_ROWS // 1000)
+        _check_count("the number of effects", design, MAX_EFFECTS)
         design = {"effect": np.arange(design)}
     names = [*features, *as_list(categories)]
     table = Table.read(design, names, na).without_blank_rows().complete(names)
@@ -184,10 +187,9 @@ def _from_background(
         for name, levels in model.levels.items()
         if fold(name) not in map(fold, features)
     }
+    level_counts = tuple(map(len, drawn.values()))
     with on_device():
-        worlds = jax.device_get(
-            draw_worlds(law, seed, 0, np.arange(replicates), len(table), trials, tuple(map(len, drawn.values())))
-        )
+        worlds = jax.device_get(draw_worlds(law, seed, 0, np.arange(replicates), len(table), trials, level_counts))
     replicate, trial, effect = np.indices(worlds.states.shape).reshape(3, -1)
     own = {name: cells.to_numpy()[effect] for name, cells in table.own_columns()}
     own |= {

@@ -19,6 +19,8 @@ MAX_BYTES = 2**20
 MAX_CAUSES, MAX_TRIALS, MAX_REPLICATES = 26, 10**9, 2**32
 MAX_CELLS = 2**20
 """Of a design that is written out as a table, which every analysis but `likelihood` needs."""
+MAX_CROSSED_CELLS = 2**16
+"""Of a design that crosses the levels of its columns."""
 
 
 def read_spec(source: str | os.PathLike[str] | Mapping[str, Any]) -> Spec:
@@ -134,8 +136,8 @@ def _design(given: Any) -> dict[str, list[Any]]:
         columns = {name: [cell[name] for cell in cells] for name in cells[0]}
     else:
         levels = {name: listed(values) for name, values in _table(given, "design").items()}
-        if (size := math.prod(map(len, levels.values()))) > MAX_CELLS // 16:
-            raise TooLargeError(f"the design has {size:,} cells, and the limit is {MAX_CELLS // 16:,}: use causes")
+        if (size := math.prod(map(len, levels.values()))) > MAX_CROSSED_CELLS:
+            raise TooLargeError(f"the design has {size:,} cells, and the limit is {MAX_CROSSED_CELLS:,}: use causes")
         places = np.unravel_index(np.arange(size), [*map(len, levels.values())]) if levels else ()
         columns = {name: [levels[name][i] for i in place] for name, place in zip(levels, places, strict=True)}
     for name, values in columns.items():

@@ -18,6 +18,7 @@ logger = logging.getLogger(__name__)
 
 THRESHOLD = math.log(3)
 """The support that counts as revealing a model: odds of three to one."""
+_TIE = 1e-9
 _FIT_FIELDS = ("weight", "lower", "upper", "polarity", "truth_polarity", "target")
 
 
@@ -67,19 +68,18 @@ class Sweep:
         self, names: list[str], models: list[int], measures: Callable[..., dict[str, np.ndarray]]
     ) -> pd.DataFrame:
         """By condition and model, the mean of each measure `[data set, model]` of these columns, less its NaNs."""
-        sums: dict[str, np.ndarray] = {}
+        sums: dict[str, np.ndarray] = {}  # `[total or count, condition, model]`
         for shard in self._shards:
             table = self._folder.read(shard, names)
             columns = (table[name].to_numpy().reshape(-1, len(self.models))[:, models] for name in names)
             condition = np.arange(*shard) // self.spec["replicates"]
             starts = np.flatnonzero(np.diff(condition, prepend=-1))
             with np.errstate(invalid="ignore"):
-                for name, values in (
-                    {"replicates": np.ones((len(condition), len(models)))} | measures(*columns)
-                ).items():
-                    known = ~np.isnan(values)
-                    total = sums.setdefault(name, np.zeros((2, len(self.conditions), len(models))))
-                    total[:, condition[starts]] += np.add.reduceat([np.where(known, values, 0), known], starts, axis=1)
+                measured = {"replicates": np.ones((len(condition), len(models)))} | measures(*columns)
+            for name, values in measured.items():
+                known = ~np.isnan(values)
+                total = sums.setdefault(name, np.zeros((2, len(self.conditions), len(models))))
+                total[:, condition[starts]] += np.add.reduceat([np.where(known, values, 0), known], starts, axis=1)
         if not sums:
             raise InputError(f"{self._folder.path} has no results yet")
         with np.errstate(invalid="ignore"):
@@ -91,9 +91,8 @@ class Sweep:
     def power(self, threshold: float = THRESHOLD) -> pd.DataFrame:
         """For each model but the first: the share of data sets whose support passes `threshold`, as `power` with its
         standard `error`; and the mean `support`."""
-        frame = self._means(
-            ["support"], self._needs("compare", 2)[1:], lambda x: {"support": x, "power": (x > threshold) * 1.0}
-        )
+        rivals = self._needs("compare", 2)[1:]
+        frame = self._means(["support"], rivals, lambda x: {"support": x, "power": (x > threshold).astype(float)})
         return frame.assign(error=np.sqrt(frame.power * (1 - frame.power) / frame.replicates))
 
     def fewest_trials(self, power: float = 0.8, threshold: float = THRESHOLD) -> pd.DataFrame:
@@ -111,8 +110,8 @@ class Sweep:
         """For each model, the share of data sets in which it is `best`, with ties split; and its mean `probability`."""
 
         def measures(log_evidence: np.ndarray, probability: np.ndarray) -> dict[str, np.ndarray]:
-            top = log_evidence > log_evidence.max(1, keepdims=True) - 1e-9
-            return {"best": top / np.maximum(top.sum(1, keepdims=True), 1), "probability": probability}
+            is_best = log_evidence > log_evidence.max(1, keepdims=True) - _TIE
+            return {"best": is_best / np.maximum(is_best.sum(1, keepdims=True), 1), "probability": probability}
 
         return self._means(["log_evidence", "probability"], self._needs("compare", 2), measures)
 
@@ -120,29 +119,16 @@ class Sweep:
         """For each fitted `term`: the share `identified`; among those, the `mean`, `bias` and `rmse`; and the
         share whose interval has the truth, as `coverage`. A term that the truth lacks is truly 0, and a weight
         of the wrong polarity counts as negative. A shared weight has a truth only where its terms have the same one."""
-        models, known, frames = self._needs("fit"), self._folder.columns(self._shards), []
-
-        def measures(fields: list[str], *columns: np.ndarray) -> dict[str, np.ndarray]:
-            own = dict(zip(fields, columns, strict=True))
-            sign = np.nan_to_num(own.get("polarity", 1) * own.get("truth_polarity", 1), nan=1)
-            weight, (lower, upper) = sign * own["weight"], np.sort([sign * own["lower"], sign * own["upper"]], axis=0)
-            true = own.get("target", np.nan_to_num(own.get("true", 0.0)))
-            fitted, miss = np.where(np.isnan(lower), np.nan, 1), weight - true
-            covered = np.where(np.isnan(true), np.nan, (lower <= true) & (true <= upper))
-            return {
-                "identified": fitted * ~np.isnan(weight),
-                "mean": weight,
-                "bias": miss,
-                "rmse": miss**2,
-                "coverage": fitted * covered,
-            }
-
+        models = self._needs("fit")
+        known = self._folder.columns(self._shards)
+        frames = []
         truths = {term_parts(name.removeprefix("true_")): name for name in known if name.startswith("true_")}
         for term in (name.removeprefix("weight_") for name in known if name.startswith("weight_")):
             names = {field: f"{field}_{term}" for field in _FIT_FIELDS} | {"true": truths.get(term_parts(term), "")}
             names = {field: name for field, name in names.items() if name in known}
-            frames.append(frame := self._means(list(names.values()), models, partial(measures, list(names))))
+            frame = self._means(list(names.values()), models, partial(_of_estimates, list(names)))
             frame.insert(frame.columns.get_loc("model") + 1, "term", term)
+            frames.append(frame)
         if not frames:
             raise InputError("the formulas under fit have no free weights: their log_likelihood is in the rows")
         frame = pd.concat(frames).dropna(subset="identified").sort_index(kind="stable").reset_index(drop=True)
@@ -162,3 +148,20 @@ class Sweep:
                 "brier": (predicted - state) ** 2,
             },
         )
+
+
+def _of_estimates(fields: list[str], *columns: np.ndarray) -> dict[str, np.ndarray]:
+    """What `Sweep.estimates` averages, from one term's columns. `rmse` is still to have its root taken."""
+    own = dict(zip(fields, columns, strict=True))
+    sign = np.nan_to_num(own.get("polarity", 1) * own.get("truth_polarity", 1), nan=1)
+    weight = sign * own["weight"]
+    lower, upper = np.sort([sign * own["lower"], sign * own["upper"]], axis=0)
+    true = own.get("target", np.nan_to_num(own.get("true", 0.0)))
+    was_fitted = ~np.isnan(lower)
+    return {
+        "identified": np.where(was_fitted, ~np.isnan(weight), np.nan),
+        "mean": weight,
+        "bias": weight - true,
+        "rmse": (weight - true) ** 2,
+        "coverage": np.where(was_fitted & ~np.isnan(true), (lower <= true) & (true <= upper), np.nan),
+    }

@@ -25,6 +25,10 @@ from nlj.sweeps.experiments import MAX_CONDITIONS
 from nlj.sweeps.spec import MAX_CELLS
 from nlj.values import fold
 
+_WEIGHT_STREAM = 2**32 - 1
+"""Folded into a data set's key. Stored sweeps depend on it."""
+_TERMS_NAMED = 12
+
 
 class CellTable:
     """A design's cells, crossed with every state of x1 … xN."""
@@ -68,16 +72,12 @@ class WeightGrid:
         axes = {key: value for key, value in values.items() if not isinstance(value, str)}
         if (points := math.prod(map(len, axes.values()))) > MAX_CONDITIONS:
             raise TooLargeError(f"the weights make {points:,} conditions, and the limit is {MAX_CONDITIONS:,}")
-        self.grid = (
-            pd.MultiIndex.from_product([[0], *axes.values()], names=[None, *axes])
-            .to_frame(index=False)
-            .iloc[:, 1:]
-            .astype(float)
-        )
+        # A first axis of one value gives the grid one row even if there is no other.
+        product = pd.MultiIndex.from_product([[0], *axes.values()], names=[None, *axes])
+        self.grid = product.to_frame(index=False)[list(axes)].astype(float)
         self.drawn = np.array([key not in axes for key in self.keys])
-        self.weights = np.reshape(
-            [self.grid[key] if key in axes else np.zeros(points) for key in self.keys], (len(self.keys), points)
-        ).T
+        self.weights = self.grid.reindex(columns=self.keys, fill_value=0.0).to_numpy(float)
+        """`[point, weight]`"""
         priors = [parse_named("uniform" if key in axes else values[key]).on_one_weight() for key in self.keys]
         self._priors = np.array([(prior.body.a, prior.body.b, *(prior.ends or (0, 0))) for prior in priors]).T
 
@@ -97,9 +97,7 @@ class Truth(WeightGrid):
         formula = parse(given["formula"])
         self.text, self.cells = formula.text, CellTable(columns, causes, formula)
         self._design = self.cells.design(formula) if columns or not causes else None
-        structure = (
-            wire_without_data(formula, UNNAMED, self.cells.causes) if self._design is None else self._design.structure
-        )
+        structure = self._design.structure if self._design else wire_without_data(formula, UNNAMED, self.cells.causes)
         self.structure = check_polarities_known(structure)
         super().__init__(given["weights"], structure.weight_names)
         labels = structure.labels
@@ -116,7 +114,7 @@ class Truth(WeightGrid):
         """One data set's weights, and each cell's probability."""
         weights = on_grid
         if self.drawn.any():
-            drawn = weights_from_priors(jax.random.fold_in(key, 2**32 - 1), self._priors)
+            drawn = weights_from_priors(jax.random.fold_in(key, _WEIGHT_STREAM), self._priors)
             weights = jnp.where(self.drawn, drawn, on_grid)
         by_feature = self.structure.by_feature(weights)
         weights = jnp.concatenate([weights, by_feature[self._tied]])
@@ -133,7 +131,7 @@ def _keys(weights: dict[str, Any], names: list[str]) -> list[str]:
     terms = set(map(term_parts, names))
     for parts, key in spelt.items():
         if key != "." and parts not in terms:
-            known = ", ".join(names[:12]) or "all fixed"
+            known = ", ".join(names[:_TERMS_NAMED]) or "all fixed"
             raise InputError(f"there is a weight for {key!r}, but the terms are {known}")
     for term in names:
         if term_parts(term) not in spelt and "." not in weights:
