@@ -42,7 +42,9 @@ def causal_support(
             array of these.
         prior, tolerance: as for `evidence`. The terms are `1` and `cause`.
     """
-    choice, codes, accuracy = parse_prior(prior), parse_directions(direction), Accuracy(tolerance)
+    choice = parse_prior(prior)
+    codes = parse_directions(direction)
+    accuracy = Accuracy(tolerance)
     given = (events_present, trials_present, events_absent, trials_absent)
     try:
         *arrays, directions = np.broadcast_arrays(*map(np.asarray, given), codes)
@@ -93,13 +95,15 @@ def support(
         The rows' own columns, then `direction`, `delta_p`, `power`, `support`, `strength`, `averaged_strength`
         (strength times the link's probability), and the `error` and `method` of the support.
     """
-    choice, accuracy = parse_prior(prior), Accuracy(tolerance)
+    choice = parse_prior(prior)
+    accuracy = Accuracy(tolerance)
     table, counts, directions, direction_column = read_tables(
         data, cells, direction, DataOptions(missing=missing, na=na)
     )
     integrals = PlannedIntegrals(accuracy, counts.shape[1])
     found = link_support(counts, directions, choice, integrals)
-    error, method = integrals.error.copy(), METHODS[integrals.method]
+    error = integrals.error.copy()
+    method = METHODS[integrals.method]
     note_errors("a table", error, accuracy)
     strength = link_strength(counts, directions, choice, integrals)
     delta_p, power = delta_p_and_power(counts, directions)

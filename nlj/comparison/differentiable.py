@@ -48,10 +48,12 @@ def evidence_function(
     Raises:
         TooLargeError: at the first call, if the exact grids are too large to keep for a derivative.
     """
-    parsed, names = parse(formula), list(PARAMETERS[check_family(family)])
+    parsed = parse(formula)
+    names = list(PARAMETERS[check_family(family)])
     trials = read_trials([parsed], data, DataOptions(by, count, drop, missing, na))
     design = trials.design(parsed)
-    structure, blocks = design.structure, list(trials.cells(design))
+    structure = design.structure
+    blocks = list(trials.cells(design))
 
     @jax.jit
     def log_evidence(*parameters: ArrayLike) -> Array:

@@ -75,7 +75,8 @@ class Experiments:
 
     @cached_property
     def _settings(self) -> _Settings:
-        size, targets = len(self.variables), self.targets[:, None]
+        size = len(self.variables)
+        targets = self.targets[:, None]
         keys, of_trial = np.unique((targets << size | targets & np.arange(2**size)).ravel(), return_inverse=True)
         order = np.argsort(of_trial, kind="stable")
         firsts = np.searchsorted(of_trial[order], np.arange(len(keys)))
@@ -101,7 +102,8 @@ class Experiments:
         bits[bits < _ROUNDING] = 0
         # Of equally good ones, the one that sets least comes first.
         ranked = np.lexsort((np.broadcast_to(is_set.sum(1), bits.shape), -bits.round(_TIE_DECIMALS)), axis=1)
-        values, is_free = values[ranked.ravel()].astype(int), ~is_set[ranked.ravel()]
+        values = values[ranked.ravel()].astype(int)
+        is_free = ~is_set[ranked.ravel()]
         results: dict[str, Any] = {
             DO_PREFIX + name: pd.arrays.IntegerArray(values[:, i], is_free[:, i])
             for i, name in enumerate(self.variables)

@@ -27,7 +27,9 @@ class PlannedIntegrals:
     """An `Integrator` that keeps each table's errors and hardest method, and does no integral twice."""
 
     def __init__(self, accuracy: Accuracy, tables: int) -> None:
-        self.accuracy, self.error, self.method = accuracy, np.zeros(tables), np.zeros(tables, int)
+        self.accuracy = accuracy
+        self.error = np.zeros(tables)
+        self.method = np.zeros(tables, int)
         self._known: dict[tuple[object, ...], np.ndarray] = {}
 
     def __call__(self, mixture: Sequence[Component], cells: Cells, rows: np.ndarray) -> np.ndarray:
@@ -60,7 +62,8 @@ def with_link(
     check_terms(choice, [_LINK[GENERATIVE]])
 
     def of_rows(direction: int, rows: np.ndarray) -> Number:
-        mixture, own = components(choice, _LINK[direction]), counts if len(rows) == len(directions) else counts[:, rows]
+        mixture = components(choice, _LINK[direction])
+        own = counts if len(rows) == len(directions) else counts[:, rows]
         cells = Cells(_PRESENT_THEN_ABSENT, own[0::2], own[1::2])
         return integrator(times_weight(mixture, 1) if moment else mixture, cells, rows)
 
@@ -77,7 +80,8 @@ def link_support(counts: np.ndarray, directions: np.ndarray, choice: Choice, int
         cells = Cells(np.ones((1, 1), bool), *(counts[i::2].sum(0).take(rows)[None] for i in (0, 1)))
         return integrator(components(choice, _NO_LINK, [_LINK[direction]]), cells, rows)
 
-    linked, unlinked = with_link(counts, directions, choice, integrator), _by_direction(directions, without_link)
+    linked = with_link(counts, directions, choice, integrator)
+    unlinked = _by_direction(directions, without_link)
     with np.errstate(invalid="ignore"):  # a table that neither graph can produce
         return _pooled(linked, directions) - _pooled(unlinked, directions)
 

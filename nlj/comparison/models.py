@@ -152,11 +152,13 @@ class _Job(NamedTuple):
             from nlj.reasoning.observed import read_networks
 
             networks = read_networks(models, data, self.options, self.hidden, self.do)
-            texts, integrals = [each.text for each in networks], of_networks(networks, *how)
+            texts = [each.text for each in networks]
+            integrals = of_networks(networks, *how)
             table, groups, counts = networks[0].table, networks[0].groups, networks[0].counts
         else:
             trials = read_trials(formulas := list(map(single_formula, models)), data, self.options)
-            texts, integrals = models, _integrals(trials, formulas, *how)
+            texts = models
+            integrals = _integrals(trials, formulas, *how)
             table, groups, counts = trials.table, trials.groups, trials.trials
         return texts, integrals, groups, running_labels(table, groups, counts) if by_trial else groups.labels
 

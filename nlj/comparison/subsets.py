@@ -74,9 +74,12 @@ def compare_subsets(
     `1` is in every model, and so are the terms, or columns of levels, in `keep`. Terms that share a weight come and
     go one at a time, and so do those whose weights are fixed. The rest is as for `evidence`.
     """
-    parsed, choice, accuracy = parse(formula), parse_prior(prior), Accuracy(tolerance, seed)
+    parsed = parse(formula)
+    choice = parse_prior(prior)
+    accuracy = Accuracy(tolerance, seed)
     trials = read_trials([parsed], data, DataOptions(by, count, drop, missing, na))
-    design, groups = trials.design(parsed), trials.groups
+    design = trials.design(parsed)
+    groups = trials.groups
     structure = design.structure
     check_terms(choice, [structure])
     optional = _optional(structure, as_list(keep))
@@ -121,7 +124,8 @@ def _written(formula: Formula, structure: Structure, present: np.ndarray) -> str
     if structure.tree is not None:
         absent = [term for term, has in zip(structure.labels, present, strict=True) if not has]
         return formula.text + (f" without {', '.join(absent)}" if absent else "")
-    labels, ties = structure.labels, structure.ties or [None] * structure.size
+    labels = structure.labels
+    ties = structure.ties or [None] * structure.size
     terms = [label if tie is None else f"{label}{{{tie}}}" for label, tie in zip(labels, ties, strict=True)]
     chain = " ".join(f"{SIGNS[structure.gate[j]]} {terms[j]}" for j in np.flatnonzero(present))
     return f"{formula.left} ~ {chain.removeprefix('+ ') or '0'}"

@@ -29,9 +29,14 @@ class Fit:
     def __init__(
         self, problem: Problem, prior: PseudoCounts | None, seed: int, start: np.ndarray | None = None
     ) -> None:
-        self._problem, self._groups, self._seed, self._is_learned = problem, problem.groups, seed, start is not None
+        self._problem = problem
+        self._groups = problem.groups
+        self._seed = seed
+        self._is_learned = start is not None
         self._maximum = found = Maximum(problem.structure, problem.likelihoods(), prior, seed, self._describe, start)
-        self._weights, self._polarities, self._log_likelihood = found.weights, found.polarities, found.log_likelihood
+        self._weights = found.weights
+        self._polarities = found.polarities
+        self._log_likelihood = found.log_likelihood
         problem.check_some_polarities_fit(found.log_likelihood)
 
     def _describe(self, group: int) -> str:

@@ -117,7 +117,8 @@ def _trained(
 
 
 def _checked(start: Circuit, x: Any, y: ArrayLike) -> tuple[Any, np.ndarray]:
-    x, effects = sparse.csr_array(x) if sparse.issparse(x) else np.asarray(x), np.asarray(y)
+    x = sparse.csr_array(x) if sparse.issparse(x) else np.asarray(x)
+    effects = np.asarray(y)
     if x.ndim != 2 or x.shape[1] != len(start.causes) or effects.shape != x.shape[:1] or not len(effects):
         raise InputError(
             f"x must be rows by {len(start.causes)} causes and y one effect a row, not {x.shape} and {effects.shape}"
@@ -160,7 +161,8 @@ class _Batches:
     def __call__(self, order: np.ndarray) -> Iterator[_Batch]:
         for start in range(0, len(order), self.size):
             rows = np.resize(order[start : start + self.size], self.size)
-            x, real = self.x[rows], start + np.arange(self.size) < len(order)
+            x = self.x[rows]
+            real = start + np.arange(self.size) < len(order)
             if self.sparse:
                 yield _Batch(*self._lists(x), self.y[rows], real)
             else:
@@ -170,7 +172,8 @@ class _Batches:
         """`[place, row]`: each row's features that are on, and whether the place is filled."""
         met = x.astype(np.int32) @ self.needs
         met.data = (met.data == self.sizes[met.indices]).astype(np.int32)
-        every_row, always_on = np.ones((self.size, 1), np.int32), (self.sizes == 0)[None].astype(np.int32)
+        every_row = np.ones((self.size, 1), np.int32)
+        always_on = (self.sizes == 0)[None].astype(np.int32)
         met += sparse.csr_array(every_row) @ sparse.csr_array(always_on)
         met.eliminate_zeros()
         met.sort_indices()
@@ -191,7 +194,8 @@ def _derivatives(structure: Structure, weights: Array, batch: _Batch) -> Derivat
         return Derivatives(found.value[0], found.gradient[:, 0], found.information[:, 0])
     # Each sparse row is a short chain of its own, of the gates that are on in it.
     likelihood = Likelihood.of_chains(batch.on[:, None].astype(weights.dtype), *(x[None] for x in counts))
-    generative, rows = jnp.asarray(structure.gate == Gate.OR, weights.dtype)[batch.features], jnp.arange(len(batch.y))
+    generative = jnp.asarray(structure.gate == Gate.OR, weights.dtype)[batch.features]
+    rows = jnp.arange(len(batch.y))
     found = likelihood.derivatives(Weights.of(weights[batch.features]), generative, rows, second=False)
     return Derivatives(found.value.sum(), *(jnp.zeros(structure.size).at[batch.features].add(x) for x in found[1:3]))
 

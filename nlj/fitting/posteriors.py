@@ -86,7 +86,8 @@ class OfGroup:
         return np.concatenate(list(map(of_block, blocks)))[pattern]
 
     def _over_draws(self, on: np.ndarray) -> np.ndarray:
-        weights, polarities = np.concatenate(self.draws.weights), np.concatenate(self.draws.polarities)
+        weights = np.concatenate(self.draws.weights)
+        polarities = np.concatenate(self.draws.polarities)
         some = slice(None, None, -(-len(weights) // _PREDICTING_DRAWS))
         with np.errstate(divide="ignore"):
             drawn = Weights.of(self.structure.by_feature(weights[some]).T)
@@ -189,7 +190,8 @@ class Posterior:
         require_extra("arviz_base", "arviz")
         from arviz_base import from_dict
 
-        draws, first = self._draws, ["group"] * bool(self._groups.labels)
+        draws = self._draws
+        first = ["group"] * bool(self._groups.labels)
         if first:
             draws = Batch(*(np.moveaxis(x, 0, 2) for x in draws))
         signs = {"generative": draws.polarities > 0} if draws.polarities.size else {}
@@ -211,7 +213,9 @@ class Posterior:
 def posterior_of(problem: Problem, prior: PriorText, method: str, options: Draws) -> Posterior:
     check_method(method)
     problem.check_possible()
-    choice, structure, groups = parse_prior(prior), problem.structure, problem.trials.groups
+    choice = parse_prior(prior)
+    structure = problem.structure
+    groups = problem.trials.groups
     check_terms(choice, [structure])
     mixture = components(choice.for_strength() if isinstance(choice, Named) else choice, structure)
     if len(structure.unknown) and {0.0, 1.0} & set(structure.ties or ()):  # each row may be possible, but not all
@@ -229,7 +233,8 @@ def posterior_of(problem: Problem, prior: PriorText, method: str, options: Draws
 def posterior_of_group(mixture: Sequence[Component], cells: Any, method: str, options: Draws, groups: int) -> OfGroup:
     """Of one data set among so many `groups`, by the first route that reaches. Its `cells` may be `Completions`."""
     structure, priors = mixture[0].structure, mixture[0].priors
-    is_beta, bodies = all(prior.is_beta for prior in priors), [prior.body for prior in priors]
+    is_beta = all(prior.is_beta for prior in priors)
+    bodies = [prior.body for prior in priors]
     if method == "exact" and not is_beta:
         raise InputError("the method exact needs uniform or Beta priors: leave it to auto")
 

@@ -139,7 +139,8 @@ class Problem(Listing):
 
         Where the terms that share a weight have different gates, `gate` lists them in turn.
         """
-        structure, names = self.structure, np.array(self.structure.labels, object)[self.listed]
+        structure = self.structure
+        names = np.array(self.structure.labels, object)[self.listed]
         of_features = gate_words(structure.gates_given(polarities)[:, self.first_nodes])
         gates = of_features[:, self.listed]
         for place, feature in enumerate(self.listed.tolist()):

@@ -53,7 +53,8 @@ def fit_function(formula: str, design: Data, *, seed: int = 0) -> Callable[[Arra
     empty = table.frame.assign(**dict.fromkeys(outcome, 0))
     problem = Problem(parsed, read_trials([parsed], empty, DataOptions(), note_dot=False))
     structure, on, cell_of_row = problem.design
-    packed, size = np.packbits(on, axis=1).T, len(structure.weight_names)
+    packed = np.packbits(on, axis=1).T
+    size = len(structure.weight_names)
 
     @jax.custom_batching.custom_vmap
     def of_batch(counts: Array) -> Estimate:
@@ -62,7 +63,8 @@ def fit_function(formula: str, design: Data, *, seed: int = 0) -> Callable[[Arra
         by_cell = jax.ops.segment_sum(jnp.where(valid[None, None], counts.T, 0), cell_of_row, len(on))
         likelihood = likelihood_of(structure, packed, by_cell[:, 0], by_cell[:, 1])
         best = best_case(Search.for_maximum(structure, likelihood, seed=seed).run(likelihood))
-        point, value = best.points[:, 0].T, jnp.where(valid, with_true_zeros(best.values[0]), jnp.nan)
+        point = best.points[:, 0].T
+        value = jnp.where(valid, with_true_zeros(best.values[0]), jnp.nan)
         weights = jnp.where(value[:, None] > -jnp.inf, on_faces(point[:, :size]), jnp.nan)
         return Estimate(weights, value, best.converged & (value > -jnp.inf), point[:, size:] > 0)
 

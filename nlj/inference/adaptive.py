@@ -138,10 +138,12 @@ class Windows:
             return np.stack([generative, 1 - generative, 0 * generative])
         if isinstance(axis.kind, Prior):
             return exact.stacked(axis.kind.rule(axis.size)).repeat(len(modes), axis=1)
-        density, offset = Density(*(x[variable] for x in self._density)), offsets[variable, :, None]
+        density = Density(*(x[variable] for x in self._density))
+        offset = offsets[variable, :, None]
         if any(stage.step.follows and variable in stage.variables[-1] for stage in self.plan.stages):
             return np.stack(np.broadcast_arrays(offset, *density))
-        weights, spread = self.modes.weights[modes, variable, None], self.modes.spread[modes, variable, None]
+        weights = self.modes.weights[modes, variable, None]
+        spread = self.modes.spread[modes, variable, None]
         centre = np.log(weights / (1 - weights))
         rule = np.stack(window(centre, spread, offset + np.arange(self.size), density, self.size))
         if axis.size == self.size:
@@ -206,7 +208,8 @@ def log_evidence(
     structure: Structure, cells: Cells, priors: tuple[Prior, ...], modes: Gaussians, accuracy: Accuracy
 ) -> Integrals:
     """The error is infinite where a grid would take too much work, or cannot serve."""
-    goal, work = accuracy.goal(ADAPTIVE), accuracy.work(ADAPTIVE)
+    goal = accuracy.goal(ADAPTIVE)
+    work = accuracy.work(ADAPTIVE)
     modes, left_out = heaviest(modes)
     log_share = modes.log_share(modes.data_set)
     _, first = np.unique(modes.data_set, return_index=True)

@@ -55,7 +55,8 @@ class Grid(NamedTuple):
     ) -> "Grid":
         """With these numbers of nodes for the weights, and two for each unknown polarity."""
         check_cost("nodes for one weight, one for every two trials", max(nodes, default=0), MAX_NODES)
-        every, sizes = (*priors, *[FAIR_COIN] * len(structure.unknown)), [*nodes, *[2] * len(structure.unknown)]
+        every = (*priors, *[FAIR_COIN] * len(structure.unknown))
+        sizes = [*nodes, *[2] * len(structure.unknown)]
         kinds: dict[int, int] = {}  # by identity, since a prior's numbers may be traced and cannot be compared
         axes = [
             Axis(kinds.setdefault(id(prior), len(kinds)), int(size)) for prior, size in zip(every, sizes, strict=True)
@@ -107,7 +108,9 @@ def nodes_needed(priors: tuple[Prior, ...], degrees: np.ndarray) -> np.ndarray:
 
 def closed_forms(structure: Structure, cells: Cells, priors: tuple[Prior, ...]) -> tuple[np.ndarray, Cells]:
     """The evidence of cells that are one weight found nowhere else, as in `y ~ 1`, and the cells that are left."""
-    total, left, uses = np.zeros(cells.size), np.ones(len(cells.on), bool), cells.on.sum(0)
+    total = np.zeros(cells.size)
+    left = np.ones(len(cells.on), bool)
+    uses = cells.on.sum(0)
     if structure.ties is not None:
         uses = structure.shares @ (uses @ structure.shares)
     lone = np.flatnonzero((cells.on.sum(1) == 1) & cells.on[:, uses == 1].any(1))
@@ -145,7 +148,8 @@ def log_evidence(structure: Structure, cells: Cells, priors: tuple[Prior, ...], 
         parts = [batch for half in (~smaller, smaller) for batch in batches(cells.select(half), positions[half])]
         return [whole] if whole and whole.work < sum(part.work + _BATCH_WORK for part in parts) else parts
 
-    result, jobs = np.full(cells.size, np.nan), batches(cells, np.arange(cells.size))
+    result = np.full(cells.size, np.nan)
+    jobs = batches(cells, np.arange(cells.size))
     if len(jobs) == 1:
         found = [jobs[0].grid.log_sums(jobs[0].cells)]
     else:
@@ -219,9 +223,12 @@ class OfTracedCounts:
     """
 
     def __init__(self, mixture: Sequence[Component], on: np.ndarray, trials: np.ndarray, data_sets: int) -> None:
-        self._parts, self._trials, self.entries = [], trials[:, None], 0
+        self._parts = []
+        self._trials = trials[:, None]
+        self.entries = 0
         for part in mixture:
-            found, work = _tight_grid(part, Cells(on, 0 * self._trials, self._trials)), 0.0
+            found = _tight_grid(part, Cells(on, 0 * self._trials, self._trials))
+            work = 0.0
             tables = grid.tabulate(found.plan, trials, data_sets)
             for stage, table in zip(found.plan.stages, tables, strict=True):
                 work += stage.work * (table.first[-1] / data_sets if table else stage.instances)

@@ -86,7 +86,8 @@ def log_sums(
         small: whether to run in NumPy, if the caller knows the whole job and this is a part.
         recurs: false if other data are unlikely to need the same compiled kernel.
     """
-    own_rules, misses = any(rule.shape[1] > 1 for rule in rules), trials - events
+    own_rules = any(rule.shape[1] > 1 for rule in rules)
+    misses = trials - events
     numbering: Numbering = (
         partial(_by_outcome, plan, tables, trials) if tables else partial(_by_counts, plan, own_rules)
     )
@@ -117,7 +118,9 @@ def _laid_out(
     plan: Plan, rules: Sequence[Number], events: Number, misses: Number, numbering: Numbering
 ) -> tuple[list[Rows], list[Number]]:
     """For each step, its rows, and `[instance, data set]` → row."""
-    xp, rows, row_of = namespace(events), [], list[Number]()
+    xp = namespace(events)
+    rows = []
+    row_of = list[Number]()
     for number, stage in enumerate(plan.stages):
         sources = (row_of[source.step][copies] for source, copies in zip(stage.step.inputs, stage.inputs, strict=True))
         places, fields = numbering(number, xp.concatenate([events[stage.cells], misses[stage.cells], *sources]))
@@ -130,7 +133,8 @@ def _laid_out(
 
 
 def _by_counts(plan: Plan, own_rules: bool, number: int, fields: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    stage, fields = plan.stages[number], fields.reshape(len(fields), -1)
+    stage = plan.stages[number]
+    fields = fields.reshape(len(fields), -1)
     if own_rules or not (stage.step.kept or stage.work > _SEARCH_WORK):
         return np.arange(fields.shape[1], dtype=np.int32), fields
     places, examples = distinct(fields, fields.shape[1])
@@ -140,10 +144,13 @@ def _by_counts(plan: Plan, own_rules: bool, number: int, fields: np.ndarray) -> 
 def _by_outcome(
     plan: Plan, tables: Sequence[Outcomes | None], trials: np.ndarray, number: int, fields: Number
 ) -> tuple[Number, Number]:
-    stage, table, xp = plan.stages[number], tables[number], namespace(fields)
+    stage = plan.stages[number]
+    table = tables[number]
+    xp = namespace(fields)
     if table is None:
         return xp.arange(fields[0].size), fields.reshape(len(fields), -1)
-    cells, strides = len(stage.cells), table.radices[::-1].cumprod(0)[::-1] // table.radices
+    cells = len(stage.cells)
+    strides = table.radices[::-1].cumprod(0)[::-1] // table.radices
     digits = xp.concatenate([fields[:cells], fields[2 * cells :]]) - table.lowest[..., None]
     instance = np.repeat(np.arange(stage.instances), np.diff(table.first))
     every = np.hstack([np.indices(radices).reshape(len(radices), -1) for radices in table.radices.T])

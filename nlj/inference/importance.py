@@ -145,7 +145,8 @@ def _estimate(log_importances: np.ndarray, seed: int) -> Estimate:
     if with_true_zeros(log_importances.max()) == -np.inf:  # every draw was on point masses that rule the data out
         return Estimate(value, np.inf, 0)
     variance = np.exp(log_importances - value).var()
-    error, efficiency = float(np.sqrt(variance / draws)), 1 / (1 + variance)
+    error = float(np.sqrt(variance / draws))
+    efficiency = 1 / (1 + variance)
     if efficiency > _MIN_EFFICIENCY and _tail_shape(log_importances) < _MAX_TAIL_SHAPE:
         return Estimate(value, error, efficiency)
     # What a part of the draws typically misses of the whole, the whole may well miss of the integral.

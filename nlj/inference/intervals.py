@@ -125,7 +125,9 @@ def find(likelihood: Likelihood, search: Search, best: Modes, drop: float) -> In
 
 
 def _intervals(likelihood: Likelihood, shared: tuple[Number, Number], best: Modes) -> Intervals:
-    xp, (starts, drop), size = namespace(best.values), shared, len(likelihood.counts.guess)
+    xp = namespace(best.values)
+    starts, drop = shared
+    size = len(likelihood.counts.guess)
     quadratic = _quadratic(likelihood, best.points[:size, 0], best.points[size:, 0])
     # Unless the likelihood is concave, a flat ridge can turn a corner, and set free weights that are pinned here.
     suspect = quadratic.suspect | (quadratic.suspect.any(0, keepdims=True) & (len(starts) > 0))
@@ -146,7 +148,8 @@ def _quadratic(likelihood: Likelihood, weights: Number, polarities: Number) -> _
     xp = namespace(weights)
     at = likelihood.derivatives(Weights.of(weights), polarities, xp.arange(likelihood.size))
     # A weight that its gradient presses against a face is held there as if by a spring.
-    spring, identity = abs(at.gradient) / NARROW, np.eye(len(weights))[..., None]
+    spring = abs(at.gradient) / NARROW
+    identity = np.eye(len(weights))[..., None]
     unit = (at.information + spring + RIDGE) ** -0.5
     scaled = (at.curvature + identity * (spring + RIDGE)[None]) * unit[None] * unit[:, None]
     inverse = _inverse(scaled + identity * _JITTER)
@@ -165,12 +168,14 @@ def _quadratic(likelihood: Likelihood, weights: Number, polarities: Number) -> _
 
 def _inverse(matrices: Number) -> Number:
     """Of `[row, column, data set]`, by the sweep operator. In jaxlib 0.10, batched LAPACK calls can deadlock a CPU."""
-    xp, places = namespace(matrices), np.arange(len(matrices))[:, None]
+    xp = namespace(matrices)
+    places = np.arange(len(matrices))[:, None]
     if matrices.shape[2] == 1:
         return xp.linalg.inv(matrices[..., 0])[..., None]
 
     def sweep(swept: Number, pivot: Number) -> tuple[Number, None]:
-        row, own = xp.where(places == pivot, -1, swept[pivot]), (places == pivot)[None] | (places == pivot)[:, None]
+        row = xp.where(places == pivot, -1, swept[pivot])
+        own = (places == pivot)[None] | (places == pivot)[:, None]
         return xp.where(own, 0, swept) - row[None] * row[:, None] / swept[pivot, pivot][None, None], None
 
     return -scan(sweep, matrices, places[:, 0])[0]
@@ -187,7 +192,9 @@ def _spans(
 ) -> Number:
     """`[side, weight, data set]`: the range of the modes within the drop, widened to the limits where `wanted`."""
     xp, size = namespace(best.values), len(wanted)
-    modes, polarities, sides = best.points[:size], best.points[size:], _SIDES[:, None, None]
+    modes = best.points[:size]
+    polarities = best.points[size:]
+    sides = _SIDES[:, None, None]
     floor = best.values[0] - drop - 5 * newton.rounding(best.values[0])
     in_reach = (best.values >= floor[None]) & (polarities == polarities[:, :1]).all(0)
     # With signs that point outward, the furthest limit on either side is a maximum.
@@ -232,14 +239,16 @@ def _limits(
 
     def line_of(problems: Number) -> profile.Line:
         origin, side, weight, data_set = xp.unravel_index(problems, wanted.shape)
-        mode, held = xp.where(probing, 0, origin), np.arange(size)[:, None] == weight[None]
+        mode = xp.where(probing, 0, origin)
+        held = np.arange(size)[:, None] == weight[None]
         fall = best.values[mode, data_set] - floor[data_set]
         return profile.Line(
             held, 2.0 * side - 1, best.points[:size, mode, data_set], floor[data_set], fall, is_flat, probing
         )
 
     def begin(problems: Number) -> profile.Trace:
-        (origin, side, weight, data_set), line = xp.unravel_index(problems, wanted.shape), line_of(problems)
+        origin, side, weight, data_set = xp.unravel_index(problems, wanted.shape)
+        line = line_of(problems)
         inside = xp.where(probing, line.distance(line.sign * reached[side, weight, data_set]), 0)
         guess = profile.root(line.fall, quadratic.slope[weight, data_set], quadratic.curvature[weight, data_set] / 2)
         distance = xp.where(probing, inside * (1 + NARROW), xp.minimum(guess, _LONGEST_FIRST_MOVE))

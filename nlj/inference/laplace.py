@@ -75,7 +75,8 @@ def approximate(weights: np.ndarray, at: Derivatives, prior: PseudoCounts) -> tu
     # No direction is much flatter than the prior alone leaves it. An ascent that stopped short can make one seem so.
     of_prior = (prior.events / weights**2 + prior.misses / (1 - weights) ** 2).T / unit**2
     values = np.maximum(values, np.einsum("mwv,mw->mv", vectors**2, of_prior) / 2)
-    narrowing, scale = np.sqrt((vectors**2 / values[:, None]).sum(2)), unit * (weights * (1 - weights)).T
+    narrowing = np.sqrt((vectors**2 / values[:, None]).sum(2))
+    scale = unit * (weights * (1 - weights)).T
     return at.value + np.log(np.sqrt(2 * np.pi / values) / scale).sum(1), narrowing / scale, narrowing
 
 
@@ -91,7 +92,8 @@ def gaussians(
     heights = modes.values.transpose(2, 1, 0)
     highest = heights.max((1, 2), keepdims=True)
     data_set, choice, mode = np.nonzero(heights >= highest - NEGLIGIBLE - size * np.log1p(abs(highest)))
-    points, parts = modes.points[:, mode, choice, data_set], []
+    points = modes.points[:, mode, choice, data_set]
+    parts = []
     lanes = likelihood.lanes(2)
     for some in np.split(np.arange(len(mode)), range(lanes, len(mode), lanes)):
         weights, polarities = points[:size, some], points[size:, some]
@@ -100,7 +102,8 @@ def gaussians(
         parts.append((at.curvature.transpose(2, 0, 1), *approximate(weights, at, prior)))
     curvature, log_mass, spread, narrowing = map(np.concatenate, zip(*parts, strict=True))
     log_mass += _point_masses(density, points[:size].T, spread)
-    case, on_ridge = data_set * heights.shape[1] + choice, narrowing > _RIDGE_NARROWING
+    case = data_set * heights.shape[1] + choice
+    on_ridge = narrowing > _RIDGE_NARROWING
     found = Gaussians(data_set, case, points[size:].T, points[:size].T, curvature, spread, on_ridge, log_mass)
     found = found.select(np.lexsort((-log_mass, case)))
     return found.select(_is_distinct(found) & (found.log_share(found.data_set) > -NEGLIGIBLE))
@@ -121,7 +124,8 @@ def _point_masses(density: Density, weights: np.ndarray, spread: np.ndarray) -> 
 
 def _is_distinct(found: Gaussians) -> np.ndarray:
     """Two ascents can stop a little apart on one broad mode."""
-    logits, distinct = np.log(found.weights) - np.log1p(-found.weights), np.ones(len(found.case), bool)
+    logits = np.log(found.weights) - np.log1p(-found.weights)
+    distinct = np.ones(len(found.case), bool)
     for gap in range(1, np.bincount(found.case).max()):
         close = (np.abs(logits[gap:] - logits[:-gap]) < _SAME_MODE * found.spread[:-gap]).all(1)
         distinct[gap:] &= ~(close & (found.case[gap:] == found.case[:-gap]))

@@ -87,8 +87,10 @@ def inner_point(structure: Structure, on: np.ndarray) -> np.ndarray:
         return np.where(structure.gate == Gate.OR, 0.5 / structure.size, 0.25 / structure.size**2)
     from scipy.optimize import linprog  # it takes a while to import
 
-    (offsets, slopes, _), size = Sums.of(structure, on), len(structure.weight_names)
-    rows, offsets = np.r_[slopes, np.eye(size)], np.r_[offsets.astype(float), np.zeros(size)]
+    offsets, slopes, _ = Sums.of(structure, on)
+    size = len(structure.weight_names)
+    rows = np.r_[slopes, np.eye(size)]
+    offsets = np.r_[offsets.astype(float), np.zeros(size)]
     # The greatest margin that every probability and weight can keep from 0 and from 1.
     sides = np.c_[np.r_[rows, -rows], np.ones(2 * len(rows))]
     found = linprog(np.r_[np.zeros(size), -1], sides, np.r_[1 - offsets, offsets], bounds=(None, 1)).x
@@ -229,7 +231,8 @@ def _average_over_polarities(studies: list[_Study], knots: list[Fraction], rule:
                 open_choices.append(options)
         for chosen in product(*open_choices):
             integral = log_sum_exp(sum(chosen, fixed), 1)
-            total, choices = np.logaddexp(total, integral[:-1] - integral[-1]), choices + 1
+            total = np.logaddexp(total, integral[:-1] - integral[-1])
+            choices = choices + 1
     return total - np.log(choices)
 
 

@@ -156,7 +156,8 @@ def _weighted_nodes(part: Component, cells: Cells, seed: int) -> _Cases:
     check_cost("unknown polarities", len(structure.unknown), laplace.MAX_POLARITIES)
     modes, left_out = heaviest(laplace.gaussians(structure, cells.likelihood(structure), priors))
     matters = modes.log_share(modes.data_set) > -_FAINT
-    modes, left_out = modes.select(matters), left_out[matters]
+    modes = modes.select(matters)
+    left_out = left_out[matters]
     check_cost("error, with several modes", np.exp(modes.log_share(modes.data_set)) @ left_out, _FINE_ERROR)
 
     keeping = [Windows.of(structure, cells, priors, modes, seed, (weight,)) for weight in range(len(priors))]

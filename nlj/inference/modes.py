@@ -164,7 +164,8 @@ def _spread_starts(rng: np.random.Generator, shape: tuple[int, int, int], crowd:
     """`[round, weight, start]`. Where a `crowd` of features is on at once they are weaker, or no cell is in doubt."""
     rounds, size, count = shape
     kind = np.arange(count) % _KINDS
-    inside, corners = rng.random(shape), rng.integers(2, size=shape)
+    inside = rng.random(shape)
+    corners = rng.integers(2, size=shape)
     starts = np.where((kind == _NEAR_CORNER) & (rng.random(shape) < _CORNER_SHARE), corners, inside)
     starts[0, :, 1:3] = (np.resize([0, _WEAK, _STRONG], count) + _BAND * inside[0])[:, 1:3]
     starts = 1 - (1 - starts.clip(OFF_FACES, 1 - OFF_FACES)) ** (1 / max(1, crowd / _USUAL_CROWD))
@@ -183,7 +184,8 @@ def best_case(modes: Modes) -> Modes:
 
     A weight of 0 suits either polarity. So of equally high choices, the one with the fewest zeros covers the most.
     """
-    xp, heights = namespace(modes.values), modes.values[0]
+    xp = namespace(modes.values)
+    heights = modes.values[0]
     as_high = heights >= heights.max(0, keepdims=True) - same_height(heights, 0.0)
     weights = modes.points[: len(modes.points) - (len(heights).bit_length() - 1), 0]
     choice = (as_high * (1 + (newton.on_faces(weights) > 0).sum(0))).argmax(0)
@@ -217,15 +219,19 @@ class _Progress(NamedTuple):
 
 def _search(likelihood: Likelihood, search: Search, wanted: Number) -> Modes:
     guess = likelihood.counts.guess
-    xp, size, dtype = namespace(guess), len(guess), guess.dtype
+    xp = namespace(guess)
+    size = len(guess)
+    dtype = guess.dtype
     search = jax.tree.map(lambda x: x.astype(dtype), search)
     rounds, coordinates, count, choices = search.starts.shape
     cases = (choices, likelihood.size)
     options = newton.Options(search.tolerance, likelihood.has_costly_curvature)
-    lanes, is_weak = likelihood.lanes(2), likelihood.trials() < _FEW_TRIALS * size
+    lanes = likelihood.lanes(2)
+    is_weak = likelihood.trials() < _FEW_TRIALS * size
 
     def one_round(state: _Progress) -> _Progress:
-        first, best = state.round == 0, state.modes[:coordinates, 0]
+        first = state.round == 0
+        best = state.modes[:coordinates, 0]
         idle = xp.einsum("uw,wcd->ucd", search.turns, newton.on_faces(best[:size]) == 0) > 0
         weights = xp.where(first, guess[:, None], best[:size].clip(OFF_FACES / 2, 1 - OFF_FACES / 2))
         base = xp.concatenate([weights, xp.where(idle, 1 - best[size:], best[size:])])
@@ -234,7 +240,8 @@ def _search(likelihood: Likelihood, search: Search, wanted: Number) -> Modes:
         used = (~first | (search.first_round > 0))[:, None, None] & state.going[None]
 
         def objective(weights: Number, problems: Number, second: bool) -> Derivatives:
-            polarities, data_sets = starts[size:].take(problems, axis=1, mode="clip"), problems % likelihood.size
+            polarities = starts[size:].take(problems, axis=1, mode="clip")
+            data_sets = problems % likelihood.size
             return posterior_derivatives(likelihood, search.prior, weights, polarities, data_sets, second)
 
         found = newton.maximise(objective, starts[:size], options, lanes, used.ravel())
@@ -258,7 +265,9 @@ def _search(likelihood: Likelihood, search: Search, wanted: Number) -> Modes:
 
 def _unless_ruled_out(likelihood: Likelihood, points: Number, values: Number) -> Number:
     """An ascent takes a weight that is fixed at 0 or 1 to be just inside, and so finds no data impossible."""
-    xp, size, best = namespace(values), len(likelihood.counts.guess), points[:, 0].reshape(len(points), values[0].size)
+    xp = namespace(values)
+    size = len(likelihood.counts.guess)
+    best = points[:, 0].reshape(len(points), values[0].size)
     data_sets = xp.arange(best.shape[1]) % likelihood.size
     exact = likelihood.value(Weights.of(best[:size]), best[size:], data_sets).reshape(values[:1].shape)
     return xp.where(with_true_zeros(exact) == -np.inf, xp.minimum(values, log_zero(values.dtype)), values)
@@ -273,7 +282,8 @@ def _merged(old: Number, found: Number, tolerance: float) -> tuple[Number, Numbe
     """The highest distinct modes of both, and how many new heights are among them."""
     xp, kept = namespace(found), old.shape[1]
     pool = xp.concatenate([old, found], axis=1)
-    values, places = xp.where(xp.isnan(pool[-2]), -np.inf, pool[-2]), np.arange(pool.shape[1])[:, None, None]
+    values = xp.where(xp.isnan(pool[-2]), -np.inf, pool[-2])
+    places = np.arange(pool.shape[1])[:, None, None]
 
     def pick(state: tuple[Number, ...]) -> tuple[Number, ...]:
         count, ranks, modes, new = state
@@ -295,7 +305,9 @@ def _merged(old: Number, found: Number, tolerance: float) -> tuple[Number, Numbe
 
 def _fits_badly(likelihood: Likelihood, search: Search, modes: Number) -> Number:
     """`[1, data set]`: whether the best mode lies further under the saturated model than chance would leave it."""
-    xp, size, heights = namespace(modes), len(likelihood.counts.guess), modes[-2, 0]
+    xp = namespace(modes)
+    size = len(likelihood.counts.guess)
+    heights = modes[-2, 0]
     weights = modes[:size, 0].reshape(size, heights.size)
     values = (heights.ravel() - prior_part(search.prior, weights)).reshape(heights.shape)
     saturated, observed = likelihood.saturated()

@@ -131,7 +131,8 @@ def rounding(value: Number) -> Number:
 def begin(start: Number, options: Options) -> Ascent:
     xp = namespace(start)
     start = inside_box(start)
-    zeros, flags = xp.zeros_like(start[0]), xp.zeros(start.shape[1], bool)
+    zeros = xp.zeros_like(start[0])
+    flags = xp.zeros(start.shape[1], bool)
     curvature = None if options.metric is not None else xp.zeros((len(start), *start.shape), start.dtype)
     nowhere = Derivatives(zeros - np.inf, 0 * start, 0 * start, curvature)
     return Ascent(start, nowhere, start, zeros, zeros, zeros, flags, flags)
@@ -210,7 +211,8 @@ def _propose(weights: Number, at: Derivatives, damping: Number, held: Number, op
     diagonal += damping[None] * at.information
     inverse = free / (at.information + diagonal)
     alone = (gradient * inverse).clip(-room_down, keep)
-    least, most = xp.minimum(-reach_down, alone), xp.maximum(_FARTHEST * keep, alone)
+    least = xp.minimum(-reach_down, alone)
+    most = xp.maximum(_FARTHEST * keep, alone)
     curving = times_curvature(at, options)
     accuracy = _METRIC_ACCURACY if options.metric is not None else np.finfo(weights.dtype).eps ** 0.6
 

@@ -61,7 +61,8 @@ def _by_routes(structure: Structure, cells: Cells, priors: tuple[Prior, ...], ac
     try_exact(~is_large)
     if result.error.any():
         impossible = cells.impossible(structure)
-        result.log_evidence[impossible], result.error[impossible] = -np.inf, 0
+        result.log_evidence[impossible] = -np.inf
+        result.error[impossible] = 0
     if not len(left := np.flatnonzero(result.error)):
         return result
 
@@ -113,7 +114,8 @@ def integrate_linear(structure: Structure, cells: Cells, accuracy: Accuracy) -> 
 def _sample_linear(structure: Structure, cells: Cells, accuracy: Accuracy) -> Integrals:
     """On one data set. The prior's normaliser is the same integral with no data, for each choice of polarities."""
     constant, cells = linear.without_constants(structure, cells)
-    priors, parts = (Prior(),) * len(structure.weight_names), []
+    priors = (Prior(),) * len(structure.weight_names)
+    parts = []
     halved = replace(accuracy, tolerance=accuracy.goal(SAMPLED) / math.sqrt(2), patient=accuracy.is_patient)
 
     def log_integral(settled: Structure, counts: Cells) -> tuple[float, float]:
@@ -134,7 +136,8 @@ def _mode_in_polytope(structure: Structure, cells: Cells, priors: tuple[Prior, .
     An ascent would crawl along a face that large counts press against. So, as in an interior-point method, the barrier
     starts high and is lowered by stages.
     """
-    start, stages = linear.inner_point(structure, cells.on), int(math.log(1 + cells.trials.max(), _BARRIER_STEP))
+    start = linear.inner_point(structure, cells.on)
+    stages = int(math.log(1 + cells.trials.max(), _BARRIER_STEP))
     for extra in _BARRIER_STEP ** np.arange(max(stages, 1))[::-1]:
         barrier = Cells(cells.on, cells.events + extra, cells.trials + 2 * extra).likelihood(structure, linear=True)
         modes = laplace.gaussians(structure, barrier, priors, start)

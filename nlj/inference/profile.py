@@ -83,10 +83,13 @@ def begin(line: Line, start: Number, tangent: Number, inside: Number, distance: 
 
 
 def step(trace: Trace, line: Line, objective: Objective, problems: Number, options: Options) -> Trace:
-    xp, ascent = namespace(trace.inside), newton.step(trace.ascent, objective, problems, options, line.held)
-    here, (spare, slope) = line.of_held(ascent.weights), _height_and_slope(line, ascent, options)
+    xp = namespace(trace.inside)
+    ascent = newton.step(trace.ascent, objective, problems, options, line.held)
+    here = line.of_held(ascent.weights)
+    spare, slope = _height_and_slope(line, ascent, options)
     distance, room = line.distance(here), line.distance(line.edge)
-    at_edge, is_test = here == line.edge, (line.is_probe | line.is_flat) & (trace.moves == 0)
+    at_edge = here == line.edge
+    is_test = (line.is_probe | line.is_flat) & (trace.moves == 0)
 
     known = ascent.done | (ascent.is_calm & (ascent.gain < _SURE * abs(spare)))
     is_inside = (ascent.at.value >= line.floor) | (known & (spare >= 0))
@@ -117,7 +120,8 @@ def step(trace: Trace, line: Line, objective: Objective, problems: Number, optio
 
 def _height_and_slope(line: Line, ascent: Ascent, options: Options) -> tuple[Number, Number]:
     """Of the profile, over the floor and downward. The quadratic model gives them before the others get there."""
-    xp, change = namespace(ascent.gain), ascent.trial - ascent.weights
+    xp = namespace(ascent.gain)
+    change = ascent.trial - ascent.weights
     gradient = ascent.at.gradient - newton.times_curvature(ascent.at, options)(change)
     rise = xp.clip(((ascent.at.gradient + gradient) * change).sum(0) / 2, ascent.gain / 2, ascent.gain)
     return ascent.at.value + ascent.is_calm * rise - line.floor, -line.sign * line.of_held(gradient)

@@ -20,9 +20,11 @@ def equally_good(likelihood: Likelihood, best: Modes, identified: np.ndarray) ->
     have branches along the box's faces, as when either of two causes may be certain. Ascents all end where those
     meet, unless they hold a weight at 0 or 1, and so the weights take turns at that.
     """
-    size, rng = len(identified), np.random.default_rng(0)
+    size = len(identified)
+    rng = np.random.default_rng(0)
     turns = min(size, _MOST_TURNS)
-    count, turn = _STARTS + 2 * turns, ((~identified).cumsum(0) % turns)[:, None]
+    count = _STARTS + 2 * turns
+    turn = ((~identified).cumsum(0) % turns)[:, None]
     drawn = rng.uniform(0.02, 0.98, (size, count, 1)) ** np.resize(np.linspace(1, 3, _STARTS), count)[:, None]
     face, held = np.divmod(np.arange(-_STARTS, 2 * turns)[:, None], turns)
     drawn = np.where((face >= 0) & (turn == held), face, drawn)
@@ -39,7 +41,8 @@ def equally_good(likelihood: Likelihood, best: Modes, identified: np.ndarray) ->
 
 def _climbed(likelihood: Likelihood, _: None, own: tuple[Number, Number, Number]) -> Number:
     starts, polarities, wanted = own
-    xp, flat = namespace(starts), starts.reshape(len(starts), -1)
+    xp = namespace(starts)
+    flat = starts.reshape(len(starts), -1)
 
     def objective(weights: Number, problems: Number, second: bool) -> Derivatives:
         data_sets = problems % likelihood.size

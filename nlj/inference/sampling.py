@@ -101,7 +101,8 @@ class Sampling:
         self._likelihood = likelihood
         self._priors = priors
         self._unknown = len(structure.unknown)
-        self._goal, self._work = accuracy.goal(SAMPLED), accuracy.work(SAMPLED)
+        self._goal = accuracy.goal(SAMPLED)
+        self._work = accuracy.work(SAMPLED)
         self._seed = accuracy.seed
         self._modes = None if modes is None else modes.select(modes.log_share(modes.data_set) > -_FAINT)
         self._trials = likelihood.trials()[0]
@@ -201,12 +202,14 @@ class Sampling:
 
 def posterior_draws(mixture: Sequence[Component], cells: "Cells | Completions", options: mcmc.Draws) -> Batch:
     """Joint draws for one data set. Each draw comes from a part of the posterior that is chosen by its mass."""
-    names, unknown = mixture[0].structure.weight_names, len(mixture[0].structure.unknown)
+    names = mixture[0].structure.weight_names
+    unknown = len(mixture[0].structure.unknown)
     if not (names or unknown):
         nothing = np.zeros((mcmc.CHAINS, options.draws, 0))
         return Batch(nothing, nothing, np.zeros(nothing.shape[:2], bool))
     is_whole = len(mixture) == 1 and not unknown
-    accuracy, samplings = Accuracy(4 * _MASS_GOAL if is_whole else _MASS_GOAL, options.seed, patient=False), []
+    accuracy = Accuracy(4 * _MASS_GOAL if is_whole else _MASS_GOAL, options.seed, patient=False)
+    samplings = []
     for _, structure, priors, _ in mixture:
         likelihood = cells.likelihood(structure)
         modes = laplace.gaussians(structure, likelihood, priors) if laplace.can_list_modes(structure, priors) else None

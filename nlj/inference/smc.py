@@ -73,10 +73,12 @@ class Latent(NamedTuple):
 
     def weights(self, x: Array) -> tuple[Weights, Array]:
         """With the prior's log-density."""
-        below, above = jnp.minimum(x, 0), jnp.maximum(x, 0)
+        below = jnp.minimum(x, 0)
+        above = jnp.maximum(x, 0)
         u, v = jnp.exp(below), jnp.exp(-above)  # the Beta variable is u / (u + v)
         log_prior = (self.a * below - self.b * above - (self.a + self.b) * jnp.log(u + v)).sum(0)
-        p, q = jnp.maximum(u - self.zero * (u + v), 0), jnp.maximum(v - self.one * (u + v), 0)
+        p = jnp.maximum(u - self.zero * (u + v), 0)
+        q = jnp.maximum(v - self.one * (u + v), 0)
         return Weights.of(p / (p + q), q / (p + q)), log_prior
 
 
@@ -176,7 +178,8 @@ def _redraw_one(x: Array, knots: Array, which: Array, place: Array) -> tuple[Arr
 
     `which` and `place` are uniform numbers, one for each particle.
     """
-    which, place = (which * len(x)).astype(int), place.astype(x.dtype) * _BINS
+    which = (which * len(x)).astype(int)
+    place = place.astype(x.dtype) * _BINS
     chosen = np.arange(len(x))[:, None] == which[None]
     widths = jnp.diff(knots)
     old_bin = (knots[which] < (chosen * x).sum(0)[:, None]).sum(1) - 1
@@ -387,7 +390,8 @@ class Sampler:
             error = math.hypot(noise, bias)
             if bias > max(goal / 2, noise / 3) and affordable >= _LENGTHENING:
                 self._thin *= _LENGTHENING
-                passes, wanted = [], 2 if affordable >= 2 * _LENGTHENING and noise > goal else 1
+                passes = []
+                wanted = 2 if affordable >= 2 * _LENGTHENING and noise > goal else 1
             elif error <= goal or affordable < 1:
                 return value - sum(prior.log_total for prior in self._priors), error
             else:

@@ -85,7 +85,8 @@ def _on_one_grid(
         absent, present = np.split(logs, [int(is_optional)], axis)
         logs = np.concatenate([absent, log_sum_exp(present, axis, keepdims=True)], axis)
     logs = with_true_zeros(logs.reshape(cells.size, -1))
-    masses, means = np.exp(joint - joint.max(tuple(range(1, joint.ndim)), keepdims=True)), []
+    masses = np.exp(joint - joint.max(tuple(range(1, joint.ndim)), keepdims=True))
+    means = []
     for rule in rules:
         masses = masses.reshape(cells.size, len(rule.p), -1)
         means.append(masses.sum(2) @ rule.p / masses.sum((1, 2)))
@@ -108,11 +109,13 @@ def _one_by_one(
     found = [integrate(mixture, cells.with_only(terms), accuracy) for terms in present]
     integrals = by_model(found)
     total = log_sum_exp(integrals.log_evidence, 1)
-    possible, strength = total > -np.inf, np.zeros((cells.size, len(optional)))
+    possible = total > -np.inf
+    strength = np.zeros((cells.size, len(optional)))
     for terms, log_evidence in zip(present, integrals.log_evidence.T, strict=True):
         matters = log_evidence > total + math.log(max(accuracy.goal(ADAPTIVE), LEAST_ERROR) / len(present))
         if len(which := np.flatnonzero(possible & matters)):
-            own, means = cells.select(which).with_only(terms), np.zeros((len(which), len(priors)))
+            own = cells.select(which).with_only(terms)
+            means = np.zeros((len(which), len(priors)))
             for weight in set(structure.weight_of[terms].tolist()) - {FIXED}:
                 moment = integrate(times_weight(mixture, weight), own, accuracy)
                 means[:, weight] = np.exp(moment.log_evidence - log_evidence[which])

@@ -107,7 +107,8 @@ def over_devices(kernel: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]
     def last_axis_first(shared: Any, batch: Any) -> Any:
         return jax.tree.map(jnp.transpose, kernel(shared, jax.tree.map(jnp.transpose, batch)))
 
-    mesh, dealt = Mesh(np.array(devices), "batch"), PartitionSpec("batch")
+    mesh = Mesh(np.array(devices), "batch")
+    dealt = PartitionSpec("batch")
     sharded = jax.shard_map(
         last_axis_first, mesh=mesh, in_specs=(PartitionSpec(), dealt), out_specs=dealt, check_vma=False
     )
@@ -184,7 +185,8 @@ def scan(
     leaves, shape = jax.tree.flatten(items)
     if namespace(*leaves, *jax.tree.leaves(state)) is jnp:
         return lax.scan(step, state, items, reverse=reverse, unroll=light and len(leaves[0]) <= _UNROLLED)
-    order, outputs = slice(None, None, -1 if reverse else 1), []
+    order = slice(None, None, -1 if reverse else 1)
+    outputs = []
     for item in zip(*(leaf[order] for leaf in leaves), strict=True):
         state, output = step(state, jax.tree.unflatten(shape, item))
         outputs.append(output)
@@ -254,7 +256,8 @@ def work_through(
                 state, problems = jax.tree.map(lambda x, going=going: x.take(going, -1), (state, problems))
         return results
 
-    idle, lanes = len(wanted), min(lanes, len(wanted))
+    idle = len(wanted)
+    lanes = min(lanes, len(wanted))
     (queue,) = jnp.nonzero(wanted, size=idle + 1, fill_value=idle)
 
     def advance(carry: tuple[Any, Array, Array, Array]) -> tuple[Any, Array, Array, Array]:
@@ -266,6 +269,7 @@ def work_through(
         rows = put(rows, jnp.where(state.done, problems, idle), finish(state).T)
         return state, jnp.where(state.done, idle, problems), taken + free.sum(), rows
 
-    total, nothing = wanted.sum(), jnp.full(lanes, idle, queue.dtype)
+    total = wanted.sum()
+    nothing = jnp.full(lanes, idle, queue.dtype)
     first = jax.tree.map(jnp.zeros_like, jax.eval_shape(begin, nothing)), nothing, jnp.zeros_like(total), results.T
     return lax.while_loop(lambda carry: (carry[2] < total) | (carry[1] < idle).any(), advance, first)[3].T

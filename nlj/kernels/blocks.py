@@ -33,7 +33,8 @@ def log_sum_exp(logs: Number, axis: int | tuple[int, ...], keepdims: bool = Fals
     """For NumPy's arrays too, where SciPy's would cost its import and ten times the time on small ones."""
     if namespace(logs) is jnp:
         return jax.nn.logsumexp(logs, axis=axis, keepdims=keepdims)
-    limits, largest = np.finfo(logs.dtype), logs.max(axis, keepdims=True)
+    limits = np.finfo(logs.dtype)
+    largest = logs.max(axis, keepdims=True)
     gaps = logs - np.maximum(largest, limits.min)
     # An exponential that underflows takes eight times as long, and adds nothing to the largest term's 1.
     np.maximum(gaps, 2 * math.log(limits.eps), out=gaps)
@@ -77,8 +78,10 @@ def log_sum(log_integrand: Callable[[Operands], Number], operands: Operands, sha
     `operands` is a pytree of arrays that broadcast to `shape`. The integrand is elementwise. Axis 0 holds data sets,
     among which any work that depends on the grid alone is shared.
     """
-    leaves, summed = jax.tree.leaves(operands), tuple(range(kept, len(shape)))
-    in_numpy, points = namespace(*leaves) is np, math.prod(shape[1:])
+    leaves = jax.tree.leaves(operands)
+    summed = tuple(range(kept, len(shape)))
+    in_numpy = namespace(*leaves) is np
+    points = math.prod(shape[1:])
 
     def one_block(block: Operands) -> Number:
         if not summed:

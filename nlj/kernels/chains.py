@@ -20,12 +20,14 @@ def part(maps: Affine, index: Number) -> Affine:
 
 def fold(maps: Affine) -> Affine:
     """Compose the gates along axis 0, in order, by halving."""
-    tails, length = [], len(jax.tree.leaves(maps.keep)[0])
+    tails = []
+    length = len(jax.tree.leaves(maps.keep)[0])
     start = length
     while length > 1:
         if length % 2:
             tails.append(part(maps, -1))
-        maps, length = part(maps, slice(0, length - 1, 2)).then(part(maps, slice(1, length, 2))), length // 2
+        maps = part(maps, slice(0, length - 1, 2)).then(part(maps, slice(1, length, 2)))
+        length = length // 2
         if namespace(*jax.tree.leaves(maps)) is jnp and start > _FUSED_GATES:
             maps = jax.lax.optimization_barrier(maps)
     whole = part(maps, 0)

@@ -111,9 +111,11 @@ def matmul(left: Number, right: Number) -> Number:
 
 def _run(on: Number, weights: Weights, features: slice) -> tuple[Chance, Number, Number]:
     """A run's chance of acting; and its chance of not acting once more, as a logarithm and a factor of 0 or 1."""
-    xp, members = namespace(weights.p), on[features, :, 0]
+    xp = namespace(weights.p)
+    members = on[features, :, 0]
     if weights.certain is None:
-        log_q, factor = matmul(members.T, weights.log_q[features])[None], 1.0
+        log_q = matmul(members.T, weights.log_q[features])[None]
+        factor = 1.0
         q = xp.exp(log_q)
     else:
         # With the weights on the left, an axis that `vmap` adds to them stays in front, and nothing is transposed.
@@ -199,8 +201,10 @@ def chain_slopes(generative: Number, states: Chance) -> tuple[Chance, Number]:
 
     A second derivative is minus the earlier state's slope.
     """
-    xp, sign = namespace(states.p), generative[:, None]
-    gates, zeros = gate_map(sign, states), xp.zeros_like(states.p[0])
+    xp = namespace(states.p)
+    sign = generative[:, None]
+    gates = gate_map(sign, states)
+    zeros = xp.zeros_like(states.p[0])
 
     def forward(before: Chance, gate: Affine) -> tuple[Chance, Chance]:
         return gate(before), before
@@ -216,10 +220,12 @@ def diagram_slopes(diagram: Diagram, states: Chance, polarities: Number, second:
     A slope sums, over its level's nodes, the chance of getting there times the difference that the state makes there.
     The pass down carries those chances in row 0, and their derivatives in the θ of level i in row 1 + i.
     """
-    xp, levels = namespace(states.p), _by_level(diagram, states, polarities)
+    xp = namespace(states.p)
+    levels = _by_level(diagram, states, polarities)
     chance, differences = _read_upwards(diagram, levels, lambda fired, rested: fired.p * rested.q - rested.p * fired.q)
     depth, width = diagram.if_fires.shape
-    rows, nodes = np.arange(1 + depth * second)[:, None, None, None], np.arange(width)
+    rows = np.arange(1 + depth * second)[:, None, None, None]
+    nodes = np.arange(width)
 
     def down(reach: Number, level: tuple[Number, ...]) -> tuple[Number, Number]:
         row, state, difference, *successors = level

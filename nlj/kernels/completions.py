@@ -153,7 +153,9 @@ class Incomplete(Likelihood):
     def derivatives(
         self, weights: Weights, polarities: Number, data_sets: Number, second: bool = True, even: bool = False
     ) -> Derivatives:
-        xp, problems, weights = namespace(weights.p), weights.p.shape[1], self._by_feature(weights, inside=True)
+        xp = namespace(weights.p)
+        problems = weights.p.shape[1]
+        weights = self._by_feature(weights, inside=True)
         counts, known = (self._own(x[0], data_sets) for x in self.counts[:2])
         counts, known = (counts > 0, known > 0) if even else (counts, known)
         by_part = list(self._by_part(weights))
@@ -176,10 +178,16 @@ class Incomplete(Likelihood):
     def _as_if_known(
         self, by_part: list[tuple[Part, Weights, Number]], expected: Number, second: bool, even: bool
     ) -> Derivatives:
-        xp, problems, start, done = namespace(expected), expected.shape[1], 0, 0
-        gradients, informations, rows = list[Number](), list[Number](), []
+        xp = namespace(expected)
+        problems = expected.shape[1]
+        start = 0
+        done = 0
+        gradients = list[Number]()
+        informations = list[Number]()
+        rows = []
         for part, weights, polarities in by_part:
-            members, (features, cells, _) = len(part.members), part.on.shape
+            members = len(part.members)
+            features, cells, _ = part.on.shape
             misses, events = expected[start : start + 2 * cells * members].reshape(2, 1, cells, -1)
             folds = part.layout.is_one_run and not even
             counts = Counts(events, None, matmul(part.on[..., 0], misses[0])) if folds else Counts(events, misses)
@@ -221,7 +229,8 @@ def _of_stack(stacking: Stacking, slopes: Slopes, rows: _Rows, second: bool, eve
 
     Louis's own form is a difference of two terms in 1/p², and at a weight near 0 it would cancel to nothing.
     """
-    xp, cells = namespace(rows.expected), len(slopes.chance.p)
+    xp = namespace(rows.expected)
+    cells = len(slopes.chance.p)
     p, q = (xp.maximum(x, least_chance(x)) for x in slopes.chance)
     residual = 0 * p if even else rows.expected[cells:] / p - rows.expected[:cells] / q
     found = slopes.chain_rule(residual, rows.known[cells:] / p / p + rows.known[:cells] / q / q, second)
@@ -243,7 +252,9 @@ def _of_stack(stacking: Stacking, slopes: Slopes, rows: _Rows, second: bool, eve
 
 def _mean_scores(scores: Number, posteriors: list[Number]) -> Number:
     """`[problem, feature, component]`, which is ∇L/L, from `scores[problem, feature, completion]`."""
-    xp, means, start = namespace(scores), [scores[..., :0]], 0
+    xp = namespace(scores)
+    means = [scores[..., :0]]
+    start = 0
     for posterior in posteriors:
         size, components, _ = posterior.shape
         own = scores[..., start : start + size * components].reshape(*scores.shape[:2], size, components)

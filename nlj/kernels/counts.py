@@ -29,8 +29,11 @@ def _one_block(key: Array, n: Array, p: Array, most: int) -> Array:
     if most > _INVERTED:
         return jax.random.binomial(key, n, p.clip(0, 1), dtype=p.dtype).astype(jnp.int32)
     # Count the rarer outcome, so that the first mass cannot underflow.
-    rare, left = jnp.minimum(p, 1 - p).clip(0), jax.random.uniform(key, p.shape, p.dtype)
-    mass, odds, count = jnp.exp(n * jnp.log(1 - rare)), rare / (1 - rare), jnp.zeros_like(p)
+    rare = jnp.minimum(p, 1 - p).clip(0)
+    left = jax.random.uniform(key, p.shape, p.dtype)
+    mass = jnp.exp(n * jnp.log(1 - rare))
+    odds = rare / (1 - rare)
+    count = jnp.zeros_like(p)
     for k in range(most):
         left -= mass
         count += left >= 0

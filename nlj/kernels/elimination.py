@@ -77,14 +77,18 @@ def eliminate(program: Program, rows: Sequence[Rows | None], known: Sequence[Num
 
 
 def _run(step: Step, rows: Rows, earlier: list[Number]) -> Number:
-    rules, dtype = rows.rules[: len(rows.rules) - step.follows], rows.rules[0].dtype
+    rules = rows.rules[: len(rows.rules) - step.follows]
+    dtype = rows.rules[0].dtype
     shape = (rows.events.shape[1], *(rule.shape[-1] for rule in rules))
-    xp, rank, kept = namespace(*rows.rules, rows.events, *earlier), len(shape), 1 + step.kept
+    xp = namespace(*rows.rules, rows.events, *earlier)
+    rank = len(shape)
+    kept = 1 + step.kept
     spread = [
         rule.reshape(3, -1, *(size if i == axis else 1 for i, size in enumerate(shape[1:])))
         for axis, rule in enumerate(rules)
     ]
-    nodes, terms = [Chance(rule[0], rule[1]) for rule in spread], [rule[2] for rule in spread[step.kept :]]
+    nodes = [Chance(rule[0], rule[1]) for rule in spread]
+    terms = [rule[2] for rule in spread[step.kept :]]
     if step.powers:
         return _from_powers(step, nodes, terms, rows, shape)
 
@@ -99,7 +103,9 @@ def _run(step: Step, rows: Rows, earlier: list[Number]) -> Number:
     def log_integrand(operands: tuple[list[Chance], list[Number], list[list[Number]], list[Number]]) -> Number:
         nodes, terms, counts, follower = operands
         ends = [[Chance(*map(dtype.type, end))] for end in ((0, 1), (1, 0))] if step.follows else [[]]
-        states, likelihoods, lines = step.states(nodes + ends[0]), [], []
+        states = step.states(nodes + ends[0])
+        likelihoods = []
+        lines = []
         for cell, events, misses in zip(step.cells, *counts, strict=True):
             if step.follows and len(nodes) in states_read(cell):
                 low, high = (evaluate(cell, step.states(nodes + end)) for end in ends)
@@ -128,7 +134,9 @@ def _from_powers(
 
     This leaves log space, with p and q scaled to a maximum of 1. The driver proves that the sum cannot underflow.
     """
-    xp, kept, rank = namespace(nodes[0].p), 1 + step.kept, len(shape)
+    xp = namespace(nodes[0].p)
+    kept = 1 + step.kept
+    rank = len(shape)
     events, misses = rows.events[0], rows.misses[0]
     mass = xp.exp(sum(log_masses[1:], log_masses[0])).reshape(1, 1, -1)
 
@@ -136,7 +144,8 @@ def _from_powers(
         chance = evaluate(step.cells[0], nodes)
         p, q = (x.reshape(-1, 1, mass.size) for x in chance)
         most_p, most_q = (xp.maximum(x.max(-1, keepdims=True), np.finfo(x.dtype).tiny) for x in (p, q))
-        hits, fails = _powers(p / most_p, step.powers), _powers(q / most_q, step.powers, mass)
+        hits = _powers(p / most_p, step.powers)
+        fails = _powers(q / most_q, step.powers, mass)
         table = matmul(hits, fails.swapaxes(1, 2)).reshape(len(p), -1).T
         sums = table.take(events * step.powers + misses, axis=0, mode="clip")
         scale = xp.outer(events, xp.log(most_p)) + xp.outer(misses, xp.log(most_q))
@@ -148,7 +157,9 @@ def _from_powers(
 
 def _powers(base: Number, count: int, factor: Number = 1.0) -> Number:
     """factor·baseᵏ as `[point, k, node]`, from `base[point, 1, node]`: the product of two short tables of powers."""
-    xp, stride = namespace(base), math.isqrt(count - 1) + 1
+    xp = namespace(base)
+    stride = math.isqrt(count - 1) + 1
     exponents = np.arange(stride, dtype=base.dtype)[None, :, None]
-    low, high = xp.exp(times_log(exponents, base)) * factor, xp.exp(times_log(stride * exponents, base))
+    low = xp.exp(times_log(exponents, base)) * factor
+    high = xp.exp(times_log(stride * exponents, base))
     return (high[:, :, None] * low[:, None]).reshape(len(base), stride**2, -1)[:, :count]

@@ -138,7 +138,8 @@ def condition(repeated: Sequence[Chance], given: Callable[[Sequence[Number]], Ch
     if not repeated:
         return given([])
     leaves = jax.tree.leaves(repeated)
-    xp, dtype = namespace(*leaves), np.result_type(leaves[0])
+    xp = namespace(*leaves)
+    dtype = np.result_type(leaves[0])
 
     def term(index: Number) -> Chance:
         values = [xp.asarray(index >> bit & 1, dtype) for bit in range(len(repeated))]
@@ -177,7 +178,8 @@ def log_or_minus_infinity(probability: Number) -> Number:
 
 def finite_log(probability: Number) -> Number:
     """With `log_zero` at 0, where the gradient is then 0. It can be multiplied by 0, and subtracted from itself."""
-    xp, is_zero = namespace(probability), probability <= 0
+    xp = namespace(probability)
+    is_zero = probability <= 0
     return xp.where(is_zero, log_zero(probability.dtype), xp.log(xp.where(is_zero, 1, probability)))
 
 

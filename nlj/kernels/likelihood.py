@@ -53,7 +53,8 @@ class Derivatives(NamedTuple):
         """With events·log w + misses·log(1 − w) + tilt·w added for each weight."""
         xp, (p, q) = namespace(weights.p), weights
         log_q = xp.where(p < 0.5, xp.log1p(-p), xp.log(q))
-        information, curvature = events / p**2 + misses / q**2, self.curvature
+        information = events / p**2 + misses / q**2
+        curvature = self.curvature
         if curvature is not None:
             curvature = curvature + np.eye(len(p), dtype=p.dtype)[..., None] * information[None]
         return Derivatives(
@@ -102,7 +103,8 @@ class Likelihood:
     @classmethod
     def of(cls, layout: Layout, packed: np.ndarray, events: Number, trials: Number, ties: Ties | None) -> "Likelihood":
         """From `packed[byte, cell]`, the features that are on as `np.packbits` has them, and `[cell, data set]`."""
-        xp, features = namespace(events, trials), layout.segments[-1].stop
+        xp = namespace(events, trials)
+        features = layout.segments[-1].stop
         misses = trials - events
         folds = layout.is_one_run and len(events) > _LEAST_BLOCK and not is_traced(events)
         misses_on = sum_by_feature(packed, misses, features)
@@ -170,14 +172,16 @@ class Likelihood:
         most = max(1, min(backend.block_entries() // _SET_ENTRIES, 4 * backend.block_entries() // self.cells))
         devices = jax.local_device_count()
         batch = -(-min(bucket(self.size), bucket(most + 1) // 2) // devices) * devices
-        on_all, common = over_devices(_with_counts(kernel)), (replace(self, counts=Counts()), shared)
+        on_all = over_devices(_with_counts(kernel))
+        common = (replace(self, counts=Counts()), shared)
         return in_batches(
             lambda some: on_all(common, jax.tree.map(lambda x: x.take(some, -1), (self.counts, own))), self.size, batch
         )
 
     def width(self, order: int) -> int:
         """About how many numbers one problem holds for each cell, with derivatives up to this order."""
-        states, diagram = sum(self.layout.sizes), self.layout.diagram
+        states = sum(self.layout.sizes)
+        diagram = self.layout.diagram
         if diagram is not None:
             states = diagram.if_fires.size * (1 + len(diagram.reads) * (order > 1))
         return states + self.features * (order > 1) // 4
@@ -197,7 +201,8 @@ class Likelihood:
         if self.ties is None:
             return weights
         shares, fixed = (x.astype(weights.p.dtype) for x in self.ties)
-        is_fixed, own = shares.sum(1, keepdims=True) == 0, Weights.of(inside_box(fixed) if inside else fixed)
+        is_fixed = shares.sum(1, keepdims=True) == 0
+        own = Weights.of(inside_box(fixed) if inside else fixed)
         return Weights(*(matmul(shares, x) + is_fixed * y for x, y in zip(weights[:3], own[:3], strict=True)))
 
     def _sum(self, function: Number, data_sets: Number, order: int, tabled: bool = False) -> Number:
@@ -250,7 +255,8 @@ class Likelihood:
                 chance, penalty = _linear_chance(on, weights.p * (2 * generative - 1))
                 slopes = Slopes(self.layout, on, chance, 1 + 0 * chance.p[None], 0 * chance.p[None, None])
             else:
-                slopes, penalty = Slopes.of(self.layout, on, weights, polarities, second), 0.0
+                slopes = Slopes.of(self.layout, on, weights, polarities, second)
+                penalty = 0.0
             found = slopes.of_counts(events, misses, second, even)
             return found._replace(value=found.value - penalty)
 
@@ -285,7 +291,8 @@ def _log_likelihood(chance: Chance, events: Number, misses: Number) -> Number:
 
 def _linear_chance(on: Number, signed: Number) -> tuple[Chance, Number]:
     """With each problem's penalty for leaving the polytope."""
-    xp, total = namespace(signed), matmul(on[..., 0].T, signed)
+    xp = namespace(signed)
+    total = matmul(on[..., 0].T, signed)
     tiny = np.finfo(total.dtype).tiny
     outside = xp.maximum(xp.maximum(-total, total - 1), 0).sum(0)
     return Chance(total.clip(tiny, 1), (1 - total).clip(tiny, 1)), _OUTSIDE * outside
@@ -339,7 +346,9 @@ class Slopes(NamedTuple):
 
     def chain_rule(self, residual: Number, stiffness: Number, second: bool) -> Derivatives:
         """Of a function whose derivative in each cell's p is `residual`, and whose second is −`stiffness`."""
-        (layout, on, _, slopes, crossed), residual, stiffness = self, residual[None], stiffness[None]
+        layout, on, _, slopes, crossed = self
+        residual = residual[None]
+        stiffness = stiffness[None]
         gradient, information = (_sum_by_state(layout, on, x) for x in (residual * slopes, stiffness * slopes**2))
         found = Derivatives(0.0, gradient, information)
         if not second:
@@ -358,7 +367,9 @@ class Slopes(NamedTuple):
 
 def _with_curvature(found: Derivatives, upper: Number) -> Derivatives:
     """From its upper triangle. p is linear in each weight, so the diagonal is the information."""
-    xp, row, column = namespace(upper), np.arange(len(upper))[:, None, None], np.arange(len(upper))[None, :, None]
+    xp = namespace(upper)
+    row = np.arange(len(upper))[:, None, None]
+    column = np.arange(len(upper))[None, :, None]
     mirrored = xp.where(row < column, upper, upper.swapaxes(0, 1))
     return found._replace(curvature=xp.where(row == column, found.information[None], mirrored))
 
@@ -371,7 +382,8 @@ def in_weights(found: Derivatives, slope: Number) -> Derivatives:
 
 def tied(found: Derivatives, members: Number) -> Derivatives:
     """Summed over each weight's features, `members[weight, feature]`."""
-    xp, curvature = namespace(found.value), found.curvature
+    xp = namespace(found.value)
+    curvature = found.curvature
     if curvature is not None:
         curvature = xp.einsum("if,jg,fgn->ijn", members, members, curvature, optimize=True)
     return Derivatives(found.value, matmul(members, found.gradient), matmul(members, found.information), curvature)
@@ -407,7 +419,8 @@ def causal_powers(misses_on: Number, trials_on: Number, misses: Number, trials: 
     def theta_of(misses: Number, trials: Number) -> Number:
         return xp.log((trials + 1) / (misses + 0.5))
 
-    overall, always = theta_of(misses, trials), trials_on == trials
+    overall = theta_of(misses, trials)
+    always = trials_on == trials
     theta = xp.maximum(theta_of(misses_on, trials_on) - theta_of(misses - misses_on, trials - trials_on), _LEAST_GUESS)
     # Features that are always on share what the others leave unexplained. If those explain too much, they overlap.
     share = xp.where(always, 0, trials_on / xp.maximum(trials, 1))

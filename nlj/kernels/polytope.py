@@ -31,7 +31,8 @@ def integrate_piece(
 
     def log_integrand(operands: tuple[Array, list[list[Array]], list[tuple[Array, Array]]]) -> Array:
         shared, nodes, counts = operands
-        weights, total = [shared], jnp.zeros_like(shared)
+        weights = [shared]
+        total = jnp.zeros_like(shared)
         for bounds, (p, q, log_mass) in zip(limits, nodes, strict=True):
             lower, upper = (bound[0] + _dot(bound[1:], weights) for bound in bounds)
             weights.append(lower * q + upper * p)

@@ -45,10 +45,14 @@ def traced_gauss_beta(a: Array, b: Array, size: int) -> Array:
     proportional to 1 / (p·q·Π gaps²), over the gaps to the other nodes.
     """
     nodes, vectors = jnp.linalg.eigh(_jacobi_matrix(_chain_sequence(a, b, size, jnp), jnp))
-    eps, masses = jnp.finfo(nodes.dtype).eps, vectors[0] ** 2
-    p, q, is_large = nodes.clip(eps**2), (1 - nodes).clip(eps**2), masses > eps**0.5
+    eps = jnp.finfo(nodes.dtype).eps
+    masses = vectors[0] ** 2
+    p = nodes.clip(eps**2)
+    q = (1 - nodes).clip(eps**2)
+    is_large = masses > eps**0.5
     gaps = abs(nodes[:, None] - nodes[None]).clip(eps**2) + jnp.eye(size, dtype=nodes.dtype)
-    large, small = jnp.log(jnp.where(is_large, masses, 1)), -jnp.log(p * q) - 2 * jnp.log(4 * gaps).sum(1)
+    large = jnp.log(jnp.where(is_large, masses, 1))
+    small = -jnp.log(p * q) - 2 * jnp.log(4 * gaps).sum(1)
     central = (masses * p * q).argmax()
     return jnp.stack([p, q, jnp.where(is_large, large, small + jnp.log(masses[central]) - small[central])])
 
@@ -88,7 +92,9 @@ def _jacobi_matrix(chain: Any, xp: ModuleType) -> Any:
 
 def _newton_step(couplings: np.ndarray, roots: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Run the orthonormal polynomials in √p up to the last, keeping the sum of their squares at 1."""
-    previous, current, log_squares = np.zeros_like(roots), np.ones_like(roots), np.zeros_like(roots)
+    previous = np.zeros_like(roots)
+    current = np.ones_like(roots)
+    log_squares = np.zeros_like(roots)
     for behind, ahead in zip(couplings[:-1].tolist(), couplings[1:].tolist(), strict=True):
         following = (roots * current - behind * previous) / ahead
         growth = following * following

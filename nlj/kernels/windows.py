@@ -70,9 +70,11 @@ def window(centre: Number, spread: Number, place: Number, density: Density, node
 def _at_logit(x: Number, density: Density) -> tuple[Chance, Number]:
     """The weight, and the prior's log-density in its logit."""
     xp = namespace(x)
-    below, above = xp.minimum(x, 0), xp.maximum(x, 0)
+    below = xp.minimum(x, 0)
+    above = xp.maximum(x, 0)
     p, q = xp.exp(below), xp.exp(-above)
-    log_total, w = xp.log(p + q), Chance(p / (p + q), q / (p + q))
+    log_total = xp.log(p + q)
+    w = Chance(p / (p + q), q / (p + q))
     shaped = density.a * (below - log_total) - density.b * (above + log_total)
     if xp is not np or density.has_spikes:
         shaped -= log_fading(w, density.floor_at_zero, density.floor_at_one)
@@ -89,11 +91,13 @@ def follow_ridge(cells: Sequence[CellLine], offset: Number, density: Density) ->
 
     The log-likelihood is concave in any one weight, so its maximum there is found by bisection and cannot be missed.
     """
-    xp, (a, b) = namespace(offset), density.without_spikes()
+    xp = namespace(offset)
+    a, b = density.without_spikes()
 
     def gradient_and_curvature(x: Number) -> tuple[Number, Number]:
         w, _ = _at_logit(x, density)
-        gradient, curvature = a * w.q - b * w.p + density.tilt * w.p * w.q, a * w.q**2 + b * w.p**2
+        gradient = a * w.q - b * w.p + density.tilt * w.p * w.q
+        curvature = a * w.q**2 + b * w.p**2
         for cell in cells:
             rise = (cell.at_one.p * cell.at_zero.q - cell.at_zero.p * cell.at_one.q) * w.p * w.q
             up, down = (rise / xp.maximum(part, _TINY) for part in cell.at(w))

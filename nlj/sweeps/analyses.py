@@ -66,9 +66,11 @@ def _planned_work(design: Design) -> int:
 
 class Comparison:
     def __init__(self, analysis: dict[str, Any], cells: CellTable, trials: int, data_sets: int, seed: int) -> None:
-        self.texts, self._accuracy = analysis["compare"], Accuracy(analysis["tolerance"], seed)
+        self.texts = analysis["compare"]
+        self._accuracy = Accuracy(analysis["tolerance"], seed)
         self._designs = [cells.design(parse(text)) for text in self.texts]
-        structures, choice = [design.structure for design in self._designs], parse_prior(analysis["prior"])
+        structures = [design.structure for design in self._designs]
+        choice = parse_prior(analysis["prior"])
         self._routes = routes_for(structures, choice, analysis["combine"]) if structures else []
         self._trials = [np.bincount(design.cell_of_row) * trials for design in self._designs]
         self._resident: dict[int, OfTracedCounts] = {}
@@ -107,9 +109,12 @@ class Fits:
     """Of one formula, as `fit` and its `summary` find them. `data_sets` is how many the experiment has."""
 
     def __init__(self, text: str, level: float, truth: Truth, trials: int, data_sets: int) -> None:
-        self.text, self._drop, formula = text, intervals.drop_for(level), parse(text)
+        self.text = text
+        self._drop = intervals.drop_for(level)
+        formula = parse(text)
         self._design = Problem(formula, truth.cells.read(formula)).design
-        structure, self._trials = self._design.structure, np.bincount(self._design.cell_of_row)[:, None] * trials
+        structure = self._design.structure
+        self._trials = np.bincount(self._design.cell_of_row)[:, None] * trials
         fields = [f"{field}_{term}" for term in structure.weight_names for field in ("weight", "lower", "upper")]
         self._found = ["log_likelihood", *fields, *(f"unknown_{node}" for node in structure.unknown)]
         self._polarities = _polarities(structure, truth.structure)
@@ -130,7 +135,8 @@ class Fits:
 
     def _fitted(self, events: Number, wanted: Number) -> Number:
         """`[name, data set]`. A fit that is impossible, or did not converge, has no weights."""
-        xp, likelihood = namespace(events), self._likelihood(events)
+        xp = namespace(events)
+        likelihood = self._likelihood(events)
         best = best_case(self._search.run(likelihood, wanted))
         value = xp.where(best.converged, with_true_zeros(best.values[0]), np.nan)
         best = best._replace(converged=value > -np.inf)
@@ -142,7 +148,8 @@ class Fits:
 
     def on_device(self, events: Array) -> Array:
         """From `events[cell, data set]`: the results, or for a job too small to compile the events in its own cells."""
-        own, places = _in_own_cells(self._design, events), jnp.arange(events.shape[1])
+        own = _in_own_cells(self._design, events)
+        places = jnp.arange(events.shape[1])
         if not self._resident:
             return own
         if self._outcomes > _RECURRING_OUTCOMES:
@@ -181,7 +188,8 @@ def _polarities(fitted: Structure, truth: Structure) -> dict[str, str | float]:
     true_gates = dict(zip(map(term_parts, truth.labels), truth.gate[first_nodes], strict=True))
     columns: dict[str, str | float] = {}
     for term, node in zip(fitted.weight_names, fitted.first_nodes, strict=True):
-        gate, true_gate = fitted.gate[node], true_gates.get(term_parts(fitted.labels[fitted.nodes[1][node]]))
+        gate = fitted.gate[node]
+        true_gate = true_gates.get(term_parts(fitted.labels[fitted.nodes[1][node]]))
         if gate == Gate.EITHER or (gate != true_gate and {gate, true_gate} == signs.keys()):
             columns[f"polarity_{term}"] = signs.get(gate, f"unknown_{node}")
             columns[f"truth_polarity_{term}"] = signs.get(true_gate, 1.0)  # type: ignore[arg-type]

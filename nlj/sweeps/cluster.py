@@ -126,7 +126,9 @@ def _results(
     checked: set[str] = set()
     if not (threads := _check_workers(client, checked)):
         logger.info("Waiting for the cluster's first worker.")
-    waiting, running, done = iter(shards), dict[Any, Shard](), SimpleQueue[Any]()
+    waiting = iter(shards)
+    running = dict[Any, Shard]()
+    done = SimpleQueue[Any]()
     while True:
         for shard in islice(waiting, max(0, _SHARDS_A_THREAD * max(1, threads) - len(running))):
             future = client.submit(task, *shard, pure=False)

@@ -48,7 +48,9 @@ class BackgroundExperiment:
     """One condition: a setting of the true background."""
 
     def __init__(self, spec: Spec, label: str, truth: dict[str, Any], varied: dict[str, Any], condition: int) -> None:
-        self._spec, self._condition, self._table = spec, condition, Table.read(pd.DataFrame(spec["design"]), [], na=())
+        self._spec = spec
+        self._condition = condition
+        self._table = Table.read(pd.DataFrame(spec["design"]), [], na=())
         model, features, categories = _model(truth)
         self._law = law_for_design(model, self._table, truth.get("cause", 1), features, categories)
         self._models = {
@@ -64,7 +66,8 @@ class BackgroundExperiment:
         self.shard_size = _SHARD_OF_FEW if len(self._table) <= _FEW_EFFECTS else _SHARD_OF_MANY
 
     def _draw(self, data_sets: np.ndarray, batch: int | None) -> World:
-        seed, effects = self._spec["seed"], len(self._table)
+        seed = self._spec["seed"]
+        effects = len(self._table)
         size = batch_for(_ENTRIES_AN_EFFECT * effects, batch, min(self.shard_size, self._spec["replicates"]))
         return in_batches(
             lambda some: draw_worlds(self._law, seed, self._condition, data_sets[some], effects, 1, ()),
@@ -90,7 +93,8 @@ class BackgroundExperiment:
         return Columns({"cause": cause * 1.0, "state": states[:, -1] * 1.0}, of_model)
 
     def data(self, data_sets: np.ndarray) -> pd.DataFrame:
-        worlds, effects = self._draw(data_sets, None), len(self._table)
+        worlds = self._draw(data_sets, None)
+        effects = len(self._table)
         drawn = {
             "category": worlds.category.ravel(),
             "cause": worlds.cause.repeat(effects) * 1,

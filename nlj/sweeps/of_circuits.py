@@ -29,7 +29,10 @@ class CircuitExperiment:
     """One truth and one number of trials. Its conditions are the points of the truth's grid of weights."""
 
     def __init__(self, spec: Spec, truth: Truth, trials: int, first_condition: int) -> None:
-        self._spec, self._truth, self._trials, self._first = spec, truth, trials, first_condition
+        self._spec = spec
+        self._truth = truth
+        self._trials = trials
+        self._first = first_condition
         analysis, cells = spec["analysis"], truth.cells
         self._size = len(truth.grid) * spec["replicates"]
         self._comparison = Comparison(analysis, cells, trials, self._size, spec["seed"])
@@ -87,7 +90,8 @@ class CircuitExperiment:
         return Columns(dict(zip(self.drawn, found["weights"], strict=True)), of_model)
 
     def data(self, data_sets: np.ndarray) -> pd.DataFrame:
-        cells, draw = self._truth.cells, jax.jit(lambda _, batch: self._draw(batch)[2])
+        cells = self._truth.cells
+        draw = jax.jit(lambda _, batch: self._draw(batch)[2])
         events = self._in_batches(draw, data_sets, batch_for(self._truth.entries, None, len(data_sets))).T
         frame = cells.frame.iloc[np.tile(np.arange(cells.size), len(data_sets))]
         return with_results(frame.items(), {cells.effect: events.ravel(), cells.trials or "trials": self._trials})

@@ -111,7 +111,8 @@ class NetworkExperiment:
     def _draw_at(self, point: int, replicates: np.ndarray) -> tuple[np.ndarray, pd.DataFrame]:
         """Consecutive replicates of one condition. Each has its own stretch of each stream, whatever the shard."""
         key = [self._spec["seed"], self._first_condition + point]
-        first, count = int(replicates[0]), len(replicates)
+        first = int(replicates[0])
+        count = len(replicates)
         size = len(self._graph.weight_names)
         quantiles = uniforms([*key, _WEIGHTS], first * size, count * size).reshape(count, size)
         weights = self._weights.at(point, quantiles)
@@ -210,7 +211,9 @@ def _targets(fitted: Graph, truth: Graph, true_weights: np.ndarray) -> list[np.n
     That is 0 for a term that the truth lacks, and NaN if its gate differs or if terms that share it disagree.
     """
     true_features = {key: feature for feature, key in enumerate(_keys_of(truth))}
-    keys, gates, true_gates = _keys_of(fitted), _gates_of(fitted), _gates_of(truth)
+    keys = _keys_of(fitted)
+    gates = _gates_of(fitted)
+    true_gates = _gates_of(truth)
 
     def of_feature(feature: int) -> np.ndarray:
         if (true := true_features.get(keys[feature])) is None:

@@ -98,7 +98,8 @@ def _from_circuit(
         if isinstance(trials, str):
             raise InputError(f"trials must be a number, or a column of a design; not {trials!r}")
         column = " ".join([*model.causes, "trials"])
-        design, trials = as_rows(model).iloc[:, :-1].assign(**{column: trials}), column
+        design = as_rows(model).iloc[:, :-1].assign(**{column: trials})
+        trials = column
     options = DataOptions(missing=None, na=na)
     table, x = read_causes(model.structure, design, [trials] if isinstance(trials, str) else [], options)
     _check_rows(len(table) * replicates)
@@ -157,7 +158,8 @@ def law_for_design(model: Background, table: Table, cause: Any, features: list[s
     if model.shared:
         known = np.zeros(len(table))
     observations = from_arrays(cause, [None] * len(table), given, known)
-    objects, setting = observations.objects, model.settings[0]
+    objects = observations.objects
+    setting = model.settings[0]
     declared = {name: levels for name, levels in model.levels.items() if fold(name) in map(fold, features)}
     encoded = encode_features(objects.features, declare_levels(objects, declared), len(table))
     rate = setting.cause_rate if observations.cause[0] == ASKED else float(observations.cause[0])

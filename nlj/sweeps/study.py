@@ -33,11 +33,13 @@ class Study:
     """Data set i is replicate `i % replicates` of condition `i // replicates`."""
 
     def __init__(self, spec: Spec) -> None:
-        self.spec, self.replicates = spec, spec["replicates"]
+        self.spec = spec
+        self.replicates = spec["replicates"]
         self.experiments = _experiments(spec)
         self.conditions = pd.concat([each.conditions for each in self.experiments], ignore_index=True)
         self._starts = np.cumsum([0, *(len(each.conditions) for each in self.experiments)]) * self.replicates
-        self.size, self.models = int(self._starts[-1]), list(self.experiments[0].results)
+        self.size = int(self._starts[-1])
+        self.models = list(self.experiments[0].results)
         self._drawn = dict.fromkeys(name for each in self.experiments for name in each.drawn)
         self._results = dict.fromkeys(
             name for each in self.experiments for names in each.results.values() for name in names
@@ -58,9 +60,11 @@ class Study:
 
     def compute(self, shard: Shard, batch: int | None) -> pa.Table:
         """One row for each data set and model."""
-        place, data_sets = int(np.searchsorted(self._starts, shard.start, "right")) - 1, np.arange(*shard)
+        place = int(np.searchsorted(self._starts, shard.start, "right")) - 1
+        data_sets = np.arange(*shard)
         found = self.experiments[place].run(data_sets - self._starts[place], batch)
-        rows, absent = data_sets.repeat(len(self.models)), np.full(len(data_sets), np.nan)
+        rows = data_sets.repeat(len(self.models))
+        absent = np.full(len(data_sets), np.nan)
         condition, replicate = np.divmod(rows, self.replicates)
         columns = {name: values.take(condition) for name, values in self._labels.items()}
         columns |= {
@@ -78,7 +82,8 @@ class Study:
         return pa.table(columns)
 
     def data(self, data_sets: np.ndarray) -> pd.DataFrame:
-        places, frames = np.searchsorted(self._starts, data_sets, "right") - 1, []
+        places = np.searchsorted(self._starts, data_sets, "right") - 1
+        frames = []
         for place in pd.unique(places):
             own = data_sets[places == place]
             frame = self.experiments[place].data(own - self._starts[place])

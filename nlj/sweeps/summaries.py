@@ -30,8 +30,11 @@ class Sweep:
         from nlj.sweeps.folder import Folder
 
         self._folder = Folder(path)
-        manifest, self._shards = self._folder.manifest(), self._folder.finished()
-        self.spec, self.models, self._size = manifest["spec"], manifest["models"], manifest["data_sets"]
+        manifest = self._folder.manifest()
+        self._shards = self._folder.finished()
+        self.spec = manifest["spec"]
+        self.models = manifest["models"]
+        self._size = manifest["data_sets"]
         self.conditions = pd.DataFrame(manifest["conditions"])
         """One row a condition: its `truth`, `causes` and `trials`, and the values that a grid gives."""
         if (done := sum(stop - start for start, stop in self._shards)) < self._size:

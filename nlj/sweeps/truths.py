@@ -34,9 +34,11 @@ class CellTable:
     """A design's cells, crossed with every state of x1 … xN."""
 
     def __init__(self, columns: dict[str, list[Any]], causes: int, formula: Formula) -> None:
-        self.columns, self.causes = columns, [f"x{i}" for i in range(1, causes + 1)]
+        self.columns = columns
+        self.causes = [f"x{i}" for i in range(1, causes + 1)]
         self.size = len(next(iter(columns.values()), [0])) * 2**causes
-        self.effect, self.trials = str(formula.effect.column), formula.trials
+        self.effect = str(formula.effect.column)
+        self.trials = formula.trials
         names = [*columns, *self.causes, self.effect, *([self.trials] if self.trials else [])]
         if twice := [name for name in names if [*map(fold, names)].count(fold(name)) > 1]:
             raise InputError(f"{twice[0]!r} is named twice among the design's columns, the causes and the effect")
@@ -95,7 +97,8 @@ class WeightGrid:
 class Truth(WeightGrid):
     def __init__(self, given: dict[str, Any], columns: dict[str, list[Any]], causes: int) -> None:
         formula = parse(given["formula"])
-        self.text, self.cells = formula.text, CellTable(columns, causes, formula)
+        self.text = formula.text
+        self.cells = CellTable(columns, causes, formula)
         self._design = self.cells.design(formula) if columns or not causes else None
         structure = self._design.structure if self._design else wire_without_data(formula, UNNAMED, self.cells.causes)
         self.structure = check_polarities_known(structure)
