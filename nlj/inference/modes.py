@@ -31,6 +31,16 @@ COMPILES = 5
 _FIT_TOLERANCE, _LISTED_IN_FITS = 1e-13, 5
 _FIRST_STARTS, _STARTS = 4, 40
 _LEAST_ROUNDS, _MOST_ROUNDS = 2, 6
+_ROUNDS_OF_POLARITIES = 4
+"""At least, where there are too many to list."""
+_KINDS = 4
+_ANYWHERE, _NEAR_CORNER, _NEAR_BEST, _ON_FACE = range(_KINDS)
+"""Starts take turns at these kinds. In the first round the last two are anywhere too."""
+_CORNER_SHARE = 0.85
+"""Of the weights of a start near a corner, those that are at an end."""
+_WEAK, _STRONG, _BAND = 0.05, 0.75, 0.2
+"""The first round has a start with all its weights in a band above each of the first two."""
+_USUAL_CROWD = 4
 _FEW_TRIALS = 32
 """For each weight. Weaker data than this can have a second mode that fits about as well as the first."""
 _SEARCH_WORK = 2**29
@@ -87,26 +97,29 @@ class Search:
         seed: int = 0,
     ) -> "Search":
         """Up to `most_listed` unknown polarities, each choice of them is a case. More are part of the starts."""
-        size, unknown, rng = len(structure.weight_names), len(structure.unknown), np.random.default_rng(seed)
+        size, unknown = len(structure.weight_names), len(structure.unknown)
+        rng = np.random.default_rng(seed)
         listed = unknown <= most_listed
         choices = np.array(list(product((1.0, 0.0), repeat=unknown * listed))).T
-        concave = likelihood.layout.linear or (_is_concave(structure, prior) and not likelihood.is_mixture)
         affordable = _SEARCH_WORK / (STEPS * likelihood.work(2) * choices.shape[1])
+        concave = likelihood.layout.linear or (_is_concave(structure, prior) and not likelihood.is_mixture)
         concave |= likelihood.is_mixture and likelihood.is_tame and affordable < 1  # ample data, with few gaps
-        count = 1 if concave else int(np.clip(affordable, _FIRST_STARTS, _STARTS))
-        rounds = 1 if concave else int(np.clip(1 + affordable // count, 1 + 3 * (not listed), _MOST_ROUNDS))
-        count, rounds = (1, 1) if listed and not size else (count, rounds)
+        count = rounds = 1
+        if not concave and (size or not listed):
+            count = int(np.clip(affordable, _FIRST_STARTS, _STARTS))
+            rounds = int(np.clip(1 + affordable // count, 1 if listed else _ROUNDS_OF_POLARITIES, _MOST_ROUNDS))
+
         starts = np.zeros((rounds, size + unknown, count, choices.shape[1]))
         starts[:, :size] = _spread_starts(rng, (rounds, size, count), 1 if concave else likelihood.crowd())[..., None]
         turns = np.zeros((unknown, size))
         if listed:
             starts[:, size:] = choices[:, None]
-        else:
+        else:  # later starts redraw more of the best polarities so far
             redrawn = rng.random((rounds, unknown, count, 1)) < np.linspace(0, 1, count)[:, None] ** 2
             starts[:, size:] = np.where(redrawn, rng.integers(2, size=redrawn.shape), np.nan)
-            operands = structure.nodes[1][structure.unknown]
-            own = np.where(operands == NO_FEATURE, FIXED, structure.weight_of[operands])
-            turns = (own[:, None] == np.arange(size)) * 1.0
+            _, operands = structure.nodes
+            own = np.where(operands == NO_FEATURE, FIXED, structure.weight_of[operands])[structure.unknown]
+            turns = (own[:, None] == np.arange(size)).astype(float)
         trusting = structure.tree is None and listed and likelihood.is_tame
         return cls(starts, np.arange(count) < _FIRST_STARTS, turns, prior, tolerance, trusting)
 
@@ -149,15 +162,19 @@ def _is_concave(structure: Structure, prior: PseudoCounts | None) -> bool:
 
 def _spread_starts(rng: np.random.Generator, shape: tuple[int, int, int], crowd: float) -> np.ndarray:
     """`[round, weight, start]`. Where a `crowd` of features is on at once they are weaker, or no cell is in doubt."""
-    kind, inside, corners = np.arange(shape[2]) % 4, rng.random(shape), rng.integers(2, size=shape)
-    starts = np.where((kind == 1) & (rng.random(shape) < 0.85), corners, inside)
-    starts[0, :, 1:3] = (np.resize([0, 0.05, 0.75], shape[2]) + inside[0] / 5)[:, 1:3]  # all weak, and all strong
-    starts = 1 - (1 - starts.clip(OFF_FACES, 1 - OFF_FACES)) ** (1 / max(1, crowd / 4))
-    # From the best mode, each weight is kept or redrawn. Other starts take the weights in turn to a face, 1 first.
-    starts[1:, :, 2::4] = np.where(corners[1:, :, 2::4], np.nan, starts[1:, :, 2::4])
-    pinned = np.ndindex(shape[0] - 1, len(range(3, shape[2], 4)) if shape[1] else 0)
-    for turn, (later, slot) in enumerate(pinned):
-        starts[1 + later, turn % shape[1], 3 + 4 * slot] = turn // shape[1] % 3 < 2
+    rounds, size, count = shape
+    kind = np.arange(count) % _KINDS
+    inside = rng.random(shape)
+    corners = rng.integers(2, size=shape)
+    starts = np.where((kind == _NEAR_CORNER) & (rng.random(shape) < _CORNER_SHARE), corners, inside)
+    starts[0, :, 1:3] = (np.resize([0, _WEAK, _STRONG], count) + _BAND * inside[0])[:, 1:3]
+    starts = 1 - (1 - starts.clip(OFF_FACES, 1 - OFF_FACES)) ** (1 / max(1, crowd / _USUAL_CROWD))
+    starts[1:] = np.where((kind == _NEAR_BEST) & (corners[1:] > 0), np.nan, starts[1:])
+    # The weights take turns on a face: all of them twice at 1, and then once at 0.
+    pinned = product(range(1, rounds), np.flatnonzero(kind == _ON_FACE)) if size else ()
+    for turn, (later, start) in enumerate(pinned):
+        lap, weight = divmod(turn, size)
+        starts[later, weight, start] = lap % 3 < 2
     starts[..., 0] = np.nan
     return starts
 
@@ -167,7 +184,8 @@ def best_case(modes: Modes) -> Modes:
 
     A weight of 0 suits either polarity. So of equally high choices, the one with the fewest zeros covers the most.
     """
-    xp, heights = namespace(modes.values), modes.values[0]
+    xp = namespace(modes.values)
+    heights = modes.values[0]
     as_high = heights >= heights.max(0, keepdims=True) - same_height(heights, 0.0)
     weights = modes.points[: len(modes.points) - (len(heights).bit_length() - 1), 0]
     choice = (as_high * (1 + (newton.on_faces(weights) > 0).sum(0))).argmax(0)
@@ -201,15 +219,19 @@ class _Progress(NamedTuple):
 
 def _search(likelihood: Likelihood, search: Search, wanted: Number) -> Modes:
     guess = likelihood.counts.guess
-    xp, size, dtype = namespace(guess), len(guess), guess.dtype
+    xp = namespace(guess)
+    size = len(guess)
+    dtype = guess.dtype
     search = jax.tree.map(lambda x: x.astype(dtype), search)
     rounds, coordinates, count, choices = search.starts.shape
     cases = (choices, likelihood.size)
     options = newton.Options(search.tolerance, likelihood.has_costly_curvature)
-    lanes, is_weak = likelihood.lanes(2), likelihood.trials() < _FEW_TRIALS * size
+    lanes = likelihood.lanes(2)
+    is_weak = likelihood.trials() < _FEW_TRIALS * size
 
     def one_round(state: _Progress) -> _Progress:
-        first, best = state.round == 0, state.modes[:coordinates, 0]
+        first = state.round == 0
+        best = state.modes[:coordinates, 0]
         idle = xp.einsum("uw,wcd->ucd", search.turns, newton.on_faces(best[:size]) == 0) > 0
         weights = xp.where(first, guess[:, None], best[:size].clip(OFF_FACES / 2, 1 - OFF_FACES / 2))
         base = xp.concatenate([weights, xp.where(idle, 1 - best[size:], best[size:])])
@@ -218,7 +240,8 @@ def _search(likelihood: Likelihood, search: Search, wanted: Number) -> Modes:
         used = (~first | (search.first_round > 0))[:, None, None] & state.going[None]
 
         def objective(weights: Number, problems: Number, second: bool) -> Derivatives:
-            polarities, data_sets = starts[size:].take(problems, axis=1, mode="clip"), problems % likelihood.size
+            polarities = starts[size:].take(problems, axis=1, mode="clip")
+            data_sets = problems % likelihood.size
             return posterior_derivatives(likelihood, search.prior, weights, polarities, data_sets, second)
 
         found = newton.maximise(objective, starts[:size], options, lanes, used.ravel())
@@ -242,7 +265,9 @@ def _search(likelihood: Likelihood, search: Search, wanted: Number) -> Modes:
 
 def _unless_ruled_out(likelihood: Likelihood, points: Number, values: Number) -> Number:
     """An ascent takes a weight that is fixed at 0 or 1 to be just inside, and so finds no data impossible."""
-    xp, size, best = namespace(values), len(likelihood.counts.guess), points[:, 0].reshape(len(points), values[0].size)
+    xp = namespace(values)
+    size = len(likelihood.counts.guess)
+    best = points[:, 0].reshape(len(points), values[0].size)
     data_sets = xp.arange(best.shape[1]) % likelihood.size
     exact = likelihood.value(Weights.of(best[:size]), best[size:], data_sets).reshape(values[:1].shape)
     return xp.where(with_true_zeros(exact) == -np.inf, xp.minimum(values, log_zero(values.dtype)), values)
@@ -257,7 +282,8 @@ def _merged(old: Number, found: Number, tolerance: float) -> tuple[Number, Numbe
     """The highest distinct modes of both, and how many new heights are among them."""
     xp, kept = namespace(found), old.shape[1]
     pool = xp.concatenate([old, found], axis=1)
-    values, places = xp.where(xp.isnan(pool[-2]), -np.inf, pool[-2]), np.arange(pool.shape[1])[:, None, None]
+    values = xp.where(xp.isnan(pool[-2]), -np.inf, pool[-2])
+    places = np.arange(pool.shape[1])[:, None, None]
 
     def pick(state: tuple[Number, ...]) -> tuple[Number, ...]:
         count, ranks, modes, new = state
@@ -279,7 +305,9 @@ def _merged(old: Number, found: Number, tolerance: float) -> tuple[Number, Numbe
 
 def _fits_badly(likelihood: Likelihood, search: Search, modes: Number) -> Number:
     """`[1, data set]`: whether the best mode lies further under the saturated model than chance would leave it."""
-    xp, size, heights = namespace(modes), len(likelihood.counts.guess), modes[-2, 0]
+    xp = namespace(modes)
+    size = len(likelihood.counts.guess)
+    heights = modes[-2, 0]
     weights = modes[:size, 0].reshape(size, heights.size)
     values = (heights.ravel() - prior_part(search.prior, weights)).reshape(heights.shape)
     saturated, observed = likelihood.saturated()

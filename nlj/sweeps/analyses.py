@@ -30,12 +30,17 @@ from nlj.model.structure import Structure, term_parts
 from nlj.model.syntax import parse
 from nlj.sweeps.truths import CellTable, Truth
 
-_FEW_CELLS, _FUSED_CELLS = 256, 32
+_FEW_CELLS = 256
+"""Data sets of more cells than this do not recur."""
+_FUSED_CELLS = 32
 _RECURRING_OUTCOMES = 2**20
 """With fewer possible data sets than this, a batch has many twins."""
 _DRAW_WORK = 16
 """Drawing a cell's count takes as long as this many evaluations of its likelihood."""
 _FIT_ENTRIES = 192
+"""What a data set's fit holds on the device."""
+_PLANNED_PASSES, _WINDOW_GROWTH, _MOST_WINDOWED = 64, 8, 6
+"""The planner goes over a grid so many times. It grows with each weight in a cell, until a sampler serves."""
 
 
 def _distinct_columns(events: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -54,15 +59,18 @@ def _in_own_cells(design: Design, events: Array) -> Array:
 
 
 def _planned_work(design: Design) -> int:
-    """Roughly, in cells drawn. Windows grow eightfold with each weight in a cell, up to six; then a sampler serves."""
-    return 64 * (8 ** min(int(design.on.sum(1).max()), 6) + design.on.size)
+    """Roughly, in cells drawn."""
+    widest = min(int(design.on.sum(1).max()), _MOST_WINDOWED)
+    return _PLANNED_PASSES * (_WINDOW_GROWTH**widest + design.on.size)
 
 
 class Comparison:
     def __init__(self, analysis: dict[str, Any], cells: CellTable, trials: int, data_sets: int, seed: int) -> None:
-        self.texts, self._accuracy = analysis["compare"], Accuracy(analysis["tolerance"], seed)
+        self.texts = analysis["compare"]
+        self._accuracy = Accuracy(analysis["tolerance"], seed)
         self._designs = [cells.design(parse(text)) for text in self.texts]
-        structures, choice = [design.structure for design in self._designs], parse_prior(analysis["prior"])
+        structures = [design.structure for design in self._designs]
+        choice = parse_prior(analysis["prior"])
         self._routes = routes_for(structures, choice, analysis["combine"]) if structures else []
         self._trials = [np.bincount(design.cell_of_row) * trials for design in self._designs]
         self._resident: dict[int, OfTracedCounts] = {}
@@ -101,18 +109,24 @@ class Fits:
     """Of one formula, as `fit` and its `summary` find them. `data_sets` is how many the experiment has."""
 
     def __init__(self, text: str, level: float, truth: Truth, trials: int, data_sets: int) -> None:
-        self.text, self._drop, formula = text, intervals.drop_for(level), parse(text)
+        self.text = text
+        self._drop = intervals.drop_for(level)
+        formula = parse(text)
         self._design = Problem(formula, truth.cells.read(formula)).design
-        structure, self._trials = self._design.structure, np.bincount(self._design.cell_of_row)[:, None] * trials
+        structure = self._design.structure
+        self._trials = np.bincount(self._design.cell_of_row)[:, None] * trials
         fields = [f"{field}_{term}" for term in structure.weight_names for field in ("weight", "lower", "upper")]
         self._found = ["log_likelihood", *fields, *(f"unknown_{node}" for node in structure.unknown)]
         self._polarities = _polarities(structure, truth.structure)
         self._targets = _targets(structure, truth.structure)
         self.names = ["log_likelihood", *fields, *self._polarities, *self._targets]
         example = self._likelihood(self._trials / 2)
-        self._search, self._outcomes = Search.for_maximum(structure, example), np.log(self._trials + 1).sum()
+        self._search = Search.for_maximum(structure, example)
+        with np.errstate(over="ignore"):
+            self._outcomes = (self._trials + 1.0).prod()
+            """How many data sets are possible."""
         work = self._search.work(example) + intervals.work(example)
-        self._resident = not is_small(min(data_sets, np.exp(min(self._outcomes, 99))) * work, 2 * COMPILES)
+        self._resident = not is_small(min(data_sets, self._outcomes) * work, 2 * COMPILES)
         self.work, self.entries = work / _DRAW_WORK, _FIT_ENTRIES * self._resident
 
     def _likelihood(self, events: Number) -> Likelihood:
@@ -121,12 +135,12 @@ class Fits:
 
     def _fitted(self, events: Number, wanted: Number) -> Number:
         """`[name, data set]`. A fit that is impossible, or did not converge, has no weights."""
-        xp, likelihood = namespace(events), self._likelihood(events)
+        xp = namespace(events)
+        likelihood = self._likelihood(events)
         best = best_case(self._search.run(likelihood, wanted))
         value = xp.where(best.converged, with_true_zeros(best.values[0]), np.nan)
-        identified, limits = intervals.find(
-            likelihood, self._search, best._replace(converged=value > -np.inf), self._drop
-        )
+        best = best._replace(converged=value > -np.inf)
+        identified, limits = intervals.find(likelihood, self._search, best, self._drop)
         weights = xp.where(identified, on_faces(best.points[: len(identified), 0]), np.nan)
         fields = xp.stack([weights, *limits], axis=1).reshape(3 * len(weights), len(value))
         fields = xp.concatenate([fields, 2 * best.points[len(identified) :, 0] - 1])
@@ -134,13 +148,14 @@ class Fits:
 
     def on_device(self, events: Array) -> Array:
         """From `events[cell, data set]`: the results, or for a job too small to compile the events in its own cells."""
-        own, places = _in_own_cells(self._design, events), jnp.arange(events.shape[1])
+        own = _in_own_cells(self._design, events)
+        places = jnp.arange(events.shape[1])
         if not self._resident:
             return own
-        if self._outcomes > np.log(_RECURRING_OUTCOMES):
+        if self._outcomes > _RECURRING_OUTCOMES:
             return self._fitted(own, places >= 0)
         keys = jnp.ravel_multi_index(tuple(own), tuple(self._trials[:, 0] + 1), mode="clip")
-        twin = jnp.zeros(round(np.exp(self._outcomes)), int).at[keys].max(places)[keys]
+        twin = jnp.zeros(int(self._outcomes), int).at[keys].max(places)[keys]
         return self._fitted(own, twin == places)[:, twin]
 
     def columns(self, found: np.ndarray, true_weights: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
@@ -173,7 +188,8 @@ def _polarities(fitted: Structure, truth: Structure) -> dict[str, str | float]:
     true_gates = dict(zip(map(term_parts, truth.labels), truth.gate[first_nodes], strict=True))
     columns: dict[str, str | float] = {}
     for term, node in zip(fitted.weight_names, fitted.first_nodes, strict=True):
-        gate, true_gate = fitted.gate[node], true_gates.get(term_parts(fitted.labels[fitted.nodes[1][node]]))
+        gate = fitted.gate[node]
+        true_gate = true_gates.get(term_parts(fitted.labels[fitted.nodes[1][node]]))
         if gate == Gate.EITHER or (gate != true_gate and {gate, true_gate} == signs.keys()):
             columns[f"polarity_{term}"] = signs.get(gate, f"unknown_{node}")
             columns[f"truth_polarity_{term}"] = signs.get(true_gate, 1.0)  # type: ignore[arg-type]
