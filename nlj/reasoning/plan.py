@@ -184,7 +184,7 @@ class _Search:
         return self._best
 
     def _trials(self) -> Iterator[tuple[int, Factors, bool]]:
-        """Every choice by the quick heuristic, then by least fill-in, and then the best one again and again."""
+        """Every choice by the quick heuristic, then by least fill-in; and the best one again and again, at random."""
         if self._reduction.size > MAX_SUMMED:
             return
         for gated in self._choices:
@@ -193,11 +193,16 @@ class _Search:
             yield 0, factors, is_mostly_plain and len(gated) <= _MOST_SWEPT
         if self._reduction.size > _MOST_FOR_FILL_IN:
             return
+        if self._best.sweeps:  # another sweep is far quicker than least fill-in, and likelier to gain
+            yield from self._repeats()
         for gated in self._choices:
             yield 1, self._factors_of(gated), False
-        if self._best.entries < math.inf:
-            for attempt in range(2, _MOST_ATTEMPTS):
-                yield attempt, self._best.factors, self._best.sweeps
+        if self._best.entries < math.inf and not self._best.sweeps:
+            yield from self._repeats()
+
+    def _repeats(self) -> Iterator[tuple[int, Factors, bool]]:
+        for attempt in range(2, _MOST_ATTEMPTS):
+            yield attempt, self._best.factors, self._best.sweeps
 
     def _factors_of(self, gated: frozenset[int]) -> Factors:
         if gated not in self._factors:
