@@ -110,6 +110,15 @@ def test_a_counterfactual_needs_only_the_causes_that_it_depends_on(route):
         net.query({"tarp": 0}, had={"rain": 1})
 
 
+def test_a_counterfactual_of_many_entangled_causes_builds_no_table_of_both_worlds():
+    causes = [f"x{i}" for i in range(18)]
+    terms = [f"x{i}:x{(i + 1) % 18}:x{(i + 3) % 18}{{0.3}}" for i in range(18)]
+    net = nlj.network([f"{', '.join(causes)} ~ 1{{0.5}}", f"y ~ 1{{0.1}} + {' + '.join(terms)}"])
+    given, present = dict.fromkeys([*causes, "y"], 1), 1 - 0.9 * 0.7**18
+    assert net.query(given, had=dict.fromkeys(causes, 0))["y"] == pytest.approx(0.1 / present)
+    assert net.why("y", given).necessity.tolist() == pytest.approx([0.9 * 0.7**15 * (1 - 0.7**3) / present] * 18)
+
+
 def test_a_compiled_plan_gives_the_same_answers(compiled, kernel_calls, monkeypatch):
     monkeypatch.setattr(plan, "_WIDEST_TABLES", (2,))
     truth = Tosses(network := random_network(7, nodes=6))

@@ -19,6 +19,10 @@ from nlj.model.structure import Structure
 
 _NARROW_NOISY_OR = 4
 """Parents."""
+_MOST_AXES, _FEW_DIFFERING = 16, 2
+"""A twin's table has an axis for each parent and each parent's twin: so many, unless few of them are twins."""
+_BLOCK = 2**13
+"""States that are evaluated at once."""
 _PAIRS = np.arange(4)
 """The truths of one thing in both worlds, as 2·actual + counterfactual."""
 
@@ -53,7 +57,8 @@ def _add_in_both_worlds(builder: Builder, node: int, twin: np.ndarray, differing
     graph = builder.graph
     structure, parents = graph.nodes[node], graph.parents[node]
     twin_parents = twin[list(parents)].tolist()
-    if is_tabled(structure) or (structure.size and len(parents) <= _NARROW_NOISY_OR):
+    is_narrow = is_tabled(structure) or (structure.size and len(parents) <= _NARROW_NOISY_OR)
+    if is_narrow and (len(parents) + len(differing) <= _MOST_AXES or len(differing) <= _FEW_DIFFERING):
         builder.add_table(node)
         axes = (*parents, *(twin_parents[place] for place in differing), node)
         table = partial(_twin_table, structure, graph.features_of(node), differing)
@@ -69,12 +74,14 @@ def _twin_table(structure: Structure, features: slice, differing: Sequence[int],
     own, repeated = weights[features], structure.repeated
     on = features_in_states(structure, np.arange(2**causes))
     states = _states_in_both_worlds(causes, differing)
+    blocks = np.split(states, max(1, states.shape[1] // _BLOCK), axis=1)
+    expression = whole_expression(structure)
     joint = np.zeros((len(_PAIRS), states.shape[1]))
     for tosses in product((0.0, 1.0), repeat=len(repeated)):  # given the coins that are read twice, none are shared
         coins = own.copy()
         coins[repeated] = tosses
         chance = np.where(tosses, own[repeated], 1 - own[repeated]).prod()
-        joint += chance * _joint(whole_expression(structure), coins, on, states)
+        joint += chance * np.hstack([_joint(expression, coins, on, block) for block in blocks])
     pairs = joint.T.reshape(-1, 2, 2)
     of_actual = pairs.sum(-1, keepdims=True)
     # Where the actual state is impossible any row will do.
