@@ -23,7 +23,8 @@ from nlj.model.priors import Prior
 from nlj.model.structure import Variable
 from nlj.progress import spinner, tracked
 from nlj.reasoning.evidence import Evidence
-from nlj.reasoning.observed import Observed, graphs_without_data, priors_of, read_networks
+from nlj.reasoning.observed import Observed, graphs_without_data, read_networks
+from nlj.reasoning.priors import priors_of
 from nlj.reasoning.questions import Questions
 from nlj.values import fold
 

@@ -15,7 +15,8 @@ from nlj.inference.planner import integrate
 from nlj.inference.results import Accuracy, Integrals
 from nlj.model.named_priors import Component, PriorText
 from nlj.model.priors import Prior
-from nlj.reasoning.observed import Observed, priors_of
+from nlj.reasoning.observed import Observed
+from nlj.reasoning.priors import priors_of
 
 logger = logging.getLogger(__name__)
 

@@ -17,8 +17,9 @@ from nlj.inference.mcmc import Draws, check_method
 from nlj.inference.sampling import Batch
 from nlj.model.named_priors import Component, PriorText
 from nlj.reasoning.networks import Network
-from nlj.reasoning.observed import Observed, priors_of
+from nlj.reasoning.observed import Observed
 from nlj.reasoning.predictions import predictions_by_group
+from nlj.reasoning.priors import priors_of
 
 _PREDICTING_DRAWS = 400
 _SEEDS_APART, _SEEDS = 2**32, 2**63

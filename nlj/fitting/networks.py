@@ -25,8 +25,9 @@ from nlj.model.lowering import likelihoods_of
 from nlj.model.named_priors import PriorText
 from nlj.model.priors import Prior
 from nlj.reasoning.networks import Network
-from nlj.reasoning.observed import Observed, priors_of
+from nlj.reasoning.observed import Observed
 from nlj.reasoning.predictions import predictions_by_group
+from nlj.reasoning.priors import priors_of
 
 logger = logging.getLogger(__name__)
 

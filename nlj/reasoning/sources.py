@@ -5,7 +5,6 @@ import os
 import re
 from collections.abc import Mapping
 from functools import cached_property
-from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +12,6 @@ import numpy as np
 import pandas as pd
 
 from nlj.data.files import File, read_plain_text
-from nlj.data.table import Table
 from nlj.errors import InputError
 from nlj.interop.bayes_nets import from_network
 from nlj.interop.files import format_of
@@ -23,17 +21,15 @@ from nlj.model.circuits import Circuit, checked_weights, circuit
 from nlj.model.descriptions import FORMULAS, SAVED, is_formulas
 from nlj.model.ensembles import Ensemble
 from nlj.model.graph import Graph, check_size, formulas_of, within_limits
-from nlj.model.structure import Structure, Variable, noisy_or
+from nlj.model.structure import Structure
 from nlj.model.syntax import split_formulas
 from nlj.model.wiring import wire_formula
 from nlj.output_files import replacing
-from nlj.reasoning.networks import BACKGROUND, Network
-from nlj.values import level_key
+from nlj.reasoning.links import network_of_links
+from nlj.reasoning.networks import Network
 
 FORMAT, VERSION = "nlj-network", 1
-_LINK_COLUMNS = ("cause", "effect", "weight")
 _BAYES_NET_LIBRARIES = {"pgmpy", "pyagrum"}
-_SHOWN_COLUMNS = 12
 _TABLES = {".csv", ".tsv", ".xlsx", ".xlsm", ".xlsb", ".xls", ".ods", ".parquet", ".dta", ".sav", ".zsav", ".por"}
 _TEXTS = {".txt", ".dat", ".gz", ".zip"}
 """Suffixes that a table or a saved model may have."""
@@ -68,7 +64,7 @@ def network(source: Any) -> Network:
         return _of_circuits(listed_circuits(source))
     if any(kind.__module__.partition(".")[0] in _BAYES_NET_LIBRARIES for kind in type(source).__mro__):
         return _of_bayes_net(source)
-    return _of_links(source)
+    return network_of_links(source)
 
 
 def model_in(source: Any) -> Any:
@@ -177,7 +173,7 @@ def _of_file(path: Path) -> Network:
         return _of_bayes_net(path)
     if not path.suffix and str(path) != "-" and not path.expanduser().exists():
         raise InputError(f"{str(path)[:60]!r} is no file, and no formula such as y ~ 1{{0.1}} + A{{0.8}}")
-    return _of_links(File(path))
+    return network_of_links(File(path))
 
 
 def _of_circuits(circuits: list[Circuit]) -> Network:
@@ -193,65 +189,6 @@ def _of_bayes_net(source: Any) -> Network:
     found = _of_circuits(list(from_network(source).values()))
     found.from_tables = True
     return found
-
-
-def _of_links(data: Any) -> Network:
-    table = _read_links(data)
-    weights = table["weight"].numbers()
-    if (is_outside := (weights < 0) | (weights > 1)).any():
-        table["weight"].refuse(int(is_outside.argmax()), "is not a weight from 0 to 1")
-    names, effect, cause = _numbered(table)
-    if (is_repeat := pd.Index(effect * len(names) + cause).duplicated()).any():
-        row = int(is_repeat.argmax())
-        table["cause"].refuse(row, f"is linked to {names[effect[row]]!r} a second time")
-    if BACKGROUND in names and (is_background := effect == names.index(BACKGROUND)).any():
-        table["effect"].refuse(int(is_background.argmax()), "is the background, which is only ever a cause")
-
-    variables = list(map(Variable, names))
-    order = np.argsort(effect, kind="stable")
-    causes = [variables[number] for number in cause[order].tolist()]
-    bounds = pairwise([0, *np.bincount(effect).cumsum().tolist()])
-    structures = [_noisy_or_of(variables[node], causes[start:end]) for node, (start, end) in enumerate(bounds)]
-    return Network(Graph.of(structures), weights[order].astype(float))
-
-
-def _read_links(data: Any) -> Table:
-    table = Table.read(data, _LINK_COLUMNS, na=[""])  # a variable may be called NA or None
-    if absent := [name for name in _LINK_COLUMNS if name not in table]:
-        raise InputError(
-            f"a table of links needs the columns cause, effect and weight, and this has no {absent[0]!r}: its columns "
-            f"are {', '.join(map(repr, table.names[:_SHOWN_COLUMNS]))}. A file of formulas has the suffix {FORMULAS}"
-        )
-    table = table.complete(_LINK_COLUMNS)
-    check_size(0, len(table))
-    return table
-
-
-def _numbered(links: Table) -> tuple[list[str], np.ndarray, np.ndarray]:
-    """The names, effects first, and the numbers of each link's effect and cause. Letter case makes no new name."""
-    cells = np.concatenate([links[name].series.to_numpy(object) for name in ("effect", "cause")])
-    spelling_of_cell, spellings = pd.factorize(cells)
-    numbers, _ = pd.factorize(np.array(list(map(level_key, spellings)), object))
-    _, firsts = np.unique(numbers, return_index=True)
-    effect, cause = numbers[spelling_of_cell].reshape(2, -1)
-    check_size(int(effect.max()) + 1, 0)
-    return [_name(spellings[first]) for first in firsts], effect, cause
-
-
-def _noisy_or_of(effect: Variable, causes: list[Variable]) -> Structure:
-    inputs: list[Variable] = []
-    literals: list[tuple[int, ...]] = []
-    for cause in causes:
-        if cause.column == BACKGROUND:
-            literals.append(())
-        else:
-            inputs.append(cause)
-            literals.append((len(inputs),))
-    return noisy_or(effect, inputs, literals)
-
-
-def _name(cell: object) -> str:
-    return cell.strip() if isinstance(cell, str) and level_key(cell) != BACKGROUND else level_key(cell)
 
 
 def save(model: Circuit | Network | Ensemble, path: str | os.PathLike[str]) -> None:
