@@ -10,7 +10,7 @@ import math
 import os
 import stat
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, nullcontext
 from contextvars import ContextVar
 from functools import wraps
@@ -24,6 +24,7 @@ from rich.cells import cell_len
 from nlj.cli.options import with_option
 from nlj.display import without_repeats
 from nlj.errors import InputError
+from nlj.progress import hidden, spinner
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -59,8 +60,6 @@ def show_notes() -> None:
 
 def show(frame: pd.DataFrame, as_json: bool = False, title: str = "") -> None:
     """Print a result, unless the command's `--out` has a file for it."""
-    from nlj.bars import hidden
-
     if (kept := _kept.get()) is not None:
         kept.append(frame)
         return
@@ -89,13 +88,21 @@ def showing(frame: pd.DataFrame, as_json: bool) -> Iterator[None]:
         show(frame, as_json)
 
 
+def joined(groups: pd.Index, frames: Iterable[pd.DataFrame]) -> pd.DataFrame:
+    """A frame for each group as one, in which the groups' labels come first."""
+    import pandas as pd
+
+    from nlj.data.table import with_results
+
+    pairs = zip(groups.to_frame().to_dict("records"), frames, strict=True)
+    return pd.concat([with_results(labels.items(), dict(own.items())) for labels, own in pairs], ignore_index=True)
+
+
 def with_spinner(command: Callable[..., None]) -> Callable[..., None]:
     """The command, with a sign of life wherever it has no progress bar of its own."""
 
     @wraps(command)
     def run(**options: Any) -> None:
-        from nlj.progress import spinner
-
         if "-" in options.values() and sys.stdin.isatty():  # the data are being typed
             command(**options)
             return
