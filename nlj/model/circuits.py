@@ -11,6 +11,7 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
+from nlj.display import as_html
 from nlj.errors import InputError, TooLargeError
 from nlj.kernels.backend import block_entries, bucket, is_traced, namespace, run
 from nlj.kernels.circuit import log_chances
@@ -178,6 +179,9 @@ class Circuit:
 
     def __repr__(self) -> str:
         return f"Circuit({self.effect} ~ {self.written(SHOWN_GATES)})"
+
+    def _repr_html_(self) -> str:
+        return as_html(f"{self.effect} ~ {self.written(SHOWN_GATES)}")
 
 
 def weight_text(weight: float, digits: int = 6) -> str:
