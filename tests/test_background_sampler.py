@@ -1,3 +1,4 @@
+import json
 from functools import partial
 
 import background_reference as reference
@@ -74,6 +75,16 @@ def test_a_new_object_is_predicted_as_if_it_had_been_in_the_data(sampled):
     assert sampled.predict(1, new).probability.tolist() == pytest.approx([expected.mean()] * 2, abs=0.02)
     with pytest.raises(nlj.InputError, match="'red' is a level that the model does not have"):
         sampled.predict(1, new.assign(colour="red"))
+
+
+def test_the_command_predicts_new_objects(sampled, run):
+    new = pd.DataFrame({"colour": ["g", "y"], "size": ["s", "b"]})
+    PANEL.to_csv("panel.csv", index=False)
+    new.to_csv("new.csv", index=False)
+    command = "background", "panel.csv", "--cause=?", "--features=colour,size", "--tolerance=0.003", "--json"
+    found = pd.DataFrame(json.loads(run(*command, "--predict=new.csv", "--predict-effects=2=0")[1]))
+    # The file's first effect is on its second line.
+    pd.testing.assert_frame_equal(found, sampled.predict(1, new, {0: 0}), check_dtype=False)
 
 
 def test_arviz_output(sampled):

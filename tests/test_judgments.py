@@ -1,3 +1,5 @@
+import json
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -54,16 +56,15 @@ def judgments(model):
     return pd.concat([table.assign(participant=i, rating=table.rating + offset) for i, offset in enumerate((-3, 3))])
 
 
-def test_fit_recovers_the_hyperparameters_behind_the_ratings():
+def test_fit_recovers_the_hyperparameters_behind_the_ratings(run):
     data = judgments(nlj.Background(base_rate=0.3, cause_strength="beta(1.5,0.5)", alpha=0.4, cause_rate=0.6))
-    start = nlj.Background(base_rate=0.1, cause_strength="beta(1.5,0.5)")
-    fit = nlj.fit_background(
-        start, data, cause="c", effects=["e1", "e2"], free=["base_rate", "alpha", "cause_rate"], folds=2
-    )
-    found = fit.background
-    assert (found.base_rate, found.alpha, found.cause_rate) == pytest.approx((0.3, 0.4, 0.6), abs=2e-3)
-    assert fit.error == pytest.approx(3, abs=1e-3)
-    assert 4 < fit.held_out_error < 6
+    data.to_csv("judgments.csv", index=False)
+    start = "--set=base_rate=0.1", "--set=cause-strength=beta(1.5,0.5)"
+    options = "--cause=c", "--effects=e1,e2", "--free=base_rate,alpha,cause-rate", "--folds=2", "--json"
+    (fit,) = json.loads(run("fit-background", "judgments.csv", *start, *options)[1])
+    assert (fit["base_rate"], fit["alpha"], fit["cause_rate"]) == pytest.approx((0.3, 0.4, 0.6), abs=2e-3)
+    assert fit["error"] == pytest.approx(3, abs=1e-3)
+    assert 4 < fit["held_out_error"] < 6
 
 
 def test_generative_cause_explains_people_better_than_the_bayes_net(shared):

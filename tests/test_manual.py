@@ -6,6 +6,7 @@ import shutil
 from pathlib import Path
 
 import pytest
+import typer
 
 import nlj
 from nlj.cli.app import app
@@ -34,7 +35,7 @@ def test_commands_run_and_print_what_is_shown(page, run):
 
 def test_every_public_name_and_command_is_listed():
     page = (ROOT / "docs/api.md").read_text()
-    names = [*nlj.__all__, *(command.callback.__name__ for command in app.registered_commands)]
+    names = [*nlj.__all__, *typer.main.get_command(app).commands]
     assert [name for name in names if f"`{name}`" not in page] == []
 
 

@@ -4,8 +4,10 @@ import inspect
 import io
 import json
 import re
+import sys
 import time
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -153,6 +155,7 @@ def test_notebooks_show_users_text_as_text():
         html = job(formula, data, by="<i>")._repr_html_()
         assert "&lt;script&gt;x" in html
         assert not re.search("<(b|i|script)>", html)
+    assert "&lt;b&gt;A`{0.5}" in nlj.circuit(f"y ~ `{name}`", [0.5])._repr_html_()
     assert nlj.fit(formula, data)._repr_html_().count("log_likelihood") == 1
 
 
@@ -181,3 +184,22 @@ def test_progress_is_for_jobs_that_last(monkeypatch):
             with progress.spinner("Inner"):
                 terminal.wait_for("50%" if step else "[Outer]")
     assert "Inner" not in terminal.getvalue()
+
+
+def test_a_notebook_shows_progress_in_one_output_and_then_empties_it(monkeypatch):
+    output = Terminal()
+
+    def update(shown):
+        output.write(shown if isinstance(shown, str) else shown._repr_mimebundle_([], [])["text/html"])
+
+    def display(shown, display_id):
+        output.write("[new]")
+        return SimpleNamespace(update=update)
+
+    monkeypatch.setitem(sys.modules, "IPython", SimpleNamespace(get_ipython=lambda: SimpleNamespace(kernel=1)))
+    monkeypatch.setitem(sys.modules, "IPython.display", SimpleNamespace(display=display, HTML=lambda _: "[empty]"))
+    monkeypatch.setattr("nlj.bars.DELAY", 0.01)
+    for step in progress.tracked(range(2), "<Outer>"):
+        output.wait_for("50%" if step else "&lt;Outer&gt;")
+    assert output.getvalue().count("[new]") == 1
+    assert output.getvalue().endswith("[empty]")

@@ -1,12 +1,14 @@
 """What both routes return."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
+import pandas as pd
 
 from nlj.data.panels import Observations
+from nlj.display import as_html
 from nlj.errors import InputError
 
 if TYPE_CHECKING:
@@ -29,7 +31,14 @@ class Beliefs:
     together: np.ndarray | None
     """`[…, effect, effect]`: that two effects are in one category."""
     method: str
-    chains: "Chains | None" = None
+    chains: "Chains | None" = field(default=None, repr=False)
+
+    def _repr_html_(self) -> str:
+        *leading, effects = self.probability.shape
+        index = pd.MultiIndex.from_product(map(range, (*leading, effects)), names=[*[None] * len(leading), "effect"])
+        columns = {name: getattr(self, name).ravel() for name in ("probability", "error", "prevented")}
+        columns["cause"] = np.repeat(self.cause, effects)
+        return as_html(f"Beliefs, {self.method}", pd.DataFrame(columns, index))
 
     def select(self, index: Any) -> "Beliefs":
         return self._map(lambda x: x[index], [self], self.chains)

@@ -53,6 +53,11 @@ class Hyperparameters(NamedTuple):
     relevance: float | None
     generative: bool
 
+    @property
+    def weights(self) -> list[str]:
+        """Those of `WEIGHTS` that the model has."""
+        return [name for name in WEIGHTS if self.generative or not name.startswith("generative")]
+
 
 def parse_hyperparameter(name: str, given: Any) -> Any:
     if name == "relevance" and given is None:

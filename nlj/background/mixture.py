@@ -14,7 +14,7 @@ from jax import Array, lax
 from jax.scipy.special import gammaln
 from numpyro.distributions import constraints
 
-from nlj.background.hyperparameters import CIRCUIT, WEIGHTS, Gamma, Hyperparameters
+from nlj.background.hyperparameters import CIRCUIT, Gamma, Hyperparameters
 from nlj.kernels.backend import Number
 from nlj.kernels.gates import Chance, hidden_state
 from nlj.kernels.panel import effect_chances, mix_preventers
@@ -105,9 +105,10 @@ def draw_weights(trials: Trials, hyperparameters: Hyperparameters) -> Weights:
             return jnp.full(shape, prior.mean)
         return numpyro.sample(name, dist.Beta(jnp.full(shape, prior.a), jnp.full(shape, prior.b)).to_event())
 
-    names = WEIGHTS if hyperparameters.generative else WEIGHTS[:4]
     shapes = {"base_rate": trials.on.shape[1:]}
-    weights = {name: draw(name, getattr(hyperparameters, name), shapes.get(name, ())) for name in names}
+    weights = {
+        name: draw(name, getattr(hyperparameters, name), shapes.get(name, ())) for name in hyperparameters.weights
+    }
     if trials.categories is None:
         alpha = hyperparameters.alpha
         weights["alpha"] = numpyro.sample("alpha", dist.Gamma(*alpha)) if isinstance(alpha, Gamma) else jnp.array(alpha)

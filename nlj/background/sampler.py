@@ -12,7 +12,7 @@ import numpy as np
 from nlj.background import transition
 from nlj.background.beliefs import Beliefs, refuse_impossible
 from nlj.background.chains import Chains
-from nlj.background.hyperparameters import WEIGHTS, Gamma, Hyperparameters
+from nlj.background.hyperparameters import Gamma, Hyperparameters
 from nlj.background.mixture import TINY, Trials, Weights, explain, mixture
 from nlj.background.options import Sampling
 from nlj.background.transition import BATCH, WARM_UP, Draw
@@ -45,7 +45,7 @@ def make_trials(setting: Hyperparameters, observations: Observations, features: 
 
 def check_possible(setting: Hyperparameters, observations: Observations, trials: Trials) -> None:
     """A trial is impossible if its likelihood rests on what stands for 0, even with a preventer for each effect."""
-    means = {name: getattr(setting, name).mean for name in (WEIGHTS if setting.generative else WEIGHTS[:4])}
+    means = {name: getattr(setting, name).mean for name in setting.weights}
     if not {0, 1} & set(means.values()):
         return
     size = trials.on.shape[1]

@@ -1,10 +1,23 @@
 """The commands. Each reads its options, makes one public call and shows the result."""
 
+from collections.abc import Callable
 from typing import Annotated
 
 import typer
 
-from nlj.cli import background, circuits, comparison, fitting, graphs, judgments, learning, networks, papers, sweeps
+from nlj.cli import (
+    background,
+    circuits,
+    comparison,
+    factorial,
+    fitting,
+    graphs,
+    judgments,
+    learning,
+    networks,
+    papers,
+    sweeps,
+)
 from nlj.cli.options import with_device
 from nlj.cli.output import with_out, with_spinner
 
@@ -34,24 +47,17 @@ def _before_any_command(
     pass
 
 
-for command in (
-    comparison.compare,
-    comparison.support,
-    graphs.graphs,
-    graphs.design,
-    fitting.fit,
-    learning.learn,
-    networks.query,
-    networks.why,
-    circuits.predict,
-    circuits.table,
-    circuits.represent,
-    circuits.export,
-    background.background,
-    judgments.ratings,
-    sweeps.simulate,
-    sweeps.sweep,
-    papers.reproduce,
-    sweeps.info,
-):
-    app.command()(with_device(with_spinner(with_out(command))))
+def _add(group: typer.Typer, *commands: Callable[..., None]) -> None:
+    for command in commands:
+        group.command()(with_device(with_spinner(with_out(command))))
+
+
+_add(app, comparison.compare, comparison.support, graphs.graphs, graphs.design, fitting.fit, learning.learn)
+_add(app, networks.query, networks.why, networks.draw)
+_add(app, circuits.predict, circuits.table, circuits.represent, circuits.export)
+_add(app, background.background, background.fit_background, judgments.ratings)
+_add(app, sweeps.simulate, sweeps.sweep, papers.reproduce, sweeps.info)
+
+_factorial = typer.Typer(help=factorial.HELP, no_args_is_help=True, rich_markup_mode=None)
+_add(_factorial, factorial.simulate_ratings, factorial.main_effects, factorial.variance_ratio_test)
+app.add_typer(_factorial, name="factorial")

@@ -1,4 +1,4 @@
-"""`nlj background`."""
+"""`nlj background` and `fit-background`."""
 
 from __future__ import annotations
 
@@ -9,14 +9,20 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 import nlj
-from nlj.cli.options import AsJson, By, DataFile, Na, Plot, Sheet, column_names, marks
-from nlj.cli.output import showing
+from nlj.cli.files import save_plot
+from nlj.cli.options import AsJson, By, DataFile, Na, Plot, Seed, Sheet, column_names, marks, states
+from nlj.cli.output import joined, showing
 from nlj.errors import InputError
 
 if TYPE_CHECKING:
     import pandas as pd
 
 logger = logging.getLogger(__name__)
+
+Settings = Annotated[
+    list[str] | None,
+    typer.Option("--set", metavar="NAME=VALUE", help="An option of nlj background, as in alpha=2 or shared=yes."),
+]
 
 
 class View(StrEnum):
@@ -25,6 +31,18 @@ class View(StrEnum):
     causes = "causes"
     together = "together"
     summary = "summary"
+    relevance = "relevance"
+    categories = "partition"  # a string has a method of that name
+
+
+_OF_DRAWS = (View.summary, View.relevance, View.categories)
+_OF_ROWS = (View.predictions, View.preventers)
+"""These repeat the data's own columns, the groups' among them."""
+
+
+class FitView(StrEnum):
+    scores = "scores"
+    queries = "queries"
 
 
 def _value(text: str, default: str) -> Any:
@@ -40,6 +58,13 @@ def background(
     generative: Annotated[bool, typer.Option("--generative", help="Add a shared generative hidden cause.")] = False,
     as_printed: Annotated[bool, typer.Option("--as-printed", help="The paper's equation 3, as printed.")] = False,
     show: Annotated[View, typer.Option(help="What to print.")] = View.predictions,
+    predict: Annotated[
+        str | None, typer.Option(metavar="FILE", help="Predict these new objects on a new trial, from their features.")
+    ] = None,
+    predict_cause: Annotated[str | None, typer.Option(metavar="0|1|?", help="On that trial.", show_default="1")] = None,
+    predict_effects: Annotated[
+        list[str] | None, typer.Option(metavar="EFFECT=STATE", help="The known objects that are seen on that trial.")
+    ] = None,
     base_rate: Annotated[str | None, _value("A prior or a number, as are the next five.", "beta(1,3)")] = None,
     cause_strength: Annotated[str | None, _value("", "beta(5,1)")] = None,
     preventer_strength: Annotated[str | None, _value("", "beta(5,1)")] = None,
@@ -70,32 +95,43 @@ def background(
     \b
     nlj background aliens.csv --cause 1 --features colour,size
     nlj background trials.csv --features brand,size --show summary
+    nlj background trials.csv --features brand,size --predict new.csv --predict-effects u=0,v=0
     """
     given = dict(locals())
     import pandas as pd
 
     from nlj.background.hyperparameters import Hyperparameters
-    from nlj.data.files import File
 
     if by and plot:
         raise InputError("--plot draws the effects of one data set: leave out --by")
+    if (predict_cause or predict_effects) and not predict:
+        raise InputError("--predict-cause and --predict-effects need the new objects: name their file with --predict")
+    if predict and show != View.predictions:
+        raise InputError(f"--predict and --show {show} each choose what to print: leave out one of the two")
+    if method == "auto" and (predict or show in _OF_DRAWS):
+        method = "sampled"
+    seen = states(predict_effects, "--predict-effects")
+
     chosen = {name: given[name] for name in Hyperparameters._fields if given[name] is not None}
     model = nlj.Background(**chosen, shared=shared, as_printed=as_printed, levels=_levels(levels))
     sampling = nlj.Sampling(seed=seed, tolerance=tolerance, draws=min(draws, max_draws), max_draws=max_draws)
     columns: dict[str, Any] = {"features": column_names(features), "categories": categories, "by": column_names(by)}
-    learned = model.learn(File(data, sheet), cause=cause, **columns, na=marks(na), method=method, sampling=sampling)
-    groups: Any = zip(learned.index.to_frame().to_dict("records"), learned, strict=True) if by else [({}, learned)]
-    has_labels = show in (View.predictions, View.preventers)  # among the rows' own columns
-    frames = [_labelled(_view(result, show), {} if has_labels else labels) for labels, result in groups]
-    records = pd.concat(frames, ignore_index=True)
-    if records.empty:
+    source = nlj.File(data, sheet)
+    learned = model.learn(source, cause=cause, **columns, na=marks(na), method=method, sampling=sampling)
+
+    def records_of(result: nlj.Learned) -> pd.DataFrame:
+        return result.predict(predict_cause or 1, predict, seen, na=marks(na)) if predict else _view(result, show)
+
+    if not by:
+        records = records_of(learned)
+    elif show in _OF_ROWS and not predict:
+        records = pd.concat(map(records_of, learned), ignore_index=True)
+    else:
+        records = joined(learned.index, map(records_of, learned))
+    if records.empty and show == View.predictions:
         logger.warning("No state is ?, so there is nothing to predict. --show prints what else was inferred.")
     with showing(records, as_json):
-        if plot:
-            from nlj.plots import save
-            from nlj.plots.background import together
-
-            save(together(learned.together), plot)
+        save_plot(learned, plot)
 
 
 def _levels(options: list[str] | None) -> dict[str, int]:
@@ -108,10 +144,62 @@ def _levels(options: list[str] | None) -> dict[str, int]:
 def _view(result: nlj.Learned, view: View) -> pd.DataFrame:
     if view == View.together:
         return result.together.rename_axis(columns="other").stack().rename("together").reset_index()
-    return result.summary().reset_index() if view == View.summary else getattr(result, view)
+    if view == View.summary:
+        return result.summary().reset_index()
+    return getattr(result, view).reset_index() if view in _OF_DRAWS else getattr(result, view)
 
 
-def _labelled(frame: pd.DataFrame, labels: dict[str, Any]) -> pd.DataFrame:
-    from nlj.data.table import with_results
+def fit_background(
+    data: DataFile,
+    cause: Annotated[str, typer.Option(metavar="COLUMN", help="The common cause.")],
+    effects: Annotated[list[str], typer.Option(metavar="COLUMNS", help="Its effects.")],
+    settings: Settings = None,
+    free: Annotated[
+        list[str] | None, typer.Option(metavar="NAMES", help="The hyperparameters to fit: by default all that matter.")
+    ] = None,
+    scale: Annotated[float, typer.Option(help="The rating that means certainty.")] = 100,
+    folds: Annotated[int, typer.Option(help="Of participants, each held out once.")] = 5,
+    show: Annotated[FitView, typer.Option(help="What to print.")] = FitView.scores,
+    seed: Seed = 0,
+    na: Na = None,
+    sheet: Sheet = None,
+    as_json: AsJson = False,
+    plot: Plot = None,
+) -> None:
+    """Fit the background's hyperparameters to judgments of probability.
 
-    return with_results(labels.items(), dict(frame.items()))
+    DATA has one judgment a row: participant, query, rating, and each variable's state where it was given. --set gives
+    the model and its starting values.
+
+    \b
+    nlj fit-background judgments.csv --cause c --effects e1,e2 --set shared=yes
+    """
+    result = nlj.fit_background(
+        background_of(settings),
+        nlj.File(data, sheet),
+        cause=cause,
+        effects=column_names(effects),
+        free=[name.replace("-", "_") for name in column_names(free)] or None,
+        scale=scale,
+        folds=folds,
+        seed=seed,
+        na=marks(na),
+    )
+    with showing(getattr(result, show), as_json):
+        save_plot(result, plot)
+
+
+def background_of(settings: list[str] | None) -> nlj.Background:
+    """The model that the values of `--set` describe."""
+    from dataclasses import fields
+
+    from nlj.sweeps.spec import keyed
+    from nlj.values import as_truth, parse_value
+
+    pairs = {name.replace("-", "_"): value for name, _, value in (each.partition("=") for each in settings or [])}
+    given = keyed(pairs, [field.name for field in fields(nlj.Background) if field.name != "levels"], "--set")
+    for name in given.keys() & {"shared", "generative", "as_printed"}:
+        if (truth := as_truth(parse_value(given[name]))) is None:
+            raise InputError(f"--set {name} takes yes or no, not {given[name]!r}")
+        given[name] = truth
+    return nlj.Background(**given)

@@ -12,6 +12,7 @@ from urllib.parse import quote
 import typer
 
 import nlj
+from nlj.cli.files import save_drawing
 from nlj.cli.networks import Model
 from nlj.cli.options import AsJson, DataFile, Drop, Na, Plot, Sheet, assignments, column_names, marks
 from nlj.cli.output import showing
@@ -22,14 +23,9 @@ if TYPE_CHECKING:
 
 logger = logging.getLogger(__name__)
 
+_OF_MODELS, _OF_TABLES = (".nlj", ".json"), (".csv", ".tsv", ".parquet")
+
 CircuitFile = Annotated[Path, typer.Argument(metavar="FILE", help="A saved circuit.")]
-
-
-def draw(circuit: nlj.Circuit, path: Path | None) -> None:
-    if path:
-        from nlj.plots import save
-
-        save(nlj.draw(circuit), path)
 
 
 def predict(
@@ -44,12 +40,11 @@ def predict(
     plot: Plot = None,
 ) -> None:
     """Give each effect's probability for each row. --plot draws the model."""
-    from nlj.data.files import File
     from nlj.reasoning.sources import read_model
 
     circuit = read_model(file)
-    with showing(nlj.predict(circuit, File(data, sheet), missing=missing, na=marks(na)), as_json):
-        draw(circuit, plot)
+    with showing(nlj.predict(circuit, nlj.File(data, sheet), missing=missing, na=marks(na)), as_json):
+        save_drawing(circuit, plot)
 
 
 def table(file: CircuitFile, as_json: AsJson = False, plot: Plot = None) -> None:
@@ -61,7 +56,7 @@ def table(file: CircuitFile, as_json: AsJson = False, plot: Plot = None) -> None
             f"a table is of one circuit, and this is {type(circuit).__name__.lower()!r}: use predict or query"
         )
     with showing(nlj.table(circuit, rows=True), as_json):
-        draw(circuit, plot)
+        save_drawing(circuit, plot)
 
 
 def represent(
@@ -86,7 +81,6 @@ def represent(
     """Find a circuit that has a given table, or one for each two-state node of a Bayes net."""
     import pandas as pd
 
-    from nlj.data.files import File
     from nlj.interop.files import format_of
     from nlj.model.circuits import SHOWN_GATES
 
@@ -100,7 +94,7 @@ def represent(
         chosen = _of_network(data, node, tolerance, recode is not False)
     else:
         columns: dict[str, Any] = {"effect": effect, "column": column, "drop": column_names(drop), "na": marks(na)}
-        chosen = [nlj.represent(File(data, sheet), tolerance=tolerance, recode=bool(recode), **columns)]
+        chosen = [nlj.represent(nlj.File(data, sheet), tolerance=tolerance, recode=bool(recode), **columns)]
         _check_node(node, [chosen[0].effect])
     records = [(c.effect, c.structure.size, c.error, c.written(None if as_json else SHOWN_GATES)) for c in chosen]
     frame = pd.DataFrame(records, columns=["effect", "gates", "error", "circuit"])
@@ -111,7 +105,7 @@ def represent(
             for circuit, path in zip(chosen, _paths_in(save, chosen) if whole_network else [save], strict=True):
                 nlj.save(circuit, path)
             logger.info("Wrote %s", save)
-        draw(chosen[0], plot)
+        save_drawing(chosen[0], plot)
 
 
 def _of_network(path: str, node: str | None, tolerance: float, recode: bool) -> list[nlj.Circuit]:
@@ -152,7 +146,12 @@ def export(
     files: Annotated[
         list[str], typer.Argument(metavar="MODEL...", help="A network, or circuits that may feed one another.")
     ],
-    out: Annotated[Path, typer.Option(metavar="FILE.bif", help="The network to write.")],
+    out: Annotated[
+        Path,
+        typer.Option(
+            metavar="FILE", help="A Bayes net (.bif), formulas (.nlj), a saved model (.json) or links (.csv)."
+        ),
+    ],
     form: Annotated[
         str, typer.Option(metavar="auto|table|chain", help="A node for each circuit, or each gate.")
     ] = "auto",
@@ -163,10 +162,23 @@ def export(
         ),
     ] = None,
 ) -> None:
-    """Write a Bayes net in BIF. The levels of a column are the states of one variable."""
+    """Write models as one network: a Bayes net in BIF, formulas, JSON, or a table of noisy-OR links.
+
+    In a Bayes net, the levels of a column are the states of one variable.
+    """
+    from nlj.data.writing import write_table
     from nlj.interop.to_nodes import listed_circuits
     from nlj.reasoning.sources import read_model
 
-    circuits = [circuit for file in files for circuit in listed_circuits(read_model(file))]
-    nlj.to_bif(circuits, out, assignments(prior, "--prior"), form=form)
+    models = list(map(read_model, files))
+    circuits = [circuit for model in models for circuit in listed_circuits(model)]
+    suffix = out.suffix.lower()
+    if suffix not in (*_OF_MODELS, *_OF_TABLES):
+        nlj.to_bif(circuits, out, assignments(prior, "--prior"), form=form)
+    elif prior or form != "auto":
+        raise InputError("--prior and --form are for a Bayes net: end the name of --out in .bif")
+    elif suffix in _OF_TABLES:
+        write_table(nlj.network(circuits).links(), out)
+    else:
+        nlj.save(models[0] if len(models) == 1 else nlj.network(circuits), out)
     logger.info("Wrote %s", out)

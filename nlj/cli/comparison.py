@@ -20,6 +20,7 @@ from nlj.cli.options import (
     Gaps,
     Hidden,
     Missing,
+    ModelPrior,
     Na,
     Plot,
     Prior,
@@ -41,9 +42,7 @@ def compare(
     ],
     by: By = None,
     prior: Prior = None,
-    model_prior: Annotated[
-        str | None, typer.Option(metavar="P,P...", help="The models' chances beforehand, by default equal.")
-    ] = None,
+    model_prior: ModelPrior = None,
     combine: Annotated[str, typer.Option(metavar="noisy-logical|linear", help="How causes combine.")] = "noisy-logical",
     subsets: Annotated[bool, typer.Option("--subsets", help="Compare every subset of one formula's terms.")] = False,
     keep: Annotated[
@@ -69,8 +68,6 @@ def compare(
     nlj compare counts.csv 'sick/n ~ site' 'sick/n ~ site +- drug' --by year
     nlj compare trials.csv 'A ~ 1; B ~ 1 + A; C ~ 1 + B' 'A ~ 1; B, C ~ 1 + A' --missing keep
     """
-    from nlj.data.files import File
-
     options: dict[str, Any] = {"by": column_names(by), "drop": column_names(drop), "count": count, "missing": missing}
     options |= {"prior": priors(prior), "tolerance": tolerance, "seed": seed, "na": marks(na)}
     if subsets or keep:
@@ -80,12 +77,12 @@ def compare(
                 "but not --by-trial, --model-prior, --hidden, --do or --combine"
             )
         _show_subsets(
-            nlj.compare_subsets(formulas[0], File(data, sheet), keep=column_names(keep), **options), as_json, plot
+            nlj.compare_subsets(formulas[0], nlj.File(data, sheet), keep=column_names(keep), **options), as_json, plot
         )
         return
     options |= {"hidden": column_names(hidden), "do": do}
     options["model_prior"] = None if model_prior is None else model_prior.split(",")
-    result = nlj.compare(formulas, File(data, sheet), combine=combine, by_trial=by_trial, **options)
+    result = nlj.compare(formulas, nlj.File(data, sheet), combine=combine, by_trial=by_trial, **options)
     with showing(result, as_json):
         if plot:
             from nlj.plots import results, save
@@ -123,11 +120,9 @@ def support(
     A row is one table: a, b (effect present and absent with the cause) and c, d (the same without it); or
     events_present, trials_present, events_absent, trials_absent.
     """
-    from nlj.data.files import File
-
     names = None if cells is None else column_names([cells])
     result = nlj.support(
-        File(data, sheet),
+        nlj.File(data, sheet),
         direction=direction,
         prior=priors(prior),
         cells=names,

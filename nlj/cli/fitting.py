@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import logging
-from pathlib import Path
-from typing import Annotated
+from collections.abc import Callable
+from enum import StrEnum
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 import nlj
+from nlj.cli.files import save_model
 from nlj.cli.options import (
     AsJson,
     By,
@@ -22,26 +24,26 @@ from nlj.cli.options import (
     Na,
     Plot,
     Prior,
+    Save,
     Seed,
     Sheet,
     column_names,
     marks,
     priors,
 )
-from nlj.cli.output import showing
+from nlj.cli.output import joined, showing
 from nlj.errors import InputError
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 logger = logging.getLogger(__name__)
 
-Save = Annotated[
-    Path | None, typer.Option(metavar="FILE", help="Write the model, for predict, query, table and export.")
-]
 
-
-def save_circuit(result: nlj.Fit, path: Path | None) -> None:
-    if path:
-        nlj.save(result.model, path)
-        logger.info("Wrote %s", path)
+class View(StrEnum):
+    summary = "summary"
+    draws = "draws"
+    density = "density"
 
 
 def fit(
@@ -50,6 +52,10 @@ def fit(
     posterior: Annotated[
         bool, typer.Option("--posterior", help="Add means and sds; intervals are then credible.")
     ] = False,
+    show: Annotated[View, typer.Option(help="draws and density are of a posterior.")] = View.summary,
+    predict: Annotated[
+        str | None, typer.Option(metavar="FILE", help="Give the effect's probability in each of these rows instead.")
+    ] = None,
     method: Annotated[str, typer.Option(metavar="auto|exact|sampled", help="Force a posterior's route.")] = "auto",
     draws: Annotated[int, typer.Option(help="For each chain of a sampled posterior, at first.")] = 1000,
     max_draws: Annotated[int, typer.Option(help="Refuse if a chain needs more than this.")] = 16_000,
@@ -69,33 +75,86 @@ def fit(
     plot: Plot = None,
 ) -> None:
     """Estimate the weights, with profile-likelihood intervals; or their posterior."""
-    from nlj.data.files import File
     from nlj.fitting.models import has_mode
 
     if method != "auto" and not posterior:
         raise InputError("--method is for --posterior")
+    if show != View.summary and (predict or not posterior):
+        raise InputError(f"--show {show} is for --posterior, without --predict")
     if save and by:
         raise InputError("--save writes one model: leave out --by")
     # A prior that is infinite at an end has a posterior, but no mode: the weights are then the likelihood's own.
     chosen = priors(prior)
     mode_prior = "uniform" if posterior and not has_mode(chosen) else chosen
-    source, columns = File(data, sheet), {"by": column_names(by), "drop": column_names(drop)}
+    source, columns = nlj.File(data, sheet), {"by": column_names(by), "drop": column_names(drop)}
     columns["hidden"] = column_names(hidden)
     result = nlj.fit(
         formula, source, **columns, prior=mode_prior, count=count, missing=missing, na=marks(na), do=do, seed=seed
     )
-    records = result.summary(level)
-    belief = (
-        result.posterior(chosen, method=method, draws=min(draws, max_draws), max_draws=max_draws) if posterior else None
-    )
-    if records.empty:
-        logger.warning("There is no free weight to estimate. For a model that is fixed, compare gives the likelihood.")
-    if belief:
-        records = records.assign(**belief.summary(level))
+    belief = None
+    if posterior:
+        belief = result.posterior(chosen, method=method, draws=min(draws, max_draws), max_draws=max_draws)
+
+    if predict:
+        records = _predictions(result, belief, predict, columns["by"], marks(na))
+    elif belief and show != View.summary:
+        records = _of_each_group(belief, _draws if show == View.draws else _density, columns["by"])
+    else:
+        records = _summary(result, belief, level)
     with showing(records, as_json):
-        save_circuit(result, save)
+        if save:
+            save_model(result.model, save)
         if plot:
             from nlj import plots
             from nlj.plots import weights
 
-            plots.save(weights.densities(belief) if belief else weights.intervals(records), plot)
+            plots.save(weights.densities(belief) if belief else weights.intervals(result.summary(level)), plot)
+
+
+def _summary(result: nlj.Fit, belief: nlj.Posterior | None, level: float) -> pd.DataFrame:
+    records = result.summary(level)
+    if records.empty:
+        logger.warning("There is no free weight to estimate. For a model that is fixed, compare gives the likelihood.")
+    return records.assign(**belief.summary(level)) if belief else records
+
+
+def _predictions(
+    result: nlj.Fit, belief: nlj.Posterior | None, path: str, by: list[str], na: list[str] | None
+) -> pd.DataFrame:
+    """The rows' own columns, and then the probabilities under the names that `nlj predict` gives them."""
+    import pandas as pd
+
+    from nlj.data.cases import read_table
+    from nlj.data.table import DataOptions, with_results
+
+    net = result.network.iloc[0] if by else result.network
+    table = read_table(nlj.File(path), net.graph.variables, DataOptions(by=by, na=na)).without_blank_lines()
+    found = pd.DataFrame((belief or result).predict(table))
+    names = ["probability"] if found.shape[1] == 1 else [f"probability_{effect}" for effect in found.columns]
+    return with_results(table.own_columns(), dict(zip(names, found.to_numpy().T, strict=True)))
+
+
+def _of_each_group(
+    belief: nlj.Posterior, records_of: Callable[[nlj.Posterior], pd.DataFrame], by: list[str]
+) -> pd.DataFrame:
+    if not by:
+        return records_of(belief)
+    return joined(belief.method.index, map(records_of, belief.by_group().values()))
+
+
+def _draws(belief: nlj.Posterior) -> pd.DataFrame:
+    """One row a draw: each weight, and whether each `+-` is generative."""
+    import numpy as np
+    import pandas as pd
+
+    chain, draw = np.indices(belief.draws.shape[:2]).reshape(2, -1)
+    columns: dict[str, Any] = {"chain": chain, "draw": draw}
+    for term, weights in zip(belief.mean.index, belief.draws[chain, draw].T, strict=True):
+        columns[f"weight_{term}"] = weights
+    for number, polarities in enumerate(belief.generative[chain, draw].T, 1):
+        columns[f"generative_{number}"] = polarities
+    return pd.DataFrame(columns)
+
+
+def _density(belief: nlj.Posterior) -> pd.DataFrame:
+    return belief.density().rename_axis(columns="term").unstack().reset_index(name="density")

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-import logging
+from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 import nlj
+from nlj.cli.files import save_model, save_plot
 from nlj.cli.options import (
     AsJson,
     By,
@@ -17,6 +18,7 @@ from nlj.cli.options import (
     DoColumn,
     Gaps,
     Missing,
+    ModelPrior,
     Na,
     Plot,
     Prior,
@@ -30,10 +32,14 @@ from nlj.cli.options import (
 from nlj.cli.output import showing
 from nlj.errors import InputError
 
-logger = logging.getLogger(__name__)
-
 _WEIGHT = "NUMBER|COLUMN|shared"
 Most = Annotated[int | None, typer.Option(min=0, help="Variables to set in one trial: by default, all but one.")]
+
+
+class View(StrEnum):
+    graphs = "graphs"
+    edges = "edges"
+    next = "next"
 
 
 def graphs(
@@ -47,9 +53,7 @@ def graphs(
     max_parents: Annotated[
         int | None, typer.Option(min=0, help="Of one node: by default any number up to 5 nodes, and 3 beyond.")
     ] = None,
-    show: Annotated[
-        str | None, typer.Option(metavar="graphs|edges|next", help="By default graphs, and edges past 5 nodes.")
-    ] = None,
+    show: Annotated[View | None, typer.Option(help="By default graphs, and edges past 5 nodes.")] = None,
     most: Most = None,
     do: DoColumn = None,
     by: By = None,
@@ -75,16 +79,12 @@ def graphs(
     nlj graphs trials.csv --nodes A,B,C --background 0.1 --link 0.8
     nlj graphs trials.csv --nodes A,B,C --show next --most 1
     """
-    from nlj.data.files import File
-
-    if show not in (None, "graphs", "edges", "next"):
-        raise InputError(f"--show must be graphs, edges or next, not {show!r}")
-    if most is not None and show != "next":
+    if most is not None and show != View.next:
         raise InputError("--most is for --show next. The limit on a node's parents is --max-parents")
     if save and by:
         raise InputError("--save writes one network, and with --by each group has its own")
     result = nlj.graphs(
-        File(data, sheet),
+        nlj.File(data, sheet),
         column_names(nodes),
         background=background,
         link=link,
@@ -100,16 +100,15 @@ def graphs(
         tolerance=tolerance,
         seed=seed,
     )
-    show = show or ("graphs" if result.is_listed else "edges")
-    records = result.next(most) if show == "next" else result.graphs if show == "graphs" else result.edges
+    show = show or (View.graphs if result.is_listed else View.edges)
+    records = result.next(most) if show == View.next else getattr(result, show)
     with showing(records, as_json):
         if save:
-            nlj.save(result.network, save)
-            logger.info("Wrote %s", save)
-        if plot:
-            from nlj import plots
-
-            plots.save(nlj.plot(records) if show == "next" else nlj.plot(result, show), plot)
+            save_model(result.network, save)
+        if show == View.next:
+            save_plot(records, plot)
+        else:
+            save_plot(result, plot, show)
 
 
 def design(
@@ -122,9 +121,7 @@ def design(
         list[str] | None, typer.Option(metavar="VARIABLES", help="Those that can be neither seen nor set.")
     ] = None,
     prior: Prior = None,
-    model_prior: Annotated[
-        str | None, typer.Option(metavar="P,P...", help="The models' chances beforehand, by default equal.")
-    ] = None,
+    model_prior: ModelPrior = None,
     do: DoColumn = None,
     by: By = None,
     tolerance: Tolerance = None,
@@ -141,11 +138,9 @@ def design(
     \b
     nlj design 'A ~ 1; B ~ 1 + A' 'B ~ 1; A ~ 1 + B' --data trials.csv
     """
-    from nlj.data.files import File
-
     records = nlj.design(
         models,
-        None if data is None else File(data, sheet),
+        None if data is None else nlj.File(data, sheet),
         most=most,
         hidden=column_names(hidden),
         prior=priors(prior),
@@ -159,7 +154,4 @@ def design(
         seed=seed,
     )
     with showing(records, as_json):
-        if plot:
-            from nlj import plots
-
-            plots.save(nlj.plot(records), plot)
+        save_plot(records, plot)

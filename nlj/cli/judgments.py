@@ -29,6 +29,7 @@ class View(StrEnum):
     scores = "scores"
     predictions = "predictions"
     best = "best"
+    individual_scores = "individual_scores"
     queries = "queries"
 
 
@@ -41,6 +42,8 @@ class Kind(StrEnum):
 
 _OF_THEORIES = ("theory", "condition", "direction", "prevention", "study", "sd", "n", "prior", "fit_prior", "cells")
 _OF_NETWORKS = ("hidden", "scale", "folds")
+_VIEWS_OF_THEORIES = (View.best, View.individual_scores, Kind.scatter)
+_VIEWS_OF_NETWORKS = (View.queries, Kind.weights)
 
 
 def _column(text: str) -> Any:
@@ -96,9 +99,7 @@ def ratings(
     nlj ratings judgments.csv --network 'a, b ~ 1{rate}; e ~ 1 + a{w} + b{w}' --by participant
     """
     _check_options(locals())
-    from nlj.data.files import File
-
-    source = File(data, sheet)
+    source = nlj.File(data, sheet)
     options: dict[str, Any] = {"rating": rating, "participant": participant, "by": column_names(by)}
     options |= {"missing": missing, "na": marks(na), "seed": seed}
     if network is not None:
@@ -138,8 +139,8 @@ def _check_options(given: dict[str, Any]) -> None:
     if given["figure"] and not given["plot"]:
         raise InputError("--figure says what to draw: name a file for it with --plot")
     has_network = given["network"] is not None
-    names, choices = (_OF_THEORIES, ("best", "scatter")) if has_network else (_OF_NETWORKS, ("queries", "weights"))
+    names, views = (_OF_THEORIES, _VIEWS_OF_THEORIES) if has_network else (_OF_NETWORKS, _VIEWS_OF_NETWORKS)
     stray = [f"--{name.replace('_', '-')}" for name in names if given[name] is not None]
-    stray += [f"--{name} {given[name]}" for name in ("show", "figure") if given[name] in choices]
+    stray += [f"--{name} {given[name]}" for name in ("show", "figure") if given[name] in views]
     if stray:
         raise InputError(f"{stray[0]} {'does not go with' if has_network else 'needs'} --network")

@@ -3,14 +3,12 @@
 from __future__ import annotations
 
 import logging
-from pathlib import Path
 from typing import Annotated
 
 import typer
 
 import nlj
-from nlj.cli.circuits import draw
-from nlj.cli.fitting import Save, save_circuit
+from nlj.cli.files import save_drawing, save_model, save_plot
 from nlj.cli.options import (
     AsJson,
     Count,
@@ -18,6 +16,7 @@ from nlj.cli.options import (
     Level,
     Na,
     Plot,
+    Save,
     Seed,
     Sheet,
     column_names,
@@ -54,12 +53,10 @@ def learn(
     plot: Plot = None,
 ) -> None:
     """Learn rules for one column from all the others: numbers, words and gaps. --plot draws them."""
-    from nlj.data.files import File
-
     if average and plot:
         raise InputError("--plot draws one circuit, and --average has many: leave out one of the two")
     result = nlj.learn(
-        File(data, sheet),
+        nlj.File(data, sheet),
         effect,
         hidden=hidden,
         average=average,
@@ -72,28 +69,16 @@ def learn(
         seed=seed,
     )
     if hidden is not None:
-        _show_hidden(result, level, save, as_json, plot)
-        return
-    if average:
+        logger.info("Found %s.", result.title)
+        with showing(result.summary(level), as_json):
+            save_model(result.network, save)
+            save_plot(result, plot)
+    elif average:
         with showing(result.summary(), as_json):
-            if save:
-                nlj.save(result.ensemble, save)
-                logger.info("Wrote %s", save)
-        return
-    logger.info("Learned %s", result.formula)
-    records = result.summary(level)
-    with showing(records.assign(formula=result.formula) if as_json else records, as_json):
-        save_circuit(result, save)
-        draw(result.circuit, plot)
-
-
-def _show_hidden(result: nlj.HiddenFit, level: float, save: Path | None, as_json: bool, plot: Path | None) -> None:
-    logger.info("Found %s.", result.title)
-    with showing(result.summary(level), as_json):
-        if save:
-            nlj.save(result.network, save)
-            logger.info("Wrote %s", save)
-        if plot:
-            from nlj import plots
-
-            plots.save(nlj.plot(result), plot)
+            save_model(result.ensemble, save)
+    else:
+        logger.info("Learned %s", result.formula)
+        records = result.summary(level)
+        with showing(records.assign(formula=result.formula) if as_json else records, as_json):
+            save_model(result.model, save)
+            save_drawing(result.circuit, plot)

@@ -1,17 +1,21 @@
-"""`nlj query` and `why`."""
+"""`nlj query`, `why` and `draw`."""
 
 from __future__ import annotations
 
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 import nlj
-from nlj.cli.options import AsJson, Na, Plot, Sheet, column_names, marks
+from nlj.cli.files import save_drawing
+from nlj.cli.options import AsJson, Na, Plot, Sheet, column_names, marks, states
 from nlj.cli.output import show, showing
 from nlj.errors import InputError
 
 if TYPE_CHECKING:
+    import pandas as pd
+
     from nlj.reasoning.evidence import Evidence
 
 Model = Annotated[
@@ -25,6 +29,9 @@ CasesFile = Annotated[
 ]
 Given = Annotated[list[str] | None, typer.Option(metavar="A=1,B=0", help="What was observed.")]
 Do = Annotated[list[str] | None, typer.Option("--do", metavar="A=1", help="What was set, whatever its causes.")]
+Had = Annotated[
+    list[str] | None, typer.Option(metavar="A=0", help="Ask what would have happened, had these been set so.")
+]
 
 
 def query(
@@ -32,12 +39,13 @@ def query(
     cases: CasesFile = None,
     given: Given = None,
     do: Do = None,
-    had: Annotated[
-        list[str] | None, typer.Option(metavar="A=0", help="Ask what would have happened, had these been set so.")
-    ] = None,
+    had: Had = None,
     ask: Annotated[
         list[str] | None, typer.Option(metavar="VARIABLES", help="Only these, which may be quicker.")
     ] = None,
+    log_prob: Annotated[
+        bool, typer.Option("--log-prob", help="Give the log-probability of each case's evidence instead.")
+    ] = False,
     na: Na = None,
     sheet: Sheet = None,
     as_json: AsJson = False,
@@ -49,14 +57,26 @@ def query(
     _check_is_file(cases)
     if plot and cases:
         raise InputError("--plot draws one case: state it with --given")
-    seen, settings, changed = _values(given, "--given"), _values(do, "--do"), _values(had, "--had")
+    if log_prob and (had or ask):
+        raise InputError("--log-prob is of what was observed: leave out --had and --ask")
+    seen, settings, changed = states(given, "--given"), states(do, "--do"), states(had, "--had")
     net = nlj.network(model)
     evidence = _evidence(net, cases, seen, settings, na, sheet)
-    with showing(answerer_of(net).query_records(evidence, changed, column_names(ask) or None), as_json):
-        if plot:
-            from nlj.plots import save
+    if log_prob:
+        records = _log_prob_records(net, evidence)
+    else:
+        records = answerer_of(net).query_records(evidence, changed, column_names(ask) or None)
+    with showing(records, as_json):
+        save_drawing(net, plot, given=seen, do=settings, had=changed)
 
-            save(nlj.draw(net, seen, do=settings, had=changed), plot)
+
+def _log_prob_records(net: nlj.Network, evidence: Evidence) -> pd.DataFrame:
+    import pandas as pd
+
+    from nlj.reasoning.networks import answerer_of
+
+    rows = {} if evidence.table is None else {"row": evidence.table.frame.index.to_flat_index()}
+    return pd.DataFrame({**rows, "log_prob": answerer_of(net).log_prob(evidence)})
 
 
 def why(
@@ -80,21 +100,40 @@ def why(
     if "=" in effect.rpartition("]")[2]:  # and not just in a threshold, as in age[>=50]
         given = [*(given or []), effect]
         effect = effect.rpartition("=")[0].strip()
-    seen, settings = _values(given, "--given"), _values(do, "--do")
+    seen, settings = states(given, "--given"), states(do, "--do")
     net = nlj.network(model)
     evidence = _evidence(net, cases, seen, settings, na, sheet)
     show(answerer_of(net).why_records(evidence, effect, column_names(ask) or None, stability), as_json)
+
+
+def draw(
+    model: Model,
+    out: Annotated[Path, typer.Option(metavar="FILE", help="The figure: .png, .pdf or .svg.")],
+    given: Given = None,
+    do: Do = None,
+    had: Had = None,
+) -> None:
+    """Draw a circuit's gates; or a network's graph, with each variable's probability.
+
+    A formula that leaves weights free is drawn as a graph, and so is any model with --given, --do or --had.
+    """
+    from nlj.model.descriptions import is_formulas
+    from nlj.reasoning.sources import read_model
+
+    case = {"given": states(given, "--given"), "do": states(do, "--do"), "had": states(had, "--had")}
+    has_free_weights = is_formulas(model) and nlj.network(model).graph.weight_names
+    is_graph = has_free_weights or any(case.values())
+    save_drawing(nlj.network(model) if is_graph else read_model(model), out, **case)
 
 
 def _evidence(
     net: nlj.Network, cases: str | None, seen: dict[str, str], settings: dict[str, str], na: Na, sheet: Sheet
 ) -> Evidence:
     """The values of the options hold in every case of the file."""
-    from nlj.data.files import File
     from nlj.reasoning.evidence import reader_of
 
     reader = reader_of(net.graph)
-    evidence = reader.read(File(cases, sheet) if cases else None, settings, marks(na))
+    evidence = reader.read(nlj.File(cases, sheet) if cases else None, settings, marks(na))
     reader.observe(evidence, seen)
     return evidence
 
@@ -104,14 +143,3 @@ def _check_is_file(cases: str | None) -> None:
 
     if is_formulas(cases):
         raise InputError("a network's formulas are one argument: join them with ; inside the quotes")
-
-
-def _values(options: list[str] | None, flag: str) -> dict[str, str]:
-    values: dict[str, str] = {}
-    for option in column_names(options):
-        name, equals, value = (part.strip() for part in option.rpartition("="))
-        if not (name and equals and value):
-            raise InputError(f"{flag} takes names with their values, as in rain=1,wet=0, not {option!r}")
-        if values.setdefault(name, value) != value:
-            raise InputError(f"{flag} has two values for {name}")
-    return values

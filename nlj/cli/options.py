@@ -51,6 +51,12 @@ Na = Annotated[
     typer.Option("--na", metavar="MARKS", help="What marks a missing value, in place of NA and its like; '' for none."),
 ]
 AsJson = Annotated[bool, typer.Option("--json", help="Print an array of records instead of a table.")]
+Save = Annotated[
+    Path | None, typer.Option(metavar="FILE", help="Write the model, for predict, query, table and export.")
+]
+ModelPrior = Annotated[
+    str | None, typer.Option(metavar="P,P...", help="The models' chances beforehand, by default equal.")
+]
 Plot = Annotated[Path | None, typer.Option(metavar="FILE", help="Draw the result, as .png, .pdf or .svg.")]
 
 
@@ -78,6 +84,18 @@ def assignments(options: list[str] | None, flag: str) -> dict[str, float]:
         return {name: float(value) for name, value in (option.rsplit("=", 1) for option in column_names(options))}
     except ValueError:
         raise InputError(f"{flag} takes a name and its probability, as in A=0.3, not {options}") from None
+
+
+def states(options: list[str] | None, flag: str) -> dict[str, str]:
+    """Variables' values, which may be words."""
+    values: dict[str, str] = {}
+    for option in column_names(options):
+        name, equals, value = (part.strip() for part in option.rpartition("="))
+        if not (name and equals and value):
+            raise InputError(f"{flag} takes names with their values, as in rain=1,wet=0, not {option!r}")
+        if values.setdefault(name, value) != value:
+            raise InputError(f"{flag} has two values for {name}")
+    return values
 
 
 def with_device(command: Callable[..., None]) -> Callable[..., None]:

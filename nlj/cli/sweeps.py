@@ -11,6 +11,7 @@ from typing import Annotated, Any
 import typer
 
 import nlj
+from nlj.cli.background import Settings, background_of
 from nlj.cli.options import AsJson, Na, Plot, Seed, Sheet, assignments, column_names, marks
 from nlj.cli.output import show, showing
 from nlj.errors import InputError
@@ -33,10 +34,7 @@ def simulate(
     cause: Annotated[str, typer.Option(metavar="0|1|?", help="For background: on every trial, or ? to draw it.")] = "1",
     features: Annotated[list[str] | None, typer.Option(metavar="COLUMNS", help="For background.")] = None,
     categories: Annotated[str | None, typer.Option(metavar="COLUMN", help="For background.")] = None,
-    settings: Annotated[
-        list[str] | None,
-        typer.Option("--set", metavar="NAME=VALUE", help="For background, as in alpha=2 or shared=yes."),
-    ] = None,
+    settings: Settings = None,
     na: Na = None,
     sheet: Sheet = None,
     as_json: AsJson = False,
@@ -48,14 +46,13 @@ def simulate(
     nlj simulate 'y ~ 1{0.1} + A{0.8}' --trials 20
     nlj simulate background aliens.csv --categories colour --trials 50
     """
-    from nlj.data.files import File
     from nlj.reasoning.sources import read_model
 
     if (weights and model == "background") or (settings and model != "background"):
         raise InputError("--weights is for formulas, as in 'y ~ 1 + A', and --set is for background")
-    source: Any = None if design is None else int(design) if design.isdecimal() else File(design, sheet)
+    source: Any = None if design is None else int(design) if design.isdecimal() else nlj.File(design, sheet)
     frame = nlj.simulate(
-        _background(settings) if model == "background" else read_model(model, assignments(weights, "--weights")),
+        background_of(settings) if model == "background" else read_model(model, assignments(weights, "--weights")),
         source,
         trials=int(trials) if trials.isdecimal() else trials,
         replicates=replicates,
@@ -68,33 +65,22 @@ def simulate(
     show(frame, as_json)
 
 
-def _background(options: list[str] | None) -> nlj.Background:
-    from dataclasses import fields
-
-    from nlj.sweeps.spec import keyed
-    from nlj.values import as_truth, parse_value
-
-    pairs = {name.replace("-", "_"): value for name, _, value in (option.partition("=") for option in options or [])}
-    given = keyed(pairs, [field.name for field in fields(nlj.Background) if field.name != "levels"], "--set")
-    for name in given.keys() & {"shared", "generative", "as_printed"}:
-        if (truth := as_truth(parse_value(given[name]))) is None:
-            raise InputError(f"--set {name} takes yes or no, not {given[name]!r}")
-        given[name] = truth
-    return nlj.Background(**given)
-
-
 class View(StrEnum):
     power = "power"
     trials = "trials"
     recovery = "recovery"
     estimates = "estimates"
     scores = "scores"
+    rows = "rows"
 
 
 def sweep(
     spec: Annotated[Path, typer.Argument(metavar="SPEC", help="A TOML file.")],
     out: Annotated[Path, typer.Option(metavar="FOLDER", help="For the results: new, empty, or this spec's own.")],
     view: Annotated[View | None, typer.Option("--show", help="The summary: by default the first that applies.")] = None,
+    data: Annotated[
+        list[int] | None, typer.Option(metavar="DATA_SET", help="Print this data set, drawn again. Repeatable.")
+    ] = None,
     threshold: Annotated[
         float, typer.Option(help="The support that reveals a model.", show_default="log 3")
     ] = math.log(3),
@@ -108,7 +94,12 @@ def sweep(
     plot: Plot = None,
 ) -> None:
     """Simulate and analyse many data sets. Run it again to resume, or for another summary."""
+    if (data and view) or (plot and (data or view == View.rows)):
+        raise InputError("--data and --show rows print no summary: they go with no other --show, and with no --plot")
     result = nlj.sweep(spec, out, workers=workers, scheduler=scheduler, batch=batch)
+    if data:
+        show(result.data(data), as_json)
+        return
     analysis = result.spec["analysis"]
     if view is None and len(analysis.get("compare", [])) == 1 and not (analysis["fit"] or analysis["likelihood"]):
         logger.info("Wrote %s. With one model there is nothing to compare.", out)

@@ -12,15 +12,15 @@ import pandas as pd
 from jax import Array
 
 from nlj.background.exact import make_panels, stack_settings
-from nlj.background.hyperparameters import CIRCUIT, WEIGHTS, Gamma, Hyperparameters, encode_features
+from nlj.background.hyperparameters import CIRCUIT, Gamma, Hyperparameters, encode_features
 from nlj.background.model import Background
 from nlj.data.columns import suggestion
 from nlj.data.panels import ASKED, OFF, ON, Objects, Observations
-from nlj.data.table import Data, DataOptions, Marks
-from nlj.display import as_html
-from nlj.errors import InputError
+from nlj.data.table import Data, DataOptions, Marks, as_list
+from nlj.display import as_html, as_text
+from nlj.errors import InputError, check_seed
 from nlj.judgments.probabilities import errors, fit_probabilities, question_means
-from nlj.judgments.questions import QUERY, read_judgments
+from nlj.judgments.questions import QUERY, Judgments, read_judgments
 from nlj.kernels.backend import Number, namespace, on_device
 from nlj.kernels.panel import Panel, Setting, known_categories, unknown_categories
 from nlj.kernels.partitions import make_lattice
@@ -28,16 +28,20 @@ from nlj.kernels.quadrature import traced_gauss_beta
 from nlj.model.priors import Beta, Fixed
 from nlj.model.structure import Variable
 from nlj.progress import spinner
+from nlj.values import fold
 
 MAX_EFFECTS = 20
 _TOLERANCE = 1e-4
 """Of the mean square error, on a scale of 100."""
 _BLOCK_ENTRIES = 2**20
+_STATES = np.array([OFF, ON, ASKED])
+"""By a value of `Cases`: 0, 1, or −1 for one that is unknown."""
 _REACH = 8.0
 """Parameters stay within this of 0 on the log or logit scale: the best fit is often a limit, such as a fixed weight."""
+_TITLE = "The background, fitted to judgments"
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class BackgroundFit:
     """The result of `fit_background`. Errors are root mean squares, in the ratings' own units."""
 
@@ -50,9 +54,21 @@ class BackgroundFit:
     """Of each rating, predicted by a fit that has not seen its participant."""
     held_out_mean_error: float
     """Of each question's mean rating among the participants that a fit has not seen."""
+    free: tuple[str, ...]
+    """The hyperparameters that were fitted."""
+
+    @property
+    def scores(self) -> pd.DataFrame:
+        """One record: the three errors, and each hyperparameter that was fitted, as `Background` takes it."""
+        errors = {name: getattr(self, name) for name in ("error", "held_out_error", "held_out_mean_error")}
+        values = {name: getattr(self.background, name) for name in self.free}
+        return pd.DataFrame([errors | {name: str(x) if isinstance(x, Beta) else x for name, x in values.items()}])
+
+    def __repr__(self) -> str:
+        return as_text(_TITLE, self.scores, self.queries)
 
     def _repr_html_(self) -> str:
-        return as_html(f"{self.background}\nerror {self.error:.4g}, held out {self.held_out_error:.4g}", self.queries)
+        return as_html(_TITLE, self.scores, self.queries)
 
 
 class _Shape(NamedTuple):
@@ -87,42 +103,50 @@ def fit_background(
         folds: participants are split at random into this many groups, each held out once.
         na: the marks of a missing value, as in `evidence`.
     """
+    check_seed(seed)
     if len(start.settings) > 1 or start.as_printed or isinstance(start.settings[0].alpha, Gamma):
         raise InputError("fitting starts from one setting, with a number for alpha and without as_printed")
+    effects = as_list(effects)
     if not 1 <= len(effects) <= MAX_EFFECTS:
         raise InputError(f"fitting takes from 1 to {MAX_EFFECTS} effects, not {len(effects)}")
-    shape = _Shape(start.settings[0], _free(start, free), start.shared)
+    if len({fold(name) for name in (cause, *effects)}) <= len(effects):
+        raise InputError("the cause and each effect need a column of their own")
+    shape = _Shape(start.settings[0], _free(start, None if free is None else as_list(free)), start.shared)
     variables = [Variable(name) for name in (cause, *effects)]
-    options = DataOptions(missing=None, na=na)
-    judgments = read_judgments(data, variables, options, scale, participant="participant")
+    judgments = read_judgments(data, variables, DataOptions(missing=None, na=na), scale, participant="participant")
     table = judgments.table
-    states = np.array([OFF, ON, ASKED])[judgments.given.values.T]
     if not 2 <= folds <= (people := len(table["participant"].levels[1])):
         raise InputError(f"folds must be from 2 to the number of participants, {people}, not {folds}")
-    if judgments.given.is_set.any():
-        raise InputError("the background has no interventions: leave out the do_ columns, or use fit_judgments")
-    asked = Observations(Objects(list(effects), {}, {}, None), states[:, 1:], states[:, 0])
-    start.infer(*(np.array([0, 1, None])[x] for x in (asked.cause, asked.states)))  # refuses what is impossible
+    panels = _panels(start, judgments, effects)
 
     first = np.concatenate([_unconstrained(name, getattr(shape.start, name)) for name in shape.free])
     bounds = np.outer([-_REACH, _REACH], np.ones(len(first)))
     with on_device():
-        model = partial(_model, shape, make_panels(asked), judgments.target)
+        model = partial(_model, shape, panels, judgments.target)
         fitted = fit_probabilities(model, judgments, first[:, None, None], bounds, _TOLERANCE, folds, seed)
+
     values = _constrained(_by_name(shape, fitted.points[:, 0]))
+    found: dict[str, Any] = {name: Beta(*x.tolist()) if len(x) == 2 else x.item() for name, x in values.items()}
     columns = [table[name].series.name for name in (QUERY, cause, *effects) if name in table]
     queries = table.frame.iloc[judgments.first_row][columns].reset_index(drop=True)
-    means = question_means(judgments, fitted).reset_index(drop=True)
-    return BackgroundFit(
-        replace(start, **{name: _as_given(getattr(shape.start, name), value) for name, value in values.items()}),
-        queries.assign(question=judgments.labels(), **means),
-        *(error.item() for error in errors(judgments, fitted).values()),
-    )
+    queries = queries.assign(question=judgments.labels(), **question_means(judgments, fitted).reset_index(drop=True))
+    error, held_out_error, held_out_mean_error = (each.item() for each in errors(judgments, fitted).values())
+    return BackgroundFit(replace(start, **found), queries, error, held_out_error, held_out_mean_error, shape.free)
+
+
+def _panels(start: Background, judgments: Judgments, effects: list[str]) -> Panel:
+    """One for each question."""
+    if judgments.given.is_set.any():
+        raise InputError("the background has no interventions: leave out the do_ columns, or use fit_judgments")
+    states = _STATES[judgments.given.values.T]
+    as_given = np.array([0, 1, None])[judgments.given.values.T]
+    start.infer(as_given[:, 0], as_given[:, 1:])  # refuses what is impossible
+    return make_panels(Observations(Objects(effects, {}, {}, None), states[:, 1:], states[:, 0]))
 
 
 def _free(start: Background, names: Sequence[str] | None) -> tuple[str, ...]:
     setting = start.settings[0]
-    usable = [*WEIGHTS[: 6 if start.generative else 4], "cause_rate", *["alpha"] * (not start.shared)]
+    usable = [*setting.weights, "cause_rate", *["alpha"] * (not start.shared)]
     at_an_end = [name for name in usable if name != "alpha" and getattr(setting, name) in (Fixed(0), Fixed(1), 0, 1)]
     for name in names or []:
         if name not in usable:
@@ -135,6 +159,7 @@ def _free(start: Background, names: Sequence[str] | None) -> tuple[str, ...]:
 
 
 def _unconstrained(name: str, value: Any) -> np.ndarray:
+    """The logarithms of a Beta's shapes or of α, or the logit of a probability."""
     if isinstance(value, Beta):
         return np.log([value.a, value.b])
     number = value.mean if isinstance(value, Fixed) else value
@@ -146,28 +171,29 @@ def _constrained(parameters: dict[str, Number]) -> dict[str, Number]:
     return {name: x if name == "alpha" or len(x) == 2 else x / (1 + x) for name, x in odds.items()}
 
 
-def _as_given(start: Any, value: np.ndarray) -> Any:
-    return Beta(*value.tolist()) if isinstance(start, Beta) else value.item()
-
-
-def _probabilities(shape: _Shape, parameters: dict[str, Array], panels: Panel, target: Array) -> Array:
-    size = panels.on.shape[1]
-    settings = stack_settings((shape.start,), size, 1 if shape.shared else size)
+def _setting(shape: _Shape, parameters: dict[str, Array], effects: int) -> Setting:
+    """The start's, with the free hyperparameters in their places."""
+    settings = stack_settings((shape.start,), effects, 1 if shape.shared else effects)
     fixed: Setting = jax.tree.map(lambda field: jnp.asarray(field[0]), settings)
     changes = {}
     for name, value in _constrained(parameters).items():
-        if not (old := getattr(fixed, name)).ndim:
-            changes[name] = value[0] / value.sum() if len(value) == 2 else value[0]
-        elif len(value) == 2:
+        old, is_prior = getattr(fixed, name), len(value) == 2
+        if not old.ndim:  # only its mean matters
+            changes[name] = value[0] / value.sum() if is_prior else value[0]
+        elif is_prior:
             changes[name] = traced_gauss_beta(value[0], value[1], old.shape[1])
         else:
             changes[name] = jnp.stack([value, 1 - value, jnp.zeros(1)])
-    setting = fixed._replace(**changes)
+    return fixed._replace(**changes)
+
+
+def _probabilities(shape: _Shape, parameters: dict[str, Array], panels: Panel, target: Array) -> Array:
+    """`[question]`: of the variable that each asks about."""
+    size = panels.on.shape[1]
+    setting = _setting(shape, parameters, size)
     if shape.shared:
-        one_category = jnp.zeros(size, int)
-        beliefs = jax.vmap(lambda panel: known_categories(CIRCUIT, setting, panel, one_category, 1, _BLOCK_ENTRIES))(
-            panels
-        )
+        in_one = partial(known_categories, category=jnp.zeros(size, int), categories=1, block=_BLOCK_ENTRIES)
+        beliefs = jax.vmap(partial(in_one, CIRCUIT, setting))(panels)
     else:
         lattice, types = make_lattice((size,), 0), encode_features({}, {}, 1)
         beliefs, _ = unknown_categories(

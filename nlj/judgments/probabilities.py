@@ -84,7 +84,7 @@ def fit_probabilities(
         return batch[:, squares.argmin(1)]
 
     lanes = max(1, block_entries() // ((1 + parameters) * max(questions, parameters)))
-    with progress_bar(True) as progress:
+    with progress_bar() as progress:
         batches = progress.track(candidates.swapaxes(0, 1), description="Choosing starts")
         starts = np.stack([best_of(batch, model(batch)[0]) for batch in batches], axis=-1)
         found = least_squares(residuals, starts, bounds, tolerance, lanes, progress)

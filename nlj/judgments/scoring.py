@@ -13,7 +13,7 @@ from nlj.comparison.differentiable import check_family
 from nlj.comparison.links import GENERATIVE
 from nlj.data.table import Data, DataOptions, Groups, Marks, Names, as_list
 from nlj.data.tables_2x2 import DIRECTION_NAMES
-from nlj.display import as_html
+from nlj.display import as_html, as_text
 from nlj.errors import InputError, check_level
 from nlj.inference.results import Accuracy
 from nlj.judgments.agreement import make_folds, score
@@ -29,8 +29,10 @@ from nlj.values import fold
 
 logger = logging.getLogger(__name__)
 
+_TITLE = "Theories against ratings"
 
-@dataclass(frozen=True)
+
+@dataclass(frozen=True, repr=False)
 class Ratings:
     """The result of `ratings`. Its frames start with the `by` columns, then `theory` and `prior`."""
 
@@ -44,10 +46,13 @@ class Ratings:
     the theory's `value`; and the rating that it `predicted`, and that it predicted when `held_out`."""
     level: float
     """Of the intervals."""
-    _each_person: Callable[[], tuple[pd.DataFrame, pd.DataFrame]] = field(repr=False, compare=False)
+    _each_person: Callable[[], tuple[pd.DataFrame, pd.DataFrame]] = field(compare=False)
+
+    def __repr__(self) -> str:
+        return as_text(_TITLE, self.scores)
 
     def _repr_html_(self) -> str:
-        return as_html("Theories against ratings", self.scores)
+        return as_html(_TITLE, self.scores)
 
     @cached_property
     def _of_people(self) -> tuple[pd.DataFrame, pd.DataFrame]:
@@ -129,7 +134,7 @@ def ratings(
         where = " in every group" * bool(by)
         raise InputError(f"a fit needs {MIN_CONDITIONS} conditions in one direction; there are fewer{where}")
     _check_prevention(rows)
-    with progress_bar(True) as progress:
+    with progress_bar() as progress:
         contenders = find_contenders(rows, named, family, accuracy, progress)
     scored = _score_groups(contenders, groups, conditions, level, seed)
 
@@ -151,7 +156,7 @@ def _score_groups(
     folds = [make_folds(own, seed) for own in conditions]
     scored = []
     each_group = zip(conditions, folds, contenders.by_group(conditions, folds), strict=True)
-    with progress_bar(True) as progress:
+    with progress_bar() as progress:
         for own, own_folds, theories in progress.track(each_group, groups.size, description="Scoring"):
             found = score(own, [theory.values for theory in theories], own_folds, level, seed)
             scored.append(Scored(own, theories, own_folds.unit, *found))

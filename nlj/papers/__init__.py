@@ -4,12 +4,14 @@ from dataclasses import dataclass
 
 import pandas as pd
 
-from nlj.display import as_html
+from nlj.display import as_html, as_text
 from nlj.papers import mayrhofer, yuille_lu
 from nlj.progress import spinner
 
+_TITLE = "The papers' claims"
 
-@dataclass(frozen=True)
+
+@dataclass(frozen=True, repr=False)
 class Reproduction:
     experiments: list[yuille_lu.Outcome]
     background: mayrhofer.Outcome
@@ -18,8 +20,11 @@ class Reproduction:
     claims: pd.DataFrame
     """One row a claim: its `source`, the `claim`, the `value` that decides it and whether it `holds`."""
 
+    def __repr__(self) -> str:
+        return as_text(_TITLE, self.claims)
+
     def _repr_html_(self) -> str:
-        return as_html("The papers' claims", self.claims)
+        return as_html(_TITLE, self.claims)
 
 
 @spinner("Reproducing")

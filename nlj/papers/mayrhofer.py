@@ -4,19 +4,17 @@ One cause has five effects: a target, two of its colour and two of another. Peop
 """
 
 from collections.abc import Iterator
-from itertools import product
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from nlj.background.model import Background
-from nlj.judgments.factorial import FACTORS, main_effects
+from nlj.judgments.factorial import CELLS, main_effects
 
 SOURCE = "Mayrhofer et al."
 COLOURS = {"colour": ["target's"] * 3 + ["other"] * 2}
-CELLS = pd.DataFrame(product((0, 1), range(3), range(3)), columns=["cause", *FACTORS])
-PANELS = [["?", same > 0, same > 1, other > 0, other > 1] for same, other in CELLS[list(FACTORS)].to_numpy().tolist()]
+PANELS = [["?", same > 0, same > 1, other > 0, other > 1] for _, same, other in CELLS]
 UNPUBLISHED = {
     "alpha": [0.01, 0.1, 1, 10, 100],
     "concentration": [0.01, 0.1, 0.5, 2, 10],
@@ -56,11 +54,12 @@ class Outcome(NamedTuple):
 
 def predictions(model: Background) -> np.ndarray:
     """The target's probability, `[setting, cause, same, other]`."""
-    return model.infer(CELLS.cause.to_numpy(), PANELS, COLOURS).probability[..., 0].reshape(-1, 2, 3, 3)
+    beliefs = model.infer(CELLS.get_level_values("cause").to_numpy(), PANELS, COLOURS)
+    return beliefs.probability[..., 0].reshape(-1, *CELLS.levshape)
 
 
 def run() -> Outcome:
-    cells = CELLS.assign(probability=predictions(Background()).ravel())
+    cells = CELLS.to_frame(index=False).assign(probability=predictions(Background()).ravel())
     model = Background.grid(**UNPUBLISHED)
     grid = pd.DataFrame({name: getattr(model, name) for name in UNPUBLISHED}).join(_measures(predictions(model)))
     return Outcome(cells, main_effects(cells.rename(columns={"probability": "rating"})), grid)
@@ -78,7 +77,7 @@ def _verdicts(measures: pd.DataFrame) -> pd.DataFrame:
 
 
 def claims(outcome: Outcome) -> Iterator[dict[str, object]]:
-    measures = _measures(outcome.predictions.probability.to_numpy().reshape(1, 2, 3, 3))
+    measures = _measures(outcome.predictions.probability.to_numpy().reshape(1, *CELLS.levshape))
     (flat, same, other), everywhere = measures.iloc[0], _verdicts(outcome.grid).all(axis=1)
     values = {
         "cause absent: predictions are flat (their range)": round(flat, 12),

@@ -115,6 +115,13 @@ def legend(axes: Axes, handles: Sequence[Any], names: Sequence[object]) -> None:
     axes.legend(handles, labels, loc="upper left", bbox_to_anchor=(1.01, 1), frameon=False, fontsize=8)
 
 
+def share_limits(grid: Sequence[Axes]) -> None:
+    """Give all the panels the vertical range that holds every one."""
+    lows, highs = zip(*(axes.get_ylim() for axes in grid), strict=True)
+    for axes in grid:
+        axes.set_ylim(min(lows), max(highs))
+
+
 def name_rows(axes: Axes, names: Sequence[object]) -> None:
     """Rows 0, 1, … from the top down."""
     axes.set_yticks(range(len(names)), [plain(name) for name in names])

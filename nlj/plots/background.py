@@ -5,7 +5,7 @@ import pandas as pd
 from matplotlib.figure import Figure, FigureBase
 
 from nlj.papers.mayrhofer import SOURCE, Outcome
-from nlj.plots import BLUE, GREY, Where, panels, plain, style
+from nlj.plots import BLUE, GREY, Where, panels, plain, share_limits, style
 
 _MOST_LABELS = 40
 
@@ -28,23 +28,33 @@ def together(matrix: pd.DataFrame, ax: Where = None) -> Figure:
     return figure
 
 
+def main_effects(effects: pd.DataFrame, ax: Where = None) -> Figure:
+    """A panel for each state of the cause, with a line for each factor."""
+    by_cause = effects.groupby("cause")
+    figure, grid = panels(by_cause.ngroups, 2, ax=ax)
+    for axes, (cause, of_cause) in zip(grid, by_cause, strict=True):
+        for place, (factor, rows) in enumerate(of_cause.groupby("factor", sort=False)):
+            axes.plot(rows.level, rows.rating, **style(place).points() | style(place).line, label=f"{factor} colour")
+        axes.set(xticks=of_cause.level.unique(), xlabel="effects present", xmargin=0.1)
+        axes.set_title("Cause present" if cause else "Cause absent", fontsize=10)
+    share_limits(grid)
+    grid[0].set_ylabel("mean rating")
+    grid[0].legend(frameon=False)
+    return figure
+
+
 def paper(panel: FigureBase, outcome: Outcome) -> None:
     """The paper's figure of main effects, and the two slopes in every setting of the grid."""
     panel.suptitle(f"{SOURCE}: do other effects tell about the target, once the cause is known?", fontsize=14)
     absent, present, grid = panel.subplots(1, 3)
-    findings = ("Cause absent\npeople: low and flat", "Cause present\npeople: rising, more with the same colour")
-    for cause, (axes, title) in enumerate(zip((absent, present), findings, strict=True)):
-        for factor, own in (("same", style(0)), ("other", style(1))):
-            rows = outcome.effects[(outcome.effects.cause == cause) & (outcome.effects.factor == factor)]
-            axes.plot(rows.level, rows.rating, **own.points() | own.line, label=f"{factor} colour")
-        axes.set(xticks=range(3), xlim=(-0.2, 2.2), ylim=(0, 1), xlabel="effects present")
-        axes.set_title(title, fontsize=10)
+    main_effects(outcome.effects, [absent, present])
+    for axes, finding in ((absent, "low and flat"), (present, "rising, more with the same colour")):
+        axes.set_title(f"{axes.get_title()}\npeople: {finding}", fontsize=10)
+        axes.set_ylim(0, 1)
     absent.set_ylabel("probability of the target")
-    absent.legend(frameon=False)
     grid.plot(outcome.grid.other_slope, outcome.grid.same_slope, ".", color=BLUE, alpha=0.4)
     grid.axline((0, 0), slope=1, color=GREY, linewidth=0.8)
     top = 1.05 * outcome.grid.same_slope.max()
     grid.set(xlabel="other-colour slope", ylabel="same-colour slope", xlim=(0, top), ylim=(0, top))
     grid.set_title(f"{len(outcome.grid)} settings of the\nunpublished hyperparameters", fontsize=10)
-    for axes in (absent, present, grid):
-        axes.spines[["top", "right"]].set_visible(False)
+    grid.spines[["top", "right"]].set_visible(False)

@@ -21,8 +21,8 @@ def plot(result: Any, kind: str | None = None, *, ax: Where = None) -> Figure:
 
     Args:
         result: what `compare`, `compare_subsets`, `support`, `fit`, `posterior`, `ratings`, `fit_judgments`,
-            `fit_background`, `Background.learn`, `graphs`, `design`, `sweep` or `reproduce` returns; or a fit's or a
-            sweep's summary.
+            `fit_background`, `Background.learn`, `main_effects`, `graphs`, `design`, `sweep` or `reproduce` returns;
+            or a fit's or a sweep's summary.
         kind: for `ratings`, `conditions`, `scatter` or `best`. For `fit_judgments`, `conditions` or `weights`. For a
             sweep, the name of one of its summaries. For `graphs` by trial, `graphs` or `edges`.
         ax: Matplotlib's axes to draw in: one for each panel, or one subplot whose place the panels share.
@@ -79,6 +79,10 @@ def _of_frame(frame: pd.DataFrame, ax: Where) -> Figure:
         return weights.intervals(frame, ax)
     if "information" in columns and any(str(name).startswith("do_") for name in columns):
         return graphs.information(frame, ax)
+    if {"cause", "factor", "level", "rating"} <= columns:
+        return background.main_effects(frame, ax)
     if "replicates" in columns:
         return sweeps.of_summary(frame, ax=ax)
-    raise InputError("the frame is no result of compare, support, a fit's summary or a sweep's summaries")
+    raise InputError(
+        "the frame is no result of compare, support, design, main_effects, a fit's summary or a sweep's summaries"
+    )

@@ -7,7 +7,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from nlj.plots import GREY, SKY, Where, panels, plain
+from nlj.plots import GREY, SKY, Where, panels, plain, share_limits
 
 MOST_BLOCKS = 8
 """Side by side, unless more are asked for."""
@@ -77,9 +77,7 @@ def people_and_theories(
         if place == np.argmax(widths):
             caption = of_conditions if has_room else "conditions, in order of rating"
             column[-1].set_xlabel(f"{caption}\n(bars: predictions; dots: people's means)", fontsize=8)
-    limits = np.array([axes.get_ylim() for axes in grid])
-    for axes in grid:
-        axes.set_ylim(limits[:, 0].min(), limits[:, 1].max())
+    share_limits(grid)
     for axes, name in zip(grid[:: len(blocks)], [f"People\nmean{meaning}", *theories], strict=True):
         lines = [plain(line, 30) for line in name.split("\n")]
         axes.set_ylabel("\n".join(lines), rotation=0, ha="right", va="center", fontsize=9)
