@@ -57,6 +57,14 @@ class Sweep:
             raise InputError(f"data sets are numbered from 0 to {self._size - 1:,}")
         return study_of(json.dumps(self.spec)).data(numbers.astype(int))
 
+    @property
+    def first_summary(self) -> str:
+        """The first of `power`, `estimates` and `scores` that the spec's analysis allows."""
+        analysis = self.spec["analysis"]
+        if len(analysis.get("compare", [])) > 1:
+            return "power"
+        return "estimates" if analysis.get("fit") else "scores"
+
     def _needs(self, analysis: str, least: int = 1) -> list[int]:
         """The places among `models` of those that have this analysis."""
         if len(names := self.spec["analysis"].get(analysis, [])) < least:
