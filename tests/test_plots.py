@@ -5,6 +5,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from matplotlib.figure import Figure
+from matplotlib.image import imread
 from scipy import stats
 from test_ratings import people
 
@@ -83,6 +84,12 @@ def test_a_result_is_drawn_in_the_axes_given_and_nowhere_else(result, label):
     assert all(axes.get_position().x1 < other.get_position().x0 for axes in figure.axes if axes is not other)
     assert not other.has_data()
     assert figure.legends == figure.texts == []
+
+
+def test_a_notebook_gets_an_image_without_pyplot():
+    figures = nlj.plot(nlj.fit(MODELS[1], TRIALS)), nlj.draw(nlj.circuit("1{0.1}")), nlj.draw(nlj.network("a ~ 1"))
+    for figure in figures:
+        assert imread(io.BytesIO(figure._repr_png_())).shape[1] == pytest.approx(figure.bbox.width, abs=1)
 
 
 def test_what_cannot_be_drawn_is_named():

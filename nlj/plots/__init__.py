@@ -17,17 +17,20 @@ if TYPE_CHECKING:
     import pandas as pd
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
+    from matplotlib.text import Text
 
 logger = logging.getLogger(__name__)
 
 # Okabe and Ito's colours, which stay apart under colour blindness.
 BLUE, ORANGE, GREEN, RED, GREY = "#0072B2", "#E69F00", "#009E73", "#D55E00", "#555555"
-SKY, PURPLE = "#56B4E9", "#CC79A7"
-_COLOURS = (BLUE, ORANGE, "#000000", SKY, RED, GREEN, PURPLE)
+SKY, PURPLE, _BLACK = "#56B4E9", "#CC79A7", "#000000"
+_COLOURS = (BLUE, ORANGE, _BLACK, SKY, RED, GREEN, PURPLE)
 """Dark and light by turns. The lists below have other lengths, so that styles are slow to recur."""
 _MARKERS, _HATCHES = "os^Dv<>p", ("", "///", "...", "xxx", "\\\\\\")
 _DASHES = ("-", "--", ":", "-.")
 _DOTS_PER_INCH = 200
+_MARGINS = 1.0, 0.6
+"""Inches around the panels, across and down."""
 _FEW_POINTS, _MOST_VECTOR_POINTS = 100, 5000
 
 Where: TypeAlias = "Axes | Sequence[Axes] | None"
@@ -53,7 +56,8 @@ class Style(NamedTuple):
 
     @property
     def bars(self) -> dict[str, Any]:
-        return {"color": self.colour, "hatch": self.hatch, "edgecolor": "white", "linewidth": 0.5}
+        colour = GREY if self.colour == _BLACK else self.colour  # a whole bar of black would outweigh the others
+        return {"color": colour, "hatch": self.hatch, "edgecolor": "white", "linewidth": 0.5}
 
 
 def style(series: int) -> Style:
@@ -85,7 +89,8 @@ def panels(
     """So many panels, in rows of `columns`, and the figure that they are in. `spacing` is as for a `GridSpec`."""
     import numpy as np
     from matplotlib.axes import Axes
-    from matplotlib.figure import Figure
+
+    from nlj.plots.figure import NotebookFigure
 
     if not count:
         raise InputError("there is nothing to draw")
@@ -95,7 +100,7 @@ def panels(
     if not all(isinstance(axes, Axes) for axes in grid):
         raise InputError(f"ax must be Matplotlib's axes, or a list of them, not {type(ax).__name__}")
     if ax is None:
-        figure = Figure(figsize=(1 + size[0] * columns, 0.6 + size[1] * rows), layout="constrained")
+        figure = NotebookFigure((_MARGINS[0] + size[0] * columns, _MARGINS[1] + size[1] * rows))
         cells = figure.add_gridspec(rows, columns, **spacing)
         grid = [figure.add_subplot(cells[place]) for place in range(count)]
     elif len(grid) == 1 < count and (whole := grid[0].get_subplotspec()):
@@ -109,17 +114,11 @@ def panels(
     return grid[0].figure.figure, grid
 
 
-def legend(axes: Axes, handles: Sequence[Any], names: Sequence[object]) -> None:
+def legend(axes: Axes, handles: Sequence[Any], names: Sequence[object], title: str = "") -> None:
     """Beside the axes, where it covers no data."""
     labels = [plain(name, 44) for name in names]
-    axes.legend(handles, labels, loc="upper left", bbox_to_anchor=(1.01, 1), frameon=False, fontsize=8)
-
-
-def share_limits(grid: Sequence[Axes]) -> None:
-    """Give all the panels the vertical range that holds every one."""
-    lows, highs = zip(*(axes.get_ylim() for axes in grid), strict=True)
-    for axes in grid:
-        axes.set_ylim(min(lows), max(highs))
+    beside: dict[str, Any] = {"loc": "upper left", "bbox_to_anchor": (1.01, 1), "frameon": False}
+    axes.legend(handles, labels, title=plain(title), fontsize=8, title_fontsize=8, **beside)
 
 
 def name_rows(axes: Axes, names: Sequence[object]) -> None:
@@ -138,6 +137,27 @@ def dots_in_rows(axes: Axes, values: Any, rows: Any) -> None:
     axes.plot(values, heights, **style(0).points(len(rows)), alpha=0.5 if len(rows) > _FEW_POINTS else 1)
     medians = values.groupby(rows).median()
     axes.vlines(medians, medians.index - 0.38, medians.index + 0.38, "black", linewidth=2, zorder=3)
+
+
+def box(axes: Axes, place: Any, label: str, frame: dict[str, Any] | None = None, **font: Any) -> Text:
+    """A node of a diagram."""
+    frame = {"boxstyle": "round,pad=0.35", "facecolor": "white", "edgecolor": GREY} | (frame or {})
+    x, y = place
+    return axes.text(x, y, label, ha="center", va="center", bbox=frame, zorder=3, **font)
+
+
+def arrow(start: Text, end: Text, **line: Any) -> None:
+    """From the edge of one `box` to that of another."""
+    ends = {"patchA": start.get_bbox_patch(), "patchB": end.get_bbox_patch()}
+    line = {"arrowstyle": "-|>", "color": GREY} | ends | line
+    axes: Any = start.axes
+    axes.annotate("", end.get_position(), start.get_position(), arrowprops=line, zorder=4)
+
+
+def label_link(axes: Axes, place: Any, label: str, **font: Any) -> None:
+    """On top of an arrow, which it hides there."""
+    backing = {"boxstyle": "round,pad=0.12", "edgecolor": "none"}
+    box(axes, place, label, backing, **font).set_zorder(5)
 
 
 def columns_before(frame: pd.DataFrame, column: str) -> list[str]:

@@ -5,9 +5,11 @@ import pandas as pd
 from matplotlib.figure import Figure, FigureBase
 
 from nlj.papers.mayrhofer import SOURCE, Outcome
-from nlj.plots import BLUE, GREY, Where, panels, plain, share_limits, style
+from nlj.plots import BLUE, GREY, Where, panels, plain, style
 
 _MOST_LABELS = 40
+_LEVEL_CHARACTERS = 2
+"""Longer names are turned on their side."""
 
 
 def together(matrix: pd.DataFrame, ax: Where = None) -> Figure:
@@ -20,7 +22,9 @@ def together(matrix: pd.DataFrame, ax: Where = None) -> Figure:
     axes.spines[:].set_visible(True)
     image = axes.imshow(matrix.to_numpy()[np.ix_(order, order)], cmap="Blues", vmin=0, vmax=1, interpolation="nearest")
     names = [plain(name, 20) for name in matrix.index[order]] if len(matrix) <= _MOST_LABELS else []
-    axes.set_xticks(range(len(names)), names, rotation=90)
+    axes.set_xticks(
+        range(len(names)), names, rotation=90 if any(len(name) > _LEVEL_CHARACTERS for name in names) else 0
+    )
     axes.set_yticks(range(len(names)), names)
     axes.set(xlabel="effect", ylabel="effect")
     axes.set_title(f"Which of the {len(matrix)} effects belong together")
@@ -37,7 +41,8 @@ def main_effects(effects: pd.DataFrame, ax: Where = None) -> Figure:
             axes.plot(rows.level, rows.rating, **style(place).points() | style(place).line, label=f"{factor} colour")
         axes.set(xticks=of_cause.level.unique(), xlabel="effects present", xmargin=0.1)
         axes.set_title("Cause present" if cause else "Cause absent", fontsize=10)
-    share_limits(grid)
+    grid[-1].sharey(grid[0])
+    grid[0].autoscale(axis="y")
     grid[0].set_ylabel("mean rating")
     grid[0].legend(frameon=False)
     return figure

@@ -1,28 +1,33 @@
-"""The circuit diagram: causes → features → hidden states → gates → effect."""
+"""The circuit diagram: causes → features → hidden states → gates → effect.
+
+Across, gates are 1 apart. Down, so are the features or the causes, whichever are more.
+"""
 
 from collections import defaultdict
 
 import numpy as np
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.text import Text
 
 from nlj.errors import TooLargeError
 from nlj.kernels.gates import Gate
 from nlj.model.circuits import Circuit
-from nlj.model.structure import NO_FEATURE, ROOT, Feature, term_name
-from nlj.plots import BLUE, GREEN, GREY, RED, plain
+from nlj.model.structure import NO_FEATURE, ROOT, Feature, Structure, term_name
+from nlj.plots import BLUE, GREEN, GREY, RED, arrow, box, plain
+from nlj.plots.figure import NotebookFigure
 
 MAX_NODES = 80
 _LINE, _LONGEST_TERM = 48, 20
 """In characters."""
 _CHARACTER = 0.058
-"""A typical one's width, where gates are 1 apart."""
+"""A typical one's width."""
+_AT_STATES, _AT_WEIGHTS, _FEATURES_END = 3.2, 2.7, 2.2
+"""Across."""
+_COLUMN_GAP, _EFFECT_GAP, _MARGIN = 1.6, 1.3, 0.6
+_GATE_HEIGHT = 0.5
+_INCHES_ACROSS, _INCHES_DOWN, _INCHES_A_LINE = 1.3, 0.6, 0.2
 _GATES = {Gate.OR: ("OR", BLUE), Gate.AND_NOT: ("AND NOT", RED), Gate.AND: ("AND", GREEN), Gate.OR_NOT: ("NOT", RED)}
-
-
-def _lines(feature: Feature) -> list[str]:
-    """A long conjunction has a line for each literal."""
-    return [term_name(feature)] if len(term_name(feature)) <= _LONGEST_TERM else list(map(str, feature))
 
 
 def draw(circuit: Circuit) -> Figure:
@@ -33,75 +38,99 @@ def draw(circuit: Circuit) -> Figure:
         raise TooLargeError(
             f"a diagram holds {MAX_NODES} gates and causes; this has {len(structure.gate):,} and {len(causes):,}"
         )
-    figure = Figure(layout="constrained")
+    labels = list(map(_lines, structure.features()))
+    height = max(structure.size, len(causes), 1)
+    width = _CHARACTER * min(_LINE, max((len(line) for lines in labels for line in lines), default=0))
+    at_features = min(_AT_STATES - _COLUMN_GAP, _FEATURES_END - width / 2)
+    at_causes = at_features - max(_COLUMN_GAP, width + _MARGIN)
+
+    figure = NotebookFigure((1, 1))  # its size is known once the gates are placed
     axes = figure.subplots()
     axes.set_axis_off()
-
-    def box(x: float, y: float, label: str | list[str], colour: str = GREY, style: str = "round") -> Text:
-        frame = {"boxstyle": f"{style},pad=0.3", "facecolor": "white", "edgecolor": colour}
-        lines = "\n".join(plain(line, _LINE) for line in ([label] if isinstance(label, str) else label))
-        return axes.text(x, y, lines, ha="center", va="center", fontsize=9, color=colour, bbox=frame, zorder=3)
-
-    def arrow(start: Text, end: Text, **style: str) -> None:
-        ends = {"patchA": start.get_bbox_patch(), "patchB": end.get_bbox_patch()}
-        axes.annotate(
-            "",
-            end.get_position(),
-            start.get_position(),
-            arrowprops={"arrowstyle": "-|>", "color": GREY, **ends, **style},
-            zorder=4,
-        )
-
-    height = max(structure.size, len(causes), 1)
-    labels, states = list(map(_lines, structure.features())), []
-    width = _CHARACTER * min(_LINE, max((len(line) for lines in labels for line in lines), default=0))
-    at_features = min(1.6, 2.2 - width / 2)
-    at_causes = at_features - max(1.6, width + 0.5)
-    inputs = {c: box(at_causes, (i + 0.5) * height / len(causes), circuit.causes[c]) for i, c in enumerate(causes)}
-    for i, (term, literals, weight) in enumerate(
-        zip(labels, structure.literals(), np.asarray(circuit.weights), strict=True)
-    ):
-        y = (i + 0.5) * height / structure.size
-        feature = box(at_features, y, term, style="square")
-        states.append(box(3.2, y, f"E{i + 1}", style="circle"))
-        arrow(feature, states[-1])
-        axes.text(2.7, y - 0.06, f"ω = {weight:.3g}", ha="center", va="bottom", fontsize=8, color=GREY)
+    for x, title in ((at_causes, "causes"), (at_features, "features"), (_AT_STATES, "hidden states")):
+        axes.text(x, -0.2, title, ha="center", style="italic")
+    rows = zip(causes, _spread(len(causes), height), strict=True)
+    inputs = {cause: _node(axes, at_causes, y, [circuit.causes[cause]]) for cause, y in rows}
+    features = [
+        _node(axes, at_features, y, lines, shape="square")
+        for lines, y in zip(labels, _spread(structure.size, height), strict=True)
+    ]
+    for feature, literals in zip(features, structure.literals(), strict=True):
         for number in literals:
             arrow(inputs[abs(number) - 1], feature, linestyle="-" if number > 0 else "--")
+    states = [_state(axes, place, features[place], weight) for place, weight in enumerate(np.asarray(circuit.weights))]
 
-    taken: dict[float, list[float]] = defaultdict(list)
+    gates = _Gates(axes, structure, states)
+    last = gates.chain(ROOT) if structure.size else _node(axes, _AT_STATES, 0.5, ["never"])
+    at_effect = max([_AT_STATES, *gates.taken]) + _EFFECT_GAP
+    arrow(last, _node(axes, at_effect, last.get_position()[1], [circuit.effect], "black"))
 
-    def gate_box(gate: Gate, x: float, y: float) -> Text:
-        while any(abs(y - other) < 0.5 for other in taken[x]):
-            x += 1
-        taken[x].append(y)
-        return box(x, y, *_GATES[gate])
+    left, right = at_causes - max(_MARGIN, width / 2 + _CHARACTER), at_effect + _MARGIN
+    axes.set(xlim=(left, right), ylim=(height, -0.5))
+    row_inches = max(_INCHES_DOWN, _INCHES_A_LINE * max(map(len, labels), default=1))
+    figure.set_size_inches(_INCHES_ACROSS * (right - left), _INCHES_DOWN + row_inches * height)
+    return figure
 
-    def chain(parent: int) -> Text:
-        nodes = structure.children[parent]
-        operands = [chain(n) if (f := structure.nodes[1][n]) == NO_FEATURE else states[f] for n in nodes]
-        x, result = 1 + max(operand.get_position()[0] for operand in operands), None
-        for gate, operand in zip(map(Gate, structure.gate[nodes]), operands, strict=True):
+
+def _lines(feature: Feature) -> list[str]:
+    """A long conjunction has a line for each literal."""
+    return [term_name(feature)] if len(term_name(feature)) <= _LONGEST_TERM else list(map(str, feature))
+
+
+def _spread(count: int, height: int) -> list[float]:
+    return [(row + 0.5) * height / count for row in range(count)]
+
+
+def _node(axes: Axes, x: float, y: float, lines: list[str], colour: str = GREY, shape: str = "round") -> Text:
+    label = "\n".join(plain(line, _LINE) for line in lines)
+    return box(axes, (x, y), label, {"boxstyle": f"{shape},pad=0.3", "edgecolor": colour}, color=colour, fontsize=9)
+
+
+def _state(axes: Axes, place: int, feature: Text, weight: float) -> Text:
+    """A feature's hidden state, with the weight on the arrow to it."""
+    _, y = feature.get_position()
+    state = _node(axes, _AT_STATES, y, [f"E{place + 1}"], shape="circle")
+    arrow(feature, state)
+    axes.text(_AT_WEIGHTS, y - 0.06, f"ω = {weight:.3g}", ha="center", va="bottom", fontsize=8, color=GREY)
+    return state
+
+
+class _Gates:
+    """Draws each gate level with its operand, in the first column that has room."""
+
+    def __init__(self, axes: Axes, structure: Structure, states: list[Text]) -> None:
+        self._axes, self._structure, self._states = axes, structure, states
+        self.taken: dict[float, list[float]] = defaultdict(list)
+        """The heights of the gates in each column."""
+
+    def chain(self, parent: int) -> Text:
+        """The gates of one chain. Returns the box that holds its result."""
+        nodes = self._structure.children[parent]
+        operands = list(map(self._operand, nodes))
+        x = 1 + max(operand.get_position()[0] for operand in operands)
+        result = None
+        for gate, operand in zip(map(Gate, self._structure.gate[nodes]), operands, strict=True):
             if result is None and gate == Gate.OR:
                 result = operand
                 continue
             y = operand.get_position()[1]
             if result is not None and y < result.get_position()[1]:  # an arrow back up the column would cross gates
                 x = max(x, result.get_position()[0] + 1)
-            joined = gate_box(gate, x, y)
+            joined = self._place(gate, x, y)
             if result is not None:
                 arrow(result, joined)
-            arrow(operand, joined, color=_GATES[gate][1])
+            arrow(operand, joined, color=joined.get_color())
             result = joined
         assert result is not None
         return result
 
-    last = chain(ROOT) if structure.size else box(3.2, 0.5, "never")
-    right = max([3.2, *taken]) + 1.3
-    arrow(last, box(right, last.get_position()[1], circuit.effect, "black"))
-    for x, title in ((at_causes, "causes"), (at_features, "features"), (3.2, "hidden states")):
-        axes.text(x, -0.2, title, ha="center", style="italic")
-    left = at_causes - max(0.6, width / 2 + 0.1)
-    axes.set(xlim=(left, right + 0.7), ylim=(height, -0.5))
-    figure.set_size_inches(1.3 * (right + 0.7 - left), 0.6 + max(0.6, 0.2 * max(map(len, labels), default=1)) * height)
-    return figure
+    def _operand(self, node: int) -> Text:
+        _, features = self._structure.nodes
+        return self.chain(node) if features[node] == NO_FEATURE else self._states[features[node]]
+
+    def _place(self, gate: Gate, x: float, y: float) -> Text:
+        while any(abs(y - other) < _GATE_HEIGHT for other in self.taken[x]):
+            x += 1
+        self.taken[x].append(y)
+        name, colour = _GATES[gate]
+        return _node(self._axes, x, y, [name], colour)

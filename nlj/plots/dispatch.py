@@ -57,11 +57,10 @@ def plot(result: Any, kind: str | None = None, *, ax: Where = None) -> Figure:
 
 
 def _of_sweep(sweep: "nlj.Sweep", kind: str | None, ax: Where) -> Figure:
-    analysis = sweep.spec["analysis"]
-    kind = kind or ("power" if len(analysis.get("compare", [])) > 1 else "estimates" if analysis["fit"] else "scores")
+    kind = kind or sweep.first_summary
     if kind not in _SWEEP_KINDS:
         raise InputError(f"kind must be one of {', '.join(_SWEEP_KINDS)}, not {kind!r}")
-    return sweeps.of_summary(getattr(sweep, kind)(), level=analysis.get("level"), ax=ax)
+    return sweeps.of_summary(getattr(sweep, kind)(), level=sweep.spec["analysis"].get("level"), ax=ax)
 
 
 def _of_frame(frame: pd.DataFrame, ax: Where) -> Figure:

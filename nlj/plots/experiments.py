@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -15,26 +16,39 @@ from nlj.model.structure import Structure
 from nlj.model.syntax import parse
 from nlj.papers import Reproduction
 from nlj.papers.yuille_lu import MODELS, Experiment, Outcome
-from nlj.plots import BLUE, GREY, ORANGE, RED, background
+from nlj.plots import BLUE, GREY, ORANGE, RED, arrow, background, box, label_link
+from nlj.plots.figure import NotebookFigure
 
 _SIGNS = {Gate.OR: "+", Gate.AND_NOT: "−", Gate.EITHER: "±"}
+_SIGN_PLACE = 0.55
+"""Of the way from the effect to a feature."""
+_INCHES_ACROSS = 10
+
+
+class _Part(NamedTuple):
+    """One experiment's."""
+
+    inches_down: float
+    draw: Callable[[FigureBase], None]
 
 
 def figures(result: Reproduction, in_one: bool) -> dict[str, Figure]:
     """A figure for each experiment, by a name for its file; or one figure of them all."""
-    panels: dict[str, tuple[float, Callable[[FigureBase], None]]] = {
-        **{outcome.experiment.key: (6.4, partial(_experiment, outcome=outcome)) for outcome in result.experiments},
-        "mayrhofer": (4.2, partial(background.paper, outcome=result.background)),
-    }
-    drawn = {}
-    for name, keys in ({"all": list(panels)} if in_one else {key: [key] for key in panels}).items():
-        heights = [panels[key][0] for key in keys]
-        drawn[name] = Figure(figsize=(10, sum(heights)), layout="constrained")
-        for key, panel in zip(
-            keys, drawn[name].subfigures(len(keys), squeeze=False, height_ratios=heights).flat, strict=True
-        ):
-            panels[key][1](panel)
-    return drawn
+    parts = {each.experiment.key: _Part(6.4, partial(_experiment, outcome=each)) for each in result.experiments}
+    parts["mayrhofer"] = _Part(4.2, partial(background.paper, outcome=result.background))
+    if in_one:
+        return {"all": _stacked(list(parts.values()))}
+    return {name: _stacked([part]) for name, part in parts.items()}
+
+
+def _stacked(parts: list[_Part]) -> Figure:
+    heights = [part.inches_down for part in parts]
+    figure = NotebookFigure((_INCHES_ACROSS, sum(heights)))
+    for part, panel in zip(
+        parts, figure.subfigures(len(parts), squeeze=False, height_ratios=heights).flat, strict=True
+    ):
+        part.draw(panel)
+    return figure
 
 
 def _experiment(panel: FigureBase, outcome: Outcome) -> None:
@@ -71,17 +85,11 @@ def _graph(axes: Axes, title: str, structure: Structure, added: set[str]) -> Non
     axes.set(title=title, xlim=(-1.1, 1.1), ylim=(-0.25, 1.3))
     axes.set_axis_off()
 
-    def box(colour: str) -> dict[str, object]:
-        return {"boxstyle": "round,pad=0.35", "facecolor": "white", "edgecolor": colour}
-
-    effect = axes.text(0, 0, "headache", ha="center", va="center", bbox=box(GREY))
+    effect = box(axes, (0, 0), "headache")
     reach = min(0.95, 0.22 * len(structure.labels))
-    for x, term, gate in zip(
-        np.linspace(-reach, reach, len(structure.labels)), structure.labels, structure.gate, strict=True
-    ):
+    places = np.linspace(-reach, reach, len(structure.labels))
+    for x, term, gate in zip(places, structure.labels, structure.gate, strict=True):
         colour = RED if term in added else GREY
         label = re.sub(r"\[(.*?)\]", r" \1", term).replace(":", "\nand ")
-        arrow = {"arrowstyle": "-|>", "color": colour, "patchB": effect.get_bbox_patch(), "shrinkB": 3}
-        axes.annotate(label, (0, 0), (x, 1), ha="center", va="center", fontsize=9, bbox=box(colour), arrowprops=arrow)
-        sign_box = {"boxstyle": "circle,pad=0.1", "facecolor": "white", "edgecolor": "none"}
-        axes.text(0.55 * x, 0.55, _SIGNS[gate], ha="center", va="center", color=colour, fontsize=12, bbox=sign_box)
+        arrow(box(axes, (x, 1), label, {"edgecolor": colour}, fontsize=9), effect, color=colour, shrinkB=3)
+        label_link(axes, _SIGN_PLACE * np.array([x, 1]), _SIGNS[gate], color=colour, fontsize=12)

@@ -10,13 +10,14 @@ from matplotlib.figure import Figure
 from nlj.comparison.graphs.results import Graphs
 from nlj.data.cases import DO_PREFIX
 from nlj.errors import InputError
-from nlj.plots import BLUE, GREY, Where, name_rows, panels, plain, results
+from nlj.plots import BLUE, Where, arrow, box, label_link, name_rows, panels, plain, results
 
 _MOST_PANELS, _MOST_CURVES, _MOST_BARS = 12, 8, 20
 _FAINTEST = 0.05
 """The least probable edge that is drawn."""
-_MOST_LABELLED, _CERTAIN = 12, 0.995
-"""Arrows in one panel. In a crowd, one that would be labelled 1.00 is not."""
+_LONGEST_NAME = 18
+_MOST_LABELLED, _CROWD, _CERTAIN = 12, 6, 0.995
+"""Arrows in one panel. In a crowd of nodes, one that would be labelled 1.00 is not."""
 _BEND, _LABEL_PLACE = 0.13, 0.33
 """An arrow bends to its right, clear of the opposite one. Its label is off the middle, where chords cross."""
 _SHADES = LinearSegmentedColormap.from_list("probability", ["#E4EEF4", BLUE])
@@ -43,7 +44,8 @@ def edges(result: Graphs, ax: Where = None) -> Figure:
         titles = [f"mean of {len(probability):,} data sets"]
         probability = pd.DataFrame(probability).mean().to_numpy()[None]
     side = (2.6 if len(titles) > 1 else 3.4) + 0.25 * size
-    figure, grid = panels(len(titles), 4 if len(titles) != 6 else 3, (side, side), ax)
+    columns = 3 if len(titles) in (5, 6, 9) else 4  # so that the last row is as full as it can be
+    figure, grid = panels(len(titles), columns, (side, side), ax)
     for axes, title, own in zip(grid, titles, probability, strict=True):
         _draw_edges(axes, result.nodes, own)
         axes.set_title(title, fontsize=10)
@@ -55,27 +57,20 @@ def edges(result: Graphs, ax: Where = None) -> Figure:
 def _draw_edges(axes: Axes, nodes: list[str], probability: np.ndarray) -> None:
     angles = np.pi / 2 - 2 * np.pi * np.arange(len(nodes)) / len(nodes)
     places = np.c_[np.cos(angles), np.sin(angles)]
-    frame = {"boxstyle": "round,pad=0.35", "facecolor": "white", "edgecolor": GREY}
-    boxes = [
-        axes.text(x, y, plain(name, 18), ha="center", va="center", bbox=frame, zorder=2).get_bbox_patch()
-        for name, (x, y) in zip(nodes, places, strict=True)
-    ]
+    boxes = [box(axes, place, plain(name, _LONGEST_NAME)) for name, place in zip(nodes, places, strict=True)]
     bend = _BEND * min(1, 4 / len(nodes))  # or it would run into a node that it passes
     causes, effects = np.nonzero(~np.eye(len(nodes), dtype=bool))
     drawn = [edge for edge in np.argsort(probability) if probability[edge] >= _FAINTEST]
-    labelled = [edge for edge in drawn if len(nodes) < 6 or probability[edge] < _CERTAIN][-_MOST_LABELLED:]
+    labelled = [edge for edge in drawn if len(nodes) < _CROWD or probability[edge] < _CERTAIN][-_MOST_LABELLED:]
     for edge in drawn:
-        chance, start, end = probability[edge], places[causes[edge]], places[effects[edge]]
-        arrow = {"arrowstyle": "-|>", "connectionstyle": f"arc3,rad={bend}", "joinstyle": "miter", "shrinkB": 4}
-        arrow |= {"color": _SHADES(chance), "linewidth": 0.6 + 3.4 * chance, "mutation_scale": 11 + 6 * chance}
-        arrow |= {"patchA": boxes[causes[edge]], "patchB": boxes[effects[edge]]}
-        axes.annotate("", tuple(end), tuple(start), arrowprops=arrow, zorder=3)
+        cause, effect, chance = causes[edge], effects[edge], probability[edge]
+        shape = {"connectionstyle": f"arc3,rad={bend}", "joinstyle": "miter", "shrinkB": 4}
+        strength = {"color": _SHADES(chance), "linewidth": 0.6 + 3.4 * chance, "mutation_scale": 11 + 6 * chance}
+        arrow(boxes[cause], boxes[effect], **shape, **strength)
         if edge in labelled:
-            along = end - start
+            along = places[effect] - places[cause]
             bulge = 2 * _LABEL_PLACE * (1 - _LABEL_PLACE) * bend * np.array([along[1], -along[0]])
-            x, y = start + _LABEL_PLACE * along + bulge
-            backing = {"boxstyle": "round,pad=0.12", "facecolor": "white", "edgecolor": "none", "alpha": 0.9}
-            axes.text(x, y, f"{chance:.2f}", ha="center", va="center", fontsize=8, bbox=backing, zorder=4)
+            label_link(axes, places[cause] + _LABEL_PLACE * along + bulge, f"{chance:.2f}", fontsize=8)
     axes.set(xlim=(-1.3, 1.3), ylim=(places[:, 1].min() - 0.25, 1.2), aspect="equal")
     axes.set_axis_off()
 

@@ -7,7 +7,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from nlj.plots import GREY, SKY, Where, panels, plain, share_limits
+from nlj.plots import GREY, SKY, Where, panels, plain
 
 MOST_BLOCKS = 8
 """Side by side, unless more are asked for."""
@@ -55,33 +55,43 @@ def people_and_theories(
     widths = [max(len(block.rating), _NARROWEST) for block in blocks]
     size = np.clip(_INCHES_A_CONDITION * sum(widths), 4, _WIDEST) / len(blocks), 1.05 + 1 / (1 + len(theories))
     figure, grid = panels(len(blocks) * (1 + len(theories)), len(blocks), size, ax, width_ratios=widths)
-    has_room, (reaches, meaning) = sum(widths) <= _MOST_BARS, _error_bars(blocks, level)
+    reaches, meaning = _error_bars(blocks, level)
+    has_room = sum(widths) <= _MOST_BARS
     is_crowded = _INCHES_A_CONDITION * sum(widths) > _WIDEST
     for place, (block, reach) in enumerate(zip(blocks, reaches, strict=True)):
-        people, *beneath = column = grid[place :: len(blocks)]
-        x = np.arange(len(block.rating))
-        order = x if has_room else np.argsort(block.rating, kind="stable")
-        _bars(people, block.rating[order], _PEOPLE, has_room)
-        people.errorbar(x, block.rating[order], reach[order], fmt="none", ecolor="black", elinewidth=0.4 + has_room / 2)
-        people.set_title(plain(block.title[:1].upper() + block.title[1:], 3 * widths[place] + 20), fontsize=10)
-        for axes, prediction in zip(beneath, block.predictions, strict=True):
-            _bars(axes, prediction.values[order], SKY, has_room)
-            axes.plot(x, block.rating[order], "o", color="black", markersize=1.5 if is_crowded else 2.5)
-            axes.set_title(prediction.note, fontsize=8, loc="right", pad=2)
+        column = grid[place :: len(blocks)]
+        _draw_block(column, block, reach, has_room, is_crowded)
+        column[0].set_title(plain(block.title[:1].upper() + block.title[1:], 3 * widths[place] + 20), fontsize=10)
         for axes in column:
-            axes.axhline(0, color=GREY, linewidth=0.6)
-            axes.set(xlim=(-0.7, len(x) - 0.3), xticks=[])
-            axes.tick_params(labelsize=8, labelleft=not place)
-        if has_room:
-            _name_conditions(column[-1], block.names, is_crowded)
+            axes.tick_params(axis="y", labelsize=8, labelleft=not place)
         if place == np.argmax(widths):
             caption = of_conditions if has_room else "conditions, in order of rating"
             column[-1].set_xlabel(f"{caption}\n(bars: predictions; dots: people's means)", fontsize=8)
-    share_limits(grid)
+    lows, highs = zip(*(axes.get_ylim() for axes in grid), strict=True)
+    for axes in grid:
+        axes.set_ylim(min(lows), max(highs))
     for axes, name in zip(grid[:: len(blocks)], [f"People\nmean{meaning}", *theories], strict=True):
         lines = [plain(line, 30) for line in name.split("\n")]
         axes.set_ylabel("\n".join(lines), rotation=0, ha="right", va="center", fontsize=9)
     return figure
+
+
+def _draw_block(column: Sequence[Axes], block: Block, reach: np.ndarray, has_room: bool, is_crowded: bool) -> None:
+    """People in the first axes, with error bars of this `reach`, and a theory in each of the others."""
+    people, *beneath = column
+    x = np.arange(len(block.rating))
+    order = x if has_room else np.argsort(block.rating, kind="stable")
+    _bars(people, block.rating[order], _PEOPLE, has_room)
+    people.errorbar(x, block.rating[order], reach[order], fmt="none", ecolor="black", elinewidth=0.4 + has_room / 2)
+    for axes, prediction in zip(beneath, block.predictions, strict=True):
+        _bars(axes, prediction.values[order], SKY, has_room)
+        axes.plot(x, block.rating[order], "o", color="black", markersize=1.5 if is_crowded else 2.5)
+        axes.set_title(prediction.note, fontsize=8, loc="right", pad=2)
+    for axes in column:
+        axes.axhline(0, color=GREY, linewidth=0.6)
+        axes.set(xlim=(-0.7, len(x) - 0.3), xticks=[])
+    if has_room:
+        _name_conditions(column[-1], block.names, is_crowded)
 
 
 def _error_bars(blocks: Sequence[Block], level: float) -> tuple[list[np.ndarray], str]:

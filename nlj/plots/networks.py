@@ -15,7 +15,8 @@ from nlj.kernels.gates import is_generative, is_negated
 from nlj.model import tables
 from nlj.model.circuits import Circuit
 from nlj.model.structure import NO_FEATURE, ROOT, Structure
-from nlj.plots import BLUE, GREY, RED, circuits, plain
+from nlj.plots import BLUE, GREY, RED, arrow, box, circuits, label_link, plain
+from nlj.plots.figure import NotebookFigure
 from nlj.reasoning.evidence import Values, reader_of
 from nlj.reasoning.networks import Network
 
@@ -94,7 +95,7 @@ def _axes_for(places: np.ndarray, axes: Axes | None) -> Axes:
     width, height = np.ptp(places, axis=0) + 1
     if axes is None:
         size = max(_LEAST_WIDTH, _INCHES_ACROSS * width), _MARGIN + _INCHES_DOWN * height
-        axes = Figure(size, layout="constrained").subplots()
+        axes = NotebookFigure(size).subplots()
     axes.set(xlim=(across.min() - 0.5, across.max() + 0.5), ylim=(height - 0.5, -0.5))
     axes.set_axis_off()
     return axes
@@ -132,13 +133,11 @@ def _depths(links: np.ndarray) -> np.ndarray:
 def _box(axes: Axes, place: np.ndarray, name: str, probability: float, mark: str | None) -> Text:
     """Shaded by its probability."""
     label = plain(name, _LONGEST_NAME)
-    frame: dict[str, Any] = {"boxstyle": "round,pad=0.35", "facecolor": "white"}
-    frame |= {"edgecolor": "black", "linewidth": 2} if mark else {"edgecolor": GREY, "linewidth": 0.8}
+    frame: dict[str, Any] = {"edgecolor": "black", "linewidth": 2} if mark else {"linewidth": 0.8}
     if not np.isnan(probability):
         label += f"\n{mark} {probability:.0f}" if mark else f"\n{probability:.3g}"
         frame["facecolor"] = tuple(1 - _DARKEST_SHADE * probability * (1 - np.array(to_rgba(BLUE))))
-    x, y = place
-    return axes.text(x, y, label, ha="center", va="center", fontsize=9, bbox=frame, zorder=3)
+    return box(axes, place, label, frame, fontsize=9)
 
 
 def _draw_links(axes: Axes, net: Network, boxes: list[Text]) -> None:
@@ -148,7 +147,7 @@ def _draw_links(axes: Axes, net: Network, boxes: list[Text]) -> None:
     kinds = set()
     for node, (structure, parents) in enumerate(zip(graph.nodes, graph.parents, strict=True)):
         for place, influence in _influences(structure, weights[graph.features_of(node)]).items():
-            spots = _arrow(axes, boxes[parents[place]], boxes[node], influence)
+            spots = _arrow(boxes[parents[place]], boxes[node], influence)
             kinds.add(influence.kind)
             if is_labelled and not np.isnan(influence.weight):
                 labels.append(_label(axes, spots, labels, influence))
@@ -193,16 +192,14 @@ def _uses(structure: Structure) -> dict[int, list[tuple[bool, int]]]:
     return uses
 
 
-def _arrow(axes: Axes, cause: Text, effect: Text, influence: _Influence) -> np.ndarray:
+def _arrow(cause: Text, effect: Text, influence: _Influence) -> np.ndarray:
     """Returns the spots along it where its weight may stand."""
     start, end = np.array(cause.get_position()), np.array(effect.get_position())
     across, down = end - start
     bend = _BEND if down > 1 and abs(across) < 1 else 0.0  # around the layers between
     colour, line = _STYLES[influence.kind]
-    style = {"arrowstyle": "-|>", "color": colour, "linestyle": line, "connectionstyle": f"arc3,rad={bend}"}
-    style["linewidth"] = 1.0 if np.isnan(influence.weight) else 0.5 + 1.3 * influence.weight
-    ends = {"patchA": cause.get_bbox_patch(), "patchB": effect.get_bbox_patch()}
-    axes.annotate("", tuple(end), tuple(start), arrowprops=style | ends, zorder=4)
+    width = 1.0 if np.isnan(influence.weight) else 0.5 + 1.3 * influence.weight
+    arrow(cause, effect, color=colour, linestyle=line, linewidth=width, connectionstyle=f"arc3,rad={bend}")
     spots = start[None] + np.outer(_ALONG_A_LINK, end - start)
     spots[:, 0] -= 2 * _ALONG_A_LINK * (1 - _ALONG_A_LINK) * bend * down * _INCHES_DOWN / _INCHES_ACROSS
     return spots
@@ -212,10 +209,7 @@ def _label(axes: Axes, spots: np.ndarray, taken: list[np.ndarray], influence: _I
     """Write a weight at the first spot that is clear of those `taken`, or else the clearest, and return it."""
     distances = abs(spots[:, None] - np.array(taken)[None]) / _LABEL_SIZE[None, None]
     room = distances.max(2).min(1)
-    x, y = spot = spots[room.clip(max=1).argmax()]
+    spot = spots[room.clip(max=1).argmax()]
     colour, _ = _STYLES[influence.kind]
-    backing = {"facecolor": "white", "edgecolor": "none", "pad": 0.5}
-    axes.text(
-        x, y, f"{influence.weight:.2g}", ha="center", va="center", fontsize=7, color=colour, bbox=backing, zorder=5
-    )
+    label_link(axes, spot, f"{influence.weight:.2g}", fontsize=7, color=colour)
     return spot

@@ -12,6 +12,9 @@ from nlj.plots import BLUE, GREY, Where, columns_before, legend, name_rows, pane
 
 _MOST_LINES, _MOST_PANELS = 60, 24
 _MOST_TICKS = 9
+_COLUMNS = 4
+_DARK = 0.6
+"""A share whose shade needs white text."""
 _MEASURES = {
     "power": "power",
     "bias": "bias of the weight",
@@ -81,15 +84,15 @@ def _recovery(summary: pd.DataFrame, ax: Where) -> Figure:
     names = _named(summary, [key for key in columns_before(summary, "replicates") if key not in ("trials", "model")])
     rows, models = pd.factorize(names)[1], summary.model.unique()
     _check(max(len(rows), len(models)), summary.trials.nunique())
-    figure, grid = panels(summary.trials.nunique(), 4, (1.6 + 0.6 * len(models), 1.6 + 0.3 * len(rows)), ax)
+    figure, grid = panels(summary.trials.nunique(), _COLUMNS, (1.6 + 0.6 * len(models), 1.6 + 0.3 * len(rows)), ax)
     for place, (axes, (trials, own)) in enumerate(zip(grid, summary.groupby("trials"), strict=True)):
         shares = own.pivot_table("best", names, "model").reindex(index=rows, columns=models).to_numpy()
         axes.imshow(shares, cmap="Blues", vmin=0, vmax=1, aspect="auto")
         for (row, column), share in np.ndenumerate(shares):
-            colour = "white" if share > 0.6 else "black"
+            colour = "white" if share > _DARK else "black"
             axes.text(column, row, f"{share:.2f}", ha="center", va="center", color=colour, fontsize=8)
         axes.set_xticks(range(len(models)), [plain(model, 40) for model in models], rotation=25, ha="right")
-        axes.set_yticks(range(len(rows)), [plain(name, 40) if place % 4 == 0 else "" for name in rows])
+        axes.set_yticks(range(len(rows)), [plain(name, 40) if place % _COLUMNS == 0 else "" for name in rows])
         axes.set_title(f"{trials:,} trials in each cell", fontsize=10)
-        axes.set(xlabel="best model", ylabel="" if place % 4 else "truth")
+        axes.set(xlabel="best model", ylabel="" if place % _COLUMNS else "truth")
     return figure

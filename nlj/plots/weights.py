@@ -22,6 +22,7 @@ from nlj.plots import (
 )
 
 _MOST_ROWS, _MOST_PANELS, _MOST_NAMED = 300, 48, 10
+_COLUMNS = 4
 _POINTS, _SAMPLED_POINTS = 200, 50
 
 
@@ -78,14 +79,15 @@ def densities(posterior: Posterior, ax: Where = None) -> Figure:
     terms, is_named = curves[0].columns, len(curves) <= _MOST_NAMED
     if len(terms) > _MOST_PANELS:
         raise TooLargeError(f"a figure holds {_MOST_PANELS} densities, and there are {len(terms):,}")
-    figure, grid = panels(len(terms), 4, (2.6, 2), ax)
+    figure, grid = panels(len(terms), _COLUMNS, (2.6, 2), ax)
     styles = [style(i).line if is_named else {"color": BLUE, "alpha": 0.3} for i in range(len(curves))]
     for axes, term in zip(grid, terms, strict=True):
         lines = [axes.plot(curve[term], **own)[0] for curve, own in zip(curves, styles, strict=True)]
         axes.set(xlim=(0, 1), ylim=(0, None), yticks=[], xlabel="weight", title=plain(term_name(term), 30))
+        axes.set_xticks([0, 0.5, 1], ["0", "0.5", "1"])
         axes.spines["left"].set_visible(False)
-    for axes in grid[::4]:
+    for axes in grid[::_COLUMNS]:
         axes.set_ylabel("posterior density")
     if is_named and len(curves) > 1:
-        legend(grid[:4][-1], lines, list(groups))
+        legend(grid[:_COLUMNS][-1], lines, list(groups), ", ".join(posterior.method.index.names))
     return figure
