@@ -14,8 +14,17 @@ import pandas as pd
 
 from nlj.errors import InputError, install_command
 
-_EXTRAS = {"arviz": "arviz-base", "cluster": "distributed", "excel": "python-calamine", "networks": "pgmpy"}
-_EXTRAS |= {"parquet": "pyarrow", "readstat": "pyreadstat", "sklearn": "scikit-learn", "cuda": "jax-cuda13-plugin"}
+_EXTRAS = {
+    "arviz": "arviz-base",
+    "cluster": "distributed",
+    "excel": "python-calamine",
+    "networks": "pgmpy",
+    "parquet": "pyarrow",
+    "readstat": "pyreadstat",
+    "sklearn": "scikit-learn",
+    "cuda": "jax-cuda13-plugin",
+}
+"""For each extra, a package that shows whether it is installed."""
 
 
 def host_memory() -> float:

@@ -21,7 +21,8 @@ def without_repeats(records: pd.DataFrame) -> list[pd.DataFrame]:
     labels = names[: names.index("term")]
     groups = [name for name in labels if name not in _WITHIN_A_FIT]
     scores = records[[*groups, *_SCORES]].drop_duplicates()
-    if scores.duplicated(groups).any() if groups else len(scores) > 1:  # a user's own column has such a name
+    varies_in_a_group = scores.duplicated(groups).any() if groups else len(scores) > 1
+    if varies_in_a_group:  # then `effect` or `cause` is a user's own column
         scores = records[[*labels, *_SCORES]].drop_duplicates()
     return [records.drop(columns=_SCORES), scores.reset_index(drop=True)]
 

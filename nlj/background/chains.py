@@ -18,6 +18,10 @@ from nlj.inference.mcmc import diagnose, standard_error
 from nlj.kernels.backend import on_device
 from nlj.kernels.partition_moves import log_seats, membership
 
+_CANDIDATES = 200
+"""Draws among which the best partition is looked for."""
+_DRAWS_AT_ONCE = 50
+
 
 @dataclass(frozen=True)
 class Chains:
@@ -54,10 +58,11 @@ class Chains:
 
     @cached_property
     def partition(self) -> np.ndarray:
-        """Of 200 draws, the partition nearest to the co-clustering matrix, numbered in order of appearance."""
+        """The draw nearest in squares to the co-clustering matrix (Dahl 2006), numbered in order of appearance."""
         drawn = self.draws.partition.reshape(-1, self.draws.partition.shape[2])
         gain = self.together_by_chain.mean(0) - 0.5
-        best = max(drawn[:: max(1, len(drawn) // 200)], key=lambda z: gain[z[:, None] == z].sum())
+        thinned = drawn[:: max(1, len(drawn) // _CANDIDATES)]
+        best = max(thinned, key=lambda z: gain[z[:, None] == z].sum())
         return pd.factorize(best)[0]
 
     def to_arviz(self) -> Any:
@@ -105,7 +110,8 @@ def _new_objects(
         everyone = jnp.concatenate([partition, jnp.arange(slots)])
         rates = jnp.pad(weights.base_rate, (0, slots), constant_values=base_rate)
         explanation = explain(widened, weights._replace(base_rate=rates), everyone)
-        by_slot = explanation.beliefs(everyone)[0][0, -slots:]
+        effect, _, _ = explanation.beliefs(everyone)
+        by_slot = effect[0, -slots:]
         members = membership(partition, slots, on)
         sizes, counts = members.sum(1), members @ features.features.has
         relevant = features.mix(features.by_category(members))[1][None]
@@ -119,4 +125,4 @@ def _new_objects(
 
         return jax.vmap(one_object)(has)
 
-    return lax.map(one_draw, (weights, partitions), batch_size=50)
+    return lax.map(one_draw, (weights, partitions), batch_size=_DRAWS_AT_ONCE)

@@ -19,7 +19,8 @@ from nlj.kernels import panel as kernel
 from nlj.kernels.backend import block_entries, bucket, on_device
 from nlj.kernels.gates import log_zero
 from nlj.kernels.panel import Panel, Setting
-from nlj.kernels.partitions import Features, Lattice, lattice_cost, log_crp, log_dirichlet, make_lattice
+from nlj.kernels.partition_moves import FeatureModel, membership
+from nlj.kernels.partitions import Features, Lattice, lattice_cost, log_crp, make_lattice
 from nlj.model.priors import Beta, Fixed
 
 MAX_AS_PRINTED = 10
@@ -28,6 +29,11 @@ PATIENT_WORK = 4e12
 """In multiply-adds of a matrix product, of which a CPU does some 3e10 a second: the most when exact is asked for."""
 USUAL_WORK = 4e11
 _ELEMENTWISE = 40
+"""What an operation on one number costs, in those multiply-adds."""
+_OPERATIONS, _ARRAYS = 10, 8
+"""For each effect and point of the grid: the operations that it takes, and the numbers that are held."""
+_FEWEST_POINTS = 16
+_BLOCKS_A_CALL = 4
 
 
 class OutOfReachError(TooLargeError):
@@ -70,10 +76,7 @@ def infer(
     elif as_printed:
         job = _as_printed(grid, panels, features)
     else:
-        type_of, _ = distinct_flags(
-            np.c_[features.has > 0, np.eye(4, dtype=bool)[np.minimum(states[0], ASKED)] * together]
-        )
-        type_of = np.argsort(np.argsort(np.bincount(type_of), kind="stable"))[type_of]
+        type_of = _types(features, states[0] if together else None)
         order = np.argsort(type_of, kind="stable")
         job = _unknown(grid, panels, features, type_of, together, most_work)
     with on_device():
@@ -92,6 +95,16 @@ def infer(
         pairs = np.where(np.eye(size), 1, np.clip(pairs, 0, 1))
     probability = np.where(states < ASKED, states, effect)
     return Beliefs(probability, np.zeros_like(effect), prevented, found.cause, found.generative, pairs, "exact")
+
+
+def _types(features: Features, states: np.ndarray | None) -> np.ndarray:
+    """`[effect]`: alike effects have one number, and the rarest come first. With `states`, those must be alike too."""
+    flags = features.has > 0
+    if states is not None:
+        flags = np.column_stack([flags, states == OFF, states == ON])
+    type_of, _ = distinct_flags(flags)
+    rank = np.argsort(np.argsort(np.bincount(type_of), kind="stable"))
+    return rank[type_of]
 
 
 @lru_cache(maxsize=16)
@@ -136,11 +149,10 @@ def _check(work: float, most_work: float) -> None:
 
 def _known(grid: Setting, panels: Panel, categories: np.ndarray, most_work: float) -> Job:
     points, size = _points(grid, panels) * grid.preventer_rate.shape[-1], len(categories)
-    _check(points * size * 10 * _ELEMENTWISE, most_work)
-    block = min(points, max(1, block_entries() // (8 * size)))
-    return Job(
-        partial(_run_known, category=categories, categories=int(categories.max()) + 1, block=block), 8 * size * block
-    )
+    _check(points * size * _OPERATIONS * _ELEMENTWISE, most_work)
+    block = min(points, max(1, block_entries() // (_ARRAYS * size)))
+    run = partial(_run_known, category=categories, categories=int(categories.max()) + 1, block=block)
+    return Job(run, _ARRAYS * size * block)
 
 
 @partial(jax.jit, static_argnames=("categories", "block"))
@@ -162,14 +174,14 @@ def _unknown(
         i for i in range(len(sizes) + 1) if sets * math.prod(size + 1 for size in sizes[i:]) <= MAX_LATTICE_ENTRIES
     ]
     split = min(splits, key=lambda i: lattice_cost(sizes, i, columns))
-    per_point = sum(size * (size + 8) for size in sizes) + 4 * math.isqrt(sets)
-    _check(
-        (1 + together) * lattice_cost(sizes, split, columns) + points * (3 * sets + 3 * _ELEMENTWISE * per_point),
-        most_work,
-    )
+    # A point holds each type's polynomial, and two halves of the lattice with their derivatives.
+    per_point = sum(size * (size + _ARRAYS) for size in sizes) + 4 * math.isqrt(sets)
+    of_lattice = (1 + together) * lattice_cost(sizes, split, columns)
+    of_points = 3 * points * (sets + _ELEMENTWISE * per_point)  # a gradient costs twice the sum itself
+    _check(of_lattice + of_points, most_work)
     lattice = make_lattice(sizes, split)
     types = features._replace(has=features.has[distinct([type_of], len(type_of))[1]])
-    block = min(points, max(16, block_entries() // per_point))
+    block = min(points, max(_FEWEST_POINTS, block_entries() // per_point))
     run = partial(_run_unknown, types=types, lattice=lattice, sizes=sizes, block=block, together=together)
     return Job(run, block * per_point + sets * (columns + len(lattice.difference)))
 
@@ -191,9 +203,9 @@ def _as_printed(grid: Setting, panels: Panel, features: Features) -> Job:
             f"equation 3 as printed lists every partition: it takes {MAX_AS_PRINTED} effects, not {size}"
         )
     points, partitions = _points(grid, panels) * grid.preventer_rate.shape[-1], all_partitions(size)
-    at_once = min(len(partitions), max(1, block_entries() // (8 * size * points)))
+    at_once = min(len(partitions), max(1, block_entries() // (_ARRAYS * size * points)))
     run = partial(_run_as_printed, features=features, partitions=partitions, at_once=at_once, block=points)
-    return Job(run, 8 * size * points * at_once + len(partitions) * size**2)
+    return Job(run, _ARRAYS * size * points * at_once + len(partitions) * size**2)
 
 
 def all_partitions(size: int) -> np.ndarray:
@@ -214,9 +226,9 @@ def _run_as_printed(
 
     def one(setting: Setting, panel: Panel) -> kernel.Beliefs:
         def given(partition: Array) -> tuple[Array, kernel.Beliefs]:
-            members = jax.nn.one_hot(partition, size, axis=0)
-            log_prior = log_crp(members.sum(1), setting.alpha)
-            log_prior += log_dirichlet(members @ features.has, features.feature_of, setting.concentration).sum()
+            members = membership(partition, size, panel.on)
+            of_features = FeatureModel(features, setting.concentration, 1.0).by_category(members).sum()
+            log_prior = log_crp(members.sum(1), setting.alpha) + of_features
             beliefs = kernel.known_categories(CIRCUIT, setting, panel, partition, size, block)
             return log_prior, beliefs._replace(sets=members.T @ members)
 
@@ -229,7 +241,7 @@ def _run_as_printed(
 
 
 def _in_batches(job: Job, grid: Setting, panels: Panel) -> tuple[kernel.Beliefs, np.ndarray]:
-    room = max(1, 4 * block_entries() // job.entries)
+    room = max(1, _BLOCKS_A_CALL * block_entries() // job.entries)
     count = len(panels.on)
     panel_step = bucket(count, 4) if count <= room else room
     room = max(1, room // panel_step)

@@ -18,6 +18,7 @@ from nlj.model.wiring import wire_binary
 from nlj.values import fold, parse_value
 
 MAX_LEVELS = 5000
+_GAMMA_RANGE, _CONCENTRATION_RANGE = (0.1, 1e4), (1e-6, 1e6)
 (_expression,) = expressions(wire_binary("1 + (cause - preventer) + generative"), np.ones((1, 4), bool))
 assert _expression is not None
 CIRCUIT = _expression
@@ -63,11 +64,10 @@ def parse_hyperparameter(name: str, given: Any) -> Any:
     if name == "relevance" and given is None:
         return None
     if name == "alpha" and (match := re.fullmatch(r"unknown|gamma\((.+),(.+)\)", fold(given).replace(" ", ""))):
-        return Gamma(
-            *(_number(f"alpha's {part}", x, 0.1, 1e4) for part, x in zip(Gamma._fields, match.groups("1"), strict=True))
-        )
+        shape, rate = match.groups("1")
+        return Gamma(_number("alpha's shape", shape, *_GAMMA_RANGE), _number("alpha's rate", rate, *_GAMMA_RANGE))
     if name in ("alpha", "concentration"):
-        return _number(name, given, 1e-6, 1e6)
+        return _number(name, given, *_CONCENTRATION_RANGE)
     if name not in WEIGHTS:
         return _number(name, given, 0, 1)
     if isinstance(given, Fixed):

@@ -36,7 +36,8 @@ class Learned:
     _levels: dict[str, list[Any]]
     beliefs: Beliefs
     """The arrays behind the frames, with one leading axis for the trials."""
-    _again: Callable[[bool], Beliefs]
+    _find_together: Callable[[], Beliefs]
+    """The exact route leaves `together` until it is asked for."""
 
     def __repr__(self) -> str:
         trials, effects = self._observations.states.shape
@@ -73,7 +74,7 @@ class Learned:
     @cached_property
     def together(self) -> pd.DataFrame:
         """The co-clustering matrix: the chance that two effects are in one category."""
-        matrix = self._again(True).together if self.beliefs.together is None else self.beliefs.together
+        matrix = self._find_together().together if self.beliefs.together is None else self.beliefs.together
         names = self._observations.objects.names
         return pd.DataFrame(matrix, pd.Index(names, name="effect"), names)
 

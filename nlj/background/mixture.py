@@ -188,9 +188,8 @@ def _chances(trials: Trials, weights: Weights) -> tuple[Chance, Array]:
     scenarios = jnp.array([(cause, g) for cause in trials.causes for g in hidden], trials.on.dtype).T
     cause = hidden_state(scenarios[0, :, None], chance(weights.cause_strength))
     generative = hidden_state(scenarios[1, :, None], chance(weights.generative_strength))
-    return effect_chances(
-        CIRCUIT, chance(weights.base_rate), cause, chance(weights.preventer_strength), generative
-    ), scenarios
+    base, preventer = chance(weights.base_rate), chance(weights.preventer_strength)
+    return effect_chances(CIRCUIT, base, cause, preventer, generative), scenarios
 
 
 def explain(trials: Trials, weights: Weights, partition: Array, tiny: float = TINY) -> Explanation:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import logging
 from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import product
 from typing import Any
 
@@ -26,7 +26,7 @@ from nlj.progress import tracked
 
 logger = logging.getLogger(__name__)
 
-_SETTABLE = Hyperparameters._fields[:-1]
+_SETTABLE = tuple(name for name in Hyperparameters._fields if name != "generative")
 
 
 @dataclass(frozen=True)
@@ -175,10 +175,9 @@ class Background:
         """
         if self._varied:
             raise InputError(f"learn takes one setting, but there is a list for {', '.join(self._varied)}")
-        table = Table.read(data, [*COLUMNS, *as_list(features), *as_list(categories), *as_list(by)], na).complete(
-            as_list(by)
-        )
-        groups = table.groups(as_list(by))
+        by = as_list(by)
+        table = Table.read(data, [*COLUMNS, *as_list(features), *as_list(categories), *by], na).complete(by)
+        groups = table.groups(by)
         parts = (Table(rows, table.notation) for _, rows in table.frame.groupby(groups.of_row))
         found = [
             self._learn(part, cause, features, categories, method, sampling)
@@ -204,7 +203,8 @@ class Background:
         else:
             found = beliefs(together=False)
         levels = declare_levels(observations.objects, self.levels)
-        return Learned(self.settings[0], table, (trial_of, effect_of), observations, levels, found, beliefs)
+        places = trial_of, effect_of
+        return Learned(self.settings[0], table, places, observations, levels, found, partial(beliefs, together=True))
 
     def _with_categories(self, observations: Observations) -> Observations:
         objects = observations.objects

@@ -28,6 +28,7 @@ MAX_R_HAT = 1.02
 MIN_EFFECTIVE_DRAWS = 200
 MAX_TOGETHER_ERROR = 0.05
 MAX_RELEVANCE_ERROR = 0.02
+_SPARE_DEVIATIONS = 5
 
 
 def make_trials(setting: Hyperparameters, observations: Observations, features: Features, slots: int) -> Trials:
@@ -52,25 +53,30 @@ def check_possible(setting: Hyperparameters, observations: Observations, trials:
     weights = Weights(**{name: jnp.full((size,) * (name == "base_rate"), mean, float) for name, mean in means.items()})
     partition = jnp.arange(size) if trials.categories is None else trials.categories
     low, high = (explain(replace(trials, slots=size), weights, partition, tiny).log_trials for tiny in (TINY, 2 * TINY))
-    if (impossible := np.asarray(high - low) > 0.5).any():
+    if (impossible := np.asarray(high - low) > math.log(2) / 2).any():  # each such factor adds log 2
         refuse_impossible(observations, int(impossible.argmax()))
 
 
 def sample(setting: Hyperparameters, observations: Observations, features: Features, options: Sampling) -> Beliefs:
     """Beliefs with the axes `[trial, …]`, but for `together`, which all trials share."""
-    size, categories = observations.states.shape[1], observations.objects.categories
-    alpha = 2 * setting.alpha.shape / setting.alpha.rate if isinstance(setting.alpha, Gamma) else setting.alpha
-    expected = alpha * math.log1p(size / alpha)
-    slots = (
-        min(size, bucket(int(expected + 5 * math.sqrt(expected)) + 1)) if categories is None else categories.max() + 1
-    )
+    size = observations.states.shape[1]
     with on_device():
-        trials = make_trials(setting, observations, features, int(slots))
+        trials = make_trials(setting, observations, features, _first_slots(setting, observations))
         check_possible(setting, observations, trials)
         while (beliefs := _run(setting, observations, trials, options)) is None:
             trials = replace(trials, slots=min(size, 2 * trials.slots))
             logger.info("The chains needed more categories: starting again with room for %d.", trials.slots)
     return beliefs
+
+
+def _first_slots(setting: Hyperparameters, observations: Observations) -> int:
+    """Room for the categories. Among n objects their number is near Poisson's, with the mean α·log(1 + n/α)."""
+    if (categories := observations.objects.categories) is not None:
+        return int(categories.max()) + 1
+    size = observations.states.shape[1]
+    alpha = 2 * setting.alpha.shape / setting.alpha.rate if isinstance(setting.alpha, Gamma) else setting.alpha
+    expected = alpha * math.log1p(size / alpha)
+    return min(size, bucket(int(expected + _SPARE_DEVIATIONS * math.sqrt(expected)) + 1))
 
 
 class _SlotsFilledError(Exception):
@@ -81,7 +87,8 @@ def _run(setting: Hyperparameters, observations: Observations, trials: Trials, o
     """None if a chain fills every slot."""
     asked, model = observations.states == ASKED, options.model or mixture
     may_fill = trials.categories is None and trials.slots < asked.shape[1]
-    totals, error = [[np.zeros(())] * 3 for _ in range(CHAINS)], np.zeros(asked.shape)
+    totals = [[np.zeros(())] * 3 for _ in range(CHAINS)]  # of the three arrays of `Explanation.beliefs`
+    error = np.zeros(asked.shape)
 
     def chain(number: int, rng: np.random.Generator) -> Iterator[tuple[Draw, np.ndarray]]:
         """Batches of draws, each with its mean answers. The means of all the beliefs are added up on the way."""

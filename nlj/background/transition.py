@@ -27,6 +27,7 @@ from nlj.kernels.partitions import HIGHEST
 
 WARM_UP = 200
 BATCH = 25
+_FIRST_STEP, _TREE_DEPTH = 0.2, 8
 _VISITS = 24
 """Objects reseated in one step, or a quarter of them if that is more: about as much work as the rest of the step."""
 
@@ -76,7 +77,9 @@ class Chain:
             return State(partition, None)
         # Every step finds its own energy and gradient, so none is compiled here.
         point = ParamInfo(self.centre, jnp.zeros(()), jnp.zeros_like(self.centre))
-        nuts = self.init_nuts(point, WARM_UP, step_size=0.2, max_tree_depth=8, model_args=(partition,), rng_key=key)
+        nuts = self.init_nuts(
+            point, WARM_UP, step_size=_FIRST_STEP, max_tree_depth=_TREE_DEPTH, model_args=(partition,), rng_key=key
+        )
         return State(partition, _with_key(nuts, key)._replace(energy=jnp.zeros(())))
 
     def sites(self, state: State) -> dict[str, Any]:
@@ -88,11 +91,11 @@ class Chain:
         hidden_key, move_key, nuts_key = keys
         uniforms = jax.random.uniform(hidden_key, (1 + trials.slots, len(trials.on)))
         # Given each trial's cause and generative cause, categories are independent.
-        scenario = (jax.nn.softmax(explanation.log_joint, axis=0).cumsum(0)[:-1] <= uniforms[:1]).sum(0)
+        cumulative = jax.nn.softmax(explanation.log_joint, axis=0).cumsum(0)
+        scenario = (cumulative[:-1] <= uniforms[:1]).sum(0)
         if_on, if_off = (jnp.diff(safe_log(x), axis=0)[0, scenario] for x in explanation.chances)
-        target = Target(
-            (trials.on * if_on + trials.off * if_off).T, explanation.log_rates, weights.alpha, trials.features
-        )
+        log_ratios = trials.on * if_on + trials.off * if_off
+        target = Target(log_ratios.T, explanation.log_rates, weights.alpha, trials.features)
         if trials.categories is None and len(partition) > 1:
             visits = min(len(partition), max(_VISITS, len(partition) // 4))
             partition = move(move_key, target, partition, trials.slots, visits)
@@ -143,9 +146,8 @@ def _centre(site: dict[str, Any]) -> Array | None:
     if site["type"] != "sample" or site["is_observed"]:
         return None
     distribution = site["fn"]
-    origin = biject_to(distribution.support)(
-        jnp.zeros(biject_to(distribution.support).inverse_shape(distribution.shape()))
-    )
+    transform = biject_to(distribution.support)
+    origin = transform(jnp.zeros(transform.inverse_shape(distribution.shape())))
     try:
         return jnp.where(jnp.isfinite(distribution.mean), distribution.mean, origin)
     except NotImplementedError:

@@ -14,8 +14,12 @@ from nlj.errors import InputError
 from nlj.kernels.backend import Number, on_device
 from nlj.kernels.counts import data_set_key
 from nlj.kernels.gates import Chance, evaluate, hidden_state
-from nlj.kernels.partitions import Features, log_crp, log_dirichlet
+from nlj.kernels.partition_moves import FeatureModel, membership
+from nlj.kernels.partitions import Features, log_crp
 from nlj.model.priors import Beta
+
+_PARTITIONS_AT_ONCE = 1024
+_KEYS, _KEYS_A_FEATURE = 6, 3
 
 
 class Law(NamedTuple):
@@ -73,16 +77,14 @@ def law_of(setting: Hyperparameters, features: Features, categories: np.ndarray 
 def _given_features(
     partitions: Array, features: Features, alpha: float, concentration: float, relevance: float
 ) -> Array:
-    def log_weight(partition: Array) -> Array:
-        members = jax.nn.one_hot(partition, len(partition), axis=0)
-        apart = log_dirichlet(members @ features.has, features.feature_of, concentration).sum(0)
-        pooled = log_dirichlet(features.has.sum(0), features.feature_of, concentration)
-        return (
-            log_crp(members.sum(1), alpha)
-            + jnp.logaddexp(jnp.log(relevance) + apart, jnp.log1p(-relevance) + pooled).sum()
-        )
+    model = FeatureModel(features, concentration, relevance)
 
-    return jax.nn.softmax(lax.map(log_weight, partitions, batch_size=1024))
+    def log_weight(partition: Array) -> Array:
+        members = membership(partition, len(partition), features.has)
+        of_features, _ = model.mix(model.by_category(members))
+        return log_crp(members.sum(1), alpha) + of_features
+
+    return jax.nn.softmax(lax.map(log_weight, partitions, batch_size=_PARTITIONS_AT_ONCE))
 
 
 @partial(jax.jit, static_argnames=("effects", "trials", "levels"))
@@ -92,22 +94,22 @@ def draw_worlds(
     """With a leading axis for the replicates. `levels` counts those of each feature that is to be drawn."""
 
     def one(replicate: Array) -> World:
-        keys = iter(jax.random.split(data_set_key(seed, condition, replicate), 6 + 3 * len(levels)))
-        a, b, fixed = law.weights[:, np.r_[1:6, [0] * effects]]
+        keys = iter(jax.random.split(data_set_key(seed, condition, replicate), _KEYS + _KEYS_A_FEATURE * len(levels)))
+        shared = len(WEIGHTS) - 1
+        a, b, fixed = law.weights[:, [*range(1, 1 + shared), *[0] * effects]]  # and then a base rate for each effect
         drawn = jnp.where(jnp.isnan(fixed), jax.random.beta(next(keys), a, b), fixed)
-        (cause_strength, preventer_strength, preventer_rate, generative_rate, generative_strength) = drawn[:5]
+        cause_strength, preventer_strength, preventer_rate, generative_rate, generative_strength = drawn[:shared]
         category = _partition(next(keys), next(keys), law, effects)
         features = []
         for count in levels:
             shares = jax.random.loggamma(next(keys), law.concentration, (effects, count))
             follows = jax.random.bernoulli(next(keys), law.relevance)
             features.append(jax.random.categorical(next(keys), shares[category * follows]))
-        cause, generative = (
-            jax.random.uniform(next(keys), (2, trials, 1)) < jnp.stack([law.cause_rate, generative_rate])[:, None, None]
-        )
+        rates = jnp.stack([law.cause_rate, generative_rate])
+        cause, generative = jax.random.uniform(next(keys), (2, trials, 1)) < rates[:, None, None]
         prevented = jax.random.bernoulli(next(keys), preventer_rate, (trials, effects))[:, category]
         pairs = (
-            (1, drawn[None, 5:]),
+            (1, drawn[None, shared:]),
             (cause, cause_strength),
             (prevented, preventer_strength),
             (generative, generative_strength),
@@ -126,6 +128,6 @@ def _partition(alpha_key: Array, key: Array, law: Law, effects: int) -> Array:
     # Each effect joins a random earlier one, or with weight alpha founds a category, which is named after it.
     place = jnp.arange(effects)
     joins = jnp.minimum(jnp.floor(jax.random.uniform(key, (effects,)) * (place + alpha)), place).astype(int)
-    for _ in range(effects.bit_length()):
+    for _ in range(effects.bit_length()):  # pointer jumping, to each founder
         joins = joins[joins]
     return (jnp.cumsum(joins == place) - 1)[joins]

@@ -11,13 +11,14 @@ from typing import Any
 
 from nlj.errors import InputError
 
+_OBJECTS_BETWEEN_COLLECTIONS = 1_000_000
+"""Importing JAX and pandas makes millions of objects that live to the end: sweeping them is a third of a short run."""
 _CACHE_BYTES = 2**28
 _CACHE_FAULT = re.compile("Error (reading|writing) persistent compilation cache entry")
 
 
 def main() -> None:
-    # Importing JAX and pandas makes millions of objects that live to the end: sweeping them is a third of a short run.
-    gc.set_threshold(1_000_000)
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     from nlj.cli.app import app
     from nlj.cli.output import printable, show_notes
 

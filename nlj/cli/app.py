@@ -49,7 +49,9 @@ def _before_any_command(
 
 def _add(group: typer.Typer, *commands: Callable[..., None]) -> None:
     for command in commands:
-        group.command()(with_device(with_spinner(with_out(command))))
+        # Left to itself, the list of commands would cut each summary short.
+        summary, _, _ = (command.__doc__ or "").partition(".")
+        group.command(short_help=f"{summary}.")(with_device(with_spinner(with_out(command))))
 
 
 _add(app, comparison.compare, comparison.support, graphs.graphs, graphs.design, fitting.fit, learning.learn)
@@ -58,6 +60,6 @@ _add(app, circuits.predict, circuits.table, circuits.represent, circuits.export)
 _add(app, background.background, background.fit_background, judgments.ratings)
 _add(app, sweeps.simulate, sweeps.sweep, papers.reproduce, sweeps.info)
 
-_factorial = typer.Typer(help=factorial.HELP, no_args_is_help=True, rich_markup_mode=None)
+_factorial = typer.Typer(help=factorial.HELP, short_help=factorial.HELP, no_args_is_help=True, rich_markup_mode=None)
 _add(_factorial, factorial.simulate_ratings, factorial.main_effects, factorial.variance_ratio_test)
 app.add_typer(_factorial, name="factorial")

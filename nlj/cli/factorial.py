@@ -12,7 +12,7 @@ from nlj.cli.options import AsJson, DataFile, Na, Plot, Seed, Sheet, marks
 from nlj.cli.output import show, showing
 from nlj.errors import InputError
 
-HELP = "Simulate and analyse ratings in the design of Mayrhofer et al.: cause x same colour x other colour."
+HELP = "Simulate and analyse ratings in the design of Mayrhofer et al. (2008)."
 
 
 def simulate_ratings(

@@ -104,9 +104,7 @@ def sweep(
     if view is None and len(analysis.get("compare", [])) == 1 and not (analysis["fit"] or analysis["likelihood"]):
         logger.info("Wrote %s. With one model there is nothing to compare.", out)
         return
-    view = view or (
-        View.power if len(analysis.get("compare", [])) > 1 else View.estimates if analysis.get("fit") else View.scores
-    )
+    view = view or View(result.first_summary)
     summary = result.power(threshold) if view in (View.power, View.trials) else getattr(result, view)()
     with showing(result.fewest_trials(power, threshold) if view == View.trials else summary, as_json):
         if plot:

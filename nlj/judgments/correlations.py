@@ -64,7 +64,7 @@ def correlation(x: np.ndarray, y: np.ndarray, weights: np.ndarray) -> np.ndarray
 def intervals(replicates: np.ndarray, values: np.ndarray, sample: Sample, level: float, seed: int) -> Intervals:
     """From each theory's correlations `[theory, replicate]`, and its `values[theory, condition]` in the first."""
     r, tail = replicates[:, 0], (1 + level) / 2
-    best = int(np.nan_to_num(r, nan=-2).argmax())
+    best = int(np.nan_to_num(r, nan=-np.inf).argmax())
     with np.errstate(invalid="ignore", divide="ignore"):
         of_r, of_difference = _reach_of_conditions(_fisher(replicates), best, tail)
         if sample.answers is not None:

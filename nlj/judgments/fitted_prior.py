@@ -23,8 +23,10 @@ from nlj.judgments.transform import GAMMAS, MIN_CONDITIONS, fit_lines, transform
 from nlj.model.named_priors import SPARSE_STRONG, Named
 
 FITTED = ("support", "strength")
-_TOLERANCE = 1e-4
-"""Of the variance that is left, in hundredths of a percent of the whole."""
+_LENGTH, _TOLERANCE = 100, 1e-4
+"""The centred ratings are scaled to this length. The tolerance is of the sum of squares that is left."""
+_DIGITS = 12
+"""A point that rounding left just inside a bound is put on it."""
 _STEP = 1e-6
 """Of the finite differences."""
 _TINY = 1e-30
@@ -48,9 +50,12 @@ class _Axis(NamedTuple):
         return self.of_scale(np.interp(coordinate, (-1, 1), self.ends))
 
 
-def _odds(scale: np.ndarray) -> np.ndarray:
-    """From 0 to 0.999 as the scale goes from 0 to log 10⁷; like a logit but for the last 10⁻⁴."""
-    odds = np.expm1(scale) * (999 / (1e7 - 1))
+_MOST_ODDS, _ODDS_RANGE = 999, 1e7
+
+
+def _of_log_odds(scale: np.ndarray) -> np.ndarray:
+    """From 0 to 0.999 as the scale goes from 0 to log 10⁷; like a logistic but for the first 10⁻⁴."""
+    odds = np.expm1(scale) * (_MOST_ODDS / (_ODDS_RANGE - 1))
     return odds / (1 + odds)
 
 
@@ -58,7 +63,7 @@ _SHAPE = _Axis(np.exp, (np.log(0.05), np.log(50)), 19)
 _AXES = {
     SPARSE_STRONG: (_Axis(np.square, (0, 30**0.5), 15), _Axis(np.square, (0, 70**0.5), 29)),
     "beta": (_SHAPE, _SHAPE),
-    "logical": (_Axis(_odds, (0, np.log(1e7)), 49),),
+    "logical": (_Axis(_of_log_odds, (0, np.log(_ODDS_RANGE)), 49),),
 }
 
 
@@ -156,53 +161,81 @@ def _batches(groups: Sequence[Group]) -> Iterator[Sequence[Group]]:
 
 
 def _climb(surface: Surface, groups: Sequence[Group]) -> np.ndarray:
-    """`[coordinate, fit]`. Each direction's γ is climbed together with the prior, and its line is solved for."""
+    """`[coordinate, fit]`. Each direction's γ is climbed together with the prior."""
     directions = np.unique(np.concatenate([group.conditions.direction for group in groups]))
-    width, size = max(len(group.tables) for group in groups), len(_AXES[surface.family])
-
-    def of_fits(field: Callable[[Group], np.ndarray]) -> np.ndarray:
-        """`[fit, condition]`, with every group as wide as the widest."""
-        rows = (np.broadcast_to(field(group), group.training.shape) for group in groups)
-        return np.concatenate([np.pad(own, ((0, 0), (0, width - own.shape[1]))) for own in rows])
-
-    designs, design = np.unique(of_fits(lambda group: group.tables), axis=0, return_inverse=True)
-    of_design = [surface.at_nodes.take(tables, axis=-1) for tables in designs]
-    y = of_fits(lambda group: group.conditions.rating * group.conditions.sign)
-    unsigned = of_fits(lambda group: group.conditions.unsigned)
-    direction = of_fits(lambda group: np.searchsorted(directions, group.conditions.direction))
-    members = of_fits(lambda group: group.training)[:, None] & (direction[:, None] == np.c_[: len(directions)][None])
-    members &= members.sum(2, keepdims=True) >= MIN_CONDITIONS
-    shares = members / np.maximum(members.sum(2, keepdims=True), 1)
-    dy = members * (y[:, None] - (shares * y[:, None]).sum(2, keepdims=True))
-    dy *= 100 / np.sqrt((dy**2).sum((1, 2), keepdims=True) + _TINY)
-
-    def values(points: np.ndarray, fits: np.ndarray) -> np.ndarray:
-        """`[point, condition]`. People who saw the same tables share one product."""
-        of_nodes = surface.shares(points[:size])
-        own_design = design.ravel()[fits]
-        x = np.empty((len(fits), width))
-        for lanes in same_values([own_design], len(fits)):
-            x[lanes] = _interpolated(of_nodes[lanes], of_design[own_design[lanes[0]]])
-        return np.where(unsigned[fits], abs(x), x)
-
-    def with_slopes(points: np.ndarray, fits: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        moved = points[None] + _STEP * np.eye(len(points))[..., None]
-        x = values(np.concatenate([points, *moved[:size]], axis=1), np.tile(fits, 1 + size))
-        x = x.reshape(1 + size, len(fits), width)
-
-        def residuals(x: np.ndarray, at: np.ndarray) -> np.ndarray:
-            x = transformed(x, np.take_along_axis(np.exp(at[size:].T), direction[fits], 1))[:, None]
-            dx = members[fits] * (x - (shares[fits] * x).sum(2, keepdims=True))
-            slope = (dx * dy[fits]).sum(2, keepdims=True).clip(0) / ((dx**2).sum(2, keepdims=True) + _TINY)
-            return (dy[fits] - slope * dx).sum(1).T
-
-        here = residuals(x[0], points)
-        there = [residuals(x[1 + axis if axis < size else 0], at) for axis, at in enumerate(moved)]
-        return here, (np.stack(there, axis=1) - here[:, None]) / _STEP
-
+    coordinates = len(_AXES[surface.family])
     starts = np.concatenate([_starts(surface, group, directions) for group in groups], axis=1)
-    bounds = np.transpose([(-1, 1)] * size + [np.log(GAMMAS[[0, -1]])] * len(directions))
-    return least_squares(with_slopes, starts, bounds, _TOLERANCE).points[:size].round(12)
+    bounds = np.transpose([(-1, 1)] * coordinates + [np.log(GAMMAS[[0, -1]])] * len(directions))
+    found = least_squares(_Residuals(surface, groups, directions), starts, bounds, _TOLERANCE)
+    return found.points[:coordinates].round(_DIGITS)
+
+
+class _Residuals:
+    """Of many fits, by variable projection (Golub & Pereyra 1973): each direction's line is solved for, not climbed.
+
+    With the ratings y and the transformed values x centred within a direction, they are y − b·x, where
+    b = max(0, x·y) / x·x. A point holds the prior's coordinates, and then each direction's log γ.
+    """
+
+    def __init__(self, surface: Surface, groups: Sequence[Group], directions: np.ndarray) -> None:
+        self._surface = surface
+        self._coordinates = len(_AXES[surface.family])
+        # People who saw the same tables have one design, and share one product with its nodes.
+        designs, self._design = np.unique(_by_fit(groups, lambda group: group.tables), axis=0, return_inverse=True)
+        self._at_nodes = [surface.at_nodes.take(tables, axis=-1) for tables in designs]
+        self._unsigned = _by_fit(groups, lambda group: group.conditions.unsigned)
+        self._direction = _by_fit(groups, lambda group: np.searchsorted(directions, group.conditions.direction))
+
+        is_seen = _by_fit(groups, lambda group: group.training)
+        members = is_seen[:, None] & (self._direction[:, None] == np.arange(len(directions))[None, :, None])
+        self._members = members & (members.sum(2, keepdims=True) >= MIN_CONDITIONS)
+        """`[fit, direction, condition]`"""
+        ratings = _centred(
+            _by_fit(groups, lambda group: group.conditions.rating * group.conditions.sign), self._members
+        )
+        self._ratings = ratings * _LENGTH / np.sqrt((ratings**2).sum((1, 2), keepdims=True) + _TINY)
+
+    def __call__(self, points: np.ndarray, fits: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """As `least_squares` takes them. The slopes are forward differences."""
+        values = self._values(points, fits)
+        here = self._of_values(values, points, fits)
+        slopes = []
+        for parameter, step in enumerate(_STEP * np.eye(len(points))):
+            moved = points + step[:, None]
+            moved_values = self._values(moved, fits) if parameter < self._coordinates else values
+            slopes.append((self._of_values(moved_values, moved, fits) - here) / _STEP)
+        return here, np.stack(slopes, axis=1)
+
+    def _values(self, points: np.ndarray, fits: np.ndarray) -> np.ndarray:
+        """`[lane, condition]`: the theory's, under each lane's prior."""
+        shares = self._surface.shares(points[: self._coordinates])
+        design = self._design.ravel()[fits]
+        values = np.empty((len(fits), self._unsigned.shape[1]))
+        for lanes in same_values([design], len(fits)):
+            values[lanes] = _interpolated(shares[lanes], self._at_nodes[design[lanes[0]]])
+        return np.where(self._unsigned[fits], abs(values), values)
+
+    def _of_values(self, values: np.ndarray, points: np.ndarray, fits: np.ndarray) -> np.ndarray:
+        """`[condition, lane]`"""
+        gammas = np.exp(points[self._coordinates :].T)
+        shapes = transformed(values, np.take_along_axis(gammas, self._direction[fits], 1))
+        x, y = _centred(shapes, self._members[fits]), self._ratings[fits]
+        slope = (x * y).sum(2, keepdims=True).clip(0) / ((x**2).sum(2, keepdims=True) + _TINY)
+        return (y - slope * x).sum(1).T
+
+
+def _by_fit(groups: Sequence[Group], field: Callable[[Group], np.ndarray]) -> np.ndarray:
+    """`[fit, condition]`, with every group padded to the width of the widest."""
+    width = max(len(group.tables) for group in groups)
+    rows = (np.broadcast_to(field(group), group.training.shape) for group in groups)
+    return np.concatenate([np.pad(own, ((0, 0), (0, width - own.shape[1]))) for own in rows])
+
+
+def _centred(values: np.ndarray, members: np.ndarray) -> np.ndarray:
+    """`[fit, direction, condition]`: `values[fit, condition]` less the mean of a direction's members, and else 0."""
+    own = members * values[:, None]
+    means = own.sum(2, keepdims=True) / np.maximum(members.sum(2, keepdims=True), 1)
+    return own - members * means
 
 
 def _starts(surface: Surface, group: Group, directions: np.ndarray) -> np.ndarray:
@@ -210,18 +243,25 @@ def _starts(surface: Surface, group: Group, directions: np.ndarray) -> np.ndarra
 
     Each fit has its own, since a start taken from the fit to all conditions would have seen those held out.
     """
-    conditions, nodes = group.conditions, _nodes(surface.family)
-    x = theories.signed(surface.at_nodes[..., group.tables].swapaxes(0, 1)).T
-    x, y = np.where(conditions.unsigned[:, None], abs(x), x), conditions.rating * conditions.sign
-    explained = np.zeros((len(directions), len(_FIRST_GAMMAS), len(group.training), len(nodes)))
-    for own, direction in zip(explained, directions, strict=True):
-        if (members := conditions.direction == direction).any():
-            seen = group.training[:, members]
-            count = seen.sum(1, keepdims=True)
-            for place, gamma in enumerate(_FIRST_GAMMAS):
-                lines = fit_lines(transformed(x[members], gamma), y[members], seen)
-                own[place] = lines.variance_explained * count * (count >= MIN_CONDITIONS)
+    nodes = _nodes(surface.family)
+    explained = np.stack([_explained(surface, group, direction) for direction in directions])
+    at_best_gammas = explained.max(1).sum(0)
     parts = np.array_split(np.arange(len(nodes)), _STARTS)
-    best = np.stack([part[explained.max(1).sum(0)[:, part].argmax(1)] for part in parts], axis=1)
+    best = np.stack([part[at_best_gammas[:, part].argmax(1)] for part in parts], axis=1)
     gammas = _FIRST_GAMMAS[np.take_along_axis(explained.argmax(1), best[None], 2)]
     return np.concatenate([_INSIDE * np.moveaxis(nodes[best], 2, 0), np.log(gammas)])
+
+
+def _explained(surface: Surface, group: Group, direction: int) -> np.ndarray:
+    """`[γ, fit, node]`: the sum of squares that one direction's line explains."""
+    conditions = group.conditions
+    members = conditions.direction == direction
+    if not members.any():
+        return np.zeros((len(_FIRST_GAMMAS), len(group.training), len(surface.at_nodes)))
+    x = theories.signed(surface.at_nodes[..., group.tables[members]].swapaxes(0, 1)).T
+    x = np.where(conditions.unsigned[members, None], abs(x), x)
+    y = (conditions.rating * conditions.sign)[members]
+    seen = group.training[:, members]
+    count = seen.sum(1, keepdims=True)
+    count *= count >= MIN_CONDITIONS
+    return np.stack([fit_lines(transformed(x, gamma), y, seen).variance_explained * count for gamma in _FIRST_GAMMAS])

@@ -14,7 +14,7 @@ Residuals: TypeAlias = Callable[[np.ndarray, np.ndarray], tuple[np.ndarray, np.n
 `[residual, parameter, lane]`."""
 
 _TIED, _AGREED = 100, 10_000
-"""Tolerances."""
+"""In tolerances: how near to the best a start must end to fit as well, and to confirm it."""
 
 
 class Solution(NamedTuple):
@@ -34,6 +34,8 @@ def least_squares(
     progress: Progress | None = None,
 ) -> Solution:
     """Each problem's best minimum from `starts[parameter, problem, start]`, within `bounds[low or high, parameter]`.
+
+    With residuals r and their slopes J, the optimiser climbs −r·r/2 with the gradient −Jᵀr and the curvature JᵀJ.
 
     Args:
         tolerance: of the sum of squares.

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from nlj.data.distinct import distinct
+from nlj.data.table import Groups
 from nlj.errors import ConvergenceError, InputError, TooLargeError
 from nlj.judgments.least_squares import least_squares
 from nlj.judgments.questions import Judgments
@@ -55,24 +56,17 @@ def fit_probabilities(
         bounds: `[low or high, parameter]`.
         tolerance: of the mean square error, on a scale of 100.
     """
-    groups, question, parameters = judgments.groups, judgments.question, len(candidates)
+    groups, question = judgments.groups, judgments.question
     fold, group_of_fold = _folds(judgments, folds, seed)
-    fits, questions = groups.size + len(group_of_fold), len(judgments.target)
-    if fits * questions * parameters > MAX_SLOPES:
+    group_of_fit = np.concatenate([np.arange(groups.size), group_of_fold])
+    parameters, questions = len(candidates), len(judgments.target)
+    if len(group_of_fit) * questions * parameters > MAX_SLOPES:
         raise TooLargeError(
-            f"{fits:,} fits of {parameters:,} weights to {questions:,} distinct questions are too many: the limit for "
-            f"their product is {MAX_SLOPES:,}"
+            f"{len(group_of_fit):,} fits of {parameters:,} weights to {questions:,} distinct questions are too many: "
+            f"the limit for their product is {MAX_SLOPES:,}"
         )
-
-    def seen(values: np.ndarray) -> np.ndarray:
-        """`[question, fit]`: sums over each group's rows, and then over a group's rows outside each fold."""
-        whole, left_out = np.zeros((questions, groups.size)), np.zeros((questions, len(group_of_fold) + 1))
-        np.add.at(whole, (question, groups.of_row), values)
-        np.add.at(left_out, (question, fold), values)
-        return np.concatenate([whole, whole[:, group_of_fold] - left_out[:, :-1]], axis=1)
-
-    counts = seen(np.ones(len(question)))
-    means = seen(judgments.rating / judgments.scale) / np.maximum(counts, 1)
+    counts = _sums(np.ones(len(question)), judgments, fold, group_of_fold)
+    means = _sums(judgments.rating / judgments.scale, judgments, fold, group_of_fold) / np.maximum(counts, 1)
     weights = _PERCENT * np.sqrt(counts / counts.sum(0))
 
     def residuals(points: np.ndarray, fit: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -80,6 +74,7 @@ def fit_probabilities(
         return weights[:, fit] * (probabilities - means[:, fit]), weights[:, None, fit] * slopes
 
     def best_of(batch: np.ndarray, probabilities: np.ndarray) -> np.ndarray:
+        """By each fit's sum of squares, less a constant."""
         squares = (weights**2).T @ probabilities**2 - 2 * (weights**2 * means).T @ probabilities
         return batch[:, squares.argmin(1)]
 
@@ -88,14 +83,32 @@ def fit_probabilities(
         batches = progress.track(candidates.swapaxes(0, 1), description="Choosing starts")
         starts = np.stack([best_of(batch, model(batch)[0]) for batch in batches], axis=-1)
         found = least_squares(residuals, starts, bounds, tolerance, lanes, progress)
-    if len(unsettled := np.unique(np.r_[: groups.size, group_of_fold][~found.settled])):
-        if groups.size == 1:
-            raise ConvergenceError("the least-squares fit has not settled: start elsewhere, or free fewer weights")
-        message = "The fits of %s groups have not settled, the first%s. Theirs are the best points that were reached."
-        logger.warning(message, f"{len(unsettled):,}", groups.describe(unsettled[0]))
-    predicted, own = model(found.points)[0] * judgments.scale, slice(groups.size)
+    _check_settled(groups, np.unique(group_of_fit[~found.settled]))
+
+    predicted = model(found.points)[0] * judgments.scale
     held_out = np.where(fold >= 0, predicted[question, groups.size + fold], np.nan)
-    return Fitted(found.points[:, own], found.ties[:, own], predicted[question, groups.of_row], held_out, fold)
+    points, ties = found.points[:, : groups.size], found.ties[:, : groups.size]
+    return Fitted(points, ties, predicted[question, groups.of_row], held_out, fold)
+
+
+def _sums(values: np.ndarray, judgments: Judgments, fold: np.ndarray, group_of_fold: np.ndarray) -> np.ndarray:
+    """`[question, fit]`: of `values[row]` over each group's rows, and then over a group's rows outside each fold."""
+    questions = len(judgments.target)
+    whole = np.zeros((questions, judgments.groups.size))
+    np.add.at(whole, (judgments.question, judgments.groups.of_row), values)
+    left_out = np.zeros((questions, len(group_of_fold) + 1))  # the last is for rows in no fold
+    np.add.at(left_out, (judgments.question, fold), values)
+    return np.concatenate([whole, whole[:, group_of_fold] - left_out[:, :-1]], axis=1)
+
+
+def _check_settled(groups: Groups, unsettled: np.ndarray) -> None:
+    """One group among many does not stop the others."""
+    if not len(unsettled):
+        return
+    if groups.size == 1:
+        raise ConvergenceError("the least-squares fit has not settled: start elsewhere, or free fewer weights")
+    message = "The fits of %s groups have not settled, the first%s. Theirs are the best points that were reached."
+    logger.warning(message, f"{len(unsettled):,}", groups.describe(unsettled[0]))
 
 
 def _folds(judgments: Judgments, folds: int, seed: int) -> tuple[np.ndarray, np.ndarray]:

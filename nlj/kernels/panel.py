@@ -2,6 +2,8 @@
 
 At each point of a Gauss grid over the shared weights, the effects are independent given which of them are prevented.
 That set is summed over category by category when categories are known, and over a lattice of counts when they are not.
+The model is that of Mayrhofer, Goodman, Waldmann & Tenenbaum (2008). Its likelihood is a polynomial in each weight, so
+the grid is exact.
 """
 
 import math
@@ -16,6 +18,10 @@ from jax.scipy.special import gammaln
 from nlj.kernels.backend import Number
 from nlj.kernels.gates import Chance, Expression, evaluate, hidden_state, log_likelihood, times_log
 from nlj.kernels.partitions import HIGHEST, Features, Lattice, category_weights, partition_sums, share_a_category
+
+_LOG_RANGE = 660
+"""Float64 holds e^±708. The rest is room for the likelihoods that multiply these sums."""
+_MOST_UNROLLED = 4
 
 
 class Setting(NamedTuple):
@@ -71,29 +77,30 @@ def mix_preventers(log_likelihoods: Array, log_rates: Array) -> tuple[Array, Arr
     return jnp.logaddexp(absent, present), jax.nn.sigmoid(present - absent)
 
 
-def integrate(circuit: Expression, given: Given, setting: Setting, panel: Panel, block: int) -> Beliefs:
-    """Sum over the grid, `block` points at a time."""
-    has_generative = setting.generative_rate is not None
+def _log(x: Array) -> Array:
+    """With the stand-in for −∞ at 0, which keeps gradients finite."""
+    return times_log(jnp.ones_like(x), x)
+
+
+def _axes(setting: Setting, panel: Panel) -> list[Array]:
+    """The grid's rules: of the cause, its strength, the preventer's strength and rate, and the generative strength."""
     log_cause = jnp.zeros(1, panel.on.dtype)
     if len(panel.cause) == 2:
-        unknown = panel.cause[0] != panel.cause[1]
-        log_cause = times_log(
-            jnp.ones(2), jnp.where(unknown, jnp.array([1 - setting.cause_rate, setting.cause_rate]), 0.5)
-        )
+        is_unknown = panel.cause[0] != panel.cause[1]
+        # In a batch that has unknown causes, a known one is two equal nodes.
+        log_cause = _log(jnp.where(is_unknown, jnp.array([1 - setting.cause_rate, setting.cause_rate]), 0.5))
+    cause = jnp.stack([panel.cause, 1 - panel.cause, log_cause])
     # When the generative cause is absent its strength is moot, so that whole slice of the grid is one node.
-    strength = jnp.array([[0.0], [1.0], [0.0]], panel.on.dtype)
-    if has_generative:
-        log_absent, log_present = times_log(
-            jnp.ones(2), jnp.array([1 - setting.generative_rate, setting.generative_rate])
-        )
-        strength = jnp.hstack([strength.at[2].add(log_absent), setting.generative_strength.at[2].add(log_present)])
-    axes = [
-        jnp.stack([panel.cause, 1 - panel.cause, log_cause]),
-        setting.cause_strength,
-        setting.preventer_strength,
-        setting.preventer_rate,
-        strength,
-    ]
+    generative = jnp.array([[0.0], [1.0], [0.0]], panel.on.dtype)
+    if setting.generative_rate is not None:
+        log_absent, log_present = _log(jnp.array([1 - setting.generative_rate, setting.generative_rate]))
+        generative = jnp.hstack([generative.at[2].add(log_absent), setting.generative_strength.at[2].add(log_present)])
+    return [cause, setting.cause_strength, setting.preventer_strength, setting.preventer_rate, generative]
+
+
+def integrate(circuit: Expression, given: Given, setting: Setting, panel: Panel, block: int) -> Beliefs:
+    """Posterior means, Σ mass·likelihood·x / Σ mass·likelihood over the grid, summed `block` points at a time."""
+    axes = _axes(setting, panel)
     shape = [axis.shape[1] for axis in axes]
     points = math.prod(shape)
     blocks = -(-points // block)
@@ -107,19 +114,21 @@ def integrate(circuit: Expression, given: Given, setting: Setting, panel: Panel,
         base = Chance(setting.base_rate[None], 1 - setting.base_rate[None])
         chances = effect_chances(circuit, base, hidden_state(cause.p, cause_strength), preventer, hidden)
         chances = Chance(chances.p[:, None], chances.q[:, None])
-        log_panel, prevented, sets = given(
-            log_likelihood(chances, panel.on[None, :, None], panel.off[None, :, None]), rate
-        )
-        log_weights = jnp.where(flat < points, sum(node[2] for node in nodes) + log_panel, -jnp.inf)
-        top = lax.stop_gradient(jnp.maximum(log_weights.max(), jnp.finfo(log_weights.dtype).min))
-        weights = jnp.exp(log_weights - top)
+        log_effects = log_likelihood(chances, panel.on[None, :, None], panel.off[None, :, None])
+        log_panel, prevented, sets = given(log_effects, rate)
+        log_masses = sum(node[2] for node in nodes)
+        log_weights = jnp.where(flat < points, log_masses + log_panel, -jnp.inf)
+        shift = lax.stop_gradient(jnp.maximum(log_weights.max(), jnp.finfo(log_weights.dtype).min))
+        weights = jnp.exp(log_weights - shift)
         effect = (1 - prevented) * chances.p[0] + prevented * chances.p[1]
-        means = [jnp.matmul(x, weights, precision=HIGHEST) for x in (effect, prevented, cause.p, index[4] > 0)]
-        return top, Beliefs._make([weights.sum(), *means, sets(weights)])
+        is_generative = index[-1] > 0
+        means = [jnp.matmul(x, weights, precision=HIGHEST) for x in (effect, prevented, cause.p, is_generative)]
+        return shift, Beliefs._make([weights.sum(), *means, sets(weights)])
 
-    tops, sums = lax.map(one_block, jnp.arange(blocks) * block)
-    total, *moments = (jnp.tensordot(jnp.exp(tops - tops.max()), x, 1, precision=HIGHEST) for x in sums)
-    return Beliefs(tops.max() + jnp.log(total), *(moment / total for moment in moments))
+    shifts, sums = lax.map(one_block, jnp.arange(blocks) * block)
+    scales = jnp.exp(shifts - shifts.max())
+    total, *moments = (jnp.tensordot(scales, x, 1, precision=HIGHEST) for x in sums)
+    return Beliefs(shifts.max() + jnp.log(total), *(moment / total for moment in moments))
 
 
 def known_categories(
@@ -127,7 +136,7 @@ def known_categories(
 ) -> Beliefs:
     def given(log_likelihoods: Array, rate: Chance) -> tuple[Array, Array, Callable[[Array], Array]]:
         sums = jax.vmap(lambda x: jax.ops.segment_sum(x, category, categories))(log_likelihoods)
-        log_rates = times_log(jnp.ones((1, 1)), jnp.stack([rate.q, rate.p]))
+        log_rates = _log(jnp.stack([rate.q, rate.p]))
         log_categories, prevented = mix_preventers(sums, log_rates[:, None])
         return log_categories.sum(0), prevented[category], _nothing
 
@@ -157,25 +166,22 @@ def unknown_categories(
     rate = setting.preventer_rate
     shares, nodes = rate[:2].ravel(), rate.shape[1]
     sums = partition_sums(lattice, weights, shares)
-    log_sums = times_log(jnp.ones((1, 1)), jnp.where(sums > 0, sums, 0))
+    log_sums = _log(jnp.where(sums > 0, sums, 0))
     log_joint = log_sums[:, :nodes] + log_sums[::-1, nodes:] + rate[2][None]
-    log_sets = jax.nn.logsumexp(log_joint, axis=1)
-    counts = jnp.asarray(lattice.counts)
-    log_one_set = log_sets - jax.nn.logsumexp(log_sets) + (gammaln(counts + 1) + gammaln(counts[::-1] + 1)).sum(1)
-    log_one_set -= gammaln(counts[-1] + 1).sum()
-    used = jnp.where(shares[None] > 0, log_sums, 0)
-    in_range = (jnp.ptp(used) < 660) & ((log_one_set.min() > -660) | (shares == 0).any())
-    prior = jnp.exp(log_one_set)
+    log_prior = _log_prior_of_one_set(lattice, jax.nn.logsumexp(log_joint, axis=1))
+    span = jnp.ptp(jnp.where(shares[None] > 0, log_sums, 0))
+    in_range = (span < _LOG_RANGE) & ((log_prior.min() > -_LOG_RANGE) | (shares == 0).any())
+    prior = jnp.exp(log_prior)
 
     def given(log_likelihoods: Array, _: Chance) -> tuple[Array, Array, Callable[[Array], Array]]:
-        top = lax.stop_gradient(log_likelihoods.max(0))
-        likelihoods = jnp.exp(log_likelihoods - top[None])
+        shift = lax.stop_gradient(log_likelihoods.max(0))
+        likelihoods = jnp.exp(log_likelihoods - shift[None])
         total, pull_back = jax.vjp(lambda x, prior: _sum_over_sets(x, prior, sizes), likelihoods, prior)
         safe = jnp.where(total > 0, total, 1)
         # The sum is linear in each likelihood, so its derivative there picks out the sets that have that effect.
         prevented = likelihoods[1] * pull_back(1 / safe)[0][1]
         sets = (lambda weights: prior * pull_back(weights / safe)[1]) if together else _nothing
-        return jnp.where(total > 0, top.sum(0) + jnp.log(safe), -jnp.inf), prevented, sets
+        return jnp.where(total > 0, shift.sum(0) + jnp.log(safe), -jnp.inf), prevented, sets
 
     def one_panel(panel: Panel) -> Beliefs:
         beliefs = integrate(circuit, given, setting._replace(preventer_rate=jnp.zeros_like(rate[:, :1])), panel, block)
@@ -185,6 +191,13 @@ def unknown_categories(
         return beliefs._replace(sets=share_a_category(lattice, weights, shares, sums, jnp.hstack([joint, joint[::-1]])))
 
     return jax.vmap(one_panel)(panels), in_range
+
+
+def _log_prior_of_one_set(lattice: Lattice, log_weights: Array) -> Array:
+    """`[point]`, from the weights of the count vectors. Π C(size, count) sets of objects have the same counts."""
+    counts = jnp.asarray(lattice.counts)
+    log_sets = gammaln(counts[-1] + 1).sum() - (gammaln(counts + 1) + gammaln(counts[::-1] + 1)).sum(1)
+    return jax.nn.log_softmax(log_weights) - log_sets
 
 
 def _sum_over_sets(likelihoods: Array, prior: Array, sizes: tuple[int, ...]) -> Array:
@@ -200,7 +213,7 @@ def _sum_over_sets(likelihoods: Array, prior: Array, sizes: tuple[int, ...]) -> 
         effects = likelihoods[:, start : start + size].swapaxes(0, 1)
         product = jnp.pad(effects[0], ((0, size - 1), (0, 0)))
         if size > 1:
-            product, _ = lax.scan(multiply, product, effects[1:], unroll=size <= 4)
+            product, _ = lax.scan(multiply, product, effects[1:], unroll=size <= _MOST_UNROLLED)
         half = int(2 * position >= len(sizes))
         halves[half] = (halves[half][:, None] * product[None]).reshape(-1, points)
         start += size

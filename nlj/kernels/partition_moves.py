@@ -1,4 +1,4 @@
-"""Markov moves on a partition: Gibbs updates, and Dahl's sequentially allocated split–merge.
+"""Markov moves on a partition: Gibbs updates (Neal 2000), and sequentially allocated split–merge (Dahl 2003).
 
 A partition gives each object one of a fixed number of slots. Preventers, the categories' distributions of features and
 the features' relevance are all summed out.
@@ -114,9 +114,8 @@ def log_seats(sizes: Array, alpha: Array) -> Array:
 def move(key: Array, target: Target, partition: Array, slots: int, visits: int) -> Array:
     """One split–merge proposal, then Gibbs updates of `visits` objects in a row, from a random start."""
     # Trials on which nothing is seen change no ratio of densities.
-    target = target._replace(
-        log_ratios=jnp.pad(target.log_ratios, ((0, 0), (0, -target.log_ratios.shape[1] % _TRIALS_AT_ONCE)))
-    )
+    padding = -target.log_ratios.shape[1] % _TRIALS_AT_ONCE
+    target = target._replace(log_ratios=jnp.pad(target.log_ratios, ((0, 0), (0, padding))))
     # In one draw, since each compiles to a loop of its own.
     uniforms = jax.random.uniform(key, (2 * len(partition) + (visits + 1) * slots,), target.log_ratios.dtype)
     for_split, for_gibbs = jnp.split(uniforms, [2 * len(partition)])
@@ -128,7 +127,8 @@ def gibbs(uniforms: Array, target: Target, partition: Array) -> Array:
     """`uniforms[visit, slot]` has one more row, which chooses the first object."""
     visits, slots = len(uniforms) - 1, uniforms.shape[1]
     members, features = membership(partition, slots, target.log_ratios), target.features
-    items = (jnp.floor(uniforms[-1, 0] * len(partition)).astype(int) + jnp.arange(visits)) % len(partition)
+    first = jnp.floor(uniforms[-1, 0] * len(partition)).astype(int)
+    items = (first + jnp.arange(visits)) % len(partition)
     likelihoods = _both_chances(target.log_ratios[items]).swapaxes(0, 1)
 
     def reseat(state: tuple[_Tally, Array], step: Number) -> tuple[Number, Array]:
@@ -141,12 +141,18 @@ def gibbs(uniforms: Array, target: Target, partition: Array) -> Array:
         return (tally.moved(target, item, new, 1), options[new]), new
 
     start = _tally(target, members), features.by_category(members)
-    _, seats = lax.scan(reseat, start, (items, partition[items], likelihoods, -jnp.log(-jnp.log(uniforms[:-1]))))
+    gumbel = -jnp.log(-jnp.log(uniforms[:-1]))
+    _, seats = lax.scan(reseat, start, (items, partition[items], likelihoods, gumbel))
     return partition.at[items].set(seats.astype(partition.dtype))
 
 
 def split_or_merge(uniforms: Array, target: Target, partition: Array, slots: int) -> Array:
-    """Pick two objects. Propose to split their category around them if they share one, and else to merge the two."""
+    """Pick two objects. Propose to split their category around them if they share one, and else to merge the two.
+
+    A split seats the other members one by one, with a probability q in all. It is accepted with the chance
+    min(1, p(split) / (p(merged)·q)), and a merge with the inverse.
+    `uniforms[2, object]` give the order and the choices.
+    """
     size, features, like = len(partition), target.features, target.log_ratios
     ranks, log_uniforms = jnp.log(uniforms)
     order = jnp.argsort(ranks)
@@ -170,4 +176,5 @@ def split_or_merge(uniforms: Array, target: Target, partition: Array, slots: int
     proposal = jnp.where(splitting, split, jnp.where(involved, first, partition))
     after, before = jax.vmap(lambda z: target.log_density(membership(z, slots, like)))(jnp.stack([proposal, partition]))
     log_accept = after - before + jnp.where(splitting, -log_proposal, log_proposal)
-    return jnp.where((log_uniforms[0] < log_accept) & ~(splitting & (sizes.min() > 0)), proposal, partition)
+    lacks_room = splitting & (sizes.min() > 0)
+    return jnp.where((log_uniforms[0] < log_accept) & ~lacks_room, proposal, partition)

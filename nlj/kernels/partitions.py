@@ -18,6 +18,8 @@ from jax.typing import ArrayLike
 from nlj.kernels.backend import Number
 
 HIGHEST = lax.Precision.HIGHEST
+_GATHER_COST, _STEP_COST = 40, 10**5
+"""In multiply-adds: of fetching an entry of the triangular matrix, and of one step of a loop."""
 
 
 class Features(NamedTuple):
@@ -30,7 +32,10 @@ class Features(NamedTuple):
 
 
 def log_dirichlet(counts: Array, feature_of: Array, concentration: ArrayLike) -> Array:
-    """`[…, feature]`: the log-probability of one category's values, from its counts `[…, level]`."""
+    """`[…, feature]`: the log-probability of one category's values, from its counts `[…, level]`.
+
+    With K levels, concentration β and n objects it is Γ(Kβ) / Γ(Kβ + n) · Π Γ(β + count) / Γ(β).
+    """
     widths = feature_of.sum(0) * concentration
     widths = widths.reshape((1,) * (counts.ndim - 1) + widths.shape)
     levels = jnp.matmul(gammaln(counts + concentration) - gammaln(concentration), feature_of, precision=HIGHEST)
@@ -38,7 +43,10 @@ def log_dirichlet(counts: Array, feature_of: Array, concentration: ArrayLike) ->
 
 
 def log_crp(sizes: Array, alpha: ArrayLike) -> Array:
-    """The log-probability of a partition into categories of these sizes, of which some may be empty."""
+    """The log-probability of a partition into categories of these sizes, of which some may be empty.
+
+    For n objects it is Γ(α) / Γ(α + n) · Π α·(size − 1)!, Ewens's formula.
+    """
     categories = jnp.where(sizes > 0, jnp.log(alpha) + gammaln(jnp.maximum(sizes, 1)), 0).sum(-1)
     return categories + gammaln(alpha) - gammaln(alpha + sizes.sum(-1))
 
@@ -57,7 +65,7 @@ class Lattice(NamedTuple):
 def lattice_cost(sizes: tuple[int, ...], split: int, columns: int) -> float:
     """Roughly the multiply-adds of `partition_sums`, a loop's overhead included, if `sizes[split:]` are inner."""
     pairs = math.prod((size + 1) * (size + 2) // 2 for size in sizes[:split])
-    return pairs * (math.prod(size + 1 for size in sizes[split:]) ** 2 * (columns + 40) + 10**5)
+    return pairs * (math.prod(size + 1 for size in sizes[split:]) ** 2 * (columns + _GATHER_COST) + _STEP_COST)
 
 
 @lru_cache(maxsize=8)
