@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import logging
 from collections.abc import Callable
 from enum import StrEnum
 from typing import TYPE_CHECKING, Annotated, Any
@@ -36,8 +35,6 @@ from nlj.errors import InputError
 
 if TYPE_CHECKING:
     import pandas as pd
-
-logger = logging.getLogger(__name__)
 
 
 class View(StrEnum):
@@ -113,8 +110,6 @@ def fit(
 
 def _summary(result: nlj.Fit, belief: nlj.Posterior | None, level: float) -> pd.DataFrame:
     records = result.summary(level)
-    if records.empty:
-        logger.warning("There is no free weight to estimate. For a model that is fixed, compare gives the likelihood.")
     return records.assign(**belief.summary(level)) if belief else records
 
 
