@@ -1,6 +1,7 @@
 import json
 from pathlib import Path
 
+import jax
 import numpy as np
 import pandas as pd
 import pytest
@@ -8,6 +9,7 @@ from scipy.optimize import least_squares
 from simulated_raters import collider_answers, morris_effect_sizes
 
 import nlj
+from nlj.judgments import networks
 
 EXAMPLE = Path(__file__).parents[1] / "examples/judgments.csv"
 COLLIDER = "c1, c2 ~ 1{rate}; e ~ 1 + c1{w} + c2{w}"
@@ -66,6 +68,34 @@ def test_weights_that_the_questions_leave_open_give_no_answers():
     assert fit.predictions == pytest.approx([20, 60, np.nan], nan_ok=True)
     assert fit.rows.question.tolist() == ["P(e | do(not c))", "P(e | do(c))"]
     assert fit.network.query(do={"c": 1}).to_dict() == pytest.approx({"h": np.nan, "c": 1, "e": 0.6}, nan_ok=True)
+
+
+def test_listing_states_agrees_with_the_junction_tree(monkeypatch):
+    model = "h ~ 1; a ~ 1{r} - h + x; b ~ a{r} + h:a[0]; e ~ 1{0.1} + (a + b{1} - h)"
+    data = {
+        "query": ["e", "a", "b", "h", "e", "h"],
+        "x": [0, 1, 1, 0, None, None],
+        "a": [None, None, 0, None, None, None],
+        "do_a": [None, None, None, None, 1, None],
+        "b": [1, None, None, 0, None, None],
+        "e": [None, 1, 0, 1, None, None],
+        "rating": [80, 70, 10, 30, 60, 45],
+    }
+    models = []
+
+    def keep(model, *arguments):
+        models.append(model)
+        return fit_probabilities(model, *arguments)
+
+    fit_probabilities = networks.fit_probabilities
+    monkeypatch.setattr(networks, "fit_probabilities", keep)
+    listed = nlj.fit_judgments(model, data)
+    monkeypatch.setattr(networks, "can_list", lambda *_: False)
+    assert nlj.fit_judgments(model, data).predictions == pytest.approx(listed.predictions, abs=1e-3)
+    points = np.random.default_rng(0).beta(0.3, 0.3, (len(listed.weights), 50)).clip(1e-6, 1 - 1e-6)
+    with jax.enable_x64(True):
+        for ours, theirs in zip(*(each(points) for each in models), strict=True):
+            np.testing.assert_allclose(ours, theirs, rtol=1e-6, atol=1e-8)
 
 
 def test_a_network_with_no_free_weight_is_scored_as_it_stands(run):

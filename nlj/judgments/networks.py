@@ -16,6 +16,7 @@ from nlj.errors import check_seed
 from nlj.inference.modes import OFF_FACES
 from nlj.inference.newton import on_faces
 from nlj.judgments.correlations import correlation
+from nlj.judgments.enumeration import Enumeration, can_list
 from nlj.judgments.probabilities import Fitted, Model, errors, fit_probabilities, question_means
 from nlj.judgments.questions import Judgments, read_judgments
 from nlj.kernels.backend import on_device
@@ -174,7 +175,8 @@ def fit_judgments(
     _check_questions(reader, judgments, both)
 
     size = len(graph.weight_names)
-    model = _model(graph, both.values.tobytes(), both.is_set.tobytes())
+    is_small = can_list(graph, both)
+    model = Enumeration(graph, both) if is_small else _compiled(graph, both.values.tobytes(), both.is_set.tobytes())
     bounds = np.outer([0, 1], np.ones(size))
     with on_device():
         fitted = fit_probabilities(model, judgments, _candidates(size, seed), bounds, _TOLERANCE, folds, seed)
@@ -216,8 +218,8 @@ def _candidates(size: int, seed: int) -> np.ndarray:
 
 
 @lru_cache(maxsize=16)
-def _model(graph: Graph, values: bytes, is_set: bytes) -> Model:
-    """Compiled once for a network and its questions, which come as bytes so that they can be a key."""
+def _compiled(graph: Graph, values: bytes, is_set: bytes) -> Model:
+    """By junction tree, compiled once for a network and its questions. These come as bytes, to be a key."""
     net = primitives_of(graph)
     shape = len(graph.variables), -1
     given = Cases(np.frombuffer(values, np.int8).reshape(shape), np.frombuffer(is_set, bool).reshape(shape))
