@@ -78,14 +78,15 @@ class _Polynomial(Marginal):
         rule = self.base.rule(len(self.nodes))
         middles = (_EDGES[1:] + _EDGES[:-1]) / 2
         prior = np.where(middles < 0.5, np.diff(betainc(a, b, _EDGES)), -np.diff(betainc(b, a, 1 - _EDGES)))
-        # Lagrange's formula, whose weights for a Gauss–Jacobi rule are ±√(p·q·mass), in logarithms.
+        # Lagrange's formula in barycentric form, Π gaps · Σ term / gap. Its weights for a Gauss–Jacobi rule are
+        # ±√(p·q·mass), by turns (Wang, Huybrechs & Vandewalle 2014).
         gaps = middles[:, None] - rule.p
-        log_gaps = np.log(np.maximum(np.abs(gaps), 1e-300))
+        gaps[gaps == 0] = np.finfo(float).eps ** 2
         with np.errstate(divide="ignore"):
-            log_nodes = np.log(self.masses) + (np.log(rule.p * rule.q) - rule.log_mass) / 2
-            logs = (log_gaps.sum(1) + np.log(prior))[:, None] - log_gaps + log_nodes
-        signs = (-1.0) ** (np.arange(len(rule.p)) + (gaps < 0).sum(1)[:, None]) * np.where(gaps < 0, -1, 1)
-        bins = np.abs((signs * np.exp(logs - logs.max())).sum(1))
+            log_terms = np.log(self.masses) + (np.log(rule.p * rule.q) - rule.log_mass) / 2
+            terms = (-1.0) ** np.arange(len(rule.p)) * np.exp(log_terms - log_terms.max())
+            log_bins = np.log(prior) + np.log(abs(gaps)).sum(1) + np.log(abs((1 / gaps) @ terms))
+        bins = np.exp(log_bins - log_bins.max())
         return _EDGES, np.r_[0, bins.cumsum()] / bins.sum()
 
 
