@@ -59,9 +59,11 @@ def predictions(model: Background) -> np.ndarray:
 
 
 def run() -> Outcome:
-    cells = CELLS.to_frame(index=False).assign(probability=predictions(Background()).ravel())
     model = Background.grid(**UNPUBLISHED)
-    grid = pd.DataFrame({name: getattr(model, name) for name in UNPUBLISHED}).join(_measures(predictions(model)))
+    found = predictions(model)
+    grid = pd.DataFrame({name: getattr(model, name) for name in UNPUBLISHED}).join(_measures(found))
+    (defaults,) = Background().settings  # they are in the grid, which spares a compile for one setting
+    cells = CELLS.to_frame(index=False).assign(probability=found[model.settings.index(defaults)].ravel())
     return Outcome(cells, main_effects(cells.rename(columns={"probability": "rating"})), grid)
 
 
@@ -86,5 +88,5 @@ def claims(outcome: Outcome) -> Iterator[dict[str, object]]:
     }
     for (claim, value), holds in zip(values.items(), _verdicts(measures).iloc[0], strict=True):
         yield {"source": SOURCE, "claim": claim, "value": value, "holds": bool(holds)}
-    claim = f"all three hold in each of {len(everywhere)} other settings (the share)"
+    claim = f"all three hold in each of {len(everywhere)} settings (the share)"
     yield {"source": SOURCE, "claim": claim, "value": everywhere.mean(), "holds": bool(everywhere.all())}
