@@ -50,7 +50,7 @@ def test_support_keeps_the_rows_own_columns(run):
         == "id note size a b c d direction delta_p power support strength averaged_strength error method"
     )
     assert (first["id"], first["size"], first["a"], second["note"], second["power"]) == ("007", None, 6, None, None)
-    assert "<svg" in Path("support.svg").read_text()
+    assert "<!-- 1 table; undefined in 1 more -->" in Path("support.svg").read_text()
 
 
 @pytest.mark.parametrize(
@@ -72,7 +72,7 @@ def test_reproduce(run):
     linear = [claim["value"] for claim in claims if "linear" in claim["claim"]]
     assert noisy == pytest.approx([-0.26521209121, 1.11148459215, -1.77842165969, 2.85471489381], abs=1e-9)
     assert linear == pytest.approx([4.70969708819, -0.73443825756, 3.07644482880, 3.49249272469], abs=1e-9)
-    assert len(list(Path("figures").glob("*.png"))) == 3
+    assert [imread(path).std() > 0.05 for path in Path("figures").glob("*.png")] == [True] * 3
 
 
 def test_help_imports_nothing_heavy():

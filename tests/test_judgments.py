@@ -75,4 +75,5 @@ def test_generative_cause_explains_people_better_than_the_bayes_net(shared):
     plain = fit(nlj.Background(shared=True, base_rate=0.25, cause_strength=0.8, preventer_rate=0, preventer_strength=0))
     hidden = fit(nlj.Background(shared=True, generative=True))
     assert hidden.held_out_mean_error < plain.held_out_mean_error - 1
+    assert f"<td>{hidden.background.generative_rate}</td>" in hidden._repr_html_()
     np.testing.assert_allclose(judgments(hidden.background).rating.max() - 3, hidden.queries.predicted.max(), atol=0.01)

@@ -64,11 +64,15 @@ class BackgroundFit:
         values = {name: getattr(self.background, name) for name in self.free}
         return pd.DataFrame([errors | {name: str(x) if isinstance(x, Beta) else x for name, x in values.items()}])
 
+    @property
+    def _tables(self) -> tuple[pd.DataFrame, pd.DataFrame]:
+        return self.scores.iloc[0].to_frame("value"), self.queries[["question", "rating", "predicted"]]
+
     def __repr__(self) -> str:
-        return as_text(_TITLE, self.scores, self.queries)
+        return as_text(_TITLE, *self._tables)
 
     def _repr_html_(self) -> str:
-        return as_html(_TITLE, self.scores, self.queries)
+        return as_html(_TITLE, *self._tables)
 
 
 class _Shape(NamedTuple):

@@ -107,7 +107,7 @@ def support(result: pd.DataFrame, ax: Where = None) -> Figure:
     right.set(xlabel="causal power", ylabel="posterior strength")
     for axes, x in ((left, result.delta_p), (right, result.power)):
         undefined = f"; undefined in {x.isna().sum():,} more" * bool(x.isna().any())
-        axes.set_title(f"{x.count():,} tables{undefined}", fontsize=10)
+        axes.set_title(f"{x.count():,} table{'s' * (x.count() != 1)}{undefined}", fontsize=10)
         axes.locator_params("x", nbins=5)
     legend(right, *left.get_legend_handles_labels())
     return figure
