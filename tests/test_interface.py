@@ -113,6 +113,9 @@ def test_a_fit_predicts_new_rows(records):
     Path("new.csv").write_text("id,lab,A\np,y,1\n\nq,x,0\n")
     found = records("fit", "counts.csv", "k/n ~ 1 + A", "--by=lab", "--predict=new.csv")
     assert (found.id.tolist(), found.probability.tolist()) == (["p", "q"], pytest.approx([0.5, 0.25]))
+    Path("gaps.csv").write_text("id,A\np,\nq,0\n")
+    (kept,) = records("fit", "counts.csv", "k/n ~ 1 + A", "--predict=gaps.csv", "--missing=drop").to_dict("records")
+    assert kept == {"id": "q", "A": 0, "probability": pytest.approx(2 / 16)}
     by_succession = records("fit", "counts.csv", "k/n ~ 1", "--by=lab", "--posterior", "--predict=new.csv")
     assert by_succession.probability.tolist() == pytest.approx([5 / 18, 9 / 18])
     Path("cases.csv").write_text("A,B\n0,0\n1,1\n1,0\n1,1\n")

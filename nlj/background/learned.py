@@ -117,7 +117,9 @@ class Learned:
 
         objects, learned = self._observations.objects, self.chains.trials
         if objects.categories is not None:
-            raise InputError("with known categories, add the new object to the data, with its category and the state ?")
+            raise InputError(
+                "with known categories or one shared preventer, add the new object to the data, with the state ?"
+            )
         table = Table.read(features, objects.features, na).complete(objects.features)
         values = {name: self._level_codes(table[name], self._levels[name]) for name in objects.features}
         places = {fold(name): place for place, name in enumerate(objects.names)}

@@ -60,9 +60,9 @@ def read_judgments(
     scale: float,
     rating: str = "rating",
     participant: str | None = None,
-    hidden: Collection[str] = (),
+    hidden: Collection[str] | None = None,
 ) -> Judgments:
-    """A variable needs a column, unless it is `hidden`, or is only ever asked about or set."""
+    """A variable needs a column, unless it is `hidden`, or is only ever asked about or set. With None, none can be."""
     if not 0 < scale < np.inf:
         raise InputError(f"the scale is the rating that means certainty, such as 100 or 1, not {scale}")
     columns = [variable.column for variable in variables]
@@ -75,8 +75,8 @@ def read_judgments(
 
     names = list(map(name_of, variables))
     target = _targets(table, variables, names)
-    cases = read_cases(table, variables, hidden=hidden)
-    _check_columns(table, columns, {*hidden, *(columns[place] for place in np.unique(target))})
+    cases = read_cases(table, variables, hidden=hidden or ())
+    _check_columns(table, columns, {columns[place] for place in np.unique(target)}, hidden)
     if (is_given := cases.values[target, np.arange(len(table))] != UNKNOWN).any():
         table[QUERY].refuse(int(is_given.argmax()), "is asked about, but its own column gives its state")
     ratings = _ratings(table, rating, scale)
@@ -121,9 +121,10 @@ def _targets(table: Table, variables: Sequence[Variable], names: list[str]) -> n
     return target
 
 
-def _check_columns(table: Table, columns: list[str], excused: set[str]) -> None:
+def _check_columns(table: Table, columns: list[str], asked: set[str], hidden: Collection[str] | None) -> None:
     """A slip in a column's name must not turn what people were told into something unknown."""
     for name in columns:
-        if not table.has_variable(name) and name not in excused:
+        if not table.has_variable(name) and name not in asked and name not in (hidden or ()):
             advice = suggestion(name, table.names, "columns")
-            raise InputError(f"there is no column {name!r}, and --hidden does not name it as never given: {advice}")
+            option = "" if hidden is None else ", and --hidden does not name it as never given"
+            raise InputError(f"there is no column {name!r}{option}: {advice}")

@@ -106,8 +106,9 @@ def support(result: pd.DataFrame, ax: Where = None) -> Figure:
     left.set(xlabel="ΔP", ylabel="causal support")
     right.set(xlabel="causal power", ylabel="posterior strength")
     for axes, x in ((left, result.delta_p), (right, result.power)):
-        undefined = f"; undefined in {x.isna().sum():,} more" * bool(x.isna().any())
-        axes.set_title(f"{x.count():,} table{'s' * (x.count() != 1)}{undefined}", fontsize=10)
+        tables = "1 table" if x.count() == 1 else f"{x.count():,} tables"
+        undefined = f"; undefined in {x.isna().sum():,} more" if x.hasnans else ""
+        axes.set_title(tables + undefined, fontsize=10)
         axes.locator_params("x", nbins=5)
     legend(right, *left.get_legend_handles_labels())
     return figure
