@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from nlj.data.columns import suggestion
 from nlj.data.panels import Objects
 from nlj.errors import InputError, TooLargeError
 from nlj.kernels.partitions import Features
+from nlj.messages import suggestion
 from nlj.model.lowering import expressions
 from nlj.model.named_priors import parse_beta
 from nlj.model.priors import Beta, Fixed

@@ -12,12 +12,13 @@ import pandas as pd
 
 from nlj.background.beliefs import Beliefs
 from nlj.background.hyperparameters import Hyperparameters, encode_features
-from nlj.data.columns import Column, suggestion
+from nlj.data.columns import Column
 from nlj.data.panels import ASKED, Observations, from_arrays
 from nlj.data.table import Data, Marks, Table, with_results
 from nlj.display import as_html
 from nlj.errors import InputError
 from nlj.kernels.backend import on_device
+from nlj.messages import suggestion
 from nlj.values import fold, parse_value
 
 if TYPE_CHECKING:

@@ -129,7 +129,7 @@ def _of_network(path: str, node: str | None, tolerance: float, recode: bool) -> 
 
 
 def _check_node(node: str | None, names: Collection[str]) -> None:
-    from nlj.data.columns import suggestion
+    from nlj.messages import suggestion
 
     if node is not None and node not in names:
         raise InputError(f"there is no node {node!r}: {suggestion(node, names, 'nodes')}")

@@ -7,12 +7,12 @@ import pandas as pd
 
 from nlj.comparison.records import note_errors, records
 from nlj.data.cells import read_trials
-from nlj.data.columns import suggestion
 from nlj.data.table import Data, DataOptions, Marks, Names, as_list, with_results
 from nlj.display import as_html
 from nlj.errors import InputError, TooLargeError
 from nlj.inference.results import Accuracy, Integrals, joined
 from nlj.inference.subsets import every_subset, subsets_of
+from nlj.messages import suggestion
 from nlj.model.named_priors import PriorText, by_weight, check_terms, parse_prior
 from nlj.model.structure import SIGNS, Structure, term_name
 from nlj.model.syntax import Formula, parse

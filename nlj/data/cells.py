@@ -10,12 +10,13 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from nlj.data.columns import Column, check_events, listing
+from nlj.data.columns import Column, check_events
 from nlj.data.distinct import distinct, distinct_flags
 from nlj.data.table import DO_PREFIX, GAPS_AS_LEVELS, Data, DataOptions, Groups, Table, as_list
 from nlj.errors import InputError, TooLargeError
 from nlj.kernels.features import packed_conjunctions
 from nlj.kernels.likelihood import Likelihood
+from nlj.messages import listing
 from nlj.model.conditions import GAP, Condition, Gap, Threshold, as_condition
 from nlj.model.lowering import likelihood_of, outcomes
 from nlj.model.structure import Literal, Structure, Variable

@@ -8,9 +8,10 @@ from itertools import compress
 import numpy as np
 import pandas as pd
 
-from nlj.data.columns import Column, listing, suggestion
+from nlj.data.columns import Column
 from nlj.data.table import GAPS_AS_LEVELS, Data, DataOptions, Groups, Marks, Table, as_list, with_results
 from nlj.errors import InputError
+from nlj.messages import listing, suggestion
 from nlj.model import tables
 from nlj.model.circuits import Circuit
 from nlj.model.conditions import Condition, Threshold

@@ -2,17 +2,17 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
-from difflib import get_close_matches
 from functools import cached_property
-from itertools import compress, islice
+from itertools import compress
 from typing import NoReturn
 
 import numpy as np
 import pandas as pd
 
 from nlj.errors import InputError
+from nlj.messages import suggestion
 from nlj.model.conditions import Condition, Gap, Threshold, as_condition
 from nlj.values import (
     Value,
@@ -37,7 +37,6 @@ _CODE_FOR_A_GAP = re.compile(r"-9+|-?9{2,}")
 _MAX_SHARE_OF_SLIPS = 0.25
 """In a column that has both 0 and 1, other numbers in no more than this share of the rows are taken for slips."""
 _MAX_EXACT_FLOAT = 2**53
-_MAX_LISTED = 12
 _FIRST_CELLS = 100
 _INFINITIES = {sign + word: float(sign + word) for sign in ("", "+", "-") for word in ("inf", "infinity")}
 
@@ -59,21 +58,6 @@ class Notation:
 
 
 USUAL = Notation()
-
-
-def suggestion(wanted: str, known: Iterable[str], noun: str) -> str:
-    """The end of a message about a name that does not exist."""
-    spellings = {fold(name): name for name in islice(known, 10_000)}
-    if close := get_close_matches(fold(wanted), spellings, n=1):
-        return f"did you mean {spellings[close[0]]!r}?"
-    shown = ", ".join(repr(name[:40]) for name in islice(spellings.values(), 12))
-    return f"the {noun} are {shown}{', …' * (len(spellings) > 12)}"
-
-
-def listing(items: Sequence[str]) -> str:
-    """The first few, for a note."""
-    left_out = len(items) - _MAX_LISTED
-    return ", ".join(items[:_MAX_LISTED]) + f" and {left_out:,} more" * (left_out > 0)
 
 
 def check_counts(numbers: np.ndarray, refuse: Callable[[int, str], NoReturn]) -> None:

@@ -7,8 +7,9 @@ from collections.abc import Collection, Iterable, Sequence
 import numpy as np
 import pandas as pd
 
-from nlj.data.columns import Column, listing
+from nlj.data.columns import Column
 from nlj.errors import InputError
+from nlj.messages import listing
 from nlj.values import as_number, as_truth, find_missing, fold, parse_value
 
 logger = logging.getLogger(__name__)

@@ -11,11 +11,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from nlj.data.columns import USUAL, Column, Notation, listing, suggestion
+from nlj.data.columns import USUAL, Column, Notation
 from nlj.data.distinct import distinct
 from nlj.data.files import File, from_arrow, read_file
 from nlj.data.rows import find_header_rows
 from nlj.errors import InputError
+from nlj.messages import listing, suggestion
 from nlj.model.conditions import Condition, Gap, Threshold
 from nlj.values import clean, fold, level_key
 

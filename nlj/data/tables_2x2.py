@@ -7,9 +7,10 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from nlj.data.columns import Column, check_events, suggestion
+from nlj.data.columns import Column, check_events
 from nlj.data.table import Data, DataOptions, Table
 from nlj.errors import InputError
+from nlj.messages import suggestion
 from nlj.values import fold
 
 COUNTS = ("events_present", "trials_present", "events_absent", "trials_absent")

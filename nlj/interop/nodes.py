@@ -13,7 +13,6 @@ BINARY_STATES = ("absent", "present")
 """Words, since pyAgrum's queries take a state called 0 or 1 for a position."""
 MAX_PARENTS = 24
 MAX_ROWS = 2**MAX_PARENTS
-_NAMES_SHOWN = 40
 _ROUNDING = 0.011
 """How far from 1 a row may sum: published tables have as few as two decimals."""
 
@@ -43,12 +42,6 @@ class NoisyOrNode(NamedTuple):
 
 def shape_of(parents: Mapping[str, States]) -> tuple[int, ...]:
     return tuple(map(len, parents.values()))
-
-
-def listing(names: Sequence[str]) -> str:
-    """Names for a message."""
-    more = len(names) - _NAMES_SHOWN
-    return ", ".join(names[:_NAMES_SHOWN]) + (f" and {more:,} more" if more > 0 else "")
 
 
 def check_rows(name: str, shape: Sequence[int]) -> None:

@@ -6,8 +6,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from nlj.errors import InputError, TooLargeError
-from nlj.interop.nodes import Node, NoisyOrNode, States, listing
+from nlj.interop.nodes import Node, NoisyOrNode, States
 from nlj.kernels.gates import Gate
+from nlj.messages import listing
 from nlj.model.circuits import Circuit
 from nlj.model.completeness import represent_levels, represent_variables
 from nlj.model.conditions import OTHER_LEVEL

@@ -8,7 +8,8 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from nlj.errors import InputError
-from nlj.interop.nodes import BINARY_STATES, Node, States, listing
+from nlj.interop.nodes import BINARY_STATES, Node, States
+from nlj.messages import listing
 from nlj.model.circuits import Circuit
 from nlj.model.conditions import GAP, OTHER_LEVEL, Gap, Threshold, ranges
 from nlj.model.structure import Variable

@@ -14,7 +14,6 @@ from jax import Array
 from nlj.background.exact import make_panels, stack_settings
 from nlj.background.hyperparameters import CIRCUIT, WEIGHTS, Gamma, Hyperparameters, encode_features
 from nlj.background.model import Background
-from nlj.data.columns import suggestion
 from nlj.data.panels import ASKED, OFF, ON, Objects, Observations
 from nlj.data.table import Data, DataOptions, Marks
 from nlj.display import as_html
@@ -25,6 +24,7 @@ from nlj.kernels.backend import Number, namespace, on_device
 from nlj.kernels.panel import Panel, Setting, known_categories, unknown_categories
 from nlj.kernels.partitions import make_lattice
 from nlj.kernels.quadrature import traced_gauss_beta
+from nlj.messages import suggestion
 from nlj.model.priors import Beta, Fixed
 from nlj.model.structure import Variable
 from nlj.progress import spinner

@@ -10,12 +10,12 @@ import numpy as np
 import pandas as pd
 
 from nlj.comparison.links import EITHER, GENERATIVE, PREVENTIVE
-from nlj.data.columns import suggestion
 from nlj.data.distinct import distinct, distinct_in_order
 from nlj.data.table import Data, DataOptions, Groups, Table, as_list
 from nlj.data.tables_2x2 import COUNTS, DIRECTIONS, parse_directions, read_tables
 from nlj.errors import InputError, TooLargeError
 from nlj.judgments.transform import MIN_CONDITIONS
+from nlj.messages import suggestion
 from nlj.values import fold
 
 logger = logging.getLogger(__name__)

@@ -7,10 +7,10 @@ import numpy as np
 import pandas as pd
 
 from nlj.data.cases import UNKNOWN, Cases, read_cases, read_table
-from nlj.data.columns import suggestion
 from nlj.data.distinct import distinct_in_order
 from nlj.data.table import Data, DataOptions, Groups, Table, as_list
 from nlj.errors import InputError
+from nlj.messages import suggestion
 from nlj.model.graph import name_of
 from nlj.model.structure import Variable
 from nlj.values import fold

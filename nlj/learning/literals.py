@@ -14,11 +14,12 @@ import jax
 import numpy as np
 import pandas as pd
 
-from nlj.data.columns import MAX_NUMBERS_AMONG_LEVELS, Column, listing
+from nlj.data.columns import MAX_NUMBERS_AMONG_LEVELS, Column
 from nlj.data.distinct import distinct
 from nlj.errors import TooLargeError
 from nlj.kernels.backend import is_small, on_cpu
 from nlj.kernels.rules import Scan
+from nlj.messages import listing
 from nlj.model.conditions import GAP, Threshold
 from nlj.model.structure import Literal
 from nlj.values import as_truths, fold

@@ -7,10 +7,10 @@ import numpy as np
 import pandas as pd
 
 from nlj.data.cases import UNKNOWN
-from nlj.data.columns import listing
 from nlj.data.table import Names
 from nlj.errors import InputError
 from nlj.interop.to_circuits import means_present
+from nlj.messages import listing
 from nlj.model.circuits import disagree
 from nlj.model.graph import Graph
 from nlj.reasoning.evidence import Evidence, Values, reader_of

@@ -11,11 +11,11 @@ import numpy as np
 import pandas as pd
 
 from nlj.data.cases import UNKNOWN, Cases, first_true, read_cases, read_table, read_value
-from nlj.data.columns import listing, suggestion
 from nlj.data.completions import relevant
 from nlj.data.table import Data, DataOptions, Marks, Names, Table, as_list, intervened_on
 from nlj.errors import InputError
 from nlj.kernels.backend import is_traced
+from nlj.messages import listing, suggestion
 from nlj.model.graph import Graph
 from nlj.model.structure import Variable
 from nlj.model.syntax import quote

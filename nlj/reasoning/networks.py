@@ -10,11 +10,11 @@ import numpy as np
 import pandas as pd
 from jax.typing import ArrayLike
 
-from nlj.data.columns import listing, suggestion
 from nlj.data.table import Marks, Names
 from nlj.display import as_html
 from nlj.errors import InputError, check_seed
 from nlj.kernels.backend import is_traced, namespace
+from nlj.messages import listing, suggestion
 from nlj.model.circuits import Circuit, checked_weights, disagree, weight_text
 from nlj.model.graph import Graph, term_key, untied
 from nlj.model.primitives import primitives_of

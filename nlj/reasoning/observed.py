@@ -11,10 +11,10 @@ import pandas as pd
 
 from nlj.data.blocks import Block, blocks_of, tallies
 from nlj.data.cases import Cases, read_cases, read_table, usable_rows, without_gaps
-from nlj.data.columns import listing, suggestion
 from nlj.data.networks import graph_on
 from nlj.data.table import Data, DataOptions, Groups, Names, Table, as_list
 from nlj.errors import InputError
+from nlj.messages import listing, suggestion
 from nlj.model.conditions import OTHER_LEVEL, Gap
 from nlj.model.descriptions import Model
 from nlj.model.graph import Graph, formulas_of, term_key

@@ -9,8 +9,8 @@ import pandas as pd
 
 from nlj.data import circuits
 from nlj.data.cases import UNKNOWN, Cases, check_missing, read_cases, read_table
-from nlj.data.columns import listing
 from nlj.data.table import Data, DataOptions, Groups, Marks, Table, with_results
+from nlj.messages import listing
 from nlj.model.graph import Graph
 from nlj.progress import tracked
 from nlj.reasoning.evidence import Evidence, reader_of

@@ -6,9 +6,9 @@ from functools import cached_property, lru_cache
 import numpy as np
 
 from nlj.data.cases import UNKNOWN, Cases
-from nlj.data.columns import listing
 from nlj.errors import InputError
 from nlj.kernels.backend import block_entries
+from nlj.messages import listing
 from nlj.model.graph import Graph
 from nlj.model.primitives import primitives_of
 from nlj.progress import tracked

@@ -6,11 +6,11 @@ import numpy as np
 import pandas as pd
 
 from nlj.comparison.models import compare
-from nlj.data.columns import suggestion
 from nlj.data.table import DO_PREFIX, DataOptions
 from nlj.errors import InputError, TooLargeError
 from nlj.fitting.models import fit
 from nlj.inference.results import METHODS
+from nlj.messages import suggestion
 from nlj.model.descriptions import needs_networks
 from nlj.model.graph import Graph
 from nlj.model.structure import term_parts

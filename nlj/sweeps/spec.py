@@ -9,8 +9,8 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from nlj.data.columns import suggestion
 from nlj.errors import InputError, TooLargeError
+from nlj.messages import suggestion
 from nlj.values import fold, parse_value
 
 Spec: TypeAlias = dict[str, Any]

@@ -8,9 +8,9 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 
 from nlj.data.cases import Observations, read_observations, read_table
-from nlj.data.columns import suggestion
 from nlj.data.table import Data, DataOptions, as_list
 from nlj.errors import InputError, TooLargeError
+from nlj.messages import suggestion
 from nlj.model.named_priors import Named, PriorText, parse_prior
 from nlj.model.priors import Prior
 from nlj.model.structure import Variable
