@@ -19,6 +19,17 @@ class ConvergenceError(InputError):
     """A sampler or an optimiser that did not reach an answer which can be trusted, on this input."""
 
 
+def reason_for(error: Exception) -> str:
+    """Why a file could not be read or written, without the number and the path that an `OSError` adds."""
+    return getattr(error, "strerror", None) or str(error).strip()
+
+
+def input_error(message: str, cause: Exception) -> InputError:
+    """The message and then its cause's reason. A `TooLargeError` stays one."""
+    kind = type(cause) if isinstance(cause, InputError) else InputError
+    return kind(f"{message}: {reason_for(cause)}")
+
+
 def check_seed(seed: int) -> None:
     if not 0 <= seed < 2**63:
         raise InputError(f"the seed must be from 0 to 2^63 - 1, not {seed}")
@@ -39,9 +50,9 @@ def install_command(extra: str) -> str:
     origin = json.loads((found and found.read_text("direct_url.json")) or "{}")
     if "url" not in origin:
         return f"pip install {_quoted(f'.[{extra}]')} in nlj's folder"
-    url = (
-        origin["url"] if "vcs_info" not in origin else "{vcs}+{url}@{commit_id}".format(**origin["vcs_info"], **origin)
-    )
+    url = origin["url"]
+    if repository := origin.get("vcs_info"):
+        url = f"{repository['vcs']}+{url}@{repository['commit_id']}"
     if origin.get("dir_info", {}).get("editable"):
         return "pip install -e " + _quoted(f"{url2pathname(urlsplit(url).path)}[{extra}]")
     url = url.replace("+file:///", "+file://localhost/")  # older pips want a host in a repository's URL

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from nlj.errors import InputError
+from nlj.errors import InputError, input_error
 
 TEMPORARY = ".nlj-"
 """How the name of a folder starts, while a file is being written in it."""
@@ -29,4 +29,4 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
         finally:
             shutil.rmtree(folder, ignore_errors=True)
     except OSError as error:
-        raise InputError(f"cannot write {path}: {error.strerror or error}") from None
+        raise input_error(f"cannot write {path}", error) from None

@@ -1,5 +1,6 @@
 """What one cell of a table means, however it was typed."""
 
+import math
 import re
 import unicodedata
 from collections.abc import Collection, Sequence
@@ -7,6 +8,12 @@ from collections.abc import Collection, Sequence
 import numpy as np
 
 Value = bool | int | float | str
+
+MAX_EXACT_FLOAT = 2**53
+"""Floats hold every whole number under this."""
+_SINGLE_DIGITS = np.finfo(np.float32).precision
+_MOST_DECIMALS = 22
+"""A float holds the powers of ten up to this one exactly."""
 
 _WORDS = {"yes": True, "no": False, "true": True, "false": False}
 _PAIRS = [
@@ -31,6 +38,7 @@ _GAPS_AMONG_TRUTHS = {"None", "-", "--", "–", "—"}
 """Beside other numbers, these may mean zero."""
 _NUMBER = re.compile(r"[+-]?(\d{1,300}([.,]\d*)?|[.,]\d+)([eE][+-]?\d{1,3})?")
 _GROUPED = re.compile(r"[1-9]\d{0,2}(?:([ '’\u00a0\u202f])\d{3}(?:\1\d{3}){0,5}|([.,])\d{3}(?:\2\d{3}){1,5})")
+"""A whole number in groups of three digits. One point or comma alone could be a decimal mark."""
 _FORMULA_STARTS = ("=", "+", "-", "@")
 _SIGNS = str.maketrans("\u2212\uff0d\uff0e", "--.")
 _PADDED = re.compile(r"0\d+")
@@ -48,6 +56,7 @@ def _stripped(text: str) -> str:
 
 
 def clean(text: str) -> str:
+    """Without spaces around it or the apostrophe of `guarded`, and with each accent part of its letter."""
     text = _stripped(unicodedata.normalize("NFC", text))
     return text[1:] if text.startswith("'") and text[1:].startswith(_FORMULA_STARTS) else text
 
@@ -96,13 +105,13 @@ def parse_value(cell: object) -> Value:
     text = clean(str(cell))
     if _GROUPED.fullmatch(text):
         return int(re.sub(r"\D", "", text))
-    if not _NUMBER.fullmatch(text.translate(_SIGNS)) or _PADDED.fullmatch(text):
+    digits = text.translate(_SIGNS)
+    if not _NUMBER.fullmatch(digits) or _PADDED.fullmatch(text):
         return text
-    text = text.translate(_SIGNS)
-    if text.lstrip("+-").isdecimal():
-        return int(text)
-    number = float(text.replace(",", "."))
-    return int(number) if number.is_integer() and abs(number) < 2**53 else number
+    if digits.lstrip("+-").isdecimal():
+        return int(digits)
+    number = float(digits.replace(",", "."))
+    return int(number) if number.is_integer() and abs(number) < MAX_EXACT_FLOAT else number
 
 
 def level_key(cell: object) -> str:
@@ -113,6 +122,22 @@ def level_key(cell: object) -> str:
 def as_number(value: Value) -> float:
     """The value as a number, or NaN."""
     return np.nan if isinstance(value, str) and not _PADDED.fullmatch(value) else float(value)
+
+
+def is_number(value: Value) -> bool:
+    return not math.isnan(as_number(value))
+
+
+def as_doubles(numbers: np.ndarray) -> np.ndarray:
+    """In double precision, where a single's 0.1 stays 0.1. As 0.10000000149 it would meet the threshold >0.1."""
+    doubles = numbers.astype(float, copy=False)
+    if numbers.dtype != np.float32:
+        return doubles
+    with np.errstate(divide="ignore", invalid="ignore"):
+        decimals = _SINGLE_DIGITS - 1 - np.floor(np.log10(np.abs(doubles)))
+        scale = 10 ** decimals.clip(0, _MOST_DECIMALS)
+        rounded = np.rint(doubles * scale) / scale
+    return np.where(rounded.astype(np.float32) == numbers, rounded, doubles)
 
 
 def as_truth(value: Value) -> bool | None:
@@ -148,7 +173,7 @@ def find_missing(values: Sequence[Value], na: Collection[str] | None = None, nam
         possible = gaps | among_numbers | among_truths
         others = [value for value in values if value not in possible]
         truths = set(as_truths(others))
-        if None not in truths or not any(np.isnan(as_number(value)) for value in others):
+        if None not in truths or all(map(is_number, others)):
             gaps |= among_numbers
         if truths == {False, True}:
             gaps |= among_truths

@@ -155,7 +155,7 @@ def test_compressed_files_and_their_limit(evidence, monkeypatch, name, pack):
     assert evidence(pack(CSV.encode()), name=name) == EXPECTED
     with pytest.raises(nlj.InputError, match=name):
         evidence(pack(CSV.encode())[:-12], name=name)
-    monkeypatch.setattr(files, "MAX_BYTES", 2000)
+    monkeypatch.setattr(files, "LIMIT", files.LIMIT._replace(bytes=2000))
     with pytest.raises(nlj.TooLargeError):
         evidence(pack(CSV.encode() * 100), name=name)
 

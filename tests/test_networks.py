@@ -189,7 +189,8 @@ def test_public_networks_round_trip(request, name, caplog):
     original, circuits = BIFReader(string=text).get_model(), nlj.from_network(path)
     binary = [cpd for cpd in original.cpds if cpd.variable_card == 2]
     assert set(circuits) == {cpd.variable for cpd in binary}
-    assert all(node in caplog.text for node in original.nodes - circuits.keys())
+    skipped = [node for node in original.nodes if node not in circuits]
+    assert not skipped or (f"two states: {skipped[0]}, " in caplog.text and f"{len(skipped) - 12} more" in caplog.text)
     back = nlj.to_pgmpy(nlj.from_network(nlj.to_pyagrum(circuits, EVEN)), EVEN)
     for cpd in binary:
         again = back.get_cpds(cpd.variable)
@@ -283,7 +284,10 @@ def test_uai_as_it_is_specified(tmp_path):
             ("n.bif", RAIN.replace("yes", present).replace("no", absent), "rain")
             for present, absent in (("1", "0"), ("T", "F"), ("y", "n"), ("1.0", "0.0"), ("On", "Off"), ("a b", "False"))
         ],
+        ("n.bif.gz", RAIN, "rain"),
+        ("n.bif", RAIN.encode("utf-16"), "rain"),
         ("n.net", HUGIN, "rain"),
+        ("n.net", HUGIN.encode("cp1252"), "rain"),
         ("n.xml", XML.encode("latin-1"), "rain"),
     ],
     ids=lambda value: value if len(value) < 20 else "",
@@ -293,7 +297,7 @@ def test_spellings_of_one_network(name, text, cause, tmp_path):
     wet = nlj.from_network(tmp_path / name)["wet"]
     assert wet.causes == (cause,)
     assert nlj.table(wet)[::-1] == WET
-    if not name.lower().endswith((".bif", ".txt")):
+    if not name.lower().endswith((".bif", ".txt", ".gz")):
         assert wet.structure.inputs[0].states == ("no", "très fort")
 
 
@@ -313,7 +317,6 @@ BAD_FILES = [
     ("n.bif", RAIN[:-3], "not 'probability"),
     ("n.bif", "", "no variable"),
     ("n.bif", WIDE, r"limit is 24 parents and 2\^24 rows"),
-    ("n.bif.gz", RAIN, "Not a gzipped file"),
     ("n.net", HUGIN.replace("(0.1 0.9)", "(0.1 0.9) (1 0)"), "too many numbers in the table of wet"),
     ("n.net", HUGIN.replace("(0.1 0.9)", "(0.1 0.9"), "line 9"),
     ("n.net", HUGIN + "potential (rain) { data = (1 0); }", "rain has two tables"),

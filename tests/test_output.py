@@ -15,7 +15,9 @@ import nlj
 from nlj import progress
 from nlj.cli.app import app
 from nlj.cli.output import show
-from nlj.data.columns import Column, Notation
+from nlj.data.columns import Column
+from nlj.data.notation import Notation
+from nlj.data.output_columns import typed
 from nlj.data.writing import write_table
 
 COUNTS = "lab,A,k,n\nx,0,1,9\nx,1,8,9\n=y,0,0,9\n=y,1,3,9\n"
@@ -102,7 +104,7 @@ def test_columns_typed_at_once_are_as_if_parsed_singly():
     for _ in range(400):
         texts = rng.choice(np.array(cells[: rng.integers(2, len(cells) + 1)], object), rng.integers(1, 5))
         columns = [Column("x", pd.Series(texts, dtype=kind), Notation(untyped=True)) for kind in (object, "category")]
-        pd.testing.assert_series_equal(*(column.typed() for column in columns), obj=repr(texts))
+        pd.testing.assert_series_equal(*(typed(column) for column in columns), obj=repr(texts))
 
 
 def test_every_command_with_records_has_out():

@@ -1,34 +1,37 @@
-"""Rows of trials and a formula → cells."""
+"""Rows of trials and a formula → cells: the distinct patterns of its features, with their events and trials."""
 
 import logging
-import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 from typing import NamedTuple
 
 import numpy as np
-import pandas as pd
 
-from nlj.data.columns import Column, check_events
 from nlj.data.distinct import distinct, distinct_flags
+from nlj.data.outcomes import check_outcome, count_events, note_other_levels
 from nlj.data.table import DO_PREFIX, GAPS_AS_LEVELS, Data, DataOptions, Groups, Table, as_list
-from nlj.errors import InputError, TooLargeError
+from nlj.data.terms import dot_columns, literals_of, note_gaps, refuse_split_names, refuse_two_level_text, states_of
+from nlj.errors import TooLargeError
 from nlj.kernels.features import packed_conjunctions
 from nlj.kernels.likelihood import Likelihood
-from nlj.messages import listing
-from nlj.model.conditions import GAP, Condition, Gap, Threshold, as_condition
+from nlj.model.conditions import Condition, Gap
 from nlj.model.lowering import likelihood_of, outcomes
 from nlj.model.structure import Literal, Structure, Variable
-from nlj.model.syntax import BACKGROUND, DOT, Factor, Formula, quote
-from nlj.model.wiring import binary_literal, wire
-from nlj.values import as_truths, fold
+from nlj.model.syntax import Factor, Formula, quote
+from nlj.model.wiring import wire
 
 logger = logging.getLogger(__name__)
 
 MAX_DESIGN_ENTRIES = 2**29
+"""Cells × features, a byte each."""
 MAX_RUNNING_ROWS = 10**6
-_DENSE_ENTRIES = 2**22
+_MAX_PACKED_ENTRIES = 8 * MAX_DESIGN_ENTRIES
+"""Rows × features, a bit each."""
+_DENSE_ENTRIES, _ENTRIES_FOR_A_ROW = 2**22, 4
+"""Cells × data sets that are counted at once: so many in all, or so many for each row if that is more."""
+_FEW_LEVELS = 4
+"""A column with no more keeps its own levels in every group."""
 
 
 class Cells(NamedTuple):
@@ -73,7 +76,8 @@ class Cells(NamedTuple):
         cell, examples = distinct_flags(self.on)
         order = np.argsort(cell, kind="stable")
         starts = np.searchsorted(cell[order], np.arange(len(examples)))
-        return Cells(self.on[examples], *(np.add.reduceat(x[order], starts) for x in (self.events, self.trials)))
+        events, trials = (np.add.reduceat(counts[order], starts) for counts in (self.events, self.trials))
+        return Cells(self.on[examples], events, trials)
 
 
 class Design(NamedTuple):
@@ -107,12 +111,11 @@ class Trials:
             if factor.column is None:
                 return [literal for name in self.dots[formula.text] for literal in literals(Factor(name))]
             column = self.table[factor.column]
-            return literals_of(column, factor)[
-                : ranks[column.name].max() + 1 if ranks and column.name in ranks else None
-            ]
+            found = literals_of(column, factor)
+            return found[: ranks[column.name].max() + 1] if ranks and column.name in ranks else found
 
         structure = wire(formula.chain, literals)
-        self._refuse_two_level_text(formula)
+        refuse_two_level_text(self.table, formula, self.dots.get(formula.text, []))
         return structure
 
     def named(self, formula: Formula, structure: Structure) -> Structure:
@@ -131,7 +134,7 @@ class Trials:
         """
         ranks = self._ranks_within_groups(formula) if anonymous and self.groups.size > 1 else {}
         structure = self.structure(formula, ranks)
-        _check_size(len(self.table), structure.size, 8 * MAX_DESIGN_ENTRIES)
+        _check_size(len(self.table), structure.size, _MAX_PACKED_ENTRIES)
         conjunctions = (
             [self.table[name].holds(level, negated, codes=ranks.get(name)) for name, level, negated in feature]
             for feature in structure.features()
@@ -140,34 +143,35 @@ class Trials:
 
     def why_impossible(self, present: np.ndarray | bool, absent: np.ndarray | bool) -> str | None:
         """The first row that contradicts whether the effect can be present, and absent, in each row."""
-        reasons = {
-            "has the effect, and nothing there can generate it. To allow for other causes, start the model with 1 +": (
-                np.logical_not(present) & (self.events > 0)
-            ),
-            "lacks the effect, and nothing there can stop it": np.logical_not(absent) & (self.events < self.trials),
-        }
-        found = (
-            f"row {self.table.frame.index[rows.argmax()]} {reason}" for reason, rows in reasons.items() if rows.any()
-        )
-        return next(found, None)
+        labels = self.table.frame.index
+        if (rows := np.logical_not(present) & (self.events > 0)).any():
+            return (
+                f"row {labels[rows.argmax()]} has the effect, and nothing there can generate it. To allow for other "
+                "causes, start the model with 1 +"
+            )
+        if (rows := np.logical_not(absent) & (self.events < self.trials)).any():
+            return f"row {labels[rows.argmax()]} lacks the effect, and nothing there can stop it"
+        return None
 
     def cells(self, design: Design) -> Iterator[Cells]:
         """The groups in order, as many at a time as keeps cells × groups small when each has cells of its own."""
+        return self._cells_of(range(self.groups.size), slice(None), design.cell_of_row, design.on)
 
-        def split(rows: np.ndarray | slice, cell: np.ndarray, on: np.ndarray, first: int, stop: int) -> Iterator[Cells]:
-            group, size = self.groups.of_row[rows], stop - first
-            if len(on) * size <= max(_DENSE_ENTRIES, 4 * len(group)):
-                place = cell if size == 1 else cell * size + (group - first)
-                sums = (np.bincount(place, x[rows], len(on) * size) for x in (self.events, self.trials))
-                yield Cells(on, *(x.reshape(-1, size) for x in sums)).select(slice(None))
-                return
-            middle = first + size // 2
-            for half, bounds in ((group < middle, (first, middle)), (group >= middle, (middle, stop))):
-                used, renumbered = np.unique(cell[half], return_inverse=True)
-                positions = np.flatnonzero(half) if isinstance(rows, slice) else rows[half]
-                yield from split(positions, renumbered, on[used], *bounds)
-
-        return split(slice(None), design.cell_of_row, design.on, 0, self.groups.size)
+    def _cells_of(self, groups: range, rows: np.ndarray | slice, cell: np.ndarray, on: np.ndarray) -> Iterator[Cells]:
+        """Of these groups, whose `rows` are each in a `cell` of `on`; or if that is too many, of each half."""
+        group = self.groups.of_row[rows]
+        entries = len(on) * len(groups)
+        if entries <= max(_DENSE_ENTRIES, _ENTRIES_FOR_A_ROW * len(group)):
+            place = cell if len(groups) == 1 else cell * len(groups) + (group - groups.start)
+            events, trials = (np.bincount(place, counts[rows], entries) for counts in (self.events, self.trials))
+            yield Cells(on, events.reshape(-1, len(groups)), trials.reshape(-1, len(groups))).select(slice(None))
+            return
+        middle = len(groups) // 2
+        is_early = group < groups[middle]
+        for half, is_own in ((groups[:middle], is_early), (groups[middle:], ~is_early)):
+            used, renumbered = np.unique(cell[is_own], return_inverse=True)
+            own_rows = np.flatnonzero(is_own) if isinstance(rows, slice) else rows[is_own]
+            yield from self._cells_of(half, own_rows, renumbered, on[used])
 
     def running_cells(self, design: Design) -> Iterator[Cells]:
         """One data set for each row, in the order of `Groups.order`: its group's trials up to and including it."""
@@ -175,14 +179,20 @@ class Trials:
             raise TooLargeError(f"there are {len(self.table):,} rows; trial by trial the limit is {MAX_RUNNING_ROWS:,}")
         _check_size(len(self.table), len(design.on), MAX_DESIGN_ENTRIES)
         order = self.groups.order
-        first = np.searchsorted(self.groups.of_row[order], self.groups.of_row[order])
-        counts, carried = np.stack([self.events, self.trials]), np.zeros((2, len(design.on), 1))
-        for start in range(0, len(order), together := max(1, _DENSE_ENTRIES // len(design.on))):
-            rows, own_first = order[start : start + together], first[start : start + together] - start
-            added = np.zeros((2, len(design.on), len(rows)))
+        group = self.groups.of_row[order]
+        group_start = np.searchsorted(group, group)
+        counts = np.stack([self.events, self.trials])
+        carried = np.zeros((len(counts), len(design.on), 1))  # the last row's totals, from the block before
+        together = max(1, _DENSE_ENTRIES // len(design.on))
+        for start in range(0, len(order), together):
+            block = slice(start, start + together)
+            rows = order[block]
+            added = np.zeros((len(counts), len(design.on), len(rows)))
             added[:, design.cell_of_row[rows], np.arange(len(rows))] = counts[:, rows]
             sums = np.concatenate([carried, added], axis=2).cumsum(2)
-            running = sums[..., 1:] - sums[..., own_first.clip(0)] * (own_first >= 0)
+            first = group_start[block] - start  # negative if the row's group began in an earlier block
+            of_earlier_groups = sums[..., first.clip(0)] * (first >= 0)
+            running = sums[..., 1:] - of_earlier_groups
             carried = running[..., -1:]
             yield Cells(design.on, *running).select(slice(None))
 
@@ -194,39 +204,19 @@ class Trials:
         singled_out = {self.table[f.column].name for f in formula.factors if f.column and f.level is not None}
         ranks = {}
         for column in (self.table[name] for name in (*formula.causes, *self.dots[formula.text])):
-            if column.name in singled_out or column.is_missing.any():
+            if column.name in singled_out or column.has_gaps:
                 continue
             codes, levels = column.levels
-            if len(levels) > 4 and not column.is_binary:
+            if len(levels) > _FEW_LEVELS and not column.is_binary:
                 pairs, of_row = np.unique(self.groups.of_row * len(levels) + codes, return_inverse=True)
                 group = pairs // len(levels)
-                ranks[column.name] = (np.arange(len(pairs)) - np.searchsorted(group, group))[of_row]
+                rank = np.arange(len(pairs)) - np.searchsorted(group, group)
+                ranks[column.name] = rank[of_row]
         return ranks
-
-    def _refuse_two_level_text(self, formula: Formula) -> None:
-        """In R, `1 + treatment` is a baseline and a contrast. Here it would give both arms a generative weight."""
-        products = list(formula.chain.products())
-        if BACKGROUND not in products:
-            return
-        for (factor,) in (term for product in products for term in product.terms if len(term) == 1):
-            if factor.level is not None or factor.categorical:
-                continue
-            for name in self.dots[formula.text] if factor.column is None else [factor.column]:
-                column = self.table[name]
-                if not column.is_binary and len(column.levels[1]) == 2 and not column.is_missing.any():
-                    first, second = (Literal(column.name, str(level)) for level in column.levels[1])
-                    raise InputError(
-                        f"column {column.name!r} has two levels, and beside 1 each would be a cause. Name the one "
-                        f"that is, {second} or {first}, or write C({quote(column.name)}) for both"
-                    )
-
-
-def states_of(column: Column) -> tuple[str, ...]:
-    """The levels as literals spell them. Beside gaps, those of a binary cause are 0 and 1, however they were typed."""
-    return ("0", "1") if column.is_binary and column.is_missing.any() else tuple(map(str, column.levels[1]))
 
 
 def collapse(structure: Structure, packed: np.ndarray) -> Design:
+    """With one cell for each distinct row of `packed[byte, row]`."""
     cell_of_row, examples = distinct(packed, packed.shape[1])
     _check_size(len(examples), structure.size, MAX_DESIGN_ENTRIES)
     return Design(structure, np.unpackbits(packed.T[examples], axis=1, count=structure.size).view(bool), cell_of_row)
@@ -238,142 +228,47 @@ def _check_size(rows: int, features: int, limit: int) -> None:
 
 
 def read_trials(formulas: Sequence[Formula], data: Data, options: DataOptions, note_dot: bool = True) -> Trials:
-    by, drop, counts = as_list(options.by), as_list(options.drop), as_list(options.count)
-    wanted = [name for formula in formulas for name in (*_outcome(formula), *formula.causes)]
+    """The rows that have every value that any of the formulas needs."""
+    labels = [*as_list(options.by), *as_list(options.count)]
+    reserved = [*labels, *as_list(options.drop)]
+    named = [name for formula in formulas for name in (*formula.outcome, *formula.causes)]
     factors = [factor for formula in formulas for factor in (formula.effect, *formula.factors)]
     levels = [(factor.column, factor.level) for factor in factors if factor.column and factor.level is not None]
-    table = Table.read(data, [*wanted, *by, *counts, *drop], options.na, levels)
+    table = Table.read(data, [*named, *reserved], options.na, levels)
     for formula in formulas:
-        _refuse_split_names(table, formula)
-        _check_outcome(table, formula, formulas[0])
-    dropped = [table[name].name for name in drop]
-    dots = {formula.text: _dot(table, formula, [*by, *counts, *dropped]) for formula in formulas}
-    causes = [(factor.column, factor.level) for formula in formulas for factor in formula.factors if factor.column]
-    causes += [(name, None) for names in dots.values() for name in names]
-    outcome, effect = _outcome(formulas[0]), formulas[0].effect
-    if isinstance(effect.level, Gap):
-        causes.append((outcome.pop(), effect.level))
-    table = table.without_gaps([*outcome, *by, *counts], causes, options.missing)
-    if options.missing != GAPS_AS_LEVELS:
-        _note_gaps(table, causes)
+        refuse_split_names(table, formula)
+        check_outcome(table, formula, formulas[0])
+    for name in as_list(options.drop):
+        table.place_of(name)  # an unknown one is refused with the nearest name
+    dots = {formula.text: dot_columns(table, formula, reserved) for formula in formulas}
+    table = _usable_rows(table, formulas, dots, labels, options.missing)
     for text, names in dots.items():
         if names and note_dot:
             logger.info("The dot in %r stands for %s.", text, ", ".join(map(quote, names)))
-    events, trials = _count_events(table, formulas[0])
+
+    events, trials = count_events(table, formulas[0])
     if options.count is not None:
         repeats = table[options.count].counts()
         events, trials = events * repeats, trials * repeats
-    if (setter := f"{DO_PREFIX}{effect.column}") in table and setter not in wanted:
+    effect = formulas[0].effect
+    setter = f"{DO_PREFIX}{effect.column}"
+    if setter in table and setter not in named:
         is_free = table[setter].is_missing  # where the effect was set, its formula had no say
         events, trials = events * is_free, trials * is_free
     if effect.level is not None and not isinstance(effect.level, Condition):
-        _note_absent(table, formulas[0], events, trials)
-    return Trials(table, events, trials, table.groups(by), dots)
+        note_other_levels(table, formulas[0], events, trials)
+    return Trials(table, events, trials, table.groups(as_list(options.by)), dots)
 
 
-def _outcome(formula: Formula) -> list[str]:
-    return [name for name in (formula.effect.column, formula.trials) if name is not None]
-
-
-def _refuse_split_names(table: Table, formula: Formula) -> None:
-    """A column's name such as age-group reads as a formula too, and that has another meaning."""
-    text = fold(re.sub(r"`[^`]*`", "``", formula.text))
-    for name in table.names:
-        if name.isidentifier() or fold(name) not in text or not re.search(r"\w *[-+:*&/[]", name):
-            continue
-        # Not as part of a longer name, nor inside a level's brackets.
-        if not re.search(rf"(?<![\w.]){re.escape(fold(name))}(?![\w.]|[^[]*\])", text):
-            continue
-        if not all(part in table for part in (*_outcome(formula), *formula.causes)):
-            raise InputError(f"the name of column {name!r} needs backquotes in a formula: {quote(name)}")
-        if re.search(r"[-+]", name.partition("[")[0]):
-            raise InputError(
-                f"{name} in {formula.text!r} could be one column or two. For the column write {quote(name)}; for two, "
-                f"put the second in parentheses"
-            )
-
-
-def _note_gaps(table: Table, causes: list[tuple[str, str | None]]) -> None:
-    """Gaps that stay in the data although no term asks for them; and an NA that may be a word, beside empty cells."""
-    asked = dict.fromkeys(table[name].name for name, level in causes if isinstance(level, Gap))
-    cut = dict.fromkeys(table[name].name for name, level in causes if isinstance(level, Threshold))
-    gaps = {name: table[name].is_missing.sum() for name in cut if name not in asked}
-    if counts := [f"{count:,} in {name!r}" for name, count in gaps.items() if count]:
-        logger.warning("Gaps meet no threshold: %s. To leave such rows out, use --missing drop.", listing(counts))
-    for column in (table[name] for name in asked if table[name].is_word.any()):
-        has_word = column.rows_spelt(lambda text: as_condition(text.strip()) == GAP).any()
-        if has_word and (column.is_missing & column.is_empty).any():
-            name = quote(column.name)
-            logger.warning("%s[NA] is every gap, empty cells included. For the word alone write %s[`NA`].", name, name)
-
-
-def _note_absent(table: Table, formula: Formula, events: np.ndarray, trials: np.ndarray) -> None:
-    """All other values of the effect's column are one outcome, so the user should see what they are."""
-    codes, levels = table[_outcome(formula)[0]].levels
-    urgency = logging.WARNING if len(levels) > 2 else logging.INFO
-    if not logger.isEnabledFor(urgency):
-        return
-    outcomes = {"absent": trials - events} | ({"present": events} if formula.effect.negated else {})
-    for outcome, weights in outcomes.items():
-        counts = np.bincount(codes, weights, len(levels))
-        commonest = np.argsort(-counts, kind="stable")[: np.count_nonzero(counts)]
-        if values := [f"{str(levels[i])[:40]!r} ({counts[i]:,.0f})" for i in commonest]:
-            logger.log(urgency, "For %s, these count as %s: %s.", formula.left, outcome, listing(values))
-
-
-def _check_outcome(table: Table, formula: Formula, first: Formula) -> None:
-    outcome, expected = ([table[name].name for name in _outcome(f)] for f in (formula, first))
-    if outcome != expected or formula.effect[1:] != first.effect[1:]:
-        raise InputError(
-            f"{formula.text!r} and {first.text!r} explain different effects, and cannot be compared. To compare "
-            f"graphs, give each variable a formula in both, as in {quote(outcome[0])} ~ 1; {first.text}"
-        )
-    for name in formula.causes:
-        if table[name].name == outcome[0]:
-            raise InputError(f"column {outcome[0]!r} is the effect, and cannot also be one of its causes")
-
-
-def _dot(table: Table, formula: Formula, reserved: list[str]) -> list[str]:
-    if DOT not in formula.factors:
-        return []
-    named = {table[name].name for name in (*_outcome(formula), *formula.causes, *reserved)}
-    if not (others := [name for name in table.possible_causes if name not in named]):
-        raise InputError(f"the dot in {formula.text!r} stands for nothing: every column is named elsewhere")
-    return others
-
-
-def _count_events(table: Table, formula: Formula) -> tuple[np.ndarray, np.ndarray]:
-    effect = table[_outcome(formula)[0]]
-    if formula.trials is not None:
-        events, trials = effect.counts(), table[formula.trials].counts()
-        check_events(events, trials, formula.trials, effect.refuse)
-        return events, trials
-    if formula.effect.level is None:
-        advice = "For counts write {}/trials ~ …, and for one level {} ~ …"
-        occurred = effect.binary(if_levels=lambda value: advice.format(quote(effect.name), Literal(effect.name, value)))
-    else:
-        occurred = effect.holds(effect.find_level(formula.effect.level), formula.effect.negated)
-    return occurred.astype(float), np.broadcast_to(1.0, len(table))
-
-
-def literals_of(column: Column, factor: Factor) -> list[Literal]:
-    def literal(level: bool | str) -> Literal:
-        if isinstance(level, bool):
-            return binary_literal(column.name, level, factor.negated, has_gaps)
-        return Literal(column.name, level, factor.negated)
-
-    def advice(value: str) -> str:
-        name, one = quote(column.name), Literal(column.name, value)
-        for_numbers = f"; for a threshold, write {name}[>{value}]" * (not column.is_word.any())
-        return f"If these are levels, write C({name}) for all of them or {one} for one{for_numbers}"
-
-    has_gaps = bool(column.is_missing.any())
-    if factor.level is not None:
-        return [literal(column.find_level(factor.level))]
-    if column.is_binary and not factor.categorical:
-        return [literal(True)]
-    if not (factor.categorical or column.is_text):
-        column.binary(if_levels=advice)
-    codes, values = column.levels
-    levels = list(map(bool, as_truths(values))) if column.is_binary else list(map(str, values))
-    return [literal(GAP if code < 0 else levels[code]) for code in pd.unique(codes)]
+def _usable_rows(
+    table: Table, formulas: Sequence[Formula], dots: dict[str, list[str]], labels: list[str], missing: str | None
+) -> Table:
+    causes = [(factor.column, factor.level) for formula in formulas for factor in formula.factors if factor.column]
+    causes += [(name, None) for names in dots.values() for name in names]
+    outcome, level = formulas[0].outcome, formulas[0].effect.level
+    if isinstance(level, Gap):  # like a cause that is asked about them, the effect keeps its gaps
+        causes.append((outcome.pop(), level))
+    table = table.without_gaps([*outcome, *labels], causes, missing)
+    if missing != GAPS_AS_LEVELS:
+        note_gaps(table, causes)
+    return table

@@ -11,14 +11,15 @@ import pandas as pd
 from nlj.data.columns import Column
 from nlj.data.table import GAPS_AS_LEVELS, Data, DataOptions, Groups, Marks, Table, as_list, with_results
 from nlj.errors import InputError
-from nlj.messages import listing, suggestion
+from nlj.messages import excerpt, listing, suggestion
 from nlj.model import tables
 from nlj.model.circuits import Circuit
+from nlj.model.completeness import EXACT
 from nlj.model.conditions import Condition, Threshold
 from nlj.model.ensembles import Ensemble
 from nlj.model.structure import Structure, Variable, build
 from nlj.model.tables import MAX_CAUSES, check_fits
-from nlj.values import as_truth, as_truths, fold, parse_value
+from nlj.values import as_truth, as_truths, fold, level_key, parse_value
 
 logger = logging.getLogger(__name__)
 
@@ -31,7 +32,7 @@ def predict(circuit: Circuit | Ensemble, data: Data, *, missing: str = "error", 
         logger.warning(
             "%s rows have no probability: the fitted data left %s not identified.", f"{empty.sum():,}", terms
         )
-    frame = with_results(table.own_columns(), {"probability": probability})
+    frame = with_results(table.own_columns(), {"probability": probability}, copy=not table.notation.untyped)
     return frame.set_axis(table.frame.index) if isinstance(data, pd.DataFrame) else frame
 
 
@@ -77,11 +78,11 @@ def _read_rows(structure: Structure, data: Data, others: list[str], options: Dat
     levels = [(variable.column, variable.level) for variable in used if variable.level is not None]
     levels += [(name, state) for name, variable in known.items() for state in variable.states or ()]
     table = Table.read(_with_names(data, names), names, options.na, levels)
+    if not names:
+        table = table.without_blank_lines()
     is_lenient = options.missing != "drop" and used and all(variable.lenient for variable in used)
     causes = [(variable.column, variable.level) for variable in used]
-    table = (table if names else table.without_blank_lines()).without_gaps(
-        others, causes, GAPS_AS_LEVELS if is_lenient else options.missing
-    )
+    table = table.without_gaps(others, causes, GAPS_AS_LEVELS if is_lenient else options.missing)
     for variable in {v.column: v for v in used if not isinstance(v.level, Condition)}.values():
         if variable.level is not None and variable.states:
             check_new_levels(table[variable.column], variable)
@@ -106,7 +107,7 @@ def _read_states(table: Table, structure: Structure) -> np.ndarray:
 def _denied_and_unclear(table: Table, structure: Structure) -> list[str]:
     """The binary causes whose absence turns a feature on, and which in some rows are neither present nor absent."""
     binary = [v for v in compress(structure.inputs, structure.has_gate) if v.level is None]
-    unclear = [v for v in binary if table[v.column].is_missing.any() or (v.lenient and not table[v.column].is_binary)]
+    unclear = [v for v in binary if table[v.column].has_gaps or (v.lenient and not table[v.column].is_binary)]
     if not unclear:
         return []
     denied = {x.column for feature in structure.features() for x in feature if x.level is False}
@@ -130,7 +131,7 @@ def check_new_levels(column: Column, variable: Variable) -> None:
     """A new level passes for the baseline, of which a fitted formula knows nothing either way."""
     codes, levels = column.levels
     known = variable.states or ()
-    keys = {fold(parse_value(state)) for state in known}
+    keys = {level_key(state) for state in known}
     truths = set(as_truths(list(map(parse_value, known))))
     if column.is_binary and truths == {False, True}:  # yes and no may now be 1 and 0
         return
@@ -138,11 +139,11 @@ def check_new_levels(column: Column, variable: Variable) -> None:
     if variable.lenient and truths == {False, True}:
         new = [code for code in new if as_truth(levels[code]) is None]
     if new and variable.lenient:
-        shown = listing([repr(str(levels[code])[:40]) for code in new])
+        shown = listing([excerpt(str(levels[code])) for code in new])
         logger.warning("Column %r has new levels, which meet none of those in the rules: %s.", column.name, shown)
     elif new:
         advice = suggestion(str(levels[new[0]]), known, "levels")
-        column.refuse(int((codes == new[0]).argmax()), f"is a level that the model has never seen: {advice}")
+        column.refuse_any(codes == new[0], f"is a level that the model has never seen: {advice}")
 
 
 def is_present(column: Column, variable: Variable) -> np.ndarray:
@@ -154,8 +155,8 @@ def is_present(column: Column, variable: Variable) -> np.ndarray:
         return column.holds(variable.level, False)
     if variable.lenient:
         return column.holds(True, False)
-    named = [fold(parse_value(state)) for state in variable.states or ()]
-    if None in as_truths(list(map(parse_value, named))) and all(fold(level) in named for level in column.levels[1]):
+    named = [level_key(state) for state in variable.states or ()]
+    if None in as_truths(list(map(parse_value, named))) and all(fold(level) in named for level in column.levels.values):
         return column.holds(named[1], False)
     return column.binary(f"Its states are {' and '.join(variable.states)}" if variable.states else "")
 
@@ -167,23 +168,18 @@ def read_probabilities(data: Data, name: str, options: DataOptions) -> tuple[np.
     others = {table[other].name for other in (name, *drop)}
     causes = [cause for cause in table.variables if cause not in others]
     table = table.complete([name])
-    binary = [cause for cause in causes if table[cause].is_binary and not np.any(table[cause].is_missing)]
+    binary = [cause for cause in causes if table[cause].is_binary and not table[cause].has_gaps]
     if len(binary) < len(causes) and 2 ** len(binary) == len(table):  # the rest, such as notes, cannot be causes
-        logger.info("The causes are %s.", ", ".join(causes := binary))
+        causes = binary
+        logger.info("The causes are %s.", ", ".join(causes))
     table = table.complete(causes)
-    columns = [table[cause].binary("If this column is no cause, leave it out with --drop") for cause in causes]
-    if len(causes) > MAX_CAUSES or 2 ** len(causes) > 2 * len(table):
-        raise InputError(f"{len(causes)} causes have 2^{len(causes)} states, but the table has {len(table):,} rows")
-    states = sum(
-        (column.astype(np.int64) << bit for bit, column in enumerate(columns[::-1])), np.zeros(len(table), int)
-    )
+    states = _numbered_states(table, causes)
     values = table[name].numbers()
-    if (outside := (values < 0) | (values > 1 + 1e-13)).any():
-        table[name].refuse(int(outside.argmax()), "is not a probability from 0 to 1")
+    table[name].refuse_any((values < 0) | (values > 1 + EXACT), "is not a probability from 0 to 1")
+
     probabilities = np.full(2 ** len(causes), np.nan)
-    probabilities[states[::-1]] = values[::-1]
-    if (clashes := probabilities[states] != values).any():
-        table[name].refuse(int(clashes.argmax()), "differs from an earlier row that has the same causes")
+    probabilities[states[::-1]] = values[::-1]  # of several assignments to one place, the last stays
+    table[name].refuse_any(probabilities[states] != values, "differs from an earlier row that has the same causes")
     probabilities = probabilities.reshape((2,) * len(causes)).clip(0, 1)
     if np.isnan(probabilities).any():
         state = np.argwhere(np.isnan(probabilities))[0]
@@ -191,9 +187,20 @@ def read_probabilities(data: Data, name: str, options: DataOptions) -> tuple[np.
     return probabilities, causes
 
 
+def _numbered_states(table: Table, causes: list[str]) -> np.ndarray:
+    """Each row's state, with the first cause in the highest bit."""
+    columns = [table[cause].binary("If this column is no cause, leave it out with --drop") for cause in causes]
+    if len(causes) > MAX_CAUSES or 2 ** len(causes) > 2 * len(table):
+        raise InputError(f"{len(causes)} causes have 2^{len(causes)} states, but the table has {len(table):,} rows")
+    states = np.zeros(len(table), np.int64)
+    for column in columns:
+        states = 2 * states + column
+    return states
+
+
 def as_rows(circuit: Circuit) -> pd.DataFrame:
     """The circuit's table, one state a row."""
     size = len(circuit.causes)
-    check_fits(size, 3 + size // 4)
+    check_fits(size, 3 + size // 4)  # a byte for each cause is an eighth of a table, and the frame copies them
     states = np.indices((2,) * size, np.int8).reshape(size, 2**size)
     return with_results(zip(circuit.causes, states, strict=True), {"probability": tables.table(circuit).ravel()})

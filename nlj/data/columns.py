@@ -1,67 +1,48 @@
-"""One column, read as a binary variable, as counts or as levels. Each distinct spelling is looked at once."""
+"""One column, read as a binary variable, as numbers or as levels. Each distinct spelling is looked at once."""
 
 import re
 from collections import defaultdict
-from collections.abc import Callable, Collection, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable
 from functools import cached_property
-from itertools import compress
-from typing import NoReturn
+from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 import pandas as pd
 
+from nlj.data.notation import USUAL, Notation
 from nlj.errors import InputError
-from nlj.messages import suggestion
+from nlj.messages import excerpt, suggestion
 from nlj.model.conditions import Condition, Gap, Threshold, as_condition
 from nlj.values import (
-    Value,
+    MAX_EXACT_FLOAT,
+    as_doubles,
     as_number,
     as_truth,
     as_truths,
-    clean,
-    clean_all,
-    find_missing,
     fold,
+    is_number,
     level_key,
     parse_value,
     plain_form,
-    plain_numbers,
 )
 
 MAX_COUNT = 10**15
 MAX_NUMBERS_AMONG_LEVELS = 10
 """A column of words with more distinct numbers than this is one of measurements, with slips."""
-_THOUSANDS = re.compile(r"\s*[1-9]\d{0,2}(,\d{3})+\s*")
-_CODE_FOR_A_GAP = re.compile(r"-9+|-?9{2,}")
 _MAX_SHARE_OF_SLIPS = 0.25
 """In a column that has both 0 and 1, other numbers in no more than this share of the rows are taken for slips."""
-_MAX_EXACT_FLOAT = 2**53
-_FIRST_CELLS = 100
+_LONGEST_CODE = 2
+"""Letters. In a word that has more, case carries no meaning."""
+_CODE_FOR_A_GAP = re.compile(r"-9+|-?9{2,}")
+_IN_THOUSANDS = re.compile(r"\s*-?[1-9]\d{0,2}([.,])\d{3}(\1\d{3})*\s*")
 _INFINITIES = {sign + word: float(sign + word) for sign in ("", "+", "-") for word in ("inf", "infinity")}
+_CORRECT_IT = "Correct it, or if it marks a gap, list it in --na"
+
+Refusal = Callable[[int, str], NoReturn]
+"""Raises, given a row's position and what is wrong with its value."""
 
 
-@dataclass(frozen=True)
-class Notation:
-    """What decides a cell's meaning, beside the cell itself. Columns are found by `fold`, and values by `level_key`."""
-
-    na: Collection[str] | None = None
-    """The marks of a gap, if not the usual ones."""
-    levels: Mapping[str, Collection[str]] = field(default_factory=dict)
-    """Those that the job names in each column."""
-    value_labels: Mapping[str, Mapping[Value, str]] = field(default_factory=dict)
-    """What a Stata or SPSS file calls each column's codes."""
-    untyped: bool = False
-    """Whether numbers come as text."""
-    comma_separated: bool = False
-    from_file: bool = False
-
-
-USUAL = Notation()
-
-
-def check_counts(numbers: np.ndarray, refuse: Callable[[int, str], NoReturn]) -> None:
-    """Call `refuse` with the position of the first number that is not a count, if there is one."""
+def check_counts(numbers: np.ndarray, refuse: Refusal) -> None:
     fine = (numbers >= 0) & (numbers <= MAX_COUNT)
     if numbers.dtype.kind == "f":
         fine &= numbers == np.floor(numbers)
@@ -69,10 +50,26 @@ def check_counts(numbers: np.ndarray, refuse: Callable[[int, str], NoReturn]) ->
         refuse(int(fine.argmin()), f"is not a count: a whole number from 0 to {MAX_COUNT:.0e}")
 
 
-def check_events(events: np.ndarray, trials: np.ndarray, name: str, refuse: Callable[[int, str], NoReturn]) -> None:
+def check_events(events: np.ndarray, trials: np.ndarray, name: str, refuse: Refusal) -> None:
     if (excess := events > trials).any():
         row = int(excess.argmax())
         refuse(row, f"is more events than the {int(trials[row])} trials in {name!r}")
+
+
+def holds_numbers(dtype: Any) -> bool:
+    """Whether this is a type of NumPy's for numbers, whose one gap is NaN."""
+    return isinstance(dtype, np.dtype) and dtype.kind in "biuf"
+
+
+class Coded(NamedTuple):
+    """A column as its distinct values."""
+
+    codes: np.ndarray
+    """`[row]`: a place among the values, or −1 for a gap."""
+    values: Any
+
+    def first_row(self, place: int) -> int:
+        return int(np.argmax(self.codes == place))
 
 
 class Column:
@@ -80,119 +77,94 @@ class Column:
 
     def __init__(self, name: str, series: pd.Series, notation: Notation = USUAL) -> None:
         self.name, self.notation = name, notation
-        self._named = notation.levels.get(fold(name), ())
         self._unlabelled = series
-        labels = notation.value_labels.get(fold(name))
-        self.series = self._labelled(series, labels) if labels else series
-        has_numbers = isinstance(self.series.dtype, np.dtype) and self.series.dtype.kind in "biuf"
-        self._is_numeric = has_numbers and not notation.na  # a mark such as 99 needs every value looked at
+        self.series = notation.labelled(name, series) if notation.value_labels else series
+        self._is_numeric = holds_numbers(self.series.dtype) and not notation.na  # 99 may be a mark
 
-    def _labelled(self, codes: pd.Series, labels: Mapping[Value, str]) -> pd.Series:
-        """A Stata or SPSS column as its labels, unless the job names its codes or they serve better."""
-        names = [parse_value(label) for label in labels.values()]
-        gaps = list(compress(labels, find_missing(names, self.notation.na, self._named)))
-        codes = codes.mask(codes.isin(gaps))
-        is_missing = Column(self.name, codes, Notation(self.notation.na)).is_missing
-        present = codes[~np.broadcast_to(is_missing, len(codes))].unique().tolist()
-        if not any(fold(name) in self._named for name in names):
-            if any(level_key(code) in self._named for code in labels):
-                return codes
-            if not labels.keys() >= set(present) or len({fold(labels[code]) for code in present}) < len(present):
-                return codes
-            is_indicator = 0 in labels and set(present) <= {0, 1}
-            if is_indicator and None in as_truths([labels[code] for code in present]):
-                return codes
-        return codes.map({code: labels.get(code, code) for code in present})
+    def __len__(self) -> int:
+        return len(self.series)
 
     def refuse(self, position: int, problem: str) -> NoReturn:
-        cell = self.series.iloc[position]
-        shown = cell if not isinstance(cell, str) else repr(cell.strip()[:60]) if cell.strip() else "the value"
+        shown = self.series.iloc[position]
+        if isinstance(shown, str):
+            shown = excerpt(shown.strip()) if shown.strip() else "the value"
         raise InputError(f"column {self.name!r}, row {self.series.index[position]}: {shown} {problem}")
 
+    def refuse_any(self, rows: np.ndarray, problem: str) -> None:
+        """Refuse the first row that is flagged, if any is."""
+        if rows.any():
+            self.refuse(int(rows.argmax()), problem)
+
+    # The cells as they are spelt, and what they mean.
+
     @cached_property
-    def _spellings(self) -> tuple[np.ndarray, np.ndarray]:
-        """Each row's place among the distinct cells, −1 for a null, and those cells."""
-        is_numpy = isinstance(self.series.dtype, np.dtype) and self.series.dtype.kind in "biufO"
+    def spelt(self) -> Coded:
+        """Only a null is a gap."""
+        is_numpy = holds_numbers(self.series.dtype) or self.series.dtype == object
         try:
             codes, spellings = pd.factorize(self.series.to_numpy() if is_numpy else self.series.array)
         except (TypeError, NotImplementedError):  # lists and records have no hash
             codes, spellings = pd.factorize(self.series.astype(object).map(str, "ignore").to_numpy())
-        return codes, np.asarray(spellings, dtype=None if is_numpy else object)
-
-    def rows_spelt(self, test: Callable[[str], object]) -> np.ndarray:
-        """Which rows have a cell whose text passes the test."""
-        codes, spellings = self._spellings
-        passes = np.array([*(bool(test(str(spelling))) for spelling in spellings), False])
-        return passes[codes] if passes.any() else np.zeros(len(codes), bool)
-
-    def first_recurs(self, rows: int) -> bool:
-        """Whether the first row's cell occurs again within so many rows."""
-        codes = self._spellings[0]
-        return codes[0] in codes[1:rows]
+        codes = codes.astype(_type_of_codes(len(spellings)), copy=False)
+        return Coded(codes, np.asarray(spellings, dtype=None if is_numpy else object))
 
     @property
     def spellings(self) -> np.ndarray:
-        return self._spellings[1]
+        return self.spelt.values
+
+    def rows_spelt(self, test: Callable[[str], object]) -> np.ndarray:
+        """Which rows have a cell whose text passes the test."""
+        passes = np.array([*(bool(test(str(spelling))) for spelling in self.spellings), False])
+        return passes[self.spelt.codes] if passes.any() else np.zeros(len(self), bool)
 
     @cached_property
-    def _has_thousands(self) -> bool:
-        """Between commas, "1,000" is a thousand, unless a cell such as "0,625" shows the comma to be decimal."""
-        if not self.notation.comma_separated:
-            return False
-        with_commas = [text for text in self.spellings if "," in text]
-        return bool(with_commas) and all(_THOUSANDS.fullmatch(text) for text in with_commas)
-
-    @cached_property
-    def _parsed(self) -> tuple[np.ndarray, list[Value]]:
-        """Each row's place among the distinct values, −1 if missing, and those values."""
+    def parsed(self) -> Coded:
+        """The cells' values, as `parse_value` gives them."""
         if self._is_numeric and (bits := _zeros_and_ones(self.series.to_numpy())) is not None:
             return bits
-        codes, spellings = self._spellings
+        codes, spellings = self.spelt
         if self._is_numeric and spellings.dtype.kind != "f":
-            return codes, spellings.tolist()
-        written = [text.replace(",", "") for text in spellings] if self._has_thousands else spellings
-        values = [parse_value(spelling) for spelling in written]
-        places: dict[Value, int] = {}
-        missing = find_missing(values, self.notation.na, self._named)
-        renumbered = [
-            -1 if gone else places.setdefault(v, len(places)) for v, gone in zip(values, missing, strict=True)
-        ]
-        return np.array([*renumbered, -1])[codes], list(places)
+            return Coded(codes, spellings.tolist())
+        if self.notation.separator == "," and self._marked_as_thousands:
+            spellings = [text.replace(",", "") for text in spellings]
+        values = [parse_value(spelling) for spelling in spellings]
+        missing = self.notation.find_missing(self.name, values)
+        places: dict[Any, int] = {}
+        new = [-1 if gap else places.setdefault(value, len(places)) for value, gap in zip(values, missing, strict=True)]
+        if new != list(range(len(new))):
+            codes = np.array([*new, -1], _type_of_codes(len(places)))[codes]
+        return Coded(codes, list(places))
 
     @property
-    def is_missing(self) -> np.ndarray | np.bool_:
+    def is_missing(self) -> np.ndarray:
         if not self._is_numeric:
-            return self._parsed[0] < 0
-        return np.isnan(self.series.to_numpy()) if self.series.dtype.kind == "f" else np.False_
+            return self.parsed.codes < 0
+        return np.isnan(self.series.to_numpy()) if self.series.dtype.kind == "f" else np.zeros(len(self), bool)
+
+    @property
+    def has_gaps(self) -> bool:
+        can_have_gaps = not self._is_numeric or self.series.dtype.kind == "f"
+        return can_have_gaps and bool(self.is_missing.any())
 
     @property
     def is_empty(self) -> np.ndarray:
-        return ~self.rows_spelt(fold)
-
-    @cached_property
-    def _truths(self) -> list[bool | None]:
-        values = self._parsed[1]
-        return [False, True] if self._is_numeric and values == [0, 1] else as_truths(values)
-
-    @property
-    def is_binary(self) -> bool:
-        return None not in self._truths
+        return self.is_missing if self._is_numeric else ~self.rows_spelt(fold)
 
     @property
     def is_text(self) -> bool:
         """Whether every value is a word, and none a number, yes or no: so that a typing slip is never a level."""
-        return all(np.isnan(as_number(value)) and as_truth(value) is None for value in self._parsed[1])
+        return all(not is_number(value) and as_truth(value) is None for value in self.parsed.values)
+
+    # As a binary variable.
+
+    @cached_property
+    def _truths(self) -> list[bool | None]:
+        values = self.parsed.values
+        return [False, True] if values == [0, 1] else as_truths(values)
 
     @property
-    def _may_be_levels(self) -> bool:
-        """Whether the values are of one kind, with none that looks like a slip or a code for a gap."""
-        codes, values = self._parsed
-        if any(np.isnan(as_number(value)) for value in values):
-            return self.is_text
-        if any(_CODE_FOR_A_GAP.fullmatch(str(value)) for value in values):
-            return False
-        is_other = np.array([truth is None for truth in self._truths])
-        return not {False, True} <= set(self._truths) or is_other[codes[codes >= 0]].mean() > _MAX_SHARE_OF_SLIPS
+    def is_binary(self) -> bool:
+        return None not in self._truths
 
     def binary(self, advice: str = "", if_levels: Callable[[str], str] | None = None) -> np.ndarray:
         """The rows' truth values.
@@ -202,33 +174,41 @@ class Column:
             if_levels: makes more advice from a common value. It is left out where following it would turn a bad cell
                 into data.
         """
-        if not self.is_binary:
-            codes, values = self._parsed
-            others = np.flatnonzero([truth is None for truth in self._truths])
-            if if_levels and self._may_be_levels:
-                commonest = others[np.bincount(codes[codes >= 0], minlength=len(values))[others].argmax()]
-                remedy = if_levels(str(values[commonest]))
-            else:
-                remedy = "Correct it, or if it marks a gap, list it in --na"
-                remedy += ". Other values need a column that is declared to hold levels" * bool(if_levels)
-            problem = ". ".join(filter(None, ["is not binary (0/1, yes/no or true/false)", remedy, advice]))
-            self.refuse(int(np.argmax(codes == others[0])), problem)
-        return self.holds(True, False)
+        if self.is_binary:
+            return self.holds(True, False)
+        codes, values = self.parsed
+        counts = np.bincount(codes[codes >= 0], minlength=len(values))
+        others = np.flatnonzero([truth is None for truth in self._truths])
+        if if_levels is None:
+            remedy = _CORRECT_IT
+        elif self._may_be_levels(counts[others].sum() / counts.sum()):
+            commonest = others[counts[others].argmax()]
+            remedy = if_levels(str(values[commonest]))
+        else:
+            remedy = f"{_CORRECT_IT}. Other values need a column that is declared to hold levels"
+        problem = _sentences("is not binary (0/1, yes/no or true/false)", remedy, advice)
+        return self.refuse(self.parsed.first_row(others[0]), problem)
 
-    def numbers(self) -> np.ndarray:
-        if self._has_thousands:  # a count is whole, but a rating may have three decimals
-            self._refuse_unclear(",", "write it with a decimal point, or with neither")
-        return self._numbers()
+    def _may_be_levels(self, share_not_binary: float) -> bool:
+        """Whether the values are of one kind, with none that looks like a slip or a code for a gap."""
+        if not all(map(is_number, self.parsed.values)):
+            return self.is_text
+        if any(_CODE_FOR_A_GAP.fullmatch(str(value)) for value in self.parsed.values):
+            return False
+        return not {False, True} <= set(self._truths) or share_not_binary > _MAX_SHARE_OF_SLIPS
+
+    # As numbers.
 
     @cached_property
     def _measured(self) -> np.ndarray:
-        """Each row's number; NaN for a gap or a word."""
+        """Each row's number, which for a labelled column is its code; NaN for a gap or a word."""
         if self._is_numeric:
-            return self.series.to_numpy(float)
+            return as_doubles(self.series.to_numpy())
         if self.series.dtype.kind in "iuf" and not self.notation.na:  # pandas' types that have a null
-            return self.series.to_numpy(float, na_value=np.nan)
+            is_single = self.series.dtype.kind == "f" and self.series.dtype.itemsize < np.dtype(float).itemsize
+            return as_doubles(self.series.to_numpy(np.float32 if is_single else float, na_value=np.nan))
         column = self if self.series is self._unlabelled else Column(self.name, self._unlabelled)
-        codes, values = column._parsed
+        codes, values = column.parsed
         numbers = [_INFINITIES.get(fold(x), as_number(x)) if isinstance(x, str) else x for x in values]
         return np.where(self.is_missing, np.nan, np.array([*numbers, np.nan], float)[codes])
 
@@ -241,68 +221,86 @@ class Column:
     def distinct_numbers(self) -> int:
         return len(np.unique(self._measured[~np.isnan(self._measured)]))
 
-    def measurements(self, advice: str = "") -> np.ndarray:
-        """The numbers that thresholds cut, with NaN for a gap."""
-        if (words := self.is_word).any():
-            problem = "is not a number, as a threshold needs. Correct it, or if it marks a gap, list it in --na"
-            self.refuse(int(words.argmax()), ". ".join(filter(None, [problem, advice])))
-        return self._measured
+    @cached_property
+    def _marked_as_thousands(self) -> list[str]:
+        """The cells such as 45,000; but none if a cell such as 0,625 or 1,5 shows that mark to be the decimal one."""
+        if self.series.dtype.kind in "biuf":
+            return []
+        mark = self.notation.grouping_mark
+        marked = [cell for cell in self.spellings if isinstance(cell, str) and mark in cell]
+        return marked if all(map(_IN_THOUSANDS.fullmatch, marked)) else []
 
-    def _numbers(self) -> np.ndarray:
-        column = self if self.series is self._unlabelled else Column(self.name, self._unlabelled)
-        codes, values = column._parsed
-        numbers = np.array([as_number(value) for value in values])[codes]
-        if not (finite := np.isfinite(numbers)).all():
-            self.refuse(int(finite.argmin()), "is not a number")
-        return numbers
+    @property
+    def has_unclear_marks(self) -> bool:
+        """Whether cells such as 1,625 could be decimals or thousands. Between commas, 1,200,000 settles it."""
+        marks = [cell.count(self.notation.grouping_mark) for cell in self._marked_as_thousands]
+        return 1 in marks and (self.notation.separator != "," or max(marks) == 1)
 
     def _refuse_unclear(self, marks: str, advice: str) -> None:
-        unclear = self.rows_spelt(re.compile(rf"\s*[1-9]\d{{0,2}}[{marks}]\d{{3}}\s*").fullmatch)
-        if unclear.any():
-            self.refuse(int(unclear.argmax()), f"could have a decimal mark or a thousands separator: {advice}")
+        unclear = self.rows_spelt(re.compile(rf"\s*-?[1-9]\d{{0,2}}[{marks}]\d{{3}}\s*").fullmatch)
+        self.refuse_any(unclear, f"could have a decimal mark or a thousands separator: {advice}")
+
+    def measurements(self, advice: str = "") -> np.ndarray:
+        """The numbers that thresholds cut, with NaN for a gap. Between commas, "45,000" is a whole number."""
+        self.refuse_any(self.is_word, _sentences("is not a number, as a threshold needs", _CORRECT_IT, advice))
+        if self.notation.separator != "," and self.has_unclear_marks:
+            self._refuse_unclear(self.notation.grouping_mark, "write it with no separator, or with a fourth decimal")
+        return self._measured
+
+    def numbers(self) -> np.ndarray:
+        """Of a column with no gaps, such as ratings, which may well have three decimals."""
+        if self.notation.separator == "," and self.has_unclear_marks:
+            self._refuse_unclear(",", "write it with a decimal point, or with neither")
+        self.refuse_any(~np.isfinite(self._measured), "is not a number")
+        return self._measured.copy()
 
     def counts(self) -> np.ndarray:
         if self._is_numeric:
             numbers = self.series.to_numpy()
         else:
-            if not self.notation.comma_separated:
+            if self.notation.separator != ",":
                 self._refuse_unclear(".,", "write whole counts without either")
-            numbers = self._numbers()
+            numbers = self._measured
+            self.refuse_any(~np.isfinite(numbers), "is not a number")
         check_counts(numbers, self.refuse)
         return numbers.astype(float)
 
+    # As levels.
+
     @cached_property
-    def levels(self) -> tuple[np.ndarray, list[Value]]:
-        """Each row's level, −1 for a gap, and the levels as first spelt: in order of appearance, but for 0 and 1."""
-        codes, values = self._parsed
-        if not self._is_numeric or self.series.dtype.kind == "f":
-            self._refuse_rounded_ids()
+    def levels(self) -> Coded:
+        """The levels are as first spelt, and in order of appearance; but a frame's 0 precedes its 1."""
+        self._refuse_rounded_ids()
         if self._is_numeric:
-            return codes, values
+            return self.parsed
+        codes, values = self.parsed
         keys = self._truths if self.is_binary else [fold(value) for value in values]
         same = defaultdict(list)
         for key, value in zip(keys, values, strict=True):
             same[key].append(value)
         if len(same) == len(values):
-            return codes, values
-        for spellings in same.values():
-            if len(spellings) > 1 and not self.is_binary and not _one_word(list(map(plain_form, spellings))):
-                problem = f"differs from {spellings[0]!r} in letter case alone: spell them alike, or rename one"
-                self.refuse(int(np.argmax(codes == values.index(spellings[1]))), problem)
+            return self.parsed
+        for first, *others in same.values():
+            if others and not self.is_binary and not _is_one_word(list(map(plain_form, [first, *others]))):
+                problem = f"differs from {first!r} in letter case alone: spell them alike, or rename one"
+                self.refuse(self.parsed.first_row(values.index(others[0])), problem)
         places = {key: place for place, key in enumerate(same)}
-        return np.array([*(places[key] for key in keys), -1])[codes], [spellings[0] for spellings in same.values()]
+        merged = np.array([*(places[key] for key in keys), -1])
+        return Coded(merged[codes], [spellings[0] for spellings in same.values()])
 
     def _refuse_rounded_ids(self) -> None:
         """Long identifiers that have been through a float, or a spreadsheet, may have become equal."""
-        codes, values = self._parsed
-        for place, value in enumerate(values):
-            if isinstance(value, float) and abs(value) >= _MAX_EXACT_FLOAT and value != float(f"{value:.3g}"):
+        if self.series.dtype.kind in "biu":
+            return
+        for place, value in enumerate(self.parsed.values):
+            # A round number, such as 2.5e18, is no identifier.
+            if isinstance(value, float) and abs(value) >= MAX_EXACT_FLOAT and value != float(f"{value:.3g}"):
                 problem = "has lost its last digits, so levels may have merged: keep such a column as text or integers"
-                self.refuse(int(np.argmax(codes == place)), problem)
+                self.refuse(self.parsed.first_row(place), problem)
 
     @cached_property
     def _level_places(self) -> dict[str, int]:
-        return {fold(level): place for place, level in enumerate(self.levels[1])}
+        return {fold(level): place for place, level in enumerate(self.levels.values)}
 
     def find_level(self, text: str) -> bool | str:
         """The level that `text` names: a truth value in a binary column, whether or not it occurs.
@@ -311,25 +309,26 @@ class Column:
         """
         if isinstance(text, Condition):
             return self._spelt_like(text) or text
-        value = parse_value(text)
-        if self.is_binary and (truth := as_truths([value])[0]) is not None:
+        if self.is_binary and (truth := _truth_of(text)) is not None:
             return truth
-        if fold(value) not in self._level_places:
-            if text.startswith(("<", ">", "=")) and not self.is_word.any():
-                raise InputError(
-                    f"{text!r} is no threshold for column {self.name!r}: write one of >, >=, < and <= and a number "
-                    "with a decimal point, as in [>2.5]"
-                )
-            known = map(str, self.levels[1])
-            raise InputError(f"column {self.name!r} has no level {text!r}: {suggestion(text, known, 'levels')}")
-        return str(self.levels[1][self._level_places[fold(value)]])
+        if (place := self._level_places.get(level_key(text))) is not None:
+            return str(self.levels.values[place])
+        if text.startswith(("<", ">", "=")) and not self.is_word.any():
+            raise InputError(
+                f"{text!r} is no threshold for column {self.name!r}: write one of >, >=, < and <= and a number "
+                "with a decimal point, as in [>2.5]"
+            )
+        known = map(str, self.levels.values)
+        raise InputError(f"column {self.name!r} has no level {text!r}: {suggestion(text, known, 'levels')}")
 
     def _spelt_like(self, condition: Condition) -> str | None:
-        if self._is_numeric or not self.is_word.any() or (isinstance(condition, Gap) and self.is_missing.any()):
+        if self._is_numeric or not self.is_word.any():
+            return None
+        if isinstance(condition, Gap) and self.has_gaps:
             return None
         if isinstance(condition, Threshold) and self.distinct_numbers > MAX_NUMBERS_AMONG_LEVELS:
             return None  # measurements, of which some are past a limit of detection
-        return next((x for x in self._parsed[1] if isinstance(x, str) and as_condition(x) == condition), None)
+        return next((x for x in self.parsed.values if isinstance(x, str) and as_condition(x) == condition), None)
 
     def holds(
         self, level: bool | str, negated: bool, rows: np.ndarray | slice = slice(None), codes: np.ndarray | None = None
@@ -339,69 +338,58 @@ class Column:
         A gap has no level and meets no threshold. Nor does any row have a level that the column lacks.
         """
         if isinstance(level, Threshold):
-            return level.holds(self.measurements()[rows]) != negated
-        if isinstance(level, Gap):
-            return np.broadcast_to(self.is_missing, len(self.series))[rows] != negated
-        codes, levels = self.levels[0] if codes is None else codes, self.levels[1]
-        if not isinstance(level, bool):
+            found = level.holds(self.measurements()[rows])
+        elif isinstance(level, Gap):
+            found = self.is_missing[rows]
+        else:
+            found = (self.levels.codes if codes is None else codes)[rows] == self._place_of(level)
+        return ~found if negated else found
+
+    def _place_of(self, level: bool | str) -> int:
+        """Among the levels; or past the last, if it is none of them."""
+        lacking = len(self.levels.values)
+        truth = level if isinstance(level, bool) else None
+        if isinstance(level, str):
             if (place := self._level_places.get(level_key(level))) is not None:
-                return (codes[rows] == place) != negated
-            if (truth := as_truths([parse_value(level)])[0]) is None or not (self.is_binary or level in ("0", "1")):
-                return np.full(codes[rows].shape, negated)
-            level = truth
-        truths = self._truths if self._is_numeric else as_truths(levels)
-        same = codes[rows] == (truths.index(level) if level in truths else len(levels))
-        return ~same if negated else same
-
-    def typed(self) -> pd.Series:
-        """The column for output: numbers if it holds nothing else, and otherwise its text."""
-        if not (self.notation.untyped or isinstance(self.series.dtype, pd.CategoricalDtype)):
-            return self.series
-        if self.series.dtype == object and (typed := self._typed_at_once()) is not None:
-            return typed
-        codes, values = self._parsed
-        is_question = any(fold(text) == "?" for text in self.spellings) if (codes < 0).any() else False
-        is_unclear = self._has_thousands and all(text.count(",") == 1 for text in self.spellings if text)
-        if is_question or is_unclear or any(isinstance(value, str) for value in values):
-            codes, spellings = self._spellings
-            return pd.Series(np.array([*(clean(str(text)) or None for text in spellings), None], object)[codes])
-        # A nullable type keeps long identifiers whole beside a missing one.
-        return pd.Series(pd.array([*values, None]).take(codes) if (codes < 0).any() else np.array(values)[codes])
-
-    def _typed_at_once(self) -> pd.Series | None:
-        """`typed` for identifiers and measurements, whose many spellings would be slow to parse one by one."""
-        texts = self.series.tolist()
-        if self.notation.na or pd.api.types.infer_dtype(self.series, skipna=False) != "string":
-            return None
-        if (numbers := plain_numbers(texts)) is not None:
-            gaps = np.isnan(numbers)
-            is_whole = (gaps | (numbers == np.rint(numbers))).all()
-            kind = "Int64" if is_whole else "Float64"
-            return None if gaps.all() else pd.Series(numbers + 0).astype(kind if gaps.any() else kind.lower())
-        # A value that is no gap even among truths is none anywhere.
-        first = map(parse_value, texts[:_FIRST_CELLS])
-        if any(isinstance(value, str) and not find_missing([value, 0, 1])[0] for value in first):
-            return pd.Series([text or None for text in clean_all(texts)])
-        return None
+                return place
+            if not (self.is_binary or level in ("0", "1")) or (truth := _truth_of(level)) is None:
+                return lacking
+        truths = self._truths if self.levels is self.parsed else as_truths(self.levels.values)
+        return truths.index(truth) if truth in truths else lacking
 
 
-def _zeros_and_ones(cells: np.ndarray) -> tuple[np.ndarray, list[Value]] | None:
-    """`Column._parsed` for a column of both 0s and 1s, with no hashing, and for bytes no copy."""
+def _sentences(*parts: str) -> str:
+    return ". ".join(filter(None, parts))
+
+
+def _truth_of(text: str) -> bool | None:
+    return as_truths([parse_value(text)])[0]
+
+
+def _type_of_codes(values: int) -> type:
+    """A wide table's binary columns take a byte a cell. Other codes have room to be computed with."""
+    return np.int8 if values <= 2 else np.intp
+
+
+def _zeros_and_ones(cells: np.ndarray) -> Coded | None:
+    """`Column.parsed` for a column of both 0s and 1s, with no hashing, and for bytes no copy."""
     if not len(cells) or cells[0] not in (0, 1):
         return None
     if cells.dtype.kind == "f":
         bits = (cells == 1).view(np.uint8)
-        binary = (bits == cells).all()
-    else:
-        binary = cells.view(f"u{cells.itemsize}").max() == 1
+        if not (bits.any() and (bits == cells).all()):
+            return None
+    elif cells.view(f"u{cells.itemsize}").max() == 1:  # seen as unsigned, a negative number is large
         bits = cells.view(np.uint8) if cells.itemsize == 1 else cells.astype(np.uint8)
-    if not binary or bits.min() == bits.max():
+    else:
         return None
-    return bits, [False, True] if cells.dtype == bool else [0, 1]
+    if bits.view(bool).all():
+        return None
+    return Coded(bits, [False, True] if cells.dtype == bool else [0, 1])
 
 
-def _one_word(spellings: list[str]) -> bool:
+def _is_one_word(spellings: list[str]) -> bool:
     """Whether these are one word capitalised in the usual ways (Drug, DRUG), rather than codes (AA, Aa, aa)."""
     word = spellings[0].lower()
     usual = {word, word.upper(), word.title(), word.capitalize()}
-    return len(set(spellings)) == 1 or (sum(map(str.isalpha, word)) > 2 and usual.issuperset(spellings))
+    return len(set(spellings)) == 1 or (sum(map(str.isalpha, word)) > _LONGEST_CODE and usual.issuperset(spellings))

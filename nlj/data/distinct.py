@@ -5,9 +5,17 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 import pandas as pd
 
+_MOST_KEYS = 2**63
+_LARGEST_RADIX = 2**32
+"""A field with larger values is renumbered, so that one more field always fits beside a renumbered key."""
+_SLOTS_FOR_A_RECORD = 4
+"""With more possible keys than this, hashing them is quicker than a table of them all."""
+
 
 def distinct(fields: Iterable[np.ndarray], size: int) -> tuple[np.ndarray, np.ndarray]:
     """Number the distinct records among `size`, whose fields are non-negative integers.
+
+    A record's key has its fields as digits, in a mixed radix.
 
     Returns each record's number, and for each number the position of one record that has it.
     """
@@ -15,14 +23,14 @@ def distinct(fields: Iterable[np.ndarray], size: int) -> tuple[np.ndarray, np.nd
     if size < 2:
         return key, key
     for field in fields:
-        if (radix := int(field.max()) + 1) > 2**32:
+        if (radix := int(field.max()) + 1) > _LARGEST_RADIX:
             field, radix = pd.factorize(field)[0], size
-        if span * radix >= 2**63:
+        if span * radix >= _MOST_KEYS:
             key, span = pd.factorize(key)[0], size
         key *= radix
         key += field
         span *= radix
-    if span > 4 * size:  # too sparse to index a table directly
+    if span > _SLOTS_FOR_A_RECORD * size:
         key, keys = pd.factorize(key)
         span = len(keys)
     examples = np.full(span, -1)

@@ -1,38 +1,26 @@
 """A file of any format → a frame of its cells, whose index is the row number that a spreadsheet would show."""
 
-import bz2
-import gzip
 import io
 import logging
-import lzma
 import os
-import sys
 import zipfile
-import zlib
-from collections.abc import Callable, Collection, Iterator
-from contextlib import contextmanager
+from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
-from nlj.data.columns import Notation
+from nlj.data.contents import SizeLimit, as_text, naming, open_zip, read_content
 from nlj.data.grids import TOP_ROWS, as_table, find_header, read_text, refuse_format
+from nlj.data.notation import Notation
 from nlj.data.rows import refuse_totals
-from nlj.errors import InputError, TooLargeError, require_extra
-from nlj.values import fold, parse_value
+from nlj.errors import InputError, require_extra
+from nlj.values import as_doubles, fold, parse_value
 
 logger = logging.getLogger(__name__)
 
-MAX_BYTES = 2**30
-_CHUNK_BYTES = 2**20
-_COMPRESSIONS: dict[bytes, Callable[[io.BytesIO], Any]] = {
-    b"\x1f\x8b\x08": gzip.open,
-    b"BZh": bz2.open,
-    b"\xfd7zXZ": lzma.open,
-}
-"""By their first bytes, since standard input has no name."""
+LIMIT = SizeLimit(2**30, "the limit for a file is 1 GiB, unpacked: pass its counts, or a frame")
 _WORKBOOKS = {".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"}
 _LABELLED = {".dta": "read_dta", ".sav": "read_sav", ".zsav": "read_sav", ".por": "read_por"}
 _NOT_READ = {
@@ -57,12 +45,6 @@ _NOT_READ = {
     "a RAR archive": (".rar",),
     "a Zstandard file": (".zst",),
 }
-_ENCODINGS = (
-    *("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"),
-    *(f"cp{page}" for page in (874, 932, 949, *range(1250, 1259))),  # Windows
-    *("gb18030", "big5", "euc-jp", "koi8-r", "iso8859-2", "mac-roman", "cp437", "cp850", "cp858"),
-)
-"""What people save. Left to itself, chardet reads `RT+ASA` as UTF-7."""
 
 
 @dataclass(frozen=True)
@@ -75,74 +57,17 @@ class File:
 
 def read_file(file: File, wanted: Collection[str]) -> tuple[pd.DataFrame, Notation]:
     """The table in a file. Its header is the row that has the most of the `wanted` names."""
-    with _naming(path := Path(file.path).expanduser()):
-        content, suffix = _unpacked(_read_bytes(path), path)
+    path = Path(file.path).expanduser()
+    with naming(path):
+        content, suffix = read_content(path, LIMIT)
         return _read_format(content, suffix, file.sheet, {fold(name) for name in wanted})
 
 
 def read_plain_text(path: Path) -> str:
-    with _naming(path := path.expanduser()):
-        return _decoded(_read_bytes(path)).read()
-
-
-@contextmanager
-def _naming(path: Path) -> Iterator[None]:
-    try:
-        yield
-    except InputError as error:
-        raise type(error)(f"{'standard input' if str(path) == '-' else path}: {error}") from None
-    except (OSError, ValueError, EOFError, lzma.LZMAError, zipfile.BadZipFile, zlib.error) as error:
-        raise InputError(f"cannot read {path}: {getattr(error, 'strerror', None) or str(error).strip()}") from None
-
-
-def _check_size(size: int) -> None:
-    if size > MAX_BYTES:
-        raise TooLargeError(f"the limit for a file is {MAX_BYTES >> 30} GiB, unpacked: pass its counts, or a frame")
-
-
-def _read_bytes(path: Path) -> bytes:
-    if str(path) == "-":
-        content = sys.stdin.buffer.read(MAX_BYTES + 1)
-    else:
-        _check_size(path.stat().st_size)
-        content = path.read_bytes()
-    _check_size(len(content))
-    return content
-
-
-def _unpacked(content: bytes, path: Path) -> tuple[bytes, str]:
-    """The content without its compression, and the suffix that names its format."""
-    suffix = path.suffix.lower()
-    if suffix == ".zip":
-        return _unzipped(content)
-    if suffix in {".gz", ".bz2", ".xz"}:
-        suffix = Path(path.stem).suffix.lower()
-    for signature, opened in _COMPRESSIONS.items():
-        if content.startswith(signature):
-            with opened(io.BytesIO(content)) as stream:
-                while stream.read(_CHUNK_BYTES):  # no size is stated, so a first pass measures it and keeps nothing
-                    _check_size(stream.tell())
-                stream.seek(0)
-                return stream.read(), suffix
-    return content, suffix
-
-
-def _open_zip(content: bytes) -> zipfile.ZipFile:
-    archive = zipfile.ZipFile(io.BytesIO(content))
-    _check_size(sum(member.file_size for member in archive.infolist()))
-    return archive
-
-
-def _unzipped(content: bytes) -> tuple[bytes, str]:
-    with _open_zip(content) as archive:
-        # macOS adds a hidden file beside each real one.
-        names = [name for name in archive.namelist() if not name.endswith("/") and not Path(name).name.startswith(".")]
-        if len(names) != 1:
-            raise InputError(f"the archive holds {len(names)} files: unpack it, and name the table")
-        try:
-            return archive.read(names[0]), Path(names[0]).suffix.lower()
-        except RuntimeError:  # a password, or a method that Python lacks
-            raise InputError("the archive is encrypted, or packed in an unusual way: unpack it") from None
+    path = path.expanduser()
+    with naming(path):
+        content, _ = read_content(path, LIMIT)
+        return as_text(content).read()
 
 
 def _read_format(content: bytes, suffix: str, sheet: str | None, wanted: set[str]) -> tuple[pd.DataFrame, Notation]:
@@ -158,21 +83,9 @@ def _read_format(content: bytes, suffix: str, sheet: str | None, wanted: set[str
     if suffix in _WORKBOOKS:
         frame, separator = _read_workbook(content, sheet, wanted), None
     else:
-        frame, separator = read_text(_decoded(content), wanted)
+        frame, separator = read_text(as_text(content), wanted)
     refuse_totals(frame, wanted)
-    return frame, Notation(untyped=True, comma_separated=separator == ",")
-
-
-def _decoded(content: bytes) -> io.TextIOWrapper:
-    from chardet import detect
-
-    found = detect(content, max_bytes=MAX_BYTES, prefer_superset=True, include_encodings=_ENCODINGS)
-    if found["encoding"] is None:
-        raise InputError(
-            f"this is not text, but {found['mime_type']}. A file of another format needs its usual suffix, such as "
-            f".xlsx, .parquet, .dta, .sav or .zip"
-        )
-    return io.TextIOWrapper(io.BytesIO(content), found["encoding"])
+    return frame, Notation(untyped=True, separator=separator)
 
 
 def from_arrow(source: Any) -> pd.DataFrame:
@@ -200,6 +113,9 @@ def _read_labelled(content: bytes, suffix: str) -> tuple[pd.DataFrame, Notation]
         frame, about = getattr(pyreadstat, _LABELLED[suffix])(io.BytesIO(content))
     except (pyreadstat.ReadstatError, pyreadstat.PyreadstatError) as error:
         raise InputError(f"this is not a Stata or SPSS file that can be read: {error}") from None
+    for name, kind in about.readstat_variable_types.items():
+        if kind == "float" and frame[name].dtype == float:  # Stata's usual type, which pyreadstat widens bit by bit
+            frame[name] = as_doubles(frame[name].to_numpy("float32"))
     labels = {fold(name): own for name, own in about.variable_value_labels.items()}
     return frame.set_axis(pd.RangeIndex(1, len(frame) + 1)), Notation(value_labels=labels)
 
@@ -226,7 +142,7 @@ def _read_sheets(content: bytes, sheet: str | None) -> tuple[dict[str, list[list
     from python_calamine import CalamineError, CalamineWorkbook, SheetVisibleEnum
 
     if zipfile.is_zipfile(io.BytesIO(content)):
-        _open_zip(content).close()  # to check its unpacked size
+        open_zip(content, LIMIT).close()  # to check its unpacked size
     try:
         book = CalamineWorkbook.from_filelike(io.BytesIO(content))
         sheets = {

@@ -4,9 +4,9 @@ from collections.abc import Collection, Sequence
 from dataclasses import replace
 
 from nlj.data.cases import without_gaps
-from nlj.data.cells import literals_of, states_of
 from nlj.data.columns import Column
 from nlj.data.table import Table
+from nlj.data.terms import literals_of, states_of
 from nlj.errors import InputError
 from nlj.model.conditions import Condition
 from nlj.model.graph import Graph, within_limits

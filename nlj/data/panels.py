@@ -7,13 +7,17 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from nlj.data.columns import Column, Notation
+from nlj.data.columns import Column
 from nlj.data.distinct import distinct
+from nlj.data.notation import Notation
 from nlj.data.table import Table
 from nlj.errors import InputError, TooLargeError
+from nlj.messages import listing
 from nlj.values import as_truths, find_missing, parse_value
 
 OFF, ON, ASKED, UNSEEN = range(4)
+_SYMBOLS = {OFF: "0", ON: "1", ASKED: "?"}
+_NO_STATE = -1
 MAX_EFFECTS = 2000
 MAX_STATES = 2**24
 COLUMNS = ("trial", "effect", "cause", "state")
@@ -47,33 +51,31 @@ class Observations:
 
     def describe(self, trial: int) -> str:
         """One trial's observations, for a message."""
-        seen = [
-            f"{word}: {', '.join(str(self.objects.names[i]) for i in np.flatnonzero(self.states[trial] == state)[:12])}"
-            for state, word in ((ON, "present"), (OFF, "absent"))
-            if (self.states[trial] == state).any()
-        ]
+        seen = []
+        for state, word in ((ON, "present"), (OFF, "absent")):
+            if names := [str(self.objects.names[effect]) for effect in np.flatnonzero(self.states[trial] == state)]:
+                seen.append(f"{word}: {listing(names)}")
         where = "" if self.trials is None else f"trial {self.trials[trial]}; "
-        return f"{where}cause {'01?'[self.cause[trial]]}; effects {'; '.join(seen)}"
+        return f"{where}cause {_SYMBOLS[self.cause[trial]]}; effects {'; '.join(seen)}"
 
 
 def state_codes(cells: Any, na: Collection[str] | None = None) -> np.ndarray:
-    """The code of each 0, 1, ? or empty cell, and −1 for anything else."""
+    """The code of each 0, 1, ? or empty cell, and `_NO_STATE` for anything else."""
     array = np.asarray(cells, object)
     places, spellings = pd.factorize(array.ravel())
     values = [parse_value(spelling) for spelling in spellings]
-    missing = [gone or value == "?" for value, gone in zip(values, find_missing(values, na), strict=True)]
-    truths = iter(as_truths([value for value, gone in zip(values, missing, strict=True) if not gone]))
-    codes = [
-        {False: OFF, True: ON, None: -1}[next(truths)] if not gone else ASKED if value == "?" else UNSEEN
-        for value, gone in zip(values, missing, strict=True)
-    ]
+    is_gap = dict(zip(values, find_missing(values, na), strict=True))
+    stated = [value for value in values if value != "?" and not is_gap[value]]
+    of_truth = {False: OFF, True: ON, None: _NO_STATE}
+    meanings = {value: of_truth[truth] for value, truth in zip(stated, as_truths(stated), strict=True)} | {"?": ASKED}
+    codes = [meanings.get(value, UNSEEN) for value in values]
     return np.array([*codes, UNSEEN])[places].reshape(array.shape)
 
 
 def _checked(cells: Any, name: str) -> np.ndarray:
     codes = state_codes(cells)
-    if (codes < 0).any():
-        raise InputError(f"{name} must be 0, 1, '?' or None, not {np.asarray(cells, object)[codes < 0][0]!r}")
+    if (wrong := codes == _NO_STATE).any():
+        raise InputError(f"{name} must be 0, 1, '?' or None, not {np.asarray(cells, object)[wrong][0]!r}")
     return codes
 
 
@@ -92,10 +94,11 @@ def from_arrays(cause: Any, effects: Any, features: Any, categories: Any) -> Obs
     columns = [] if features is None else _feature_columns(features)
     category = None if categories is None else Column("categories", pd.Series(categories), _LITERAL)
     for column in [*columns, *([] if category is None else [category])]:
-        if len(column.series) != size:
-            raise InputError(f"{column.name!r} has {len(column.series)} values for {size} effects")
+        if len(column) != size:
+            raise InputError(f"{column.name!r} has {len(column)} values for {size} effects")
     objects = _objects(names or list(range(size)), np.arange(size), columns, category)
-    states, causes = np.broadcast_to(states, (*panels, size)).reshape(-1, size), np.broadcast_to(causes, panels).ravel()
+    states = np.broadcast_to(states, (*panels, size)).reshape(-1, size)
+    causes = np.broadcast_to(causes, panels).ravel()
     return Observations(objects, states, causes, range(len(states)) if panels else None)
 
 
@@ -120,22 +123,26 @@ def from_table(
     _check_size(len(trials), len(names))
     pair, example = distinct([trial_of, effect_of], len(table))
     if len(example) < len(table):
-        row = int(pd.Series(pair).duplicated().argmax())
-        table["effect"].refuse(row, "has a second row for one trial. Many trials need a column called trial")
+        is_second = pd.Index(pair).duplicated()
+        table["effect"].refuse_any(is_second, "has a second row for one trial. Many trials need a column called trial")
     states = np.full((len(trials), len(names)), UNSEEN)
     states[trial_of, effect_of] = column_states(table["state"])
-    if cause is not None and "cause" in table:
-        raise InputError("the cause is given twice, by --cause and by the column cause: keep one")
-    if cause is not None:
-        causes = np.full(len(trials), _checked(cause, "the cause"))
-    elif "cause" in table:
-        codes = column_states(table["cause"])
-        causes = _one_value_each(table["cause"], np.where(codes == UNSEEN, -1, codes), trial_of, "trial")
-    else:
-        raise InputError("say whether the cause is present: --cause 1, 0 or ?, or a column called cause")
+    causes = _causes(table, cause, trial_of, len(trials))
     category = None if categories is None else table[categories]
     objects = _objects(names, effect_of, [table[name] for name in features], category)
     return Observations(objects, states, np.minimum(causes, ASKED), trials if many else None), trial_of, effect_of
+
+
+def _causes(table: Table, cause: Any, trial_of: np.ndarray, trials: int) -> np.ndarray:
+    """`[trial]`, from the option or from the table."""
+    if cause is not None and "cause" in table:
+        raise InputError("the cause is given twice, by --cause and by the column cause: keep one")
+    if cause is not None:
+        return np.full(trials, _checked(cause, "the cause"))
+    if "cause" not in table:
+        raise InputError("say whether the cause is present: --cause 1, 0 or ?, or a column called cause")
+    codes = column_states(table["cause"])
+    return _one_value_each(table["cause"], np.where(codes == UNSEEN, -1, codes), trial_of, "trial")
 
 
 def _check_size(trials: int, effects: int) -> None:
@@ -148,29 +155,27 @@ def _check_size(trials: int, effects: int) -> None:
 
 def column_states(column: Column) -> np.ndarray:
     codes = state_codes(column.series, column.notation.na)
-    if (codes < 0).any():
-        column.refuse(int(codes.argmin()), "is not 0, 1, ? or empty")
+    column.refuse_any(codes == _NO_STATE, "is not 0, 1, ? or empty")
     return codes
 
 
 def _objects(names: list[Any], effect_of: np.ndarray, features: list[Column], category: Column | None) -> Objects:
     def levels(column: Column) -> np.ndarray:
-        return _one_value_each(column, column.levels[0].astype(int), effect_of, "effect")
+        return _one_value_each(column, column.levels.codes.astype(int), effect_of, "effect")
 
     return Objects(
         names,
         {column.name: levels(column) for column in features},
-        {column.name: column.levels[1] for column in features},
+        {column.name: column.levels.values for column in features},
         None if category is None else levels(category),
     )
 
 
 def _one_value_each(column: Column, codes: np.ndarray, owner: np.ndarray, noun: str) -> np.ndarray:
     """The value that an owner's rows agree on. It need stand in only one of them."""
-    values, given = np.full(owner.max() + 1, -1), np.flatnonzero(codes >= 0)
-    values[owner[given[::-1]]] = codes[given[::-1]]
-    if (values < 0).any():
-        column.refuse(int(np.argmax(values[owner] < 0)), f"is missing, and no other row of this {noun} has it")
-    if len(clashes := given[codes[given] != values[owner[given]]]):
-        column.refuse(clashes[0], f"differs from an earlier row of the same {noun}")
+    values = np.full(owner.max() + 1, -1)
+    last_first = np.flatnonzero(codes >= 0)[::-1]  # of several assignments to one place, the last stays
+    values[owner[last_first]] = codes[last_first]
+    column.refuse_any(values[owner] < 0, f"is missing, and no other row of this {noun} has it")
+    column.refuse_any((codes >= 0) & (codes != values[owner]), f"differs from an earlier row of the same {noun}")
     return values

@@ -8,13 +8,15 @@ import numpy as np
 import pandas as pd
 
 from nlj.data.columns import Column
+from nlj.data.notation import Notation
 from nlj.errors import InputError
 from nlj.messages import listing
-from nlj.values import as_number, as_truth, find_missing, fold, parse_value
+from nlj.values import as_number, as_truth, find_missing, fold, is_number, parse_value
 
 logger = logging.getLogger(__name__)
 
 _SAMPLE_ROWS = 100
+_SEVERAL = 3
 _IMPORT_ID = re.compile(r"""\{\s*["']ImportId["']\s*:""")
 """In the third header row of a Qualtrics export. The second has the questions."""
 _QUALTRICS = {"startdate", "enddate", "recordeddate", "responseid"}
@@ -41,9 +43,9 @@ def find_header_rows(frame: pd.DataFrame, used: Iterable[Column]) -> np.ndarray 
     names = [fold(name) for name in frame.columns.tolist()]
     probe = min(columns, key=lambda column: len(column.spellings))
     headers = probe.rows_spelt(_IMPORT_ID.match)
-    headers[:-1] |= headers[1:]
+    headers[:-1] |= headers[1:]  # the row of questions above it
     headers |= _survey_questions(frame, names)
-    if not headers[0] and not probe.first_recurs(_SAMPLE_ROWS):
+    if not headers[0] and not _first_recurs(probe):
         headers[0] = all(map(_RULE.fullmatch, _texts(frame.iloc[0])))
         if not headers[0]:
             _refuse_second_header(frame, names)
@@ -54,10 +56,15 @@ def find_header_rows(frame: pd.DataFrame, used: Iterable[Column]) -> np.ndarray 
     return headers
 
 
+def _first_recurs(column: Column) -> bool:
+    codes = column.spelt.codes
+    return codes[0] in codes[1:_SAMPLE_ROWS]
+
+
 def _is_datum(cell: object) -> bool:
     """Whether this is a number, yes or no, as no header is."""
     value = parse_value(cell)
-    return not np.isnan(as_number(value)) or as_truth(value) is not None
+    return is_number(value) or as_truth(value) is not None
 
 
 def _are_data(cells: Collection[str]) -> bool:
@@ -75,38 +82,55 @@ def _repeated_headers(frame: pd.DataFrame, every_name: list[str], probe: Column,
     none = np.zeros(len(frame), bool)
     names = {place: name for place, name in enumerate(every_name) if not _UNNAMED.fullmatch(name)}
     suspects = candidates & _rows_naming(probe, set(names.values()))
-    if not suspects.any() or not (words := {name for name in names.values() if not _is_datum(name)}):
+    if not suspects.any() or all(map(_is_datum, names.values())):
         return none
-    columns = [Column(name, frame.iloc[suspects, place]) for place, name in names.items()]
-    has_own_name = np.array([_rows_naming(column, {column.name}) for column in columns])
-    has_any_name = np.array([_rows_naming(column, words) for column in columns])
-    repeated, reordered = none.copy(), none.copy()
-    repeated[suspects] = has_own_name.all(0)
-    reordered[suspects] = (has_any_name & ~has_own_name).any(0) & (has_any_name.mean(0) > 0.5)
+    repeated, reordered = _header_like(frame, names, suspects)
     others = candidates & ~repeated & ~reordered
     if not others.any() or not (repeated | reordered).any():
         return none
 
-    row = (reordered if reordered.any() else repeated).argmax()
-    strange_in = []  # the other values of each column in which only such rows have this row's word
-    for place, name in names.items():
-        values = {fold(cell) for cell in Column(name, frame.iloc[others, place]).spellings}
-        word = fold(frame.iat[row, place])
-        if word in words and word not in values and word not in probe.notation.levels.get(name, ()):
-            strange_in.append(values)
-    is_certain = any(map(_are_data, strange_in)) or len(strange_in) == len(names) > 1
-    if not is_certain and (not strange_in or len(names) == 1 or reordered.any()):
-        return none
-    if reordered.any():
-        raise InputError(f"row {frame.index[row]} is a second header, with other columns: join the tables by name")
-    if not is_certain:
+    row = int((reordered if reordered.any() else repeated).argmax())
+    strange_in = _columns_without_its_word(frame, names, row, others, probe.notation)
+    if any(map(_are_data, strange_in)) or len(strange_in) == len(names) > 1:
+        if reordered.any():
+            raise InputError(f"row {frame.index[row]} is a second header, with other columns: join the tables by name")
+        return repeated
+    if strange_in and len(names) > 1 and not reordered.any():
         raise InputError(f"row {frame.index[row]} spells the header. Delete it, or if it is a trial, rename a column")
-    return repeated
+    return none
+
+
+def _header_like(frame: pd.DataFrame, names: dict[int, str], suspects: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Which of the suspect rows have every column's own name; and which have mostly names, in another order."""
+    words = {name for name in names.values() if not _is_datum(name)}
+    columns = [Column(name, frame.iloc[suspects, place]) for place, name in names.items()]
+    has_own_name = np.array([_rows_naming(column, {column.name}) for column in columns])
+    has_any_name = np.array([_rows_naming(column, words) for column in columns])
+    repeated, reordered = np.zeros((2, len(frame)), bool)
+    repeated[suspects] = has_own_name.all(0)
+    reordered[suspects] = (has_any_name & ~has_own_name).any(0) & (2 * has_any_name.sum(0) > len(columns))
+    return repeated, reordered
+
+
+def _columns_without_its_word(
+    frame: pd.DataFrame, names: dict[int, str], row: int, others: np.ndarray, notation: Notation
+) -> list[set[str]]:
+    """The values in the `others` rows, for each column where this row has a name that is no level of the column."""
+    found = []
+    for place, name in names.items():
+        word = fold(frame.iat[row, place])
+        if word not in names.values() or _is_datum(word) or word in notation.levels.get(name, ()):
+            continue
+        values = {fold(cell) for cell in Column(name, frame.iloc[others, place]).spellings}
+        if word not in values:
+            found.append(values)
+    return found
 
 
 def _survey_questions(frame: pd.DataFrame, names: list[str]) -> np.ndarray | bool:
     """The second header row of a survey's export, and its copies: it has no date or id where every response has."""
-    if _SURVEYMONKEY.issubset(spaced := [name.replace("_", " ") for name in names]):
+    spaced = [name.replace("_", " ") for name in names]
+    if _SURVEYMONKEY.issubset(spaced):
         place = spaced.index("respondent id")
         return Column(names[place], frame.iloc[:, place]).is_empty
     if "v1" in names and fold(frame.iat[0, place := names.index("v1")]) == "responseid":  # Qualtrics's legacy export
@@ -147,7 +171,7 @@ def _texts(cells: pd.Series) -> list[str]:
 
 def _has_one_kind(cells: Sequence[str]) -> bool:
     """Whether a word that occurs once would stand out: these are numbers, or levels that all occur several times."""
-    return _are_data(cells) or min(map(cells.count, filter(None, cells)), default=0) > 2
+    return _are_data(cells) or min(map(cells.count, filter(None, cells)), default=0) >= _SEVERAL
 
 
 def refuse_totals(frame: pd.DataFrame, wanted: set[str]) -> None:

@@ -6,14 +6,16 @@ import re
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 import pandas as pd
 
-from nlj.data.columns import USUAL, Column, Notation
+from nlj.data.columns import Column
 from nlj.data.distinct import distinct
 from nlj.data.files import File, from_arrow, read_file
+from nlj.data.notation import USUAL, Notation
+from nlj.data.output_columns import typed
 from nlj.data.rows import find_header_rows
 from nlj.errors import InputError
 from nlj.messages import listing, suggestion
@@ -101,14 +103,14 @@ class Groups:
 
     def describe(self, group: int) -> str:
         """The group as a message names it, after a formula."""
-        return (
-            f" for {', '.join(f'{name} {values[group]}' for name, values in self.labels.items())}"
-            if self.labels
-            else ""
-        )
+        if not self.labels:
+            return ""
+        return " for " + ", ".join(f"{name} {values[group]}" for name, values in self.labels.items())
 
 
 class Table:
+    """A frame whose columns are found by name, in any letter case, and each read once."""
+
     def __init__(self, frame: pd.DataFrame, notation: Notation = USUAL) -> None:
         self.frame, self.notation = frame, notation
         self.names = [clean(str(name)) for name in frame.columns.tolist()]
@@ -138,8 +140,11 @@ class Table:
         if isinstance(data, Table):
             return cls(data.frame, replace(data.notation, levels=named)) if named else data
         frame, notation = _read_source(data, wanted)
-        marks = None if na is None else {level_key(mark) for mark in np.atleast_1d(np.array(na, object))}
-        table = cls(frame, notation if marks is None and not named else replace(notation, na=marks, levels=named))
+        if na is not None:
+            notation = replace(notation, na={level_key(mark) for mark in np.atleast_1d(np.array(na, object))})
+        if named:
+            notation = replace(notation, levels=named)
+        table = cls(frame, notation)
         used = (table.at(place) for name in wanted for place in table._places.get(fold(name), []))
         headers = find_header_rows(frame, used)
         return table if headers is None else table._select(~headers)
@@ -156,10 +161,10 @@ class Table:
     def __getitem__(self, name: str) -> Column:
         """The column with this name, in another letter case if need be."""
         if name not in self._found:
-            self._found[name] = self.at(self._place(name))
+            self._found[name] = self.at(self.place_of(name))
         return self._found[name]
 
-    def _place(self, name: str) -> int:
+    def place_of(self, name: str) -> int:
         places = self._places.get(fold(name), [])
         places = [place for place in places if self.names[place] == clean(str(name))] or places
         if not places:
@@ -182,25 +187,18 @@ class Table:
         columns = [self[name] for name in names]
         incomplete = np.zeros(len(self), bool)
         for column in columns:
-            if (gaps := column.is_missing).any():
-                incomplete |= gaps
+            if column.has_gaps:
+                incomplete |= column.is_missing
         if not incomplete.any() and len(self):
             return self
-        blank = self._select(incomplete)._blank_rows()
-        partial = np.flatnonzero(incomplete)[~blank]
+        is_blank = self._select(incomplete)._blank_rows()
+        partial = np.flatnonzero(incomplete)[~is_blank]
         if len(partial) and missing != "drop":
-            column = next(column for column in columns if np.broadcast_to(column.is_missing, len(self))[partial[0]])
-            advice = ". Fill it in, or leave such rows out with --missing drop" * bool(missing)
-            if column.is_text and not column.is_empty[partial[0]]:
-                advice += ". The option --na says which marks are gaps"
-            column.refuse(partial[0], "is missing" + advice)
+            _refuse_gap(columns, partial[0], can_drop=missing is not None)
         if incomplete.all():
             raise InputError("every row has a missing value" if len(partial) else "the table has no rows")
         if len(partial):
-            counts = {column.name: np.broadcast_to(column.is_missing, len(self))[partial].sum() for column in columns}
-            where = listing([f"{count:,} in {name!r}" for name, count in counts.items() if count])
-            rows = len(self) - blank.sum()
-            logger.warning("Dropped %s of %s rows as incomplete: %s.", f"{len(partial):,}", f"{rows:,}", where)
+            _note_dropped(columns, partial, len(self) - is_blank.sum())
         # If the only words of a column went with those rows, a ? that is left now stands among numbers.
         return self._select(~incomplete).complete(names, missing)
 
@@ -214,19 +212,22 @@ class Table:
         """
         asked: dict[str, list[bool | str | None]] = defaultdict(list)
         for name, level in causes:
-            asked[self[name].name].append(self[name].find_level(level) if isinstance(level, Condition) else level)
+            column = self[name]
+            asked[column.name].append(column.find_level(level) if isinstance(level, Condition) else level)
 
         def keeps_gaps(levels: list[bool | str | None]) -> bool:
-            only_thresholds = missing != "drop" and all(isinstance(level, Threshold) for level in levels)
-            return only_thresholds or missing == GAPS_AS_LEVELS or any(isinstance(level, Gap) for level in levels)
+            if missing == GAPS_AS_LEVELS or any(isinstance(level, Gap) for level in levels):
+                return True
+            return missing != "drop" and all(isinstance(level, Threshold) for level in levels)
 
         needed = [*names, *(name for name, levels in asked.items() if not keeps_gaps(levels))]
+        # In a table of one column, a blank line is a gap.
         table = self if needed or len(self.names) == 1 else self.without_blank_lines()
         return table.complete(dict.fromkeys(needed), missing)
 
     def own_columns(self) -> list[tuple[str, pd.Series]]:
         """The columns as a result repeats them."""
-        return [(name, self.at(place).typed()) for place, name in enumerate(self.names)]
+        return [(name, typed(self.at(place))) for place, name in enumerate(self.names)]
 
     def without_blank_lines(self) -> "Table":
         """In a file a blank row is no data. In a frame it is a row of gaps, and results must line up with it."""
@@ -239,8 +240,9 @@ class Table:
     def _blank_rows(self) -> np.ndarray:
         blank = np.ones(len(self), bool)
         for place in range(len(self.names)):
-            if blank.any():
-                blank &= self.at(place).is_empty
+            blank &= self.at(place).is_empty
+            if not blank.any():
+                break
         return blank
 
     def _select(self, rows: np.ndarray) -> "Table":
@@ -266,6 +268,22 @@ class Table:
         examples = examples[order]
         labels = {name: pd.Series(values).to_numpy()[codes[examples]] for name, (codes, values) in levels.items()}
         return Groups(of_row, len(examples), labels)
+
+
+def _refuse_gap(columns: list[Column], row: int, can_drop: bool) -> NoReturn:
+    column = next(column for column in columns if column.is_missing[row])
+    problem = "is missing"
+    if can_drop:
+        problem += ". Fill it in, or leave such rows out with --missing drop"
+    if column.is_text and not column.is_empty[row]:
+        problem += ". The option --na says which marks are gaps"
+    column.refuse(row, problem)
+
+
+def _note_dropped(columns: list[Column], rows: np.ndarray, total: int) -> None:
+    counts = {column.name: column.is_missing[rows].sum() for column in columns}
+    where = listing([f"{count:,} in {name!r}" for name, count in counts.items() if count])
+    logger.warning("Dropped %s of %s rows as incomplete: %s.", f"{len(rows):,}", f"{total:,}", where)
 
 
 def _read_source(data: Data, wanted: Collection[str]) -> tuple[pd.DataFrame, Notation]:

@@ -48,17 +48,17 @@ def read_tables(
     source = _direction_column(table, direction)
     table = table.complete([*names, *others, *([] if source is None else [source])], options.missing)
     counts = np.stack([table[name].counts() for name in names])
-    for i in (0, 2):
+    for events, trials in ((0, 1), (2, 3)):
         if has_totals:
-            check_events(counts[i], counts[i + 1], names[i + 1], table[names[i]].refuse)
+            check_events(counts[events], counts[trials], names[trials], table[names[events]].refuse)
         else:
-            counts[i + 1] += counts[i]
+            counts[trials] += counts[events]
     if source is None:
         return Tables(table, counts, np.full(len(table), parse_directions(direction or "generative")), None)
     codes, levels = table[source].levels
     for place, level in enumerate(levels):
         if fold(level) not in DIRECTIONS:
-            table[source].refuse(int(np.argmax(codes == place)), f"is not a direction: {_CHOICES}")
+            table[source].refuse_any(codes == place, f"is not a direction: {_CHOICES}")
     return Tables(table, counts, parse_directions(np.array(levels))[codes], source)
 
 

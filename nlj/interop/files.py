@@ -3,11 +3,11 @@
 import gzip
 import io
 import os
-import zlib
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from nlj.errors import InputError, TooLargeError, require_extra
+from nlj.data.contents import READ_ERRORS, SizeLimit, as_text, read_content
+from nlj.errors import InputError, TooLargeError, input_error, require_extra
 from nlj.interop import bif, hugin, uai
 from nlj.interop.libraries import pgmpy_errors
 from nlj.interop.nodes import Node, check_declarations, checked_node
@@ -15,9 +15,12 @@ from nlj.model.graph import parents_first
 from nlj.output_files import replacing
 
 MAX_BYTES = 2**26
-_FORMATS = {".bif": "BIF", ".bifxml": "XMLBIF", ".xmlbif": "XMLBIF", ".xml": "XMLBIF", ".net": "NET", ".uai": "UAI"}
-_FORMATS |= {".xdsl": "XDSL", ".dsl": "DSL", ".dne": "DNE", ".xbn": "XBN", ".o3prm": "O3PRM"}
-_FORMATS |= {".jgum": "JGUM", ".bgum": "BGUM"}
+_LIMIT = SizeLimit(MAX_BYTES, f"it is past the limit for a network, {MAX_BYTES >> 20} MiB")
+_FORMATS = {
+    **dict.fromkeys((".bifxml", ".xmlbif", ".xml"), "XMLBIF"),
+    **{f".{name.lower()}": name for name in ("BIF", "NET", "UAI")},
+    **{f".{name.lower()}": name for name in ("XDSL", "DSL", "DNE", "XBN", "O3PRM", "JGUM", "BGUM")},  # are refused
+}
 
 
 def format_of(path: str | os.PathLike[str]) -> str | None:
@@ -34,11 +37,11 @@ def read_nodes(path: str | os.PathLike[str]) -> list[Node]:
         if kind not in _READERS:
             # In XDSL, for one, the two take a table's parents in opposite orders, and both drop noisy-MAX nodes.
             raise InputError(f"pgmpy and pyAgrum cannot be relied on for it. Save it as {', '.join(_READERS)}")
-        nodes = _READERS[kind](_content(Path(path).expanduser()))
-        parents_first({node.name: node.parents for node in nodes})
-    except (OSError, EOFError, ValueError, zlib.error) as error:
-        raised = type(error) if isinstance(error, InputError) else InputError
-        raise raised(f"cannot read {path} as {kind}: {getattr(error, 'strerror', None) or error}") from None
+        content, _ = read_content(Path(path).expanduser(), _LIMIT)
+        nodes = _READERS[kind](content)
+        parents_first({node.name: node.parents for node in nodes})  # refuses a cycle
+    except READ_ERRORS as error:
+        raise input_error(f"cannot read {path} as {kind}", error) from None
     return nodes
 
 
@@ -50,24 +53,10 @@ def write_nodes(nodes: Sequence[Node], path: str | os.PathLike[str]) -> None:
     content = bif.write(nodes).encode()
     if len(content) > MAX_BYTES:
         raise TooLargeError(f"this network takes {len(content) >> 20} MiB, and the limit is {MAX_BYTES >> 20}")
+    if Path(path).suffix.lower() == ".gz":
+        content = gzip.compress(content, mtime=0)
     with replacing(path) as temporary:
-        temporary.write_bytes(gzip.compress(content, mtime=0) if _is_compressed(Path(path)) else content)
-
-
-def _is_compressed(path: Path) -> bool:
-    return path.suffix.lower() == ".gz"
-
-
-def _content(path: Path) -> bytes:
-    with gzip.open(path) if _is_compressed(path) else path.open("rb") as file:
-        content = file.read(MAX_BYTES + 1)
-    if len(content) > MAX_BYTES:
-        raise TooLargeError(f"it is past the limit for a network, {MAX_BYTES >> 20} MiB")
-    return content
-
-
-def _text(content: bytes) -> str:
-    return io.TextIOWrapper(io.BytesIO(content), "utf-8-sig").read()
+        temporary.write_bytes(content)
 
 
 def _read_xmlbif(content: bytes) -> list[Node]:
@@ -91,8 +80,8 @@ def _read_xmlbif(content: bytes) -> list[Node]:
 
 
 _READERS: dict[str, Callable[[bytes], list[Node]]] = {
-    "BIF": lambda content: bif.read(_text(content)),
+    "BIF": lambda content: bif.read(as_text(content).read()),
     "XMLBIF": _read_xmlbif,
-    "NET": lambda content: hugin.read(_text(content)),
-    "UAI": lambda content: uai.read(_text(content)),
+    "NET": lambda content: hugin.read(as_text(content).read()),
+    "UAI": lambda content: uai.read(as_text(content).read()),
 }

@@ -11,10 +11,11 @@ from itertools import accumulate
 import numpy as np
 
 from nlj.errors import InputError, TooLargeError
-from nlj.kernels.backend import Number, namespace
+from nlj.kernels.backend import Number
 from nlj.model.conditions import Condition
-from nlj.model.structure import FIXED, Structure, Variable, term_parts
+from nlj.model.structure import Structure, Variable, term_parts
 from nlj.model.syntax import split_formulas
+from nlj.model.ties import FIXED, Tie, fixed_weights, free_weights, spread, weight_places
 from nlj.values import as_truth, fold, parse_value
 
 MAX_NODES, MAX_TERMS = 100_000, 1_000_000
@@ -30,7 +31,7 @@ def parents_first(parents: Mapping[str, Iterable[str]]) -> list[str]:
         raise InputError(f"the network has a cycle: {' → '.join(error.args[1])}") from None
 
 
-def check_size(nodes: int, terms: int) -> None:
+def check_size(nodes: int = 0, terms: int = 0) -> None:
     if nodes > MAX_NODES or terms > MAX_TERMS:
         raise TooLargeError(f"the limit for a network is {MAX_NODES:,} formulas and {MAX_TERMS:,} terms in all")
 
@@ -38,20 +39,20 @@ def check_size(nodes: int, terms: int) -> None:
 def formulas_of(text: str) -> list[str]:
     """A network's, which are refused before they are parsed if too many terms are written out."""
     formulas = split_formulas(text)
-    check_size(len(formulas), 0)
+    check_size(nodes=len(formulas))
     if text.count("+") + len(formulas) > MAX_TERMS:
-        check_size(0, sum(1 + _NOT_A_SUM.sub("", formula).count("+") for formula in formulas))
+        check_size(terms=sum(1 + _NOT_A_SUM.sub("", formula).count("+") for formula in formulas))
     return formulas
 
 
 def within_limits(structures: Iterable[Structure], formulas: Sequence[str]) -> list[Structure]:
     """Those of the formulas, which are refused as soon as they are known to expand to too many terms."""
     right_sides = [formula.partition("~")[2] for formula in formulas]
-    uncounted = Counter(right_sides)
+    uncounted = Counter(right_sides)  # the effects of `B, C ~ …` are all counted when the first is met
     found, terms = [], 0
     for structure, right_side in zip(structures, right_sides, strict=True):
         terms += structure.size * uncounted.pop(right_side, 0)
-        check_size(0, terms)
+        check_size(terms=terms)
         found.append(structure)
     return found
 
@@ -125,27 +126,24 @@ class Graph:
         return [f"{node.effect} ~ {label}" for node in self.nodes for label in node.labels]
 
     @cached_property
-    def ties(self) -> list[float | str | None]:
+    def ties(self) -> list[Tie]:
         """As a structure's, for all the features."""
         return [tie for node in self.nodes for tie in node.ties or (None,) * node.size]
 
     @cached_property
     def fixed(self) -> np.ndarray:
         """`[feature]`: its weight, or NaN if that is free."""
-        return np.array([tie if isinstance(tie, float) else np.nan for tie in self.ties])
+        return fixed_weights(self.ties)
 
     @cached_property
     def weight_names(self) -> list[str]:
         """One for each free weight: its name, or else its feature's."""
-        pairs = zip(self.ties, self.terms, strict=True)
-        return list(dict.fromkeys(tie or term for tie, term in pairs if not isinstance(tie, float)))
+        return free_weights(self.ties, self.terms)
 
     @cached_property
     def weight_of(self) -> np.ndarray:
         """`[feature]`: its place among the free weights, or `FIXED`."""
-        place = {name: i for i, name in enumerate(self.weight_names)}
-        pairs = zip(self.ties, self.terms, strict=True)
-        return np.array([FIXED if isinstance(tie, float) else place[tie or term] for tie, term in pairs], np.int32)
+        return weight_places(self.ties, self.terms)
 
     @cached_property
     def features_of_weights(self) -> list[list[int]]:
@@ -166,14 +164,10 @@ class Graph:
 
     def by_feature(self, weights: Number) -> Number:
         """`[…, feature]`, from the free `weights[…, weight]`."""
-        xp = namespace(weights)
-        batch = weights.shape[:-1]
-        padded = xp.concatenate([weights, xp.zeros((*batch, 1), weights.dtype)], axis=-1)  # which `FIXED` picks
-        fixed = np.nan_to_num(self.fixed).astype(weights.dtype)
-        return padded[..., self.weight_of] + np.broadcast_to(fixed, (*batch, len(fixed)))
+        return spread(weights, self.weight_of, self.fixed)
 
-    def with_ties(self, ties: Sequence[float | str | None]) -> "Graph":
-        def tied(node: Structure, own: Sequence[float | str | None]) -> Structure:
+    def with_ties(self, ties: Sequence[Tie]) -> "Graph":
+        def tied(node: Structure, own: Sequence[Tie]) -> Structure:
             wanted = tuple(own) if any(tie is not None for tie in own) else None
             return node if wanted == node.ties else replace(node, ties=wanted)
 

@@ -4,24 +4,31 @@ A million gates are a few megabytes. A structure is the static part of a `Circui
 """
 
 import hashlib
+import math
 import re
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
 
 from nlj.errors import InputError, TooLargeError
-from nlj.kernels.backend import Number, namespace
+from nlj.kernels.backend import Number
 from nlj.kernels.gates import MAX_REPEATED, Gate
 from nlj.model.conditions import as_condition
 from nlj.model.syntax import quote, quote_level
+from nlj.model.ties import FIXED, Tie, fixed_weights, free_weights, spread, weight_places
 
 MAX_BITS = 2**31
 """Features × causes."""
+WORD_BITS = 32
 _SMALL_CIRCUIT = 256
-ROOT = NO_FEATURE = FIXED = -1
+"""Gates, up to which like circuits share their arrays."""
+_WORDS_AT_ONCE = 2**17
+ROOT = NO_FEATURE = -1
 GATE_NAMES = {Gate.OR: "or", Gate.AND_NOT: "and-not", Gate.AND: "and", Gate.OR_NOT: "not"}
 SIGNS = {Gate.OR: "+", Gate.AND_NOT: "-", Gate.AND: "&", Gate.OR_NOT: "!", Gate.EITHER: "+-"}
 _FACTOR = re.compile(r"(?:`[^`]*`|\[(?:`[^`]*`|[^\]])*\]|[^:])+")
@@ -102,18 +109,17 @@ class Structure:
     """`[node]`"""
     tree: tuple[np.ndarray, np.ndarray] | None = None
     """Each node's parent and feature. None for one chain, whose node i is feature i."""
-    ties: tuple[float | str | None, ...] | None = None
-    """For each feature: its fixed weight, the name of a weight that it shares, or None for a weight of its own."""
+    ties: tuple[Tie, ...] | None = None
+    """One for each feature; or None, if each has a weight of its own."""
     spelling: tuple[str, ...] | None = None
     """The features as a formula had them, such as `B:A`. It is no part of the structure's identity."""
 
     def __post_init__(self) -> None:
         names = [str(variable) for variable in (self.effect, *self.inputs)]
         if len(set(names)) < len(names):
-            raise InputError(
-                f"{next(n for n in names if names.count(n) > 1)!r} is named twice among the effect and its causes"
-            )
-        if len(self.repeated) > MAX_REPEATED:
+            [(name, _)] = Counter(names).most_common(1)
+            raise InputError(f"{name!r} is named twice among the effect and its causes")
+        if self.tree is not None and len(self.repeated) > MAX_REPEATED:
             raise TooLargeError(f"{len(self.repeated)} terms are named more than once; the limit is {MAX_REPEATED}")
 
     @cached_property
@@ -152,17 +158,14 @@ class Structure:
         """One for each free weight: its name, or else its term's."""
         if self.ties is None:
             return self.labels
-        names = (tie or label for tie, label in zip(self.ties, self.labels, strict=True) if not isinstance(tie, float))
-        return list(dict.fromkeys(names))
+        return free_weights(self.ties, self.labels)
 
     @cached_property
     def weight_of(self) -> np.ndarray:
         """`[feature]`: its place among the free weights, or `FIXED`."""
         if self.ties is None:
             return np.arange(self.size)
-        place = {name: i for i, name in enumerate(self.weight_names)}
-        pairs = zip(self.ties, self.labels, strict=True)
-        return np.array([FIXED if isinstance(tie, float) else place[tie or label] for tie, label in pairs])
+        return weight_places(self.ties, self.labels)
 
     @cached_property
     def shares(self) -> np.ndarray:
@@ -179,9 +182,7 @@ class Structure:
         """`[…, feature]`, from the free `weights[…, weight]`."""
         if self.ties is None:
             return weights
-        xp, fixed = namespace(weights), np.array([tie if isinstance(tie, float) else 0.0 for tie in self.ties])
-        padded = xp.concatenate([weights, xp.zeros((*weights.shape[:-1], 1), weights.dtype)], axis=-1)
-        return padded[..., self.weight_of] + fixed.astype(weights.dtype)[(None,) * (weights.ndim - 1)]
+        return spread(weights, self.weight_of, fixed_weights(self.ties))
 
     @cached_property
     def unknown(self) -> np.ndarray:
@@ -223,13 +224,13 @@ class Structure:
         """Each feature as numbers of inputs, from 1, negative where the input must be absent."""
         present, absent = self.present[features], self.absent[features]
         found: list[list[int]] = []
-        step = max(1, 2**17 // present.shape[1])
+        step = max(1, _WORDS_AT_ONCE // present.shape[1])
         for start in range(0, len(present), step):
             flags = np.stack([self._unpack(sets[start : start + step]) for sets in (present, absent)], axis=2)
             feature, place, negative = np.nonzero(flags)
-            numbers = ((place + 1) * (1 - 2 * negative)).tolist()
+            numbers = np.where(negative, -(place + 1), place + 1).tolist()
             ends = np.bincount(feature, minlength=len(flags)).cumsum().tolist()
-            found += [numbers[first:end] for first, end in zip([0, *ends], ends, strict=False)]
+            found += [numbers[first:end] for first, end in pairwise([0, *ends])]
         return found
 
     def _unpack(self, sets: np.ndarray) -> np.ndarray:
@@ -251,9 +252,8 @@ class Structure:
 
         def operand(node: int, tight: bool) -> str:
             if feature[node] != NO_FEATURE:
-                return (
-                    labels[feature[node]] if labels[feature[node]] != "1" or self.gate[node] != Gate.AND_NOT else "(1)"
-                )
+                label = labels[feature[node]]
+                return "(1)" if label == "1" and self.gate[node] == Gate.AND_NOT else label  # - 1 is refused
             gates = self.gate[self.children[node]]
             bare = gates[0] == Gate.OR_NOT or (not tight and (gates == Gate.AND).any())
             return chain(node) if bare else f"({chain(node)})"
@@ -275,7 +275,7 @@ def build(
     parent: Sequence[int],
     feature: Sequence[int],
     spelling: tuple[str, ...] | None = None,
-    ties: tuple[float | str | None, ...] | None = None,
+    ties: tuple[Tie, ...] | None = None,
 ) -> Structure:
     """A structure from features in the form of `Structure.literals`, and its nodes' gates, parents and features."""
     if len(literals) * len(inputs) > MAX_BITS:
@@ -293,13 +293,14 @@ def _arrays(
     feature: tuple[int, ...],
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray, tuple[np.ndarray, np.ndarray] | None]:
     numbers = np.array([number for row in rows for number in row], np.int64)
-    word, bit = np.divmod(inputs - np.abs(numbers), 32)
-    sets = np.zeros((2, len(rows), max(1, -(-inputs // 32))), np.uint32)
+    word, bit = np.divmod(inputs - np.abs(numbers), WORD_BITS)
+    sets = np.zeros((2, len(rows), max(1, math.ceil(inputs / WORD_BITS))), np.uint32)
     owner = np.repeat(np.arange(len(rows)), [len(row) for row in rows])
-    np.bitwise_or.at(sets, ((numbers < 0) * 1, owner, word), (1 << bit).astype(np.uint32))
-    tree = np.array(parent, np.int64), np.array(feature, np.int64)
-    flat = np.array_equal(tree[1], np.arange(len(rows))) and set(gate) <= {Gate.OR, Gate.AND_NOT, Gate.EITHER}
-    return sets[0], sets[1], np.array(gate, np.int8), None if flat else tree
+    is_absent = (numbers < 0).astype(int)
+    np.bitwise_or.at(sets, (is_absent, owner, word), (1 << bit).astype(np.uint32))
+    is_chain = feature == tuple(range(len(rows))) and set(gate) <= {Gate.OR, Gate.AND_NOT, Gate.EITHER}
+    tree = None if is_chain else (np.array(parent, np.int64), np.array(feature, np.int64))
+    return sets[0], sets[1], np.array(gate, np.int8), tree
 
 
 _shared_arrays = lru_cache(maxsize=1024)(_arrays)

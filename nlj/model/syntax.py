@@ -13,13 +13,15 @@ A network is several formulas, each after a semicolon or on a new line. `#` star
 """
 
 import re
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterator
+from dataclasses import dataclass, field
 from functools import lru_cache
-from typing import NamedTuple, NoReturn, TypeVar
+from itertools import pairwise
+from typing import NamedTuple, NoReturn
 
 from nlj.errors import InputError, TooLargeError
 from nlj.kernels.gates import Gate
+from nlj.messages import excerpt
 from nlj.model.conditions import Condition, as_condition
 
 MAX_LENGTH = 1_000_000
@@ -29,6 +31,8 @@ _MOST_REPEATED = 2**28
 
 _NAME = r"[^\W\d][\w.]*"
 _QUOTED = r"`(?:[^`]|``)+`"
+_is_name = re.compile(_NAME).fullmatch
+_is_quoted = re.compile(_QUOTED).fullmatch
 _TOKEN = re.compile(
     rf"""(?P<name>{_NAME}|{_QUOTED})
        | (?P<level>\[\s*+(?:!?\s*+{_QUOTED}\s*+|[^\]]*+)\])
@@ -40,7 +44,7 @@ _TOKEN = re.compile(
 _LEVEL = rf"\[\s*+(?:!?\s*+{_QUOTED}\s*+|[^\]\n]*+)\]"
 _LAYOUT = re.compile(rf"{_QUOTED}|{_LEVEL}|(?P<comment>#[^\r\n]*)|(?P<mark>[;,~\r\n])")
 _GATES = {"+": Gate.OR, "-": Gate.AND_NOT, "−": Gate.AND_NOT, "+-": Gate.EITHER, "±": Gate.EITHER}
-_HINTS = {
+_PROBLEMS = {
     "`": "this backquote is never closed",
     "[": "this bracket is never closed",
     "{": "this brace is never closed",
@@ -48,7 +52,13 @@ _HINTS = {
     '"': "put a name in backquotes, as in `blood pressure`",
     "'": "put a name in backquotes, as in `blood pressure`",
 }
-T = TypeVar("T")
+"""What is wrong where one of these tokens is not expected."""
+_HINTS = {
+    "name": "; a name with spaces goes in backquotes",
+    **dict.fromkeys("<>≤≥", "; a threshold goes in brackets, as in age[>50]"),
+}
+_SHOWN_BEFORE, _SHOWN_AFTER = 60, 40
+"""Characters around a syntax error."""
 
 
 class Factor(NamedTuple):
@@ -97,7 +107,12 @@ class Formula:
     @property
     def left(self) -> str:
         """The text before the tilde."""
-        return self.text[: next(found.start() for found in _TOKEN.finditer(self.text) if found[0] == "~")].strip()
+        return self.text[: _tilde_in(self.text)].strip()
+
+    @property
+    def outcome(self) -> list[str]:
+        """The effect's column, and that of its trials if it has one."""
+        return [name for name in (self.effect.column, self.trials) if name is not None]
 
     @property
     def causes(self) -> list[str]:
@@ -105,9 +120,14 @@ class Formula:
         return list(dict.fromkeys(factor.column for factor in self.factors if factor.column is not None))
 
 
+def _tilde_in(text: str) -> int | None:
+    """The place of the first that is in no name or level."""
+    return next((found.start() for found in _TOKEN.finditer(text) if found[0] == "~"), None)
+
+
 def quote(name: str) -> str:
     """A column's name as a formula spells it."""
-    return name if re.fullmatch(_NAME, name) else _backquote(name)
+    return name if _is_name(name) else _backquote(name)
 
 
 def quote_level(level: str) -> str:
@@ -122,7 +142,7 @@ def _backquote(text: str) -> str:
 
 
 def _unquote(text: str) -> str:
-    return text[1:-1].replace("``", "`") if re.fullmatch(_QUOTED, text) else text
+    return text[1:-1].replace("``", "`") if _is_quoted(text) else text
 
 
 def parse(text: str, effect: str | None = None) -> Formula:
@@ -136,29 +156,39 @@ def parse(text: str, effect: str | None = None) -> Formula:
 
 def split_formulas(text: str) -> list[str]:
     """A network's formulas, one for each effect. A line with no `~` continues the formula before it."""
-    formulas: list[tuple[list[str], list[str]]] = []  # the effects, and the right side's lines
-    pieces, marks, start, after_semicolon = list[str](), "", 0, True
-    for found in _LAYOUT.finditer(text + ";\n;"):
-        if found.lastgroup is None:
-            continue
-        pieces.append(text[start : found.start()])
-        start, mark = found.end(), found[0][0]
-        marks += mark
-        if mark in ",~":
-            continue
-        tilde = marks.find("~")
-        right = "".join(piece + after for piece, after in zip(pieces[tilde + 1 :], marks[tilde + 1 :], strict=True))[
-            :-1
-        ]
-        if tilde >= 0 or (after_semicolon and right.strip()):
-            formulas.append(([f"{effect.strip()} ~ " for effect in pieces[: tilde + 1]] or [""], [right.strip()]))
-        elif right.strip():
-            formulas[-1][1].append(right.strip())
-        after_semicolon = mark == ";" or (after_semicolon and tilde < 0 and not right.strip())
-        pieces, marks = [], ""
-    if (length := sum(len(effects) * sum(map(len, lines)) for effects, lines in formulas)) > _MOST_REPEATED:
+    formulas: list[tuple[list[str], list[str]]] = []  # the left sides, and the right side's lines
+    is_open = False  # whether the last formula can be continued
+    for effects, right, end in _statements(text):
+        if effects or (right and not is_open):
+            formulas.append(([f"{effect} ~ " for effect in effects] or [""], [right]))
+            is_open = True
+        elif right:
+            formulas[-1][1].append(right)
+        if end == ";":
+            is_open = False
+    if (length := sum(len(lefts) * sum(map(len, lines)) for lefts, lines in formulas)) > _MOST_REPEATED:
         raise TooLargeError(f"written out, these formulas take {length:,} characters; the limit is {_MOST_REPEATED:,}")
-    return [left + " ".join(lines).strip() for effects, lines in formulas for left in effects]
+    return [left + " ".join(lines).strip() for lefts, lines in formulas for left in lefts]
+
+
+def _statements(text: str) -> Iterator[tuple[list[str], str, str]]:
+    """What lies between new lines, semicolons and comments: any effects, the rest, and the mark that ends it."""
+    text += ";\n;"  # the new line ends a comment
+    effects: list[str] = []
+    commas: list[int] = []
+    start = 0
+    for found in _LAYOUT.finditer(text):
+        if found.lastgroup is None:  # a name or a level, in which nothing is a mark
+            continue
+        mark = found[0][0]
+        if mark == ",":
+            commas.append(found.start())
+        elif mark != "~":
+            yield effects, text[start : found.start()].strip(), mark
+            effects, commas, start = [], [], found.end()
+        elif not effects:
+            effects = [text[left + 1 : right].strip() for left, right in pairwise([start - 1, *commas, found.start()])]
+            start = found.end()
 
 
 @lru_cache(maxsize=256)
@@ -166,24 +196,24 @@ def _parse(text: str, effect: str | None) -> Formula:
     return _Parser(text).formula(effect)
 
 
-class _Token(NamedTuple):
-    kind: str
-    text: str
-    start: int
-
-
 class _Parser:
+    """Recursive descent, with a method for each rule of the grammar.
+
+    The next token is `word`, at `place`. Its `kind` is a group of `_TOKEN`, or `end`, or else the word itself.
+    """
+
     def __init__(self, text: str) -> None:
         self.text = text
-        self.tokens = (_Token(found.lastgroup or found[0], found[0], found.start()) for found in _TOKEN.finditer(text))
-        self.end = _Token("end", "", len(text.rstrip()))
-        self.next = next(self.tokens, self.end)
         self.factors: list[Factor] = []
+        self.has_dot = False
+        self.tokens = _TOKEN.finditer(text)
+        self.word, self.kind, self.place = "", "", 0
+        self.advance()
 
     def formula(self, default_effect: str | None) -> Formula:
-        if any(found[0] == "~" for found in _TOKEN.finditer(self.text)):
+        if _tilde_in(self.text) is not None:
             effect = self.with_level(self.name("the effect's column"))
-            if effect.column == "cbind" and self.next.kind == "(":
+            if effect.column == "cbind" and self.kind == "(":
                 self.fail("counts are written events/trials, as in k/n ~ 1 + A, with a column for each")
             trials = self.name("the column of trials") if effect.level is None and self.accept("/") else None
             self.expect("~", "~")
@@ -198,85 +228,99 @@ class _Parser:
     def chain(self, depth: int) -> Chain:
         links: list[tuple[Gate, Product | Chain]] = []
         after_dot = False
-        while not links or self.next.kind in _GATES:
-            sign = self.next
-            gate = _GATES[self.advance().kind] if sign.kind in _GATES else Gate.OR
+        while not links or self.kind in _GATES:
+            place = self.place
+            gate = _GATES[self.advance()] if self.kind in _GATES else Gate.OR
             operand = self.both(depth)
             if gate == Gate.AND_NOT:
-                self.check_minus(sign, operand, first=not links, after_dot=after_dot)
-            after_dot |= isinstance(operand, Product) and DOT in operand.factors
+                self.check_minus(place, operand, first=not links, after_dot=after_dot)
+            after_dot |= self.has_dot and isinstance(operand, Product) and DOT in operand.factors
             links.append((gate, operand))
         return Chain(tuple(links))
 
-    def check_minus(self, sign: _Token, operand: Product | Chain, first: bool, after_dot: bool) -> None:
+    def check_minus(self, place: int, operand: Product | Chain, first: bool, after_dot: bool) -> None:
         """Refuse the uses of minus that remove a term in R, and here would add a preventer."""
         if isinstance(operand, Product) and operand == BACKGROUND and operand.weight is None:
-            self.fail("no intercept is implicit, so there is none to remove: leave out - 1", sign)
+            self.fail("no intercept is implicit, so there is none to remove: leave out - 1", place)
         if first:
-            self.fail("a preventer needs something on its left to prevent, as in 1 - A", sign)
+            self.fail("a preventer needs something on its left to prevent, as in 1 - A", place)
         if after_dot:
             self.fail(
                 "minus adds a preventer, it does not remove a column. To leave x out of the dot use --drop x "
                 "(drop= in Python); for a preventer write (1 + .) - x",
-                sign,
+                place,
             )
 
     def both(self, depth: int) -> Product | Chain:
-        first, *others = self.separated("&", lambda: self.operand(depth))
-        return Chain(((Gate.OR, first), *((Gate.AND, other) for other in others))) if others else first
+        first = self.operand(depth)
+        links = [(Gate.OR, first)]
+        while self.accept("&"):
+            links.append((Gate.AND, self.operand(depth)))
+        return Chain(tuple(links)) if len(links) > 1 else first
 
     def operand(self, depth: int) -> Product | Chain:
         if depth > MAX_NESTING:
             self.fail(f"parentheses and ! nest more than {MAX_NESTING} deep")
-        if self.accept("!"):
-            return Chain(((Gate.OR_NOT, self.operand(depth + 1)),))
-        if self.accept("("):
-            chain = self.chain(depth + 1)
-            self.expect(")", "+, - or )")
-            return chain
-        if self.next.text == "0":
-            self.fail("no intercept is implicit, so there is none to remove: leave out the 0")
-        if self.next.text == "1":
-            self.advance()
-            return replace(BACKGROUND, weight=self.weight())
-        return Product(self.separated("*", lambda: self.separated(":", self.factor)), self.weight())
+        match self.word:
+            case "!":
+                self.advance()
+                return Chain(((Gate.OR_NOT, self.operand(depth + 1)),))
+            case "(":
+                self.advance()
+                chain = self.chain(depth + 1)
+                self.expect(")", "+, - or )")
+                return chain
+            case "0":
+                self.fail("no intercept is implicit, so there is none to remove: leave out the 0")
+            case "1":
+                self.advance()
+                return Product(BACKGROUND.terms, self.weight())
+        terms = [self.term()]
+        while self.accept("*"):
+            terms.append(self.term())
+        return Product(tuple(terms), self.weight())
+
+    def term(self) -> tuple[Factor, ...]:
+        factors = [self.factor()]
+        while self.accept(":"):
+            factors.append(self.factor())
+        self.factors += factors
+        return tuple(factors)
 
     def weight(self) -> float | str | None:
-        if self.next.kind != "weight":
+        if self.kind != "weight":
             return None
-        token = self.advance()
-        text = token.text[1:-1].strip()
-        if re.fullmatch(_NAME, text):
+        place = self.place
+        text = self.advance()[1:-1].strip()
+        if _is_name(text):
             return text
         try:
             weight = float(text)
         except ValueError:
-            self.fail(f"a weight is a number such as 0.8, or a name such as w; not {text[:40]!r}", token)
+            self.fail(f"a weight is a number such as 0.8, or a name such as w; not {excerpt(text)}", place)
         if not 0 <= weight <= 1:
-            self.fail(f"a weight must be from 0 to 1, not {text}", token)
+            self.fail(f"a weight must be from 0 to 1, not {text}", place)
         return weight
 
     def factor(self) -> Factor:
-        token = self.next
-        if self.accept("."):
-            if DOT in self.factors:
-                self.fail("the dot can stand only once", token)
-            factor = DOT
-        else:
-            name = self.name("a column, 1 or (")
-            if token.text == "C" and self.accept("("):
-                name = self.name("a column")
-                self.expect(")", ")")
-                factor = self.with_level(name)._replace(categorical=True)
-            else:
-                factor = self.with_level(name)
-        self.factors.append(factor)
-        return factor
+        if self.kind == ".":
+            if self.has_dot:
+                self.fail("the dot can stand only once")
+            self.has_dot = True
+            self.advance()
+            return DOT
+        may_be_call = self.word == "C"
+        name = self.name("a column, 1 or (")
+        if may_be_call and self.accept("("):
+            name = self.name("a column")
+            self.expect(")", ")")
+            return self.with_level(name)._replace(categorical=True)
+        return self.with_level(name)
 
     def with_level(self, column: str) -> Factor:
-        if self.next.kind != "level":
+        if self.kind != "level":
             return Factor(column)
-        text = self.next.text[1:-1].strip()
+        text = self.word[1:-1].strip()
         level = text.removeprefix("!").strip()
         if not level:
             self.fail(f"name a level in the brackets, as in {quote(column)}[2]")
@@ -287,37 +331,35 @@ class _Parser:
         return Factor(column, condition or _unquote(level), negated=text.startswith("!"))
 
     def name(self, wanted: str) -> str:
-        if re.fullmatch(r"0\.\d+", self.next.text):
-            self.fail(f"a weight follows its term in braces, as in 1{{{self.next.text}}} or A{{{self.next.text}}}")
-        if self.next.kind == "number":
-            self.fail(f"expected {wanted}; a name that starts with a digit goes in backquotes: `{self.next.text}`")
-        return _unquote(self.expect("name", wanted).text)
+        if self.kind == "number":
+            if re.fullmatch(r"0\.\d+", self.word):
+                self.fail(f"a weight follows its term in braces, as in 1{{{self.word}}} or A{{{self.word}}}")
+            self.fail(f"expected {wanted}; a name that starts with a digit goes in backquotes: `{self.word}`")
+        return _unquote(self.expect("name", wanted))
 
-    def separated(self, separator: str, item: Callable[[], T]) -> tuple[T, ...]:
-        items = [item()]
-        while self.accept(separator):
-            items.append(item())
-        return tuple(items)
-
-    def advance(self) -> _Token:
-        token, self.next = self.next, next(self.tokens, self.end)
-        return token
+    def advance(self) -> str:
+        """Pass the next token, and return its text."""
+        passed = self.word
+        if found := next(self.tokens, None):
+            self.word, self.place = found[0], found.start()
+            self.kind = found.lastgroup or self.word
+        else:
+            self.word, self.place = "", len(self.text.rstrip())
+            self.kind = "end"
+        return passed
 
     def accept(self, kind: str) -> bool:
-        return self.next.kind == kind and bool(self.advance())
+        return self.kind == kind and bool(self.advance())
 
-    def expect(self, kind: str, wanted: str) -> _Token:
-        if self.next.kind != kind:
-            found = "the end" if self.next is self.end else repr(self.next.text[:40])
-            hint = "; a name with spaces goes in backquotes" if self.next.kind == "name" else ""
-            hint += "; a threshold goes in brackets, as in age[>50]" * (self.next.kind in ("<", ">", "≤", "≥"))
-            self.fail(_HINTS.get(self.next.kind, f"expected {wanted}, found {found}{hint}"))
+    def expect(self, kind: str, wanted: str) -> str:
+        if self.kind != kind:
+            found = "the end" if self.kind == "end" else excerpt(self.word)
+            self.fail(_PROBLEMS.get(self.kind, f"expected {wanted}, found {found}{_HINTS.get(self.kind, '')}"))
         return self.advance()
 
-    def fail(self, problem: str, token: _Token | None = None) -> NoReturn:
-        place = (token or self.next).start
-        left = max(0, place - 60)
-        excerpt = re.sub(r"\s", " ", self.text[left : place + 40])
-        raise InputError(
-            f"syntax error at character {place + 1} of the formula: {problem}\n  {excerpt}\n  {' ' * (place - left)}^"
-        )
+    def fail(self, problem: str, place: int | None = None) -> NoReturn:
+        place = self.place if place is None else place
+        left = max(0, place - _SHOWN_BEFORE)
+        line = re.sub(r"\s", " ", self.text[left : place + _SHOWN_AFTER])
+        pointer = " " * (place - left) + "^"
+        raise InputError(f"syntax error at character {place + 1} of the formula: {problem}\n  {line}\n  {pointer}")

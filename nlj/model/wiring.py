@@ -1,7 +1,7 @@
 """A parsed formula → its structure: terms are expanded into features, and gates into a tree."""
 
 import math
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from itertools import combinations, product
 
 from nlj.errors import InputError, TooLargeError
@@ -15,70 +15,100 @@ MAX_FEATURES = 20_000
 UNNAMED = Variable("")
 """The effect of a structure that is only computed with."""
 
+Literals = Callable[[Factor], Sequence[Literal]]
+"""The alternatives that a factor stands for, such as the levels of its column."""
+
 
 def wire(
-    chain: Chain,
-    literals: Callable[[Factor], Sequence[Literal]],
-    effect: Variable = UNNAMED,
-    causes: Sequence[str] | None = None,
+    chain: Chain, literals: Literals, effect: Variable = UNNAMED, causes: Sequence[str] | None = None
 ) -> Structure:
-    """Expand a parsed chain, where `literals` gives the alternatives that each factor stands for.
+    """The structure of a parsed chain. `causes` orders the inputs, which by default are in order of appearance."""
+    tree = _Tree(literals)
+    tree.add_chain(chain, ROOT)
+    inputs, numbered = _numbered(tree.features, causes)
+    labels = tuple(map(term_name, tree.features))
+    parents, gates, operands = zip(*tree.nodes, strict=True)
+    return build(effect, inputs, numbered, gates, parents, operands, labels, _ties(tree.weights, labels))
 
-    `causes` orders the inputs, which by default are in order of appearance.
-    """
-    features: dict[frozenset[Literal], tuple[int, Feature]] = {}
-    nodes: list[tuple[int, Gate, int]] = []
-    ties: dict[int, float | str] = {}
 
-    def add(chain: Chain, parent: int) -> None:
-        starred: set[int] = set()
-        run: set[int] = set()
+class _Tree:
+    """A formula's features and nodes, in reading order."""
+
+    def __init__(self, literals: Literals) -> None:
+        self.features: list[Feature] = []
+        self.nodes: list[tuple[int, Gate, int]] = []
+        """Each one's parent, gate and feature."""
+        self.weights: dict[int, float | str] = {}
+        """By feature: those that the formula fixes or names."""
+        self._literals = literals
+        self._places: dict[frozenset[Literal], int] = {}
+
+    def add_chain(self, chain: Chain, parent: int) -> None:
+        starred: set[int] = set()  # the features that a * has brought in
+        run: set[int] = set()  # those in the present run of like gates, where a second mention changes nothing
         run_gate = Gate.OR
         for gate, operand in _without_idle_parentheses(chain):
             if gate != run_gate or gate == Gate.EITHER:
                 run_gate, run = gate, set()
-            # Under & and !, a term of several features is their OR.
-            if isinstance(operand, Chain) or (is_negated(gate) and _count(operand, literals) > 1):
-                nodes.append((parent, gate, NO_FEATURE))
-                add(operand if isinstance(operand, Chain) else Chain(((Gate.OR, operand),)), len(nodes) - 1)
+            if isinstance(operand, Product) and is_negated(gate) and _count(operand, self._literals) > 1:
+                operand = Chain(((Gate.OR, operand),))  # under & and !, a term of several features is their OR
+            if isinstance(operand, Chain):
+                self.nodes.append((parent, gate, NO_FEATURE))
+                self.add_chain(operand, len(self.nodes) - 1)
                 continue
-            for feature in _features(operand, literals, room=MAX_FEATURES - len(nodes)):
-                index, _ = features.setdefault(frozenset(feature), (len(features), feature))
-                if operand.weight is not None and ties.setdefault(index, operand.weight) != operand.weight:
-                    raise InputError(
-                        f"{term_name(feature)} has one hidden state, and is given two weights: "
-                        f"{ties[index]} and {operand.weight}"
-                    )
-                if index in starred and gate == Gate.AND_NOT:
+            for feature in _features(operand, self._literals, room=MAX_FEATURES - len(self.nodes)):
+                place = self._add_feature(feature, operand.weight)
+                if place in starred and gate == Gate.AND_NOT:
                     raise InputError(
                         f"minus adds a preventer: it does not remove {term_name(feature)} from the terms that * stands "
                         "for. Write out the terms that you want, as in A + B or A + B - A:B"
                     )
                 if len(operand.terms) > 1 and gate == Gate.OR:
-                    starred.add(index)
-                if index not in run:  # in A + B + A, the second A changes nothing
-                    nodes.append((parent, gate, index))
-                    run.add(index)
+                    starred.add(place)
+                if place not in run:
+                    self.nodes.append((parent, gate, place))
+                    run.add(place)
 
-    add(chain, ROOT)
-    conjunctions = [feature for _, feature in features.values()]
-    used = {str(variable): variable for variable in (Variable.of(x) for feature in conjunctions for x in feature)}
-    inputs = list(used.values()) if causes is None else [used.get(name, Variable(name)) for name in causes]
-    number = {variable: place for place, variable in enumerate(inputs, 1)}
-    if unlisted := [name for name, variable in used.items() if variable not in number]:
-        raise InputError(f"the formula names {unlisted[0]!r}, which is not among the causes")
-    numbered = [
-        [number[Variable.of(x)] * (-1 if x.negated or x.level is False else 1) for x in feature]
-        for feature in conjunctions
-    ]
-    parents, gates, operands = zip(*nodes, strict=True)
-    labels = tuple(map(term_name, conjunctions))
-    if clash := {label for index, label in enumerate(labels) if index not in ties} & set(ties.values()):
+    def _add_feature(self, feature: Feature, weight: float | str | None) -> int:
+        """Its place, which is an earlier one's if that has the same literals."""
+        place = self._places.setdefault(frozenset(feature), len(self.features))
+        if place == len(self.features):
+            self.features.append(feature)
+        if weight is not None and self.weights.setdefault(place, weight) != weight:
+            raise InputError(
+                f"{term_name(feature)} has one hidden state, and is given two weights: "
+                f"{self.weights[place]} and {weight}"
+            )
+        return place
+
+
+def _numbered(features: list[Feature], causes: Sequence[str] | None) -> tuple[list[Variable], list[list[int]]]:
+    """The inputs, and the features in the form of `Structure.literals`."""
+    numbers: dict[Variable, int] = {}
+    if causes is not None:
+        used = {str(variable): variable for feature in features for variable in map(Variable.of, feature)}
+        if unlisted := used.keys() - causes:
+            raise InputError(f"the formula names {min(unlisted)!r}, which is not among the causes")
+        inputs = [used.get(name, Variable(name)) for name in causes]
+        numbers = {variable: number for number, variable in enumerate(inputs, 1)}
+
+    def signed(literal: Literal) -> int:
+        number = numbers.setdefault(Variable.of(literal), len(numbers) + 1)
+        return -number if literal.negated or literal.level is False else number
+
+    numbered = [list(map(signed, feature)) for feature in features]
+    return list(numbers) if causes is None else inputs, numbered
+
+
+def _ties(weights: dict[int, float | str], labels: tuple[str, ...]) -> tuple[float | str | None, ...] | None:
+    if not weights:
+        return None
+    untied = {label for place, label in enumerate(labels) if place not in weights}
+    if clashes := untied.intersection(weights.values()):
         raise InputError(
-            f"{clash.pop()} is the name of a weight, and of a term with a weight of its own: rename the weight"
+            f"{min(clashes)} is the name of a weight, and of a term with a weight of its own: rename the weight"
         )
-    tied = tuple(map(ties.get, range(len(labels)))) if ties else None
-    return build(effect, inputs, numbered, gates, parents, operands, labels, tied)
+    return tuple(map(weights.get, range(len(labels))))
 
 
 def wire_without_data(formula: Formula, effect: Variable, causes: Sequence[str] | None) -> Structure:
@@ -87,36 +117,33 @@ def wire_without_data(formula: Formula, effect: Variable, causes: Sequence[str] 
 
 def literals_without_data(formula: Formula, causes: Sequence[str] | None) -> Callable[[Factor], list[Literal]]:
     """A name is a binary cause, unless the formula gives it a level that is not a truth value, or puts it in C()."""
-    levelled = {
-        factor.column
-        for factor in formula.factors
-        if factor.categorical or not (isinstance(factor.level, Gap) or _is_truth(factor.level))
-    }
     with_gaps = {factor.column for factor in formula.factors if isinstance(factor.level, Gap)}
+    levelled = {factor.column for factor in formula.factors if factor.categorical or _names_a_level(factor.level)}
 
     def literals(factor: Factor) -> list[Literal]:
         if factor.column is None:
             if not (others := [Literal(name) for name in causes or [] if name not in formula.causes]):
                 raise InputError("the dot stands for the causes that are not named elsewhere, and there are none")
             return others
+        if factor.level is None:
+            if factor.column in levelled:
+                raise InputError(
+                    f"with no data, the levels of {factor.column!r} must each be named, as in {factor.column}[2]"
+                )
+            return [Literal(factor.column)]
         if isinstance(factor.level, Condition):
             return [Literal(factor.column, factor.level, factor.negated)]
-        if factor.column not in levelled and factor.level is None:
-            return [Literal(factor.column)]
-        if factor.column not in levelled and factor.level is not None:
-            truth = bool(as_truth(parse_value(factor.level)))
-            return [binary_literal(factor.column, truth, factor.negated, factor.column in with_gaps)]
-        if factor.level is None:
-            raise InputError(
-                f"with no data, the levels of {factor.column!r} must each be named, as in {factor.column}[2]"
-            )
-        return [Literal(factor.column, str(parse_value(factor.level)), factor.negated)]
+        value = parse_value(factor.level)
+        if factor.column in levelled:
+            return [Literal(factor.column, str(value), factor.negated)]
+        return [binary_literal(factor.column, bool(as_truth(value)), factor.negated, factor.column in with_gaps)]
 
     return literals
 
 
-def _is_truth(level: str | None) -> bool:
-    return level is None or as_truth(parse_value(level)) is not None
+def _names_a_level(text: str | None) -> bool:
+    """Rather than a truth value or a gap, which a binary cause can have."""
+    return text is not None and not isinstance(text, Gap) and as_truth(parse_value(text)) is None
 
 
 def binary_literal(column: str, truth: bool, negated: bool, has_gaps: bool) -> Literal:
@@ -128,15 +155,16 @@ def binary_literal(column: str, truth: bool, negated: bool, has_gaps: bool) -> L
 
 def wire_formula(text: str, causes: Sequence[str] | None = None) -> Structure:
     """`wire_without_data` of a circuit's formula, which may lack its effect, or be `0` for no gates."""
-    left, _, right = text.rpartition("~") if isinstance(text, str) else ("", "", "")
-    is_empty = right.strip() == "0"
-    parsed = parse((f"{left}~ 1" if left else "1") if is_empty else text, effect="")
-    effect = Variable(parsed.effect.column or default_effect([*parsed.causes, *(causes or [])]), parsed.effect.level)
+    is_empty = isinstance(text, str) and text.rpartition("~")[2].strip() == "0"
+    parsed = parse(text.rstrip().removesuffix("0") + "1" if is_empty else text, effect="")
+    column = parsed.effect.column or default_effect([*parsed.causes, *(causes or [])])
+    effect = Variable(column, parsed.effect.level)
     if parsed.effect.negated:
         raise InputError("a circuit's effect is a column or one of its levels, not every level but one")
     if is_empty:
         return build(effect, [Variable(name) for name in causes or []], [], [], [], [])
-    return check_polarities_known(wire_without_data(parsed, effect, causes))
+    structure = wire_without_data(parsed, effect, causes)
+    return check_polarities_known(structure)
 
 
 def default_effect(causes: Sequence[str]) -> str:
@@ -147,7 +175,7 @@ def default_effect(causes: Sequence[str]) -> str:
 
 
 def check_polarities_known(structure: Structure) -> Structure:
-    if len(structure.unknown):
+    if Gate.EITHER in structure.gate.tolist():
         raise InputError("a circuit has no unknown polarity: write + or - in place of +-")
     return structure
 
@@ -166,28 +194,22 @@ def wire_binary(terms: str) -> Structure:
     return wire_without_data(parse(terms, "effect"), UNNAMED, None)
 
 
-def _count(operand: Product, literals: Callable[[Factor], Sequence[Literal]]) -> int:
+def _count(operand: Product, literals: Literals) -> int:
+    """Of its features: each term is left out, or gives one of its own."""
     return math.prod(1 + math.prod(len(literals(factor)) for factor in term) for term in operand.terms) - 1
 
 
-def _features(operand: Product, literals: Callable[[Factor], Sequence[Literal]], room: int) -> Iterator[Feature]:
+def _features(operand: Product, literals: Literals, room: int) -> list[Feature]:
     """`A*B*C` is every conjunction of its terms: by size, then AB, AC, BC."""
-    terms = [[literals(factor) for factor in term] for term in operand.terms]
+    terms = [list(map(literals, term)) for term in operand.terms]
     if room > 0 and len(terms) == len(terms[0]) == len(terms[0][0]) == 1:  # as are most of a large network's
-        yield (terms[0][0][0],)
-        return
+        return [tuple(terms[0][0])]
     if _count(operand, literals) > room:
+        problem = f"the formula expands to more than {MAX_FEATURES:,} terms, which is the limit"
         widest = max(operand.factors, key=lambda factor: len(literals(factor)), default=None)
-        cause = (
-            f": {widest.column or 'the dot'} stands for {len(literals(widest)):,}"
-            if widest and len(literals(widest)) > 1
-            else ""
-        )
-        raise TooLargeError(f"the formula expands to more than {MAX_FEATURES:,} terms, which is the limit{cause}")
-    for size in range(1, len(terms) + 1):
-        for chosen in combinations(terms, size):
-            yield from map(_conjunction, product(*(factor for term in chosen for factor in term)))
-
-
-def _conjunction(literals: Iterable[Literal]) -> Feature:
-    return tuple(dict.fromkeys(literals))
+        if widest and len(literals(widest)) > 1:
+            problem += f": {widest.column or 'the dot'} stands for {len(literals(widest)):,}"
+        raise TooLargeError(problem)
+    subsets = (chosen for size in range(1, len(terms) + 1) for chosen in combinations(terms, size))
+    factors = ([factor for term in chosen for factor in term] for chosen in subsets)
+    return [tuple(dict.fromkeys(conjunction)) for own in factors for conjunction in product(*own)]

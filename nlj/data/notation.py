@@ -1,0 +1,66 @@
+"""What decides a cell's meaning beside the cell itself: the file's separator, the marks of a gap, and value labels."""
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field
+from itertools import compress
+
+import pandas as pd
+
+from nlj.values import Value, as_truths, find_missing, fold, level_key, parse_value
+
+
+@dataclass(frozen=True)
+class Notation:
+    """Columns are found by `fold`, and values by `level_key`."""
+
+    na: Collection[str] | None = None
+    """The marks of a gap, if not the usual ones."""
+    levels: Mapping[str, Collection[str]] = field(default_factory=dict)
+    """Those that the job names in each column."""
+    value_labels: Mapping[str, Mapping[Value, str]] = field(default_factory=dict)
+    """What a Stata or SPSS file calls each column's codes."""
+    untyped: bool = False
+    """Whether numbers come as text."""
+    separator: str | None = None
+    """Between the cells of a text file."""
+    from_file: bool = False
+
+    @property
+    def grouping_mark(self) -> str:
+        """The one that may separate thousands. Semicolons are used where the comma is the decimal mark."""
+        return "." if self.separator == ";" else ","
+
+    def find_missing(self, column: str, values: list[Value]) -> list[bool]:
+        return find_missing(values, self.na, self.levels.get(fold(column), ()))
+
+    def labelled(self, column: str, codes: pd.Series) -> pd.Series:
+        """A Stata or SPSS column as its labels, unless the job names its codes or they serve better."""
+        if not (labels := self.value_labels.get(fold(column))):
+            return codes
+        label_values = [parse_value(label) for label in labels.values()]
+        gaps = list(compress(labels, self.find_missing(column, label_values)))
+        codes = codes.mask(codes.isin(gaps))
+        found = codes.dropna().unique().tolist()
+        is_gap = find_missing(list(map(parse_value, found)), self.na)
+        present = [code for code, gap in zip(found, is_gap, strict=True) if not gap]
+
+        named = self.levels.get(fold(column), ())
+        names_label = any(fold(value) in named for value in label_values)
+        names_code = any(level_key(code) in named for code in labels)
+        if names_label or (not names_code and _labels_serve(labels, present)):
+            return codes.map({code: labels.get(code, code) for code in present})
+        return codes
+
+
+USUAL = Notation()
+
+
+def _labels_serve(labels: Mapping[Value, str], codes: list[Value]) -> bool:
+    """Whether each code has a label of its own, and they do not turn a 0/1 column into levels."""
+    if not labels.keys() >= set(codes):
+        return False
+    own = [labels[code] for code in codes]
+    if len(set(map(fold, own))) < len(codes):
+        return False
+    is_indicator = 0 in labels and set(codes) <= {0, 1}
+    return not is_indicator or None not in as_truths(own)
