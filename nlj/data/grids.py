@@ -33,6 +33,7 @@ _NOT_TABLES = {
 _NO_WORD = re.compile(r"[\W\d]*(e?[\W\d]|true|false|inf|infinity|nan)[\W\d]*", re.IGNORECASE)
 _COUNTER = re.compile(r"id\b|trial|subj|partic|row|case|item|index|num|\b(n[or]|obs|pp)\b|#|^$")
 """In the name of a column that counts 1, 2, 3."""
+_NO_ROW_NAME = re.compile(r"-.*\d|0([.,]\d*)?|\d+[.,]\d{3,}")
 _END_MARKS = {"```", "end of file"}
 """Markdown's and Gorilla's."""
 
@@ -126,7 +127,7 @@ def read_text(text: TextIO, wanted: set[str]) -> tuple[pd.DataFrame, str]:
     kinds = reading.column_types()
     grid = pd.read_csv(text, names=list(kinds), dtype=kinds, na_filter=False, skip_blank_lines=False, **reading.dialect)
     names, body = reading.names, grid.iloc[reading.header.row + 1 :]
-    if _has_row_names(body, reading, start):
+    if _has_row_names(body, reading, start, wanted):
         names = ["", *names]
     for _, cells in body.iloc[:, len(names) :].items():
         if (row := _first_filled(cells)) is not None:
@@ -134,7 +135,7 @@ def read_text(text: TextIO, wanted: set[str]) -> tuple[pd.DataFrame, str]:
     return as_table(names, body.iloc[:, : len(names)]), reading.dialect["delimiter"]
 
 
-def _has_row_names(body: pd.DataFrame, reading: _Reading, start: str) -> bool:
+def _has_row_names(body: pd.DataFrame, reading: _Reading, start: str, wanted: set[str]) -> bool:
     """R's write.table starts each row with its name, and gives that column no cell in the header."""
     if any(width != reading.width + 1 for width in reading.widths_below[:-1] or reading.widths_below):
         return False  # the last row of the top may be cut short
@@ -150,16 +151,20 @@ def _has_row_names(body: pd.DataFrame, reading: _Reading, start: str) -> bool:
         if could_be:
             logger.info("The header is one cell short, so the first column is read as R's row names.")
         return could_be
-    # Either R's last column is empty, or each row ends with a separator.
+    # Either R's last column is empty, or each row ends with a separator. A job has no use for an empty column.
     quotes_numbers = re.search(rf'{re.escape(separator)}"\d+"', start)  # which R does not
-    if (is_quoted and not quotes_numbers) or (is_numbered and not _COUNTER.search(fold(reading.names[0]))):
+    looks_like_r = (is_quoted and not quotes_numbers) or (is_numbered and not _COUNTER.search(fold(reading.names[0])))
+    if looks_like_r or (fold(reading.names[-1]) not in wanted and _could_be_row_names(names)):
         raise InputError(
             f"row {names.index[0] + 1} and those below have one cell more than the header, and the last is empty. If "
             f"the first column holds R's row names, give it a name; if not, end the header with a separator too"
         )
-    if could_be and not is_numbered:
-        logger.warning("Each row ends with a spare separator. If it starts with R's row name, give that column a name.")
     return False
+
+
+def _could_be_row_names(cells: pd.Series) -> bool:
+    """R's are words, or count from 1 with 7.1 for a second copy of row 7. A 0 or a measurement is data."""
+    return not any(_NO_ROW_NAME.fullmatch(cell) for cell in cells.head(TOP_ROWS))
 
 
 def _first_filled(cells: pd.Series) -> int | None:
