@@ -135,3 +135,43 @@ def test_effect_coded_otherwise_is_refused_until_its_level_is_named():
     with pytest.raises(nlj.InputError, match=r"y\[2\] ~"):
         log_evidence(data, "y ~ 1")
     assert log_evidence(data, "y[2] ~ 1", prior="beta(2,1)") == pytest.approx(np.log(1 / 3 * 2 / 4 * 3 / 5))
+
+
+@pytest.mark.parametrize(
+    ("separator", "cells", "over"),
+    [
+        (",", ['"45,000"', "900", '"1,200,000"'], [1, 0, 1]),
+        ("\t", ["45,000", "2,5", "1200,5"], [0, 0, 1]),
+        (";", ["45,000", "900", "1200"], [0, 0, 1]),
+        (";", ["45.000", "0.125", "1200"], [0, 0, 1]),
+        ("\t", ["45.000", "900", "1200"], [0, 0, 1]),
+        ("\t", ["45,000", "900", "1,200,000"], None),
+        (";", ["45.000", "900", "1200"], None),
+    ],
+)
+def test_a_threshold_never_guesses_at_thousands(saved, separator, cells, over):
+    path = saved(f"income{separator}A\n" + "".join(f"{cell}{separator}1\n" for cell in cells))
+    model = nlj.circuit("y ~ income[>1000]", [1])
+    if over:
+        assert nlj.predict(model, path).probability.tolist() == over
+        return
+    with pytest.raises(nlj.InputError, match=f"row 2: '{cells[0]}' could have a decimal mark or a thousands"):
+        nlj.predict(model, path)
+    assert nlj.predict(nlj.circuit("y ~ A", [1]), path).income.tolist() == cells
+
+
+def test_single_precision_meets_thresholds_as_it_prints(tmp_path):
+    frame = pd.DataFrame({"x": np.array([0.1, 0.7, 0.10001, 1 / 3, np.nan, 0], np.float32)})
+    frame.to_parquet(tmp_path / "x.parquet")
+    frame.to_stata(tmp_path / "x.dta")
+    model = nlj.circuit("y ~ x[>0.1]:x[<0.7]", [1])
+    for data in (frame, frame.astype("Float32"), tmp_path / "x.parquet", tmp_path / "x.dta"):
+        assert nlj.predict(model, data).probability.tolist() == [0, 0, 1, 1, 0, 0]
+
+
+def test_a_guessed_encoding_is_named(saved, caplog):
+    text = "Étude pilote à Genève\n" + CLEAN
+    assert log_evidence(saved(text)) == log_evidence(saved(CLEAN)) == EXPECTED
+    assert not caplog.text
+    assert log_evidence(saved(text.encode("cp1252"))) == EXPECTED
+    assert "not UTF-8, and is taken for Windows-1252" in caplog.text

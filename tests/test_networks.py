@@ -314,7 +314,7 @@ BAD_FILES = [
     ("n.bif", RAIN + "probability (rain) { table 1, 0; }", "rain has two tables"),
     ("n.bif", RAIN.replace("( rain ) {\n  table", "(rain | wet) { default"), "cycle"),
     ("n.bif", RAIN.replace("yes", "NO"), "could not tell the states 'NO' and 'no' of rain apart"),
-    ("n.bif", RAIN[:-3], "not 'probability"),
+    ("n.bif", RAIN[:-3], "'probability.* does not start a well-formed"),
     ("n.bif", "", "no variable"),
     ("n.bif", WIDE, r"limit is 24 parents and 2\^24 rows"),
     ("n.net", HUGIN.replace("(0.1 0.9)", "(0.1 0.9) (1 0)"), "too many numbers in the table of wet"),

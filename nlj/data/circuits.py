@@ -13,8 +13,7 @@ from nlj.data.table import GAPS_AS_LEVELS, Data, DataOptions, Groups, Marks, Tab
 from nlj.errors import InputError
 from nlj.messages import excerpt, listing, suggestion
 from nlj.model import tables
-from nlj.model.circuits import Circuit
-from nlj.model.completeness import EXACT
+from nlj.model.circuits import EXACT, Circuit
 from nlj.model.conditions import Condition, Threshold
 from nlj.model.ensembles import Ensemble
 from nlj.model.structure import Structure, Variable, build

@@ -99,7 +99,9 @@ def _read_parquet(content: bytes) -> pd.DataFrame:
     require_extra("pyarrow", "parquet")
     from pyarrow import parquet
 
-    frame = from_arrow(parquet.read_table(io.BytesIO(content)))
+    file = parquet.ParquetFile(io.BytesIO(content))
+    LIMIT.check(file.metadata.num_rows * file.metadata.num_columns)  # unpacked, a cell takes at least a byte
+    frame = from_arrow(file.read())
     frame = frame.reset_index(drop=not any(frame.index.names), allow_duplicates=True)
     return frame.set_axis(pd.RangeIndex(1, len(frame) + 1))
 

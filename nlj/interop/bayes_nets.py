@@ -9,8 +9,7 @@ from nlj.interop.files import read_nodes, write_nodes
 from nlj.interop.libraries import as_pgmpy, as_pyagrum, nodes_of_library
 from nlj.interop.to_circuits import circuits_of
 from nlj.interop.to_nodes import Circuits, nodes_of
-from nlj.model.circuits import Circuit
-from nlj.model.completeness import EXACT
+from nlj.model.circuits import EXACT, Circuit
 
 
 def to_pgmpy(circuits: Circuits, priors: Mapping[str, float] | None = None, *, form: str = "auto") -> Any:

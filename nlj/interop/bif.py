@@ -3,7 +3,7 @@
 import math
 import re
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from typing import NamedTuple
 from urllib.parse import unquote
 
@@ -12,6 +12,7 @@ import numpy as np
 from nlj.errors import InputError
 from nlj.interop.libraries import as_pgmpy, pgmpy_errors
 from nlj.interop.nodes import Node, States, check_declarations, check_rows, checked_node, shape_of
+from nlj.messages import excerpt
 
 _IGNORED = re.compile(
     r"""
@@ -39,6 +40,9 @@ _INTEGER = re.compile(r"-?\d+", re.ASCII)
 _KEYWORDS = {"network", "variable", "probability", "property", "type", "discrete", "table", "default"}
 _ESCAPE = "_%"
 
+_Entries = dict[str, list[float]]
+"""A table's numbers, by what precedes them."""
+
 
 class _Table(NamedTuple):
     family: list[str]
@@ -54,32 +58,37 @@ def read(text: str) -> list[Node]:
     from pgmpy.readwrite import BIFReader
 
     variables, tables = _blocks(text)
+    parents_of = {name: parents for (name, *parents), _ in tables}
+    entries = {}
+    for (name, *parents), statements in tables:
+        own_parents = {parent: variables[parent] for parent in parents}
+        check_rows(name, shape_of(own_parents))
+        entries[name] = _entries(name, len(variables[name]), own_parents, statements)
+    defaults = {name: own.pop("default") for name, own in entries.items() if "default" in own}
     aliases = {name: f"v{number}" for number, name in enumerate(variables)}
-    lines = [
-        f"variable {aliases[name]} {{\ntype discrete [{len(states)}] {{{', '.join(states)}}};\n}}"
-        for name, states in variables.items()
-    ]
-    defaults = {}
-    for (name, *parents), text_of_entries in tables:
-        check_rows(name, [len(variables[parent]) for parent in parents])
-        entries = _entries(name, len(variables[name]), {p: variables[p] for p in parents}, text_of_entries)
-        defaults[name] = entries.pop("default", None)
-        lines.append(f"probability ( {' '.join(aliases[member] for member in (name, *parents))} ) {{")
-        lines += [f"{start} {' '.join(map(repr, numbers))};" for start, numbers in entries.items()]
-        lines.append("}")
     with pgmpy_errors():
-        found = BIFReader(string="\n".join(lines) + "\n").variable_cpds
+        found = BIFReader(string="".join(_plain_blocks(variables, parents_of, entries, aliases))).variable_cpds
 
     named = {name: tuple(map(_unescaped, states)) for name, states in variables.items()}
-    parents_of = {name: parents for (name, *parents), _ in tables}
     nodes = []
     for name in variables:
         rows = found[aliases[name]].T
-        if defaults[name] is not None:
+        if name in defaults:
             rows[~rows.any(1)] = defaults[name]
         own_parents = {_unescaped(parent): named[parent] for parent in parents_of[name]}
         nodes.append(checked_node(_unescaped(name), named[name], own_parents, rows))
     return nodes
+
+
+def _plain_blocks(
+    variables: dict[str, States], parents: dict[str, list[str]], entries: dict[str, _Entries], aliases: dict[str, str]
+) -> Iterator[str]:
+    for name, states in variables.items():
+        yield f"variable {aliases[name]} {{\ntype discrete [{len(states)}] {{{', '.join(states)}}};\n}}\n"
+    for name, own in entries.items():
+        family = " ".join(aliases[member] for member in (name, *parents[name]))
+        rows = "".join(f"{start} {' '.join(map(repr, numbers))};\n" for start, numbers in own.items())
+        yield f"probability ( {family} ) {{\n{rows}}}\n"
 
 
 def _blocks(text: str) -> tuple[dict[str, States], list[_Table]]:
@@ -88,7 +97,7 @@ def _blocks(text: str) -> tuple[dict[str, States], list[_Table]]:
     names, variables, tables = [], {}, []
     for block in _BLOCK.finditer(text):
         if block["stray"]:
-            raise InputError(f"BIF has blocks called network, variable and probability, not {block['stray']!r}")
+            raise InputError(f"{block['stray']!r} does not start a well-formed network, variable or probability block")
         if block["name"]:
             names.append(block["name"].strip())
             variables[names[-1]] = tuple(_words(block["states"]))
@@ -111,12 +120,12 @@ def _words(text: str, known: Collection[str] = ()) -> list[str]:
     return [word.strip() for word in words if word.strip()]
 
 
-def _entries(name: str, size: int, parents: dict[str, States], text: str) -> dict[str, list[float]]:
+def _entries(name: str, size: int, parents: dict[str, States], text: str) -> _Entries:
     """The numbers after `table`, `default` and each row's states. pgmpy would let the last of two rows win."""
-    entries: dict[str, list[float]] = {}
+    entries: _Entries = {}
     for statement in filter(None, map(str.strip, text.split(";"))):
         if not (entry := _ENTRY.fullmatch(statement)):
-            raise InputError(f"node {name}: {statement!r:.60} is not a row of probabilities")
+            raise InputError(f"node {name}: {excerpt(statement)} is not a row of probabilities")
         start = entry["keyword"] or _row_start(name, parents, entry["labels"])
         numbers = np.array(entry["numbers"].replace(",", " ").split(), float).tolist()
         wanted = size * math.prod(shape_of(parents)) if start == "table" else size

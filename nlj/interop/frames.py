@@ -14,7 +14,7 @@ from nlj.errors import InputError
 from nlj.interop.to_nodes import chances_by_state
 from nlj.interop.variables import states_by_column
 from nlj.model import completeness, tables
-from nlj.model.circuits import Circuit
+from nlj.model.circuits import EXACT, Circuit
 from nlj.progress import spinner
 
 _SOURCES = (str, os.PathLike, File, Mapping)
@@ -45,9 +45,9 @@ def _rows_by_level(circuit: Circuit) -> pd.DataFrame:
     states = states_by_column([circuit])
     parents, chances = chances_by_state(circuit, states)
     chances = np.where(circuit.left_open(lambda other: chances_by_state(other, states)[1]), np.nan, chances)
-    binary = {variable.column for variable in circuit.structure.inputs if variable.level is None}
-    binary -= {name for name in binary if len(states[name]) > 2}  # a gap is a third state
-    rows = pd.MultiIndex.from_product([(0, 1) if name in binary else states for name, states in parents.items()])
+    # A binary cause whose gaps are asked about has a third state.
+    binary = {v.column for v in circuit.structure.inputs if v.level is None and len(states[v.column]) == 2}
+    rows = pd.MultiIndex.from_product([(0, 1) if name in binary else own for name, own in parents.items()])
     columns = [(name, rows.get_level_values(axis)) for axis, name in enumerate(parents)]
     return with_results(columns, {"probability": chances.ravel()})
 
@@ -57,7 +57,7 @@ def represent(
     probabilities: Any,
     causes: Sequence[str] | None = None,
     *,
-    tolerance: float = completeness.EXACT,
+    tolerance: float = EXACT,
     recode: bool = False,
     effect: str | None = None,
     column: str = "probability",

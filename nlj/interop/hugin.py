@@ -2,7 +2,9 @@
 
 import re
 import tempfile
+from collections.abc import Iterable
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -16,51 +18,73 @@ _TOKEN = re.compile(
 _UNUSED = re.compile(r"\b(?!(?:states|data)\b)\w+\s*=[^;]*;|\bdiscrete(?=\s+node\b)")
 _FAMILY = re.compile(r"\bpotential\s*\(([^()]*)\)")
 _VARIABLE = re.compile(r"\bnode\s+(\w+)\s*\{")
+_PYAGRUM_ERROR = re.compile(r":(\d+): *\d+ : error : (.*)")
 _STAND_IN = "nlj_"
 
 
-def read(text: str) -> list[Node]:
+class _StandIns:
     """pyAgrum keeps only single precision and ASCII, so it is given a serial number for each number and odd word."""
-    import pyagrum
 
-    serials = {"nan": 0}  # pyAgrum fills a table that is too short with zeros
+    def __init__(self, text: str) -> None:
+        self._serials = {"nan": 0}  # pyAgrum fills a table that is too short with zeros
+        self.text = _TOKEN.sub(self._stand_in, text.replace("\u00a0", " "))
+        """With every line where it was, for pyAgrum's messages."""
+        self._words = list(self._serials)
 
-    def stand_in(token: re.Match[str]) -> str:
+    def _stand_in(self, token: re.Match[str]) -> str:
         word = token[0]
         if token["comment"] or word == ",":
-            return " " + "\n" * word.count("\n")
+            return _blanked(token)
         if word.isascii() and word.isidentifier() and not word.startswith(_STAND_IN):
             return word
-        serial = serials.setdefault(word.removeprefix('"').removesuffix('"'), len(serials))
+        serial = self._serials.setdefault(word.removeprefix('"').removesuffix('"'), len(self._serials))
         return f" {serial} " if word[0] in "0123456789+-." else f" {_STAND_IN}{serial} "
 
-    text = _TOKEN.sub(stand_in, text)
-    text = _UNUSED.sub(lambda unused: "\n" * unused[0].count("\n"), text)
-    words = list(serials)
+    def word(self, stand_in: str) -> str:
+        serial = stand_in.removeprefix(_STAND_IN)
+        return self._words[int(serial)] if serial.isdecimal() else stand_in
 
-    def restored(word: str) -> str:
-        serial = word.removeprefix(_STAND_IN)
-        return words[int(serial)] if serial.isdecimal() else word
+    def words(self, stand_ins: Iterable[str]) -> tuple[str, ...]:
+        return tuple(map(self.word, stand_ins))
 
-    families = [list(map(restored, family.replace("|", " ").split())) or [""] for family in _FAMILY.findall(text)]
-    check_declarations(list(map(restored, _VARIABLE.findall(text))), families)
+    def numbers(self, serials: np.ndarray) -> np.ndarray:
+        return np.array([self._words[int(serial)] for serial in serials.flat], float)
+
+
+def _blanked(found: re.Match[str]) -> str:
+    return " " + "\n" * found[0].count("\n")
+
+
+def read(text: str) -> list[Node]:
+    original = _StandIns(text)
+    text = _UNUSED.sub(_blanked, original.text)
+    families = [original.words(family.replace("|", " ").split()) or ("",) for family in _FAMILY.findall(text)]
+    check_declarations(original.words(_VARIABLE.findall(text)), families)
     for name, *others in families:
         check_rows(name, [2] * len(others))  # pyAgrum makes a table before it looks for its numbers
-    net = pyagrum.BayesNet()
-    with tempfile.TemporaryDirectory() as folder:
-        (file := Path(folder, "network.net")).write_text(text)
-        try:
-            warnings = net.loadNET(str(file))
-        except pyagrum.GumException as error:
-            raise InputError(str(error).replace(f"{file}:", "line ").partition("\n")[0]) from None
+    net, warnings = _loaded(text)
     if miscounted := re.search(r"(Too many|Not enough) data for cpt of node (\w+)", warnings):
-        raise InputError(f"{miscounted[1].lower()} numbers in the table of {restored(miscounted[2])}")
+        raise InputError(f"{miscounted[1].lower()} numbers in the table of {original.word(miscounted[2])}")
 
     nodes = []
     for number in sorted(net.nodes()):
         variables, table = pyagrum_table(net.cpt(number))
-        parents = {restored(variable.name()): tuple(map(restored, variable.labels())) for variable in variables}
+        parents = {original.word(variable.name()): original.words(variable.labels()) for variable in variables}
         name, states = parents.popitem()
-        numbers = np.array([words[int(serial)] for serial in table.flat], float)
-        nodes.append(checked_node(name, states, parents, numbers))
+        nodes.append(checked_node(name, states, parents, original.numbers(table)))
     return nodes
+
+
+def _loaded(text: str) -> tuple[Any, str]:
+    """pyAgrum's network, and its warnings. It reads only files."""
+    import pyagrum
+
+    net = pyagrum.BayesNet()
+    with tempfile.TemporaryDirectory() as folder:
+        file = Path(folder, "network.net")
+        file.write_text(text, "utf-8")
+        try:
+            return net, net.loadNET(str(file))
+        except pyagrum.GumException as error:
+            found = _PYAGRUM_ERROR.search(str(error))
+            raise InputError(f"line {found[1]}: {found[2]}" if found else str(error).partition("\n")[0]) from None

@@ -13,6 +13,7 @@ from nlj.interop.nodes import MAX_PARENTS, Node, NoisyOrNode, States, check_rows
 _TABULATED_PARENTS = 10
 """Past this many, a pyAgrum node that stores no table is first tried as a noisy-OR."""
 _PROBES, _PROBE_TOLERANCE = 200, 1e-9
+"""Rows that it must then match, and how closely."""
 
 
 @contextmanager
@@ -104,7 +105,10 @@ def _pyagrum_node(cpt: Any) -> Node | NoisyOrNode:
 
 
 def _noisy_or_weights(cpt: Any, name: str, parents: dict[str, States]) -> np.ndarray | None:
-    """Read from single causes, which takes the leak out of `addNoisyOR`'s weights. None if other rows disagree."""
+    """Read from single causes, which takes the leak out of `addNoisyOR`'s weights. None if other rows disagree.
+
+    P(inactive | x) = (1 − leak) · Π (1 − wᵢ)^xᵢ, which is tried at random rows of every density.
+    """
 
     def inactive(rows: np.ndarray) -> np.ndarray:
         return np.array([cpt[{name: 0, **dict(zip(parents, row, strict=True))}] for row in rows.tolist()])

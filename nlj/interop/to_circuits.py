@@ -10,10 +10,10 @@ from nlj.interop.nodes import Node, NoisyOrNode, States
 from nlj.kernels.gates import Gate
 from nlj.messages import listing
 from nlj.model.circuits import Circuit
-from nlj.model.completeness import represent_levels, represent_variables
+from nlj.model.completeness import check_tolerance, represent_levels, represent_variables
 from nlj.model.conditions import OTHER_LEVEL
-from nlj.model.structure import ROOT, Variable, build
-from nlj.values import as_truths, fold, parse_value
+from nlj.model.structure import Variable, plain_chain
+from nlj.values import as_truths, fold, level_key, parse_value
 
 logger = logging.getLogger(__name__)
 
@@ -33,8 +33,7 @@ def circuits_of(nodes: Sequence[Node | NoisyOrNode], tolerance: float, recode: b
 
 def circuit_of(node: Node | NoisyOrNode, tolerance: float, recode: bool) -> Circuit:
     """The circuit for the chance that a node is present. A parent of more than two states becomes levels."""
-    if not 0 <= tolerance <= 1:
-        raise InputError(f"the tolerance must be from 0 to 1, not {tolerance}")
+    check_tolerance(tolerance)
     if len(node.states) != 2:
         raise InputError(f"node {node.name} has {len(node.states)} states, and a circuit's effect has two")
     for parent, states in node.parents.items():
@@ -80,22 +79,20 @@ def _check_distinct(name: str, states: States) -> None:
     """Cells are matched to states in any letter case, so a cell would be in both of two such states."""
     spellings: dict[str, str] = {}
     for state in states:
-        if (first := spellings.setdefault(fold(parse_value(state)), state)) != state:
+        if (first := spellings.setdefault(level_key(state), state)) != state:
             raise InputError(f"a table could not tell the states {first!r} and {state!r} of {name} apart: rename one")
 
 
-def _chain(effect: Variable, inputs: list[Variable], features: list[list[int]], gates: list[Gate]) -> Circuit:
-    return Circuit(build(effect, inputs, features, gates, [ROOT] * len(gates), range(len(gates))), None)
-
-
 def _noisy_or(node: NoisyOrNode) -> Circuit:
+    """Its active state is the second, which for any variable may be the absent one."""
     inputs = [_binary_variable(parent, states) for parent, states in node.parents.items()]
     causes = [[number if present_state(states) else -number] for number, states in enumerate(node.parents.values(), 1)]
     leak, gate = node.weights[0], Gate.OR
     if present_state(node.states) == 0:  # the causes then bring about its absence
         leak, gate = 1 - leak, Gate.AND_NOT
-    circuit = _chain(_binary_variable(node.name, node.states), inputs, [[], *causes], [Gate.OR] + [gate] * len(causes))
-    return circuit.with_weights(np.r_[leak, node.weights[1:]])
+    effect = _binary_variable(node.name, node.states)
+    structure = plain_chain(effect, inputs, [[], *causes], [Gate.OR] + [gate] * len(causes))
+    return Circuit(structure, None).with_weights(np.r_[leak, node.weights[1:]])
 
 
 def _with_levels(
@@ -123,7 +120,7 @@ def _with_levels(
         [own[state] for own, state in zip(literals, row, strict=True) if state in own] for row in found.rows.tolist()
     ]
     gates = [Gate.OR if generative else Gate.AND_NOT for generative in found.generative]
-    circuit = _chain(effect, inputs, features, gates).with_weights(found.weights)
+    circuit = Circuit(plain_chain(effect, inputs, features, gates), None).with_weights(found.weights)
     circuit.error = found.error
     return circuit
 

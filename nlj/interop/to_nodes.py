@@ -29,6 +29,7 @@ MAX_CHAIN_GATES = 20_000
 _SMALL_PARENTS, _SMALL_ROWS = 10, 2**16
 """A table within both of these is never made a chain, unless that is asked for."""
 _ROWS_FOR_A_LINK = 8
+"""The size of a table of a binary node and two binary parents."""
 _WORK_OF_A_COMPILE, _MAX_LEVEL_WORK = 2**22, 2**32
 """Rows × gates."""
 
@@ -71,7 +72,9 @@ def listed_circuits(source: Circuits) -> list[Circuit]:
     if isinstance(source, Circuit):
         return [source]
     circuits: Any = getattr(source, "circuits", source)
-    listed = list(circuits.values() if isinstance(circuits, Mapping) else circuits if np.iterable(circuits) else [])
+    if isinstance(circuits, Mapping):
+        circuits = circuits.values()
+    listed = list(circuits) if np.iterable(circuits) else []
     if not listed or not all(isinstance(circuit, Circuit) for circuit in listed):
         raise InputError("a network is made from a circuit, or from a sequence of them")
     return listed
@@ -99,6 +102,7 @@ def chances_by_state(circuit: Circuit, states: Mapping[str, States]) -> tuple[di
             f"2^{MAX_PARENTS}. A network can hold it in the form chain"
         )
     axes = dict(zip(parents, np.indices(shape, sparse=True), strict=True))
+    # For each input, 0 or 1 along its column's axis.
     present = [is_present(v, parents[v.column])[axes[v.column]].astype(int) for v in structure.inputs]
     work = rows * len(structure.gate) * 2 ** len(structure.repeated)
     if work > _WORK_OF_A_COMPILE and 2 ** len(present) <= max(rows, _SMALL_ROWS):

@@ -7,6 +7,7 @@ an order of its own, so there are three layouts to tell apart.
 import logging
 import math
 import re
+import sys
 from collections.abc import Iterator
 from itertools import islice
 
@@ -14,6 +15,7 @@ import numpy as np
 
 from nlj.errors import InputError
 from nlj.interop.nodes import Node, check_declarations, check_rows, checked_node, is_distribution
+from nlj.messages import excerpt
 
 logger = logging.getLogger(__name__)
 
@@ -25,26 +27,17 @@ def read(text: str) -> list[Node]:
     """Variables are called `var_0`, `var_1`… unless pyAgrum has named them, and states 0, 1…"""
     words = iter(re.sub(r"#.*", "", text).split())
     if (kind := next(words, "")) != "BAYES":
-        raise InputError(f"a Bayes net starts with BAYES, not {kind!r:.20}")
-    sizes = list(map(int, _counted(words)))
-    scopes = [list(map(int, _counted(words))) for _ in range(_count(words))]
+        raise InputError(f"a Bayes net starts with BAYES, not {excerpt(kind)}")
+    sizes = _counts(words)
+    names = {number: f"var_{number}" for number in range(len(sizes))}
+    scopes = [_counts(words) for _ in range(_count(words))]  # each has a node's parents, and then the node
     if not all(scopes):
         raise InputError("a table has no variable")
-    families = [[f"var_{number}" for number in scope[::-1]] for scope in scopes]
-    check_declarations([f"var_{number}" for number in range(len(sizes))], families)
-
-    tables = []
-    for scope, family in zip(scopes, families, strict=True):
-        shape = [sizes[number] for number in scope]
-        check_rows(family[0], shape[:-1])
-        numbers = np.array(_counted(words), float)
-        if min(shape) < 1 or numbers.size != math.prod(shape):
-            raise InputError(f"the table of {family[0]} has {numbers.size:,} numbers, for a shape of {shape}")
-        tables.append(numbers.reshape(shape))
+    check_declarations(list(names.values()), [[f"var_{number}" for number in scope[::-1]] for scope in scopes])
+    tables = [_table(words, names[scope[-1]], [sizes[number] for number in scope]) for scope in scopes]
     if (extra := next(words, None)) is not None:
-        raise InputError(f"{extra!r:.20} follows the last table")
+        raise InputError(f"{excerpt(extra)} follows the last table")
 
-    names = {number: f"var_{number}" for number in range(len(sizes))}
     if len(comments := _PYAGRUM_SCOPE.findall(text)) == len(scopes):
         logger.info("This UAI file is in pyAgrum's layout.")
         names = {scope[-1]: name.strip() for scope, name in zip(scopes, comments, strict=True)}
@@ -61,16 +54,23 @@ def read(text: str) -> list[Node]:
 
 def _count(words: Iterator[str]) -> int:
     if not (word := next(words, "")).isdecimal():
-        raise InputError(f"{word!r:.20} stands where a count should" if word else "it ends too soon")
+        raise InputError(f"{excerpt(word)} stands where a count should" if word else "it ends too soon")
     return int(word)
 
 
-def _counted(words: Iterator[str]) -> list[str]:
-    """A count, and then that many words."""
-    count = _count(words)
-    if len(found := list(islice(words, count))) < count:
+def _counts(words: Iterator[str]) -> list[int]:
+    """A count, and then that many more."""
+    return [_count(words) for _ in range(_count(words))]
+
+
+def _table(words: Iterator[str], name: str, shape: list[int]) -> np.ndarray:
+    check_rows(name, shape[:-1])
+    size = _count(words)
+    if min(shape) < 1 or size != math.prod(shape):
+        raise InputError(f"the table of {name} has {size:,} numbers, for a shape of {shape}")
+    if len(numbers := list(islice(words, min(size, sys.maxsize)))) < size:
         raise InputError("it ends too soon")
-    return found
+    return np.array(numbers, float).reshape(shape)
 
 
 def _are_tables(tables: list[np.ndarray]) -> bool:

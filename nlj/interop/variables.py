@@ -13,7 +13,7 @@ from nlj.messages import listing
 from nlj.model.circuits import Circuit
 from nlj.model.conditions import GAP, OTHER_LEVEL, Gap, Threshold, ranges
 from nlj.model.structure import Variable
-from nlj.values import fold, parse_value
+from nlj.values import level_key
 
 logger = logging.getLogger(__name__)
 
@@ -42,17 +42,19 @@ class _Range(str):
     """A state of a column that thresholds cut."""
 
     inside: float
+    """A number that lies in it."""
 
 
 def _states(column: str, variables: list[Variable]) -> States:
     """A gap is a last state, if it is asked about."""
     others = [variable for variable in variables if not isinstance(variable.level, Gap)]
-    gaps = (GAP,) * (len(others) < len(variables))
+    gaps = [GAP] if len(others) < len(variables) else []
     if not (thresholds := [variable.level for variable in others if isinstance(variable.level, Threshold)]):
         return (*_levels(column, others), *gaps)
     if len(thresholds) < len(others):
         raise InputError(f"{column} has both thresholds and levels, which make no one list of states: use one kind")
-    states = list(map(_Range, cut := ranges(thresholds)))
+    cut = ranges(thresholds)
+    states = list(map(_Range, cut))
     for state in states:
         state.inside = cut[state]
     return (*states, *gaps)
@@ -62,21 +64,20 @@ def _levels(column: str, variables: list[Variable]) -> States:
     named = list(dict.fromkeys(variable.states for variable in variables if variable.states))
     if len(named) > 1:
         raise InputError(f"{column} has the states {named[0]} in one circuit and {named[1]} in another")
-    levels = {_key(variable.level): variable.level for variable in variables if variable.level is not None}
-    if any(variable.level is None for variable in variables):
-        states = named[0] if named else ("0", "1") if levels else BINARY_STATES
-        if len(states) != 2:
-            raise InputError(f"{column} is binary in one circuit, and has the states {states} in another")
+    levels = {level_key(variable.level): variable.level for variable in variables if variable.level is not None}
+    is_binary = any(variable.level is None for variable in variables)
+    if named:
+        states = named[0]
+    elif is_binary:
+        states = ("0", "1") if levels else BINARY_STATES
     else:
-        states = named[0] if named else tuple(dict.fromkeys([OTHER_LEVEL, *levels.values()]))
-    known = set(map(_key, states))
+        states = tuple(dict.fromkeys([OTHER_LEVEL, *levels.values()]))
+    if is_binary and len(states) != 2:
+        raise InputError(f"{column} is binary in one circuit, and has the states {states} in another")
+    known = set(map(level_key, states))
     if unknown := [level for key, level in levels.items() if key not in known]:
         raise InputError(f"one circuit has the level {unknown[0]!r} of {column}, whose states in another are {states}")
     return states
-
-
-def _key(state: str) -> str:
-    return fold(parse_value(state))
 
 
 def is_present(variable: Variable, states: States) -> np.ndarray:
@@ -84,11 +85,10 @@ def is_present(variable: Variable, states: States) -> np.ndarray:
     if variable.level is None:
         return np.arange(len(states)) == 1
     if isinstance(variable.level, Threshold):
-        return variable.level.holds(
-            np.array([state.inside if isinstance(state, _Range) else np.nan for state in states])
-        )
+        numbers = [state.inside if isinstance(state, _Range) else np.nan for state in states]
+        return variable.level.holds(np.array(numbers))
     is_same_kind = [isinstance(state, Gap) == isinstance(variable.level, Gap) for state in states]
-    return (np.array(list(map(_key, states))) == _key(variable.level)) & is_same_kind
+    return (np.array(list(map(level_key, states))) == level_key(variable.level)) & is_same_kind
 
 
 def root_nodes(roots: dict[str, States], priors: Mapping[str, float]) -> list[Node]:
@@ -135,10 +135,10 @@ def _state_named(key: str, roots: dict[str, States]) -> tuple[str, str]:
         if _has_levels(states):
             raise InputError(f"{column} has levels: give each its prior, as in --prior {_example(column, states)}")
         return column, states[1]
-    known = {_key(state): state for state in states}
-    if _key(level) not in known and OTHER_LEVEL not in states:
+    known = {level_key(state): state for state in states}
+    if level_key(level) not in known and OTHER_LEVEL not in states:
         raise InputError(f"{column} has no state {level!r}: its states are {', '.join(states)}")
-    return column, known.get(_key(level), level)
+    return column, known.get(level_key(level), level)
 
 
 def _root(column: str, states: States, given: dict[str, float], default: float | None) -> Node:
@@ -156,7 +156,8 @@ def _root(column: str, states: States, given: dict[str, float], default: float |
         )
     if left <= _ROUNDING and others == [OTHER_LEVEL] and len(given) > 1:  # the priors say that there is no other
         states = tuple(state for state in states if state in given)
-    chances = np.array([given.get(state, max(left, 0) / max(len(others), 1)) for state in states], float)
+    share = max(left, 0) / len(others) if others else 0
+    chances = np.array([given.get(state, share) for state in states], float)
     if OTHER_LEVEL in states and len(others) > 1:
         logger.info("Equal shares of %s go to %s.", column, ", ".join(others))
     return Node(column, states, {}, chances / chances.sum())

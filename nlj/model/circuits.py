@@ -1,5 +1,6 @@
 """A circuit with its weights."""
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import cache
@@ -14,6 +15,7 @@ from jax.typing import ArrayLike
 from nlj.errors import InputError, TooLargeError
 from nlj.kernels.backend import block_entries, bucket, is_traced, namespace, run
 from nlj.kernels.circuit import log_chances
+from nlj.messages import excerpt, listing
 from nlj.model import dense
 from nlj.model.lowering import features_on, in_rows
 from nlj.model.structure import Structure, term_parts
@@ -21,6 +23,8 @@ from nlj.model.wiring import wire_formula
 
 SHOWN_GATES = 40
 MAX_COUNTED_CAUSES = 30
+EXACT = 1e-13
+"""Probabilities this close differ by rounding alone."""
 _AGREEMENT = 1e-4
 """Probabilities this close are one prediction: a fit ends only so near to a ridge."""
 
@@ -82,7 +86,7 @@ class Circuit:
     def check_determined(self, what: str) -> None:
         if terms := self.open_terms:
             raise InputError(
-                f"{what} needs every weight of {self.effect}, and the data left open: {', '.join(terms[:12])}. These "
+                f"{what} needs every weight of {self.effect}, and the data left open: {listing(terms)}. These "
                 "are not identified: leave them out of the formula, fix their weights, or fit more data"
             )
 
@@ -149,29 +153,36 @@ class Circuit:
         size = len(self.structure.inputs)
         if hasattr(x, "columns"):
             raise InputError("a circuit takes an array in the order of its causes; for a data frame, use nlj.predict")
-        if (x := checked_binary(x, "a cause")).shape[-1:] != (size,):
+        x = checked_binary(x, "a cause")
+        if x.shape[-1:] != (size,):
             raise InputError(f"x needs a last axis of {size}, one for each cause, but its shape is {x.shape}")
         if _has_jax((x, self.weights)):
             return _broadcasting(kernel)(self, x)
         if np.ndim(self.weights) > 1:
             return run(_broadcasting(kernel), False, self, x)
-        rows = x.reshape(int(np.prod(x.shape[:-1])), size)
-        step = min(bucket(max(len(rows), 1)), max(1, block_entries() // (1 + len(self.structure.gate))))
-        starts = range(0, max(len(rows), 1), step)
-        blocks = [
-            run(kernel, False, self, np.resize(rows[start : start + step] != 0, (step, size))) for start in starts
-        ]
-        return jax.tree.map(lambda *parts: np.concatenate(parts)[: len(rows)].reshape(x.shape[:-1])[()], *blocks)
+        return self._in_blocks(kernel, x)
+
+    def _in_blocks(self, kernel: Callable[["Circuit", Array], Any], x: np.ndarray) -> Any:
+        """On the host. Rows are repeated to fill the last block, so that few shapes are ever compiled."""
+        batch, size = x.shape[:-1], x.shape[-1]
+        rows = x.reshape(math.prod(batch), size)
+        at_least_one = max(len(rows), 1)
+        most = max(1, block_entries() // (1 + len(self.structure.gate)))
+        step = min(bucket(at_least_one), most)
+        blocks = (np.resize(rows[start : start + step] != 0, (step, size)) for start in range(0, at_least_one, step))
+        results = [run(kernel, False, self, block) for block in blocks]
+        return jax.tree.map(lambda *parts: np.concatenate(parts)[: len(rows)].reshape(batch)[()], *results)
 
     def written(self, most: int | None = None) -> str:
         """The formula with its weights, which `circuit` reads back. A plain chain stops after `most` gates."""
         shown = slice(most if self.structure.tree is None else None)
         labels = self.structure.terms(shown)
         if isinstance(self.weights, np.ndarray | jax.Array) and not is_traced(self.weights) and self.weights.ndim == 1:
-            pairs, unknown = zip(labels, self.weights[shown].tolist(), strict=True), set(self.open_terms)
+            unknown = set(self.open_terms)
+            pairs = zip(labels, self.weights[shown].tolist(), strict=True)
             labels = [term if term in unknown else f"{term}{{{weight_text(weight)}}}" for term, weight in pairs]
-        more = self.structure.size - len(labels)
-        return self.structure.write(labels) + f" … and {more:,} more gates" * (more > 0)
+        text, more = self.structure.write(labels), self.structure.size - len(labels)
+        return f"{text} … and {more:,} more gates" if more else text
 
     def __str__(self) -> str:
         return self.written()
@@ -183,7 +194,7 @@ class Circuit:
 def weight_text(weight: float, digits: int = 6) -> str:
     """A weight just under 1 keeps enough digits to stay under it."""
     text = f"{weight:.{digits}g}"
-    return repr(weight) if text == "1" and weight < 1 - 1e-13 else text
+    return repr(weight) if text == "1" and weight < 1 - EXACT else text
 
 
 def circuit(
@@ -209,7 +220,7 @@ def circuit(
 
 def cause_names(causes: Sequence[str]) -> list[str]:
     if isinstance(causes, str) or not all(isinstance(name, str) and name for name in causes):
-        raise InputError(f"causes must be a sequence of names, not {causes!r:.60}")
+        raise InputError(f"causes must be a sequence of names, not {excerpt(causes)}")
     return list(causes)
 
 
@@ -222,11 +233,13 @@ def checked_weights(weights: Any, size: int, names: Callable[[], list[str]]) -> 
     except (TypeError, ValueError) as error:
         raise InputError(f"the weights must be numbers: {error}") from None
     if array.shape[-1:] != (size,):
-        terms = ", ".join(names()[:8]) + ", …" * (size > 8)
-        raise InputError(f"there must be {size} weights, for {terms or 'no term'}, not an array of shape {array.shape}")
-    if not is_traced(array) and (outside := ~((np.asarray(array) >= 0) & (np.asarray(array) <= 1))).any():
-        place = tuple(np.argwhere(outside)[0])
-        raise InputError(f"the weight of {names()[place[-1]]} must be from 0 to 1, not {array[place]}")
+        terms = listing(names()) or "no term"
+        raise InputError(f"there must be {size} weights, for {terms}, not an array of shape {array.shape}")
+    if not is_traced(array):
+        seen = np.asarray(array)
+        if not (is_inside := (seen >= 0) & (seen <= 1)).all():
+            place = tuple(np.argwhere(~is_inside)[0])
+            raise InputError(f"the weight of {names()[place[-1]]} must be from 0 to 1, not {seen[place]}")
     return array if array.dtype.kind not in "biu" else array.astype(float)
 
 
@@ -237,7 +250,7 @@ def _in_order(weights: Any, terms: list[str]) -> list[Any]:
         place = places.get(term_parts(str(term)))
         if place is None or place in found:
             problem = "has no term" if place is None else "was given two weights for"
-            raise InputError(f"the model {problem} {term!r}: its terms are {', '.join(terms[:12]) or 'all fixed'}")
+            raise InputError(f"the model {problem} {term!r}: its terms are {listing(terms) or 'all fixed'}")
         found[place] = weight
     if absent := [term for place, term in enumerate(terms) if place not in found]:
         raise InputError(f"there is no weight for {absent[0]}: give it one among the weights, or fix it in the formula")
@@ -245,6 +258,7 @@ def _in_order(weights: Any, terms: list[str]) -> list[Any]:
 
 
 def disagree(each: Any) -> Any:
+    """Where these arrays of probabilities differ."""
     xp = namespace(*each)
     return xp.ptp(xp.stack(list(each)), axis=0) > _AGREEMENT
 
@@ -276,7 +290,7 @@ def _broadcasting(kernel: Callable[[Circuit, Array], Any]) -> Callable[[Circuit,
     """A kernel of one circuit and `x[row, cause]`, for any leading axes."""
 
     def of_rows(circuit: Circuit, x: Array) -> Any:
-        rows = x.reshape(int(np.prod(x.shape[:-1])), x.shape[-1])
+        rows = x.reshape(math.prod(x.shape[:-1]), x.shape[-1])
         is_binary = ((rows == 0) | (rows == 1)).all(1)
         return jax.tree.map(lambda own: jnp.where(is_binary, own, jnp.nan).reshape(x.shape[:-1]), kernel(circuit, rows))
 

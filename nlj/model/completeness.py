@@ -2,7 +2,10 @@
 
 Each cause has a baseline state, and each of its other states turns features on. A row's own feature is the conjunction
 of those states, and its gate is the last that the row turns on. So in order of size, each row's gate can take it from
-the chain so far to its target. Binary tables have a quicker way to follow the chain than tables with levels.
+the chain so far, p, to its target t: a noisy-OR of weight (t − p)/(1 − p), or a noisy-AND-NOT of weight (p − t)/p.
+Binary tables have a quicker way to follow the chain than tables with levels.
+
+Yuille & Lu (2007), The noisy-logical distribution and its application to causal inference, NIPS 20.
 """
 
 from collections.abc import Callable, Iterator, Sequence
@@ -14,17 +17,19 @@ from numpy.typing import ArrayLike
 
 from nlj.errors import InputError
 from nlj.kernels.gates import Affine, Chance, Gate, gate_map
-from nlj.model.circuits import Circuit, cause_names
+from nlj.model.circuits import EXACT, Circuit, cause_names
 from nlj.model.structure import Structure, Variable
 from nlj.model.tables import GrowingChain, check_fits
 from nlj.model.wiring import default_effect
 
 Baselines = tuple[int, ...]
 
-EXACT = 1e-13
 _EVERY_CODING = 8
 """Up to this many causes, every coding is tried."""
 _STATES_TOGETHER = 2**18
+"""States × codings that are tried at once."""
+_WORKING_COPIES = 8
+"""The memory that finding a table's gates takes, in tables."""
 
 
 class _Gates(NamedTuple):
@@ -59,16 +64,19 @@ def represent(
     names = [f"x{i + 1}" for i in range(target.ndim)] if causes is None else cause_names(causes)
     if len(names) != target.ndim:
         raise InputError(f"the table has {target.ndim} axes, but there are {len(names)} causes")
-    return represent_variables(
-        target, Variable(effect or default_effect(names)), list(map(Variable, names)), tolerance, recode
-    )
+    inputs = list(map(Variable, names))
+    return represent_variables(target, Variable(effect or default_effect(names)), inputs, tolerance, recode)
+
+
+def check_tolerance(tolerance: float) -> None:
+    if not 0 <= tolerance <= 1:
+        raise InputError(f"the tolerance must be from 0 to 1, not {tolerance}")
 
 
 def represent_variables(
     target: np.ndarray, effect: Variable, inputs: Sequence[Variable], tolerance: float, recode: bool
 ) -> Circuit:
-    if not 0 <= tolerance <= 1:
-        raise InputError(f"the tolerance must be from 0 to 1, not {tolerance}")
+    check_tolerance(tolerance)
     size, flat = target.ndim, target.ravel()
     coding = _best_coding(target, tolerance) if recode else 0
     recoded = _recoded(flat, [coding]) if coding else flat[:, None]
@@ -86,7 +94,7 @@ def _checked(probabilities: ArrayLike) -> np.ndarray:
     try:
         shape = np.shape(probabilities)
         if set(shape) <= {2}:
-            check_fits(len(shape), 8)
+            check_fits(len(shape), _WORKING_COPIES)
             target = np.asarray(probabilities, float)
     except InputError:
         raise
@@ -103,7 +111,8 @@ def _checked(probabilities: ArrayLike) -> np.ndarray:
 def _gates_towards(target: np.ndarray, p: np.ndarray, tolerance: float) -> tuple[np.ndarray, np.ndarray]:
     """The weight that takes each chance to its target, or 0 if it is there; and whether that gate is generative."""
     gap, generative = np.abs(target - p), target > p
-    return np.divide(gap, np.where(generative, 1 - p, p), out=np.zeros_like(gap), where=gap > tolerance), generative
+    room = np.where(generative, 1 - p, p)
+    return np.divide(gap, room, out=np.zeros_like(gap), where=gap > tolerance), generative
 
 
 def _best_baselines(

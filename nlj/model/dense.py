@@ -15,6 +15,9 @@ from nlj.model import routes
 from nlj.model.lowering import features_in_states, in_rows
 from nlj.model.structure import Structure
 
+_ARRAYS_FOR_A_GRADIENT = 8
+"""About how many arrays of a block's size are held at once."""
+
 
 def table(structure: Structure, weights: Array) -> Array:
     """With one axis for each cause."""
@@ -46,39 +49,47 @@ def _by_rows(
     """Rows; the function that turns any of them into their part of the table; and the numbers that a row takes."""
     if route is None:
         states = Chance(jnp.arange(2 ** len(structure.inputs), dtype=jnp.uint32), None)
-        return (
-            states,
-            lambda rows: in_rows(structure, weights, features_in_states(structure, rows.p)),
-            1 + len(structure.gate),
-        )
+        width = 1 + len(structure.gate)
+        return states, lambda rows: in_rows(structure, weights, features_in_states(structure, rows.p)), width
     # Without the barrier XLA folds each half again for every state of the whole.
     first, second = lax.optimization_barrier(route.halves(weights, jnp, with_q=True))
     second = jax.tree.map(lambda x: x[None], second)
     return first.from_zero(), lambda rows: second(Chance(rows.p[:, None], rows.q[:, None])), second.keep.size
 
 
+def block_rows(rows: int, width: int) -> int:
+    """How many of these rows, which are a power of two, to take at once: the largest power of two that fits."""
+    fitting = max(1, block_entries() // width)
+    return min(rows, 1 << (fitting.bit_length() - 1))
+
+
 def _blocks(rows: Any, width: int) -> Any:
-    together = min(len(jax.tree.leaves(rows)[0]), 1 << max(0, (block_entries() // 8 // width).bit_length() - 1))
+    together = block_rows(len(jax.tree.leaves(rows)[0]), _ARRAYS_FOR_A_GRADIENT * width)
     return jax.tree.map(lambda x: x.reshape(-1, together, *x.shape[1:]), rows)
 
 
 def _total(chance: Chance, counts: Chance) -> Array:
-    """Masking the input as well keeps 0·log 0, and its gradient, at 0."""
+    """Σ events · log p + misses · log q. Masking the input as well keeps 0·log 0, and its gradient, at 0."""
     hits, misses = ((n * jnp.log(jnp.where(n > 0, x, 1))).sum() for x, n in zip(chance, counts, strict=True))
     return hits + misses
 
 
 def _transform(structure: Structure, route: routes.Runs, weights: Array) -> Chance:
-    states, order = 2 ** len(structure.inputs), slice(None) if route.order is None else route.order
-    chosen, generative = weights[order], (structure.gate[order] == Gate.OR).astype(weights.dtype)
+    """`[state]`. Each run's gates are put at their features' states, and composed over every state's subsets."""
+    states = 2 ** len(structure.inputs)
+    order = slice(None) if route.order is None else route.order
+    chosen = weights[order]
+    generative = (structure.gate[order] == Gate.OR).astype(weights.dtype)
     place = np.arange(len(route.masks), dtype=np.int32)
 
     @jax.checkpoint
     def add_run(table: Chance, bounds: Array) -> tuple[Chance, None]:
-        where = jnp.where((place >= bounds[0]) & (place < bounds[1]), route.masks.astype(np.int32), states)
+        is_in_run = (place >= bounds[0]) & (place < bounds[1])
+        where = jnp.where(is_in_run, route.masks.astype(np.int32), states)  # the others fall outside, and are dropped
         w, sign = (jnp.zeros(states, weights.dtype).at[where].set(x, mode="drop") for x in (chosen, generative))
         maps: Affine = gate_map(sign, Chance(w, 1 - w))
         return over_subsets(maps, route.descending)(table), None
 
     start = Chance(jnp.zeros(states, weights.dtype), jnp.ones(states, weights.dtype))
-    return lax.scan(add_run, start, np.column_stack([route.bounds[:-1], route.bounds[1:]]).astype(np.int32))[0]
+    runs = np.column_stack([route.bounds[:-1], route.bounds[1:]]).astype(np.int32)
+    return lax.scan(add_run, start, runs)[0]

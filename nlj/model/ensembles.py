@@ -15,6 +15,8 @@ from nlj.model.structure import Structure
 
 LEAST_CHANCE = 1e-6
 """No one chain is surer than this, so that none outweighs all the others."""
+_FLAGS_FOR_AN_ENTRY = 16
+"""A block holds this many features' states for each number that a kernel's block would."""
 
 
 class Member(NamedTuple):
@@ -42,14 +44,16 @@ class Ensemble:
         x = np.asarray(checked_binary(x, "a cause"), bool)
         if x.shape[1:] != (len(self.causes),):
             raise InputError(f"x needs rows of {len(self.causes)}, one for each cause, but its shape is {x.shape}")
-        together, features = max(1, 16 * block_entries() // self.structure.size), self.structure.literals()
-        return np.concatenate(
-            [self._pooled(features, block) for block in np.split(x, range(together, len(x), together))]
-        )
+        together = max(1, _FLAGS_FOR_AN_ENTRY * block_entries() // self.structure.size)
+        features = self.structure.literals()
+        blocks = np.split(x, range(together, len(x), together))
+        return np.concatenate([self._pooled(features, block) for block in blocks])
 
     def _pooled(self, features: list[list[int]], x: np.ndarray) -> np.ndarray:
-        by_number = np.concatenate([np.ones((1, len(x)), bool), x.T, ~x.T[::-1]])
-        on, log_odds = np.array([by_number[numbers].all(0) for numbers in features]), np.zeros(len(x))
+        """The logistic function of the mean of log(p / q)."""
+        by_number = np.concatenate([np.ones((1, len(x)), bool), x.T, ~x.T[::-1]])  # −i counts from the end
+        on = np.array([by_number[numbers].all(0) for numbers in features])
+        log_odds = np.zeros(len(x))
         for member in self.members:
             weights = member.weights[:, None]
             acts = hidden_state(on[member.features], Chance(weights, 1 - weights))

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator
 from functools import lru_cache
+from typing import NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
@@ -12,7 +13,7 @@ from nlj.kernels.backend import Number, on_cpu
 from nlj.kernels.circuit import Diagram, Layout, Segment, Weights, chances
 from nlj.kernels.gates import Chance, Expression, Gate, Link, is_generative, is_negated
 from nlj.kernels.likelihood import Likelihood, Ties
-from nlj.model.structure import NO_FEATURE, ROOT, Structure
+from nlj.model.structure import NO_FEATURE, ROOT, WORD_BITS, Structure
 
 TRUE: Expression = (Link(Gate.OR_NOT, ()),)
 _SHORTEST_RUN = 5
@@ -20,6 +21,12 @@ _SHORTEST_RUN = 5
 _MOST_RUNS = 32
 """Each is a matrix product of its own in a compiled kernel. The gates of shorter ones stay apart."""
 _CELLS_ALONE = 2**12
+"""With this many cells, a noisy-OR's data sets are quicker one at a time."""
+_ENTRIES_AT_ONCE = 2**16
+_GATES_FOR_A_WEIGHT = 100
+"""At a weight of this ÷ the number of gates, the chance that none of them fires is e⁻¹⁰⁰, and does not underflow."""
+_FIRST_POLARITY = 2
+"""Among a layout's signs, after 0 for a preventer and 1 for a generative gate."""
 _ABSENT, _PRESENT = 0, 1
 _GATES = tuple(Gate)
 
@@ -27,17 +34,19 @@ _GATES = tuple(Gate)
 def features_in_states(structure: Structure, states: Number) -> Number:
     """`[feature, row]`, for states of up to 32 causes given as numbers."""
     present, absent = structure.present, structure.absent
-    return (states[None].astype(np.uint32) & (present | absent) == present) & (present & absent == 0)
+    can_be_on = present & absent == 0
+    return (states[None].astype(np.uint32) & (present | absent) == present) & can_be_on
 
 
 def features_on(structure: Structure, x: Array) -> Array:
     """`[feature, row]`, from `x[row, cause]`."""
     size = len(structure.inputs)
-    if size <= 32:
+    if size <= WORD_BITS:
         bits = np.left_shift(np.uint32(1), np.arange(size, dtype=np.uint32))[None, ::-1]
         return features_in_states(structure, ((x != 0) * bits).sum(1, dtype=jnp.uint32))
     always = jnp.ones((1, len(x)), bool)
-    return jnp.concatenate([always, x.T != 0, x.T[::-1] == 0])[_literal_table(structure)].all(1)
+    by_number = jnp.concatenate([always, x.T != 0, x.T[::-1] == 0])  # −i counts from the end
+    return by_number[_literal_table(structure)].all(1)
 
 
 @lru_cache(maxsize=8)
@@ -87,11 +96,12 @@ def outcomes(structure: Structure, on: np.ndarray) -> tuple[np.ndarray, np.ndarr
     """For each row of `on[cell, feature]`: whether the effect can be present, and whether it can be absent."""
     if structure.tree is None and structure.ties is None:
         return np.any(on[:, structure.gate != Gate.AND_NOT], axis=1), np.ones(len(on), bool)
-    # Any weights inside (0, 1) would do. These keep a product over all the gates from underflowing.
-    weights = structure.by_feature(np.full(len(structure.weight_names), 1 / (2 + structure.size / 100)))[:, None]
-    undecided, found = np.full((len(structure.unknown), 1), 0.5), []
+    weight = 1 / (2 + structure.size / _GATES_FOR_A_WEIGHT)  # any inside (0, 1) would do
+    weights = structure.by_feature(np.full(len(structure.weight_names), weight))[:, None]
+    undecided = np.full((len(structure.unknown), 1), 0.5)
+    found = []
     with np.errstate(divide="ignore"):
-        for block in np.array_split(on, 1 + on.size // 2**16):
+        for block in np.array_split(on, 1 + on.size // _ENTRIES_AT_ONCE):
             found.append(chances(layout_of(structure), block.T[..., None] * 1.0, Weights.of(weights), undecided))
     present, absent = np.concatenate(found, axis=1)[..., 0] > 0
     return present, absent
@@ -118,39 +128,50 @@ def expressions(structure: Structure, on: np.ndarray) -> tuple[Expression | None
 
 @lru_cache(maxsize=64)
 def _expressions(structure: Structure, on: bytes) -> tuple[Expression | None, ...]:
-    parent, feature_of = (x.tolist() for x in structure.nodes)
-    gates, negated = list(map(Gate, structure.gate.tolist())), np.flatnonzero(is_negated(structure.gate)).tolist()
-    polarity = {node: structure.size + u for u, node in enumerate(structure.unknown.tolist())}
-    nodes_of = defaultdict(list)
-    for node, feature in enumerate(feature_of):
-        nodes_of[feature].append(node)
+    return tuple(map(_Reduction(structure).of_cell, np.frombuffer(on, bool).reshape(-1, structure.size)))
 
-    def of_cell(on: np.ndarray) -> Expression | None:
+
+class _Reduction:
+    """Constant folding: a feature that is off has the hidden state 0. Only nodes that can matter are visited."""
+
+    def __init__(self, structure: Structure) -> None:
+        self._parent, self._feature = (x.tolist() for x in structure.nodes)
+        self._gates = [_GATES[gate] for gate in structure.gate.tolist()]
+        self._negated = np.flatnonzero(is_negated(structure.gate)).tolist()
+        self._polarity = {node: structure.size + place for place, node in enumerate(structure.unknown.tolist())}
+        self._nodes_of: dict[int, list[int]] = defaultdict(list)
+        for node, feature in enumerate(self._feature):
+            self._nodes_of[feature].append(node)
+
+    def of_cell(self, on: np.ndarray) -> Expression | None:
+        active = [node for feature in np.flatnonzero(on).tolist() for node in self._nodes_of[feature]]
         children: dict[int, set[int]] = defaultdict(set)
-        for node in [*negated, *(node for feature in np.flatnonzero(on).tolist() for node in nodes_of[feature])]:
-            while node != ROOT and node not in children[parent[node]]:
-                children[parent[node]].add(node)
-                node = parent[node]
+        for node in (*self._negated, *active):  # a negated gate acts when its operand is off
+            while node != ROOT and node not in children[self._parent[node]]:
+                children[self._parent[node]].add(node)
+                node = self._parent[node]
+        return self._reduced(ROOT, children, on)
 
-        def reduced(chain: int) -> Expression | None:
-            links: list[Link] = []
-            for node in sorted(children[chain]):
-                gate, feature = gates[node], feature_of[node]
-                operand = reduced(node) if feature == NO_FEATURE else feature if on[feature] else None
-                if gate == Gate.EITHER:
-                    links += [] if operand is None else [Link(gate, operand, polarity[node])]
-                elif operand in (None, TRUE):
-                    if (operand is None) == is_negated(gate):  # the gate always acts, and so decides the chain
-                        links = [Link(Gate.OR, TRUE)] if is_generative(gate) else []
-                elif operand is not None and (links or is_generative(gate)):
-                    links.append(Link(gate, operand))
-            if len(links) == 1 and links[0].gate == Gate.OR:
-                return links[0].operand
-            return tuple(links) or None
-
-        return reduced(ROOT)
-
-    return tuple(map(of_cell, np.frombuffer(on, bool).reshape(-1, structure.size)))
+    def _reduced(self, chain: int, children: dict[int, set[int]], on: np.ndarray) -> Expression | None:
+        links: list[Link] = []
+        for node in sorted(children[chain]):
+            gate, feature = self._gates[node], self._feature[node]
+            operand: Expression | None = None
+            if feature == NO_FEATURE:
+                operand = self._reduced(node, children, on)
+            elif on[feature]:
+                operand = feature
+            if gate == Gate.EITHER:
+                if operand is not None:
+                    links.append(Link(gate, operand, self._polarity[node]))
+            elif operand is None or operand == TRUE:
+                if (operand is None) == is_negated(gate):  # the gate always acts, and so decides the chain
+                    links = [Link(Gate.OR, TRUE)] if is_generative(gate) else []
+            elif links or is_generative(gate):
+                links.append(Link(gate, operand))
+        if len(links) == 1 and links[0].gate == Gate.OR:
+            return links[0].operand
+        return tuple(links) or None
 
 
 @lru_cache(maxsize=64)
@@ -166,35 +187,50 @@ def layout_of(structure: Structure) -> Layout:
 
 def _signs(structure: Structure) -> np.ndarray:
     signs = (structure.gate == Gate.OR).astype(np.int32)
-    signs[structure.unknown] = 2 + np.arange(len(structure.unknown))
+    signs[structure.unknown] = _FIRST_POLARITY + np.arange(len(structure.unknown))
     return signs
 
 
 def _segments(structure: Structure) -> Iterator[Segment]:
     """The longest runs, and the stretches between them."""
-    (parent, feature), gate = structure.nodes, structure.gate
-    plain = (feature != NO_FEATURE) & (gate <= Gate.AND_NOT) & ~np.isin(feature, structure.repeated)
-    follows = plain[1:] & plain[:-1] & (np.diff(gate) == 0) & (np.diff(parent) == 0) & (np.diff(feature) == 1)
-    firsts = np.flatnonzero(np.r_[True, ~follows])
-    lengths, done = np.diff(firsts, append=len(gate)), 0
+    parent, feature = structure.nodes
+    gate = structure.gate
+    is_plain = (feature != NO_FEATURE) & (gate <= Gate.AND_NOT) & ~np.isin(feature, structure.repeated)
+    is_like_last = (np.diff(gate) == 0) & (np.diff(parent) == 0) & (np.diff(feature) == 1)
+    continues_run = is_plain[1:] & is_plain[:-1] & is_like_last
+    firsts = np.flatnonzero(np.r_[True, ~continues_run])
+    lengths = np.diff(firsts, append=len(gate))
     longest = np.argsort(-lengths, kind="stable")[:_MOST_RUNS]
     longest = longest[lengths[longest] >= _SHORTEST_RUN]
+    done = 0
     for start, length in sorted(zip(feature[firsts[longest]].tolist(), lengths[longest].tolist(), strict=True)):
-        yield from [Segment(done, start, False)] * (start > done)
-        yield Segment(start, done := start + length, True)
-    yield from [Segment(done, structure.size, False)] * (structure.size > done)
+        if start > done:
+            yield Segment(done, start, False)
+        done = start + length
+        yield Segment(start, done, True)
+    if structure.size > done:
+        yield Segment(done, structure.size, False)
 
 
-def _tests(structure: Structure, starts_state: np.ndarray) -> list[tuple[int, int, int]]:
-    """The circuit as a program of tests (state, next test if it fires, next if not), to be run from the last.
+class _Test(NamedTuple):
+    """Of a hidden state, with the places of the tests that follow."""
 
-    The last gate that acts decides a chain, so the program reads each chain backwards. It ends at test 0 or 1.
+    state: int
+    if_fires: int
+    if_not: int
+
+
+def _tests(structure: Structure, starts_state: np.ndarray) -> list[_Test]:
+    """The circuit as a branching program, to be run from the last test.
+
+    The last gate that acts decides a chain, so the program reads each chain backwards. Tests 0 and 1 are its ends.
     """
-    tests, feature_of = [(-1, _ABSENT, _ABSENT), (-1, _PRESENT, _PRESENT)], structure.nodes[1]
+    tests = [_Test(NO_FEATURE, end, end) for end in (_ABSENT, _PRESENT)]
+    feature_of = structure.nodes[1]
     state_of = starts_state.cumsum() - 1
 
     def test(state: int, if_fires: int, if_not: int) -> int:
-        tests.append((int(state), if_fires, if_not))
+        tests.append(_Test(int(state), if_fires, if_not))
         return len(tests) - 1
 
     def chain(parent: int, if_true: int, if_false: int) -> int:
@@ -215,23 +251,32 @@ def _tests(structure: Structure, starts_state: np.ndarray) -> list[tuple[int, in
     return tests
 
 
-def _diagram(tests: list[tuple[int, int, int]]) -> Diagram:
-    """A node is a test that is waiting for its state's level, with those states that fired and will be read again."""
-    still_read = [0, 0]  # as sets of bits
-    for state, if_fires, if_not in tests[2:]:
+def _diagram(tests: list[_Test]) -> Diagram:
+    """The program as an ordered binary decision diagram, which reads each state once, at a level of its own.
+
+    A node is a test that is waiting for its state's level, with those states that fired and will be read again. Sets
+    of states are the bits of an integer.
+    """
+    proper = tests[_PRESENT + 1 :]
+    still_read = [0, 0]  # from each test on
+    for state, if_fires, if_not in proper:
         still_read.append(1 << state | still_read[if_fires] | still_read[if_not])
-    reads = list(dict.fromkeys(state for state, _, _ in reversed(tests[2:])))
-    nodes, read, levels = {(len(tests) - 1, 0): 0}, 0, []
+    reads = list(dict.fromkeys(test.state for test in reversed(proper)))
+
+    def next_node(place: int, read: int, fired: int) -> tuple[int, int]:
+        """After all the tests whose states have been read."""
+        while place > _PRESENT and read >> (test := tests[place]).state & 1:
+            place = test.if_fires if fired >> test.state & 1 else test.if_not
+        return place, fired & still_read[place]
+
+    nodes = {(len(tests) - 1, 0): 0}
+    read = 0
+    levels = []
     for state in reads:
         read |= 1 << state
-        following = {(_ABSENT, 0): 0, (_PRESENT, 0): 1}
-        successors = []
-        for test, fired in [(test, fired | fires << state) for test, fired in nodes for fires in (1, 0)]:
-            while test > _PRESENT and read >> tests[test][0] & 1:
-                test = tests[test][1 if fired >> tests[test][0] & 1 else 2]
-            successors.append(following.setdefault((test, fired & still_read[test]), len(following)))
-        levels.append(successors)
-        nodes = following
-    width = max(4, *map(len, levels))
+        reached = [next_node(place, read, fired | fires << state) for place, fired in nodes for fires in (1, 0)]
+        nodes = {(_ABSENT, 0): _ABSENT, (_PRESENT, 0): _PRESENT}
+        levels.append([nodes.setdefault(node, len(nodes)) for node in reached])
+    width = max(4, *map(len, levels))  # the two ends have two successors each
     table = np.array([level + [_ABSENT] * (width - len(level)) for level in levels], np.int32)
     return Diagram(np.array(reads, np.int32), table[:, 0::2], table[:, 1::2])

@@ -12,11 +12,14 @@ from nlj.errors import InputError
 from nlj.kernels.backend import Number, namespace
 from nlj.kernels.blocks import log_sum_exp
 from nlj.kernels.gates import Gate
-from nlj.model.priors import MAX_SHAPE, MIN_SHAPE, UNIFORM, Beta, Prior
-from nlj.model.structure import FIXED, Structure, term_parts
+from nlj.messages import listing
+from nlj.model.priors import MAX_SHAPE, MAX_TILT, MIN_SHAPE, UNIFORM, Beta, Prior
+from nlj.model.structure import Structure, term_parts
+from nlj.model.ties import FIXED
 
 SPARSE_STRONG = "sparse-strong"
-MAX_TILT = 100.0
+_ALPHA, _BETA = 5.0, 20.0
+"""Sparse-strong's, in Lu et al. (2008)."""
 PARAMETERS = {
     "uniform": {},
     "beta": {"a": (MIN_SHAPE, MAX_SHAPE), "b": (MIN_SHAPE, MAX_SHAPE)},
@@ -45,7 +48,7 @@ class Named(NamedTuple):
 
     def for_strength(self) -> "Named":
         """Bare sparse-strong has β = 20 for judgments of structure, and 0 for those of strength."""
-        return Named(SPARSE_STRONG, (5.0, 0.0)) if self == Named(SPARSE_STRONG) else self
+        return Named(SPARSE_STRONG, (_ALPHA, 0.0)) if self == Named(SPARSE_STRONG) else self
 
 
 Choice: TypeAlias = Named | dict[str, Named]
@@ -64,10 +67,13 @@ class Component(NamedTuple):
 def parse_named(text: str | Named) -> Named:
     if isinstance(text, Named):
         return text
-    match = re.fullmatch(r"([a-z-]+)(?:\((.*)\))?", "".join(str(text).lower().replace("_", "-").split()))
+    plain = "".join(str(text).lower().replace("_", "-").split())
+    match = re.fullmatch(r"([a-z-]+)(?:\((.*)\))?", plain)
     if not match or match[1] not in PARAMETERS:
         raise InputError(f"unknown prior {text!r}: write {_EXAMPLES}")
-    family, given, bounds = match[1], match[2].split(",") if match[2] else [], PARAMETERS[match[1]]
+    family = match[1]
+    given = match[2].split(",") if match[2] else []
+    bounds = PARAMETERS[family]
     if not given and family == SPARSE_STRONG:
         return Named(family)
     try:
@@ -104,7 +110,7 @@ def check_terms(choice: Choice, structures: Sequence[Structure]) -> None:
             continue
         if any(term_parts(term) in map(term_parts, structure.labels) for structure in structures):
             raise InputError(f"there is a prior for {term!r}, but the formula fixes its weight")
-        known = ", ".join([*terms.values()][:12]) or "all fixed"
+        known = listing(list(terms.values())) or "all fixed"
         raise InputError(f"there is a prior for {term!r}, but the terms are {known}")
 
 
@@ -144,28 +150,37 @@ def components(choice: Choice, structure: Structure, rivals: Sequence[Structure]
     graphs = [structure] if structure.size > 1 else rivals
     asked = {gate for graph in graphs for gate in graph.gate[1:2].tolist()} or {Gate.OR}
     gates = [gate for gate in (Gate.OR, Gate.AND_NOT) if {gate, Gate.EITHER} & asked]
-    alpha, beta = choice.parameters or (5.0, 20.0)
-    return [
-        part._replace(
-            log_share=part.log_share - math.log(len(gates)), settled=(gate == Gate.OR,) * len(structure.unknown)
-        )
-        for gate in gates
-        for part in _sparse_strong(structure.settled(np.array([gate == Gate.OR])), gate, alpha, beta)
-    ]
+    alpha, beta = choice.parameters or (_ALPHA, _BETA)
+    mixture = []
+    for gate in gates:
+        is_generative = gate == Gate.OR
+        settled = structure.settled(np.array([is_generative]))
+        polarities = (is_generative,) * len(structure.unknown)
+        for log_share, priors in _sparse_strong(structure.size > 1, is_generative, alpha, beta):
+            mixture.append(Component(log_share - math.log(len(gates)), settled, priors, polarities))
+    return mixture
 
 
-def _sparse_strong(structure: Structure, gate: Gate, alpha: Number, beta: Number) -> list[Component]:
-    """Lu, Yuille, Liljeholm, Cheng & Holyoak (2008), as terms (log factor, tilt of w₀, tilt of w₁)."""
-    terms: list[tuple[Number, ...]]
-    if len(structure.weight_names) == 1:
-        terms = [(0.0, -alpha), (-alpha, alpha)] if gate == Gate.OR else [(0.0, alpha)]
-    else:
-        strong_cause = (0.0, -alpha, alpha + beta) if gate == Gate.OR else (-alpha, alpha, alpha + beta)
+def _sparse_strong(
+    has_cause: bool, is_generative: bool, alpha: Number, beta: Number
+) -> list[tuple[Number, tuple[Prior, ...]]]:
+    """Each product's log share and priors, for the background's weight w₀ and the cause's w₁.
+
+    generative  ∝ e^(−β(1 − w₁)) · [e^(−αw₀ − α(1 − w₁)) + e^(−α(1 − w₀) − αw₁)],  or alone e^(−αw₀) + e^(−α(1 − w₀))
+    preventive  ∝ e^(−β(1 − w₁)) · [e^(−α(1 − w₀) − α(1 − w₁)) + e^(−α(1 − w₀) − αw₁)],  or alone e^(−α(1 − w₀))
+
+    Lu, Yuille, Liljeholm, Cheng & Holyoak (2008), Bayesian generic priors for causal learning.
+    """
+    terms: list[tuple[Number, ...]]  # (log factor, tilt of w₀, tilt of w₁)
+    if has_cause:
+        strong_cause = (0.0, -alpha, alpha + beta) if is_generative else (-alpha, alpha, alpha + beta)
         terms = [strong_cause, (0.0, alpha, beta - alpha)]
+    else:
+        terms = [(0.0, -alpha), (-alpha, alpha)] if is_generative else [(0.0, alpha)]
     products = [tuple(Prior(tilt=tilt) for tilt in tilts) for _, *tilts in terms]
     masses = [term[0] + sum(prior.log_total for prior in priors) for term, priors in zip(terms, products, strict=True)]
     total = log_sum_exp(namespace(alpha, beta).stack(masses), 0)
-    return [Component(mass - total, structure, priors) for mass, priors in zip(masses, products, strict=True)]
+    return [(mass - total, priors) for mass, priors in zip(masses, products, strict=True)]
 
 
 def times_weight(mixture: Sequence[Component], weight: int, power: int = 1) -> list[Component]:

@@ -91,6 +91,7 @@ class Primitives:
 
 
 def is_tabled(structure: Structure) -> bool:
+    """Whether a table is the better form for a circuit."""
     causes = len(structure.inputs)
     if causes > _ENTANGLED_PARENTS or not structure.size:
         return False

@@ -16,8 +16,15 @@ from nlj.kernels.windows import Density
 MIN_SHAPE, MAX_SHAPE = 1e-4, 1e6
 SPIKE_SHAPE = 0.2
 """See `Density`."""
-_TRACED_TILT = 100.0
-"""The tilt that a rule is sized for, when its value is not known yet."""
+MAX_TILT = 100.0
+"""A rule is sized for this one, when the tilt's value is not known yet."""
+_DEGREE_FOR_A_TILT, _LEAST_DEGREE = 0.8, 24
+"""Relative to its least value, e^(tilt·w) is to 1e-16 a polynomial of the first × |tilt| + the second degree."""
+_MOST_LOOKED_UP = 1000
+"""Trials, up to which a table of rising factorials may serve."""
+_STIRLING_FROM = 20
+"""From here, four terms of Stirling's series are right to rounding."""
+_UNSEEN_EVENTS = 1e-8
 
 
 @dataclass(frozen=True)
@@ -39,9 +46,10 @@ class Beta:
         return Rule(*traced_gauss_beta(self.a, self.b, size))
 
     def log_moment(self, events: np.ndarray, misses: np.ndarray) -> np.ndarray:
-        """log E[w^events · (1 − w)^misses]."""
+        """log E[w^events · (1 − w)^misses] = log B(a + events, b + misses) − log B(a, b)."""
         trials = events + misses
-        if (most := trials.max(initial=0)) < min(len(events), 1000):  # many small counts: look them up
+        most = trials.max(initial=0)
+        if most < min(len(events), _MOST_LOOKED_UP):  # many small counts: look them up
             steps = np.log(np.add.outer([self.a, self.b, self.a + self.b], np.arange(most)))
             rising = np.pad(steps.cumsum(1), ((0, 0), (1, 0)))
             return rising[0][events.astype(int)] + rising[1][misses.astype(int)] - rising[2][trials.astype(int)]
@@ -57,14 +65,14 @@ def log_beta(a: Any, b: Any) -> Any:
 
 
 def _stirling_gap(x: Any) -> Any:
-    """log Γ(x) less Stirling's formula. SciPy's `gammaln` would cost its import."""
+    """log Γ(x) less Stirling's formula: Σ B₂ₖ / (2k(2k − 1) · x^(2k − 1)). SciPy's `gammaln` would cost its import."""
     x = np.asarray(x, float)
     inverse = 1 / x**2
     gaps = np.array((1 / 12 - inverse * (1 / 360 - inverse * (1 / 1260 - inverse / 1680))) / x)
-    values, places = np.unique(x[x < 20], return_inverse=True)
-    gaps[x < 20] = np.array([math.lgamma(v) - (v - 0.5) * math.log(v) + v - math.log(math.tau) / 2 for v in values])[
-        places
-    ]
+    is_small = x < _STIRLING_FROM
+    values, places = np.unique(x[is_small], return_inverse=True)
+    exact = [math.lgamma(value) - (value - 0.5) * math.log(value) + value - math.log(math.tau) / 2 for value in values]
+    gaps[is_small] = np.array(exact)[places]
     return gaps
 
 
@@ -96,10 +104,9 @@ class Prior:
         """How many nodes integrate a polynomial of this degree to rounding."""
         if self.is_boolean:
             return 0 * degree + 2
-        # Relative to its least value, e^(tilt·w) is a polynomial of degree 0.8·|tilt| + 24, to 1e-16.
-        tilt = _TRACED_TILT if namespace(self.tilt) is not np else self.tilt
-        extra = 0 if tilt is None else math.ceil(0.8 * abs(tilt)) + 24
-        return nodes_for(degree + self.power + extra) + 2 * (self.ends is not None)
+        tilt = self.tilt if namespace(self.tilt) is np else MAX_TILT
+        for_tilt = 0 if tilt is None else math.ceil(_DEGREE_FOR_A_TILT * abs(tilt)) + _LEAST_DEGREE
+        return nodes_for(degree + self.power + for_tilt) + len(self.ends or ())
 
     @cached_property
     def log_total(self) -> Number:
@@ -117,7 +124,7 @@ class Prior:
         xp = namespace(*self.ends)
         log_mass = xp.concatenate([inside.log_mass + _log(1 - sum(self.ends)), xp.stack([*map(_log, self.ends)])])
         rule = Rule(np.r_[inside.p, 0, 1], np.r_[inside.q, 1, 0], log_mass)
-        return self._weighted(Rule(*(part[-size:] for part in rule)))
+        return self._weighted(Rule(*(part[-size:] for part in rule)))  # two nodes are the ends alone
 
     def _weighted(self, rule: Rule) -> Rule:
         # JAX gets a copy of a cached rule, since it remembers an array's type from one precision to the next.
@@ -126,17 +133,20 @@ class Prior:
 
     def density(self, trials: float, unseen_events: float) -> Density:
         """For data of so many trials. A spike's floor is the weight at which they would have `unseen_events`."""
-        (zero, one), a, b, tilt = self.ends or (0.0, 0.0), self.body.a + self.power, self.body.b, self.tilt or 0.0
+        zero, one = self.ends or (0.0, 0.0)
+        a, b = self.body.a + self.power, self.body.b
+        tilt = self.tilt or 0.0
         log_scale = _log(1 - zero - one) - log_beta(self.body.a, b)
-        logs, floors = [log_scale, _log(zero * 0**self.power), _log(one) + tilt], [0.0, 0.0]
+        log_ends = [_log(0.0 if self.power else zero), _log(one) + tilt]
+        floors = [0.0, 0.0]
         for end, shape in enumerate((a, b)):
-            if shape < SPIKE_SHAPE:  # the mass that fades is ∫ w^(shape − 1) · floor / (w + floor) dw
+            if shape < SPIKE_SHAPE:
+                # The mass that fades is ∫ w^(shape − 1) · floor / (w + floor) dw = floor^shape · π / sin(π · shape).
                 floors[end] = unseen_events / (1 + trials + a + b)
-                logs[1 + end] = (
-                    log_scale + shape * math.log(floors[end]) + math.log(math.pi / math.sin(math.pi * shape))
-                )
-        log_scale, log_zero, log_one = (log - self.log_total for log in logs)
-        return Density(a, b, tilt, log_scale, log_zero, log_one, *floors)
+                log_faded = shape * math.log(floors[end]) + math.log(math.pi / math.sin(math.pi * shape))
+                log_ends[end] = log_scale + log_faded
+        normalised = (log - self.log_total for log in (log_scale, *log_ends))
+        return Density(a, b, tilt, *normalised, *floors)
 
     def log_moment(self, events: np.ndarray, misses: np.ndarray) -> np.ndarray:
         """log E[w^events · (1 − w)^misses], for a prior with no tilt."""
@@ -148,7 +158,7 @@ class Prior:
         return np.logaddexp(inside + _log(1 - zero - one), at_ends) - self.log_total
 
 
-def densities(priors: tuple[Prior, ...], trials: float = 0, unseen_events: float = 1e-8) -> Density:
+def densities(priors: tuple[Prior, ...], trials: float = 0, unseen_events: float = _UNSEEN_EVENTS) -> Density:
     """With one entry a weight."""
     known = {prior: prior.density(trials, unseen_events) for prior in set(priors)}
     return Density(*np.array([known[prior] for prior in priors], float).reshape(-1, len(Density._fields)).T)

@@ -8,7 +8,8 @@ import numpy as np
 
 from nlj.kernels.gates import Gate, is_negated
 from nlj.model.graph import Graph
-from nlj.model.structure import FIXED, NO_FEATURE, ROOT, Structure, Variable, build
+from nlj.model.structure import NO_FEATURE, ROOT, Structure, Variable, build
+from nlj.model.ties import FIXED, Tie
 from nlj.model.wiring import UNNAMED
 
 GUARD = -1
@@ -96,7 +97,7 @@ class _Builder:
         uses = Counter(weight for weight in weights if weight != FIXED)
         place = {weight: place for place, weight in enumerate(uses)}
 
-        def tie(feature: int, weight: int) -> float | str | None:
+        def tie(feature: int, weight: int) -> Tie:
             if weight == FIXED:
                 return 1.0 if feature == GUARD else float(graph.fixed[feature])
             return f"shared{place[weight]}" if uses[weight] > 1 else None

@@ -8,18 +8,22 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from nlj.errors import InputError, TooLargeError
+from nlj.errors import InputError, TooLargeError, input_error
 from nlj.kernels.gates import Gate
+from nlj.messages import excerpt
 from nlj.model.circuits import Circuit
 from nlj.model.conditions import Condition, as_condition
 from nlj.model.ensembles import Ensemble, Member
-from nlj.model.structure import GATE_NAMES, NO_FEATURE, ROOT, Variable, build
+from nlj.model.structure import GATE_NAMES, NO_FEATURE, ROOT, Variable, build, noisy_or
 from nlj.model.syntax import MAX_NESTING
 from nlj.output_files import replacing
 
 FORMAT, VERSION = "nlj-circuit", 2
 ENSEMBLE_FORMAT, ENSEMBLE_VERSION = "nlj-ensemble", 1
 MAX_BYTES = 2**28
+_BYTES_FOR_A_GATE = 60
+_MAX_DEPTH = 2 * (MAX_NESTING + 1)
+"""Of chains. Each level of a formula can add two: its own, and that of an &."""
 Model = TypeVar("Model")
 _GATES = {name: gate for gate, name in GATE_NAMES.items()}
 
@@ -27,12 +31,11 @@ _GATES = {name: gate for gate, name in GATE_NAMES.items()}
 def content_of(circuit: Circuit) -> dict[str, Any]:
     """With its weights at full precision."""
     structure = circuit.structure
-    if 60 * structure.size > MAX_BYTES:
+    if _BYTES_FOR_A_GATE * structure.size > MAX_BYTES:
         raise TooLargeError(
             f"a circuit of {structure.size:,} gates is past the limit for a file, {MAX_BYTES >> 20} MiB"
         )
     parent, feature = structure.nodes
-
     listed: set[str] = set()
 
     def variable(variable: Variable) -> dict[str, Any]:
@@ -50,7 +53,7 @@ def content_of(circuit: Circuit) -> dict[str, Any]:
         "effect": variable(structure.effect),
         "causes": list(map(variable, structure.inputs)),
         "features": structure.literals(),
-        "weights": circuit.with_weights(np.asarray(circuit.weights)).weights.tolist(),
+        "weights": circuit.on_host().weights.tolist(),
         "gates": [GATE_NAMES[gate] for gate in structure.gate.tolist()],
         "parents": parent.tolist(),
         "operands": feature.tolist(),
@@ -62,7 +65,8 @@ def content_of(circuit: Circuit) -> dict[str, Any]:
 
 def write(content: dict[str, Any], path: str | os.PathLike[str]) -> None:
     lines = (f'"{key}": {json.dumps(value, separators=(",", ":"))}' for key, value in content.items())
-    if len(text := "{\n" + ",\n".join(lines) + "\n}\n") > MAX_BYTES:
+    text = "{\n" + ",\n".join(lines) + "\n}\n"
+    if len(text) > MAX_BYTES:
         raise TooLargeError(f"this model takes {len(text) >> 20} MiB, and the limit for a file is {MAX_BYTES >> 20}")
     with replacing(path) as temporary:
         temporary.write_text(text)
@@ -75,48 +79,55 @@ def read(path: str | os.PathLike[str], model_of: Callable[[Any], Model]) -> Mode
         if file.stat().st_size > MAX_BYTES:
             raise TooLargeError(f"it is larger than {MAX_BYTES >> 20} MiB")
         return model_of(json.loads(file.read_bytes()))
+    except json.JSONDecodeError as error:
+        raise input_error(f"cannot load a model from {file}, which is not JSON", error) from None
     except (OSError, ValueError, OverflowError, RecursionError) as error:
-        kind = type(error) if isinstance(error, InputError) else InputError
-        raise kind(f"cannot load a model from {file}: {getattr(error, 'strerror', None) or error}") from None
+        raise input_error(f"cannot load a model from {file}", error) from None
 
 
 def check_version(content: dict[str, Any], newest: int) -> None:
-    if content.get("version") not in range(1, newest + 1):
-        raise InputError(
-            f"its format version is {content.get('version')!r:.20}, and this release reads {newest}: upgrade nlj"
-        )
+    version = content.get("version")
+    if version not in range(1, newest + 1):
+        advice = ": upgrade nlj" if isinstance(version, int) and version > newest else ""
+        raise InputError(f"its format version is {excerpt(version)}, and this release reads {newest}{advice}")
 
 
 def circuit_of(content: Any) -> Circuit:
     if not isinstance(content, dict) or content.get("format") != FORMAT:
         raise InputError(f'it has no "format": "{FORMAT}"')
     check_version(content, VERSION)
+    effect, inputs, features = _variables_and_features(content)
+    if not set(_list_of(content, "gates", str)) <= _GATES.keys():
+        raise InputError(f"a gate must be one of {', '.join(_GATES)}")
+    gates = [_GATES[name] for name in content["gates"]]
+    parents, operands = _list_of(content, "parents", int), _list_of(content, "operands", int)
+    _check_tree(gates, parents, operands, len(features))
+    structure = build(effect, inputs, features, gates, parents, operands)
+    circuit = Circuit(structure, None).with_weights(_list_of(content, "weights", float, int))
+    if content.get("alternatives"):
+        alternatives = circuit.with_weights(_list_of(content, "alternatives", list)).weights
+        circuit.alternatives = alternatives.reshape(-1, structure.size)
+    return circuit
 
-    def items(key: str, *kinds: type) -> list[Any]:
-        if not isinstance(values := content.get(key), list) or not set(map(type, values)) <= set(kinds):
-            raise InputError(f'"{key}" must be a list of {kinds[0].__name__}')
-        return values
 
-    inputs, features = list(map(_variable, items("causes", dict))), items("features", list)
+def _list_of(content: dict[str, Any], key: str, *kinds: type) -> list[Any]:
+    values = content.get(key)
+    if not isinstance(values, list) or not set(map(type, values)) <= set(kinds):
+        raise InputError(f'"{key}" must be a list of {kinds[0].__name__}')
+    return values
+
+
+def _variables_and_features(content: dict[str, Any]) -> tuple[Variable, list[Variable], list[list[int]]]:
+    """The effect, its causes and the features, which a circuit and an ensemble hold alike."""
+    inputs = list(map(_variable, _list_of(content, "causes", dict)))
     states = {variable.column: variable.states for variable in inputs if variable.level and variable.states}
     inputs = [v._replace(states=states.get(v.column)) if v.level else v for v in inputs]
+    features = _list_of(content, "features", list)
     if not all(type(number) is int and 0 < abs(number) <= len(inputs) for row in features for number in row):
         raise InputError(f"a feature must list causes by number, from 1 to {len(inputs)}, negative for absent")
     if len(set(map(frozenset, features))) < len(features):
         raise InputError("a feature is listed twice")
-    if not set(items("gates", str)) <= _GATES.keys():
-        raise InputError(f"a gate must be one of {', '.join(_GATES)}")
-    gates, parents, operands = (
-        [_GATES[name] for name in content["gates"]],
-        items("parents", int),
-        items("operands", int),
-    )
-    _check_tree(gates, parents, operands, len(features))
-    structure = build(_variable(content.get("effect")), inputs, features, gates, parents, operands)
-    circuit = Circuit(structure, None).with_weights(items("weights", float, int))
-    if content.get("alternatives"):
-        circuit.alternatives = circuit.with_weights(items("alternatives", list)).weights.reshape(-1, structure.size)
-    return circuit
+    return _variable(content.get("effect")), inputs, features
 
 
 def content_of_ensemble(ensemble: Ensemble) -> dict[str, Any]:
@@ -128,13 +139,10 @@ def content_of_ensemble(ensemble: Ensemble) -> dict[str, Any]:
 
 def ensemble_of(content: dict[str, Any]) -> Ensemble:
     check_version(content, ENSEMBLE_VERSION)
-    features, members = content.get("features"), content.get("members")
-    if not (isinstance(features, list) and isinstance(members, list) and members):
-        raise InputError('"features" and "members" must be lists, with at least one member')
-    size = len(features)
-    chain = {"weights": [0] * size, "gates": ["or"] * size, "parents": [ROOT] * size, "operands": list(range(size))}
-    structure = circuit_of(content | chain | {"format": FORMAT, "version": VERSION}).structure
-    return Ensemble(structure, [_member(entry, size) for entry in members])
+    structure = noisy_or(*_variables_and_features(content))
+    if not (members := _list_of(content, "members", dict)):
+        raise InputError('"members" must have at least one member')
+    return Ensemble(structure, [_member(entry, structure.size) for entry in members])
 
 
 def _member(entry: Any, size: int) -> Member:
@@ -146,7 +154,7 @@ def _member(entry: Any, size: int) -> Member:
             and all(type(weight) in (int, float) and 0 <= weight <= 1 for weight in weights)
         ):
             return Member(np.array(features), np.array(generative), np.array(weights, float))
-    raise InputError(f"{entry!r:.60} is not a member: for each gate, a feature, whether it is generative, and a weight")
+    raise InputError(f"{excerpt(entry)} is no member: for each gate, a feature, whether it is generative, and a weight")
 
 
 def _variable(entry: Any) -> Variable:
@@ -165,7 +173,7 @@ def _variable(entry: Any) -> Variable:
                     return Variable(column, None, (absent, present))
                 case str(level), list(states) if level in states and all(isinstance(state, str) for state in states):
                     return Variable(column, level, tuple(states))
-    raise InputError(f"{entry!r:.60} is not a variable: a column, with its level or condition and its states if any")
+    raise InputError(f"{excerpt(entry)} is not a variable: a column, with any level or condition, and any states")
 
 
 def _check_tree(gates: list[Gate], parents: list[int], operands: list[int], features: int) -> None:
@@ -174,15 +182,21 @@ def _check_tree(gates: list[Gate], parents: list[int], operands: list[int], feat
         raise InputError('"gates", "parents" and "operands" must have one length')
     if set(operands) - {NO_FEATURE} != set(range(features)):
         raise InputError(f'"operands" must name each of the {features} features, and nothing else but -1')
-    depth, chains = {ROOT: 0}, dict[int, list[Gate]]()
+    depth = {ROOT: 0}
+    chains: dict[int, list[Gate]] = {}
     for node, (gate, parent, operand) in enumerate(zip(gates, parents, operands, strict=True)):
-        if parent not in depth or depth[parent] > 2 * MAX_NESTING + 2:
+        if parent not in depth or depth[parent] > _MAX_DEPTH:
             raise InputError(f"node {node} must follow its parent, a chain, and be nested at most {MAX_NESTING} deep")
         if operand == NO_FEATURE:
             depth[node] = depth[parent] + 1
         chains.setdefault(parent, []).append(gate)
-    for chain in depth.keys() - (set() if gates else {ROOT}):
-        first, *rest = chains.get(chain, [Gate.EITHER])
-        mixes = set(rest) <= {Gate.OR, Gate.AND_NOT} or set(rest) == {Gate.AND}
-        if not ((first == Gate.OR and mixes) or (first == Gate.OR_NOT and not rest)):
+    for chain in depth:
+        if gates and not _is_well_formed(chains.get(chain, [])):
             raise InputError(f"chain {chain} must be one not; or an or, followed by and alone or by or and and-not")
+
+
+def _is_well_formed(chain: list[Gate]) -> bool:
+    if chain[:1] != [Gate.OR]:
+        return chain == [Gate.OR_NOT]
+    rest = set(chain[1:])
+    return rest <= {Gate.OR, Gate.AND_NOT} or rest == {Gate.AND}

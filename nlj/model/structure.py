@@ -307,6 +307,12 @@ _shared_arrays = lru_cache(maxsize=1024)(_arrays)
 """A large network's thousands of circuits have few shapes."""
 
 
+def plain_chain(
+    effect: Variable, inputs: Sequence[Variable], literals: Sequence[Iterable[int]], gates: Sequence[int]
+) -> Structure:
+    """With no parentheses: a gate for each feature, in order."""
+    return build(effect, inputs, literals, gates, [ROOT] * len(gates), range(len(gates)))
+
+
 def noisy_or(effect: Variable, inputs: Sequence[Variable], literals: Sequence[Iterable[int]]) -> Structure:
-    size = len(literals)
-    return build(effect, inputs, literals, [Gate.OR] * size, [ROOT] * size, range(size))
+    return plain_chain(effect, inputs, literals, [Gate.OR] * len(literals))

@@ -10,11 +10,12 @@ from jax import Array
 
 from nlj.devices import host_memory
 from nlj.errors import TooLargeError
-from nlj.kernels.backend import block_entries, on_device
+from nlj.kernels.backend import on_device
 from nlj.kernels.chains import over_subsets_in_place
 from nlj.kernels.gates import Affine, Chance, Gate, gate_map
 from nlj.model import routes
 from nlj.model.circuits import Circuit
+from nlj.model.dense import block_rows
 from nlj.model.lowering import features_in_states, in_rows
 from nlj.model.structure import Structure
 
@@ -23,16 +24,28 @@ MAX_WORK = 2**37
 """States × passes over them."""
 _CACHED = 2**15
 """Entries of a block that stays in a core's cache."""
+_FEWEST_ROWS = 4
+"""Of a block of a matrix product."""
+_SHARE_OF_MEMORY = 0.8
+_BYTES = np.dtype(float).itemsize
+_GIB = 2**30
+_MOST_CAUSES_IN_GIB = 60
+"""A larger table's size is given as a power of two."""
+_CHAIN_COPIES = 3
+"""The tables that a `GrowingChain` holds."""
 
 
 def check_fits(causes: int, copies: int) -> None:
+    """Refuse a table, of which so many copies are held at once, if it is past the limit."""
     memory = host_memory()
-    if causes > MAX_CAUSES or 8 * 2**causes * copies > 0.8 * memory:
-        size = f"{2 ** (causes - 27):,.0f} GiB" if causes < 60 else f"2^{causes + 3} bytes"
-        over = f", {copies} times over while it is made" * (copies > 1)
+    table_bytes = _BYTES * 2**causes
+    if causes > MAX_CAUSES or table_bytes * copies > _SHARE_OF_MEMORY * memory:
+        is_vast = causes >= _MOST_CAUSES_IN_GIB
+        size = f"2^{table_bytes.bit_length() - 1} bytes" if is_vast else f"{table_bytes / _GIB:,.0f} GiB"
+        over = f", {copies} times over while it is made" if copies > 1 else ""
         raise TooLargeError(
             f"the table of {causes} causes has 2^{causes} entries and takes {size}{over}. "
-            f"The limit is {MAX_CAUSES} causes, and four fifths of this machine's {memory / 2**30:.0f} GiB. "
+            f"The limit is {MAX_CAUSES} causes, and four fifths of this machine's {memory / _GIB:.0f} GiB. "
             "Predictions need no table"
         )
 
@@ -46,17 +59,14 @@ def table(circuit: Circuit) -> np.ndarray:
     check_fits(size, 1)
     weights, route = np.asarray(circuit.weights, float), routes.choose(structure)
     if isinstance(route, routes.Product):
-        return (
-            _from_halves(*route.halves(weights, np, with_q=False))
-            .reshape((2,) * size)
-            .transpose(np.argsort(route.axes))
-        )
+        in_gate_order = _from_halves(*route.halves(weights, np, with_q=False)).reshape((2,) * size)
+        return in_gate_order.transpose(np.argsort(route.axes))
     passes = structure.size * 2 ** len(structure.repeated) if route is None else len(route.bounds) * size
     if passes * 2**size > MAX_WORK:
         raise TooLargeError(f"this circuit's table needs {passes * 2.0**size:.1e} steps; the limit is {MAX_WORK:.1e}")
     if route is None:
         return _state_by_state(structure, weights).reshape((2,) * size)
-    check_fits(size, 3)
+    check_fits(size, _CHAIN_COPIES)
     chain = GrowingChain(size)
     for start, stop in zip(route.bounds[:-1], route.bounds[1:], strict=True):
         features = slice(start, stop) if route.order is None else route.order[start:stop]
@@ -66,19 +76,22 @@ def table(circuit: Circuit) -> np.ndarray:
 
 def _from_halves(first: Affine, second: Affine) -> np.ndarray:
     """keep·p + decided as a matrix product of rank 2, a block at a time: each page of the result is touched once."""
-    left, right = (
-        np.column_stack([first.decided.p, np.ones_like(first.keep)]),
-        np.stack([second.keep, second.decided.p]),
-    )
+    left = np.column_stack([first.decided.p, np.ones_like(first.keep)])
+    right = np.stack([second.keep, second.decided.p])
     result = np.empty((len(left), right.shape[1]))
-    rows = max(4, _CACHED // right.shape[1])
+    rows = max(_FEWEST_ROWS, _CACHED // right.shape[1])
     for start in range(0, len(left), rows):
         np.matmul(left[start : start + rows], right, out=result[start : start + rows])
     return result
 
 
 class GrowingChain:
-    """The tables `p[state, chain]` of one or more chains, to which gates are added a run at a time."""
+    """The tables `p[state, chain]` of one or more chains, to which gates are added a run at a time.
+
+    A gate is the map p → keep·p + decided. A state turns on the gates at its subsets, so their composition is a zeta
+    transform over the subset lattice (Yates's algorithm): N passes over the 2^N states. The states are held as a
+    square, and the passes over its rows' bits and its columns' are each made in blocks that stay in cache.
+    """
 
     def __init__(self, causes: int, chains: int = 1) -> None:
         self.p = np.zeros((2**causes, chains))
@@ -94,28 +107,40 @@ class GrowingChain:
             part = slice(start, start + _CACHED)
             w, sign = (x[part].reshape(len(masks[part]), -1) for x in (weights, generative))
             keep[masks[part]], (decided[masks[part]], _) = gate_map(sign, Chance(w, 1 - w))
-        # The low bits, then the high ones, each in blocks that stay in cache through all their passes.
-        keep, decided, p = (x.reshape(self._square) for x in (keep, decided, self.p))
-        rows, columns, chains = self._square
+        self._compose_low_bits(masks, descending)
+        self._compose_high_bits_and_apply(masks, descending)
+
+    def _compose_low_bits(self, masks: np.ndarray, descending: bool) -> None:
+        """Within each row that has a gate."""
+        keep, decided = (x.reshape(self._square) for x in (self._maps.keep, self._maps.decided.p))
+        _, columns, chains = self._square
         with_gates = np.flatnonzero(np.bincount(masks // np.uint32(columns), minlength=1))
-        for start in range(0, len(with_gates), width := max(1, _CACHED // (columns * chains))):
-            chosen = with_gates[start : start + width]
+        height = max(1, _CACHED // (columns * chains))
+        for start in range(0, len(with_gates), height):
+            chosen = with_gates[start : start + height]
             block = [x[chosen].swapaxes(0, 1).copy() for x in (keep, decided)]
             over_subsets_in_place(block[0], block[1], descending)
             keep[chosen], decided[chosen] = (x.swapaxes(0, 1) for x in block)
-        # Fewer low bits than any gate has leave a state as it is.
-        fewest = np.bitwise_count(masks % np.uint32(columns)).min()
-        for start in range(0, columns, width := max(1, _CACHED // (rows * chains))):
-            if min(start + width - 1, columns - 1).bit_count() >= fewest or width.bit_count() > 1:
-                where = np.s_[:, start : start + width]
-                block = [x[where].copy() for x in (keep, decided)]
-                over_subsets_in_place(block[0], block[1], descending)
-                p[where] = Affine(block[0], Chance(block[1], None))(Chance(p[where], None)).p
+
+    def _compose_high_bits_and_apply(self, masks: np.ndarray, descending: bool) -> None:
+        keep, decided, p = (x.reshape(self._square) for x in (self._maps.keep, self._maps.decided.p, self.p))
+        rows, columns, chains = self._square
+        fewest_bits = np.bitwise_count(masks % np.uint32(columns)).min()
+        width = max(1, _CACHED // (rows * chains))
+        for start in range(0, columns, width):
+            # Fewer low bits than any gate has leave a state as it is. In an aligned block, the last has the most.
+            last = min(start + width, columns) - 1
+            if width.bit_count() == 1 and last.bit_count() < fewest_bits:
+                continue
+            where = np.s_[:, start : start + width]
+            block = [x[where].copy() for x in (keep, decided)]
+            over_subsets_in_place(block[0], block[1], descending)
+            p[where] = Affine(block[0], Chance(block[1], None))(Chance(p[where], None)).p
 
 
 def _state_by_state(structure: Structure, weights: np.ndarray) -> np.ndarray:
     result = np.empty(2 ** len(structure.inputs))
-    rows = min(len(result), 1 << max(0, (block_entries() // (1 + len(structure.gate))).bit_length() - 1))
+    rows = block_rows(len(result), 1 + len(structure.gate))
     with on_device():
         for start in range(0, len(result), rows):
             result[start : start + rows] = _block(structure, rows, weights, start)
