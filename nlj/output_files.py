@@ -16,7 +16,7 @@ TEMPORARY = ".nlj-"
 @contextmanager
 def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
     """A temporary path that takes the place of `path` once it is written, so that no reader meets half a file."""
-    target = Path(path).expanduser().resolve()
+    target = Path(os.path.expanduser(path)).resolve()
     try:
         if target.exists() and not target.is_file():
             raise InputError(f"cannot write {path}: it is not a file")

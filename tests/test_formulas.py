@@ -1,4 +1,5 @@
 import contextlib
+import json
 
 import numpy as np
 import pandas as pd
@@ -124,3 +125,15 @@ def test_random_text_gives_a_design_or_a_clear_error():
             design("".join(rng.choice(parts, rng.integers(1, 8))))
             accepted += 1
     assert accepted > 100
+
+
+def test_a_product_before_an_and_prints_and_saves_as_it_computes(tmp_path):
+    model = nlj.circuit("y ~ A*B & C", [0.1, 0.2, 0.3, 0.4])
+    assert model.formula == "(A + B + A:B) & C"
+    nlj.save(model, tmp_path / "model.json")
+    content = json.loads((tmp_path / "model.json").read_text())
+    one_chain = {"gates": ["or"] * 4 + ["and"], "parents": [-1, 0, 0, 0, 0], "operands": [-1, 0, 1, 2, 3]}
+    (tmp_path / "old.json").write_text(json.dumps(content | one_chain | {"version": 1}))
+    for again in (nlj.circuit(str(model)), nlj.load(tmp_path / "model.json"), nlj.load(tmp_path / "old.json")):
+        assert again.formula == model.formula
+        assert again([[1, 1, 1], [1, 1, 0]]) == pytest.approx([(1 - 0.9 * 0.8 * 0.7) * 0.4, 0])

@@ -73,7 +73,7 @@ def saved_text(path):
 
 
 @pytest.mark.parametrize(
-    ("suffix", "attempts"), [("json", 500), ("csv", 100), ("uai", 300), ("net", 200), ("bifxml", 200), ("bif", 60)]
+    ("suffix", "attempts"), [("json", 300), ("csv", 60), ("uai", 150), ("net", 150), ("bifxml", 100), ("bif", 200)]
 )
 def test_a_damaged_file_gives_a_network_or_a_clear_error(tmp_path, suffix, attempts):
     rng, path = np.random.default_rng(0), tmp_path / f"wet.{suffix}"

@@ -174,4 +174,22 @@ def test_a_guessed_encoding_is_named(saved, caplog):
     assert log_evidence(saved(text)) == log_evidence(saved(CLEAN)) == EXPECTED
     assert not caplog.text
     assert log_evidence(saved(text.encode("cp1252"))) == EXPECTED
-    assert "not UTF-8, and is taken for Windows-1252" in caplog.text
+    assert "not UTF-8, and is taken for " in caplog.text
+
+
+@pytest.mark.parametrize("encoding", ["cp1252", "mac-roman", "cp437", "cp850"])
+@pytest.mark.parametrize("word", ["Genève", "café", "größe"])
+def test_misread_letters_never_change_a_number(saved, encoding, word):
+    as_level = nlj.circuit(f"y ~ site[{word}]", [0.8]), "site,A\n" + f"{word},1\nRome,0\n" * 30
+    as_name = nlj.network(f"{word} ~ 1{{0.5}}; A ~ 1{{0.5}}; y ~ {word}{{0.8}}"), f"{word},A\n" + "1,1\n0,0\n" * 30
+    for model, text in (as_level, as_name):
+        try:
+            found = nlj.predict(model, saved(text.encode(encoding))).iloc[:2, -1].tolist()
+        except nlj.InputError as error:
+            found = str(error)
+        assert found == pytest.approx([0.8, 0]) or "save it as UTF-8" in found
+
+
+def test_a_tilde_that_is_no_home_folder():
+    with pytest.raises(nlj.InputError, match="cannot read"):
+        log_evidence("~$data.xlsx")

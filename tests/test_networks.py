@@ -301,6 +301,19 @@ def test_spellings_of_one_network(name, text, cause, tmp_path):
         assert wet.structure.inputs[0].states == ("no", "très fort")
 
 
+def test_a_whole_table_is_in_the_order_that_pgmpy_reads(tmp_path):
+    chance = np.linspace(0.1, 0.6, 6)
+    text = "".join(
+        f"variable {name} {{\ntype discrete [{size}] {{{', '.join('pqr'[:size])}}};\n}}\n"
+        for name, size in (("a", 2), ("b", 3), ("y", 2))
+    )
+    for family, numbers in (("a", [0.5, 0.5]), ("b", [0.2, 0.3, 0.5]), ("y | a, b", [*(1 - chance), *chance])):
+        text += f"probability ( {family} ) {{\ntable {', '.join(map(str, numbers))};\n}}\n"
+    (tmp_path / "n.bif").write_text(text)
+    found = chances(nlj.from_network(tmp_path / "n.bif")["y"], [{"a": a, "b": b} for a in "pq" for b in "pqr"])
+    assert found == pytest.approx(BIFReader(string=text).variable_cpds["y"][1])
+
+
 TWENTY = [f"x{i}" for i in range(20)]
 WIDE = "".join(f"variable {name} {{ type discrete [3] {{a, b, c}}; }}" for name in ["y", *TWENTY])
 WIDE += "".join(f"probability ({family}) {{ default 1 0 0; }}" for family in [*TWENTY, "y | " + ", ".join(TWENTY)])

@@ -5,6 +5,7 @@ import gzip
 import io
 import logging
 import lzma
+import os
 import sys
 import zipfile
 import zlib
@@ -20,6 +21,7 @@ logger = logging.getLogger(__name__)
 STANDARD_INPUT = "-"
 READ_ERRORS = (OSError, ValueError, EOFError, lzma.LZMAError, zipfile.BadZipFile, zlib.error)
 """What a file that is absent or damaged can raise."""
+_UNUSUAL_ARCHIVE = "the archive is encrypted, or packed in an unusual way: unpack it"
 _CHUNK_BYTES = 2**20
 _COMPRESSIONS: dict[bytes, Callable[[io.BytesIO], Any]] = {
     b"\x1f\x8b\x08": gzip.open,
@@ -62,6 +64,7 @@ def read_content(path: Path, limit: SizeLimit) -> tuple[bytes, str]:
     if str(path) == STANDARD_INPUT:
         content = sys.stdin.buffer.read(limit.bytes + 1)
     else:
+        path = Path(os.path.expanduser(path))  # `Path`'s own method raises at a name such as ~$data.xlsx
         limit.check(path.stat().st_size)
         content = path.read_bytes()
     limit.check(len(content))
@@ -85,7 +88,10 @@ def _decompressed(content: bytes, limit: SizeLimit) -> bytes:
 
 
 def open_zip(content: bytes, limit: SizeLimit) -> zipfile.ZipFile:
-    archive = zipfile.ZipFile(io.BytesIO(content))
+    try:
+        archive = zipfile.ZipFile(io.BytesIO(content))
+    except NotImplementedError:  # a version that Python lacks
+        raise InputError(_UNUSUAL_ARCHIVE) from None
     limit.check(sum(member.file_size for member in archive.infolist()))
     return archive
 
@@ -99,7 +105,12 @@ def _unzipped(content: bytes, limit: SizeLimit) -> tuple[bytes, str]:
         try:
             return archive.read(names[0]), Path(names[0]).suffix.lower()
         except RuntimeError:  # a password, or a method that Python lacks
-            raise InputError("the archive is encrypted, or packed in an unusual way: unpack it") from None
+            raise InputError(_UNUSUAL_ARCHIVE) from None
+
+
+def is_unicode(encoding: str) -> bool:
+    """Only these can be told for certain from a text's bytes."""
+    return encoding.lower().startswith("utf")
 
 
 def as_text(content: bytes) -> io.TextIOWrapper:
@@ -111,7 +122,7 @@ def as_text(content: bytes) -> io.TextIOWrapper:
             f"this is not text, but {found['mime_type']}. A file of another format needs its usual suffix, such as "
             f".xlsx, .parquet, .dta, .sav or .zip"
         )
-    if not (encoding.lower().startswith("utf") or content.isascii()):
+    if not (is_unicode(encoding) or content.isascii()):
         logger.warning(
             "This file is not UTF-8, and is taken for %s. If letters look wrong, save it as UTF-8.", encoding
         )

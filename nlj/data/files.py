@@ -11,7 +11,7 @@ from typing import Any
 
 import pandas as pd
 
-from nlj.data.contents import SizeLimit, as_text, naming, open_zip, read_content
+from nlj.data.contents import SizeLimit, as_text, is_unicode, naming, open_zip, read_content
 from nlj.data.grids import TOP_ROWS, as_table, find_header, read_text, refuse_format
 from nlj.data.notation import Notation
 from nlj.data.rows import refuse_totals
@@ -57,14 +57,13 @@ class File:
 
 def read_file(file: File, wanted: Collection[str]) -> tuple[pd.DataFrame, Notation]:
     """The table in a file. Its header is the row that has the most of the `wanted` names."""
-    path = Path(file.path).expanduser()
+    path = Path(file.path)
     with naming(path):
         content, suffix = read_content(path, LIMIT)
         return _read_format(content, suffix, file.sheet, {fold(name) for name in wanted})
 
 
 def read_plain_text(path: Path) -> str:
-    path = path.expanduser()
     with naming(path):
         content, _ = read_content(path, LIMIT)
         return as_text(content).read()
@@ -81,11 +80,13 @@ def _read_format(content: bytes, suffix: str, sheet: str | None, wanted: set[str
     if suffix in _LABELLED:
         return _read_labelled(content, suffix)
     if suffix in _WORKBOOKS:
-        frame, separator = _read_workbook(content, sheet, wanted), None
+        frame, notation = _read_workbook(content, sheet, wanted), Notation(untyped=True)
     else:
-        frame, separator = read_text(as_text(content), wanted)
+        text = as_text(content)
+        frame, separator = read_text(text, wanted)
+        notation = Notation(untyped=True, separator=separator, guessed_encoding=not is_unicode(text.encoding))
     refuse_totals(frame, wanted)
-    return frame, Notation(untyped=True, separator=separator)
+    return frame, notation
 
 
 def from_arrow(source: Any) -> pd.DataFrame:
@@ -113,7 +114,7 @@ def _read_labelled(content: bytes, suffix: str) -> tuple[pd.DataFrame, Notation]
 
     try:
         frame, about = getattr(pyreadstat, _LABELLED[suffix])(io.BytesIO(content))
-    except (pyreadstat.ReadstatError, pyreadstat.PyreadstatError) as error:
+    except (pyreadstat.ReadstatError, pyreadstat.PyreadstatError, IndexError) as error:
         raise InputError(f"this is not a Stata or SPSS file that can be read: {error}") from None
     for name, kind in about.readstat_variable_types.items():
         if kind == "float" and frame[name].dtype == float:  # Stata's usual type, which pyreadstat widens bit by bit

@@ -23,6 +23,8 @@ class Notation:
     """Whether numbers come as text."""
     separator: str | None = None
     """Between the cells of a text file."""
+    guessed_encoding: bool = False
+    """Whether letters outside ASCII may have been read as others."""
     from_file: bool = False
 
     @property

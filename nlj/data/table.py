@@ -18,7 +18,7 @@ from nlj.data.notation import USUAL, Notation
 from nlj.data.output_columns import typed
 from nlj.data.rows import find_header_rows
 from nlj.errors import InputError
-from nlj.messages import listing, suggestion
+from nlj.messages import excerpt, listing, suggestion
 from nlj.model.conditions import Condition, Gap, Threshold
 from nlj.values import clean, fold, level_key
 
@@ -145,9 +145,18 @@ class Table:
         if named:
             notation = replace(notation, levels=named)
         table = cls(frame, notation)
+        if notation.guessed_encoding:
+            table._refuse_garbled(wanted)
         used = (table.at(place) for name in wanted for place in table._places.get(fold(name), []))
         headers = find_header_rows(frame, used)
         return table if headers is None else table._select(~headers)
+
+    def _refuse_garbled(self, wanted: Collection[str]) -> None:
+        """A column or a level that a job names may be absent, and one that was decoded wrongly would pass for that."""
+        _check_letters({fold(name) for name in wanted if not intervened_on(str(name))}, self.names)
+        for name, levels in self.notation.levels.items():
+            if name in self and not all(map(str.isascii, levels)):
+                _check_letters(levels, self[name].spellings)
 
     def __len__(self) -> int:
         return len(self.frame)
@@ -268,6 +277,16 @@ class Table:
         examples = examples[order]
         labels = {name: pd.Series(values).to_numpy()[codes[examples]] for name, (codes, values) in levels.items()}
         return Groups(of_row, len(examples), labels)
+
+
+def _check_letters(sought: Collection[str], found: Iterable[str]) -> None:
+    spellings = {fold(text): text for text in found if not text.isascii()}
+    lacking = [key for key in sought if not key.isascii() and key not in spellings]
+    if lacking and (strangers := [text for key, text in spellings.items() if key not in sought]):
+        raise InputError(
+            f"the file has {excerpt(strangers[0])} but not {excerpt(min(lacking))}. It is not UTF-8, so its letters "
+            "may have been misread: save it as UTF-8"
+        )
 
 
 def _refuse_gap(columns: list[Column], row: int, can_drop: bool) -> NoReturn:

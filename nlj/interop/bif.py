@@ -1,16 +1,20 @@
-"""BIF text ↔ nodes, through pgmpy: pyAgrum reads BIF in single precision, and only if its names are plain."""
+"""BIF text ↔ nodes. pgmpy writes it, but neither library reads it rightly.
+
+pyAgrum keeps single precision, and only plain names. pgmpy finds blocks by line breaks and by keywords inside names,
+merges names that differ in case, and lets the last of two rows win.
+"""
 
 import math
 import re
 from collections import Counter
-from collections.abc import Collection, Iterator, Sequence
-from typing import NamedTuple
+from collections.abc import Collection, Sequence
+from typing import Any, NamedTuple
 from urllib.parse import unquote
 
 import numpy as np
 
 from nlj.errors import InputError
-from nlj.interop.libraries import as_pgmpy, pgmpy_errors
+from nlj.interop.libraries import as_pgmpy
 from nlj.interop.nodes import Node, States, check_declarations, check_rows, checked_node, shape_of
 from nlj.messages import excerpt
 
@@ -40,9 +44,6 @@ _INTEGER = re.compile(r"-?\d+", re.ASCII)
 _KEYWORDS = {"network", "variable", "probability", "property", "type", "discrete", "table", "default"}
 _ESCAPE = "_%"
 
-_Entries = dict[str, list[float]]
-"""A table's numbers, by what precedes them."""
-
 
 class _Table(NamedTuple):
     family: list[str]
@@ -51,44 +52,14 @@ class _Table(NamedTuple):
 
 
 def read(text: str) -> list[Node]:
-    """pgmpy's reader finds blocks by line breaks and keywords inside names, and merges names that differ in case.
-
-    So it is given each block on lines of its own, with numbers for names.
-    """
-    from pgmpy.readwrite import BIFReader
-
     variables, tables = _blocks(text)
-    parents_of = {name: parents for (name, *parents), _ in tables}
-    entries = {}
-    for (name, *parents), statements in tables:
-        own_parents = {parent: variables[parent] for parent in parents}
-        check_rows(name, shape_of(own_parents))
-        entries[name] = _entries(name, len(variables[name]), own_parents, statements)
-    defaults = {name: own.pop("default") for name, own in entries.items() if "default" in own}
-    aliases = {name: f"v{number}" for number, name in enumerate(variables)}
-    with pgmpy_errors():
-        found = BIFReader(string="".join(_plain_blocks(variables, parents_of, entries, aliases))).variable_cpds
-
     named = {name: tuple(map(_unescaped, states)) for name, states in variables.items()}
-    nodes = []
-    for name in variables:
-        rows = found[aliases[name]].T
-        if name in defaults:
-            rows[~rows.any(1)] = defaults[name]
-        own_parents = {_unescaped(parent): named[parent] for parent in parents_of[name]}
-        nodes.append(checked_node(_unescaped(name), named[name], own_parents, rows))
-    return nodes
-
-
-def _plain_blocks(
-    variables: dict[str, States], parents: dict[str, list[str]], entries: dict[str, _Entries], aliases: dict[str, str]
-) -> Iterator[str]:
-    for name, states in variables.items():
-        yield f"variable {aliases[name]} {{\ntype discrete [{len(states)}] {{{', '.join(states)}}};\n}}\n"
-    for name, own in entries.items():
-        family = " ".join(aliases[member] for member in (name, *parents[name]))
-        rows = "".join(f"{start} {' '.join(map(repr, numbers))};\n" for start, numbers in own.items())
-        yield f"probability ( {family} ) {{\n{rows}}}\n"
+    nodes = {}
+    for (name, *parents), entries in tables:
+        table = _table(name, len(variables[name]), {parent: variables[parent] for parent in parents}, entries)
+        own_parents = {_unescaped(parent): named[parent] for parent in parents}
+        nodes[name] = checked_node(_unescaped(name), named[name], own_parents, table)
+    return [nodes[name] for name in variables]
 
 
 def _blocks(text: str) -> tuple[dict[str, States], list[_Table]]:
@@ -120,34 +91,49 @@ def _words(text: str, known: Collection[str] = ()) -> list[str]:
     return [word.strip() for word in words if word.strip()]
 
 
-def _entries(name: str, size: int, parents: dict[str, States], text: str) -> _Entries:
-    """The numbers after `table`, `default` and each row's states. pgmpy would let the last of two rows win."""
-    entries: _Entries = {}
+def _table(name: str, size: int, parents: dict[str, States], text: str) -> np.ndarray:
+    """`[parent 1, …, parent n, state]`, with zeros in a row that is not given."""
+    shape = shape_of(parents)
+    check_rows(name, shape)
+    entries = _entries(name, size, parents, text)
+    if "table" in entries:
+        if len(entries) > 1:
+            raise InputError(f"node {name} has both a whole table and rows")
+        return np.moveaxis(np.reshape(entries["table"], (size, *shape)), 0, -1)  # its own state changes slowest
+    table = np.full((*shape, size), entries.pop("default", 0.0))
+    for row, numbers in entries.items():
+        table[row] = numbers
+    return table
+
+
+def _entries(name: str, size: int, parents: dict[str, States], text: str) -> dict[Any, list[float]]:
+    """The numbers after `table`, after `default`, and by its place those of each row."""
+    entries: dict[Any, list[float]] = {}
     for statement in filter(None, map(str.strip, text.split(";"))):
         if not (entry := _ENTRY.fullmatch(statement)):
             raise InputError(f"node {name}: {excerpt(statement)} is not a row of probabilities")
-        start = entry["keyword"] or _row_start(name, parents, entry["labels"])
-        numbers = np.array(entry["numbers"].replace(",", " ").split(), float).tolist()
-        wanted = size * math.prod(shape_of(parents)) if start == "table" else size
+        start = entry["keyword"] or f"({entry['labels'].strip()})"
+        key = entry["keyword"] or _row(name, parents, entry["labels"]) or "table"
+        numbers = list(map(float, entry["numbers"].replace(",", " ").split()))
+        wanted = size * math.prod(shape_of(parents)) if key == "table" else size
         if len(numbers) != wanted:
             raise InputError(f"node {name}: {start} has {len(numbers):,} numbers, and needs {wanted:,}")
-        if not any(numbers):
-            raise InputError(f"node {name}: the probabilities of {start} do not sum to 1")
-        if entries.setdefault(start, numbers) != numbers:
+        if entries.setdefault(key, numbers) != numbers:
             raise InputError(f"node {name} has two different rows for {start}")
-    if "table" in entries and len(entries) > 1:
-        raise InputError(f"node {name} has both a whole table and rows")
     return entries
 
 
-def _row_start(name: str, parents: dict[str, States], text: str) -> str:
+def _row(name: str, parents: dict[str, States], text: str) -> tuple[int, ...]:
+    """The place of the row that has these states of the parents."""
     labels = _words(text, next(iter(parents.values()), ()))
     if len(labels) != len(parents):
         raise InputError(f"node {name}: the row ({text.strip()}) needs a state for each of {len(parents)} parents")
+    place = []
     for label, (parent, states) in zip(labels, parents.items(), strict=True):
         if label not in states:
             raise InputError(f"node {name}: a row has the state {label!r}, which {parent} does not have")
-    return f"({', '.join(labels)})" if labels else "table"
+        place.append(states.index(label))
+    return tuple(place)
 
 
 def write(nodes: Sequence[Node]) -> str:

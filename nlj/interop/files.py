@@ -1,4 +1,4 @@
-"""A Bayes net's file ↔ nodes. Each format goes through the library that reads it rightly, in double precision."""
+"""A Bayes net's file ↔ nodes. A format goes through pgmpy or pyAgrum where one reads it rightly."""
 
 import gzip
 import io
@@ -30,14 +30,12 @@ def format_of(path: str | os.PathLike[str]) -> str | None:
 
 def read_nodes(path: str | os.PathLike[str]) -> list[Node]:
     """The nodes of a file, in its order. One whose suffix names no format is taken for BIF."""
-    require_extra("pgmpy", "networks")
-    require_extra("pyagrum", "networks")
     kind = format_of(path) or "BIF"
     try:
         if kind not in _READERS:
             # In XDSL, for one, the two take a table's parents in opposite orders, and both drop noisy-MAX nodes.
             raise InputError(f"pgmpy and pyAgrum cannot be relied on for it. Save it as {', '.join(_READERS)}")
-        content, _ = read_content(Path(path).expanduser(), _LIMIT)
+        content, _ = read_content(Path(path), _LIMIT)
         nodes = _READERS[kind](content)
         parents_first({node.name: node.parents for node in nodes})  # refuses a cycle
     except READ_ERRORS as error:
@@ -61,6 +59,7 @@ def write_nodes(nodes: Sequence[Node], path: str | os.PathLike[str]) -> None:
 
 def _read_xmlbif(content: bytes) -> list[Node]:
     """With pgmpy: pyAgrum prefers a property of its own to the states that are listed."""
+    require_extra("pgmpy", "networks")
     from pgmpy.readwrite import XMLBIFReader
 
     with pgmpy_errors():

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from nlj.errors import InputError
+from nlj.errors import InputError, require_extra
 from nlj.interop.libraries import pyagrum_table
 from nlj.interop.nodes import Node, check_declarations, check_rows, checked_node
 
@@ -77,6 +77,7 @@ def read(text: str) -> list[Node]:
 
 def _loaded(text: str) -> tuple[Any, str]:
     """pyAgrum's network, and its warnings. It reads only files."""
+    require_extra("pyagrum", "networks")
     import pyagrum
 
     net = pyagrum.BayesNet()

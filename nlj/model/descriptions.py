@@ -1,6 +1,7 @@
 """What a user gave as a model: one formula, or a network. A job on one formula imports no network code."""
 
 import os
+import re
 from collections.abc import Sequence
 from numbers import Number
 from pathlib import Path
@@ -11,11 +12,14 @@ from nlj.model.syntax import Formula, parse, split_formulas
 Model = Any
 """Formulas, or whatever else `network` takes."""
 FORMULAS, SAVED = ".nlj", ".json"
+_HOME = re.compile(r"^~[\w.-]*(?=[/\\])")
 
 
 def is_formulas(source: Any) -> bool:
-    """A path may have a tilde too."""
-    return isinstance(source, str) and "~" in source.removeprefix("~") and not os.path.isfile(source)
+    """A path may have a tilde too. At its start that is a home folder, and in `~ 1 + A` it is not."""
+    if not isinstance(source, str) or os.path.isfile(source):
+        return False
+    return "~" in _HOME.sub("", source)
 
 
 def needs_networks(models: Sequence[Model], missing: str, hidden: object = None, do: str | None = None) -> bool:
@@ -35,4 +39,5 @@ def _is_single(model: Model) -> bool:
 def single_formula(model: Model) -> Formula:
     """It may have a comment, or a semicolon at its end."""
     has_layout = is_formulas(model) and not set(model).isdisjoint("#;")
-    return parse(split_formulas(model)[0] if has_layout else model)
+    formulas = split_formulas(model) if has_layout else []
+    return parse(formulas[0] if formulas else model)

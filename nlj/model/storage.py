@@ -3,6 +3,7 @@
 import json
 import os
 from collections.abc import Callable
+from itertools import dropwhile
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -74,7 +75,7 @@ def write(content: dict[str, Any], path: str | os.PathLike[str]) -> None:
 
 def read(path: str | os.PathLike[str], model_of: Callable[[Any], Model]) -> Model:
     """What `model_of` makes of a file's content."""
-    file = Path(path).expanduser()
+    file = Path(os.path.expanduser(path))
     try:
         if file.stat().st_size > MAX_BYTES:
             raise TooLargeError(f"it is larger than {MAX_BYTES >> 20} MiB")
@@ -198,5 +199,5 @@ def _check_tree(gates: list[Gate], parents: list[int], operands: list[int], feat
 def _is_well_formed(chain: list[Gate]) -> bool:
     if chain[:1] != [Gate.OR]:
         return chain == [Gate.OR_NOT]
-    rest = set(chain[1:])
+    rest = set(dropwhile(lambda gate: gate == Gate.OR, chain))  # version 1 has A*B & C as one chain
     return rest <= {Gate.OR, Gate.AND_NOT} or rest == {Gate.AND}

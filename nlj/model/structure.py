@@ -261,7 +261,10 @@ class Structure:
         def chain(parent: int) -> str:
             nodes = self.children[parent].tolist()
             tight = bool(np.isin(self.gate[nodes], [Gate.AND, Gate.OR_NOT]).any())
-            text = " ".join(f"{SIGNS[Gate(self.gate[node])]} {operand(node, tight)}" for node in nodes)
+            parts = [f"{SIGNS[Gate(self.gate[node])]} {operand(node, tight)}" for node in nodes]
+            if tight and (ors := np.count_nonzero(self.gate[nodes] == Gate.OR)) > 1:  # & binds tighter than they do
+                parts[:ors] = [f"({' '.join(parts[:ors]).removeprefix('+ ')})"]
+            text = " ".join(parts)
             return "!" + text[2:] if text.startswith("! ") else text.removeprefix("+ ")
 
         return chain(ROOT)

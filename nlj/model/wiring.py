@@ -47,10 +47,12 @@ class _Tree:
         starred: set[int] = set()  # the features that a * has brought in
         run: set[int] = set()  # those in the present run of like gates, where a second mention changes nothing
         run_gate = Gate.OR
-        for gate, operand in _without_idle_parentheses(chain):
+        links = _without_idle_parentheses(chain)
+        is_logic = is_negated(links[-1][0])  # a chain of & or !, and not one of + and -
+        for gate, operand in links:
             if gate != run_gate or gate == Gate.EITHER:
                 run_gate, run = gate, set()
-            if isinstance(operand, Product) and is_negated(gate) and _count(operand, self._literals) > 1:
+            if is_logic and isinstance(operand, Product) and _count(operand, self._literals) > 1:
                 operand = Chain(((Gate.OR, operand),))  # under & and !, a term of several features is their OR
             if isinstance(operand, Chain):
                 self.nodes.append((parent, gate, NO_FEATURE))
