@@ -23,6 +23,9 @@ TRIFLE = 2**18
 _SEARCH_WORK = 2**8
 """Of looking for a row's twin."""
 _FEW_DATA_SETS, _MOST_HASTE = 16, 8
+"""With more data sets than the first, work counts for more, up to the second times."""
+_PRODUCTS_A_TERM = 50
+"""A matrix product's multiply-adds that take as long as one term of a log-sum."""
 _MAX_TABLE = 2**22
 _HELD_ENTRIES = 2**24
 """Between steps, before the data sets are halved. The halves do not share a table of powers."""
@@ -83,7 +86,8 @@ def log_sums(
         small: whether to run in NumPy, if the caller knows the whole job and this is a part.
         recurs: false if other data are unlikely to need the same compiled kernel.
     """
-    own_rules, misses = any(rule.shape[1] > 1 for rule in rules), trials - events
+    own_rules = any(rule.shape[1] > 1 for rule in rules)
+    misses = trials - events
     numbering: Numbering = (
         partial(_by_outcome, plan, tables, trials) if tables else partial(_by_counts, plan, own_rules)
     )
@@ -114,7 +118,9 @@ def _laid_out(
     plan: Plan, rules: Sequence[Number], events: Number, misses: Number, numbering: Numbering
 ) -> tuple[list[Rows], list[Number]]:
     """For each step, its rows, and `[instance, data set]` → row."""
-    xp, rows, row_of = namespace(events), [], list[Number]()
+    xp = namespace(events)
+    rows = []
+    row_of = list[Number]()
     for number, stage in enumerate(plan.stages):
         sources = (row_of[source.step][copies] for source, copies in zip(stage.step.inputs, stage.inputs, strict=True))
         places, fields = numbering(number, xp.concatenate([events[stage.cells], misses[stage.cells], *sources]))
@@ -127,7 +133,8 @@ def _laid_out(
 
 
 def _by_counts(plan: Plan, own_rules: bool, number: int, fields: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    stage, fields = plan.stages[number], fields.reshape(len(fields), -1)
+    stage = plan.stages[number]
+    fields = fields.reshape(len(fields), -1)
     if own_rules or not (stage.step.kept or stage.work > _SEARCH_WORK):
         return np.arange(fields.shape[1], dtype=np.int32), fields
     places, examples = distinct(fields, fields.shape[1])
@@ -137,10 +144,13 @@ def _by_counts(plan: Plan, own_rules: bool, number: int, fields: np.ndarray) -> 
 def _by_outcome(
     plan: Plan, tables: Sequence[Outcomes | None], trials: np.ndarray, number: int, fields: Number
 ) -> tuple[Number, Number]:
-    stage, table, xp = plan.stages[number], tables[number], namespace(fields)
+    stage = plan.stages[number]
+    table = tables[number]
+    xp = namespace(fields)
     if table is None:
         return xp.arange(fields[0].size), fields.reshape(len(fields), -1)
-    cells, strides = len(stage.cells), table.radices[::-1].cumprod(0)[::-1] // table.radices
+    cells = len(stage.cells)
+    strides = table.radices[::-1].cumprod(0)[::-1] // table.radices
     digits = xp.concatenate([fields[:cells], fields[2 * cells :]]) - table.lowest[..., None]
     instance = np.repeat(np.arange(stage.instances), np.diff(table.first))
     every = np.hstack([np.indices(radices).reshape(len(radices), -1) for radices in table.radices.T])
@@ -176,17 +186,12 @@ def _with_powers(stage: Stage, rows: Rows) -> Step:
     """Read a lone cell from a table of powers, where that is quicker and cannot underflow."""
     step, size = stage.step, rows.events.shape[1]
     is_lone = len(step.cells) == 1 and not (step.inputs or step.shared or step.fixed or step.follows)
-    if (
-        not is_lone
-        or size * stage.points < TRIFLE
-        or step.kept == len(step.axes)
-        or any(x.shape[1] > 1 for x in rows.rules)
-    ):
+    has_own_rules = any(rule.shape[1] > 1 for rule in rows.rules)
+    if not is_lone or has_own_rules or step.kept == len(step.axes) or size * stage.points < TRIFLE:
         return step
     powers = bucket(int(max(rows.events.max(), rows.misses.max())) + 1, 16)
     summed = stage.points // stage.kept_points
-    # A matrix product's multiply-adds are some fifty times cheaper than a log-sum's terms.
-    quicker = powers * (summed * (1 + powers / 50) + powers / 2) < size * summed
+    quicker = powers * (summed * (1 + powers / _PRODUCTS_A_TERM) + powers / 2) < size * summed
     if not quicker or powers * summed > 4 * backend.block_entries():
         return step
     # p and q are linear in each weight w, so both are at least min(w, 1 − w) of their maxima: a floor under the sum.
