@@ -41,8 +41,8 @@ def test_a_network_that_parses_prints_as_itself_and_gives_probabilities():
     for text, net in networks.items():
         assert nlj.network(text).graph == net.graph, text
     for net in list(networks.values())[::5]:
-        weighted = net.with_weights(rng.random(len(net.graph.weight_names)))
         with suppress(nlj.InputError):
+            weighted = net.with_weights(rng.random(len(net.graph.weight_names)))
             found = nlj.predict(weighted, DATA).filter(like="probability").to_numpy()
             assert ((found >= 0) & (found <= 1)).all(), str(net)
             answered += 1

@@ -33,6 +33,7 @@ _MAX_SHARE_OF_SLIPS = 0.25
 """In a column that has both 0 and 1, other numbers in no more than this share of the rows are taken for slips."""
 _LONGEST_CODE = 2
 """Letters. In a word that has more, case carries no meaning."""
+_FEW_CATEGORIES = 4
 _CODE_FOR_A_GAP = re.compile(r"-9+|-?9{2,}")
 _IN_THOUSANDS = re.compile(r"\s*-?[1-9]\d{0,2}([.,])\d{3}(\1\d{3})*\s*")
 _INFINITIES = {sign + word: float(sign + word) for sign in ("", "+", "-") for word in ("inf", "infinity")}
@@ -100,6 +101,8 @@ class Column:
     @cached_property
     def spelt(self) -> Coded:
         """Only a null is a gap."""
+        if isinstance(self.series.dtype, pd.CategoricalDtype) and len(self.series.dtype.categories) <= _FEW_CATEGORIES:
+            return _few_categories(self.series.array)
         is_numpy = holds_numbers(self.series.dtype) or self.series.dtype == object
         try:
             codes, spellings = pd.factorize(self.series.to_numpy() if is_numpy else self.series.array)
@@ -369,6 +372,16 @@ def _truth_of(text: str) -> bool | None:
 def _type_of_codes(values: int) -> type:
     """A wide table's binary columns take a byte a cell. Other codes have room to be computed with."""
     return np.int8 if values <= 2 else np.intp
+
+
+def _few_categories(cells: pd.Categorical) -> Coded:
+    """`Column.spelt` with no hashing, for a file's binary columns. Some categories, such as its name, may be unused."""
+    has = [cells.codes == place for place in range(len(cells.categories))]
+    used = sorted((place for place, rows in enumerate(has) if rows.any()), key=lambda place: has[place].argmax())
+    codes = np.full(len(cells), -1, _type_of_codes(len(used)))
+    for code, place in enumerate(used):
+        codes += has[place] * np.int8(code + 1)
+    return Coded(codes, np.asarray(cells.categories[used], object))
 
 
 def _zeros_and_ones(cells: np.ndarray) -> Coded | None:

@@ -30,7 +30,7 @@ _COMPRESSIONS: dict[bytes, Callable[[io.BytesIO], Any]] = {
 }
 """By their first bytes, since standard input has no name."""
 _ENCODINGS = (
-    *("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"),
+    *("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"),
     *(f"cp{page}" for page in (874, 932, 949, *range(1250, 1259))),  # Windows
     *("gb18030", "big5", "euc-jp", "koi8-r", "iso8859-2", "mac-roman", "cp437", "cp850", "cp858"),
 )
@@ -108,21 +108,21 @@ def _unzipped(content: bytes, limit: SizeLimit) -> tuple[bytes, str]:
             raise InputError(_UNUSUAL_ARCHIVE) from None
 
 
-def is_unicode(encoding: str) -> bool:
-    """Only these can be told for certain from a text's bytes."""
-    return encoding.lower().startswith("utf")
+def is_guess(encoding: str) -> bool:
+    """Only ASCII and Unicode can be told for certain from a text's bytes."""
+    return not encoding.lower().startswith(("ascii", "utf"))
 
 
 def as_text(content: bytes) -> io.TextIOWrapper:
     from chardet import detect
 
-    found = detect(content, max_bytes=len(content) + 1, prefer_superset=True, include_encodings=_ENCODINGS)
+    found = detect(content, max_bytes=len(content) + 1, prefer_superset=False, include_encodings=_ENCODINGS)
     if (encoding := found["encoding"]) is None:
         raise InputError(
             f"this is not text, but {found['mime_type']}. A file of another format needs its usual suffix, such as "
             f".xlsx, .parquet, .dta, .sav or .zip"
         )
-    if not (is_unicode(encoding) or content.isascii()):
+    if is_guess(encoding):
         logger.warning(
             "This file is not UTF-8, and is taken for %s. If letters look wrong, save it as UTF-8.", encoding
         )

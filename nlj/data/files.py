@@ -11,7 +11,7 @@ from typing import Any
 
 import pandas as pd
 
-from nlj.data.contents import SizeLimit, as_text, is_unicode, naming, open_zip, read_content
+from nlj.data.contents import SizeLimit, as_text, is_guess, naming, open_zip, read_content
 from nlj.data.grids import TOP_ROWS, as_table, find_header, read_text, refuse_format
 from nlj.data.notation import Notation
 from nlj.data.rows import refuse_totals
@@ -84,7 +84,7 @@ def _read_format(content: bytes, suffix: str, sheet: str | None, wanted: set[str
     else:
         text = as_text(content)
         frame, separator = read_text(text, wanted)
-        notation = Notation(untyped=True, separator=separator, guessed_encoding=not is_unicode(text.encoding))
+        notation = Notation(untyped=True, separator=separator, guessed_encoding=is_guess(text.encoding))
     refuse_totals(frame, wanted)
     return frame, notation
 

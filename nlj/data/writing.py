@@ -19,9 +19,10 @@ Spelling = Callable[[pd.Series], list[str]]
 """From some values of a column, missing ones included, the text of each."""
 
 _SEPARATORS = {".csv": ",", ".tsv": "\t"}
-_CELLS_AT_ONCE = 2**20
+_CELLS_AT_ONCE = 2**21
 _LEAST_ROWS_AT_ONCE = 2**12
 _ROWS_FOR_A_COMBINATION = 32
+"""Two columns are spelt together if they have at least so many rows for each pair of their values."""
 
 
 def cells(column: pd.Series) -> list[object]:
@@ -61,13 +62,14 @@ class _Piece(NamedTuple):
 
 
 def _distinct(column: pd.Series) -> tuple[np.ndarray, pd.Series]:
-    # Among objects, hashing would take 1 and True for one value.
-    if column.dtype == object or column.iloc[:_LEAST_ROWS_AT_ONCE].is_unique:
-        return np.arange(len(column)), column
+    """Each row's place among some values, which are the distinct ones where finding those pays."""
     if column.dtype.kind in "iu" and isinstance(column.dtype, np.dtype):
         numbers = column.to_numpy()
         if numbers.min() >= 0 and numbers.max() <= 1:
-            return numbers.astype(int), pd.Series([0, 1])
+            return numbers.astype(int, copy=False), pd.Series([0, 1])
+    # Among objects, hashing would take 1 and True for one value.
+    if column.dtype == object or column.iloc[:_LEAST_ROWS_AT_ONCE].is_unique:
+        return np.arange(len(column)), column
     codes, values = pd.factorize(column.array, use_na_sentinel=False)
     return codes, pd.Series(values)
 
@@ -77,7 +79,9 @@ def _combined(pieces: list[_Piece], rows: int) -> Iterator[_Piece]:
     left, *others = pieces
     for right in others:
         if len(left.texts) * len(right.texts) * _ROWS_FOR_A_COMBINATION <= rows:
-            left = _Piece(left.codes * len(right.texts) + right.codes, np.add.outer(left.texts, right.texts).ravel())
+            codes = left.codes * len(right.texts)
+            codes += right.codes
+            left = _Piece(codes, np.add.outer(left.texts, right.texts).ravel())
         else:
             yield left
             left = right
@@ -119,7 +123,8 @@ def _write_text(frame: pd.DataFrame, path: Path, separator: str) -> None:
     # pandas chooses one form for a whole column of times.
     frame = _converted(frame, lambda column: column.dtype.kind in "mM")
     size = frame.shape[1]
-    spell = partial(_fields, re.compile(f'[{separator}"\r\n]'), '""' if size == 1 else "")
+    needs_quotes = re.compile(f'[{separator}"\r\n]')
+    spell = partial(_fields, needs_quotes, '""' if size == 1 else "")
     marks = ["", *[separator] * (size - 1), os.linesep]
     with path.open("w", encoding="utf-8", newline="") as file:
         file.write(separator.join(spell(pd.Series(frame.columns, dtype=object))) + os.linesep)
@@ -130,7 +135,7 @@ def _fields(needs_quotes: re.Pattern[str], empty: str, values: pd.Series) -> lis
     """`empty` is quoted in a table of one column, whose row would otherwise be a blank line."""
     # As a Python float, a float32's 0.1 would gain nine digits.
     found = cells(values.astype("str") if values.dtype == np.float32 else values)
-    texts = [empty if cell is None else str(cell) for cell in found]
+    texts = [empty if cell is None else str(cell) for cell in found] if values.hasnans else list(map(str, found))
     if values.dtype.kind in "biuf" or (not empty and are_safe(texts) and not needs_quotes.search("".join(texts))):
         return texts
     texts = ["" if cell is None else str(guarded(cell)) for cell in found]

@@ -13,7 +13,7 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from nlj.errors import InputError, TooLargeError
-from nlj.kernels.backend import block_entries, bucket, is_traced, namespace, run
+from nlj.kernels.backend import block_entries, bucket, is_small, is_traced, namespace, run
 from nlj.kernels.circuit import log_chances
 from nlj.messages import excerpt, listing
 from nlj.model import dense
@@ -23,6 +23,8 @@ from nlj.model.wiring import wire_formula
 
 SHOWN_GATES = 40
 MAX_COUNTED_CAUSES = 30
+_USUAL_CALLS = 16
+"""A circuit is called again and again, so a compile is shared among about so many calls."""
 EXACT = 1e-13
 """Probabilities this close differ by rounding alone."""
 _AGREEMENT = 1e-4
@@ -163,14 +165,17 @@ class Circuit:
         return self._in_blocks(kernel, x)
 
     def _in_blocks(self, kernel: Callable[["Circuit", Array], Any], x: np.ndarray) -> Any:
-        """On the host. Rows are repeated to fill the last block, so that few shapes are ever compiled."""
+        """On the host. Where the kernel is compiled, rows are repeated to fill a block, so that shapes recur."""
         batch, size = x.shape[:-1], x.shape[-1]
         rows = x.reshape(math.prod(batch), size)
         at_least_one = max(len(rows), 1)
-        most = max(1, block_entries() // (1 + len(self.structure.gate)))
-        step = min(bucket(at_least_one), most)
-        blocks = (np.resize(rows[start : start + step] != 0, (step, size)) for start in range(0, at_least_one, step))
-        results = [run(kernel, False, self, block) for block in blocks]
+        gates = len(self.structure.gate)
+        step = min(bucket(at_least_one), max(1, block_entries() // (1 + gates)))
+        blocks = (rows[start : start + step] != 0 for start in range(0, at_least_one, step))
+        work = _USUAL_CALLS * at_least_one * max(gates, size) * 2 ** len(self.structure.repeated)
+        runs_in_numpy = kernel is _probability and gates > 0 and len(rows) > 0
+        small = runs_in_numpy and is_small(work)
+        results = [run(kernel, small, self, block if small else np.resize(block, (step, size))) for block in blocks]
         return jax.tree.map(lambda *parts: np.concatenate(parts)[: len(rows)].reshape(batch)[()], *results)
 
     def written(self, most: int | None = None) -> str:

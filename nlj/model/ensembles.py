@@ -11,6 +11,7 @@ from nlj.kernels.backend import block_entries
 from nlj.kernels.chains import fold
 from nlj.kernels.gates import Chance, gate_map, hidden_state
 from nlj.model.circuits import checked_binary
+from nlj.model.lowering import features_on
 from nlj.model.structure import Structure
 
 LEAST_CHANCE = 1e-6
@@ -45,14 +46,12 @@ class Ensemble:
         if x.shape[1:] != (len(self.causes),):
             raise InputError(f"x needs rows of {len(self.causes)}, one for each cause, but its shape is {x.shape}")
         together = max(1, _FLAGS_FOR_AN_ENTRY * block_entries() // self.structure.size)
-        features = self.structure.literals()
         blocks = np.split(x, range(together, len(x), together))
-        return np.concatenate([self._pooled(features, block) for block in blocks])
+        return np.concatenate([self._pooled(block) for block in blocks])
 
-    def _pooled(self, features: list[list[int]], x: np.ndarray) -> np.ndarray:
+    def _pooled(self, x: np.ndarray) -> np.ndarray:
         """The logistic function of the mean of log(p / q)."""
-        by_number = np.concatenate([np.ones((1, len(x)), bool), x.T, ~x.T[::-1]])  # −i counts from the end
-        on = np.array([by_number[numbers].all(0) for numbers in features])
+        on = features_on(self.structure, x)
         log_odds = np.zeros(len(x))
         for member in self.members:
             weights = member.weights[:, None]

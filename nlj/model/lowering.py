@@ -5,11 +5,9 @@ from collections.abc import Iterator
 from functools import lru_cache
 from typing import NamedTuple
 
-import jax.numpy as jnp
 import numpy as np
-from jax import Array
 
-from nlj.kernels.backend import Number, on_cpu
+from nlj.kernels.backend import Number, namespace, on_cpu
 from nlj.kernels.circuit import Diagram, Layout, Segment, Weights, chances
 from nlj.kernels.gates import Chance, Expression, Gate, Link, is_generative, is_negated
 from nlj.kernels.likelihood import Likelihood, Ties
@@ -38,14 +36,14 @@ def features_in_states(structure: Structure, states: Number) -> Number:
     return (states[None].astype(np.uint32) & (present | absent) == present) & can_be_on
 
 
-def features_on(structure: Structure, x: Array) -> Array:
+def features_on(structure: Structure, x: Number) -> Number:
     """`[feature, row]`, from `x[row, cause]`."""
-    size = len(structure.inputs)
-    if size <= WORD_BITS:
+    xp, size = namespace(x), len(structure.inputs)
+    if size <= WORD_BITS and xp is not np:  # XLA compares whole words more quickly than it gathers rows
         bits = np.left_shift(np.uint32(1), np.arange(size, dtype=np.uint32))[None, ::-1]
-        return features_in_states(structure, ((x != 0) * bits).sum(1, dtype=jnp.uint32))
-    always = jnp.ones((1, len(x)), bool)
-    by_number = jnp.concatenate([always, x.T != 0, x.T[::-1] == 0])  # −i counts from the end
+        return features_in_states(structure, ((x != 0) * bits).sum(1, dtype=np.uint32))
+    present = x.T != 0
+    by_number = xp.concatenate([xp.ones((1, len(x)), bool), present, ~present[::-1]])  # −i counts from the end
     return by_number[_literal_table(structure)].all(1)
 
 
@@ -57,10 +55,12 @@ def _literal_table(structure: Structure) -> np.ndarray:
     return np.array([row + [0] * (width - len(row)) for row in rows], np.int32).reshape(len(rows), width)
 
 
-def in_rows(structure: Structure, weights: Array, on: Array, kernel: Number = chances) -> Chance:
+def in_rows(structure: Structure, weights: Number, on: Number, kernel: Number = chances) -> Chance:
     """`chances` or `log_chances` of one circuit, from `on[feature, row]`. JAX can differentiate it."""
-    lifted, known = Weights.differentiable(weights[:, None]), jnp.zeros((0, 1), weights.dtype)
-    found = kernel(layout_of(structure), on[..., None].astype(weights.dtype), lifted, known)
+    xp = namespace(weights, on)
+    lifted = Weights.of(weights[:, None]) if xp is np else Weights.differentiable(weights[:, None])
+    no_polarities = xp.zeros((0, 1), weights.dtype)
+    found = kernel(layout_of(structure), on[..., None].astype(weights.dtype), lifted, no_polarities)
     return Chance(found.p[:, 0], found.q[:, 0])
 
 
