@@ -63,6 +63,7 @@ def zipped(**members):
         "   A y\n" + rows("{i:<2} {A} {y}"),
         "trial\tA\ty\n" + rows("{i}\t{A}\t{y}\t"),
         "A,y\n" + rows("{A},{y},"),
+        "rt,A,y,note\n" + rows("0.{i}5,{A},{y},x,"),
         "BMI,A,y\n" + rows("2{i},{A},{y}"),
         "text,A,y\n" + rows("RT+ASA,{A},{y}").replace("RT+ASA", '"' + "a b; c\n" * 30_000 + '"', 1),
         "C:\\my data\\merged.emrg2\nSubject\tProcedure[Block]\tA\ty\n" + rows("{i}\tp\t{A}\t{y}"),
@@ -114,6 +115,9 @@ def test_row_names_are_no_cause(evidence):
         ("drug,Q1\ndrug,Sick\ndrug,Q1\nnone,Well\n", "Q1[Sick] ~ 1", "row 3 spells the header"),
         ('"A"\t"y"\t"note"\n' + rows('"{i}"\t{A}\t{y}\t'), BITS, "R's row names"),
         ("B\tA\ty\tnote\n" + rows("{i}\t1\t{A}\t{y}\t"), BITS, "R's row names"),
+        ("B\tA\ty\tnote\n" + rows("s{i}\t1\t{A}\t{y}\t"), BITS, "R's row names"),
+        ("B,A,y,note\n" + rows("{i}7,1,{A},{y},"), BITS, "R's row names"),
+        ("trial B A y note\n" + rows("{i} {i} 1 {A} {y} "), BITS, "R's row names"),
         ("k,n\n5,1,200\n7,1,300\n", "k/n ~ 1", "past the 2 named columns"),
         ('arm,k,n\na,600,900\nb,600,900\nGesamt,"1,200","1,800"\n', "k/n ~ 1", "'Gesamt', is the sum"),
         ("age,group,age-group,y\n1,0,1,1\n", "y ~ 1 + age-group", "write `age-group`"),
@@ -155,7 +159,7 @@ def test_compressed_files_and_their_limit(evidence, monkeypatch, name, pack):
     assert evidence(pack(CSV.encode()), name=name) == EXPECTED
     with pytest.raises(nlj.InputError, match=name):
         evidence(pack(CSV.encode())[:-12], name=name)
-    monkeypatch.setattr(files, "MAX_BYTES", 2000)
+    monkeypatch.setattr(files, "LIMIT", files.LIMIT._replace(bytes=2000))
     with pytest.raises(nlj.TooLargeError):
         evidence(pack(CSV.encode() * 100), name=name)
 

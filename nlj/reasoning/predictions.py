@@ -9,9 +9,9 @@ import pandas as pd
 
 from nlj.data import circuits
 from nlj.data.cases import UNKNOWN, Cases, check_missing, read_cases, read_table
-from nlj.data.columns import listing
 from nlj.data.table import Data, DataOptions, Groups, Marks, Table, with_results
 from nlj.errors import InputError
+from nlj.messages import listing
 from nlj.model.circuits import Circuit
 from nlj.model.ensembles import Ensemble
 from nlj.model.graph import Graph

@@ -5,8 +5,8 @@ from typing import TypeAlias
 
 import numpy as np
 
-from nlj.data.columns import suggestion
 from nlj.errors import InputError
+from nlj.messages import suggestion
 from nlj.model.graph import Graph, term_key
 from nlj.model.named_priors import Named, PriorText, parse_prior
 from nlj.model.priors import Prior
