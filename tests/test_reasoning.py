@@ -422,6 +422,19 @@ def test_interventions_in_any_spelling_and_in_a_copy():
     assert copy.deepcopy(net).query({"wet": 1}).equals(net.query({"wet": 1}))
 
 
+def test_free_leaves_a_variable_alone(run):
+    model = "a ~ 1{1}; b ~ a{1}"
+    Path("free.csv").write_text("do_b\nFree\n0\n")
+    drawn = pd.read_json(io.StringIO(run("simulate", model, "free.csv", "--json")[1]))
+    assert (drawn.b.tolist(), drawn.do_b.isna().tolist()) == ([1, 0], [True, False])
+    Path("empty.csv").write_text("do_b\n\n0\n")
+    assert "write free" in run("simulate", model, "empty.csv")[2]
+    data = {"b": [1, 0, 1], "do_b": ["free", "free", "1"]}
+    assert nlj.fit("b ~ 1", data).weights.tolist() == pytest.approx([0.5])
+    as_level = nlj.network("car[paid] ~ 1{0.3}").query({"do_car": ["free", "paid"]})
+    assert as_level["car[paid]"].tolist() == [0, 1]
+
+
 def test_seeded_damage_to_a_network_is_read_or_refused(tmp_path):
     rng, net = np.random.default_rng(0), nlj.network(LAWN + " - rain:sprinkler{0.1}")
     nlj.save(net, tmp_path / "net.json")

@@ -1,12 +1,23 @@
 """What decides a cell's meaning beside the cell itself: the file's separator, the marks of a gap, and value labels."""
 
+import re
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from itertools import compress
 
 import pandas as pd
 
-from nlj.values import Value, as_truths, find_missing, fold, level_key, parse_value
+from nlj.values import Value, as_truth, as_truths, find_missing, fold, level_key, parse_value
+
+FREE = "free"
+"""Among the 0s and 1s that a variable was set to: that it was not set."""
+_INTERVENTION = re.compile(r"do(?:[-_. ](.+)| ?\((.+)\))", re.IGNORECASE)
+
+
+def intervened_on(column: str) -> str | None:
+    """A, for a column called `do_A`; or `do A`, `do.A` or `do(A)`, as R and people write it."""
+    found = _INTERVENTION.fullmatch(column)
+    return found and (found[1] or found[2])
 
 
 @dataclass(frozen=True)
@@ -33,7 +44,14 @@ class Notation:
         return "." if self.separator == ";" else ","
 
     def find_missing(self, column: str, values: list[Value]) -> list[bool]:
-        return find_missing(values, self.na, self.levels.get(fold(column), ()))
+        named = self.levels.get(fold(column), ())
+        gaps = find_missing(values, self.na, named)
+        if not intervened_on(str(column)) or FREE in named:
+            return gaps
+        with_free = [gap or fold(value) == FREE for value, gap in zip(values, gaps, strict=True)]
+        settings = [value for value, gap in zip(values, with_free, strict=True) if not gap]
+        may_be_a_level = None in map(as_truth, settings) if settings else bool(named)
+        return gaps if may_be_a_level else with_free
 
     def labelled(self, column: str, codes: pd.Series) -> pd.Series:
         """A Stata or SPSS column as its labels, unless the job names its codes or they serve better."""

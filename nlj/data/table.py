@@ -2,7 +2,6 @@
 
 import logging
 import os
-import re
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -14,7 +13,7 @@ import pandas as pd
 from nlj.data.columns import Column
 from nlj.data.distinct import distinct
 from nlj.data.files import File, from_arrow, read_file
-from nlj.data.notation import USUAL, Notation
+from nlj.data.notation import USUAL, Notation, intervened_on
 from nlj.data.output_columns import typed
 from nlj.data.rows import find_header_rows
 from nlj.errors import InputError
@@ -35,15 +34,8 @@ DO_PREFIX = "do_"
 GAPS_AS_LEVELS = "level"
 """The value of `missing` under which a gap in any cause is a value of its own, as it is for `learn`."""
 
-_INTERVENTION = re.compile(r"do(?:[-_. ](.+)| ?\((.+)\))", re.IGNORECASE)
 _UNNAMED = {"column 1", "Unnamed: 0", "...1"}
 """What nlj, pandas and readr call a first column that has no name."""
-
-
-def intervened_on(column: str) -> str | None:
-    """A, for a column called `do_A`; or `do A`, `do.A` or `do(A)`, as R and people write it."""
-    found = _INTERVENTION.fullmatch(column)
-    return found and (found[1] or found[2])
 
 
 def as_list(names: Names) -> list[str]:

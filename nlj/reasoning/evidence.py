@@ -14,7 +14,8 @@ import pandas as pd
 
 from nlj.data.cases import UNKNOWN, Cases, first_true, read_cases, read_table, read_value
 from nlj.data.completions import relevant
-from nlj.data.table import Data, DataOptions, Marks, Names, Table, as_list, intervened_on
+from nlj.data.notation import intervened_on
+from nlj.data.table import Data, DataOptions, Marks, Names, Table, as_list
 from nlj.errors import InputError
 from nlj.kernels.backend import is_traced
 from nlj.messages import listing, suggestion

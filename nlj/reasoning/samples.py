@@ -6,7 +6,8 @@ import numpy as np
 import pandas as pd
 
 from nlj.data.cases import UNKNOWN, first_true
-from nlj.data.table import DO_PREFIX, Marks, intervened_on
+from nlj.data.notation import intervened_on
+from nlj.data.table import DO_PREFIX, Marks
 from nlj.errors import InputError, TooLargeError
 from nlj.model.conditions import OTHER_LEVEL
 from nlj.model.graph import Graph

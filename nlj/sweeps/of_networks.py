@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 
 from nlj.comparison.models import compare
+from nlj.data.notation import FREE
 from nlj.data.table import DO_PREFIX, DataOptions
 from nlj.errors import InputError, TooLargeError
 from nlj.fitting.models import fit
@@ -25,7 +26,6 @@ from nlj.sweeps.spec import Spec
 from nlj.sweeps.truths import WeightGrid
 from nlj.values import fold
 
-FREE = "free"
 """In a design's column of interventions: the variable is left alone."""
 _DATA_SET = "the data set"
 _SHARD_CELLS, _MOST_IN_A_SHARD = 2**21, 2**9
