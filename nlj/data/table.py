@@ -308,6 +308,8 @@ def _read_source(data: Data, wanted: Collection[str]) -> tuple[pd.DataFrame, Not
             return pd.DataFrame({column.name: _from_polars(column) for column in data.get_columns()}), USUAL
         if hasattr(data, "__arrow_c_stream__"):
             return from_arrow(data), USUAL
+        if isinstance(data, Mapping) and data and all(map(pd.api.types.is_scalar, data.values())):  # one row
+            return pd.DataFrame([data]), USUAL
         if isinstance(data, Mapping | list | np.ndarray):
             return pd.DataFrame(data), USUAL
     except ValueError as error:

@@ -127,7 +127,7 @@ class Reader:
         """A design may have any columns, or none that names a variable."""
         if isinstance(given, str) and "=" in given and not os.path.exists(os.path.expanduser(given)):
             raise _not_values(given, "given")
-        evidence = self._read_case(given) if is_one_case(given) else self._read_table(given, na, is_design)
+        evidence = self._read_case(given) if _is_one_case(given) else self._read_table(given, na, is_design)
         self._impose(evidence, self.states(do, "do"), sets=True)
         return evidence
 
@@ -261,7 +261,7 @@ def _names_level(name: str, variable: Variable) -> bool:
     return variable.level is not None and fold(name) != fold(variable.column)
 
 
-def is_one_case(given: Given) -> bool:
+def _is_one_case(given: Given) -> bool:
     if isinstance(given, Mapping):
         return all(map(_is_single, given.values()))
     return given is None or isinstance(given, pd.Series)

@@ -1,7 +1,7 @@
 """Each effect's probability in each row of a table: of a circuit, or of a network."""
 
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -16,7 +16,7 @@ from nlj.model.circuits import Circuit
 from nlj.model.ensembles import Ensemble
 from nlj.model.graph import Graph
 from nlj.progress import tracked
-from nlj.reasoning.evidence import Evidence, is_one_case, reader_of
+from nlj.reasoning.evidence import Evidence, reader_of
 from nlj.reasoning.networks import Network, answerer_of
 from nlj.reasoning.sources import model_in
 
@@ -41,8 +41,6 @@ def predict(model: Any, data: Data, *, missing: str | None = None, na: Marks = N
     model = model_in(model)
     if not isinstance(model, Circuit | Ensemble | Network):
         raise InputError(f"predict takes a Circuit, a Network or a fit, not {type(model).__name__}")
-    if isinstance(data, Mapping) and is_one_case(data):
-        data = {name: [value] for name, value in data.items()}
     if not isinstance(model, Network):
         return circuits.predict(model, data, missing=missing or "error", na=na)
     ungrouped = Groups(np.zeros(0, int), 1, {})
