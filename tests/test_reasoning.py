@@ -348,6 +348,7 @@ def test_a_fit_stands_for_its_model():
         fit = nlj.fit(formulas, data)
         assert nlj.network(fit).query({"a": 1})["b"] == pytest.approx(0.75)
         assert nlj.predict(fit, {"a": 1}).iloc[0, -1] == pytest.approx(0.75)
+    assert "b\n0.6" in {text.get_text() for text in nlj.draw(fit).axes[0].texts}
     assert nlj.evidence(fit, data).log_evidence == pytest.approx(fit.log_likelihood)
     with pytest.raises(nlj.InputError, match="for each group"):
         nlj.network(nlj.fit(formulas, data, by="lab"))
@@ -433,6 +434,30 @@ def test_free_leaves_a_variable_alone(run):
     assert nlj.fit("b ~ 1", data).weights.tolist() == pytest.approx([0.5])
     as_level = nlj.network("car[paid] ~ 1{0.3}").query({"do_car": ["free", "paid"]})
     assert as_level["car[paid]"].tolist() == [0, 1]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "words"),
+    [
+        (["compare", "gaps.csv", "net.nlj", "--subsets"], "takes one formula"),
+        (["compare", "gaps.csv", "net.nlj"], "--missing keep"),
+        (["table", "net.nlj"], "this is a network"),
+        (["query", "net.nlj", "--given", "a=1", "b=1"], "with commas"),
+    ],
+)
+def test_a_command_says_what_to_do_with_a_network(run, arguments, words):
+    Path("net.nlj").write_text("a ~ 1{0.5}; b ~ a{0.5}")
+    Path("gaps.csv").write_text("a,b\n1,\n1,1\n")
+    assert words in run(*arguments)[2]
+
+
+def test_a_term_is_written_as_its_formula_is():
+    net = nlj.network("`a b` ~ 1; c ~ `a b`{0.5}")
+    assert net.terms == ["`a b` ~ 1", "c ~ `a b`"]
+    assert net.with_weights({"a b ~ 1": 0.2}).weights.tolist() == [0.2, 0.5]
+    for job in (nlj.fit_function, nlj.evidence_function):
+        with pytest.raises(nlj.InputError, match="takes one formula"):
+            job("a ~ 1; b ~ a", {"a": [1], "b": [1]})
 
 
 def test_seeded_damage_to_a_network_is_read_or_refused(tmp_path):

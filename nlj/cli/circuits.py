@@ -52,9 +52,8 @@ def table(file: CircuitFile, as_json: AsJson = False, plot: Plot = None) -> None
     from nlj.reasoning.sources import read_model
 
     if not isinstance(circuit := read_model(str(file)), nlj.Circuit):
-        raise InputError(
-            f"a table is of one circuit, and this is {type(circuit).__name__.lower()!r}: use predict or query"
-        )
+        kind = "a network" if isinstance(circuit, nlj.Network) else "an average of many"
+        raise InputError(f"a table is of one circuit, and this is {kind}: use predict or query")
     with showing(nlj.table(circuit, rows=True), as_json):
         save_drawing(circuit, plot)
 

@@ -143,3 +143,5 @@ def _check_is_file(cases: str | None) -> None:
 
     if is_formulas(cases):
         raise InputError("a network's formulas are one argument: join them with ; inside the quotes")
+    if cases and "=" in cases and not Path(cases).expanduser().exists():
+        raise InputError(f"{cases!r} is no file of cases. Values follow --given, with commas: --given rain=1,wet=0")

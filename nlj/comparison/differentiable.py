@@ -11,6 +11,7 @@ from nlj.data.cells import read_trials
 from nlj.data.table import Data, DataOptions, Marks, Names
 from nlj.errors import InputError
 from nlj.inference import exact
+from nlj.model.descriptions import check_single
 from nlj.model.named_priors import PARAMETERS, Choice, Named, components
 from nlj.model.syntax import parse
 
@@ -48,6 +49,7 @@ def evidence_function(
     Raises:
         TooLargeError: at the first call, if the exact grids are too large to keep for a derivative.
     """
+    check_single(formula, "evidence_function")
     parsed = parse(formula)
     names = list(PARAMETERS[check_family(family)])
     trials = read_trials([parsed], data, DataOptions(by, count, drop, missing, na))

@@ -13,6 +13,7 @@ from nlj.errors import InputError, TooLargeError
 from nlj.inference.results import Accuracy, Integrals, joined
 from nlj.inference.subsets import every_subset, subsets_of
 from nlj.messages import suggestion
+from nlj.model.descriptions import check_single
 from nlj.model.named_priors import PriorText, by_weight, check_terms, parse_prior
 from nlj.model.structure import SIGNS, Structure, term_name
 from nlj.model.syntax import Formula, parse
@@ -74,6 +75,7 @@ def compare_subsets(
     `1` is in every model, and so are the terms, or columns of levels, in `keep`. Terms that share a weight come and
     go one at a time, and so do those whose weights are fixed. The rest is as for `evidence`.
     """
+    check_single(formula, "a comparison of subsets")
     parsed = parse(formula)
     choice = parse_prior(prior)
     accuracy = Accuracy(tolerance, seed)

@@ -16,6 +16,7 @@ from nlj.fitting.problem import Problem
 from nlj.inference.modes import Search, best_case
 from nlj.inference.newton import on_faces
 from nlj.kernels.gates import with_true_zeros
+from nlj.model.descriptions import check_single
 from nlj.model.lowering import likelihood_of
 from nlj.model.syntax import parse
 from nlj.model.wiring import default_effect
@@ -47,6 +48,7 @@ def fit_function(formula: str, design: Data, *, seed: int = 0) -> Callable[[Arra
         seed: draws the starts.
     """
     check_seed(seed)
+    check_single(formula, "fit_function")
     table = Table.read(design, parse(formula, "effect").causes)
     parsed = parse(formula, default_effect(table.names))
     outcome = [table[name].name if name in table else name for name in (parsed.effect.column, parsed.trials) if name]

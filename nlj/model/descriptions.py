@@ -7,6 +7,7 @@ from numbers import Number
 from pathlib import Path
 from typing import Any
 
+from nlj.errors import InputError
 from nlj.model.syntax import Formula, parse, split_formulas
 
 Model = Any
@@ -34,6 +35,12 @@ def _is_single(model: Model) -> bool:
     if is_formulas(model):
         return len(split_formulas(model)) < 2
     return not (os.path.isfile(os.path.expanduser(model)) or Path(model).suffix.lower() in (FORMULAS, SAVED))
+
+
+def check_single(model: Model, job: str) -> None:
+    """For a job that no network will do for."""
+    if not _is_single(model):
+        raise InputError(f"{job} takes one formula, written out, and not a network or a file")
 
 
 def single_formula(model: Model) -> Formula:

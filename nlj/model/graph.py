@@ -123,7 +123,7 @@ class Graph:
     @cached_property
     def terms(self) -> list[str]:
         """Each feature, as `effect ~ term`."""
-        return [f"{node.effect} ~ {label}" for node in self.nodes for label in node.labels]
+        return [f"{node.effect.literal(True)} ~ {label}" for node in self.nodes for label in node.labels]
 
     @cached_property
     def ties(self) -> list[Tie]:

@@ -19,6 +19,7 @@ from nlj.plots import BLUE, GREY, RED, arrow, box, circuits, label_link, plain
 from nlj.plots.figure import NotebookFigure
 from nlj.reasoning.evidence import Values, reader_of
 from nlj.reasoning.networks import Network
+from nlj.reasoning.sources import model_in
 
 MAX_VARIABLES = 250
 _MOST_LABELLED_LINKS = 60
@@ -54,6 +55,7 @@ def draw(
 
     Each variable of a network shows its probability, with the arguments of `Network.query`; and each link, its weight.
     """
+    model = model_in(model)
     has_case = any(values is not None and len(values) for values in (given, do, had))
     if isinstance(model, Circuit):
         if has_case or ax:
