@@ -42,7 +42,7 @@ OF_PYTHON = {"progress", "rows", "causes", "sampling", "model", "ax", "shape", "
 RENAMED = {"priors": "prior", "theories": "theory"}
 RENAMED_IN = {
     "background": {"effects": "predict_effects"},
-    "simulate": {"size": "trials", "given": "design", "do": "design"},
+    "simulate": {"size": "trials", "given": "design"},
 }
 
 

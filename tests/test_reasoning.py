@@ -460,6 +460,15 @@ def test_a_term_is_written_as_its_formula_is():
             job("a ~ 1; b ~ a", {"a": [1], "b": [1]})
 
 
+def test_a_simulation_sets_variables(run):
+    model = "a ~ x{1}; b ~ a:y:z{1}"
+    drawn = pd.read_json(io.StringIO(run("simulate", model, "--do", "a=1,y=1,x=0", "--json")[1]))
+    assert drawn[["z", "do_a", "b"]].to_numpy().tolist() == [[0, 1, 0], [1, 1, 1]]
+    Path("design.csv").write_text("x,y,z,trials\n1,1,1,3\n")
+    assert "--trials trials" in run("simulate", model, "design.csv")[2]
+    assert "do is for a network" in run("simulate", "b ~ a{1}", "--do", "a=1")[2]
+
+
 def test_seeded_damage_to_a_network_is_read_or_refused(tmp_path):
     rng, net = np.random.default_rng(0), nlj.network(LAWN + " - rain:sprinkler{0.1}")
     nlj.save(net, tmp_path / "net.json")

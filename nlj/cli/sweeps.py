@@ -12,7 +12,7 @@ import typer
 
 import nlj
 from nlj.cli.background import Settings, background_of
-from nlj.cli.options import AsJson, Na, Plot, Seed, Sheet, assignments, column_names, marks
+from nlj.cli.options import AsJson, Na, Plot, Seed, Sheet, assignments, column_names, marks, states
 from nlj.cli.output import show, showing
 from nlj.errors import InputError
 
@@ -31,6 +31,9 @@ def simulate(
     trials: Annotated[str, typer.Option(metavar="N|COLUMN", help="In each cell, or of each world.")] = "1",
     replicates: Annotated[int, typer.Option(help="How many data sets.")] = 1,
     seed: Seed = 0,
+    do: Annotated[
+        list[str] | None, typer.Option("--do", metavar="A=1", help="For a network: set in every cell.")
+    ] = None,
     cause: Annotated[str, typer.Option(metavar="0|1|?", help="For background: on every trial, or ? to draw it.")] = "1",
     features: Annotated[list[str] | None, typer.Option(metavar="COLUMNS", help="For background.")] = None,
     categories: Annotated[str | None, typer.Option(metavar="COLUMN", help="For background.")] = None,
@@ -57,6 +60,7 @@ def simulate(
         trials=int(trials) if trials.isdecimal() else trials,
         replicates=replicates,
         seed=seed,
+        do=states(do, "--do"),
         cause=cause,
         na=marks(na),
         features=column_names(features),

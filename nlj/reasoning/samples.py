@@ -29,9 +29,11 @@ def check_sample_size(graph: Graph, rows: int) -> None:
         raise TooLargeError(f"the limit for a sample is {MAX_CELLS:,} cells: draw it in parts, by seed")
 
 
-def every_state(graph: Graph, repeats: int) -> pd.DataFrame | None:
-    """The default design, to be drawn so many times: a row for each state of the causes that have no formula."""
-    causes = graph.variables[len(graph.nodes) :]
+def every_state(graph: Graph, repeats: int, do: Values = None) -> pd.DataFrame | None:
+    """The default design, to be drawn so many times: each state of the causes that have no formula and are not set."""
+    settings = reader_of(graph).states(do, "do")
+    inputs = range(len(graph.nodes), len(graph.variables))
+    causes = [graph.variables[place] for place in inputs if place not in settings]
     if not causes:
         return None
     if any(cause.level is not None for cause in causes):

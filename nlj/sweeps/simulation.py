@@ -1,5 +1,6 @@
 """Seeded data sets from a circuit or a background model."""
 
+import logging
 from functools import partial
 from typing import Any
 
@@ -18,10 +19,13 @@ from nlj.errors import InputError, TooLargeError, check_seed
 from nlj.kernels.backend import on_device
 from nlj.kernels.counts import binomial, data_set_key
 from nlj.model.circuits import Circuit
+from nlj.reasoning.evidence import Values
 from nlj.reasoning.networks import Network, determined_weights
 from nlj.reasoning.samples import Sampler, check_sample_size, every_state
 from nlj.sweeps.spec import MAX_TRIALS
 from nlj.values import fold
+
+logger = logging.getLogger(__name__)
 
 MAX_ROWS, MAX_EFFECTS = 10**8, 10**5
 
@@ -33,6 +37,7 @@ def simulate(
     trials: int | str = 1,
     replicates: int = 1,
     seed: int = 0,
+    do: Values = None,
     cause: Any = 1,
     features: Names = None,
     categories: str | None = None,
@@ -52,6 +57,7 @@ def simulate(
         design: a table with one cell a row, by default every state of the causes that have no formula. For a network
             it may have `do_A` columns. For a background model, a table with one effect a row, or their number.
         trials: in each cell, or the design's column of them; for a background model, of each world.
+        do: for a network, variables that are set in every cell.
         cause: for a background model, its state on every trial: 0, 1, or `?` to draw it.
         features, categories: columns of a background model's design. Other features in its `levels` are drawn.
         na: the marks of a missing value in the design, as in `evidence`.
@@ -67,10 +73,12 @@ def simulate(
         _check_count("trials", trials, MAX_TRIALS)
     if isinstance(model, Circuit | Network) and (features or categories):
         raise InputError("features and categories are for a background model")
+    if do is not None and len(do) and not isinstance(model, Network):
+        raise InputError("do is for a network: a circuit's or a background model's causes are given by a design")
     if isinstance(model, Circuit):
         return _from_circuit(model, design, trials, replicates, seed, na)
     if isinstance(model, Network):
-        return _from_network(model, design, trials, replicates, seed, na)
+        return _from_network(model, design, do, trials, replicates, seed, na)
     if not isinstance(model, Background):
         raise InputError(f"simulate takes a Circuit, a Network or a Background, not {type(model).__name__}")
     if isinstance(trials, str) or design is None:
@@ -121,13 +129,17 @@ def _from_circuit(
     return frame[[replicate_column, *of_design, events_column, trials_column]]
 
 
-def _from_network(net: Network, design: Data, trials: int | str, replicates: int, seed: int, na: Marks) -> pd.DataFrame:
+def _from_network(
+    net: Network, design: Data, do: Values, trials: int | str, replicates: int, seed: int, na: Marks
+) -> pd.DataFrame:
     if design is None and not isinstance(trials, str):
-        design = every_state(net.graph, trials * replicates)
-    sampler = Sampler(net.graph, design, na=na)
+        design = every_state(net.graph, trials * replicates, do)
+    sampler = Sampler(net.graph, design, do, na)
     table = sampler.evidence.table
     if not isinstance(trials, str):
         n = np.full(sampler.size, trials)
+        if table is not None and "trials" in table:
+            logger.warning("The design's column trials is only copied. To draw so many, use --trials trials.")
     elif table is not None:
         n = table[trials].counts().astype(int)
     else:
