@@ -4,6 +4,7 @@ import copy
 import io
 import logging
 from fractions import Fraction
+from functools import partial
 from itertools import product
 from pathlib import Path
 
@@ -455,7 +456,7 @@ def test_a_term_is_written_as_its_formula_is():
     net = nlj.network("`a b` ~ 1; c ~ `a b`{0.5}")
     assert net.terms == ["`a b` ~ 1", "c ~ `a b`"]
     assert net.with_weights({"a b ~ 1": 0.2}).weights.tolist() == [0.2, 0.5]
-    for job in (nlj.fit_function, nlj.evidence_function):
+    for job in (nlj.fit_function, partial(nlj.evidence_function, family="beta")):
         with pytest.raises(nlj.InputError, match="takes one formula"):
             job("a ~ 1; b ~ a", {"a": [1], "b": [1]})
 
