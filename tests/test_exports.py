@@ -196,6 +196,14 @@ def test_a_hidden_sheet_is_no_rival(tmp_path):
     assert nlj.evidence("y ~ 1", files.File(path, "Sheet")).log_evidence == pytest.approx(np.log(1 / 2))
 
 
+def test_a_parquet_file_is_as_large_as_its_cells(tmp_path, monkeypatch):
+    pd.DataFrame({"y": [1] * 3000}).to_parquet(path := tmp_path / "data.parquet")
+    monkeypatch.setattr(files, "LIMIT", files.LIMIT._replace(bytes=2000))
+    assert path.stat().st_size < 2000
+    with pytest.raises(nlj.TooLargeError, match="limit for a file"):
+        nlj.evidence("y ~ 1", path)
+
+
 def test_long_ids_and_lists_beside_a_null(tmp_path):
     ids = [1234567890123456789, 1234567890123456790]
     table = pa.table({"id": [*ids, None], "y": [1, 0, 1], "keys": [[1, 2], None, [3, 4]], "about": [{"a": 1}] * 3})

@@ -317,7 +317,14 @@ def test_a_whole_table_is_in_the_order_that_pgmpy_reads(tmp_path):
 TWENTY = [f"x{i}" for i in range(20)]
 WIDE = "".join(f"variable {name} {{ type discrete [3] {{a, b, c}}; }}" for name in ["y", *TWENTY])
 WIDE += "".join(f"probability ({family}) {{ default 1 0 0; }}" for family in [*TWENTY, "y | " + ", ".join(TWENTY)])
+WIDE_NET = "".join(f'node {name} {{ label = ""; states = ("a" "b" "c"); }}' for name in ["y", *TWENTY])
+WIDE_NET += "".join(f"potential ({family}) {{ data = (1 0 0); }}" for family in [*TWENTY, "y | " + " ".join(TWENTY)])
+MANY = "".join(f"variable {name} {{ type discrete [2] {{a, b}}; }}" for name in [*TWENTY, *range(40)])
+MANY += "".join(f"probability ({name}) {{ table 1 0; }}" for name in TWENTY)
+MANY += "".join(f"probability ({name} | {', '.join(TWENTY)}) {{ default 1 0; }}" for name in range(40))
 BAD_FILES = [
+    ("n.net", WIDE_NET, "the table of y has 20 parents"),
+    ("n.bif", MANY, "83,886,120 numbers in all"),
     ("n.bif", RAIN.replace("(no)", "( yes )"), r"two different rows for \(yes\)"),
     ("n.bif", RAIN.replace("(no) 0.1, 0.9;", ""), "given rain = no are missing"),
     ("n.bif", RAIN.replace("0.1, 0.9", "0.5"), "has 1 numbers, and needs 2"),

@@ -274,15 +274,17 @@ class Column:
     def levels(self) -> Coded:
         """The levels are as first spelt, and in order of appearance; but a frame's 0 precedes its 1."""
         self._refuse_rounded_ids()
-        if self._is_numeric:
-            return self.parsed
         codes, values = self.parsed
+        if codes.itemsize == 1 and not self.is_binary:
+            codes = codes.astype(np.intp)  # such codes are computed with, as those of groups are
+        if self._is_numeric:
+            return Coded(codes, values)
         keys = self._truths if self.is_binary else [fold(value) for value in values]
         same = defaultdict(list)
         for key, value in zip(keys, values, strict=True):
             same[key].append(value)
         if len(same) == len(values):
-            return self.parsed
+            return Coded(codes, values)
         for first, *others in same.values():
             if others and not self.is_binary and not _is_one_word(list(map(plain_form, [first, *others]))):
                 problem = f"differs from {first!r} in letter case alone: spell them alike, or rename one"
@@ -357,7 +359,7 @@ class Column:
                 return place
             if not (self.is_binary or level in ("0", "1")) or (truth := _truth_of(level)) is None:
                 return lacking
-        truths = self._truths if self.levels is self.parsed else as_truths(self.levels.values)
+        truths = self._truths if self.levels.values is self.parsed.values else as_truths(self.levels.values)
         return truths.index(truth) if truth in truths else lacking
 
 
@@ -370,7 +372,7 @@ def _truth_of(text: str) -> bool | None:
 
 
 def _type_of_codes(values: int) -> type:
-    """A wide table's binary columns take a byte a cell. Other codes have room to be computed with."""
+    """A wide table's binary columns take a byte a cell."""
     return np.int8 if values <= 2 else np.intp
 
 
@@ -378,7 +380,7 @@ def _few_categories(cells: pd.Categorical) -> Coded:
     """`Column.spelt` with no hashing, for a file's binary columns. Some categories, such as its name, may be unused."""
     has = [cells.codes == place for place in range(len(cells.categories))]
     used = sorted((place for place, rows in enumerate(has) if rows.any()), key=lambda place: has[place].argmax())
-    codes = np.full(len(cells), -1, _type_of_codes(len(used)))
+    codes: np.ndarray = np.full(len(cells), -1, _type_of_codes(len(used)))
     for code, place in enumerate(used):
         codes += has[place] * np.int8(code + 1)
     return Coded(codes, np.asarray(cells.categories[used], object))

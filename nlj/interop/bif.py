@@ -15,7 +15,7 @@ import numpy as np
 
 from nlj.errors import InputError
 from nlj.interop.libraries import as_pgmpy
-from nlj.interop.nodes import Node, States, check_declarations, check_rows, checked_node, shape_of
+from nlj.interop.nodes import Node, States, check_declarations, check_tables, checked_node, shape_of
 from nlj.messages import excerpt
 
 _IGNORED = re.compile(
@@ -53,6 +53,7 @@ class _Table(NamedTuple):
 
 def read(text: str) -> list[Node]:
     variables, tables = _blocks(text)
+    check_tables({name: len(states) for name, states in variables.items()}, [table.family for table in tables])
     named = {name: tuple(map(_unescaped, states)) for name, states in variables.items()}
     nodes = {}
     for (name, *parents), entries in tables:
@@ -94,7 +95,6 @@ def _words(text: str, known: Collection[str] = ()) -> list[str]:
 def _table(name: str, size: int, parents: dict[str, States], text: str) -> np.ndarray:
     """`[parent 1, …, parent n, state]`, with zeros in a row that is not given."""
     shape = shape_of(parents)
-    check_rows(name, shape)
     entries = _entries(name, size, parents, text)
     if "table" in entries:
         if len(entries) > 1:

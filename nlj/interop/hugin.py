@@ -10,14 +10,14 @@ import numpy as np
 
 from nlj.errors import InputError, require_extra
 from nlj.interop.libraries import pyagrum_table
-from nlj.interop.nodes import Node, check_declarations, check_rows, checked_node
+from nlj.interop.nodes import Node, check_declarations, check_tables, checked_node
 
 _TOKEN = re.compile(
     r'(?P<comment>%[^\n]*|//[^\n]*|/\*.*?\*/)|"(?:[^"\\]|\\.)*"|(?:[<>]=|[^\s(){};=|,"%])+|,', re.DOTALL
 )
 _UNUSED = re.compile(r"\b(?!(?:states|data)\b)\w+\s*=[^;]*;|\bdiscrete(?=\s+node\b)")
 _FAMILY = re.compile(r"\bpotential\s*\(([^()]*)\)")
-_VARIABLE = re.compile(r"\bnode\s+(\w+)\s*\{")
+_VARIABLE = re.compile(r"\bnode\s+(\w+)\s*\{(?:\s*states\s*=\s*\(([^()]*)\))?")
 _PYAGRUM_ERROR = re.compile(r":(\d+): *\d+ : error : (.*)")
 _STAND_IN = "nlj_"
 
@@ -59,17 +59,17 @@ def read(text: str) -> list[Node]:
     original = _StandIns(text)
     text = _UNUSED.sub(_blanked, original.text)
     families = [original.words(family.replace("|", " ").split()) or ("",) for family in _FAMILY.findall(text)]
-    check_declarations(original.words(_VARIABLE.findall(text)), families)
-    for name, *others in families:
-        check_rows(name, [2] * len(others))  # pyAgrum makes a table before it looks for its numbers
+    variables = [(original.word(name), len(states.split())) for name, states in _VARIABLE.findall(text)]
+    check_declarations([name for name, _ in variables], families)
+    check_tables(dict(variables), families)  # pyAgrum makes a table before it looks for its numbers
     net, warnings = _loaded(text)
     if miscounted := re.search(r"(Too many|Not enough) data for cpt of node (\w+)", warnings):
         raise InputError(f"{miscounted[1].lower()} numbers in the table of {original.word(miscounted[2])}")
 
     nodes = []
     for number in sorted(net.nodes()):
-        variables, table = pyagrum_table(net.cpt(number))
-        parents = {original.word(variable.name()): original.words(variable.labels()) for variable in variables}
+        axes, table = pyagrum_table(net.cpt(number))
+        parents = {original.word(variable.name()): original.words(variable.labels()) for variable in axes}
         name, states = parents.popitem()
         nodes.append(checked_node(name, states, parents, original.numbers(table)))
     return nodes

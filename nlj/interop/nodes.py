@@ -13,6 +13,8 @@ BINARY_STATES = ("absent", "present")
 """Words, since pyAgrum's queries take a state called 0 or 1 for a position."""
 MAX_PARENTS = 24
 MAX_ROWS = 2**MAX_PARENTS
+MAX_NUMBERS = 2**26
+"""In all the tables of a file, where one default row can stand for millions."""
 _ROUNDING = 0.011
 """How far from 1 a row may sum: published tables have as few as two decimals."""
 
@@ -51,6 +53,15 @@ def check_rows(name: str, shape: Sequence[int]) -> None:
             f"the table of {name} has {len(shape)} parents, and the limit is {MAX_PARENTS} parents and "
             f"2^{MAX_PARENTS} rows"
         )
+
+
+def check_tables(sizes: Mapping[str, int], families: Sequence[Sequence[str]]) -> None:
+    """Refuse a file's tables before any is made, given each variable's number of states."""
+    for name, *parents in families:
+        check_rows(name, [sizes[parent] for parent in parents])
+    numbers = sum(math.prod(sizes[member] for member in family) for family in families)
+    if numbers > MAX_NUMBERS:
+        raise TooLargeError(f"its tables have {numbers:,} numbers in all, and the limit is {MAX_NUMBERS:,}")
 
 
 def refuse_repeats(names: Iterable[str], message: str) -> None:

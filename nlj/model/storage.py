@@ -155,7 +155,7 @@ def _member(entry: Any, size: int) -> Member:
             and all(type(weight) in (int, float) and 0 <= weight <= 1 for weight in weights)
         ):
             return Member(np.array(features), np.array(generative), np.array(weights, float))
-    raise InputError(f"{excerpt(entry)} is no member: for each gate, a feature, whether it is generative, and a weight")
+    raise InputError(f"{excerpt(entry)} is not a member: for each gate, a feature, whether it generates, and a weight")
 
 
 def _variable(entry: Any) -> Variable:
