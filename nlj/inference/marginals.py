@@ -85,7 +85,7 @@ class _Polynomial(Marginal):
         with np.errstate(divide="ignore"):
             log_terms = np.log(self.masses) + (np.log(rule.p * rule.q) - rule.log_mass) / 2
             terms = (-1.0) ** np.arange(len(rule.p)) * np.exp(log_terms - log_terms.max())
-            log_bins = np.log(prior) + np.log(abs(gaps)).sum(1) + np.log(abs((1 / gaps) @ terms))
+            log_bins = np.log(prior) + np.log(abs(gaps)).sum(1) + np.log(abs((terms / gaps).sum(1)))
         bins = np.exp(log_bins - log_bins.max())
         return _EDGES, np.r_[0, bins.cumsum()] / bins.sum()
 
