@@ -16,8 +16,9 @@ from nlj.kernels.gates import Gate, is_generative, with_true_zeros
 from nlj.kernels.likelihood import Likelihood
 from nlj.model.circuits import Circuit
 from nlj.model.lowering import likelihood_of, outcomes
-from nlj.model.structure import FIXED, GATE_NAMES, Structure
+from nlj.model.structure import GATE_NAMES, Structure
 from nlj.model.syntax import Formula
+from nlj.model.ties import FIXED
 
 MAX_WEIGHTS = 2000
 _SAMPLE, _MANY_ROWS = 2048, 2**14

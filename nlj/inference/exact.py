@@ -23,7 +23,8 @@ from nlj.kernels.quadrature import Rule
 from nlj.model.lowering import expressions
 from nlj.model.named_priors import Component
 from nlj.model.priors import FAIR_COIN, Prior
-from nlj.model.structure import FIXED, Structure
+from nlj.model.structure import Structure
+from nlj.model.ties import FIXED
 
 MAX_TRACED_WORK = 2**28
 """A derivative keeps every grid whole."""

@@ -17,7 +17,8 @@ from nlj.kernels.backend import Number, is_small, is_traced, namespace, on_cpu, 
 from nlj.kernels.circuit import Weights
 from nlj.kernels.gates import Chance, Gate, log_zero, with_true_zeros
 from nlj.kernels.likelihood import Derivatives, Likelihood
-from nlj.model.structure import FIXED, NO_FEATURE, Structure
+from nlj.model.structure import NO_FEATURE, Structure
+from nlj.model.ties import FIXED
 
 KEPT = 8
 """Modes of one case, at most."""

@@ -19,7 +19,8 @@ from nlj.errors import TooLargeError
 from nlj.kernels.elimination import Input, Step
 from nlj.kernels.gates import Chance, Expression, evaluate, renumber, repeated_states, states_read
 from nlj.model.lowering import expressions
-from nlj.model.structure import FIXED, Structure
+from nlj.model.structure import Structure
+from nlj.model.ties import FIXED
 
 MAX_NODES = 8192
 """On one weight's axis."""

@@ -18,7 +18,8 @@ from nlj.kernels.gates import with_true_zeros
 from nlj.kernels.quadrature import Rule
 from nlj.model.named_priors import Component, times_weight
 from nlj.model.priors import Prior
-from nlj.model.structure import FIXED, Structure
+from nlj.model.structure import Structure
+from nlj.model.ties import FIXED
 
 MAX_ONE_BY_ONE = 10
 """Optional terms, where no one grid serves every subset."""

@@ -14,7 +14,7 @@ from nlj.kernels.backend import Number, block_entries
 from nlj.kernels.circuit import Weights, chances
 from nlj.model.graph import Graph
 from nlj.model.lowering import features_on, layout_of
-from nlj.model.structure import FIXED
+from nlj.model.ties import FIXED
 
 _MOST_FEATURES = 15
 """The optimiser keeps a weight 1e-20 from 0, so that a product of so many cannot underflow."""

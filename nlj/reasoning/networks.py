@@ -18,7 +18,7 @@ from nlj.messages import listing, suggestion
 from nlj.model.circuits import Circuit, checked_weights, disagree, weight_text
 from nlj.model.graph import Graph, term_key, untied
 from nlj.model.primitives import primitives_of
-from nlj.model.structure import FIXED
+from nlj.model.ties import FIXED
 from nlj.reasoning.answers import Answerer
 from nlj.reasoning.engine import padded
 from nlj.reasoning.evidence import Evidence, Given, Values, reader_of

@@ -130,7 +130,7 @@ def _is_saved(path: Path) -> bool:
     """By its suffix, or else by how it starts."""
     if path.suffix.lower() == SAVED:
         return True
-    if not os.path.isfile(path := path.expanduser()) or not os.access(path, os.R_OK):
+    if not os.path.isfile(path := Path(os.path.expanduser(path))) or not os.access(path, os.R_OK):
         return False
     with path.open("rb") as file:
         return bool(_SAVED_START.match(file.read(io.DEFAULT_BUFFER_SIZE)))
@@ -171,7 +171,7 @@ def _of_file(path: Path) -> Network:
         return network(load(path))
     if format_of(path) is not None:
         return _of_bayes_net(path)
-    if not path.suffix and str(path) != "-" and not path.expanduser().exists():
+    if not path.suffix and str(path) != "-" and not os.path.exists(os.path.expanduser(path)):
         raise InputError(f"{str(path)[:60]!r} is no file, and no formula such as y ~ 1{{0.1}} + A{{0.8}}")
     return network_of_links(File(path))
 

@@ -27,7 +27,7 @@ _LEFT_BY_DESKTOPS = {".DS_Store", ".directory"}
 
 class Folder:
     def __init__(self, path: str | os.PathLike[str]) -> None:
-        self.path = Path(path).expanduser()
+        self.path = Path(os.path.expanduser(path))
 
     def manifest(self) -> dict[str, Any]:
         try:

@@ -26,7 +26,7 @@ MAX_CROSSED_CELLS = 2**16
 def read_spec(source: str | os.PathLike[str] | Mapping[str, Any]) -> Spec:
     if isinstance(source, Mapping):
         return _checked(source)
-    path = Path(source).expanduser()
+    path = Path(os.path.expanduser(source))
     try:
         if path.stat().st_size > MAX_BYTES:
             raise TooLargeError(f"the limit for a spec is {MAX_BYTES >> 20} MiB")
