@@ -14,6 +14,7 @@ from scipy.special import expit, logit
 import nlj
 from nlj.kernels.hidden_causes import Layer, Rows
 from nlj.learning.hidden_em import Sample
+from nlj.learning.hidden_residuals import residuals_within
 
 TWO_CAUSES = np.array([0.4, 0.2]), np.array([[0.1] * 6, [0.8, 0.7, 0.6, 0.5, 0, 0], [0, 0, 0.5, 0.6, 0.7, 0.8]])
 
@@ -117,6 +118,19 @@ def test_a_sample_of_many_rows_leads_the_search(monkeypatch):
     assert len(nlj.learn(frame_of(rates, weights, 6000), hidden=5).causes) == 3
 
 
+def test_blocks_that_skip_states_lose_nothing(monkeypatch):
+    monkeypatch.setattr("nlj.learning.hidden_em._CACHED_ENTRIES", 2**12)
+    rng = np.random.default_rng(0)
+    start = Layer(*planted("strong", rng, causes=6, effects=40))
+    on, is_seen = draw(*start, 1000, rng), rng.random((1000, 40)) < 0.9
+    sample = Sample(Rows(on & is_seen, ~on & is_seen, rng.integers(1, 4, 1000) * 1.0))
+    sparse = sample.grouped(start).em(start, 6, 0.1, double=True)
+    monkeypatch.setattr("nlj.learning.hidden_em._SPARSE_STATES", np.inf)
+    full = sample.em(start, 6, 0.1, double=True)
+    assert 1e-8 < full.log_likelihood - sparse.log_likelihood < 0.01
+    np.testing.assert_allclose(sparse.layer.weights, full.layer.weights, atol=1e-4)
+
+
 def test_compiled_kernels_agree_with_numpy(monkeypatch):
     on = draw(*TWO_CAUSES, 500, np.random.default_rng(0))
     sample, start = Sample(Rows(on, ~on, np.ones(500))), Layer(*TWO_CAUSES)
@@ -126,11 +140,12 @@ def test_compiled_kernels_agree_with_numpy(monkeypatch):
             *sample.em(start, 5, 0).layer,
             *sample.stepwise_em([start] * 2, np.random.default_rng(0))[1],
             *sample.variances(start),
-            *sample.residuals_within(start, np.random.default_rng(0)),
+            *residuals_within(sample, start, np.random.default_rng(0)),
         ]
 
     in_numpy = results()
     monkeypatch.setattr("nlj.kernels.backend.COMPILE_WORK", 0)
+    monkeypatch.setattr("nlj.kernels.backend.on_cpu", lambda: False)
     for found, wanted in zip(results(), in_numpy, strict=True):
         np.testing.assert_allclose(found, wanted, rtol=1e-3, atol=1e-6)
 

@@ -1,16 +1,16 @@
-"""EM for a layer of independent hidden causes above many noisy-OR effects, summing over all 2^K states of the causes.
+"""EM for a layer of independent hidden causes above many noisy-OR effects, summing over the 2^K states of the causes.
 
 With h₀ = 1 for the background, P(effect j absent | h) = Πₖ (1 − ωₖⱼ)^hₖ. The prior and the absent effects are then
-linear in h, and a gap adds nothing, so the log-joint of a block of rows with every state is one matrix product.
+linear in h, and a gap adds nothing, so the log-joint of a block of rows with every state is a few matrix products.
 """
 
 import math
 from typing import NamedTuple
 
-import jax
 import numpy as np
 
-from nlj.kernels.backend import Number, namespace, scan, total, while_loop
+from nlj.kernels.backend import Number, either, namespace, put, scan, total, while_loop
+from nlj.kernels.circuit import matmul
 
 PSEUDO_COUNT = 0.5
 """Of events and of failures, for every weight: it stays off 0 and 1 by half a trial."""
@@ -19,23 +19,41 @@ _LEAST_LOG_SHARE = -50.0
 _REVIVAL = 1e-3
 """Stepwise EM keeps links above this, since it multiplies them: one that a batch sent to 0 could never return."""
 _VANISHED = 1e-9
-_INNER_STEPS = 4
+"""A link so weak counts as missing."""
+_LEAST_M_STEPS, _MOST_M_STEPS, _ROWS_PER_M_STEP = 4, 32, 1000
+"""An M step is itself iterative. Its cost does not grow with the rows, so with many it is worth taking further."""
 _QUIET_STEPS = 3
+"""One small gain may only mean that the momentum has turned."""
 
 
 class Layer(NamedTuple):
+    """Some kernels take several layers at once, along a first axis."""
+
     rates: Number
     """`[cause]`: base rates."""
     weights: Number
     """`[1 + cause, effect]`: the backgrounds, then each cause's links. A weight of 0 is no link."""
+
+    @property
+    def causes(self) -> int:
+        return self.rates.shape[-1]
+
+    @property
+    def links(self) -> Number:
+        """`[cause, effect]`"""
+        return self.weights[..., 1:, :]
 
 
 class Rows(NamedTuple):
     on: Number
     """`[…, row, effect]`: whether it was seen present."""
     off: Number
+    """Whether it was seen absent."""
     counts: Number
     """`[…, row]`"""
+
+    def select(self, places: Number) -> "Rows":
+        return Rows(*(field[places] for field in self))
 
 
 class Expected(NamedTuple):
@@ -43,63 +61,107 @@ class Expected(NamedTuple):
 
     on: Number
     """`[state, effect]`: rows in that state with the effect present."""
-    seen: Number
-    """`[1 + cause, effect]`: rows with the cause present and the effect observed."""
+    off: Number
+    """`[1 + cause, effect]`: rows with the cause present and the effect absent."""
     present: Number
     """`[1 + cause]`: all rows, and those with each cause."""
 
 
-def _dot(left: Number, right: Number) -> Number:
-    xp = namespace(left, right)
-    return left @ right if xp is np else xp.matmul(left, right, precision="highest")
+def _present(layer: Layer) -> Number:
+    """`[state, 1 + cause]`: 1 for the background, and for cause k, bit k of the state."""
+    xp = namespace(*layer)
+    with_background = 2 * xp.arange(2**layer.causes) + 1
+    bits = (with_background[:, None] >> xp.arange(layer.causes + 1)[None]) & 1
+    return bits.astype(layer.weights.dtype)
 
 
-class _States:
-    """A layer, tabulated over the states of its causes."""
+def _chances(present: Number, weights: Number) -> Number:
+    """`[state, effect]`: that the effect is present."""
+    xp = namespace(weights)
+    return -xp.expm1(matmul(present, xp.log1p(-weights)))
 
-    def __init__(self, layer: Layer) -> None:
-        xp, causes = namespace(*layer), len(layer.rates)
-        bits = (2 * xp.arange(2**causes)[:, None] + 1) >> xp.arange(causes + 1)[None] & 1
-        self.present = bits.astype(layer.weights.dtype)
-        self.log_failures = xp.log1p(-layer.weights)
-        self.chances = -xp.expm1(_dot(self.present, self.log_failures))
+
+class _States(NamedTuple):
+    """A layer, tabulated over some states of its causes."""
+
+    present: Number
+    log_chances: Number
+    """`[state, effect]`"""
+    log_failures: Number
+    """`[1 + cause, effect]`"""
+    log_prior: Number
+    """`[1 + cause]`: of the state with no cause, and then what each cause adds."""
+
+    @classmethod
+    def of(cls, layer: Layer) -> "_States":
+        xp, present = namespace(*layer), _present(layer)
         log_absent = xp.log1p(-layer.rates)
-        self.log_prior = xp.concatenate([log_absent.sum()[None], xp.log(layer.rates) - log_absent])
-        self.table = xp.concatenate([xp.log(self.chances), self.present], axis=1)
+        log_prior = xp.concatenate([log_absent.sum(-1, keepdims=True), xp.log(layer.rates) - log_absent], axis=-1)
+        return cls(present, xp.log(_chances(present, layer.weights)), xp.log1p(-layer.weights), log_prior)
 
-    def posterior(self, rows: Rows) -> tuple[Number, Number, Number]:
-        """`[row, state]` in proportion to the posterior; each row's sum of those; and its log-likelihood."""
-        xp, dtype = namespace(self.table), self.table.dtype
-        linear = self.log_prior[None] + _dot(rows.off.astype(dtype), self.log_failures.T)
-        log_joint = _dot(xp.concatenate([rows.on.astype(dtype), linear], axis=1), self.table.T)
-        largest = log_joint.max(1)
-        shares = xp.exp(xp.maximum(log_joint - largest[:, None], _LEAST_LOG_SHARE))
-        totals = shares.sum(1)
-        return shares, totals, largest + xp.log(totals)
+    def log_shares(self, rows: Rows) -> tuple[Number, Number]:
+        """`[state, row]`: the log-joint, less that of each row's likeliest state; and the latter."""
+        dtype = self.present.dtype
+        linear = self.log_prior[..., None] + matmul(self.log_failures, rows.off.astype(dtype, copy=False).mT)
+        log_joint = matmul(self.log_chances, rows.on.astype(dtype, copy=False).mT)
+        log_joint += matmul(self.present, linear)
+        largest = log_joint.max(-2)
+        log_joint -= largest[..., None, :]
+        return log_joint, largest
+
+    def posterior(self, rows: Rows) -> tuple[Number, Number]:
+        """`[state, row]`: each row's count, shared out by its posterior; and the rows' log-likelihood."""
+        xp, dtype = namespace(self.present), self.present.dtype
+        log_shares, largest = self.log_shares(rows)
+        shares = xp.exp(xp.maximum(log_shares, _LEAST_LOG_SHARE))
+        totals = shares.sum(-2)
+        counts = xp.broadcast_to(rows.counts, totals.shape)
+        shares *= (counts.astype(dtype) / totals)[..., None, :]
+        return shares, (counts * (largest + xp.log(totals)).astype(counts.dtype)).sum(-1)
 
     def expect(self, rows: Rows) -> tuple[Expected, Number]:
         """The E step on one block of rows, and its log-likelihood."""
-        shares, totals, log_likelihoods = self.posterior(rows)
-        scale = (rows.counts.astype(shares.dtype) / totals)[:, None]
-        present = _dot(shares, self.present) * scale
-        seen = _dot(present.T, (rows.on | rows.off).astype(shares.dtype))
-        expected = Expected(_dot(shares.T, rows.on * scale), seen, present.sum(0))
-        return expected, (rows.counts * log_likelihoods.astype(rows.counts.dtype)).sum()
+        on, off = (flags.astype(self.present.dtype) for flags in (rows.on, rows.off))
+        shares, log_likelihood = self.posterior(Rows(on, off, rows.counts))
+        present = matmul(self.present.T, shares)
+        return Expected(matmul(shares, on), matmul(present, off), present.sum(-1)), log_likelihood
+
+    def expect_among(self, rows: Rows, is_plausible: Number) -> tuple[Expected, Number]:
+        """As `expect`, but over only the states of this mask, if there is one: sparse EM (Neal & Hinton 1998)."""
+        if is_plausible is None or is_plausible.all():
+            return self.expect(rows)
+        few = self._replace(present=self.present[is_plausible], log_chances=self.log_chances[is_plausible])
+        expected, log_likelihood = few.expect(rows)
+        return expected._replace(on=put(np.zeros_like(self.log_chances), is_plausible, expected.on)), log_likelihood
 
 
-def _no_counts(layer: Layer) -> Expected:
-    xp, weights = namespace(*layer), layer.weights
-    by_state = xp.zeros((2 ** len(layer.rates), weights.shape[1]), weights.dtype)
-    return Expected(by_state, xp.zeros_like(weights), xp.zeros_like(weights[:, 0]))
+def likeliest_states(layer: Layer, blocks: Rows) -> Number:
+    """`[block, row]`"""
+    states = _States.of(layer)
+    return scan(lambda _, rows: (None, states.log_shares(rows)[0].argmax(0)), None, blocks)[1]
+
+
+def plausible_states(layer: Layer, blocks: Rows, least: Number) -> Number:
+    """`[block, state]`: whether some row may have more than `least` of its count in the state."""
+    xp, states = namespace(*layer), _States.of(layer)
+
+    def of_block(_: None, rows: Rows) -> tuple[None, Number]:
+        log_shares, _largest = states.log_shares(rows)
+        floors = xp.minimum(xp.log(least / rows.counts), 0).astype(log_shares.dtype)  # the likeliest state stays
+        return None, (log_shares >= floors[None]).any(1)
+
+    return scan(of_block, None, blocks)[1]
 
 
 def draw_causes(layer: Layer, blocks: Rows, uniforms: Number) -> Number:
-    """`[block, row, draw]`: states from each row's posterior, by `uniforms` of that shape. Bit k is cause k."""
-    states = _States(layer)
+    """`[block, draw, row]`: states from each row's posterior, by `uniforms` of that shape."""
+    states = _States.of(layer)
 
     def draw(_: None, item: tuple[Rows, Number]) -> tuple[None, Number]:
-        below = states.posterior(item[0])[0].cumsum(1)
-        return None, (below[:, None, :-1] < (item[1] * below[:, -1:])[..., None]).sum(2)
+        rows, own_uniforms = item
+        cumulative = states.posterior(rows)[0].cumsum(0)
+        levels = own_uniforms * cumulative[-1:]
+        return None, (cumulative[:-1, None] < levels[None]).sum(0)
 
     return scan(draw, None, (blocks, uniforms))[1]
 
@@ -109,17 +171,16 @@ def information(layer: Layer, blocks: Rows, causes: Number, effects: Number) -> 
 
     A row's score is the posterior mean of what it would be if the causes were known (Fisher's identity).
     """
-    xp, states = namespace(*layer), _States(layer)
-    odds_against = states.present[:, causes] * (1 / states.chances[:, effects] - 1)
+    xp, states = namespace(*layer), _States.of(layer)
+    odds_against = states.present[:, causes] * xp.expm1(-states.log_chances[:, effects])
 
     def of_block(rows: Rows) -> Number:
-        shares, totals, _ = states.posterior(rows)
-        posterior = shares / totals[:, None]
-        present = _dot(posterior, states.present)
+        posterior = states.posterior(rows._replace(counts=xp.ones_like(rows.counts)))[0].T
+        present = matmul(posterior, states.present)
         of_rates = (present[:, 1:] - layer.rates[None]) / (layer.rates * (1 - layer.rates))[None]
-        of_weights = rows.on[:, effects] * _dot(posterior, odds_against) - rows.off[:, effects] * present[:, causes]
+        of_weights = rows.on[:, effects] * matmul(posterior, odds_against) - rows.off[:, effects] * present[:, causes]
         scores = xp.concatenate([of_rates, of_weights / (1 - layer.weights[causes, effects])[None]], axis=1)
-        return _dot(scores.T * rows.counts[None], scores)
+        return matmul(scores.T * rows.counts[None], scores)
 
     return total(of_block, blocks)
 
@@ -127,48 +188,48 @@ def information(layer: Layer, blocks: Rows, causes: Number, effects: Number) -> 
 def _inside(chances: Number) -> Number:
     """Where rounding leaves logarithms finite."""
     xp = namespace(chances)
-    return xp.clip(chances, _VANISHED**2, 1 - 2 * xp.finfo(chances.dtype).eps)
+    return xp.minimum(xp.maximum(chances, _VANISHED**2), 1 - 2 * xp.finfo(chances.dtype).eps)
 
 
-def maximise(layer: Layer, expected: Expected, extra_events: Number, steps: int) -> Layer:
+def _maximise(layer: Layer, expected: Expected, extra_events: Number, steps: int) -> Layer:
     """The M step: a weight is the share of its chances on which it fired, which is itself found by `steps` of EM.
 
     `extra_events[1 + cause]` are pseudo-counts. A negative one, −c, is the prior ω⁻ᶜ (Figueiredo & Jain 2002). The
     posterior then has no mode above 0, and so the link goes, unless the estimate lies 2√c standard errors from 0.
     """
-    xp = namespace(*layer)
+    xp, present = namespace(*layer), _present(layer)
+    trials = matmul(present.T, expected.on) + expected.off
 
     def step(weights: Number, _: Number) -> tuple[Number, None]:
-        states = _States(layer._replace(weights=weights))
-        fired = weights * _dot(states.present.T, expected.on / states.chances)
-        events, failures = fired + extra_events[:, None], xp.maximum(expected.seen - fired, 0) + PSEUDO_COUNT
+        fired = weights * matmul(present.T, expected.on / _chances(present, weights))
+        events = fired + extra_events[..., None]
+        failures = xp.maximum(trials - fired, 0) + PSEUDO_COUNT
         return xp.where((weights > 0) & (events > 0), _inside(events / (events + failures)), 0), None
 
-    rates = (expected.present[1:] + PSEUDO_COUNT) / (expected.present[0] + 2 * PSEUDO_COUNT)
+    rates = (expected.present[..., 1:] + PSEUDO_COUNT) / (expected.present[..., :1] + 2 * PSEUDO_COUNT)
     return Layer(_inside(rates), scan(step, layer.weights, xp.arange(steps))[0])
 
 
-def stepwise_em(layer: Layer, batches: Rows, step_sizes: Number) -> Layer:
+def stepwise_em(layers: Layer, batches: Rows, step_sizes: Number) -> Layer:
     """An M step after each batch of rows, on running means of the expected counts (Cappé & Moulines 2009).
 
-    Each batch's counts sum to those of all the data.
+    There are several layers. Each batch's counts sum to those of all the data.
     """
-    xp = namespace(*layer)
-    extra_events = xp.full_like(layer.weights[:, 0], PSEUDO_COUNT)
+    xp, weights = namespace(*layers), layers.weights
+    extra_events = xp.full_like(weights[..., 0], PSEUDO_COUNT)
+    least_weights = put(xp.full_like(weights, _REVIVAL), np.s_[:, 0], 0)
 
     def step(state: tuple[Layer, Expected], item: tuple[Rows, Number]) -> tuple[tuple[Layer, Expected], None]:
-        (layer, means), (rows, size) = state, item
-        expected, _ = _States(layer).expect(rows)
+        (layers, means), (rows, size) = state, item
+        expected, _ = _States.of(layers).expect(rows)
         means = Expected(*(mean + size * (new - mean) for mean, new in zip(means, expected, strict=True)))
-        rates, weights = maximise(layer, means, extra_events, 1)
-        return (Layer(rates, xp.concatenate([weights[:1], xp.maximum(weights[1:], _REVIVAL)])), means), None
+        rates, weights = _maximise(layers, means, extra_events, steps=1)
+        return (Layer(rates, xp.maximum(weights, least_weights)), means), None
 
-    return scan(step, (layer, _no_counts(layer)), (batches, step_sizes.astype(layer.weights.dtype)))[0][0]
-
-
-def stepwise_em_of_many(layers: Layer, batches: Rows, step_sizes: Number) -> Layer:
-    """`stepwise_em` of the layers along a first axis, on JAX's arrays."""
-    return jax.vmap(stepwise_em, (0, None, None))(layers, batches, step_sizes)
+    by_state = xp.zeros((len(weights), 2**layers.causes, weights.shape[2]), weights.dtype)
+    no_counts = Expected(by_state, xp.zeros_like(weights), xp.zeros_like(extra_events))
+    (layers, _), _ = scan(step, (layers, no_counts), (batches, step_sizes.astype(weights.dtype)))
+    return layers
 
 
 class Ascent(NamedTuple):
@@ -211,20 +272,34 @@ def _extrapolate(old: Number, new: Number, momentum: Number) -> Number:
     return xp.where(new > 0, _inside(odds / (odds + (1 - new))), 0)
 
 
-def ascend(state: Ascent, blocks: Rows, extra_events: Number, tolerance: Number, steps: Number) -> Ascent:
-    """Up to so many steps of EM with Nesterov's momentum, which is dropped when it overshoots."""
+def ascend(
+    state: Ascent, blocks: Rows, is_plausible: Number, extra_events: Number, tolerance: Number, steps: Number
+) -> Ascent:
+    """Up to so many steps of EM with Nesterov's momentum, restarted when it overshoots (O'Donoghue & Candès 2015).
+
+    Args:
+        is_plausible: `[block, state]`: those to sum over, in NumPy; or None for all.
+    """
     xp = namespace(*state.layer)
+    m_steps = min(max(blocks.counts.size // _ROWS_PER_M_STEP, _LEAST_M_STEPS), _MOST_M_STEPS)
 
     def step(carry: tuple[Ascent, Number]) -> tuple[Ascent, Number]:
         state, taken = carry
-        expected, log_likelihood = total(_States(state.trial).expect, blocks)
+        states = _States.of(state.trial)
+        expected, log_likelihood = total(lambda block: states.expect_among(*block), (blocks, is_plausible))
         objective = log_likelihood + _log_prior(state.trial, extra_events)
-        layer, gain = maximise(state.trial, expected, extra_events, _INNER_STEPS), objective - state.objective
-        momentum = state.run / (state.run + 3.0)
+        gain = objective - state.objective
+        layer = _maximise(state.trial, expected, extra_events, m_steps)
+        momentum = state.run / (state.run + 3.0)  # Nesterov's k / (k + 3)
         trial = Layer(*(_extrapolate(old, new, momentum) for old, new in zip(state.layer, layer, strict=True)))
-        onwards = Ascent(trial, layer, objective, log_likelihood, state.run + 1, (state.quiet + 1) * (gain < tolerance))
-        back = state._replace(trial=state.layer, run=0 * state.run)
+        quiet = (state.quiet + 1) * (gain < tolerance)
+        onwards = Ascent(trial, layer, objective, log_likelihood, state.run + 1, quiet)
+        restarted = state._replace(trial=state.layer, run=xp.zeros_like(state.run))
         overshot = (gain < 0) & (state.run > 1)
-        return jax.tree.map(lambda a, b: xp.where(overshot, a, b), back, onwards), taken + 1
+        return either(overshot, lambda: restarted, lambda: onwards), taken + 1
 
-    return while_loop(lambda carry: ~carry[0].done & (carry[1] < steps), step, (state, 0 * steps))[0]
+    def is_going(carry: tuple[Ascent, Number]) -> Number:
+        state, taken = carry
+        return ~state.done & (taken < steps)
+
+    return while_loop(is_going, step, (state, xp.zeros_like(steps)))[0]

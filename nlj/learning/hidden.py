@@ -30,6 +30,7 @@ MAX_EFFECTS = 2_000
 MAX_TABLE = 2**25
 """States of the causes × effects."""
 MAX_CELLS = 2**28
+"""Rows × effects."""
 _LINKS_TO_IDENTIFY = 3
 """Two effects have three free frequencies, which cannot settle a base rate, two links and two backgrounds."""
 
@@ -45,7 +46,7 @@ class HiddenFit:
 
     def __init__(self, layer: Layer, effects: Sequence[str], sample: Sample) -> None:
         self._layer, self._sample = layer, sample
-        self.causes = _names_for(len(layer.rates), effects)
+        self.causes = _names_for(layer.causes, effects)
         self.network = Network(_graph_of(layer, self.causes, effects), self._by_term(layer))
         self.log_likelihood = sample.log_likelihood(layer)
 
@@ -67,8 +68,8 @@ class HiddenFit:
     def identified(self) -> pd.Series:
         """False for a cause of only two effects, its links and their backgrounds: other values would fit as well."""
         has_enough = link_numbers(self._layer) >= _LINKS_TO_IDENTIFY
-        backgrounds = ~self._layer.weights[1:][~has_enough].any(0)
-        links = np.broadcast_to(has_enough[:, None], self._layer.weights[1:].shape)
+        backgrounds = ~self._layer.links[~has_enough].any(0)
+        links = np.broadcast_to(has_enough[:, None], self._layer.links.shape)
         flags = self._by_term(Layer(has_enough, np.vstack([backgrounds, links])))
         return pd.Series(flags, self.weights.index, name="identified")
 
@@ -97,11 +98,9 @@ class HiddenFit:
         were kept. A weight that is not identified is NaN, and so are its limits.
         """
         weights, identified = self.network.weights, self.identified.to_numpy()
-        z = ndtri((1 + check_level(level)) / 2)
-        pull = z**2 * self._variances / (weights * (1 - weights))  # z² over the trials that a share would need
-        centre, reach = weights + pull / 2, np.sqrt(z**2 * self._variances + pull**2 / 4)
-        numbers = weights, (centre - reach) / (1 + pull), (centre + reach) / (1 + pull)
-        weight, lower, upper = np.where(identified, numbers, np.nan)
+        check_level(level)
+        trials = weights * (1 - weights) / self._variances
+        weight, lower, upper = np.where(identified, [weights, *_wilson_interval(weights, trials, level)], np.nan)
         links = self.network.links()
         names = {"effect": links.effect, "term": links.cause, "gate": "or"}
         estimates = {"weight": weight, "identified": identified, "lower": lower, "upper": upper}
@@ -111,13 +110,22 @@ class HiddenFit:
     @property
     def title(self) -> str:
         found, effects = len(self.causes), self._sample.effects
-        return f"{found or 'no'} hidden cause{'s' * (found != 1)} of {effects:,} effects"
+        causes = "1 hidden cause" if found == 1 else f"{found or 'no'} hidden causes"
+        return f"{causes} of {effects:,} effects"
 
     def __repr__(self) -> str:
         return as_text(f"Fit of {self.title}", self.summary())
 
     def _repr_html_(self) -> str:
         return as_html(f"Fit of {self.title}", self.summary())
+
+
+def _wilson_interval(shares: np.ndarray, trials: np.ndarray, level: float) -> tuple[np.ndarray, np.ndarray]:
+    """The chances p for which (share − p)² = z²·p(1 − p) / trials (Wilson 1927)."""
+    pull = ndtri((1 + level) / 2) ** 2 / trials
+    centre = shares + pull / 2
+    reach = np.sqrt(pull * shares * (1 - shares) + pull**2 / 4)
+    return (centre - reach) / (1 + pull), (centre + reach) / (1 + pull)
 
 
 def _names_for(causes: int, taken: Sequence[str]) -> list[str]:
@@ -130,9 +138,10 @@ def _names_for(causes: int, taken: Sequence[str]) -> list[str]:
 
 def _graph_of(layer: Layer, causes: Sequence[str], effects: Sequence[str]) -> Graph:
     nodes = [noisy_or(Variable(cause), [], [()]) for cause in causes]
-    for effect, weights in zip(effects, layer.weights[1:].T, strict=True):
+    for effect, weights in zip(effects, layer.links.T, strict=True):
         parents = [Variable(causes[cause]) for cause in np.flatnonzero(weights).tolist()]
-        nodes.append(noisy_or(Variable(effect), parents, [(), *((place + 1,) for place in range(len(parents)))]))
+        features = [(), *((place + 1,) for place in range(len(parents)))]
+        nodes.append(noisy_or(Variable(effect), parents, features))
     return Graph.of(nodes)
 
 
@@ -148,7 +157,7 @@ def learn_hidden(data: Data, most: int, options: DataOptions, seed: int = 0, pro
         task = bar.add_task("Searching", total=None)
         layer = find_causes(rows, most, seed, lambda stage: bar.update(task, description=f"Searching: {stage}"))
         fit = HiddenFit(layer, effects, Sample(rows))
-    if len(layer.rates) == most:
+    if layer.causes == most:
         logger.info("The data support as many hidden causes as were allowed, and may have more.")
     return fit
 
@@ -164,7 +173,8 @@ def _read(data: Data, most: int, options: DataOptions) -> tuple[list[str], Rows]
         if not table[name].is_binary:
             table[name].binary("If this column is no effect, leave it out with --drop")
     _, cases, counts, _ = read_observations(table, list(map(Variable, effects)), options)
-    on, off = (((cases.values == state) & ~cases.is_set).T for state in (1, 0))
+    values, is_free = cases.values.T, ~cases.is_set.T
+    on, off = (values == 1) & is_free, (values == 0) & is_free
     pattern, examples = distinct_flags(np.hstack([on, off]))
     counts = np.bincount(pattern, counts)
     used = (counts > 0) & (on | off).any(1)[examples]
@@ -185,6 +195,5 @@ def _check_size(rows: int, effects: int, most: int) -> None:
             f"{effects:,} columns of {rows:,} rows"
         )
     if effects * 2**most > MAX_TABLE:
-        raise TooLargeError(
-            f"with {effects:,} columns, the limit is {int(math.log2(MAX_TABLE / effects))} hidden causes"
-        )
+        allowed = int(math.log2(MAX_TABLE / effects))
+        raise TooLargeError(f"with {effects:,} columns, the limit is {allowed} hidden causes")

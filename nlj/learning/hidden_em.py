@@ -1,9 +1,8 @@
 """EM for hidden causes on one data set: in which precision, in what blocks and where each kernel runs."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
-import jax
 import numpy as np
 
 from nlj.kernels import backend, hidden_causes
@@ -11,23 +10,40 @@ from nlj.kernels.hidden_causes import PSEUDO_COUNT, Ascent, Layer, Rows
 from nlj.progress import tracked
 
 _BATCH = 128
+"""Rows in a step of stepwise EM."""
 _STEP_SIZES = np.r_[1.0, np.full(80, 0.5), 2 / np.arange(5, 45)]
 """Of stepwise EM: long steps whose noise shakes causes loose, then shorter ones that average it away."""
 _USUAL_PASSES = 15
 _COMPILES = 8
-"""These kernels are matrix products, at which NumPy is nearly as quick as XLA on a CPU: a compile pays off late."""
-_CACHED_ENTRIES = 2**17
+"""These kernels are matrix products, at which NumPy is quick: a compile pays off late."""
+_EFFECTS_PER_EXPONENTIAL = 64
+"""A row's products with a state cost as much as its exponential at so many effects."""
+_CACHED_ENTRIES = 2**18
 """NumPy goes over a block several times, so it should stay in a core's own cache."""
 _LEAST_BLOCK = 64
 _SINGLE_PRECISION_CELLS = 2**23
 """Up to so many cells, rounding in float32 moves a log-likelihood by less than 1."""
-_DRAWS = 4
-_RARE_EFFECT = 0.05
-"""A deviation from a smaller chance counts for no more than one from this, or a single row could outweigh the rest."""
 _ROWS_FOR_A_WEIGHT = 8
 _WEIGHTS_AT_ONCE = 40, 1000
+"""The least and the most in one matrix of information."""
 _WORK_IN_A_CALL = 2**27
 """About a second's, after which the host can be interrupted."""
+_SPARSE_STATES, _SPARSE_BLOCKS, _SPARSE_PASSES = 64, 4, 2
+"""With fewer of any of these, it does not pay to find out which states a block can do without."""
+_PASSES_PER_CHOICE = 16
+"""After so many, each block's states are chosen again."""
+_NEGLIGIBLE_COUNT = 2e-4
+"""A block does without a state in which none of its rows has this much of a count, times the tolerance."""
+
+
+def _by_block(kernel: Callable[..., np.ndarray], layer: Layer, blocks: Rows, *arguments: float) -> np.ndarray:
+    """A kernel's results for each block, in NumPy and on every core."""
+    size = len(blocks.counts)
+
+    def run(some: np.ndarray) -> np.ndarray:
+        return backend.run(kernel, True, layer, blocks.select(some), *arguments)
+
+    return backend.in_batches(run, size, math.ceil(size / backend.cores()), axis=0)
 
 
 class Sample:
@@ -40,19 +56,41 @@ class Sample:
         self._dtype = np.float32 if self.total * self.effects < _SINGLE_PRECISION_CELLS else np.float64
 
     def _work(self, layer: Layer, rows: int) -> float:
-        """Each row and state takes an exponential, and products that cost as much at 64 effects."""
-        return rows * 2 ** len(layer.rates) * (1 + self.effects / 64) / 2
+        """In the units of `backend.COMPILE_WORK`."""
+        return rows * 2**layer.causes * (1 + self.effects / _EFFECTS_PER_EXPONENTIAL) / 2
 
-    def _blocks(self, layer: Layer, small: bool) -> Rows:
-        entries = _CACHED_ENTRIES if small else backend.block_entries()
-        blocks = math.ceil(self.size / max(_LEAST_BLOCK, entries // max(2 ** len(layer.rates), self.effects)))
+    def _on_host(self, layer: Layer, rows: int) -> bool:
+        """Whether NumPy goes over so many rows. On a CPU, XLA's products are no quicker, and cannot skip states."""
+        return backend.on_cpu() or backend.is_small(self._work(layer, rows), _COMPILES)
+
+    def _blocks(self, layer: Layer, on_host: bool) -> Rows:
+        """Of equal length. The last is filled out with rows whose count is 0."""
+        entries = _CACHED_ENTRIES if on_host else backend.block_entries()
+        longest = max(_LEAST_BLOCK, entries // max(2**layer.causes, self.effects))
+        blocks = math.ceil(self.size / longest)
         length = math.ceil(self.size / blocks)
         padding = [(0, blocks * length - self.size), (0, 0)]
-        return Rows(*(np.pad(x, padding[: x.ndim]).reshape(blocks, length, *x.shape[1:]) for x in self.rows))
+        padded = self.rows if blocks * length == self.size else (np.pad(x, padding[: x.ndim]) for x in self.rows)
+        return Rows(*(field.reshape(blocks, length, *field.shape[1:]) for field in padded))
 
-    def _slices(self) -> Iterator[Rows]:
+    def slices(self) -> Iterator[Rows]:
         length = backend.block_entries() // self.effects
-        return (Rows(*(x[start : start + length] for x in self.rows)) for start in range(0, self.size, length))
+        return (self.rows.select(slice(start, start + length)) for start in range(0, self.size, length))
+
+    def means(self) -> np.ndarray:
+        """`[effect]`: the share of rows that have it."""
+        present, seen = np.sum([[counts @ on, counts @ (on | off)] for on, off, counts in self.slices()], axis=0)
+        return (present + PSEUDO_COUNT) / (seen + 2 * PSEUDO_COUNT)
+
+    def grouped(self, layer: Layer) -> "Sample":
+        """The same rows in the order of their likeliest states, so that a block needs few states of a like layer."""
+        if not self._on_host(layer, self.size * _USUAL_PASSES):
+            return self
+        blocks = self._blocks(layer, on_host=True)
+        if len(blocks.counts) == 1:
+            return self
+        likeliest = _by_block(hidden_causes.likeliest_states, layer, blocks)
+        return Sample(self.rows.select(np.argsort(likeliest.ravel()[: self.size], kind="stable")))
 
     def em(
         self, layer: Layer, passes: int, tolerance: float, link_counts: np.ndarray | None = None, double: bool = False
@@ -63,16 +101,22 @@ class Sample:
             link_counts: `[cause]`: the pseudo-count of events on its links, if not the usual one.
             double: whether to work in float64, however few the rows.
         """
-        dtype, work = np.float64 if double else self._dtype, self._work(layer, self.size)
-        extra_events = np.full(len(layer.weights), PSEUDO_COUNT, dtype)
+        dtype = np.float64 if double else self._dtype
+        extra_events = np.full(1 + layer.causes, PSEUDO_COUNT, dtype)
         if link_counts is not None:
             extra_events[1:] = link_counts
-        small = backend.is_small(work * _USUAL_PASSES, _COMPILES)
-        state = Ascent.start(Layer(*(x.astype(dtype) for x in layer)))
-        blocks, at_once = self._blocks(layer, small), math.ceil(_WORK_IN_A_CALL / work)
+        on_host = self._on_host(layer, self.size * _USUAL_PASSES)
+        blocks = self._blocks(layer, on_host)
+        is_sparse = on_host and 2**layer.causes >= _SPARSE_STATES and len(blocks.counts) >= _SPARSE_BLOCKS
+        at_once = _PASSES_PER_CHOICE if on_host else math.ceil(_WORK_IN_A_CALL / self._work(layer, self.size))
+        state = Ascent.start(Layer(*(field.astype(dtype) for field in layer)))
         for made in range(0, passes, at_once):
-            limits = np.float64(tolerance), np.int64(min(at_once, passes - made))
-            state = backend.run(hidden_causes.ascend, small, state, blocks, extra_events, *limits)
+            steps, is_plausible = min(at_once, passes - made), None
+            if is_sparse and steps >= _SPARSE_PASSES:
+                least = _NEGLIGIBLE_COUNT * tolerance
+                is_plausible = _by_block(hidden_causes.plausible_states, state.trial, blocks, least)
+            limits = np.float64(tolerance), np.int64(steps)
+            state = backend.run(hidden_causes.ascend, on_host, state, blocks, is_plausible, extra_events, *limits)
             if state.done:
                 break
         return state
@@ -80,23 +124,30 @@ class Sample:
     def stepwise_em(self, starts: Sequence[Layer], rng: np.random.Generator) -> list[Layer]:
         """Stepwise EM from starts of one size, all on the same random batches of rows."""
         places = rng.choice(self.size, (len(_STEP_SIZES), _BATCH), p=self.rows.counts / self.total)
-        batches = Rows(self.rows.on[places], self.rows.off[places], np.full(places.shape, self.total / _BATCH))
-        starts = [Layer(*(x.astype(np.float32) for x in start)) for start in starts]
-        if backend.is_small(self._work(starts[0], places.size) * len(starts), _COMPILES):
-            return backend.in_threads(
-                lambda x: backend.run(hidden_causes.stepwise_em, True, x, batches, _STEP_SIZES), starts
-            )
+        batches = self.rows.select(places)._replace(counts=np.full(places.shape, self.total / _BATCH))
+        rates, weights = (np.array(field, np.float32) for field in zip(*starts, strict=True))
+        on_host = self._on_host(starts[0], places.size * len(starts))
 
-        def run(numbers: np.ndarray) -> Layer:
-            layers = jax.tree.map(lambda *x: np.stack(x), *(starts[number] for number in numbers))
-            return backend.run(hidden_causes.stepwise_em_of_many, False, layers, batches, _STEP_SIZES)
+        def run(some: np.ndarray) -> Layer:
+            layers = Layer(rates[some], weights[some])
+            return backend.run(hidden_causes.stepwise_em, on_host, layers, batches, _STEP_SIZES)
 
-        entries = max(_BATCH, self.effects) * 2 ** len(starts[0].rates)
-        at_once = 1 if backend.on_cpu() else np.clip(backend.block_entries() // entries, 1, len(starts))
-        return list(map(Layer, *backend.in_batches(run, len(starts), at_once, axis=0)))
+        room = _CACHED_ENTRIES if on_host else backend.block_entries()
+        entries = max(_BATCH, self.effects) * 2 ** starts[0].causes
+        calls = math.ceil(len(starts) / max(room // entries, 1))
+        return list(map(Layer, *backend.in_batches(run, len(starts), math.ceil(len(starts) / calls), axis=0)))
 
     def log_likelihood(self, layer: Layer) -> float:
-        return float(self.em(layer, 1, 0, double=True).log_likelihood)
+        return float(self.em(layer, passes=1, tolerance=0, double=True).log_likelihood)
+
+    def drawn_states(self, layer: Layer, draws: int, rng: np.random.Generator) -> np.ndarray:
+        """`[row, draw]`: stratified draws from each row's posterior. Bit k is cause k."""
+        on_host = self._on_host(layer, self.size)
+        blocks = self._blocks(layer, on_host)
+        offsets = rng.random(blocks.counts.shape)[:, None]
+        uniforms = ((np.arange(draws)[:, None] + offsets) / draws).astype(layer.rates.dtype)
+        drawn = backend.run(hidden_causes.draw_causes, on_host, layer, blocks, uniforms)
+        return drawn.mT.reshape(-1, draws)[: self.size]
 
     def variances(self, layer: Layer) -> Layer:
         """Of each base rate and weight, from the inverse of the information, with that of the pseudo-counts added.
@@ -105,62 +156,17 @@ class Sample:
         taken some at a time: the more there are, the surer each row's causes, and the less one tells of another.
         """
         effects, causes = np.nonzero(layer.weights.T)
-        size = np.clip(self.total / _ROWS_FOR_A_WEIGHT, *_WEIGHTS_AT_ONCE)
-        groups = math.ceil(len(effects) / size)
+        at_once = np.clip(self.total / _ROWS_FOR_A_WEIGHT, *_WEIGHTS_AT_ONCE)
+        groups = math.ceil(len(effects) / at_once)
         rates, weights = np.zeros_like(layer.rates), np.zeros_like(layer.weights)
-        small = backend.is_small(self._work(layer, self.size), _COMPILES)
-        blocks = self._blocks(layer, small)
+        on_host = self._on_host(layer, self.size)
+        blocks = self._blocks(layer, on_host)
         for group in tracked(range(groups), "Finding intervals"):
-            places = causes[effects % groups == group], effects[effects % groups == group]
+            is_member = effects % groups == group
+            places = causes[is_member], effects[is_member]
             values = np.r_[layer.rates, layer.weights[places]]
-            information = backend.run(hidden_causes.information, small, layer, blocks, *places)
-            information = information + np.diag(PSEUDO_COUNT / values**2 + PSEUDO_COUNT / (1 - values) ** 2)
-            of_rates, weights[places] = np.split(np.linalg.inv(information).diagonal(), [len(rates)])
+            of_prior = np.diag(PSEUDO_COUNT / values**2 + PSEUDO_COUNT / (1 - values) ** 2)
+            information = backend.run(hidden_causes.information, on_host, layer, blocks, *places) + of_prior
+            of_rates, weights[places] = np.split(np.linalg.inv(information).diagonal(), [layer.causes])
             rates = np.maximum(rates, of_rates)
         return Layer(rates, weights)
-
-    def means(self) -> np.ndarray:
-        present, seen = np.sum([[counts @ on, counts @ (on | off)] for on, off, counts in self._slices()], axis=0)
-        return (present + PSEUDO_COUNT) / (seen + 2 * PSEUDO_COUNT)
-
-    def residuals(self, layer: Layer) -> np.ndarray:
-        """`[effect, effect]`: each pair's covariance less the layer's, in standard errors of independent effects."""
-        absent, both_absent = np.ones(self.effects), np.ones((self.effects, self.effects))
-        for rate, failures in zip(np.r_[1, layer.rates], 1 - layer.weights.astype(float), strict=True):
-            absent *= 1 - rate + rate * failures
-            both_absent *= 1 - rate + rate * np.outer(failures, failures)
-        products, pairs = np.zeros((2, self.effects, self.effects))
-        for on, off, counts in self._slices():
-            seen = np.sqrt(counts)[:, None] * (on | off)
-            deviations = seen * (off - absent)
-            products += deviations.T @ deviations
-            pairs += seen.T @ seen
-        excess = products - pairs * (both_absent - np.outer(absent, absent))
-        np.fill_diagonal(excess, 0)
-        variances = absent * (1 - absent)
-        return excess / np.sqrt(1 + pairs * np.outer(variances, variances))
-
-    def residuals_within(self, layer: Layer, rng: np.random.Generator) -> Iterator[np.ndarray]:
-        """For each cause, `[effect, effect]`: the covariances among the rows that have it, in standard errors.
-
-        Given causes drawn from their posterior, the effects are independent if the layer is right. Where one cause
-        stands for two, they are not.
-        """
-        small = backend.is_small(self._work(layer, self.size), _COMPILES)
-        blocks = self._blocks(layer, small)
-        uniforms = (np.arange(_DRAWS) + rng.random((*blocks.counts.shape, 1))).astype(layer.rates.dtype) / _DRAWS
-        drawn = backend.run(hidden_causes.draw_causes, small, layer, blocks, uniforms).reshape(-1, _DRAWS)[: self.size]
-        bits, log_failures = 1 << np.arange(len(layer.rates)), np.log1p(-layer.weights)
-        for bit in bits:
-            products, variances = np.zeros((2, self.effects, self.effects))
-            rows, draws = np.nonzero(drawn & bit)
-            for part in np.array_split(np.arange(len(rows)), 1 + len(rows) * self.effects // backend.block_entries()):
-                on, off, counts = (x[rows[part]] for x in self.rows)
-                present = (drawn[rows[part], draws[part], None] & bits > 0).astype(log_failures.dtype)
-                chances, shares = -np.expm1(log_failures[0] + present @ log_failures[1:]), counts[:, None] / _DRAWS
-                scale = (on | off) / (chances + _RARE_EFFECT)
-                deviations, spreads = scale * (on - chances), scale**2 * chances * (1 - chances)
-                products += deviations.T @ (shares * deviations).astype(deviations.dtype)
-                variances += spreads.T @ (shares * spreads).astype(spreads.dtype)
-            np.fill_diagonal(products, 0)
-            yield products / np.sqrt(1 / _RARE_EFFECT + variances)

@@ -7,7 +7,7 @@ scores best.
 """
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -15,7 +15,9 @@ from scipy.linalg import eigh
 from scipy.special import gammaln
 
 from nlj.kernels.hidden_causes import Ascent, Layer, Rows
+from nlj.learning import hidden_moves as moves
 from nlj.learning.hidden_em import Sample
+from nlj.learning.hidden_residuals import residuals, residuals_within
 
 MAX_HIDDEN = 16
 
@@ -31,15 +33,17 @@ _CLEAR_GAIN = 2.0
 _LEAST_LINKS = 2
 """A cause of one effect is part of its background."""
 _LEAST_CASES = 2
+"""A cause that stepwise EM leaves in fewer rows is dropped."""
 _LINK_MARGIN, _LEAST_LINK_COST = 1.5, 2.0
 """In log-likelihood. The second is a link's two standard errors from 0."""
-_NEW_RATE = 0.05
-_FAINT_LINK = 0.003
-"""Stands for a missing link where EM, which multiplies weights, should be free to bring it back."""
-_STRONGEST_START = 0.999
+_NEW_RATE, _RANDOM_RATE = 0.05, 0.1
+"""The first base rate of a cause that the residuals suggest, and of a random one."""
+_BACKGROUND_SHARE = 0.25
+"""Of each effect's frequency, in a start afresh. The rest is left for its causes to explain."""
 _CHEAP_WORK, _MAX_IDLE_ROUNDS = 2**17, 4
 """Rows × states that rounds without gain may take in all, and their most."""
-_PILOT_ROWS = 2**13
+_PILOT_ROWS, _PILOT_SHARE = 2**13, 0.25
+"""The search starts on a sample of so many rows, if they are at most this share of all."""
 
 _TOLERANCE, _FINAL_TOLERANCE = 0.1, 1e-4
 _SAME_SCORE, _HOPELESS = 1.0, 15.0
@@ -59,7 +63,7 @@ class Candidate(NamedTuple):
 
 
 def link_numbers(layer: Layer) -> np.ndarray:
-    return (layer.weights[1:] > 0).sum(1)
+    return (layer.links > 0).sum(1)
 
 
 def _weight_costs(layer: Layer, rows: float) -> np.ndarray:
@@ -90,53 +94,6 @@ def _link_costs(layer: Layer, rows: float) -> np.ndarray:
     return np.maximum(_weight_costs(layer, rows) + np.log(odds_against) + _LINK_MARGIN, _LEAST_LINK_COST)
 
 
-def _revived(layer: Layer) -> Layer:
-    return layer._replace(weights=np.vstack([layer.weights[0], np.maximum(layer.weights[1:], _FAINT_LINK)]))
-
-
-def _extended(layer: Layer, rate: float, links: np.ndarray) -> Layer:
-    return Layer(np.r_[layer.rates, rate], np.vstack([layer.weights, links.clip(max=_STRONGEST_START)]))
-
-
-def _only(layer: Layer, causes: np.ndarray) -> Layer:
-    return Layer(layer.rates[causes], np.vstack([layer.weights[0], layer.weights[1:][causes]]))
-
-
-def _joint_chances(layer: Layer, causes: np.ndarray) -> np.ndarray:
-    """`[effect]`: the chance that one of these causes produces it."""
-    return 1 - np.prod(1 - layer.rates[causes, None] * layer.weights[1:][causes], axis=0)
-
-
-def _absorbed(layer: Layer, gone: np.ndarray) -> Layer:
-    """Without the causes of this mask, whose work the backgrounds take over."""
-    rates, weights = _only(layer, ~gone)
-    more = (1 - weights[0]) * _joint_chances(layer, gone)
-    weights[0] += more * _STRONGEST_START
-    return Layer(rates, weights)
-
-
-def _merged(layer: Layer, pair: np.ndarray) -> Layer:
-    rate = 1 - np.prod(1 - layer.rates[pair])
-    return _extended(_only(layer, ~pair), min(rate, _STRONGEST_START), _joint_chances(layer, pair) / rate)
-
-
-def _split(layer: Layer, cause: int, direction: np.ndarray) -> Layer:
-    """With two causes in place of one, whose links differ along `direction[effect]`, from −1 to 1."""
-    rate, links = layer.rates[cause] / 2, layer.weights[1 + cause]
-    others, change = _only(layer, np.arange(len(layer.rates)) != cause), direction * np.minimum(links, 1 - links)
-    return _revived(_extended(_extended(others, rate, links + change), rate, links - change))
-
-
-def _with_one_fewer(layer: Layer) -> Iterator[Layer]:
-    """Each cause removed, and each merged with the one most like it."""
-    causes = np.arange(len(layer.rates))
-    yield from (_absorbed(layer, causes == cause) for cause in causes)
-    directions = layer.weights[1:] / np.linalg.norm(layer.weights[1:], axis=1, keepdims=True)
-    nearest = np.where(causes[:, None] == causes, -1, directions @ directions.T).argmax(1)
-    pairs = {(min(pair), max(pair)) for pair in zip(causes, nearest, strict=True) if pair[0] != pair[1]}
-    yield from (_merged(layer, np.isin(causes, pair)) for pair in sorted(pairs))
-
-
 def _leading(matrix: np.ndarray) -> tuple[float, np.ndarray]:
     """The largest eigenvalue, and its eigenvector, scaled to reach 1 or −1."""
     values, vectors = eigh(matrix, subset_by_index=[len(matrix) - 1] * 2)
@@ -144,11 +101,12 @@ def _leading(matrix: np.ndarray) -> tuple[float, np.ndarray]:
 
 
 class Search:
+    """Holds the `best` layer so far."""
+
     def __init__(self, rows: Rows, most: int, rng: np.random.Generator, report: Report) -> None:
         self.sample, self.most, self.rng, self.report = Sample(rows), most, rng, report
         self.means = self.sample.means()
-        self.best = Candidate(-np.inf, Layer(np.zeros(0), self.means[None]))
-        self.best = self.fitted(self.best.layer)
+        self.best = self.fitted(moves.without_causes(self.means))
 
     def fitted(self, layer: Layer, passes: int = _MAX_PASSES) -> Candidate:
         end = self.sample.em(layer, passes, _TOLERANCE)
@@ -156,10 +114,10 @@ class Search:
 
     def thinned(self, layer: Layer, dense_passes: int) -> Candidate:
         """Fit every link, remove those that do not pay their way, and fit the others again without shrinkage."""
-        layer = self.sample.em(_revived(layer), dense_passes, _TOLERANCE).layer
+        layer = self.sample.em(moves.revived(layer), dense_passes, _TOLERANCE).layer
         for passes in _THINNING_PASSES:
             layer = self._shrunk(layer, passes)
-        if len(layer.rates) > len(self.best.layer.rates):
+        if layer.causes > self.best.layer.causes:
             early = self.fitted(layer, _SCREENING_PASSES)
             if early.score < self.best.score - _HOPELESS:  # a cause that is fitted to noise would be slow to settle
                 return early
@@ -168,15 +126,15 @@ class Search:
     def _shrunk(self, layer: Layer, passes: int) -> Layer:
         # A pseudo-count of −c keeps the links with z² > 4c, which gain 2c.
         layer = self.sample.em(layer, passes, _TOLERANCE, -_link_costs(layer, self.sample.total) / 2).layer
-        return _absorbed(layer, link_numbers(layer) < _LEAST_LINKS)
+        return moves.absorbed(layer, link_numbers(layer) < _LEAST_LINKS)
 
     def best_with_one_fewer(self, layer: Layer) -> Candidate:
-        return max((self.fitted(option, 1) for option in _with_one_fewer(layer)), key=lambda option: option.score)
+        return max((self.fitted(option, 1) for option in moves.with_one_fewer(layer)), key=lambda option: option.score)
 
     def without_spares(self, end: Ascent) -> Layer:
         """Down to one new cause, unless more clearly pay: each doubles the cost of finding out."""
         layer, log_likelihood = end.layer, end.log_likelihood
-        while len(layer.rates) > max(len(self.best.layer.rates), _FEW_CAUSES) + 1:
+        while layer.causes > max(self.best.layer.causes, _FEW_CAUSES) + 1:
             smaller = self.sample.em(self.best_with_one_fewer(layer).layer, _RANKING_PASSES, _TOLERANCE)
             if log_likelihood - smaller.log_likelihood > _CLEAR_GAIN * self.sample.effects:
                 break
@@ -188,8 +146,8 @@ class Search:
         best = self.thinned(layer, _DENSE_PASSES)
         if extends_best and best.score < self.best.score - _HOPELESS:
             return best  # which would only be pruned back to where it began
-        while size := len(best.layer.rates):
-            if size <= len(self.best.layer.rates) and best.score < self.best.score + _SAME_SCORE:
+        while size := best.layer.causes:
+            if size <= self.best.layer.causes and best.score < self.best.score + _SAME_SCORE:
                 break  # the best so far is no larger, and has been pruned
             smaller = self.thinned(self.best_with_one_fewer(best.layer).layer, _TRIAL_PASSES)
             if smaller.score < best.score and size <= self.most:
@@ -197,56 +155,63 @@ class Search:
             best = smaller
         return best
 
-    def from_random_starts(self) -> list[Layer]:
+    def from_random_starts(self) -> list[Ascent]:
         """Half of them afresh, and half from the best layer so far."""
-        found, starts = len(self.best.layer.rates), []
+        found = self.best.layer.causes
         size = min(max(found + _SPARE_CAUSES, _FIRST_SIZE), self.most + 1, MAX_HIDDEN)
-        for number in range(_STARTS):
-            layer = _revived(self.best.layer) if found and number % 2 else Layer(np.zeros(0), self.means[None] / 4)
-            if 0 < len(layer.rates) < size and self.rng.random() < 0.5:
-                layer = _split(layer, int(self.rng.integers(found)), self.rng.uniform(-1, 1, len(self.means)))
-            while len(layer.rates) < size:
-                layer = _extended(layer, 2 * _NEW_RATE, self.means * self.rng.random(len(self.means)))
-            starts.append(layer)
+        starts = [self._random_start(size, is_afresh=not found or number % 2 == 0) for number in range(_STARTS)]
         ends = self.sample.stepwise_em(starts, self.rng)
-        return [_absorbed(end, end.rates * self.sample.total < _LEAST_CASES) for end in ends]
+        ends = [moves.absorbed(end, end.rates * self.sample.total < _LEAST_CASES) for end in ends]
+        return [self.sample.em(end, _RANKING_PASSES, _TOLERANCE) for end in ends]
 
-    def from_residuals(self) -> list[Layer]:
+    def _random_start(self, size: int, is_afresh: bool) -> Layer:
+        layer = moves.without_causes(_BACKGROUND_SHARE * self.means) if is_afresh else moves.revived(self.best.layer)
+        if 0 < layer.causes < size and self.rng.random() < 1 / 2:
+            layer = moves.split(layer, int(self.rng.integers(layer.causes)), self.rng.uniform(-1, 1, len(self.means)))
+        while layer.causes < size:
+            layer = moves.extended(layer, _RANDOM_RATE, self.means * self.rng.random(len(self.means)))
+        return layer
+
+    def from_residuals(self) -> list[Ascent]:
         """With a new cause, or an old one split, wherever effects go together more than the best layer has them."""
-        if len(self.best.layer.rates) == MAX_HIDDEN:
-            return [self.best.layer]
+        if self.best.layer.causes == MAX_HIDDEN:
+            return [self.sample.em(self.best.layer, _RANKING_PASSES, _TOLERANCE)]
         starts = [self._with_a_new_cause(self.best.layer), *self._with_a_split(self.best.layer)]
-        return [self.sample.em(_revived(start), _TRIAL_PASSES, _TOLERANCE).layer for start in starts]
+        return [self.sample.em(moves.revived(start), _TRIAL_PASSES + _RANKING_PASSES, _TOLERANCE) for start in starts]
 
     def _with_a_new_cause(self, layer: Layer) -> Layer:
         """Along the leading eigenvector, or around the worst pair."""
-        residuals = self.sample.residuals(layer)
-        leading, worst = _leading(residuals)[1], residuals.max(1).argmax()
-        neighbours = residuals[worst] / max(residuals.max(), 1)
+        excess = residuals(self.sample, layer)
+        _, leading = _leading(excess)
+        worst = excess.max(1).argmax()
+        neighbours = excess[worst] / max(excess.max(), 1)
         neighbours[worst] = 1
-        starts = (_extended(layer, _NEW_RATE, x.clip(0) ** 2 / 2) for x in (leading, -leading, neighbours))
-        ends = (self.sample.em(_revived(start), _SCREENING_PASSES, _TOLERANCE) for start in starts)
+        starts = (moves.extended(layer, _NEW_RATE, x.clip(0) ** 2 / 2) for x in (leading, -leading, neighbours))
+        ends = (self.sample.em(moves.revived(start), _SCREENING_PASSES, _TOLERANCE) for start in starts)
         return max(ends, key=lambda end: end.log_likelihood).layer
 
     def _with_a_split(self, layer: Layer) -> list[Layer]:
-        """Of the causes with the largest eigenvalues. By chance, that of n links is under 2√n (Wigner's law)."""
+        """Of the causes with the largest eigenvalues. By chance, that of n links grows as √n (Wigner's law)."""
         options = []
-        for cause, residuals in enumerate(self.sample.residuals_within(layer, self.rng)):
-            linked, direction = layer.weights[1 + cause] > 0, np.zeros(self.sample.effects)
-            value, direction[linked] = _leading(residuals[np.ix_(linked, linked)])
-            options.append((value - math.sqrt(2 * linked.sum()), cause, direction))
-        ranked = sorted(options, reverse=True)
-        chosen = ranked[:1] + [option for option in ranked[1:_MAX_SPLITS] if option[0] > _CLEAR_EXCESS]
-        return [_split(layer, cause, direction) for _, cause, direction in chosen]
+        for cause, excess in enumerate(residuals_within(self.sample, layer, self.rng)):
+            direction = np.zeros(self.sample.effects)
+            eigenvalue, direction[layer.links[cause] > 0] = _leading(excess)
+            options.append((eigenvalue - math.sqrt(2 * len(excess)), moves.split(layer, cause, direction)))
+        options.sort(key=lambda option: -option[0])
+        ranked = enumerate(options[:_MAX_SPLITS])
+        return [start for rank, (above_chance, start) in ranked if rank == 0 or above_chance > _CLEAR_EXCESS]
 
-    def improve(self, starts: list[Layer], extends_best: bool = False) -> bool:
-        """Keep the likeliest start, pruned, if it scores best. Returns whether it gained what a cause would cost."""
-        ends = [self.sample.em(start, _RANKING_PASSES, _TOLERANCE) for start in starts]
-        option = self.pruned(self.without_spares(max(ends, key=lambda end: end.log_likelihood)), extends_best)
+    def improve(self, ends: list[Ascent], extends_best: bool = False) -> bool:
+        """Keep the likeliest end, pruned, if it scores best. Returns whether it gained what a cause would cost."""
+        likeliest = max(ends, key=lambda end: end.log_likelihood)
+        if not extends_best:
+            self.sample = self.sample.grouped(likeliest.layer)
+        option = self.pruned(self.without_spares(likeliest), extends_best)
         gain = option.score - self.best.score
         if gain > 0:
             self.best = option
-        self.report(f"{len(self.best.layer.rates)} causes so far")
+            self.sample = self.sample.grouped(option.layer)
+        self.report(f"{self.best.layer.causes} causes so far")
         return gain > math.log(self.sample.total) + _SAME_SCORE
 
     def follow_residuals(self) -> None:
@@ -258,11 +223,13 @@ class Search:
         self.improve(self.from_random_starts())
         self.follow_residuals()
         idle = 0
-        while found := len(self.best.layer.rates):
+        while found := self.best.layer.causes:
             if self.improve(self.from_random_starts()):
                 self.follow_residuals()
                 idle = 0
-            elif (idle := idle + 1) >= min(_CHEAP_WORK / (self.sample.size * 2**found), _MAX_IDLE_ROUNDS):
+                continue
+            idle += 1
+            if idle >= _MAX_IDLE_ROUNDS or idle * self.sample.size * 2**found >= _CHEAP_WORK:
                 break
 
 
@@ -270,13 +237,14 @@ def find_causes(rows: Rows, most: int, seed: int, report: Report = lambda _: Non
     """The best layer of at most so many causes, commonest first."""
     rng = np.random.default_rng(seed)
     search = Search(rows, most, rng, report)
-    if len(rows.counts) < 4 * _PILOT_ROWS:
+    if len(rows.counts) * _PILOT_SHARE < _PILOT_ROWS:
         search.run()
     else:  # a sample shows most causes, and all the rows are needed only for the faintest
         drawn = rng.choice(len(rows.counts), _PILOT_ROWS, p=rows.counts / rows.counts.sum())
         places, counts = np.unique(drawn, return_counts=True)
-        pilot = find_causes(Rows(rows.on[places], rows.off[places], counts.astype(float)), most, seed, report)
+        pilot = find_causes(rows.select(places)._replace(counts=counts.astype(float)), most, seed, report)
+        search.sample = search.sample.grouped(pilot)
         search.best = max(search.best, search.thinned(pilot, _TRIAL_PASSES), key=lambda candidate: candidate.score)
         search.follow_residuals()
     layer = search.sample.em(search.best.layer, _MAX_PASSES, _FINAL_TOLERANCE, double=True).layer
-    return _only(layer, np.argsort(-layer.rates, kind="stable"))
+    return moves.only(layer, np.argsort(-layer.rates, kind="stable"))
