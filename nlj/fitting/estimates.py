@@ -1,7 +1,7 @@
 """Maximum-likelihood and maximum a posteriori weights."""
 
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -20,6 +20,14 @@ from nlj.model.named_priors import PriorText
 from nlj.progress import spinner
 
 
+class Estimates(NamedTuple):
+    """Each field starts with `[group]`."""
+
+    weights: np.ndarray
+    polarities: np.ndarray
+    log_likelihood: np.ndarray
+
+
 class Fit:
     """The result of `fit` or `learn`. With `by=`, a Series becomes a frame of groups by terms, and a number a Series.
 
@@ -30,9 +38,13 @@ class Fit:
         self, problem: Problem, prior: PseudoCounts | None, seed: int, start: np.ndarray | None = None
     ) -> None:
         self._problem, self._groups, self._seed, self._is_learned = problem, problem.groups, seed, start is not None
-        self._maximum = found = Maximum(problem.structure, problem.likelihoods(), prior, seed, self._describe, start)
-        self._weights, self._polarities, self._log_likelihood = found.weights, found.polarities, found.log_likelihood
-        problem.check_some_polarities_fit(found.log_likelihood)
+        self._weights, self._polarities, self._log_likelihood = self._estimate(prior, start)
+
+    def _estimate(self, prior: PseudoCounts | None, start: np.ndarray | None) -> Estimates:
+        problem = self._problem
+        self._maximum = Maximum(problem.structure, problem.likelihoods(), prior, self._seed, self._describe, start)
+        problem.check_some_polarities_fit(self._maximum.log_likelihood)
+        return Estimates(self._maximum.weights, self._maximum.polarities, self._maximum.log_likelihood)
 
     def _describe(self, group: int) -> str:
         return f"{self._problem.text!r:.200}{self._groups.describe(group)}"
