@@ -106,7 +106,7 @@ def test_an_accelerator_scores_and_draws_as_numpy_does(compiled, kernel_calls, m
     def work():
         rows = rows_of(messy(0))
         chain = some_chain(rows, np.random.default_rng(0))
-        options = list(candidates.additions(candidates.Context(rows, chain), (False,), beam=2, most=2))
+        options = list(candidates.additions(candidates.Context(rows, chain), False, candidates.Beam(width=2, kept=2)))
         draws = sampling.sample(rows, EMPTY, PRIOR, 5, sampling.Effort(2, 1, 1), 0, lambda _: None)
         return [x.terms for x in options], [x.score for x in scores.evidences(rows, options)], draws.pooled
 

@@ -20,7 +20,17 @@ from nlj.kernels.backend import Number, namespace
 from nlj.kernels.blocks import log_sum_exp
 from nlj.kernels.circuit import Layout, Weights, chances, matmul
 from nlj.kernels.gates import Chance, finite_log
-from nlj.kernels.likelihood import PRODUCTS_PER_WORK, Counts, Derivatives, Likelihood, Result, Slopes, in_weights, least_chance, tied
+from nlj.kernels.likelihood import (
+    PRODUCTS_PER_WORK,
+    Counts,
+    Derivatives,
+    Likelihood,
+    Result,
+    Slopes,
+    in_weights,
+    least_chance,
+    tied,
+)
 from nlj.kernels.sparse import Sparse
 
 _SPARSE_WORK = 0.25

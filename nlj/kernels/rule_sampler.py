@@ -6,13 +6,14 @@ For each slot in turn, one position is drawn from its full conditional over all 
 the weight takes Metropolis steps. The terms are those of `kernels.rules`.
 """
 
+import math
 from typing import NamedTuple
 
 import numpy as np
 
-from nlj.kernels.backend import Number, namespace, scan
+from nlj.kernels.backend import Number, either, namespace, scan
 from nlj.kernels.gates import Affine, Chance
-from nlj.kernels.rules import Scan, gains, leverage, maps_after, own_gate
+from nlj.kernels.rules import Scan, gains, leverage, no_gates, own_gate
 
 FILLED = 0.2
 """The prior chance that a gate has a literal in a position after its first."""
@@ -31,7 +32,12 @@ class Trials(NamedTuple):
 
     @property
     def never(self) -> int:
+        """The literal that is never on."""
         return len(self.on) // 2
+
+    def agree(self, generative: Number) -> Number:
+        """`[chain, row]`: 1 where each chain's gate agrees with the row."""
+        return (generative[:, None] == self.outcomes[None]).astype(self.counts.dtype)
 
 
 class Slots(NamedTuple):
@@ -59,21 +65,36 @@ class Moves(NamedTuple):
 def sweep(trials: Trials, slots: Slots, moves: Moves) -> tuple[Slots, Number]:
     """The next state, and `[chain, row]`: its chance of each row's outcome."""
     xp = namespace(slots.logits)
-    agrees = (slots.generative[..., None] == trials.outcomes[None, None]).astype(trials.counts.dtype)
-    acts = trials.on[slots.literals].all(1) * _weights(slots.logits)
-    after = maps_after(own_gate(acts, agrees))[1]
 
-    def update(before: Number, slot: tuple[Number, ...]) -> tuple[Number, tuple[Number, Number]]:
-        literals, logits, agrees, keep, decided, *numbers = slot
-        move, leverages = Moves(*numbers), leverage(before, Affine(keep, Chance(decided, None)), agrees)
-        by_row = gains(leverages, _weights(logits), trials.counts[None])
-        literals, on = _draw_literal(trials, literals, by_row, move)
-        logits = _step_weights(trials, logits, leverages * on, (by_row * on).sum(1), move)
-        return own_gate(on * _weights(logits), agrees)(Chance(before, None)).p, (literals, logits)
+    def is_occupied(literals: Number) -> Number:
+        """In any of the chains. Where the data call for few gates, most slots are not, and cost far less."""
+        return (literals[0] != trials.never).any()
 
-    start = xp.zeros_like(acts[0]) + ~trials.outcomes[None]
-    chance, drawn = scan(update, start, (slots.literals, slots.logits, agrees, after.keep, after.decided.p, *moves))
-    return slots._replace(literals=drawn[0], logits=drawn[1]), chance
+    def prepend(later: Affine, slot: Slots) -> tuple[Affine, Affine]:
+        def with_gate() -> Affine:
+            acts = trials.on[slot.literals].all(0) * _weights(slot.logits)
+            return own_gate(acts, trials.agree(slot.generative)).then(later)
+
+        return either(is_occupied(slot.literals), with_gate, lambda: later), later
+
+    def update(before: Number, item: tuple[Slots, Affine, Moves]) -> tuple[Number, Slots]:
+        slot, after, move = item
+        agrees = trials.agree(slot.generative)
+        leverages = leverage(before, after, agrees)
+        by_row = gains(leverages, _weights(slot.logits), trials.counts[None])
+        literals, on = _draw_literal(trials, slot.literals, by_row, move)
+
+        def with_gate() -> tuple[Number, Number]:
+            logits = _step_weights(trials, slot.logits, leverages * on, (by_row * on).sum(1), move)
+            return own_gate(on * _weights(logits), agrees)(Chance(before, None)).p, logits
+
+        chance, logits = either(is_occupied(literals), with_gate, lambda: (before, slot.logits))
+        return chance, Slots(literals, logits, slot.generative)
+
+    start = trials.agree(xp.zeros_like(slots.generative[0]))  # with no gate, the effect is absent
+    _, afters = scan(prepend, no_gates(start), slots, reverse=True)
+    chance, slots = scan(update, start, (slots, afters, moves))
+    return slots, chance
 
 
 def _weights(logits: Number) -> Number:
@@ -89,13 +110,15 @@ def _draw_literal(trials: Trials, literals: Number, by_row: Number, move: Moves)
     sums = trials.literals.sums(by_row * seed)
     is_first = move.position == 0
     # The alternative to a literal is nothing in a later position; and in the first, with no others, an empty slot.
-    if_none = xp.where(others.any(0), -np.inf, move.log_empty)
-    if_none = xp.where(is_first, if_none, sums[:, 0] + float(np.log((1 - FILLED) / FILLED)))
+    if_empty = xp.where(others.any(0), -np.inf, move.log_empty)
+    if_none = xp.where(is_first, if_empty, sums[:, 0] + math.log((1 - FILLED) / FILLED))
     logs = sums + trials.log_priors[None]
     highest = xp.maximum(logs.max(1), if_none)
-    masses = xp.exp(logs - highest[:, None]).cumsum(1)
-    drawn = (masses <= (move.uniform * (masses[:, -1] + xp.exp(if_none - highest)))[:, None]).sum(1)
-    drawn = xp.where(drawn < len(trials.on), drawn, is_first * trials.never) * ~move.is_background
+    cumulative = xp.exp(logs - highest[:, None]).cumsum(1)
+    level = move.uniform * (cumulative[:, -1] + xp.exp(if_none - highest))
+    drawn = (cumulative <= level[:, None]).sum(1)
+    drawn = xp.where(drawn < len(trials.on), drawn, xp.where(is_first, trials.never, 0))
+    drawn = xp.where(move.is_background, 0, drawn)
     return xp.where(is_drawn, drawn[None], literals), seed & trials.on[drawn]
 
 

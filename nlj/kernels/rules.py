@@ -18,11 +18,12 @@ from nlj.kernels.circuit import matmul
 from nlj.kernels.gates import Affine, Chance
 
 _LEAST_CHANCE = 1e-30
+"""Keeps a division finite where a row's outcome is impossible."""
 _LEAST_FACTOR = 1e-6
 """Of a row's chance. Rounding in single precision must not take it to 0."""
-_SMALL_PRODUCT, _LEAST_BLOCK = 2**19, 32
+_SMALL_PRODUCT, _LEAST_BLOCK = 2**19, 64
 """The multiply-adds of a product that BLAS takes as it lies; and the fewest rows that are worth a call."""
-_GATHERED_ENTRIES, _GATHERED_SHARE = 2**16, 0.2
+_GATHERED_ENTRIES, _GATHERED_SHARE = 2**16, 0.35
 """NumPy gathers each seed's rows for a product of their own, if rows × pairs are more and the seeds are on in less."""
 
 
@@ -40,22 +41,37 @@ class Scan(NamedTuple):
         return self.with_seconds(firsts).reshape(*values.shape[:-1], -1)
 
     def with_seconds(self, firsts: Number) -> Number:
+        """From the sums over each pair's first literal. Its second has what is left of the whole, but for gaps."""
         seconds = firsts[..., :1] - firsts
         if self.gaps is not None:
             seconds -= namespace(firsts).where(self.gaps[None] > 0, firsts[:, self.gaps], 0)
         return namespace(firsts).concatenate([firsts, seconds], axis=-1)
 
 
+def _block_length(values: Number, on: Number) -> int:
+    """BLAS first copies a large matrix, which is most of the cost if the other has but a few rows."""
+    return _SMALL_PRODUCT // (len(values) * on.shape[1])
+
+
 def _product(values: Number, on: Number) -> Number:
-    """`values @ on`. BLAS first copies a large matrix, which is most of the cost if the other has but a few rows."""
-    block = _SMALL_PRODUCT // (len(values) * on.shape[1])
-    if namespace(values, on) is not np or not _LEAST_BLOCK <= block < len(on):
+    """`values @ on`"""
+    length = _block_length(values, on)
+    if namespace(values, on) is not np or not _LEAST_BLOCK <= length < len(on):
         return matmul(values, on)
-    whole = len(on) // block * block
-    blocks = values[:, :whole].reshape(len(values), -1, block).swapaxes(0, 1) @ on[:whole].reshape(
-        -1, block, on.shape[1]
-    )
-    return blocks.sum(0) + values[:, whole:] @ on[whole:]
+    whole = len(on) // length * length
+    left = values[:, :whole].reshape(len(values), -1, length).swapaxes(0, 1)
+    right = on[:whole].reshape(-1, length, on.shape[1])
+    return (left @ right).sum(0) + values[:, whole:] @ on[whole:]
+
+
+def _product_over(rows: np.ndarray, values: np.ndarray, on: np.ndarray) -> np.ndarray:
+    """`values[:, rows] @ on[rows]`. Each block of rows is multiplied while it is still in cache."""
+    length = max(_block_length(values, on), _LEAST_BLOCK)
+    values, total = values.take(rows, 1), np.zeros((len(values), on.shape[1]), on.dtype)
+    for start in range(0, len(rows), length):
+        block = slice(start, start + length)
+        total += values[:, block] @ on.take(rows[block], 0)
+    return total
 
 
 def own_gate(acts: Number, agrees: Number) -> Affine:
@@ -68,11 +84,14 @@ def chances_before(gates: Affine, start: Number) -> tuple[Number, Number]:
     return scan(lambda chance, gate: (gate(Chance(chance, None)).p, chance), start, gates)
 
 
-def maps_after(gates: Affine) -> tuple[Affine, Affine]:
-    """All the gates as one map; and for each gate, those that follow it."""
-    zeros = namespace(gates.keep).zeros_like(gates.keep[0])
-    nothing = Affine(zeros + 1, Chance(zeros, None))
-    return scan(lambda later, gate: (gate.then(later), later), nothing, gates, reverse=True)
+def no_gates(like: Number) -> Affine:
+    zeros = namespace(like).zeros_like(like)
+    return Affine(zeros + 1, Chance(zeros, None))
+
+
+def maps_after(gates: Affine) -> Affine:
+    """For each gate, those that follow it as one map."""
+    return scan(lambda later, gate: (gate.then(later), later), no_gates(gates.keep[0]), gates, reverse=True)[1]
 
 
 def leverage(before: Number, after: Affine, agrees: Number) -> Number:
@@ -96,5 +115,5 @@ def best_extensions(literals: Scan, seeds: Number, by_weight: Number) -> Number:
     is_small = literals.on.size < _GATHERED_ENTRIES
     if namespace(literals.on, seeds) is not np or is_small or seeds.mean() > _GATHERED_SHARE:
         return literals.sums(by_weight[None] * seeds[:, None]).max(1)
-    products = [_product(by_weight.take(rows, 1), literals.on.take(rows, 0)) for rows in map(np.flatnonzero, seeds)]
+    products = [_product_over(np.flatnonzero(seed), by_weight, literals.on) for seed in seeds]
     return np.array([literals.with_seconds(firsts).max(0) for firsts in products])

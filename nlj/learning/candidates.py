@@ -9,11 +9,14 @@ import numpy as np
 from nlj.kernels import rules
 from nlj.kernels.backend import bucket, run
 from nlj.kernels.chains import part
-from nlj.learning.hypotheses import Conjunction, RuleList, Term
+from nlj.learning.hypotheses import Conjunction, RuleList, Scored, Term
 from nlj.learning.literals import Rows
 
 MAX_LITERALS = 8
 _TRIED = np.array([0.03, 0.12, 0.3, 0.55, 0.8, 0.95, 0.998], np.float32)
+"""The weights at which a conjunction's gain is found."""
+_SURE_SIZE = 2
+"""Conjunctions grow past so many literals even if the last one gained nothing, since two may pay only together."""
 _REPEATS = 6
 """A beam looks through this many times its width of extensions, as several lead to one conjunction."""
 _EDITS = 2
@@ -32,7 +35,7 @@ class Context:
         self.polarities = np.array([term.generative for term in chain.terms], int)
         gates = rules.own_gate(self.on * np.array(chain.weights)[:, None], self.agrees[self.polarities])
         self.chance, self.before = rules.chances_before(gates, self.agrees[0])
-        self.after = rules.maps_after(gates)[1]
+        self.after = rules.maps_after(gates)
 
     def chance_before(self, place: int) -> np.ndarray:
         return self.before[place] if place < len(self.before) else self.chance
@@ -50,6 +53,12 @@ class Context:
         return rules.gains(leverages.astype(np.float32)[..., None, :], _TRIED[:, None], self.counts)
 
 
+class Beam(NamedTuple):
+    width: int
+    kept: int
+    """Of its conjunctions, how many are worth a refit."""
+
+
 class Option(NamedTuple):
     """A conjunction for a gate, at the weight that suits it."""
 
@@ -58,64 +67,71 @@ class Option(NamedTuple):
     weight: float
 
 
-def additions(context: Context, polarities: tuple[bool, ...], beam: int, most: int) -> Iterator[RuleList]:
-    """For each polarity and place, the best conjunctions of a beam search that grows them a literal at a time."""
+def additions(context: Context, generative: bool, beam: Beam) -> Iterator[RuleList]:
+    """The chain with one more gate of this polarity: for each place, the best few."""
     rows, chain = context.rows, context.chain
-    taken = {term.literals for term in chain.terms}
-    for generative in polarities:
-        for place in chain.places(generative):
-            gains, seeds = context.gains(context.leverage(place, generative)), [Conjunction()]
-            found: dict[Conjunction, float] = {}
-            for size in range(1, MAX_LITERALS + 1):
-                record = max(found.values(), default=-np.inf)
-                grown = _best_of(rows, seeds, _extensions(rows, seeds, gains), beam)
-                found |= grown
-                if not (seeds := list(grown)) or (size > 2 and grown[seeds[0]] <= record):
-                    break
-            for conjunction in _ranked(found, taken)[:most]:
-                option = _sharpened(rows, conjunction, gains)
-                if option.literals not in taken:
-                    yield chain.inserting(place, Term(option.literals, generative), option.weight)
+    taken = chain.conjunctions()
+    for place in chain.places(generative):
+        gains = context.gains(context.leverage(place, generative))
+        for conjunction in _ranked(_beam_search(rows, gains, beam.width), taken)[: beam.kept]:
+            option = _sharpened(rows, conjunction, gains)
+            if option.literals not in taken:
+                yield chain.inserting(place, Term(option.literals, generative), option.weight)
 
 
-def edits(context: Context) -> list[tuple[float, RuleList]]:
+def _beam_search(rows: Rows, gains: np.ndarray, width: int) -> dict[Conjunction, float]:
+    """Conjunctions, grown a literal at a time, with their scores."""
+    seeds = [Conjunction()]
+    found: dict[Conjunction, float] = {}
+    for size in range(1, MAX_LITERALS + 1):
+        record = max(found.values(), default=-np.inf)
+        grown = _best_of(rows, seeds, _extensions(rows, seeds, gains), width)
+        found |= grown
+        if not grown or (size > _SURE_SIZE and max(grown.values()) <= record):
+            break
+        seeds = list(grown)
+    return found
+
+
+def edits(context: Context) -> list[Scored]:
     """Gates with a literal dropped, added, exchanged or cut elsewhere, each with its gain."""
     rows, chain, found = context.rows, context.chain, []
-    taken = {term.literals for term in chain.terms}
+    taken = chain.conjunctions()
     for place, leverage in list(enumerate(context.own_leverages()))[1:]:
         term, gains = chain.terms[place], context.gains(leverage)
         shorter = [term.literals - {literal} for literal in sorted(term.literals)]
-        seeds = [*shorter, *[term.literals] * (len(shorter) < MAX_LITERALS)]
+        seeds = [*shorter, term.literals] if len(term.literals) < MAX_LITERALS else shorter
         scores = _best_of(rows, seeds, _extensions(rows, seeds, gains), _EDITS + 1)
         scores |= {seed: _weighed(rows, seed, gains).score for seed in shorter}
         now = _weighed(rows, term.literals, gains).score
         for conjunction in [*_ranked(scores, taken)[:_EDITS], term.literals]:
             if (option := _sharpened(rows, conjunction, gains)).literals not in taken:
                 edited = chain.without(place).inserting(place, Term(option.literals, term.generative), option.weight)
-                found.append((option.score - now, edited))
+                found.append(Scored(option.score - now, edited))
     return found
 
 
-def removals(context: Context) -> list[tuple[float, RuleList]]:
+def removals(context: Context) -> list[Scored]:
     """Each gate taken out, with the gain that Wald's test expects once the other weights have made up for it."""
     rows, chain = context.rows, context.chain
     weights, leverages = np.array(chain.weights), context.own_leverages()
     slopes = context.on * leverages / (1 + weights[:, None] * leverages)
     information = (slopes * rows.counts) @ slopes.T + np.diag(1 / (weights * (1 - weights)))
-    held = (context.on * rules.gains(leverages, weights[:, None], rows.counts)).sum(1)
-    costs = np.minimum(held, weights**2 / np.diag(np.linalg.inv(information)) / 2)
+    if_others_held = (context.on * rules.gains(leverages, weights[:, None], rows.counts)).sum(1)
+    wald_statistics = weights**2 / np.linalg.inv(information).diagonal()
+    costs = np.minimum(if_others_held, wald_statistics / 2)
     return [
-        (-costs[place] - _log_prior(rows, chain.terms[place].literals), chain.without(place))
+        Scored(-costs[place] - _log_prior(rows, chain.terms[place].literals), chain.without(place))
         for place in range(1, len(weights))
     ]
 
 
-def moves(context: Context) -> list[tuple[float, RuleList]]:
+def moves(context: Context) -> list[Scored]:
     """Each gate in another place, perhaps without a literal that was only making up for its place."""
     rows, chain, found = context.rows, context.chain, []
     if len(chain.stretches()) < 2:
         return []
-    uses, taken = chain.uses(rows.literals), {term.literals for term in chain.terms}
+    uses, taken = chain.uses(rows.literals), chain.conjunctions()
     for place, term in list(enumerate(chain.terms))[1:]:
         rest = Context(rows, chain.without(place))
         now = _weighed(rows, term.literals, rest.gains(rest.leverage(place, term.generative))).score
@@ -125,7 +141,7 @@ def moves(context: Context) -> list[tuple[float, RuleList]]:
             for conjunction in [term.literals, *(x for x in shorter if x not in taken)]:
                 option = _weighed(rows, conjunction, gains)
                 moved = rest.chain.inserting(other, Term(conjunction, term.generative), option.weight)
-                found.append((option.score - now, moved))
+                found.append(Scored(option.score - now, moved))
     return found
 
 
@@ -164,11 +180,14 @@ def _extensions(rows: Rows, seeds: list[Conjunction], gains: np.ndarray) -> np.n
 
 
 def _best_of(rows: Rows, seeds: list[Conjunction], scores: np.ndarray, most: int) -> dict[Conjunction, float]:
+    """The best distinct extensions, best first, from `scores[seed, scanned literal]`."""
     flat = scores.ravel()
-    highest = np.sort(np.argpartition(flat, max(0, len(flat) - _REPEATS * most))[-_REPEATS * most :])
+    first = max(0, len(flat) - _REPEATS * most)
+    highest = np.sort(np.argpartition(flat, first)[first:])  # so that ties go to the earlier
     found: dict[Conjunction, float] = {}
     for place in highest[np.argsort(-flat[highest], kind="stable")].tolist():
-        seed, literal = seeds[place // scores.shape[1]], rows.scanned.item(place % scores.shape[1])
+        row, column = divmod(place, scores.shape[1])
+        seed, literal = seeds[row], rows.scanned.item(column)
         if len(found) == most or flat[place] == -np.inf:
             break
         if literal not in seed:

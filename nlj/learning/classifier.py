@@ -42,12 +42,10 @@ class NoisyLogicalClassifier(ClassifierMixin, BaseEstimator):
     def __init__(
         self, *, average: bool = False, categorical: Names = None, max_gates: int = 40, random_state: Any = 0
     ) -> None:
-        self.average, self.categorical, self.max_gates, self.random_state = (
-            average,
-            categorical,
-            max_gates,
-            random_state,
-        )
+        self.average = average
+        self.categorical = categorical
+        self.max_gates = max_gates
+        self.random_state = random_state
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

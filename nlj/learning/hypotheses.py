@@ -1,6 +1,9 @@
 """The chains that `learn` searches among."""
 
 from collections import Counter
+from collections.abc import Iterable
+from itertools import groupby
+from operator import attrgetter
 from typing import NamedTuple
 
 import numpy as np
@@ -8,6 +11,7 @@ import numpy as np
 from nlj.learning.literals import Literals
 
 Conjunction = frozenset[int]
+"""Of the numbers of `Literals`."""
 
 
 class Term(NamedTuple):
@@ -15,11 +19,30 @@ class Term(NamedTuple):
     generative: bool
 
 
+Key = tuple[frozenset[Term], ...]
+"""Is the same for chains that differ only in their weights, or in the order within their runs of like gates."""
+
+
 class RuleList(NamedTuple):
     """Terms, of which the first is the background, and their weights."""
 
     terms: tuple[Term, ...]
     weights: tuple[float, ...]
+
+    @classmethod
+    def of(cls, pairs: Iterable[tuple[Term, float]]) -> "RuleList":
+        return cls(*zip(*pairs, strict=True))
+
+    @property
+    def gates(self) -> int:
+        """How many, besides the background."""
+        return len(self.terms) - 1
+
+    def pairs(self) -> list[tuple[Term, float]]:
+        return list(zip(self.terms, self.weights, strict=True))
+
+    def conjunctions(self) -> set[Conjunction]:
+        return {term.literals for term in self.terms}
 
     def with_weights(self, weights: np.ndarray) -> "RuleList":
         """The first of these, as many as it has terms."""
@@ -35,21 +58,17 @@ class RuleList(NamedTuple):
 
     def stretches(self) -> list[list[Term]]:
         """Runs of like gates after the background, within which order does not matter."""
-        runs: list[list[Term]] = []
-        for term in self.terms[1:]:
-            if not runs or runs[-1][0].generative != term.generative:
-                runs.append([])
-            runs[-1].append(term)
-        return runs
+        return [list(run) for _, run in groupby(self.terms[1:], attrgetter("generative"))]
 
-    def key(self) -> tuple[frozenset[Term], ...]:
+    def key(self) -> Key:
         return tuple(map(frozenset, self.stretches()))
 
     def places(self, generative: bool) -> list[int]:
         """Where a gate can go with a different meaning: at the end of each run of its kind, and at either end."""
         kinds = [term.generative for term in self.terms]
         ends = [i for i in range(1, len(kinds)) if kinds[i - 1] == generative != kinds[i]]
-        return [*[1] * (not generative and len(kinds) > 1 and kinds[1]), *ends, len(kinds)]
+        before_generators = [1] if not generative and self.gates and kinds[1] else []
+        return [*before_generators, *ends, len(kinds)]
 
     def literals(self) -> list[int]:
         """With repeats."""
@@ -67,3 +86,12 @@ EMPTY = RuleList((BACKGROUND,), (0.5,))
 class Scored(NamedTuple):
     score: float
     chain: RuleList
+
+
+def best_of(options: Iterable[Scored]) -> Scored:
+    return max(options, key=attrgetter("score"))
+
+
+def ranked(options: Iterable[Scored]) -> list[Scored]:
+    """Best first."""
+    return sorted(options, key=attrgetter("score"), reverse=True)

@@ -5,7 +5,7 @@ leaves unexplained: a Walsh coefficient of the residuals. The table of such a se
 """
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import reduce
 from itertools import combinations
 
@@ -14,18 +14,22 @@ import numpy as np
 from nlj.kernels.gates import Gate
 from nlj.learning.candidates import Context
 from nlj.learning.hypotheses import BACKGROUND, Conjunction, RuleList, Term
-from nlj.learning.literals import Rows
+from nlj.learning.literals import Rows, opposite
 from nlj.model.completeness import represent
 
 MAX_ORDER = 6
 _MOST_ROWS = 2048
-_PRODUCTS = 2**27
-"""The multiply-adds for one order of interaction, on few rows. Many rows may take `_PRODUCTS_PER_ROW` each."""
-_PRODUCTS_PER_ROW = 2**16
+"""Of more, only every so many are used."""
+_PRODUCTS, _PRODUCTS_PER_ROW = 2**28, 2**17
+"""The multiply-adds that one order of interaction may take: the first, or the second for each row if that is more."""
+_MORE_FOR_PAIRS = 8
+"""They may take so many times as much, being much the commonest."""
 _SIGNIFICANT = 3.0
 """In nats, beyond the choice of the set."""
 _TOLERANCES = (0.05, 0.15, 0.3)
+"""How nearly a chain must give a table: a looser one is shorter."""
 _LEAST_WEIGHT, _STRONG = 0.02, 0.7
+"""Where refits begin: no nearer 0 or 1 than the first, and for a cell's gate at the second."""
 
 
 def starts(context: Context) -> Iterator[RuleList]:
@@ -36,13 +40,14 @@ def starts(context: Context) -> Iterator[RuleList]:
     if interacting := _most_interacting(rows, splits, residuals):
         yield from _cell_by_cell(context, interacting, residuals)
         yield from _by_completeness(rows, interacting)
-    if 1 < len(splits) == len(rows.scanned) // 2 - 1 <= MAX_ORDER and splits != interacting:
+    are_binary = len(splits) == len(rows.firsts) - 1
+    if are_binary and 1 < len(splits) <= MAX_ORDER and splits != interacting:
         yield from _by_completeness(rows, splits)
 
 
 def _splits(rows: Rows) -> list[int]:
     """Each column's literal that is nearest to being on in half of the trials."""
-    firsts = rows.scanned[1 : len(rows.scanned) // 2]
+    firsts = rows.firsts[1:]
     shares = np.asarray(rows.counts.astype(np.float32) @ rows.scan.on)[1:] / rows.counts.sum()
     by_balance = firsts[np.argsort(abs(shares - 0.5), kind="stable")]
     return by_balance[np.unique(rows.literals.column[by_balance], return_index=True)[1]].tolist()
@@ -50,21 +55,23 @@ def _splits(rows: Rows) -> list[int]:
 
 def _most_interacting(rows: Rows, splits: list[int], residuals: np.ndarray) -> list[int]:
     """Every set of one order is tried in one product, of the sets of half that order by those of the other half."""
-    some = slice(None, None, -(-len(rows) // _MOST_ROWS))
+    some = slice(None, None, math.ceil(len(rows) / _MOST_ROWS))
     signs = np.array([rows.holds(literal)[some] for literal in splits], np.int8) * 2 - 1
     weighted = (rows.counts * residuals)[some].astype(np.float32)
     variance = weighted @ residuals[some]
+    allowed = max(_PRODUCTS, _PRODUCTS_PER_ROW * len(rows))
     best, found = _SIGNIFICANT, []
     for order in range(2, min(MAX_ORDER, len(splits)) + 1):
         halves = order // 2, order - order // 2
         work = len(weighted) * math.prod(math.comb(len(splits), half) for half in halves)
-        if work > max(_PRODUCTS, _PRODUCTS_PER_ROW * len(rows)) * (2 if order > 2 else 16):
+        if work > allowed * (_MORE_FOR_PAIRS if order == 2 else 1):
             break
         left, right = (np.array(list(combinations(range(len(splits)), half))) for half in halves)
         sums = (_products(signs, left) * weighted) @ _products(signs, right).T
         sums *= left[:, -1:] < right[:, 0]  # each set once
         i, j = np.unravel_index(abs(sums).argmax(), sums.shape)
-        if (score := sums[i, j] ** 2 / variance / 2 - math.log(math.comb(len(splits), order))) > best:
+        score = sums[i, j] ** 2 / variance / 2 - math.log(math.comb(len(splits), order))  # z² / 2, less the choice
+        if score > best:
             best, found = score, [splits[column] for column in (*left[i], *right[j])]
     return found
 
@@ -84,11 +91,16 @@ def _cell_by_cell(context: Context, splits: list[int], residuals: np.ndarray) ->
     excess = np.bincount(_states(rows, splits), rows.counts * residuals, 2 ** len(splits)).reshape((2,) * len(splits))
     for generative in (True, False):
         cells = np.argwhere(excess > 0 if generative else excess < 0).tolist()
-        conjunctions = [Conjunction(x if on else x ^ 1 for x, on in zip(splits, cell, strict=True)) for cell in cells]
-        terms, weights = zip(*(x for x in zip(*chain, strict=True) if x[0].literals not in conjunctions), strict=True)
-        new = [Term(conjunction, generative) for conjunction in conjunctions]
-        for at in {1, len(terms)}:
-            yield RuleList((*terms[:at], *new, *terms[at:]), (*weights[:at], *[_STRONG] * len(new), *weights[at:]))
+        conjunctions = [_conjunction(zip(splits, cell, strict=True)) for cell in cells]
+        old = [(term, weight) for term, weight in chain.pairs() if term.literals not in conjunctions]
+        new = [(Term(conjunction, generative), _STRONG) for conjunction in conjunctions]
+        for at in {1, len(old)}:
+            yield RuleList.of([*old[:at], *new, *old[at:]])
+
+
+def _conjunction(settings: Iterable[tuple[int, int]]) -> Conjunction:
+    """That each literal is on, or that it is off."""
+    return Conjunction(literal if is_on else opposite(literal) for literal, is_on in settings)
 
 
 def _by_completeness(rows: Rows, splits: list[int]) -> Iterator[RuleList]:
@@ -99,9 +111,8 @@ def _by_completeness(rows: Rows, splits: list[int]) -> Iterator[RuleList]:
     for tolerance in _TOLERANCES:
         circuit = represent(table, tolerance=tolerance, recode=True)
         gates = {BACKGROUND: _LEAST_WEIGHT}
-        for numbers, gate, weight in zip(
-            circuit.structure.literals(), circuit.structure.gate, circuit.weights, strict=True
-        ):
-            conjunction = Conjunction(splits[abs(number) - 1] ^ (number < 0) for number in numbers)
-            gates[Term(conjunction, bool(gate == Gate.OR))] = float(np.clip(weight, _LEAST_WEIGHT, 1 - _LEAST_WEIGHT))
-        yield RuleList(tuple(gates), tuple(gates.values()))
+        structure, weights = circuit.structure, np.clip(circuit.weights, _LEAST_WEIGHT, 1 - _LEAST_WEIGHT).tolist()
+        for numbers, gate, weight in zip(structure.literals(), structure.gate, weights, strict=True):
+            conjunction = _conjunction((splits[abs(number) - 1], number > 0) for number in numbers)
+            gates[Term(conjunction, bool(gate == Gate.OR))] = weight
+        yield RuleList.of(gates.items())

@@ -33,6 +33,7 @@ ALWAYS, NEVER = 0, 1
 """The first two literals, which stand for none."""
 
 _GAP_CODE, _RARE_CODE = -1, -2
+"""Other codes count from 0."""
 _QUANTILES = np.array([0.02, 0.05, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.98])
 """Where a column's coarse cuts lie. Every scan tries these, and a rule that is kept tries all the others."""
 _MANY_CELLS = 2**20
@@ -40,12 +41,25 @@ _MANY_CELLS = 2**20
 _MOST_TIED = 1 / 12
 """In placing the cuts, no one value counts for more than this share of the rows."""
 _COARSE_PRIOR = 0.75
+"""The share of a column's prior that its coarse cuts have to themselves."""
+_MOSTLY_RARE = 0.9
+"""A column with this share of values that never recur gets a note."""
 _CUTS, _LEAST_CUTS = 2**18, 255
 """The most cuts in all columns together, and what each column may have in any case."""
 _SCAN_WORK = 30
 """Of a whole search, for each row and scanned literal, in the units of `backend.COMPILE_WORK`."""
 _GAP_PRIOR = 0.2
 """Of a numeric column's literals, the share that asks about its gaps."""
+
+
+def opposite(literal: int) -> int:
+    """Literals are numbered in pairs, such as `age[>50]` and `age[<=50]`."""
+    return literal ^ 1
+
+
+def _is_at_most(threshold: int) -> bool:
+    """The second of its pair."""
+    return threshold % 2 == 1
 
 
 class _Coded(NamedTuple):
@@ -58,12 +72,22 @@ class _Coded(NamedTuple):
     bounds: np.ndarray
     """`[least or greatest, code]`: the numbers that each code stands for."""
 
+    @property
+    def is_numeric(self) -> bool:
+        return self.bounds.size > 0
+
+    @property
+    def cuts(self) -> int:
+        """Of a column of numbers: one after each code but the last."""
+        return self.bounds.shape[1] - 1
+
 
 class _Ranges(NamedTuple):
     """Each field is `[literal]`."""
 
     low: np.ndarray
     high: np.ndarray
+    """The first and last of its codes."""
     negated: np.ndarray
     absent: np.ndarray
     """Whether the prior counts it as an absence."""
@@ -79,10 +103,10 @@ class Literals:
 
     def __init__(self, columns: Sequence[_Coded], counts: np.ndarray) -> None:
         self.columns = columns
-        parts, first = [_pairs([0], 0, -np.inf, False)], 2
+        parts, first = [_pairs([0], 0, -np.inf, is_scanned=False)], NEVER + 1
         quantiles = _QUANTILES[:: 2 if len(columns) * counts.sum() > _MANY_CELLS else 1]
         for column in columns:
-            own = _thresholds(column, counts, quantiles, first) if column.bounds.size else _levels(column, counts)
+            own = _thresholds(column, counts, quantiles, first) if column.is_numeric else _levels(column, counts)
             parts.append(own._replace(log_choice=own.log_choice - math.log(len(columns))))
             first += len(own.low)
         self.low, self.high, self.negated, self.absent, self.log_choice, is_scanned, self.gap = map(
@@ -101,16 +125,19 @@ class Literals:
         return ~inside if self.negated[literal] else inside
 
     def is_threshold(self, literal: int) -> bool:
-        return self.columns[self.column[literal]].bounds.size > 0 and self.low[literal] != _GAP_CODE
+        return self.columns[self.column[literal]].is_numeric and self.low[literal] != _GAP_CODE
 
     def has_fine_cuts(self, literal: int) -> bool:
         """Whether it is a threshold on a column that has more cuts than scans try."""
-        return self.is_threshold(literal) and self.columns[self.column[literal]].bounds.shape[1] > len(_QUANTILES) + 1
+        return self.is_threshold(literal) and self.columns[self.column[literal]].cuts > len(_QUANTILES)
 
     def other_cuts(self, literal: int) -> np.ndarray:
         """The thresholds on the same side of the same column, from its lowest cut to its highest."""
-        cut = self.high[literal] if literal % 2 else self.low[literal] - 1
-        return literal + 2 * (np.arange(self.columns[self.column[literal]].bounds.shape[1] - 1) - cut)
+        return literal + 2 * (np.arange(self.columns[self.column[literal]].cuts) - self._cut(literal))
+
+    def _cut(self, threshold: int) -> int:
+        """The code after which it lies."""
+        return self.high[threshold] if _is_at_most(threshold) else self.low[threshold] - 1
 
     def simplified(self, conjunction: Collection[int]) -> frozenset[int]:
         """Without literals that others imply, as `age[>50]` implies `age[>30]` and `age[!NA]`."""
@@ -126,13 +153,13 @@ class Literals:
 
     def written(self, literal: int) -> Literal:
         name, _, levels, bounds = self.columns[self.column[literal]]
-        low, high, negated = self.low[literal], self.high[literal], bool(self.negated[literal])
+        low, negated = self.low[literal], bool(self.negated[literal])
         if low == _GAP_CODE:
             return Literal(name, GAP, negated)
         if not bounds.size:
             level = levels[low]
             return Literal(name, str(int(level)) if negated and isinstance(level, bool) else level, negated)
-        comparison, cut = ("<=", high) if literal % 2 else (">", low - 1)
+        comparison, cut = "<=" if _is_at_most(literal) else ">", self._cut(literal)
         return Literal(name, Threshold.of(comparison, _roundest(bounds[1, cut], bounds[0, cut + 1])))
 
 
@@ -143,8 +170,9 @@ class Rows:
         self, literals: Literals, codes: np.ndarray, outcomes: np.ndarray, counts: np.ndarray, scanned: np.ndarray
     ) -> None:
         self.literals, self.codes, self.outcomes, self.counts = literals, codes, outcomes, counts
-        firsts = np.union1d([ALWAYS], scanned - scanned % 2)
-        self.scanned = np.r_[firsts, firsts + 1]
+        self.firsts = np.union1d([ALWAYS], scanned - scanned % 2)
+        """Of each scanned pair."""
+        self.scanned = np.r_[self.firsts, self.firsts + 1]
         """In the order of `Scan.sums`."""
         self.events, self.misses = counts * outcomes, counts * ~outcomes
         self.scanned_priors = literals.log_priors[self.scanned].astype(np.float32)
@@ -169,7 +197,7 @@ class Rows:
         column = self.literals.column[threshold]
         size = self.literals.columns[column].bounds.shape[1]
         up_to = np.bincount(self.codes[column] - _GAP_CODE, values, size + 1)[1:].cumsum()
-        return up_to[:-1] if threshold % 2 else up_to[-1] - up_to[:-1]
+        return up_to[:-1] if _is_at_most(threshold) else up_to[-1] - up_to[:-1]
 
     @cached_property
     def on_host(self) -> bool:
@@ -178,9 +206,8 @@ class Rows:
 
     @cached_property
     def scan(self) -> Scan:
-        firsts = self.scanned[: len(self.scanned) // 2]
-        on = np.array([self.literals.holds(literal, self.codes) for literal in firsts.tolist()])
-        gaps = np.searchsorted(firsts, self.literals.gap[firsts])
+        on = np.array([self.literals.holds(literal, self.codes) for literal in self.firsts.tolist()])
+        gaps = np.searchsorted(self.firsts, self.literals.gap[self.firsts])
         scan = Scan(np.ascontiguousarray(on.T).astype(np.float32), gaps if gaps.any() else None)
         return scan if self.on_host else jax.device_put(scan)
 
@@ -212,7 +239,7 @@ def read_rows(columns: Sequence[Column], categorical: Collection[str], events: n
         _code_levels(column, trials) if _has_levels(column, categorical) else _code_numbers(column, trials, most_cuts)
         for column in columns
     ]
-    if names := [repr(column.name) for column in coded if (column.codes == _RARE_CODE).mean() > 0.9]:
+    if names := [repr(column.name) for column in coded if (column.codes == _RARE_CODE).mean() > _MOSTLY_RARE]:
         logger.info("Hardly any value recurs in %s, and a rule needs one that does.", listing(names))
     coded = [column for column in coded if np.ptp(column.codes.compress(trials > 0), axis=0) > 0]
     literals = Literals(coded, trials)
@@ -256,7 +283,8 @@ def _code_levels(column: Column, trials: np.ndarray) -> _Coded:
     codes, values = column.levels
     seen = np.bincount(codes.astype(np.intp) + 1, trials, len(values) + 1)[1:]
     levels: list[bool | str] = list(map(bool, as_truths(values))) if column.is_binary else list(map(str, values))
-    kept = sorted(np.flatnonzero(seen > (len(values) > 2)).tolist(), key=lambda code: fold(levels[code]))
+    is_kept = seen > 1 if len(values) > 2 else seen > 0
+    kept = sorted(np.flatnonzero(is_kept).tolist(), key=lambda code: fold(levels[code]))
     renumbered = np.append(np.full(len(values), _RARE_CODE), _GAP_CODE).astype(np.min_scalar_type(-len(values) - 2))
     renumbered[kept] = np.arange(len(kept))
     return _Coded(column.name, renumbered.take(codes), [levels[code] for code in kept], np.empty((2, 0)))
@@ -267,11 +295,12 @@ def _code_numbers(column: Column, trials: np.ndarray, most_cuts: int) -> _Coded:
     numbers = column.measurements("If these are levels, use --categorical; if they are no cause, --drop")
     known = ~np.isnan(numbers) & (trials > 0)
     values, ranks = np.unique(numbers[known], return_inverse=True)
-    together = max(1, -(-len(values) // most_cuts))
+    together = max(1, math.ceil(len(values) / most_cuts))
     codes = np.full(len(numbers), _GAP_CODE, np.int32)
     codes[known] = ranks // together
     firsts = np.arange(0, len(values), together)
-    return _Coded(column.name, codes, [], values[np.array([firsts, (firsts + together).clip(max=len(values)) - 1])])
+    lasts = (firsts + together).clip(max=len(values)) - 1
+    return _Coded(column.name, codes, [], values[np.array([firsts, lasts])])
 
 
 def _pairs(low: Any, high: Any, log_choice: Any, is_scanned: Any, absent: bool = True) -> _Ranges:
@@ -287,9 +316,10 @@ def _levels(column: _Coded, trials: np.ndarray) -> _Ranges:
     """Each level, the gap among them, and its negation. Of just two levels, each is the other's negation."""
     seen = np.flatnonzero(np.bincount(column.codes - _RARE_CODE, trials)) + _RARE_CODE
     if seen.tolist() != [0, 1]:
-        return _pairs(seen[seen > _RARE_CODE], seen[seen > _RARE_CODE], -math.log(len(seen)), True)
+        named = seen[seen > _RARE_CODE]
+        return _pairs(named, named, -math.log(len(seen)), is_scanned=True)
     is_binary, codes = isinstance(column.levels[0], bool), np.array([1, 0])
-    pair = _pairs([1], 1, 0.0 if is_binary else -math.log(2), True, absent=is_binary)
+    pair = _pairs([1], 1, 0.0 if is_binary else -math.log(2), is_scanned=True, absent=is_binary)
     return pair._replace(low=codes, high=codes, negated=np.zeros(2, bool))
 
 
@@ -299,18 +329,20 @@ def _thresholds(column: _Coded, trials: np.ndarray, quantiles: np.ndarray, first
     A coarse cut costs the choice among a dozen, and any other the choice among them all.
     """
     by_code = np.bincount(column.codes - _GAP_CODE, trials)
-    has_gaps, cuts = by_code[0] > 0, np.arange(column.bounds.shape[1] - 1)
+    has_gaps, cuts = by_code[0] > 0, np.arange(column.cuts)
     is_coarse = np.ones(len(cuts), bool)
     if len(cuts) > len(_QUANTILES):
         shares = np.minimum(by_code[1:], _MOST_TIED * by_code[1:].sum()).cumsum()
         is_coarse = np.isin(cuts, np.searchsorted(shares, quantiles * shares[-1]).clip(max=cuts[-1]))
     prior = is_coarse * _COARSE_PRIOR / max(is_coarse.sum(), 1) + (1 - _COARSE_PRIOR) / max(len(cuts), 1)
     pairs = _pairs(cuts + 1, len(cuts), np.log(prior * (1 - _GAP_PRIOR * has_gaps) / 2), is_coarse, absent=False)
-    pairs.low[1::2], pairs.high[1::2], pairs.negated[:] = 0, cuts, False
+    # A gap is on neither side of a cut, so the second of a pair is a range too, and no negation.
+    pairs.low[1::2], pairs.high[1::2] = 0, cuts
+    pairs.negated[:] = False
     if not has_gaps:
         return pairs
     pairs.gap[:] = first + len(pairs.low)
-    gap = _pairs([_GAP_CODE], _GAP_CODE, math.log(_GAP_PRIOR), True)
+    gap = _pairs([_GAP_CODE], _GAP_CODE, math.log(_GAP_PRIOR), is_scanned=True)
     return _Ranges(*map(np.concatenate, zip(pairs, gap, strict=True)))
 
 

@@ -14,21 +14,26 @@ import numpy as np
 from nlj.inference import newton
 from nlj.kernels.gates import Chance, log_likelihood
 from nlj.learning.candidates import Context
-from nlj.learning.hypotheses import RuleList, Scored, Term
+from nlj.learning.hypotheses import RuleList, Scored, Term, best_of, ranked
 from nlj.learning.literals import Rows
 from nlj.learning.scores import JEFFREYS, refit
 
 _PRICE, _PRICE_PER_TRIAL = 0.25, 1 / 3000
+"""Of a literal, in nats: the sum of the first, and of the second for each trial."""
 _SURCHARGE = 2
+"""What a literal past the readable ones costs in addition, in prices."""
 _POOL = 600
 """The commonest rules among the draws."""
 _REFITS = 3
+"""Of the most promising changes, at each step."""
 _ROUGHLY = newton.Options(tolerance=0.3, max_steps=8)
 _MIN_GAIN = 0.05
 _LEAST_CHANCE = 1e-9
 """Where many strong gates are on together, a chance rounds to 1."""
 _LEAST_WEIGHT, _MOST_WEIGHT = 0.01, 0.9
 """Of a new gate, before its refit."""
+_PRIOR_INFORMATION = 1
+"""About a new gate's weight, so that a rule which adds nothing to the others divides by no zero."""
 
 
 class _Pool(NamedTuple):
@@ -74,9 +79,8 @@ def _stepwise(expected: Rows, start: RuleList, pools: list[_Pool], price: Price,
     current = _best(expected, [start], price)
     while True:
         model = _Linearised(Context(expected, current.chain), price)
-        options = [*model.removals(), *(option for pool in pools for option in model.newcomers(pool))]
-        options.sort(key=lambda option: -option.score)
-        chains = {chain.key(): chain for gain, chain in options if gain > 0 and len(chain.terms) <= 1 + max_gates}
+        options = ranked([*model.removals(), *(option for pool in pools for option in model.newcomers(pool))])
+        chains = {chain.key(): chain for gain, chain in options if gain > 0 and chain.gates <= max_gates}
         found = _best(expected, list(chains.values())[:_REFITS], price) if chains else current
         if not found.score > current.score + _MIN_GAIN:
             return current.chain
@@ -86,7 +90,7 @@ def _stepwise(expected: Rows, start: RuleList, pools: list[_Pool], price: Price,
 def _best(expected: Rows, chains: list[RuleList], price: Price) -> Scored:
     weights = refit(expected, chains, JEFFREYS, _ROUGHLY)[0]
     fitted = (chain.with_weights(own) for chain, own in zip(chains, weights.T, strict=True))
-    return max((Scored(net_fit(expected, chain, price), chain) for chain in fitted), key=lambda found: found.score)
+    return best_of(Scored(net_fit(expected, chain, price), chain) for chain in fitted)
 
 
 class _Linearised:
@@ -94,8 +98,9 @@ class _Linearised:
 
     def __init__(self, context: Context, price: Price) -> None:
         rows, p = context.rows, context.chance.clip(_LEAST_CHANCE, 1 - _LEAST_CHANCE)
-        self.context, self.chain, self.weights = context, context.chain, np.array(context.chain.weights)
-        self.price, self.sizes = price, np.array([len(term.literals) for term in self.chain.terms])
+        self.context, self.chain, self.price = context, context.chain, price
+        self.weights = np.array(self.chain.weights)
+        self.sizes = np.array([len(term.literals) for term in self.chain.terms])
         self.precisions = rows.counts / (p * (1 - p))
         self.residuals = self.precisions * (rows.events / rows.counts - p)
         self.slopes = context.on * context.after.keep * (context.agrees[context.polarities] - context.before)
@@ -118,17 +123,11 @@ class _Linearised:
 
     def newcomers(self, pool: _Pool) -> Iterator[Scored]:
         """For each place, the best rule to add; and the best to add in exchange for a gate."""
-        taken, generative = {term.literals for term in self.chain.terms}, pool.terms[0].generative
+        taken, generative = self.chain.conjunctions(), pool.terms[0].generative
         sizes = np.array([[len(term.literals)] for term in pool.terms])
         barred = np.array([[np.inf if term.literals in taken else 0] for term in pool.terms])
         for place in self.chain.places(generative):
-            slope = self.context.after.keep[place - 1] * (generative - self.context.chance_before(place))
-            by_row = np.vstack([self.residuals, self.precisions * slope, self.precisions * self.slopes]) * slope
-            gradient, information, crossed = np.split(pool.on @ by_row.astype(np.float32).T, [1, 2], axis=1)
-            # Each is `[rule, gate]` or `[rule, 1]`. Gates' weights fall by `giving_way` for each unit of the rule's.
-            giving_way = crossed @ self.covariance
-            gradient = gradient - giving_way @ (self.slopes @ self.residuals)[:, None]
-            information = np.maximum(information - (giving_way * crossed).sum(1, keepdims=True), 0) + 1
+            gradient, information, giving_way = self._profiled(pool, place, generative)
             weight = (gradient / information).clip(0, _MOST_WEIGHT)
             gain = weight * (gradient - weight * information / 2) - barred
             added = gain - self._cost(sizes)
@@ -144,6 +143,20 @@ class _Linearised:
                 own = (weight + giving_way * others / variances / information)[rule, gate]
                 longer = self.chain.inserting(place, pool.terms[rule], np.clip(own, _LEAST_WEIGHT, _MOST_WEIGHT))
                 yield Scored(exchanged[rule, gate], longer.without(gate + (gate >= place)))
+
+    def _profiled(self, pool: _Pool, place: int, generative: bool) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Of each rule's weight in that place, with the gates' weights profiled out by a Schur complement.
+
+        Returns:
+            Its gradient and its information, `[rule, 1]`; and how far each gate's weight falls for a unit of it.
+        """
+        slope = self.context.after.keep[place - 1] * (generative - self.context.chance_before(place))
+        by_row = np.vstack([self.residuals, self.precisions * slope, self.precisions * self.slopes]) * slope
+        gradient, information, crossed = np.split(pool.on @ by_row.astype(np.float32).T, [1, 2], axis=1)
+        giving_way = crossed @ self.covariance
+        gradient = gradient - giving_way @ (self.slopes @ self.residuals)[:, None]
+        information = information - (giving_way * crossed).sum(1, keepdims=True)
+        return gradient, np.maximum(information, 0) + _PRIOR_INFORMATION, giving_way
 
     def _towards(self, weights: np.ndarray) -> RuleList:
         """The chain with these weights, but no more than half way to 0 or 1."""

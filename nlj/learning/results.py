@@ -11,9 +11,9 @@ from scipy.special import expit, logit
 from nlj.data.cells import Trials
 from nlj.data.circuits import probabilities
 from nlj.data.table import GAPS_AS_LEVELS, Data, DataOptions, Marks
-from nlj.display import as_html
+from nlj.display import as_html, as_text
 from nlj.errors import InputError
-from nlj.fitting.estimates import Fit
+from nlj.fitting.estimates import Estimates, Fit
 from nlj.fitting.problem import Problem
 from nlj.inference import intervals, laplace
 from nlj.inference.modes import PseudoCounts
@@ -37,6 +37,7 @@ def _formula(left: str, terms: Sequence[Term], literals: Literals) -> Formula:
 
 
 def _lenient(structure: Structure) -> Structure:
+    """Which takes gaps and new levels in the rows that it is applied to."""
     return replace(structure, inputs=tuple(variable._replace(lenient=True) for variable in structure.inputs))
 
 
@@ -69,12 +70,14 @@ class ProjectedRules(Rules):
     def __init__(self, left: str, choice: Choice, rows: Rows, trials: Trials) -> None:
         assert choice.expected is not None
         weights, at = refit(choice.expected, [choice.chain], choice.prior)
-        self._spreads = laplace.approximate(weights, at, PseudoCounts(choice.prior.a, choice.prior.b, 0.0))[1].T
+        self._spreads = laplace.approximate(weights, at, laplace.in_logits((Prior(choice.prior),)))[1].T
         chance = Context(rows, choice.chain.with_weights(weights[:, 0])).chance
-        self._problem = _RuleProblem(_formula(left, choice.chain.terms, rows.literals), trials)
-        self._groups = trials.groups
-        self._weights, self._polarities, self._seed = weights.T, np.zeros((1, 0), bool), 0
-        self._log_likelihood, self._is_learned = np.array([rows.counts @ np.log(chance)]), True
+        self._projected = Estimates(weights.T, np.zeros((1, 0), bool), np.array([rows.counts @ np.log(chance)]))
+        super().__init__(left, choice, rows, trials)
+
+    def _estimate(self, prior: PseudoCounts | None, start: np.ndarray | None) -> Estimates:
+        """The mode on the expected trials, with the log-likelihood of the real ones."""
+        return self._projected
 
     @cached_property
     def _dimensions(self) -> np.ndarray:
@@ -95,10 +98,10 @@ class Average:
     def __init__(self, left: str, chains: list[RuleList], rows: Rows, trials: Trials) -> None:
         conjunctions = list(dict.fromkeys(term.literals for chain in chains for term in chain.terms))
         places = {conjunction: place for place, conjunction in enumerate(conjunctions)}
-        members = [
-            Member(*map(np.array, ([places[x.literals] for x in terms], [x.generative for x in terms], weights)))
-            for terms, weights in chains
-        ]
+        members = []
+        for terms, weights in chains:
+            features = np.array([places[term.literals] for term in terms])
+            members.append(Member(features, np.array([term.generative for term in terms]), np.array(weights)))
         every_rule = _formula(left, [Term(conjunction, True) for conjunction in conjunctions], rows.literals)
         self.ensemble = Ensemble(_lenient(trials.named(every_rule, trials.structure(every_rule))), members)
 
@@ -115,7 +118,8 @@ class Average:
         if not 0 <= least <= 1:
             raise InputError(f"least is a share of the circuits, from 0 to 1, not {least}")
         members = self.ensemble.members
-        gates = pd.DataFrame(dict(zip(Member._fields, map(np.concatenate, zip(*members, strict=True)), strict=True)))
+        joined = Member(*map(np.concatenate, zip(*members, strict=True)))
+        gates = pd.DataFrame(joined._asdict())
         gates["member"] = np.repeat(np.arange(len(members)), [len(member.weights) for member in members])
         # Where a circuit has a rule twice, it acts if either does.
         idle = (1 - gates.weights).groupby([gates.features, gates.generative, gates.member]).prod()
@@ -128,12 +132,15 @@ class Average:
                 "weight": rules["mean"],
             }
         )
-        return table[table.frequency >= least].sort_values(
-            "frequency", ascending=False, kind="stable", ignore_index=True
-        )
+        common = table[table.frequency >= least]
+        return common.sort_values("frequency", ascending=False, kind="stable", ignore_index=True)
+
+    @property
+    def _title(self) -> str:
+        return f"Average of {len(self.ensemble.members)} circuits"
 
     def __repr__(self) -> str:
-        return f"Average of {len(self.ensemble.members)} circuits\n{self.summary()}"
+        return as_text(self._title, self.summary())
 
     def _repr_html_(self) -> str:
-        return as_html(f"Average of {len(self.ensemble.members)} circuits", self.summary())
+        return as_html(self._title, self.summary())

@@ -12,16 +12,18 @@ from scipy.special import expit, logit
 from nlj.kernels.backend import run
 from nlj.kernels.rule_sampler import FILLED, Moves, Slots, Trials, sweep
 from nlj.learning.hypotheses import BACKGROUND, RuleList, Term
-from nlj.learning.literals import ALWAYS, Rows
+from nlj.learning.literals import ALWAYS, NEVER, Rows
 from nlj.model.ensembles import LEAST_CHANCE
 from nlj.model.priors import Beta
 
 _SLOTS, _POSITIONS = 40, 3
 """Or more, if the first chain needs them."""
 _MOST_OCCUPIED = 0.7
+"""The highest prior chance that a slot has a gate."""
 _NEXT_POSITION = 0.3
 """How often a position is drawn afresh, beside the one before it."""
 _STEPS = 2
+"""Of Metropolis, for each weight in a sweep."""
 _SHORTEST_STEP, _LONGEST_STEP = 8.0, 2.5
 """In a logit. The first is to be divided by the root of the number of trials."""
 _SINGLE_PRECISION = 1e6
@@ -61,7 +63,8 @@ def sample(
     trials, sweeps = _trials(rows, prior.weights), effort.discarded + effort.kept
     slots = _first_slots(rows, start, max_gates, effort.chains, trials.counts.dtype)
     occupied = min(prior.gates / (len(slots.logits) - 1), _MOST_OCCUPIED)
-    chains, log_odds, terms = [], np.zeros(len(rows)), cache(partial(_term, rows))
+    terms = cache(partial(_term, rows))
+    chains, log_odds = [], np.zeros(len(rows))
     for done in range(sweeps):
         report(f"Drawing circuits: sweep {done + 1} of {sweeps}")
         slots, chance = run(sweep, rows.on_host, trials, *_next_moves(rng, trials, slots, occupied))
@@ -81,12 +84,13 @@ def _trials(rows: Rows, prior: Beta) -> Trials:
 
 def _first_slots(rows: Rows, start: RuleList, max_gates: int, chains: int, dtype: np.dtype) -> Slots:
     """The gates of `start` are spread evenly, so that new ones can come between them."""
-    gates = len(start.terms) - 1
+    gates = start.gates
     size = 1 + min(max_gates, max(_SLOTS, 2 * gates))
-    literals = np.full((size, max(_POSITIONS, *(len(term.literals) for term in start.terms)), chains), ALWAYS)
-    literals[1:, 0] = len(rows.scanned) // 2
-    logits, generative = np.zeros((size, chains), dtype), np.ones((size, chains), bool)
+    positions = max(_POSITIONS, *(len(term.literals) for term in start.terms))
     places = {literal: place for place, literal in enumerate(rows.scanned.tolist())}
+    literals = np.full((size, positions, chains), places[ALWAYS])
+    literals[1:, 0] = places[NEVER]
+    logits, generative = np.zeros((size, chains), dtype), np.ones((size, chains), bool)
     for slot, term, weight in zip(np.arange(gates + 1) * size // (gates + 1), *start, strict=True):
         literals[slot, : len(term.literals)] = np.array([places[x] for x in sorted(term.literals)])[:, None]
         logits[slot], generative[slot] = logit(weight), term.generative
@@ -106,16 +110,18 @@ def _next_moves(rng: np.random.Generator, trials: Trials, slots: Slots, occupied
     log_empty = math.log((1 - occupied) / occupied / (1 - FILLED) ** (positions - 1) / how_often[0])
     shortest = min(_SHORTEST_STEP / math.sqrt(trials.counts.sum()), _LONGEST_STEP)
     scales = shortest * (_LONGEST_STEP / shortest) ** rng.random((count, _STEPS, chains))
-    steps, log_uniforms = scales * rng.normal(size=scales.shape), -rng.exponential(size=scales.shape)
+    steps = scales * rng.normal(size=scales.shape)
+    log_uniforms = -rng.exponential(size=scales.shape)
+    is_background = np.indices(shape)[0] == 0
     numbers = (x.astype(dtype) for x in (rng.random(shape), np.full(shape, log_empty), steps, log_uniforms))
-    return Slots(slots.literals, logits, generative), Moves(position, np.indices(shape)[0] == 0, *numbers)
+    return Slots(slots.literals, logits, generative), Moves(position, is_background, *numbers)
 
 
 def _chain(slots: Slots, chain: int, terms: Callable[[tuple[int, ...], bool], Term | None]) -> RuleList:
     literals, logits, generative = (field[..., chain] for field in slots)
     drawn = [BACKGROUND, *map(terms, map(tuple, literals[1:].tolist()), generative[1:].tolist())]
     weights = expit(logits.astype(float)).tolist()
-    return RuleList(*zip(*(gate for gate in zip(drawn, weights, strict=True) if gate[0]), strict=True))
+    return RuleList.of((term, weight) for term, weight in zip(drawn, weights, strict=True) if term)
 
 
 def _term(rows: Rows, scanned: tuple[int, ...], generative: bool) -> Term | None:

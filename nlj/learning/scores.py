@@ -17,17 +17,22 @@ from nlj.kernels.backend import Number, block_entries, bucket, is_small, namespa
 from nlj.kernels.likelihood import Derivatives, Likelihood
 from nlj.learning.hypotheses import BACKGROUND, Conjunction, RuleList, Scored, Term
 from nlj.learning.literals import ABSENT, Literals, Rows
-from nlj.model.priors import Beta
+from nlj.model.priors import Beta, Prior
 
 JEFFREYS = Beta(0.5, 0.5)
 """For rules: a real cause is as often strong as weak."""
 _WEAK = [Beta(0.5, b) for b in (1, 2, 4, 8)]
+"""Priors for the weights of a chain that has every cause."""
 _LOG_DENSE = math.log(0.05 / (2 * len(_WEAK)))
 """The prior of a chain that has every cause, for each polarity and each prior on its weights."""
 _DENSE_ENTRIES = 2**20
+"""Rows × columns, past which that chain is not tried: with many rows, weak causes show one by one."""
+_DENSE_BACKGROUNDS = {True: 0.1, False: 0.9}
+"""Where its refit begins, by polarity."""
 _GENERATIVE = 0.6
 """A gate's prior chance of that polarity. Of two circuits that say the same, the generative one reads better."""
 _URN = 2
+"""The balls that Pólya's urn starts with."""
 _ROUGHLY = newton.Options(tolerance=0.05, max_steps=25)
 
 
@@ -35,18 +40,25 @@ def evidences(rows: Rows, chains: list[RuleList], prior: Beta = JEFFREYS) -> Ite
     """Each chain refitted, with Laplace's approximation in logits, where it also holds near 0 and 1."""
     gates = max((len(chain.terms) for chain in chains), default=1)
     together = max(1, block_entries() // (gates * min(len(rows), 2**gates)))
+    in_logits = laplace.in_logits((Prior(prior),))
     for first in range(0, len(chains), together):
         some = chains[first : first + together]
         weights, at = refit(rows, some, prior)
         with np.errstate(all="ignore"):
-            log_masses = laplace.approximate(weights, at, PseudoCounts(prior.a, prior.b, 0.0))[0]
+            log_masses = laplace.approximate(weights, at, in_logits)[0]
         # A gate that only fills a shorter chain out is never on, and has added Laplace's integral of the prior alone.
-        a, b = prior.a, prior.b
-        idle = a * math.log(prior.mean) + b * math.log1p(-prior.mean) + math.log(2 * math.pi * (a + b) / (a * b)) / 2
+        idle = _laplace_of_prior(prior)
         for chain, log_mass, own in zip(some, log_masses, weights.T, strict=True):
             size = len(chain.terms)
-            log_evidence = log_mass - size * betaln(a, b) - (len(own) - size) * idle
+            log_evidence = log_mass - size * betaln(prior.a, prior.b) - (len(own) - size) * idle
             yield Scored(log_evidence, chain.with_weights(own))
+
+
+def _laplace_of_prior(prior: Beta) -> float:
+    """Laplace's approximation in logits to log ∫ ω^(a−1) (1 − ω)^(b−1) dω."""
+    a, b = prior.a, prior.b
+    log_height = a * math.log(prior.mean) + b * math.log1p(-prior.mean)
+    return log_height + math.log(2 * math.pi * (a + b) / (a * b)) / 2
 
 
 def refit(
@@ -57,14 +69,16 @@ def refit(
     gates, cells = np.max([on.shape for on, _ in collapsed], axis=0).tolist()
     # The shapes change at every step of a search, and only an accelerator repays so many compiles.
     on_host = on_cpu() or is_small(STEPS * gates * cells * len(chains), COMPILES)
-    gates, cells, size = (gates, cells, len(chains)) if on_host else map(bucket, (gates, cells, len(chains)))
+    size = len(chains)
+    if not on_host:
+        gates, cells, size = map(bucket, (gates, cells, size))
     on, counts = np.zeros((gates, cells, size)), np.zeros((2, cells, size))
     generative, start = np.ones((gates, size)), np.full((gates, size), prior.mean)
     for i, (chain, (flags, sums)) in enumerate(zip(chains, collapsed, strict=True)):
         length, width = flags.shape
         on[:length, :width, i], counts[:, :width, i] = flags, sums
         generative[:length, i], start[:length, i] = [term.generative for term in chain.terms], chain.weights
-    arguments = Likelihood.of_chains(on, *counts), PseudoCounts(prior.a, prior.b, 0.0), generative, start
+    arguments = Likelihood.of_chains(on, *counts), laplace.in_logits((Prior(prior),)), generative, start
     weights, at = run(_ascent(options), on_host, *arguments)
     return weights[:, : len(chains)], Derivatives(*(field[..., : len(chains)] for field in at))
 
@@ -75,9 +89,8 @@ def _ascent(options: newton.Options) -> Callable[..., tuple[Number, Derivatives]
         def objective(weights: Number, which: Number, second: bool) -> Derivatives:
             return posterior_derivatives(likelihood, prior, weights, generative[:, which], which, second)
 
-        step = partial(
-            newton.step, objective=objective, problems=namespace(start).arange(start.shape[1]), options=options
-        )
+        problems = namespace(start).arange(start.shape[1])
+        step = partial(newton.step, objective=objective, problems=problems, options=options)
         found = while_loop(lambda ascent: ~ascent.done.all(), step, newton.begin(start, options))
         return found.weights, found.at
 
@@ -85,27 +98,27 @@ def _ascent(options: newton.Options) -> Callable[..., tuple[Number, Derivatives]
 
 
 def _collapse(rows: Rows, chain: RuleList) -> tuple[np.ndarray, np.ndarray]:
+    """`on[gate, cell]` and `[events or misses, cell]`, where a cell is all the rows with the same gates on."""
     on = np.array([rows.on(term.literals) for term in chain.terms])
     cell, examples = distinct(on[1:], on.shape[1])
     return on[:, examples], np.array([np.bincount(cell, x) for x in (rows.events, rows.misses)])
 
 
 def log_prior(literals: Literals, chain: RuleList) -> float:
-    """Gates tend to resemble one another, so their sizes and absences follow Pólya's urn."""
+    """Of its structure. Gates tend to resemble one another, so their sizes and absences follow Pólya's urn."""
     terms = chain.terms[1:]
-    return (
-        -math.log((len(terms) + 1) * (len(terms) + 2))
-        + sum(math.log(_GENERATIVE if term.generative else 1 - _GENERATIVE) for term in terms)
-        + _log_urn([len(term.literals) for term in terms], lambda size: 0.5**size)
-        + _log_literals(literals, chain.literals())
-        + sum(math.lgamma(len(group) + 1) for group in (*chain.stretches(), *(term.literals for term in terms)))
-    )
+    of_length = -math.log((chain.gates + 1) * (chain.gates + 2))
+    of_polarities = sum(math.log(_GENERATIVE if term.generative else 1 - _GENERATIVE) for term in terms)
+    of_sizes = _log_urn([len(term.literals) for term in terms], lambda size: 0.5**size)
+    # The gates of a run, and the literals of a gate, could have been drawn in any order.
+    unordered = *chain.stretches(), *(term.literals for term in terms)
+    log_orders = sum(math.lgamma(len(group) + 1) for group in unordered)
+    return of_length + of_polarities + of_sizes + _log_literals(literals, chain.literals()) + log_orders
 
 
 def dense_chains(rows: Rows, max_gates: int) -> Iterator[tuple[Scored, Beta]]:
     """The rival to a few rules: every column is a weak cause. No one of its gates need pay for itself in a search."""
     literals, columns = rows.literals, range(len(rows.codes))
-    # With many rows, weak causes show one by one.
     if not 2 < len(columns) <= max_gates or len(columns) * len(rows) > _DENSE_ENTRIES:
         return
     excess = np.asarray(rows.scan.sums(rows.events - rows.counts * rows.events.sum() / rows.counts.sum()))
@@ -115,7 +128,7 @@ def dense_chains(rows: Rows, max_gates: int) -> Iterator[tuple[Scored, Beta]]:
         # The literals that suit the data; or the presences.
         fit = np.where(own & (may_be_absent | ~absent), excess if generative else -excess, -np.inf)
         terms = BACKGROUND, *(Term(Conjunction([x]), generative) for x in rows.scanned[fit.argmax(1)].tolist())
-        chains[terms] = RuleList(terms, (0.1 if generative else 0.9, *[1 / len(columns)] * len(columns)))
+        chains[terms] = RuleList(terms, (_DENSE_BACKGROUNDS[generative], *[1 / len(columns)] * len(columns)))
     # Each column comes once, so its choice among the columns is refunded.
     log_dense = _LOG_DENSE + len(columns) * math.log(len(columns))
     for prior in _WEAK:

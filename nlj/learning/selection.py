@@ -35,7 +35,8 @@ _DIFFUSE = ChainPrior(Beta(2, 2), gates=28)
 """Many gates, of which none need be decisive."""
 _READABLE = 20
 """Literals, in a chain that is only an approximation."""
-_SPARE_GATES = 1
+_SPARE_GATES = 2
+"""That draws around a chain are expected to have beyond its own."""
 _FOR_ONE, _FOR_AVERAGE = Effort(chains=4, discarded=5, kept=11), Effort(chains=8, discarded=20, kept=25)
 
 
@@ -48,13 +49,15 @@ class Choice(NamedTuple):
     @property
     def nearby(self) -> ChainPrior:
         """For chains like this one."""
-        return ChainPrior(self.prior, gates=len(self.chain.terms) + _SPARE_GATES)
+        return ChainPrior(self.prior, gates=self.chain.gates + _SPARE_GATES)
 
 
 class Learner:
+    """`report` is told what it is doing."""
+
     def __init__(self, rows: Rows, max_gates: int, seed: int, report: Callable[[str], None]) -> None:
         self.rows, self.max_gates, self.seed, self.report = rows, max_gates, seed, report
-        self.search = Search(rows, max_gates, lambda chain: report(f"Searching: {len(chain.terms)} gates"))
+        self.search = Search(rows, max_gates, lambda chain: report(f"Searching: {chain.gates} rules"))
         self.negligible = _NEGLIGIBLE * rows.counts.sum()
         self.is_discrete = not any(map(rows.literals.has_fine_cuts, rows.literals.scanned.tolist()))
 
@@ -62,32 +65,39 @@ class Learner:
         mode = self.search.quick()
         rivals = dense_chains(self.rows, self.max_gates) if self.is_discrete else []
         dense, prior = max(rivals, key=lambda rival: rival[0].score, default=(Scored(-np.inf, EMPTY), JEFFREYS))
-        if is_thorough := dense.score > mode.score or self._needs_no_allowance(mode.chain):
-            mode = self.search.thorough(mode)
-            if dense.score > mode.score:  # every column is in it, so none was chosen
-                return Choice(dense.chain, prior)
-            if self._needs_no_allowance(mode.chain):
-                return Choice(mode.chain, JEFFREYS)
+        if dense.score <= mode.score and not self._needs_no_allowance(mode.chain):
+            return self._allowing_for_choice(mode, is_thorough=False)
+        mode = self.search.thorough(mode)
+        if dense.score > mode.score:  # every column is in it, so none was chosen
+            return Choice(dense.chain, prior)
+        if self._needs_no_allowance(mode.chain):
+            return Choice(mode.chain, JEFFREYS)
+        return self._allowing_for_choice(mode, is_thorough=True)
 
-        # From the mode, the sampler would seldom give up a strong gate, however much that owes to chance. So it begins
-        # with no gates. If it then fails to fit the rows as well as the mode does, they may well be of an exact
-        # circuit: that is worth a thorough search, and draws that begin there.
+    def _allowing_for_choice(self, mode: Scored, is_thorough: bool) -> Choice:
+        """The most probable chain, or a projection of the posterior if that should predict better.
+
+        From the mode, the sampler would seldom give up a strong gate, however much that owes to chance. So it begins
+        with no gates. If it then fails to fit the rows as well as the mode does, they may well be of an exact circuit:
+        that is worth a thorough search, and draws that begin there.
+        """
         start, price = EMPTY, Price.on(self.rows, _READABLE)
         draws = self._sample(mode.chain, start, _DIFFUSE, _FOR_ONE)
         benefit = _DISCRETE if self.is_discrete else _MEASURED
-        may_be_exact = self.is_discrete or len(mode.chain.terms) <= MANY_GATES
+        may_be_exact = self.is_discrete or mode.chain.gates < MANY_GATES
         if may_be_exact and not is_thorough and self._lead(mode.chain, draws) > benefit.lead_to_search:
             mode = self.search.thorough(mode)
         choice = Choice(mode.chain, JEFFREYS)
-        if self._lead(mode.chain, draws) > benefit.lead_to_draw:
+        is_ahead = self._lead(mode.chain, draws) > benefit.lead_to_draw
+        if is_ahead:
             start, price = mode.chain, Price.on(self.rows)
             draws = self._sample(mode.chain, start, choice.nearby, _FOR_ONE)
 
         expected = self.rows.expecting(draws.pooled)
         projection = project(expected, start, [mode.chain, *draws.chains], price, self.max_gates)
         gain = net_fit(expected, projection, price) - net_fit(expected, mode.chain, price)
-        may_be_true = start is mode.chain or len(mode.chain.terms) <= FEW_GATES
-        margin = max(self.negligible * may_be_true, benefit.margin)
+        may_be_true = is_ahead or mode.chain.gates < FEW_GATES
+        margin = max(self.negligible, benefit.margin) if may_be_true else benefit.margin
         return Choice(projection, JEFFREYS, expected) if gain > margin else choice
 
     def many_chains(self) -> list[RuleList]:
@@ -100,8 +110,9 @@ class Learner:
 
     def _needs_no_allowance(self, chain: RuleList) -> bool:
         """Whether it has no rules, or a few whose choice cannot matter: that flatters them by at most their prior."""
-        gates = len(chain.terms) - 1
-        return not gates or (gates < MANY_GATES and -log_prior(self.rows.literals, chain) < self.negligible)
+        if not chain.gates:
+            return True
+        return chain.gates < MANY_GATES and -log_prior(self.rows.literals, chain) < self.negligible
 
     def _lead(self, chain: RuleList, draws: Draws) -> float:
         """How much better the chain fits the rows than the draws do together, less the price of its literals."""
