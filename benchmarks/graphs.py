@@ -84,8 +84,12 @@ def random_network(seed, nodes, rows):
     return edges, pd.DataFrame(columns)[sorted(columns)]
 
 
+def edges_of(records):
+    return {tuple(edge.split(">")) for edge in records.graph[0].split() if edge != "none"}
+
+
 def best_edges(result):
-    return {tuple(edge.split(">")) for edge in result.graphs.graph[0].split() if edge != "none"}
+    return edges_of(result.graphs)
 
 
 def wrong_edges(found, truth):
@@ -162,6 +166,8 @@ def eight_nodes():
 
     results, seconds = timed(nlj.graphs)
     score("nlj, the most probable graph", map(best_edges, results), seconds)
+    score("nlj, the consensus", [edges_of(result.consensus) for result in results], seconds)
+    report("    which expected", wrong_edges=np.mean([result.consensus.wrong_edges[0] for result in results]))
     likely = [result.edges.query("probability > 0.5") for result in results]
     score("nlj, edges over 1/2", [set(zip(edges.cause, edges.effect, strict=True)) for edges in likely], seconds)
     if EVERY_LEARNER:

@@ -146,6 +146,39 @@ def test_many_families_are_within_their_stated_errors(preventive):
     assert {f"{a}>{b}" for a, b in pairwise(nodes)} <= set(rough.graphs.graph[0].split())
 
 
+@pytest.mark.parametrize("most", [1, 3])
+def test_the_consensus_has_the_fewest_expected_wrong_edges(most):
+    def edges_of(text):
+        return frozenset(tuple(edge.split(">")) for edge in text.split() if edge != "none")
+
+    def expected_loss(edges, posterior):
+        return sum(share * len(set(map(frozenset, edges ^ truth))) for truth, share in posterior.items())
+
+    data = simulated(np.random.default_rng(12), list("ABCD"), 48).assign(g=np.arange(48) % 3)
+    result, differs = nlj.graphs(data, by="g", max_parents=most), False
+    for group, graph, wrong_edges in result.consensus.itertuples(index=False):
+        listed = result.graphs[result.graphs.g == group]
+        posterior = dict(zip(map(edges_of, listed.graph), listed.probability, strict=True))
+        assert edges_of(graph) in posterior
+        assert wrong_edges == pytest.approx(expected_loss(edges_of(graph), posterior))
+        assert wrong_edges == pytest.approx(min(expected_loss(edges, posterior) for edges in posterior))
+        links = result.best(group, consensus=True).links().query("cause != '1'")
+        assert set(zip(links.cause, links.effect, strict=True)) == edges_of(graph)
+        differs |= graph != listed.graph.iloc[0]
+    assert differs
+    with pytest.raises(nlj.InputError, match="places 0 to 2, not 3"):
+        result.best(3)
+
+
+def test_a_consensus_that_cannot_produce_the_data_is_no_network():
+    """One of four nodes must have caused E, and none is likely to have."""
+    data = pd.DataFrame({node: [1] for node in "ABCDE"} | {f"do_{node}": [1] for node in "ABCD"})
+    result = nlj.graphs(data, background=0, max_parents=1)
+    assert "E" not in result.consensus.graph[0]
+    with pytest.raises(nlj.InputError, match="cannot produce the data"):
+        result.best(consensus=True)
+
+
 def test_priors_go_by_role_and_by_cause():
     data = simulated(np.random.default_rng(5), ["A", "B"], 30, setting=0)
     prior = {"background": "beta(1,4)", "link": "beta(3,1)", "b": "logical(0.5)"}
@@ -168,6 +201,7 @@ def test_a_group_that_no_graph_explains_leaves_the_others_alone(size, caplog):
     result = nlj.graphs(data, by="g", background=0, link=0.8)
     assert "No graph can produce the data for g x" in caplog.text
     assert result.edges.groupby("g").probability.count().tolist() == [0, size * (size - 1)]
+    assert result.consensus.graph.isna().tolist() == result.consensus.wrong_edges.isna().tolist() == [True, False]
     if size == 3:
         assert result.edges.probability.dropna().tolist() == pytest.approx([8 / 25] * 6)
         assert result.next().groupby("g").information.count().tolist() == [0, 19]
@@ -184,6 +218,7 @@ def test_a_group_that_no_graph_explains_leaves_the_others_alone(size, caplog):
         ({"background": "shard"}, "shared"),
         ({"link": "n"}, "is no weight"),
         ({"max_parents": -1}, "whole number"),
+        ({"max_parents": "2"}, "whole number"),
         ({"link": 0.8, "prior": {"link": "beta(2,2)"}}, "no unknown weight"),
         ({"prior": "sparse-strong"}, "not on one weight"),
         ({"missing": "keep"}, "compare"),

@@ -11,7 +11,7 @@ from nlj.comparison.experiments import Experiments, times_own_log
 from nlj.comparison.networks import of_blocks, of_networks
 from nlj.comparison.records import log_model_prior, note_errors, support_and_probability
 from nlj.data.blocks import Tally, blocks_of, tallies
-from nlj.data.cases import UNKNOWN, Cases
+from nlj.data.cases import DO_PREFIX, UNKNOWN, Cases
 from nlj.data.table import Data, DataOptions, Marks, Names, as_list
 from nlj.errors import InputError, TooLargeError
 from nlj.inference.results import Accuracy
@@ -141,7 +141,7 @@ def _variables(graphs: list[Graph], hidden: list[str]) -> tuple[list[Variable], 
 def _as_cases_of(graph: Graph, variables: list[Variable], cases: Cases) -> Cases:
     """Cases of these variables, as cases of the graph's own. Its others are unknown."""
     place = {_key(variable): i for i, variable in enumerate(variables)}
-    rows = [place.get(_key(variable), len(variables)) for variable in graph.variables]
+    rows = [place.get(_key(variable), -1) for variable in graph.variables]  # the last is added here
     values = np.pad(cases.values, ((0, 1), (0, 0)), constant_values=UNKNOWN)
     return Cases(values[rows], np.pad(cases.is_set, ((0, 1), (0, 0)))[rows])
 
@@ -161,8 +161,10 @@ def _with_one_more(
     logs, errors = np.zeros((2, len(groups), size))
     jobs = list(product(range(len(groups)), range(0, size, _TRIALS_AT_ONCE)))
     for group, start in tracked(jobs, "Predicting trials"):
-        (cases, counts), some = groups[group], np.arange(start, min(start + _TRIALS_AT_ONCE, size))
+        cases, counts = groups[group]
+        some = np.arange(start, min(start + _TRIALS_AT_ONCE, size))
         both = Cases(*map(np.hstack, zip(cases, trials.select(some), strict=True)))
+        # Each trial makes a data set, which has the group's cases and itself.
         by_data_set = np.vstack([counts[:, None].repeat(len(some), axis=1), np.eye(len(some))])
         blocks = blocks_of(graph, Tally(np.arange(len(some)), both, by_data_set), priors)
         logs[group, some], errors[group, some], _ = of_blocks(blocks, len(some), priors, accuracy)
@@ -172,7 +174,7 @@ def _with_one_more(
 
 def _without_contradictions(records: pd.DataFrame, variables: list[Variable]) -> pd.DataFrame:
     """No trial has two levels of one column."""
-    settings = records.iloc[:, -1 - len(variables) : -1].fillna(0).to_numpy(bool)
+    settings = records[[DO_PREFIX + name_of(variable) for variable in variables]].fillna(0).to_numpy(bool)
     possible = np.ones(len(records), bool)
     for (i, first), (j, second) in combinations(enumerate(variables), 2):
         if fold(first.column) == fold(second.column):

@@ -16,7 +16,7 @@ _BLOCK = 2**17
 
 def members(sets: np.ndarray, nodes: int) -> np.ndarray:
     """`[…, node]`: whether each set has the node."""
-    return sets[..., None] >> np.arange(nodes) & 1 > 0
+    return ((sets[..., None] >> np.arange(nodes)) & 1) > 0
 
 
 @lru_cache(maxsize=8)
@@ -25,7 +25,7 @@ def parent_sets(nodes: int, most: int) -> np.ndarray:
     sets = np.arange(2**nodes)
     sets = sets[np.argsort(np.bitwise_count(sets), kind="stable")]
     sets = sets[np.bitwise_count(sets) <= most]
-    return np.stack([sets[sets >> node & 1 == 0] for node in range(nodes)])
+    return np.stack([sets[(sets & (1 << node)) == 0] for node in range(nodes)])
 
 
 @lru_cache(maxsize=8)
@@ -35,11 +35,23 @@ def every_dag(nodes: int, most: int) -> np.ndarray:
     for node in range(nodes):  # a cycle among the first nodes rules out every way to go on
         earlier, family = np.indices((graphs.shape[1], sets.shape[1])).reshape(2, -1)
         graphs = np.vstack([graphs[:, earlier], family])
-        parents, unplaced = np.take_along_axis(sets[: node + 1], graphs, 1), np.full(len(family), 2 ** (node + 1) - 1)
-        for _ in range(node + 1):
-            unplaced = 2 ** np.arange(node + 1) @ (parents & unplaced > 0)
-        graphs = graphs[:, unplaced == 0]
-    return graphs[:, np.argsort(np.bitwise_count(np.take_along_axis(sets, graphs, 1)).sum(0), kind="stable")]
+        graphs = graphs[:, _is_acyclic(np.take_along_axis(sets[: node + 1], graphs, 1))]
+    edges = np.bitwise_count(np.take_along_axis(sets, graphs, 1)).sum(0)
+    return graphs[:, np.argsort(edges, kind="stable")]
+
+
+def _is_acyclic(parents: np.ndarray) -> np.ndarray:
+    """Among the nodes of `parents[node, graph]`. Nodes with no parent left are taken away, until none remains."""
+    bits = 2 ** np.arange(len(parents))
+    remaining = np.full(parents.shape[1], bits.sum())
+    for _ in bits:
+        remaining = bits @ ((parents & remaining) > 0)
+    return remaining == 0
+
+
+def adjacency(graphs: np.ndarray, sets: np.ndarray) -> np.ndarray:
+    """`[graph, effect, cause]`: whether it has that edge, from the families `graphs[node, graph]`."""
+    return members(np.take_along_axis(sets, graphs, 1).T, len(sets))
 
 
 def by_graph(values: np.ndarray, graphs: np.ndarray) -> np.ndarray:
@@ -82,7 +94,8 @@ def _layers(within: np.ndarray, sizes: range) -> Iterator[_Layer]:
     size_of = np.bitwise_count(np.arange(2**nodes))
     for size in sizes:
         every, count = np.flatnonzero(size_of == size), 2 ** (nodes - size)
-        signs, together = 2.0 * (size_of[1:count] % 2) - 1, max(1, _BLOCK // (count * problems))
+        signs = np.where(size_of[1:count] % 2, 1.0, -1.0)
+        together = max(1, _BLOCK // (count * problems))
         for sets in np.split(every, range(together, len(every), together)):
             others = np.nonzero(~members(sets, nodes))[1].reshape(len(sets), -1).T
             unions, logs = np.empty((count, len(sets)), int), np.empty((count, len(sets), problems))
@@ -130,7 +143,8 @@ class DagSum:
         They are the derivatives of log R(∅) in the scores, found by going through the same terms backwards.
         """
         nodes, count, problems = self._within.shape
-        ancestral, of_non_descendants = np.zeros((count, problems)), np.zeros(self._within.shape)
+        ancestral = np.zeros((count, problems))  # ∂ log R(∅) / ∂ log R(U)
+        of_non_descendants = np.zeros(self._within.shape)  # ∂ log R(∅) / ∂ log A_j(U)
         ancestral[0] = 1
         for layer in _layers(self._within, range(nodes)):
             terms = np.exp(layer.logs + self._rest[layer.unions] - _finite(self._rest[layer.sets]))
@@ -150,18 +164,25 @@ class DagSum:
 
 
 def best_dag(scores: np.ndarray, sets: np.ndarray) -> np.ndarray:
-    """`[node, problem]`: the families of the graph with the highest score (Silander & Myllymäki 2006)."""
+    """`[node, problem]`: the families of the graph with the highest score (Silander & Myllymäki 2006).
+
+    The best graph on a set of nodes is a sink with its best parents among the others, and the best graph on those.
+    """
     nodes, _, problems = scores.shape
-    within, every, problem = _spread(scores, sets, np.maximum), np.arange(2**nodes), np.arange(problems)
+    within = _spread(scores, sets, np.maximum)
+    every, problem = np.arange(2**nodes), np.arange(problems)
     best, sink = np.zeros(within.shape[1:]), np.zeros(within.shape[1:], int)
     for size in range(1, nodes + 1):
         layer = every[np.bitwise_count(every) == size]
-        own = np.nonzero(members(layer, nodes))[1].reshape(len(layer), size).T
-        with_last = best[layer - (1 << own)] + within[own, layer - (1 << own)]
-        best[layer], sink[layer] = with_last.max(0), own[with_last.argmax(0), np.arange(len(layer))[:, None]]
+        candidates = np.nonzero(members(layer, nodes))[1].reshape(len(layer), size).T
+        others = layer - (1 << candidates)
+        totals = best[others] + within[candidates, others]
+        best[layer] = totals.max(0)
+        sink[layer] = candidates[totals.argmax(0), np.arange(len(layer))[:, None]]
     left, families = np.full(problems, every[-1]), np.zeros((nodes, problems), int)
     for _ in range(nodes):
         last = sink[left, problem]
         left = left - (1 << last)
-        families[last, problem] = np.where(sets[last] & ~left[:, None], -np.inf, scores[last, :, problem]).argmax(1)
+        is_allowed = (sets[last] & ~left[:, None]) == 0
+        families[last, problem] = np.where(is_allowed, scores[last, :, problem], -np.inf).argmax(1)
     return families

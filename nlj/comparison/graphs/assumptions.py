@@ -53,6 +53,11 @@ class Pair(NamedTuple):
     link: bool
 
 
+def role_of(place: int) -> int:
+    """Where a family's weight is found in a `Pair`: its place is 0 for the background, and a parent's from 1."""
+    return min(place, 1)
+
+
 @dataclass(frozen=True)
 class Assumptions:
     nodes: int
@@ -154,8 +159,8 @@ def weight_by_row(weight: float | str, seen: Observations) -> Weight:
 def most_parents(given: int | None, nodes: int) -> int:
     if given is None:
         return nodes - 1 if nodes <= MAX_LISTED_NODES else DEFAULT_MAX_PARENTS
-    if given < 0 or given != int(given):
-        raise InputError(f"the most parents must be a whole number from 0 up, not {given}")
+    if not np.issubdtype(type(given), np.number) or given < 0 or not float(given).is_integer():
+        raise InputError(f"the most parents must be a whole number from 0 up, not {given!r}")
     return min(int(given), nodes - 1)
 
 
@@ -166,16 +171,16 @@ def weight_priors(
     choice = parse_prior(given)
     if isinstance(choice, Named):
         choice = {".": choice}
-    known = [what for what, weight in weights.items() if weight in (OWN, SHARED)]
-    if "background" in known:
-        known.append("1")
+    unknown = [what for what, weight in weights.items() if weight in (OWN, SHARED)]
+    if "background" in unknown:
+        unknown.append("1")
     if weights["link"] == OWN:
-        known += nodes
+        unknown += nodes
     priors = {}
     for name, named in choice.items():
         key = fold(name.strip("`"))
-        if key != "." and key not in map(fold, known):
-            advice = suggestion(name, known, "names") if known else "all are given"
+        if key != "." and key not in map(fold, unknown):
+            advice = suggestion(name, unknown, "names") if unknown else "all are given"
             raise InputError(f"there is a prior for {name!r}, which is no unknown weight: {advice}")
         priors[key] = named.on_one_weight()
     other = priors.get(".", Prior())

@@ -4,9 +4,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from nlj.comparison.graphs.assumptions import role_of
 from nlj.comparison.graphs.families import NOTHING_SHARED, Families, SharedGrid
 from nlj.comparison.graphs.shared import shared_posterior
 from nlj.comparison.graphs.tallies import Batch
+from nlj.errors import InputError
 from nlj.kernels import dags
 from nlj.kernels.blocks import log_sum_exp
 from nlj.model.syntax import quote
@@ -28,12 +30,21 @@ def formulas(families: Families, names: Sequence[str], graph: np.ndarray, data_s
         parents = np.flatnonzero(dags.members(families.sets[node, family], len(names)))
         batch = Batch(np.array([node]), np.array([family]), parents[None])
         generative, own = _own_weights(families, batch, data_set, grid, of_points)
-        background, *links = (min(1.0, float(own.get(i, common[min(i, 1)]))) for i in range(1 + len(parents)))
-        terms = [f"{quote(names[int(parent)])}{{{weight!r}}}" for parent, weight in zip(parents, links, strict=True)]
-        generators = [f" + {term}" for term, generates in zip(terms, generative, strict=True) if generates]
-        preventers = [f" - {term}" for term, generates in zip(terms, generative, strict=True) if not generates]
-        lines.append("".join([f"{quote(names[node])} ~ 1{{{background!r}}}", *generators, *preventers]))
+        weights = [min(1.0, float(own.get(place, common[role_of(place)]))) for place in range(1 + len(parents))]
+        lines.append(_formula(names[node], [names[parent] for parent in parents.tolist()], generative, weights))
     return "\n".join(lines)
+
+
+def _formula(effect: str, causes: list[str], generative: Sequence[bool], weights: list[float]) -> str:
+    """The background has the first weight. Preventers come last."""
+    background, *links = weights
+    generators, preventers = "", ""
+    for cause, generates, link in zip(causes, generative, links, strict=True):
+        if generates:
+            generators += f" + {quote(cause)}{{{link!r}}}"
+        else:
+            preventers += f" - {quote(cause)}{{{link!r}}}"
+    return f"{quote(effect)} ~ 1{{{background!r}}}{generators}{preventers}"
 
 
 def _own_weights(
@@ -48,7 +59,9 @@ def _own_weights(
     logs = np.array([log_evidence(choice) for choice in choices])
     log_total = log_sum_exp(logs, 0).clip(np.finfo(float).min)
     shares = (np.exp(logs - log_total) * of_points).sum(1)
+    if not shares.any():
+        raise InputError("that graph cannot produce the data: a weight of 0 or 1 rules out some trial under it")
     best = choices[shares.argmax()]
-    places = [place for place in range(1 + batch.width) if families.assumed.own[min(place, 1)]]
+    places = [place for place in range(1 + batch.width) if families.assumed.own[role_of(place)]]
     moments = {place: (np.exp(log_evidence(best, place) - log_total) * of_points).sum() for place in places}
     return best, {place: moment / shares.max() for place, moment in moments.items()}

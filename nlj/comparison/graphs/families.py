@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nlj.comparison.graphs.assumptions import SHARED, Assumptions
+from nlj.comparison.graphs.assumptions import SHARED, Assumptions, role_of
 from nlj.comparison.graphs.tallies import Batch, Tallies
 from nlj.comparison.graphs.work import Advance, part_of, unwatched
 from nlj.data.cells import Cells
@@ -38,7 +38,11 @@ MAX_COUNTS = 2**27
 MAX_LEVELS = 256
 """Distinct known weights, beside weights that are unknown."""
 _BLOCK_ENTRIES, _BLOCK_INTEGRALS = 2**22, 512
+"""The most in one batch: families × entries of the tallies, and integrals."""
 _SPARE_NODES = 8
+"""Of a Gauss rule, for few trials."""
+_LEAST_LOG = np.finfo(float).min / 4
+"""Stands for log 0 where logs are subtracted."""
 _COST_OF_A_PARENT = 8.0
 """About what it multiplies an integral's cost by."""
 
@@ -117,10 +121,6 @@ class Families:
         self.tallies, self.assumed, self.accuracy = tallies, assumed, accuracy
         self.sets, self.size = dags.parent_sets(assumed.nodes, assumed.most_parents), tallies.size
 
-    def parents(self, graphs: np.ndarray) -> np.ndarray:
-        """`[graph, effect, cause]`: whether it has that edge, from the families `graphs[node, graph]`."""
-        return dags.members(np.take_along_axis(self.sets, graphs, 1).T, self.assumed.nodes)
-
     @cached_property
     def batches(self) -> list[Batch]:
         priors = self.assumed.link_priors
@@ -149,7 +149,7 @@ class Families:
         shape = (*self.sets.shape, len(data_sets))
         result = Integrals(np.empty((*shape, grid.size)), np.zeros((*shape, 1)), np.zeros((*shape, 1), int))
         for batch, on_the_way in self._in_turn(advance):
-            found = self._over_polarities(batch, data_sets, grid, False, on_the_way)
+            found = self._over_polarities(batch, data_sets, grid, on_the_way, ahead=False)
             for whole, part in zip(result, found, strict=True):
                 whole[batch.node, batch.family] = part[:, :, 0, : whole.shape[3]]
         return result
@@ -160,9 +160,9 @@ class Families:
         states = np.arange(2**self.assumed.nodes)
         result = np.empty((*self.sets.shape, len(data_sets), len(states), grid.size))
         for batch, on_the_way in self._in_turn(advance):
-            logs = self._over_polarities(batch, data_sets, grid, True, on_the_way).log_evidence
-            logs = logs.clip(np.finfo(float).min / 4)  # an impossible family may predict anything
-            otherwise = logs[:, :, np.arange(logs.shape[2]) ^ 1]
+            logs = self._over_polarities(batch, data_sets, grid, on_the_way, ahead=True).log_evidence
+            logs = logs.clip(_LEAST_LOG)  # an impossible family may predict anything
+            otherwise = logs[:, :, np.arange(logs.shape[2]) ^ 1]  # the node's value is the lowest bit
             chances = np.exp(-np.logaddexp(0, otherwise - logs))
             outcomes = batch.outcomes(states).T[:, None, :, None]
             result[batch.node, batch.family] = np.take_along_axis(chances, outcomes, axis=2)
@@ -174,7 +174,7 @@ class Families:
         return ((batch, part_of(advance, cost / total)) for batch, cost in zip(self.batches, costs, strict=True))
 
     def _over_polarities(
-        self, batch: Batch, data_sets: np.ndarray, grid: SharedGrid, ahead: bool, advance: Advance
+        self, batch: Batch, data_sets: np.ndarray, grid: SharedGrid, advance: Advance, ahead: bool
     ) -> Integrals:
         parts, choices = [], self.polarities(batch)
         for polarities in choices:
@@ -272,7 +272,7 @@ class Families:
         places: dict[str | int, int] = {}
         for (place, gate), in_cell in zip(chain, on.T, strict=True):
             name, weight = ("link", self.assumed.link) if place else ("background", self.assumed.background)
-            values = levels[min(place, 1)]
+            values = levels[role_of(place)]
             if isinstance(weight, str):
                 features.append((name if weight == SHARED else None, gate, np.tile(in_cell, len(values))))
                 places.setdefault(name if weight == SHARED else place, place)
@@ -280,7 +280,8 @@ class Families:
                 features += [(w, gate, np.outer(values == w, in_cell).ravel()) for w in np.unique(values).tolist()]
         ties, gates, columns = zip(*features, strict=True)
         size = len(ties)
-        inputs, literals = [Variable(f"x{i}") for i in range(size)], [[i + 1] for i in range(size)]
+        inputs = [Variable(f"x{i}") for i in range(size)]
+        literals = [[i + 1] for i in range(size)]
         tied = ties if set(ties) != {None} else None
         structure = build(Variable("y"), inputs, literals, gates, [ROOT] * size, range(size), ties=tied)
         return structure, np.stack(columns, axis=1), list(places.values())
@@ -292,7 +293,7 @@ class Families:
         rules, keep, shape = [], [], [1, 1]
         degrees = exact.degrees(structure, cells).max(1)
         for weight, (place, prior, degree) in enumerate(zip(places, priors, degrees, strict=True)):
-            axis = min(place, 1)
+            axis = role_of(place)
             if self.assumed.shared[axis]:
                 rule = grid.rules[axis]
                 rules.append(rule._replace(log_mass=np.zeros(len(rule.p))))  # the prior counts once for a whole graph

@@ -10,12 +10,14 @@ from nlj.comparison.graphs.work import Advance, blocks, check_work, part_of
 
 _IMPROBABLE = 1e-16
 """A graph that could change no digit."""
+_ARRAYS = 16
+"""About how many of the size of a block's chances are in use at once."""
 
 
 def moments(listing: Listing, experiments: Experiments, advance: Advance) -> np.ndarray:
     """`[2, data set, target, set present]`, as `Experiments.records` takes them; NaN where no graph is possible."""
     families, probable = listing.families, listing.probability > _IMPROBABLE
-    check_work(4**families.assumed.nodes * probable.sum(), "the next trial")
+    check_work(4**families.assumed.nodes * probable.sum(), "the next trial")  # sets intervened on × sets present
     sums = np.full((2, families.size, *experiments.shape), np.nan)
     possible = np.flatnonzero(probable.any(1))
     # Each data set has a grid of its own for shared weights.
@@ -36,7 +38,7 @@ def _of_data_sets(listing: Listing, data_sets: np.ndarray, experiments: Experime
     check_work(entries * len(graph), "the next trial")
     predictions = families.predictions(data_sets, grid, advance)
     sums = np.zeros((2, len(data_sets), *experiments.shape))
-    for pairs in blocks(len(graph), 16 * entries):
+    for pairs in blocks(len(graph), _ARRAYS * entries):
         graphs, own = listing.graphs[:, graph[pairs]], data_set[pairs]
         of_points = np.ones((len(pairs), 1)) if shared is None else shared.given(graphs)[1]
         chances = _chances(predictions[nodes[:, None], graphs, own], of_points)[:, experiments.targets]

@@ -16,6 +16,10 @@ from nlj.kernels.blocks import log_sum_exp
 
 MAX_EVIDENCES = 2**24
 """Graphs × data sets, where graphs are listed."""
+_SCORING, _ON_GRID = 0.8, 0.6
+"""Shares of a bar: of the families' integrals, and of the search for shared weights. The sums take the rest."""
+_BLOCKS_OF_SCORES = 8
+"""The families' scores on a grid may take so many blocks of memory, since a call has a cost of its own."""
 
 
 class Edges(NamedTuple):
@@ -87,7 +91,7 @@ class Listing:
         widest = whole.at(whole.first_fineness)
         check_work(whole.work(widest), "weighing these graphs")
         parts = []
-        for some in blocks(families.size, widest.size * families.sets.size / 8):
+        for some in blocks(families.size, widest.size * families.sets.size / _BLOCKS_OF_SCORES):
             grids = Grids(families, some, self.count)
             logs, error = grids.refine(partial(self._on_grid, some), part_of(advance, len(some) / families.size))
             parts.append(_from_grids(logs.T, np.broadcast_to(error[:, None], logs.T.shape)))
@@ -110,8 +114,9 @@ class Listing:
     @cached_property
     def edges(self) -> Edges:
         nodes = len(self.graphs)
-        has = self.families.parents(self.graphs).reshape(self.count, -1).astype(float)
+        has = dags.adjacency(self.graphs, self.families.sets).reshape(self.count, -1).astype(float)
         found = np.minimum(self.probability @ has, 1)
+        # ∂P(edge) / ∂ log evidence is P(graph)·(1 − P(edge)) if the graph has it, and else −P(graph)·P(edge).
         doubt = self.probability * self.evidence.error
         error = (1 - found) * (doubt @ has) + found * (doubt @ (1 - has))
         return Edges(found.reshape(-1, nodes, nodes), error.reshape(-1, nodes, nodes))
@@ -138,10 +143,10 @@ class Summed:
         if any(families.assumed.shared):
             parts = [_with_shared(families, data_set, part_of(advance, 1 / size)) for data_set in range(size)]
         else:
-            scores, parts = _without_grid(families, part_of(advance, 0.8)), []
+            scores, parts = _without_grid(families, part_of(advance, _SCORING)), []
             for some in blocks(size, nodes * 2.0**nodes):
                 own = Integrals(*(field[..., some] for field in scores))
-                parts.append(_of_products(own, families.sets, part_of(advance, 0.2 * len(some) / size)))
+                parts.append(_of_products(own, families.sets, part_of(advance, (1 - _SCORING) * len(some) / size)))
         sums = _Sums(*map(np.concatenate, zip(*(part for part, _ in parts), strict=True)))
         evidence = joined([part for _, part in parts])
         self.best, self.evidence = sums.best.T, Integrals(*(field[:, None] for field in evidence))
@@ -173,7 +178,7 @@ def _of_products(scores: Integrals, sets: np.ndarray, advance: Advance) -> tuple
 def _with_shared(families: Families, data_set: int, advance: Advance) -> tuple[_Sums, Integrals]:
     """The best graph is sought among those that are best at some point of the grid."""
     sets, nodes = families.sets, families.assumed.nodes
-    found = shared_posterior(families, data_set, part_of(advance, 0.6))
+    found = shared_posterior(families, data_set, part_of(advance, _ON_GRID))
     log_total = log_sum_exp(found.heights, 0)
     shares = np.exp(found.heights - max(log_total, np.finfo(float).min))
     heavy = np.flatnonzero(found.heights >= found.heights.max() - NEGLIGIBLE)
@@ -184,7 +189,7 @@ def _with_shared(families: Families, data_set: int, advance: Advance) -> tuple[_
         edges += np.tensordot(shares[points], _edges(of_families, sets), 1)
         rounding += shares[points] @ lost
         candidates.append(dags.best_dag(found.scores[..., points], sets))
-        advance(0.4 * len(points) / len(heavy))
+        advance((1 - _ON_GRID) * len(points) / len(heavy))
     graphs = np.unique(np.concatenate(candidates, axis=1), axis=1)
     logs, _ = found.given(graphs)
     best, error = graphs[:, logs.argmax()], np.array([found.error])

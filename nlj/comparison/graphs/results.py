@@ -12,6 +12,7 @@ import pandas as pd
 from nlj.comparison.experiments import Experiments
 from nlj.comparison.graphs import assumptions, estimates, next_trial
 from nlj.comparison.graphs.assumptions import Assumptions, Rows
+from nlj.comparison.graphs.consensus import Consensus, consensus
 from nlj.comparison.graphs.families import Families, count_families
 from nlj.comparison.graphs.posterior import Listing, Summed
 from nlj.comparison.graphs.tallies import Tallies
@@ -22,6 +23,7 @@ from nlj.data.table import Data, DataOptions, Marks, Names, as_list, with_result
 from nlj.display import as_html
 from nlj.errors import InputError, TooLargeError
 from nlj.inference.results import METHODS, Accuracy
+from nlj.kernels import dags
 from nlj.model.named_priors import PriorText
 from nlj.model.syntax import quote
 from nlj.reasoning.networks import Network
@@ -83,7 +85,7 @@ class Graphs:
     def _names(self, graphs: np.ndarray) -> list[str]:
         quoted = list(map(quote, self.nodes))
         texts = np.array([f"{cause}>{effect}" for effect in quoted for cause in quoted], object)
-        has = self._posterior.families.parents(graphs).reshape(-1, len(texts))
+        has = dags.adjacency(graphs, self._posterior.families.sets).reshape(-1, len(texts))
         order = np.argsort(texts)
         return [" ".join(texts[order[edges]]) or "none" for edges in has[:, order]]
 
@@ -101,6 +103,17 @@ class Graphs:
         }
         return with_results(repeated(self.labels, len(cause)), results)
 
+    @cached_property
+    def _consensus(self) -> Consensus:
+        return consensus(self._posterior.edges.probability, self._posterior.families.sets)
+
+    @cached_property
+    def consensus(self) -> pd.DataFrame:
+        """The `graph` that is expected to have the fewest `wrong_edges`: missing, extra or reversed."""
+        graphs, wrong_edges = self._consensus
+        names = pd.Series(self._names(graphs)).mask(np.isnan(wrong_edges))
+        return with_results(repeated(self.labels, 1), {"graph": names.array, "wrong_edges": wrong_edges})
+
     def next(self, most: int | None = None) -> pd.DataFrame:
         """As `design`: the bits that one more trial is expected to give about the graph, for each way to set at
         `most` so many nodes. A weight that a column gives is taken to stay as it was in the last row."""
@@ -117,16 +130,19 @@ class Graphs:
     @cached_property
     def network(self) -> Network:
         """The most probable graph, with its unknown weights at their posterior means; by trial, after the last."""
-        if self._groups > 1:
-            raise InputError("each group has a most probable graph of its own: choose one with best(place)")
-        return self.best(-1)
+        return self.best()
 
-    def best(self, data_set: int) -> Network:
-        """As `network`, for the data set in this place among the records, from 0."""
-        data_set = range(self._posterior.families.size)[data_set]
+    def best(self, data_set: int | None = None, *, consensus: bool = False) -> Network:
+        """As `network`, for the data set in this place among the records, from 0; or of the `consensus` graph."""
+        size = self._posterior.families.size
+        if data_set is None and self._groups > 1:
+            raise InputError("each group has a graph of its own: choose one with best(place)")
+        if data_set is not None and data_set not in range(-size, size):
+            raise InputError(f"the data sets have the places 0 to {size - 1:,}, not {data_set!r}")
+        data_set = size - 1 if data_set is None else int(data_set) % size
         if np.isnan(self._posterior.probability[data_set, 0]):
-            raise InputError("no graph can produce the data, so none is the most probable")
-        graph = self._posterior.best[:, data_set]
+            raise InputError("no graph can produce the data, so none is the best")
+        graph = (self._consensus.graphs if consensus else self._posterior.best)[:, data_set]
         return network(estimates.formulas(self._posterior.families, self.nodes, graph, data_set))
 
 
@@ -210,7 +226,8 @@ def _note_impossible(impossible: np.ndarray, seen: Observations, by_trial: bool)
     if not impossible.any():
         return
     first = int(impossible.argmax())
-    where = (
-        f" up to row {seen.table.frame.index[seen.groups.order[first]]}" if by_trial else seen.groups.describe(first)
-    )
+    if by_trial:
+        where = f" up to row {seen.table.frame.index[seen.groups.order[first]]}"
+    else:
+        where = seen.groups.describe(first)
     logger.warning("No graph can produce the data%s: a weight of 0 or 1 rules out some trial under each.", where)

@@ -24,11 +24,16 @@ MAX_SCORES = 2**26
 NEGLIGIBLE = 21.0
 """In nats under the highest point of a posterior."""
 _QUICK_WORK = 2**24
+"""Terms that take so little time that no way to spare some is sought."""
+_QUICK_DEGREE = MAX_NODES / 8
+"""Past this, making an exact rule is itself slow."""
 _PROBES = 16
 """Along each axis, while the posterior is being found."""
 _REFINEMENT, _MOST_GRIDS = 1.25, 10
+"""The ratio of one grid's fineness to the last one's."""
 _SHARES_OF_GRIDS = 0.4, 0.6
 """Of a bar. Two grids are nearly always enough."""
+_SHARE_OF_A_PROBE, _SHARE_OF_REFINING = 0.05, 0.7
 _LOOSEST_GOAL, _ROUNDING = 1e-4, 1e-9
 _EVERYWHERE = (0.0, 1.0), (0.0, 1.0)
 
@@ -46,6 +51,7 @@ class Grids:
 
     @property
     def first_fineness(self) -> float:
+        """The c at which the error of `gauss_nodes`, 2·exp(−2c²), meets the goal."""
         goal = np.clip(self.families.accuracy.goal(ADAPTIVE), _ROUNDING, _LOOSEST_GOAL)
         return math.sqrt(math.log(2 / goal) / 2)
 
@@ -83,8 +89,7 @@ class Grids:
         if self._exact_fineness < 2 * self.first_fineness:
             return True
         allowed = MAX_WORK if self.families.accuracy.goal(ADAPTIVE) == 0 else _QUICK_WORK
-        # Making a long rule is itself slow.
-        return self._degrees.max() < MAX_NODES / 8 and self.work(self.at(self._exact_fineness)) < allowed
+        return self._degrees.max() < _QUICK_DEGREE and self.work(self.at(self._exact_fineness)) < allowed
 
     def _checked(self, fineness: float) -> SharedGrid:
         grid, families = self.at(fineness), self.families.sets.size
@@ -107,13 +112,12 @@ class Grids:
             The last result, and each data set's error.
         """
         goal = max(self.families.accuracy.goal(ADAPTIVE), 2 * _ROUNDING)
-        fineness, shares = (
-            (self._exact_fineness, (1.0,)) if self._prefers_exact() else (self.first_fineness, _SHARES_OF_GRIDS)
-        )
+        is_exact = self._prefers_exact()
+        fineness = self._exact_fineness if is_exact else self.first_fineness
+        shares = iter((1.0,) if is_exact else _SHARES_OF_GRIDS)
         error, previous = np.full(len(self.data_sets), np.inf), None
         for attempt in range(_MOST_GRIDS):
-            is_planned = attempt < len(shares)
-            result, logs = on_grid(self._checked(fineness), part_of(advance, shares[attempt] if is_planned else 0))
+            result, logs = on_grid(self._checked(fineness), part_of(advance, next(shares, 0)))
             if fineness >= self._exact_fineness:
                 return result, np.full(len(error), 0 if self.ranges == _EVERYWHERE else _ROUNDING, float)
             logs = logs.clip(np.finfo(float).min)
@@ -189,6 +193,6 @@ def shared_posterior(families: Families, data_set: int, advance: Advance = unwat
         return SharedPosterior(grid, scores, heights), log_sum_exp(heights, 0).reshape(1, 1)
 
     if grids.work(grids.at(grids.first_fineness)) > _QUICK_WORK:
-        grids = grids.zoomed(lambda grid: on_grid(grid, part_of(advance, 0.05))[0].heights)
-    found, error = grids.refine(on_grid, part_of(advance, 0.7))
+        grids = grids.zoomed(lambda grid: on_grid(grid, part_of(advance, _SHARE_OF_A_PROBE))[0].heights)
+    found, error = grids.refine(on_grid, part_of(advance, _SHARE_OF_REFINING))
     return found._replace(error=error.item())

@@ -30,9 +30,9 @@ class Batch(NamedTuple):
 
     def outcomes(self, present: np.ndarray) -> np.ndarray:
         """`[set of nodes, family]`: the node's value in the lowest bit, and its parents' above that."""
-        found = present[:, None] >> self.node & 1
+        found = (present[:, None] >> self.node) & 1
         for bit, parent in enumerate(self.parents.T, start=1):
-            found |= (present[:, None] >> parent & 1) << bit
+            found |= ((present[:, None] >> parent) & 1) << bit
         return found
 
 
@@ -48,7 +48,7 @@ class Tallies:
         count = len(rows.group)
         weights = assumed.background, assumed.link
         known = np.stack([np.zeros(count) if isinstance(weight, str) else abs(weight) for weight in weights])
-        level, examples = distinct(known.view(np.int64), count)
+        level, examples = distinct(known.view(np.int64), count)  # by their bits, in which −0 would be negative
         self.levels = known[:, examples]
         """`[background or link, level]`"""
         ends_group = np.append(rows.group[1:] != rows.group[:-1], True)
@@ -80,7 +80,7 @@ class Tallies:
     def _slots(self, batch: Batch) -> tuple[np.ndarray, np.ndarray]:
         """`[entry, family]`: its level and outcome as one number, and its trials: none, if the node was set."""
         slots = self._level[:, None] * (2 << batch.width) + batch.outcomes(self._present)
-        is_free = self._free[:, None] >> batch.node & 1
+        is_free = (self._free[:, None] >> batch.node) & 1
         return slots.take(self._pattern, axis=0), is_free.take(self._pattern, axis=0) * self._repeats[:, None]
 
     def counts(self, batch: Batch) -> np.ndarray:
