@@ -37,7 +37,10 @@ class Fit:
     def __init__(
         self, problem: Problem, prior: PseudoCounts | None, seed: int, start: np.ndarray | None = None
     ) -> None:
-        self._problem, self._groups, self._seed, self._is_learned = problem, problem.groups, seed, start is not None
+        self._problem = problem
+        self._groups = problem.groups
+        self._seed = seed
+        self._is_learned = start is not None
         self._weights, self._polarities, self._log_likelihood = self._estimate(prior, start)
 
     def _estimate(self, prior: PseudoCounts | None, start: np.ndarray | None) -> Estimates:

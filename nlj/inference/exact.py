@@ -55,7 +55,8 @@ class Grid(NamedTuple):
     ) -> "Grid":
         """With these numbers of nodes for the weights, and two for each unknown polarity."""
         check_cost("nodes for one weight, one for every two trials", max(nodes, default=0), MAX_NODES)
-        every, sizes = (*priors, *[FAIR_COIN] * len(structure.unknown)), [*nodes, *[2] * len(structure.unknown)]
+        every = (*priors, *[FAIR_COIN] * len(structure.unknown))
+        sizes = [*nodes, *[2] * len(structure.unknown)]
         kinds: dict[int, int] = {}  # by identity, since a prior's numbers may be traced and cannot be compared
         axes = [
             Axis(kinds.setdefault(id(prior), len(kinds)), int(size)) for prior, size in zip(every, sizes, strict=True)
@@ -107,7 +108,9 @@ def nodes_needed(priors: tuple[Prior, ...], degrees: np.ndarray) -> np.ndarray:
 
 def closed_forms(structure: Structure, cells: Cells, priors: tuple[Prior, ...]) -> tuple[np.ndarray, Cells]:
     """The evidence of cells that are one weight found nowhere else, as in `y ~ 1`, and the cells that are left."""
-    total, left, uses = np.zeros(cells.size), np.ones(len(cells.on), bool), cells.on.sum(0)
+    total = np.zeros(cells.size)
+    left = np.ones(len(cells.on), bool)
+    uses = cells.on.sum(0)
     if structure.ties is not None:
         uses = structure.shares @ (uses @ structure.shares)
     lone = np.flatnonzero((cells.on.sum(1) == 1) & cells.on[:, uses == 1].any(1))
@@ -145,7 +148,8 @@ def log_evidence(structure: Structure, cells: Cells, priors: tuple[Prior, ...], 
         parts = [batch for half in (~smaller, smaller) for batch in batches(cells.select(half), positions[half])]
         return [whole] if whole and whole.work < sum(part.work + _BATCH_WORK for part in parts) else parts
 
-    result, jobs = np.full(cells.size, np.nan), batches(cells, np.arange(cells.size))
+    result = np.full(cells.size, np.nan)
+    jobs = batches(cells, np.arange(cells.size))
     if len(jobs) == 1:
         found = [jobs[0].grid.log_sums(jobs[0].cells)]
     else:
@@ -166,14 +170,11 @@ def _smaller_half(structure: Structure, cells: Cells) -> np.ndarray | None:
 
 def _round_grid(structure: Structure, cells: Cells, priors: tuple[Prior, ...], most_work: float) -> tuple[Grid, float]:
     """With its work. Round sizes let studies share a step, and data sets a kernel: the roundest that cost little."""
-    nodes, most_trials = (
-        nodes_needed(priors, degrees(structure, cells).max(1)).astype(int).tolist(),
-        cells.trials.max(1),
-    )
+    nodes = nodes_needed(priors, degrees(structure, cells).max(1)).astype(int).tolist()
 
     def with_work(nodes: list[int]) -> tuple[Grid, float]:
         found = Grid.of(structure, cells.on, priors, nodes)
-        return found, sum(_most_rows(stage, most_trials, cells.size) * stage.work for stage in found.plan.stages)
+        return found, _most_work(found.plan, cells)
 
     tight, least = with_work(nodes)
     check_work(math.log2(1 + tight.plan.work), most_work)
@@ -185,6 +186,11 @@ def _round_grid(structure: Structure, cells: Cells, priors: tuple[Prior, ...], m
                 if work <= _ROUNDING_COST * least + grid.TRIFLE + steps_saved * _BATCH_WORK / 8:
                     return rounded, work
     return tight, least
+
+
+def _most_work(plan: Plan, cells: Cells) -> float:
+    most_trials = cells.trials.max(1)
+    return sum(_most_rows(stage, most_trials, cells.size) * stage.work for stage in plan.stages)
 
 
 def _most_rows(stage: Stage, most_trials: np.ndarray, data_sets: int) -> float:
@@ -204,9 +210,8 @@ def of_traced_priors(mixture: Sequence[Component], cells: Cells, dtype: jnp.dtyp
     """Each data set's log evidence, for JAX to differentiate in the priors' parameters."""
     parts = []
     for part in mixture:
-        found, most_trials = _tight_grid(part, cells), cells.trials.max(1)
-        work = sum(_most_rows(stage, most_trials, cells.size) * stage.work for stage in found.plan.stages)
-        check_cost("numbers at once for its derivative", work, MAX_TRACED_WORK)
+        found = _tight_grid(part, cells)
+        check_cost("numbers at once for its derivative", _most_work(found.plan, cells), MAX_TRACED_WORK)
         parts.append(part.log_share + found.log_sums(cells, [jnp.asarray(rule, dtype) for rule in found.rules()]))
     return with_true_zeros(jnp.asarray(reduce(jnp.logaddexp, parts), dtype))
 
@@ -218,9 +223,12 @@ class OfTracedCounts:
     """
 
     def __init__(self, mixture: Sequence[Component], on: np.ndarray, trials: np.ndarray, data_sets: int) -> None:
-        self._parts, self._trials, self.entries = [], trials[:, None], 0
+        self._parts = []
+        self._trials = trials[:, None]
+        self.entries = 0
         for part in mixture:
-            found, work = _tight_grid(part, Cells(on, 0 * self._trials, self._trials)), 0.0
+            found = _tight_grid(part, Cells(on, 0 * self._trials, self._trials))
+            work = 0.0
             tables = grid.tabulate(found.plan, trials, data_sets)
             for stage, table in zip(found.plan.stages, tables, strict=True):
                 work += stage.work * (table.first[-1] / data_sets if table else stage.instances)
