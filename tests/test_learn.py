@@ -1,5 +1,6 @@
 import json
 import logging
+import re
 from itertools import product
 
 import numpy as np
@@ -151,7 +152,8 @@ def test_probabilities_hold_up_on_small_wide_data():
     summary = one.summary()
     assert ((summary.lower < summary.weight) & (summary.weight < summary.upper)).all()
     assert one.aic == pytest.approx(2 * len(summary) - 2 * one.log_likelihood)
-    assert nlj.plot(one).axes
+    drawn = np.concatenate([line.get_xdata() for line in nlj.plot(one).axes[0].lines])
+    assert sorted(drawn) == sorted(summary.weight)
     assert one.log_likelihood == pytest.approx(-120 * log_loss(train.y, one.predict(train)))
     printed = nlj.circuit(one.formula, summary.weight.tolist())
     assert nlj.predict(printed, test).probability.to_numpy() == pytest.approx(one.predict(test))
@@ -168,11 +170,11 @@ def test_an_average_lists_its_rules_and_is_saved(run, briefly):
     predicted = [row["probability"] for row in json.loads(run("predict", "m.json", "data.csv", "--json")[1])]
     assert predicted == pytest.approx(nlj.learn(data, average=True).predict(data))
     assert np.abs(predicted - truth).mean() < 0.03
-    for command in ("table", "query", "export --out m.bif"):
-        assert run(*command.split(), "m.json")[0] == 2
-    for command in ("simulate", "predict --plot m.png"):
-        status, _, error = run(*command.split(), "m.json", "data.csv")
-        assert (status, "ensemble" in error.lower()) == (2, True)
+    refused = "table m.json", "query m.json", "export m.json --out m.bif", "simulate m.json data.csv"
+    for command in (*refused, "predict m.json data.csv --plot m.png"):
+        status, _, error = run(*command.split())
+        assert status == 2
+        assert re.search("ensemble|many circuits|made from a circuit", error, re.IGNORECASE)
 
 
 def test_an_ensemble_pools_its_circuits_log_odds(tmp_path):
