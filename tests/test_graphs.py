@@ -262,6 +262,17 @@ def test_the_command_prints_records_and_draws_them(options, fields, count, words
     assert words in unescape(Path("f.svg").read_text()).replace("\\", "")
 
 
+def test_the_command_saves_the_graph_that_it_shows(run):
+    simulated(np.random.default_rng(12), list("ABCD"), 48)[::3].to_csv("trials.csv", index=False)
+    shown = {}
+    for view in ("graphs", "consensus"):
+        _, out, _ = run("graphs", "trials.csv", "--show", view, "--json", "--save", "g.nlj", "--plot", "g.svg")
+        shown[view] = json.loads(out)[0]["graph"]
+        links = nlj.network("g.nlj").links().query("cause != '1'")
+        assert name(zip(links.cause, links.effect, strict=True)) == shown[view]
+    assert shown["graphs"] != shown["consensus"]
+
+
 def test_each_arrow_is_as_wide_as_its_edge_is_probable():
     from nlj.plots.graphs import edges
 

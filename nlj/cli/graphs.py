@@ -48,7 +48,8 @@ def graphs(
         int | None, typer.Option(min=0, help="Of one node: by default any number up to 5 nodes, and 3 beyond.")
     ] = None,
     show: Annotated[
-        str | None, typer.Option(metavar="graphs|edges|next", help="By default graphs, and edges past 5 nodes.")
+        str | None,
+        typer.Option(metavar="graphs|edges|consensus|next", help="By default graphs, and edges past 5 nodes."),
     ] = None,
     most: Most = None,
     do: DoColumn = None,
@@ -64,7 +65,8 @@ def graphs(
     as_json: AsJson = False,
     plot: Plot = None,
     save: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Write the most probable graph as a network: .nlj or .json.")
+        Path | None,
+        typer.Option(metavar="FILE", help="Write the most probable graph, or the consensus if shown: .nlj or .json."),
     ] = None,
 ) -> None:
     """Weigh every causal graph on some variables, or find the best intervention to try next.
@@ -77,8 +79,8 @@ def graphs(
     """
     from nlj.data.files import File
 
-    if show not in (None, "graphs", "edges", "next"):
-        raise InputError(f"--show must be graphs, edges or next, not {show!r}")
+    if show not in (None, "graphs", "edges", "consensus", "next"):
+        raise InputError(f"--show must be graphs, edges, consensus or next, not {show!r}")
     if most is not None and show != "next":
         raise InputError("--most is for --show next. The limit on a node's parents is --max-parents")
     if save and by:
@@ -101,10 +103,10 @@ def graphs(
         seed=seed,
     )
     show = show or ("graphs" if result.is_listed else "edges")
-    records = result.next(most) if show == "next" else result.graphs if show == "graphs" else result.edges
+    records = result.next(most) if show == "next" else getattr(result, show)
     with showing(records, as_json):
         if save:
-            nlj.save(result.network, save)
+            nlj.save(result.best(consensus=show == "consensus"), save)
             logger.info("Wrote %s", save)
         if plot:
             from nlj import plots

@@ -24,10 +24,10 @@ _SHADES = LinearSegmentedColormap.from_list("probability", ["#E4EEF4", BLUE])
 
 def of_graphs(result: Graphs, kind: str | None, ax: Where = None) -> Figure:
     """The edges; or by trial, learning curves. Those are of edges if asked, and where graphs are not listed."""
-    if kind not in (None, "graphs", "edges"):
-        raise InputError(f"kind must be graphs or edges, not {kind!r}")
+    if kind not in (None, "graphs", "edges", "consensus"):
+        raise InputError(f"kind must be graphs, edges or consensus, not {kind!r}")
     if result.by_trial:
-        return learning_curves(result, kind == "edges" or not result.is_listed, ax)
+        return learning_curves(result, kind in ("edges", "consensus") or not result.is_listed, ax)
     return edges(result, ax)
 
 
