@@ -263,7 +263,7 @@ def test_the_command_prints_records_and_draws_them(options, fields, count, words
 
 
 def test_the_command_saves_the_graph_that_it_shows(run):
-    simulated(np.random.default_rng(12), list("ABCD"), 48)[::3].to_csv("trials.csv", index=False)
+    simulated(np.random.default_rng(12), list("ABCD"), 48)[1::3].to_csv("trials.csv", index=False)
     shown = {}
     for view in ("graphs", "consensus"):
         _, out, _ = run("graphs", "trials.csv", "--show", view, "--json", "--save", "g.nlj", "--plot", "g.svg")
