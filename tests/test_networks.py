@@ -189,7 +189,8 @@ def test_public_networks_round_trip(request, name, caplog):
     original, circuits = BIFReader(string=text).get_model(), nlj.from_network(path)
     binary = [cpd for cpd in original.cpds if cpd.variable_card == 2]
     assert set(circuits) == {cpd.variable for cpd in binary}
-    assert all(node in caplog.text for node in original.nodes - circuits.keys())
+    skipped = [node for node in original.nodes if node not in circuits]
+    assert not skipped or (f"two states: {skipped[0]}, " in caplog.text and f"{len(skipped) - 12} more" in caplog.text)
     back = nlj.to_pgmpy(nlj.from_network(nlj.to_pyagrum(circuits, EVEN)), EVEN)
     for cpd in binary:
         again = back.get_cpds(cpd.variable)
@@ -283,7 +284,10 @@ def test_uai_as_it_is_specified(tmp_path):
             ("n.bif", RAIN.replace("yes", present).replace("no", absent), "rain")
             for present, absent in (("1", "0"), ("T", "F"), ("y", "n"), ("1.0", "0.0"), ("On", "Off"), ("a b", "False"))
         ],
+        ("n.bif.gz", RAIN, "rain"),
+        ("n.bif", RAIN.encode("utf-16"), "rain"),
         ("n.net", HUGIN, "rain"),
+        ("n.net", HUGIN.encode("cp1252"), "rain"),
         ("n.xml", XML.encode("latin-1"), "rain"),
     ],
     ids=lambda value: value if len(value) < 20 else "",
@@ -293,14 +297,34 @@ def test_spellings_of_one_network(name, text, cause, tmp_path):
     wet = nlj.from_network(tmp_path / name)["wet"]
     assert wet.causes == (cause,)
     assert nlj.table(wet)[::-1] == WET
-    if not name.lower().endswith((".bif", ".txt")):
+    if not name.lower().endswith((".bif", ".txt", ".gz")):
         assert wet.structure.inputs[0].states == ("no", "très fort")
+
+
+def test_a_whole_table_is_in_the_order_that_pgmpy_reads(tmp_path):
+    chance = np.linspace(0.1, 0.6, 6)
+    text = "".join(
+        f"variable {name} {{\ntype discrete [{size}] {{{', '.join('pqr'[:size])}}};\n}}\n"
+        for name, size in (("a", 2), ("b", 3), ("y", 2))
+    )
+    for family, numbers in (("a", [0.5, 0.5]), ("b", [0.2, 0.3, 0.5]), ("y | a, b", [*(1 - chance), *chance])):
+        text += f"probability ( {family} ) {{\ntable {', '.join(map(str, numbers))};\n}}\n"
+    (tmp_path / "n.bif").write_text(text)
+    found = chances(nlj.from_network(tmp_path / "n.bif")["y"], [{"a": a, "b": b} for a in "pq" for b in "pqr"])
+    assert found == pytest.approx(BIFReader(string=text).variable_cpds["y"][1])
 
 
 TWENTY = [f"x{i}" for i in range(20)]
 WIDE = "".join(f"variable {name} {{ type discrete [3] {{a, b, c}}; }}" for name in ["y", *TWENTY])
 WIDE += "".join(f"probability ({family}) {{ default 1 0 0; }}" for family in [*TWENTY, "y | " + ", ".join(TWENTY)])
+WIDE_NET = "".join(f'node {name} {{ label = ""; states = ("a" "b" "c"); }}' for name in ["y", *TWENTY])
+WIDE_NET += "".join(f"potential ({family}) {{ data = (1 0 0); }}" for family in [*TWENTY, "y | " + " ".join(TWENTY)])
+MANY = "".join(f"variable {name} {{ type discrete [2] {{a, b}}; }}" for name in [*TWENTY, *range(40)])
+MANY += "".join(f"probability ({name}) {{ table 1 0; }}" for name in TWENTY)
+MANY += "".join(f"probability ({name} | {', '.join(TWENTY)}) {{ default 1 0; }}" for name in range(40))
 BAD_FILES = [
+    ("n.net", WIDE_NET, "the table of y has 20 parents"),
+    ("n.bif", MANY, "83,886,120 numbers in all"),
     ("n.bif", RAIN.replace("(no)", "( yes )"), r"two different rows for \(yes\)"),
     ("n.bif", RAIN.replace("(no) 0.1, 0.9;", ""), "given rain = no are missing"),
     ("n.bif", RAIN.replace("0.1, 0.9", "0.5"), "has 1 numbers, and needs 2"),
@@ -310,10 +334,9 @@ BAD_FILES = [
     ("n.bif", RAIN + "probability (rain) { table 1, 0; }", "rain has two tables"),
     ("n.bif", RAIN.replace("( rain ) {\n  table", "(rain | wet) { default"), "cycle"),
     ("n.bif", RAIN.replace("yes", "NO"), "could not tell the states 'NO' and 'no' of rain apart"),
-    ("n.bif", RAIN[:-3], "not 'probability"),
+    ("n.bif", RAIN[:-3], "'probability.* does not start a well-formed"),
     ("n.bif", "", "no variable"),
     ("n.bif", WIDE, r"limit is 24 parents and 2\^24 rows"),
-    ("n.bif.gz", RAIN, "Not a gzipped file"),
     ("n.net", HUGIN.replace("(0.1 0.9)", "(0.1 0.9) (1 0)"), "too many numbers in the table of wet"),
     ("n.net", HUGIN.replace("(0.1 0.9)", "(0.1 0.9"), "line 9"),
     ("n.net", HUGIN + "potential (rain) { data = (1 0); }", "rain has two tables"),

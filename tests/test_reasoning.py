@@ -4,6 +4,7 @@ import copy
 import io
 import logging
 from fractions import Fraction
+from functools import partial
 from itertools import product
 from pathlib import Path
 
@@ -17,7 +18,7 @@ from every_toss import Tosses, random_network, written
 import nlj
 from nlj.model import primitives
 from nlj.model.wiring import wire_formula
-from nlj.reasoning import engine, plan, sources, twins
+from nlj.reasoning import engine, plan, questions, sources, twins
 
 LAWN = "rain ~ 1{0.2}; sprinkler ~ 1{0.5}; wet ~ rain{0.9} + sprinkler{0.8}"
 
@@ -36,7 +37,8 @@ def route(request, monkeypatch):
         monkeypatch.setattr(plan, "_WIDEST_READ", 0)
         monkeypatch.setattr(engine, "PLANNING", 0)  # cases are planned apart, and leaves answered by ratios
     if request.param == "logarithms":
-        monkeypatch.setattr(engine, "_UNDERFLOW", np.inf)
+        monkeypatch.setattr(engine, "UNDERFLOW", np.inf)
+        monkeypatch.setattr(questions, "UNDERFLOW", np.inf)
     for cache in caches:
         cache.cache_clear()
     yield
@@ -83,13 +85,39 @@ def test_necessity_agrees_with_every_toss_of_the_coins(route):
 def test_effect_sizes_agree_with_every_pair_of_tosses():
     sizes = []
     for seed in range(20):
-        truth = Tosses(network := random_network(seed, nodes=4, most_coins=7))
-        net, world = nlj.network(written(network)), truth.play({})
-        given = {name: int(world[name][seed % len(truth.up)]) for name in ("v1", "v3")}
-        for cause, _, size in net.why("v3", given, stability=0.6).to_numpy() if net.circuits["v3"].causes else []:
-            assert size == pytest.approx(truth.effect_size("v3", cause, given, 0.6), abs=1e-9)
+        rng, inputs = np.random.default_rng(seed), ["x"] * (seed % 3 == 0)
+        truth = Tosses(network := random_network(seed, nodes=5, most_coins=7, given=inputs))
+        net, world = nlj.network(written(network)), truth.play(dict.fromkeys(inputs, 1))
+        tosses = rng.integers(len(truth.up), size=4)
+        cases = [({v: int(world[v][toss]) for v in ("v1", "v3", "v4")}, dict.fromkeys(inputs, 1)) for toss in tosses]
+        cases += [(given, do) for given, do in (truth.case(rng, inputs) for _ in range(6)) if "v3" in given]
+        if not net.circuits["v3"].causes:
+            continue
+        for row, cause, _, size in net.why("v3", as_table(cases, net.variables), stability=0.6).to_numpy():
+            assert size == pytest.approx(truth.effect_size("v3", cause, *cases[row], 0.6), abs=1e-9), (seed, row)
             sizes.append(size)
     assert min(sizes) < -0.1 < 0.1 < max(sizes)
+
+
+def test_a_counterfactual_needs_only_the_causes_that_it_depends_on(route):
+    net = nlj.network("hose ~ 1{0.1} + drought{0.5}; wet ~ rain{0.9} + hose{0.8} - tarp{0.5}; slip ~ wet{0.5}")
+    found = net.query({"tarp": 0}, had={"rain": 1, "hose": 1})
+    assert found[["wet", "slip", "drought"]].tolist() == pytest.approx([0.98, 0.49, np.nan], nan_ok=True)
+    found = net.query({"drought": 1, "hose": 1}, had={"rain": 0, "tarp": 1}, ask="wet")
+    assert found.tolist() == pytest.approx([0.4])
+    with pytest.raises(nlj.InputError, match="rain is unknown"):  # how the coins fell depends on it
+        net.query({"tarp": 0, "drought": 0, "wet": 1}, had={"rain": 1})
+    with pytest.raises(nlj.InputError, match="drought is unknown"):
+        net.query({"tarp": 0}, had={"rain": 1})
+
+
+def test_a_counterfactual_of_many_entangled_causes_builds_no_table_of_both_worlds():
+    causes = [f"x{i}" for i in range(18)]
+    terms = [f"x{i}:x{(i + 1) % 18}:x{(i + 3) % 18}{{0.3}}" for i in range(18)]
+    net = nlj.network([f"{', '.join(causes)} ~ 1{{0.5}}", f"y ~ 1{{0.1}} + {' + '.join(terms)}"])
+    given, present = dict.fromkeys([*causes, "y"], 1), 1 - 0.9 * 0.7**18
+    assert net.query(given, had=dict.fromkeys(causes, 0))["y"] == pytest.approx(0.1 / present)
+    assert net.why("y", given).necessity.tolist() == pytest.approx([0.9 * 0.7**15 * (1 - 0.7**3) / present] * 18)
 
 
 def test_a_compiled_plan_gives_the_same_answers(compiled, kernel_calls, monkeypatch):
@@ -132,6 +160,7 @@ def test_evidence_too_unlikely_for_plain_numbers():
     passed = 0.999**1000
     assert net.log_prob(given) == pytest.approx(np.log(0.125 * (1 + passed)) + 1000 * np.log(0.1), rel=1e-13)
     assert net.query(given, ask=["d", "e"]).tolist() == pytest.approx([1, passed / (1 + passed)], abs=1e-12)
+    assert net.why("sign", given).necessity.tolist() == pytest.approx([1])
     links = [f"x{i + 1} ~ 1{{0.01}} + x{i}{{0.01}}" for i in range(600)]
     chain = nlj.network(["x0 ~ 1{0.5}", *links, *(f"y{i} ~ 1{{0.001}} + x{i}{{0.001}}" for i in range(601))])
     forward, log_prob = np.array([0.5, 0.5]), 0
@@ -250,7 +279,11 @@ def test_samples_have_the_networks_probabilities():
         (LAWN, {"given": {"rian": 1}}, "no variable 'rian': did you mean 'rain'"),
         (LAWN, {"ask": "lawn"}, "no variable 'lawn'"),
         (LAWN, {"given": {"rain": 0.5}}, "rain cannot be 0.5"),
-        (LAWN, {"given": {"rain": 1}, "do": {"rain": 0}}, "--had rain=0"),
+        (LAWN, {"given": {"rain": 1}, "do": {"rain": 0}}, "--given rain=1 --had rain=0"),
+        (LAWN, {"given": {"rain": 1}, "had": {"rain": None}}, "had needs a value for rain"),
+        (LAWN, {"given": "wet=1"}, r"as in \{'rain': 1\}"),
+        (LAWN, {"ask": "rain, wet"}, "give a list"),
+        ("a ~ 1{0.5}  # and b\n\nc, b ~ 1{0.1}\n  + a{1.5}", {}, "of c, on line 3"),
         (LAWN, {"given": pd.DataFrame({"snow": [1]})}, "no column of the cases names a variable"),
         (
             LAWN,
@@ -300,6 +333,38 @@ def test_causes_with_levels_thresholds_and_named_states():
     unneeded = net.query(do={"sick": "yes"})
     assert unneeded["test[pos]"] == pytest.approx(0.9)
     assert np.isnan(unneeded["site[b]"])
+
+
+def test_why_takes_a_threshold_and_leaves_out_one_of_several_levels(caplog):
+    net = nlj.network("y ~ 1{0.1} + age[>50]{0.5} + site[a]{0.3} + site[b]{0.3}")
+    found = net.why("y", {"y": 1, "age": 60, "site": "a"}, stability=0.5)
+    assert found.to_numpy().tolist() == [["age[>50]", pytest.approx(0.63 * 0.5 / (1 - 0.63 * 0.5)), 0]]
+    assert "no one opposite: site[a], site[b]" in caplog.text
+    assert "effect size is 0: age[>50]" in caplog.text
+
+
+def test_a_fit_stands_for_its_model():
+    data = {"a": [0, 1, 1, 1, 1], "b": [0, 0, 1, 1, 1], "lab": list("xxxyy")}
+    for formulas in ("b ~ a", "a ~ 1; b ~ a"):
+        fit = nlj.fit(formulas, data)
+        assert nlj.network(fit).query({"a": 1})["b"] == pytest.approx(0.75)
+        assert nlj.predict(fit, {"a": 1}).iloc[0, -1] == pytest.approx(0.75)
+    assert "b\n0.6" in {text.get_text() for text in nlj.draw(fit).axes[0].texts}
+    assert nlj.evidence(fit, data).log_evidence == pytest.approx(fit.log_likelihood)
+    with pytest.raises(nlj.InputError, match="for each group"):
+        nlj.network(nlj.fit(formulas, data, by="lab"))
+    posterior = nlj.posterior(formulas, data)
+    with pytest.raises(nlj.InputError, match="with_weights"):
+        nlj.network(posterior)
+    assert nlj.network(formulas).with_weights(posterior.mean).weights == pytest.approx([5 / 7, 4 / 6])
+    with pytest.raises(nlj.InputError, match="not str"):
+        nlj.predict(formulas, data)
+
+
+@pytest.mark.parametrize(("options", "words"), [({"hidden": "a,b"}, "give a list"), ({"do": "b=1"}, "names a column")])
+def test_a_querys_way_to_write_an_option_is_put_right(options, words):
+    with pytest.raises(nlj.InputError, match=words):
+        nlj.fit("a ~ 1; b ~ a; c ~ b", {"a": [0, 1], "b": [0, 1], "c": [0, 1]}, **options)
 
 
 def test_every_source_gives_the_same_network(tmp_path):
@@ -357,6 +422,52 @@ def test_interventions_in_any_spelling_and_in_a_copy():
     for name in ("do_wet", "Do Wet", "do.wet", "do(wet)"):
         assert net.query({"wet": [1], name: [1]}).rain[0] == pytest.approx(0.2)
     assert copy.deepcopy(net).query({"wet": 1}).equals(net.query({"wet": 1}))
+
+
+def test_free_leaves_a_variable_alone(run):
+    model = "a ~ 1{1}; b ~ a{1}"
+    Path("free.csv").write_text("do_b\nFree\n0\n")
+    drawn = pd.read_json(io.StringIO(run("simulate", model, "free.csv", "--json")[1]))
+    assert (drawn.b.tolist(), drawn.do_b.isna().tolist()) == ([1, 0], [True, False])
+    Path("empty.csv").write_text("do_b\n\n0\n")
+    assert "write free" in run("simulate", model, "empty.csv")[2]
+    data = {"b": [1, 0, 1], "do_b": ["free", "free", "1"]}
+    assert nlj.fit("b ~ 1", data).weights.tolist() == pytest.approx([0.5])
+    as_level = nlj.network("car[paid] ~ 1{0.3}").query({"do_car": ["free", "paid"]})
+    assert as_level["car[paid]"].tolist() == [0, 1]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "words"),
+    [
+        (["compare", "gaps.csv", "net.nlj", "--subsets"], "takes one formula"),
+        (["compare", "gaps.csv", "net.nlj"], "--missing keep"),
+        (["table", "net.nlj"], "this is a network"),
+        (["query", "net.nlj", "--given", "a=1", "b=1"], "with commas"),
+    ],
+)
+def test_a_command_says_what_to_do_with_a_network(run, arguments, words):
+    Path("net.nlj").write_text("a ~ 1{0.5}; b ~ a{0.5}")
+    Path("gaps.csv").write_text("a,b\n1,\n1,1\n")
+    assert words in run(*arguments)[2]
+
+
+def test_a_term_is_written_as_its_formula_is():
+    net = nlj.network("`a b` ~ 1; c ~ `a b`{0.5}")
+    assert net.terms == ["`a b` ~ 1", "c ~ `a b`"]
+    assert net.with_weights({"a b ~ 1": 0.2}).weights.tolist() == [0.2, 0.5]
+    for job in (nlj.fit_function, partial(nlj.evidence_function, family="beta")):
+        with pytest.raises(nlj.InputError, match="takes one formula"):
+            job("a ~ 1; b ~ a", {"a": [1], "b": [1]})
+
+
+def test_a_simulation_sets_variables(run):
+    model = "a ~ x{1}; b ~ a:y:z{1}"
+    drawn = pd.read_json(io.StringIO(run("simulate", model, "--do", "a=1,y=1,x=0", "--json")[1]))
+    assert drawn[["z", "do_a", "b"]].to_numpy().tolist() == [[0, 1, 0], [1, 1, 1]]
+    Path("design.csv").write_text("x,y,z,trials\n1,1,1,3\n")
+    assert "--trials trials" in run("simulate", model, "design.csv")[2]
+    assert "do is for a network" in run("simulate", "b ~ a{1}", "--do", "a=1")[2]
 
 
 def test_seeded_damage_to_a_network_is_read_or_refused(tmp_path):
@@ -449,5 +560,7 @@ def test_the_command_line(run, tmp_path):
     assert out.split()[-2:] == ["rain", f"{0.9 * 0.2 / 0.98:.4f}"]
     _, out, _ = run("why", "a ~ 1{0.5}; t[>=3] ~ a{0.5}", "--effect", "t[>=3]=1")
     assert out.split()[-2:] == ["a", "1"]
+    assert "--given wet=1 --had wet=0" in run("query", LAWN, "--given", "wet=1", "--do", "wet=0")[2]
+    assert "none is left" in run("query", LAWN, "--given", "wet=1,rain=1,sprinkler=1")[2]
     assert "as in rain=1" in run("query", LAWN, "--given", "wet")[2]
     assert "must be given" in run("why", LAWN, "--effect", "wet")[2]

@@ -52,9 +52,8 @@ def table(file: CircuitFile, as_json: AsJson = False, plot: Plot = None) -> None
     from nlj.reasoning.sources import read_model
 
     if not isinstance(circuit := read_model(str(file)), nlj.Circuit):
-        raise InputError(
-            f"a table is of one circuit, and this is {type(circuit).__name__.lower()!r}: use predict or query"
-        )
+        kind = "a network" if isinstance(circuit, nlj.Network) else "an average of many"
+        raise InputError(f"a table is of one circuit, and this is {kind}: use predict or query")
     with showing(nlj.table(circuit, rows=True), as_json):
         save_drawing(circuit, plot)
 
@@ -123,7 +122,7 @@ def _of_network(path: str, node: str | None, tolerance: float, recode: bool) -> 
 
 
 def _check_node(node: str | None, names: Collection[str]) -> None:
-    from nlj.data.columns import suggestion
+    from nlj.messages import suggestion
 
     if node is not None and node not in names:
         raise InputError(f"there is no node {node!r}: {suggestion(node, names, 'nodes')}")

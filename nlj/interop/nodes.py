@@ -13,7 +13,8 @@ BINARY_STATES = ("absent", "present")
 """Words, since pyAgrum's queries take a state called 0 or 1 for a position."""
 MAX_PARENTS = 24
 MAX_ROWS = 2**MAX_PARENTS
-_NAMES_SHOWN = 40
+MAX_NUMBERS = 2**26
+"""In all the tables of a file, where one default row can stand for millions."""
 _ROUNDING = 0.011
 """How far from 1 a row may sum: published tables have as few as two decimals."""
 
@@ -45,12 +46,6 @@ def shape_of(parents: Mapping[str, States]) -> tuple[int, ...]:
     return tuple(map(len, parents.values()))
 
 
-def listing(names: Sequence[str]) -> str:
-    """Names for a message."""
-    more = len(names) - _NAMES_SHOWN
-    return ", ".join(names[:_NAMES_SHOWN]) + (f" and {more:,} more" if more > 0 else "")
-
-
 def check_rows(name: str, shape: Sequence[int]) -> None:
     """Refuse a table whose parents have these numbers of states, if it is past the limit."""
     if len(shape) > MAX_PARENTS or math.prod(shape) > MAX_ROWS:
@@ -58,6 +53,15 @@ def check_rows(name: str, shape: Sequence[int]) -> None:
             f"the table of {name} has {len(shape)} parents, and the limit is {MAX_PARENTS} parents and "
             f"2^{MAX_PARENTS} rows"
         )
+
+
+def check_tables(sizes: Mapping[str, int], families: Sequence[Sequence[str]]) -> None:
+    """Refuse a file's tables before any is made, given each variable's number of states."""
+    for name, *parents in families:
+        check_rows(name, [sizes[parent] for parent in parents])
+    numbers = sum(math.prod(sizes[member] for member in family) for family in families)
+    if numbers > MAX_NUMBERS:
+        raise TooLargeError(f"its tables have {numbers:,} numbers in all, and the limit is {MAX_NUMBERS:,}")
 
 
 def refuse_repeats(names: Iterable[str], message: str) -> None:

@@ -1,20 +1,22 @@
 """A network's answers as a user gets them: checked first, by name, and empty where a fit left them open."""
 
 import logging
+from collections import Counter
 from collections.abc import Callable
 
 import numpy as np
 import pandas as pd
 
 from nlj.data.cases import UNKNOWN
-from nlj.data.columns import listing
 from nlj.data.table import Names
 from nlj.errors import InputError
 from nlj.interop.to_circuits import means_present
+from nlj.messages import listing
 from nlj.model.circuits import disagree
 from nlj.model.graph import Graph
 from nlj.reasoning.evidence import Evidence, Values, reader_of
 from nlj.reasoning.questions import Questions
+from nlj.reasoning.worlds import with_settings
 
 logger = logging.getLogger(__name__)
 
@@ -40,9 +42,11 @@ class Answerer:
         asked = self.reader.asked(ask)
         changed = self.reader.states(had, "had")
         needed = asked[:nodes] if ask is None else asked
-        self.reader.check_causes_known(evidence, np.setdiff1d(needed, list(changed)) if changed else needed)
         if changed:
+            self._check_both_worlds_known(evidence, changed, needed)
             self._note_counterfactuals()
+        else:
+            self.reader.check_causes_known(evidence, needed)
         found = self._agreed(lambda questions: questions.marginals(evidence, asked, changed))
         if ask is None and len(asked) > nodes:  # a cause that nothing needed may be unknown
             is_unknown = evidence.cases.values == UNKNOWN
@@ -51,6 +55,14 @@ class Answerer:
             found[is_unknown] = np.nan
         return asked, found
 
+    def _check_both_worlds_known(self, evidence: Evidence, changed: dict[int, int], asked: np.ndarray) -> None:
+        """The actual world needs the causes of the evidence, and the other those of what is asked."""
+        self.reader.check_causes_known(evidence)
+        other = with_settings(evidence.cases, changed)
+        effects = slice(len(self.graph.nodes))
+        other.values[effects][~other.is_set[effects]] = UNKNOWN
+        self.reader.check_causes_known(evidence._replace(cases=other), asked)
+
     def query_records(self, evidence: Evidence, had: Values, ask: Names) -> pd.DataFrame:
         """One answer a row. Unless they are asked for, the variables that the question states are left out."""
         asked, found = self.marginals(evidence, had, ask)
@@ -58,6 +70,8 @@ class Answerer:
         if ask is None:
             is_shown = ~evidence.cases.is_set if had else evidence.cases.values == UNKNOWN
             is_shown[list(self.reader.states(had, "had"))] = False
+        if is_shown.size and not is_shown.any():
+            logger.info("Every variable is given or set, so none is left to answer.")
         self._note_states(asked[is_shown.any(1)])
         row, place = np.nonzero(is_shown.T)
         records = pd.DataFrame({"variable": self.reader.index[asked[place]], "probability": found[place, row]})
@@ -65,8 +79,10 @@ class Answerer:
 
     def why_records(self, evidence: Evidence, effect: str, ask: Names, stability: float | None) -> pd.DataFrame:
         """One row for each case and cause."""
-        if stability is not None and not 0 <= stability <= 1:
-            raise InputError(f"the stability is a probability from 0 to 1, not {stability}")
+        if stability is not None and not (isinstance(stability, int | float | np.number) and 0 <= stability <= 1):
+            raise InputError(f"the stability is a probability from 0 to 1, not {stability!r}")
+        if not isinstance(effect, str | int):
+            raise InputError(f"the effect is one variable's name, not {effect!r:.60}")
         node = self.reader.places(effect)[0]
         causes = self._without_levels(node, self._causes_of(node, ask))
         if (is_unknown := evidence.cases.values[node] == UNKNOWN).any():
@@ -77,6 +93,7 @@ class Answerer:
 
         measures = {"necessity": self._agreed(lambda each: each.necessity(evidence, node, causes))}
         if stability is not None:
+            self._note_constant(causes)
             measures["effect_size"] = self._agreed(lambda each: each.effect_size(evidence, node, causes, stability))
         row, place = np.divmod(np.arange(measures["necessity"].size), len(causes))
         columns = {"cause": self.reader.index.array[np.array(causes)[place]]}
@@ -94,15 +111,16 @@ class Answerer:
         return causes
 
     def _without_levels(self, effect: int, causes: list[int]) -> list[int]:
-        """Where a column has many values, "had it been otherwise" names no one world."""
+        """Where a network reads several levels of a column, "had it been otherwise" names no one world."""
         graph = self.graph
-        levels = [cause for cause in causes if cause >= len(graph.nodes) and graph.variables[cause].level]
+        uses = Counter(variable.column for variable in graph.variables[len(graph.nodes) :])
+        levels = [cause for cause in causes if uses[graph.variables[cause].column] > 1]
         if not levels:
             return causes
         if len(levels) == len(causes):
             raise InputError(f"{graph.names[effect]} has no binary cause: for a level, use query with --had")
         names = listing([graph.names[cause] for cause in levels])
-        logger.warning("Left out, since a level has no one opposite: %s. Ask with --had.", names)
+        logger.warning("Left out, since one of several levels has no one opposite: %s. Ask with --had.", names)
         return [cause for cause in causes if cause not in levels]
 
     def _agreed(self, answer: Callable[[Questions], np.ndarray]) -> np.ndarray:
@@ -120,6 +138,13 @@ class Answerer:
                 unclear.append(f"{variable.column} = {variable.states[1]}")
         if unclear:
             logger.info("The probabilities are of %s.", listing(unclear))
+
+    def _note_constant(self, causes: list[int]) -> None:
+        if constant := [self.graph.names[cause] for cause in causes if cause >= len(self.graph.nodes)]:
+            logger.warning(
+                "A cause with no formula never varies, so its effect size is 0: %s. Give it a base rate.",
+                listing(constant),
+            )
 
     def _note_counterfactuals(self) -> None:
         if self._from_tables:

@@ -10,20 +10,21 @@ import numpy as np
 import pandas as pd
 from jax.typing import ArrayLike
 
-from nlj.data.columns import listing, suggestion
 from nlj.data.table import Marks, Names
 from nlj.display import as_html
 from nlj.errors import InputError, check_seed
 from nlj.kernels.backend import is_traced, namespace
+from nlj.messages import listing, suggestion
 from nlj.model.circuits import Circuit, checked_weights, disagree, weight_text
 from nlj.model.graph import Graph, term_key, untied
 from nlj.model.primitives import primitives_of
 from nlj.model.structure import FIXED
 from nlj.reasoning.answers import Answerer
-from nlj.reasoning.engine import padded, traced_log_prob
+from nlj.reasoning.engine import padded
 from nlj.reasoning.evidence import Evidence, Given, Values, reader_of
-from nlj.reasoning.plan import Pattern
+from nlj.reasoning.reduction import Pattern
 from nlj.reasoning.samples import Sampler, check_sample_size
+from nlj.reasoning.traced import traced_log_prob
 
 BACKGROUND = "1"
 _SHOWN_FORMULAS = 40

@@ -11,14 +11,13 @@ import pandas as pd
 
 from nlj.data.blocks import Block, blocks_of, tallies
 from nlj.data.cases import Cases, read_cases, read_table, usable_rows, without_gaps
-from nlj.data.columns import listing, suggestion
 from nlj.data.networks import graph_on
-from nlj.data.table import Data, DataOptions, Groups, Names, Table, as_list
+from nlj.data.table import DO_PREFIX, Data, DataOptions, Groups, Names, Table, as_list
 from nlj.errors import InputError
+from nlj.messages import listing, suggestion
 from nlj.model.conditions import OTHER_LEVEL, Gap
 from nlj.model.descriptions import Model
-from nlj.model.graph import Graph, formulas_of, term_key
-from nlj.model.named_priors import Named, PriorText, parse_prior
+from nlj.model.graph import Graph, formulas_of
 from nlj.model.priors import Prior
 from nlj.model.structure import Structure, Variable, noisy_or
 from nlj.model.syntax import DOT, Formula, parse, quote
@@ -28,9 +27,11 @@ from nlj.reasoning.questions import Questions
 from nlj.reasoning.sources import formulas_in, is_texts, network
 from nlj.values import fold
 
+_ANY_WEIGHT = 0.5
+"""What one weight inside (0, 1) makes possible, they all do."""
+
 _Described: TypeAlias = list[Formula] | Graph
 """Formulas wait for the data, which give their levels and their dots."""
-_TermKey: TypeAlias = tuple[str, frozenset[str]]
 
 
 @dataclass(frozen=True)
@@ -59,7 +60,7 @@ class Observed:
         if not any(len(node.unknown) for node in self.graph.nodes):
             evidence = Evidence(self.cases, self.table).select(np.flatnonzero(self.counts))
             try:
-                Questions(self.graph, np.nan_to_num(self.graph.fixed, nan=0.5)).check_possible(evidence)
+                Questions(self.graph, np.nan_to_num(self.graph.fixed, nan=_ANY_WEIGHT)).check_possible(evidence)
             except InputError as error:
                 reason = f"{error}. For an effect with other causes, start its formula with 1 +"
         return f"{self.label} cannot produce the data: {reason}"
@@ -68,46 +69,6 @@ class Observed:
 def _label(text: str) -> str:
     """A model as a message names it."""
     return f"{text!r:.200}"
-
-
-def priors_of(prior: PriorText, graphs: Sequence[Graph]) -> list[tuple[Prior, ...]]:
-    """For each graph, one for each free weight: by its name, by `effect ~ term`, or by its term in any formula."""
-    if isinstance(choice := parse_prior(prior), Named):
-        return [(choice.on_one_weight(),) * len(graph.weight_names) for graph in graphs]
-    _check_priors_used(list(choice), graphs)
-    given = {term_key(name): named for name, named in choice.items()}
-    default = given.get(term_key("."), Named("uniform"))
-
-    def of_weight(graph: Graph, name: str, features: list[int]) -> Prior:
-        matches = ([given[key] for key in _keys_of(graph, feature) if key in given] for feature in features)
-        own = {found[0] for found in matches if found}
-        if len(own) > 1:
-            raise InputError(f"the terms that share the weight {name} have different priors: give one to {name}")
-        return (own.pop() if own else default).on_one_weight()
-
-    return [
-        tuple(of_weight(graph, *weight) for weight in zip(graph.weight_names, graph.features_of_weights, strict=True))
-        for graph in graphs
-    ]
-
-
-def _keys_of(graph: Graph, feature: int) -> list[_TermKey]:
-    """The ways to name a free feature's prior, in order of precedence."""
-    effect, term = term_key(graph.terms[feature])
-    name = graph.ties[feature]
-    by_name = [term_key(name)] if isinstance(name, str) else []
-    return [*by_name, (effect, term), ("", term)]
-
-
-def _check_priors_used(names: list[str], graphs: Sequence[Graph]) -> None:
-    usable = {term_key(".")}
-    for graph in graphs:
-        for feature in np.flatnonzero(np.isnan(graph.fixed)).tolist():
-            usable.update(_keys_of(graph, feature))
-    for name in names:
-        if term_key(name) not in usable:
-            advice = suggestion(name, [weight for graph in graphs for weight in graph.weight_names], "weights")
-            raise InputError(f"there is a prior for {name!r}, which is no free weight: {advice}")
 
 
 def read_networks(
@@ -120,6 +81,11 @@ def read_networks(
     seen = [variable for each in described for variable in _variables_of(each) if variable.column not in unseen]
     table = read_table(data, seen, options, do).without_blank_rows()
     _check_columns(table, [name for each in described for name in _effects_of(each) if name not in unseen])
+    if do is not None and "=" in do and do not in table:
+        raise InputError(
+            f"there is no column {do!r}. With data, --do names a column that lists the variables set in each row, and "
+            f"a column {DO_PREFIX}A has the values that A was set to"
+        )
     _check_levels_occur(table, [formula for formula in formulas if formula.effect.column not in unseen])
 
     for_dot = []
@@ -205,6 +171,8 @@ def _hidden_columns(described: Sequence[_Described], hidden: Names) -> frozenset
     modelled = {fold(column) for each in described for column in _effects_of(each)}
     for name in as_list(hidden):
         if fold(name) not in modelled:
+            if all(fold(part.strip()) in modelled for part in str(name).split(",")):
+                raise InputError(f"there is no variable {name!r} to hide: for several, give a list of names")
             raise InputError(f"the hidden variable {name} needs a formula, such as {quote(name)} ~ 1")
     names = set(map(fold, as_list(hidden)))
     columns = (variable.column for each in described for variable in _variables_of(each))

@@ -6,15 +6,17 @@ import numpy as np
 import pandas as pd
 
 from nlj.data.cases import UNKNOWN, first_true
-from nlj.data.table import DO_PREFIX, Marks, intervened_on
+from nlj.data.notation import intervened_on
+from nlj.data.table import DO_PREFIX, Marks
 from nlj.errors import InputError, TooLargeError
 from nlj.model.conditions import OTHER_LEVEL
 from nlj.model.graph import Graph
 from nlj.reasoning.evidence import Given, Values, as_dict, reader_of
-from nlj.reasoning.worlds import play_out
+from nlj.reasoning.worlds import Mechanism
 from nlj.values import fold
 
 MAX_CELLS = 2**30
+"""Rows × variables, in one sample."""
 
 
 def uniforms(key: Sequence[int], start: int, size: int) -> np.ndarray:
@@ -27,9 +29,11 @@ def check_sample_size(graph: Graph, rows: int) -> None:
         raise TooLargeError(f"the limit for a sample is {MAX_CELLS:,} cells: draw it in parts, by seed")
 
 
-def every_state(graph: Graph, repeats: int) -> pd.DataFrame | None:
-    """The default design, to be drawn so many times: a row for each state of the causes that have no formula."""
-    causes = graph.variables[len(graph.nodes) :]
+def every_state(graph: Graph, repeats: int, do: Values = None) -> pd.DataFrame | None:
+    """The default design, to be drawn so many times: each state of the causes that have no formula and are not set."""
+    settings = reader_of(graph).states(do, "do")
+    inputs = range(len(graph.nodes), len(graph.variables))
+    causes = [graph.variables[place] for place in inputs if place not in settings]
     if not causes:
         return None
     if any(cause.level is not None for cause in causes):
@@ -88,7 +92,8 @@ class Sampler:
             return uniforms([*key, feature], start, len(rows)) < weights[feature]
 
         effects, settings = {}, {}
-        for node, present in enumerate(play_out(self.graph, coin, cases, np.arange(len(self.graph.nodes)))):
+        states = Mechanism(self.graph, cases, range(len(self.graph.nodes))).play_out(coin, len(rows))
+        for node, present in enumerate(states):
             name, level = self.graph.variables[node][:2]
             effects[name] = present.astype(np.int8) if level is None else np.where(present, level, OTHER_LEVEL)
             if self.evidence.cases.is_set[node].any():
