@@ -42,6 +42,7 @@ OF_PYTHON = {"progress", "rows", "causes", "sampling", "model", "ax", "shape", "
 RENAMED = {"priors": "prior", "theories": "theory"}
 RENAMED_IN = {
     "background": {"effects": "predict_effects"},
+    "graphs": {"consensus": "show", "data_set": "by"},
     "simulate": {"size": "trials", "given": "design"},
 }
 
