@@ -174,7 +174,7 @@ def test_an_average_lists_its_rules_and_is_saved(run, briefly):
     for command in (*refused, "predict m.json data.csv --plot m.png"):
         status, _, error = run(*command.split())
         assert status == 2
-        assert re.search("ensemble|many circuits|made from a circuit", error, re.IGNORECASE)
+        assert re.search("ensemble|average of many|made from a circuit", error, re.IGNORECASE)
 
 
 def test_an_ensemble_pools_its_circuits_log_odds(tmp_path):
