@@ -39,6 +39,7 @@ Most = Annotated[int | None, typer.Option(min=0, help="Variables to set in one t
 class View(StrEnum):
     graphs = "graphs"
     edges = "edges"
+    consensus = "consensus"
     next = "next"
 
 
@@ -68,7 +69,8 @@ def graphs(
     as_json: AsJson = False,
     plot: Plot = None,
     save: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Write the most probable graph as a network: .nlj or .json.")
+        Path | None,
+        typer.Option(metavar="FILE", help="Write the most probable graph, or the consensus if shown: .nlj or .json."),
     ] = None,
 ) -> None:
     """Weigh every causal graph on some variables, or find the best intervention to try next.
@@ -104,7 +106,7 @@ def graphs(
     records = result.next(most) if show == View.next else getattr(result, show)
     with showing(records, as_json):
         if save:
-            save_model(result.network, save)
+            save_model(result.best(consensus=show == View.consensus), save)
         if show == View.next:
             save_plot(records, plot)
         else:
