@@ -40,6 +40,10 @@ def kale():
     off = np.abs(published - exact.support[1::2].to_numpy())
     report("256 stimuli", first_s=first, ms=1e3 * ours, peer_ms=1e3 * peer, ratio=peer / ours)
     report("  our error", most=np.abs(found.log_evidence - exact.log_evidence).max(), stated=found.error.max())
+    rough = nlj.compare(KALE, data, by="stimulus", tolerance=0.01)
+    seconds = warm(lambda: nlj.compare(KALE, data, by="stimulus", tolerance=0.01), 3)
+    most = np.abs(rough.log_evidence - exact.log_evidence).max()
+    report("  with a tolerance of 0.01", ms=1e3 * seconds, ratio=peer / seconds, most_error=most)
     report("  published values", median=off.median(), most=off.max(), over_a_tenth=int((off > 0.1).sum()))
 
 

@@ -1,10 +1,14 @@
 """Tables over all 2^N states beside their peers: python benchmarks/tables.py [JOB...]"""
 
+import subprocess
+import sys
+import tempfile
 import time
 import tracemalloc
 
 import jax
 import numpy as np
+import pandas as pd
 from harness import SHARED, load_peers, once, report, run_jobs, warm
 
 import nlj
@@ -122,5 +126,21 @@ def networks():
         report(path.name, seconds=seconds, rows=rows, gates=gates, error=max(c.error for c in circuits))
 
 
+def predictions_file():
+    """Whole processes: a million predictions written as CSV, and pandas reading and writing each of the two files."""
+    rng, names = np.random.default_rng(0), [f"x{i}" for i in range(20)]
+    with tempfile.TemporaryDirectory() as folder:
+        pd.DataFrame(rng.integers(2, size=(10**6, 20)), columns=names).to_csv(f"{folder}/rows.csv", index=False)
+        nlj.save(nlj.circuit("y ~ 1 + .", rng.random(21) / 2, names), f"{folder}/model.json")
+
+        def seconds(*words):
+            return warm(lambda: subprocess.run([sys.executable, *words], cwd=folder, check=True, capture_output=True))
+
+        ours = seconds("-m", "nlj", "predict", "model.json", "rows.csv", "--out", "out.csv")
+        copy = "import sys, pandas; pandas.read_csv(sys.argv[1]).to_csv('copy.csv', index=False)"
+        of_output, of_input = (seconds("-c", copy, name) for name in ("out.csv", "rows.csv"))
+    report("a million predictions", s=ours, pandas_on_them_s=of_output, pandas_on_the_input_s=of_input)
+
+
 if __name__ == "__main__":
-    run_jobs([noisy_or, all_conjunctions, likelihood, networks])
+    run_jobs([noisy_or, all_conjunctions, likelihood, networks, predictions_file])

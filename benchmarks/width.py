@@ -161,15 +161,14 @@ def _(rows):
 @job("fit --posterior --by", ("5 uneven groups", 5), ("50 uneven groups", 50))
 def _(groups):
     data, formula = uneven(groups), "y ~ 1 + x0 - x3"
-    posteriors = getattr(nlj.Fit, "posteriors", nlj.Fit.posterior)  # the release that is timed alongside has the first
-    return lambda: posteriors(nlj.fit(formula, data, by="lab")), [
-        "fit",
-        saved(data),
-        formula,
-        "--posterior",
-        "--by",
-        "lab",
-    ]
+
+    def summaries():
+        found = nlj.fit(formula, data, by="lab")
+        if hasattr(found, "posteriors"):  # in the release that is timed alongside
+            return [each.summary() for each in found.posteriors()]
+        return found.posterior().summary()
+
+    return summaries, ["fit", saved(data), formula, "--posterior", "--by", "lab"]
 
 
 @job("learn", ("8 on 500 rows", (500, 8)), ("100 on 50,000 rows", (50_000, 100)))
@@ -200,6 +199,16 @@ def _(size):
 def _(size):
     x, model = rng.random(size) < 0.1, chain(size[1])
     return lambda: model.log_prob(x), None
+
+
+@job("gradient of Circuit.log_prob", ("3 on 20,000 rows", (20_000, 3)), ("20 on 200,000 rows", (200_000, 20)))
+def _(size):
+    import jax
+
+    x, y = rng.random(size) < 0.3, rng.random(size[0]) < 0.5
+    model = nlj.circuit("y ~ (1 + .) - x1", rng.random(size[1] + 1) / 2, [f"x{i}" for i in range(size[1])])
+    gradient = jax.jit(jax.grad(lambda weights, x, y: model.with_weights(weights).log_prob(x, y).sum()))
+    return lambda: gradient(model.weights, x, y).block_until_ready(), None
 
 
 @job("table", ("4 causes", 4), ("20 causes", 20))
@@ -236,7 +245,7 @@ def _(causes):
 @job("draw", ("4 causes", 4), ("30 causes", 30))
 def _(causes):
     model = chain(causes)
-    return lambda: nlj.draw(model).savefig("circuit.png"), None
+    return lambda: nlj.draw(model).savefig("circuit.png"), ["draw", "model.json", "--out", "circuit.png"]
 
 
 @job("background", ("5 effects", 5), ("100 effects", 100))
@@ -263,20 +272,28 @@ def _(size):
 @job("simulate_ratings, variance_ratio_test", ("60 people", 60), ("3,000 people", 3000))
 def _(people):
     means = np.linspace(0.2, 0.8, 18).reshape(2, 3, 3)
-    return (
-        lambda: nlj.main_effects(x := nlj.simulate_ratings(means, people)) is None or nlj.variance_ratio_test(x),
-        None,
-    )
+
+    def analyses():
+        ratings = nlj.simulate_ratings(means, people)
+        return nlj.main_effects(ratings), nlj.variance_ratio_test(ratings)
+
+    return analyses, ["factorial", "variance-ratio-test", saved(nlj.simulate_ratings(means, people))]
 
 
-@job("fit_background", ("30 people", 30), ("3,000 people", 3000))
-def _(people):
+def judgments(people):
     questions = pd.DataFrame(
         {"query": "e1", "c": [0, 0, 1, 1], "e1": None, "e2": [0, 1, 0, 1], "mean": [20, 25, 60, 80]}
     )
     data = questions.merge(pd.DataFrame({"participant": range(people)}), how="cross")
-    data["rating"] = rng.normal(data["mean"], 5).clip(0, 100)
-    return lambda: nlj.fit_background(nlj.Background(shared=True), data, cause="c", effects=["e1", "e2"]), None
+    data["rating"] = rng.normal(data.pop("mean"), 5).clip(0, 100)
+    return data
+
+
+@job("fit_background", ("30 people", 30), ("3,000 people", 3000))
+def _(people):
+    data = judgments(people)
+    command = ["fit-background", saved(data), "--cause", "c", "--effects", "e1,e2", "--set", "shared=yes"]
+    return lambda: nlj.fit_background(nlj.Background(shared=True), data, cause="c", effects=["e1", "e2"]), command
 
 
 @job("simulate", ("100 data sets", 100), ("100,000 data sets", 10**5))
@@ -338,6 +355,13 @@ def _(size):
     net = layers(*size[1:])[0]
     cases = with_gaps(net.sample(size[0]).filter(like="e"))
     return lambda: net.query(cases), ["query", "net.json", saved(cases), "--out", "out.csv"]
+
+
+@job("query --log-prob", ("100 of 6 effects", (100, 3, 6)), ("100,000 of 30 effects", (10**5, 10, 30)))
+def _(size):
+    net = layers(*size[1:])[0]
+    cases = with_gaps(net.sample(size[0]).filter(like="e"))
+    return lambda: net.log_prob(cases), ["query", "net.json", saved(cases), "--log-prob", "--out", "out.csv"]
 
 
 @job("why, cases", ("100", 100), ("100,000", 10**5))
@@ -411,11 +435,7 @@ def _(size):
 
 @job("fit_judgments", ("30 people", 30), ("3,000 people", 3000))
 def _(people):
-    questions = pd.DataFrame(
-        {"query": "e1", "c": [0, 0, 1, 1], "e1": None, "e2": [0, 1, 0, 1], "mean": [20, 25, 60, 80]}
-    )
-    data = questions.merge(pd.DataFrame({"participant": range(people)}), how="cross")
-    data["rating"] = rng.normal(data.pop("mean"), 5).clip(0, 100)
+    data = judgments(people)
     model = "c ~ 1{0.5}; e1, e2 ~ 1{b} + c{w}"
     command = ["ratings", saved(data), "--network", model, "--by", "participant"]
     return lambda: nlj.fit_judgments(model, data, by="participant"), command

@@ -56,7 +56,8 @@ def cgroup_limits(root: Path) -> list[int]:
         if controllers and "memory" not in controllers.split(","):
             continue
         # Version 2 has one hierarchy, with no name; version 1 has one for each controller.
-        hierarchy, file = root / "sys/fs/cgroup" / controllers, "memory.limit_in_bytes" if controllers else "memory.max"
+        hierarchy = root / "sys/fs/cgroup" / controllers
+        file = "memory.limit_in_bytes" if controllers else "memory.max"
         own = Path(group.lstrip("/"))
         for folder in (own, *own.parents):
             with suppress(OSError, ValueError):  # a group may be out of sight, or say "max"

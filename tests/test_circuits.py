@@ -68,6 +68,23 @@ def test_tiny_weights(dtype):
     assert circuit("1 + A", [1e-20, 1e-20]).log_prob([1], 0) == pytest.approx(-2e-20, rel=1e-12, abs=0)
 
 
+@pytest.mark.parametrize("weights", [[0.1, 0.6, 0.3, 0.8], [0.0, 1.0, 0.3, 1e-20]])
+def test_the_gradient_over_a_million_rows_is_that_of_their_counts(weights):
+    circuit = nlj.circuit("1 + (A - B) + C", np.array(weights, np.float32))
+    states = np.indices((2, 2, 2)).reshape(3, -1).T[1:]
+    y = np.array([1, 0, 0, 1, 1, 0, 1])
+    counts = np.array([3, 40, 1, 700_000, 9, 299_000, 947])
+
+    def mean(weights, x, y, shares):
+        return (shares * circuit.with_weights(weights).log_prob(x, y)).sum()
+
+    rows = states.repeat(counts, axis=0), y.repeat(counts), 1e-6
+    value, gradient = jax.value_and_grad(mean)(jnp.asarray(circuit.weights), *rows)
+    expected = jax.value_and_grad(mean)(jnp.asarray(circuit.weights), states, y, counts * 1e-6)
+    assert float(value) == pytest.approx(float(expected[0]), rel=1e-4)
+    assert gradient.tolist() == pytest.approx(expected[1].tolist(), rel=1e-4)
+
+
 def test_preventers():
     assert circuit("A - P", [0.5, 0.25])([1, 1]) == 0.375
     assert circuit("A - P", [1, 1])([1, 1]) == 0

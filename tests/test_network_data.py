@@ -244,10 +244,10 @@ def test_a_posterior_with_gaps_has_the_exact_means():
 
 
 def test_a_compiled_fit_gives_the_same_answer(monkeypatch, kernel_calls):
-    data = Reference(0).data(1, 200, 0.2)
-    expected = nlj.fit(CHAIN, data, missing="keep").weights
+    data = Reference(0).data(1, 400, 0.2).assign(half=np.arange(400) % 2)
+    expected = nlj.fit(CHAIN, data, missing="keep", by="half").weights
     monkeypatch.setattr("nlj.kernels.backend.COMPILE_WORK", 0)
-    pd.testing.assert_series_equal(nlj.fit(CHAIN, data, missing="keep").weights, expected, atol=1e-6)
+    pd.testing.assert_frame_equal(nlj.fit(CHAIN, data, missing="keep", by="half").weights, expected, atol=1e-6)
     assert len(kernel_calls) == 1
 
 
@@ -435,3 +435,11 @@ def test_a_network_with_no_free_weight_lists_its_fixed_ones():
         ["B", "A", 0.5, 0.5],
     ]
     assert rows.log_likelihood.tolist() == pytest.approx([np.log(0.75 * 0.9 * 0.25**2 * 0.55 * 0.45)] * 3)
+
+
+def test_profiles_with_gaps_agree_in_a_shared_metric(monkeypatch):
+    data = Reference(0).data(1, 400, 0.2)
+    expected = nlj.fit(CHAIN, data, missing="keep").summary()[["weight", "lower", "upper"]]
+    monkeypatch.setattr("nlj.kernels.likelihood._COSTLY_CURVATURE", 0)
+    found = nlj.fit(CHAIN, data, missing="keep").summary()[["weight", "lower", "upper"]]
+    pd.testing.assert_frame_equal(found, expected, atol=1e-4)

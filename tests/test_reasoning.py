@@ -343,12 +343,14 @@ def test_why_takes_a_threshold_and_leaves_out_one_of_several_levels(caplog):
     assert "effect size is 0: age[>50]" in caplog.text
 
 
-def test_a_fit_stands_for_its_model():
+def test_a_fit_stands_for_its_model(tmp_path):
     data = {"a": [0, 1, 1, 1, 1], "b": [0, 0, 1, 1, 1], "lab": list("xxxyy")}
     for formulas in ("b ~ a", "a ~ 1; b ~ a"):
         fit = nlj.fit(formulas, data)
         assert nlj.network(fit).query({"a": 1})["b"] == pytest.approx(0.75)
         assert nlj.predict(fit, {"a": 1}).iloc[0, -1] == pytest.approx(0.75)
+        nlj.save(fit, path := tmp_path / "fit.json")
+        pd.testing.assert_frame_equal(nlj.simulate(fit, trials=9), nlj.simulate(nlj.load(path), trials=9))
     assert "b\n0.6" in {text.get_text() for text in nlj.draw(fit).axes[0].texts}
     assert nlj.evidence(fit, data).log_evidence == pytest.approx(fit.log_likelihood)
     with pytest.raises(nlj.InputError, match="for each group"):

@@ -99,7 +99,8 @@ def _new_objects(
     trial: Trials, weights: Weights, partitions: Array, has: Array, base_rate: Array
 ) -> tuple[Array, Array]:
     """`[draw, object]`: the log-probability of the new evidence, and the object's chance given it."""
-    features, slots = trial.features, trial.slots + 1
+    features = trial.features
+    slots = trial.slots + 1
     # One unseen newcomer in each slot, and a slot to spare, give the chance for every category at once.
     on, off = (jnp.pad(x, ((0, 0), (0, slots))) for x in (trial.on, trial.off))
     widened = replace(trial, on=on, off=off, slots=slots)
@@ -113,7 +114,8 @@ def _new_objects(
         effect, _, _ = explanation.beliefs(everyone)
         by_slot = effect[0, -slots:]
         members = membership(partition, slots, on)
-        sizes, counts = members.sum(1), members @ features.features.has
+        sizes = members.sum(1)
+        counts = members @ features.features.has
         relevant = features.mix(features.by_category(members))[1][None]
         seats = jax.nn.log_softmax(log_seats(sizes, weights.alpha))
 

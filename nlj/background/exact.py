@@ -148,7 +148,8 @@ def _check(work: float, most_work: float) -> None:
 
 
 def _known(grid: Setting, panels: Panel, categories: np.ndarray, most_work: float) -> Job:
-    points, size = _points(grid, panels) * grid.preventer_rate.shape[-1], len(categories)
+    points = _points(grid, panels) * grid.preventer_rate.shape[-1]
+    size = len(categories)
     _check(points * size * _OPERATIONS * _ELEMENTWISE, most_work)
     block = min(points, max(1, block_entries() // (_ARRAYS * size)))
     run = partial(_run_known, category=categories, categories=int(categories.max()) + 1, block=block)
@@ -166,8 +167,10 @@ def _run_known(
 def _unknown(
     grid: Setting, panels: Panel, features: Features, type_of: np.ndarray, together: bool, most_work: float
 ) -> Job:
-    sizes, columns = tuple(np.bincount(type_of).tolist()), 2 * grid.preventer_rate.shape[-1]
-    sets, points = math.prod(size + 1 for size in sizes), _points(grid, panels)
+    sizes = tuple(np.bincount(type_of).tolist())
+    columns = 2 * grid.preventer_rate.shape[-1]
+    sets = math.prod(size + 1 for size in sizes)
+    points = _points(grid, panels)
     if sets * max(columns, features.has.shape[1]) > MAX_LATTICE_ENTRIES:
         raise OutOfReachError(f"{len(sizes)} kinds of effect make about 10^{math.log10(sets):.0f} sets to sum over")
     splits = [
@@ -202,7 +205,8 @@ def _as_printed(grid: Setting, panels: Panel, features: Features) -> Job:
         raise TooLargeError(
             f"equation 3 as printed lists every partition: it takes {MAX_AS_PRINTED} effects, not {size}"
         )
-    points, partitions = _points(grid, panels) * grid.preventer_rate.shape[-1], all_partitions(size)
+    points = _points(grid, panels) * grid.preventer_rate.shape[-1]
+    partitions = all_partitions(size)
     at_once = min(len(partitions), max(1, block_entries() // (_ARRAYS * size * points)))
     run = partial(_run_as_printed, features=features, partitions=partitions, at_once=at_once, block=points)
     return Job(run, _ARRAYS * size * points * at_once + len(partitions) * size**2)

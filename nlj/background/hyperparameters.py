@@ -15,7 +15,7 @@ from nlj.model.lowering import expressions
 from nlj.model.named_priors import parse_beta
 from nlj.model.priors import Beta, Fixed
 from nlj.model.wiring import wire_binary
-from nlj.values import fold, parse_value
+from nlj.values import fold, level_key, parse_value
 
 MAX_LEVELS = 5000
 _GAMMA_RANGE, _CONCENTRATION_RANGE = (0.1, 1e4), (1e-6, 1e6)
@@ -100,7 +100,7 @@ def declare_levels(objects: Objects, declared: Mapping[str, Any]) -> dict[str, l
                 raise InputError(f"feature {given!r} can have {len(seen)} to {MAX_LEVELS:,} levels here, not {wanted}")
             seen += [None] * (wanted - len(seen))
             continue
-        others = {fold(parse_value(level)): parse_value(level) for level in wanted}
+        others = {level_key(level): parse_value(level) for level in wanted}
         for level in list(seen):
             if others.pop(fold(level), None) is None:
                 raise InputError(f"feature {given!r} has the level {level!r}, which is not among those declared")

@@ -19,7 +19,7 @@ from nlj.display import as_html
 from nlj.errors import InputError
 from nlj.kernels.backend import on_device
 from nlj.messages import suggestion
-from nlj.values import fold, parse_value
+from nlj.values import fold, level_key
 
 if TYPE_CHECKING:
     from nlj.background.chains import Chains
@@ -126,11 +126,11 @@ class Learned:
         places = {fold(name): place for place, name in enumerate(objects.names)}
         states: list[Any] = [None] * len(places)
         for name, state in (effects or {}).items():
-            if fold(parse_value(name)) not in places:
+            if level_key(name) not in places:
                 raise InputError(
                     f"there is no effect {name!r}: {suggestion(str(name), map(str, objects.names), 'effects')}"
                 )
-            states[places[fold(parse_value(name))]] = state
+            states[places[level_key(name)]] = state
         observations = replace(from_arrays(cause, states, None, None), objects=objects)
         with on_device():
             trial = make_trials(self._setting, observations, learned.features.features, learned.slots)

@@ -162,7 +162,8 @@ class Explanation(NamedTuple):
 
     def beliefs(self, partition: Array) -> tuple[Array, Array, Array]:
         """`[trial, effect]`: the chance of the effect and of its preventer; and `[2, trial]`, of the two causes."""
-        posterior, prevented = jax.nn.softmax(self.log_joint, axis=0), self.prevented[:, partition]
+        posterior = jax.nn.softmax(self.log_joint, axis=0)
+        prevented = self.prevented[:, partition]
         free, blocked = self.chances.p[..., None]
         effect = (1 - prevented) * free + prevented * blocked
         effect, prevented = ((posterior[:, None] * x).sum(0).T for x in (effect, prevented))
@@ -194,7 +195,8 @@ def _chances(trials: Trials, weights: Weights) -> tuple[Chance, Array]:
 
 def explain(trials: Trials, weights: Weights, partition: Array, tiny: float = TINY) -> Explanation:
     chances, scenarios = _chances(trials, weights)
-    log_prior, rates = safe_log(trials.cause_prior, tiny), _log_rates(weights.preventer_rate, tiny)
+    log_prior = safe_log(trials.cause_prior, tiny)
+    rates = _log_rates(weights.preventer_rate, tiny)
     if weights.generative_rate is not None:
         log_prior = log_prior[:, None] + _log_rates(weights.generative_rate, tiny)[None, :, None]
     if_on, if_off = (safe_log(x, tiny)[:, :, None] for x in chances)

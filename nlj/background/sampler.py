@@ -85,7 +85,8 @@ class _SlotsFilledError(Exception):
 
 def _run(setting: Hyperparameters, observations: Observations, trials: Trials, options: Sampling) -> Beliefs | None:
     """None if a chain fills every slot."""
-    asked, model = observations.states == ASKED, options.model or mixture
+    asked = observations.states == ASKED
+    model = options.model or mixture
     may_fill = trials.categories is None and trials.slots < asked.shape[1]
     totals = [[np.zeros(())] * 3 for _ in range(CHAINS)]  # of the three arrays of `Explanation.beliefs`
     error = np.zeros(asked.shape)

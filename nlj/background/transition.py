@@ -113,7 +113,8 @@ class Chain:
         members = membership(partition, trials.slots, trials.on)
         present = uniforms < jax.nn.sigmoid(target.log_odds(members))
         preventers = jnp.stack([~present, present]).astype(members.dtype)
-        in_scenario, (cause, generative) = membership(scenario, scenarios.shape[1], members), scenarios[:, scenario]
+        in_scenario = membership(scenario, scenarios.shape[1], members)
+        cause, generative = scenarios[:, scenario]
         situations = preventers[:, None] * in_scenario[None, :, None]
         by_slot = jnp.einsum("pskt,otn->opskn", situations, jnp.stack([trials.on, trials.off]), precision=HIGHEST)
         is_used = members.sum(1) > 0
@@ -125,7 +126,8 @@ class Chain:
         )
 
     def record(self, state: State) -> tuple[Draw, Explanation]:
-        sites, features = self.sites(state), self.trials.features
+        sites = self.sites(state)
+        features = self.trials.features
         weights = sites.pop("weights")
         explanation = explain(self.trials, weights, state.partition)
         members = membership(state.partition, self.trials.slots, self.trials.on)

@@ -52,8 +52,9 @@ def table(file: CircuitFile, as_json: AsJson = False, plot: Plot = None) -> None
     from nlj.reasoning.sources import read_model
 
     if not isinstance(circuit := read_model(str(file)), nlj.Circuit):
-        kind = "a network" if isinstance(circuit, nlj.Network) else "an average of many"
-        raise InputError(f"a table is of one circuit, and this is {kind}: use predict or query")
+        is_network = isinstance(circuit, nlj.Network)
+        advice = "a network: use predict or query" if is_network else "an average of many: use predict"
+        raise InputError(f"a table is of one circuit, and this is {advice}")
     with showing(nlj.table(circuit, rows=True), as_json):
         save_drawing(circuit, plot)
 

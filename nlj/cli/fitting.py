@@ -86,7 +86,8 @@ def fit(
     # A prior that is infinite at an end has a posterior, but no mode: the weights are then the likelihood's own.
     chosen = priors(prior)
     mode_prior = "uniform" if posterior and not has_mode(chosen) else chosen
-    source, columns = nlj.File(data, sheet), {"by": column_names(by), "drop": column_names(drop)}
+    source = nlj.File(data, sheet)
+    columns = {"by": column_names(by), "drop": column_names(drop)}
     columns["hidden"] = column_names(hidden)
     result = nlj.fit(
         formula, source, **columns, prior=mode_prior, count=count, missing=missing, na=marks(na), do=do, seed=seed

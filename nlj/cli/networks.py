@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -59,7 +60,9 @@ def query(
         raise InputError("--plot draws one case: state it with --given")
     if log_prob and (had or ask):
         raise InputError("--log-prob is of what was observed: leave out --had and --ask")
-    seen, settings, changed = states(given, "--given"), states(do, "--do"), states(had, "--had")
+    seen = states(given, "--given")
+    settings = states(do, "--do")
+    changed = states(had, "--had")
     net = nlj.network(model)
     evidence = _evidence(net, cases, seen, settings, na, sheet)
     if log_prob:
@@ -143,5 +146,5 @@ def _check_is_file(cases: str | None) -> None:
 
     if is_formulas(cases):
         raise InputError("a network's formulas are one argument: join them with ; inside the quotes")
-    if cases and "=" in cases and not Path(cases).expanduser().exists():
+    if cases and "=" in cases and not os.path.exists(os.path.expanduser(cases)):
         raise InputError(f"{cases!r} is no file of cases. Values follow --given, with commas: --given rain=1,wet=0")

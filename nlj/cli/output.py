@@ -190,7 +190,8 @@ class _Layout:
     """How one column is printed."""
 
     def __init__(self, title: str, column: pd.Series) -> None:
-        self.title, self.numeric = title, column.dtype.kind in "iuf"
+        self.title = title
+        self.numeric = column.dtype.kind in "iuf"
         self.whole = column.dtype.kind in "iu"
         if self.whole:
             widest = column.iloc[[column.argmin(), column.argmax()]] if column.notna().any() else column[:0]

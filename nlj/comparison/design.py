@@ -78,7 +78,8 @@ def design(
     """
     if not isinstance(models, list | tuple) or len(models) < 2:
         raise InputError("design tells models apart, so it takes a list of two or more")
-    log_prior, accuracy = log_model_prior(model_prior, len(models)), Accuracy(tolerance, seed)
+    log_prior = log_model_prior(model_prior, len(models))
+    accuracy = Accuracy(tolerance, seed)
     observed: list[Observed] = []
     if data is not None:
         observed = read_networks(models, data, DataOptions(by, count, None, missing, na), hidden, do)

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from nlj.data.table import Groups, Table, with_results
+from nlj.data.table import Groups, Table, repeated, with_results
 from nlj.errors import InputError
 from nlj.inference.results import METHODS, Accuracy, Integrals
 
@@ -52,11 +52,6 @@ def records(
         "possible": values.ravel() > -np.inf,
     }
     return with_results(repeated(labels, len(models)), results)
-
-
-def repeated(labels: Mapping[str, Any], times: int) -> list[tuple[str, Any]]:
-    """The data sets' labels, for so many records of each."""
-    return [(name, np.repeat(np.asarray(column), times)) for name, column in labels.items()]
 
 
 def running_labels(table: Table, groups: Groups, trials: np.ndarray) -> pd.DataFrame:

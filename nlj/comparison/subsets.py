@@ -7,7 +7,7 @@ import pandas as pd
 
 from nlj.comparison.records import note_errors, records
 from nlj.data.cells import read_trials
-from nlj.data.table import Data, DataOptions, Marks, Names, as_list, with_results
+from nlj.data.table import Data, DataOptions, Marks, Names, as_list, repeated, with_results
 from nlj.display import as_html
 from nlj.errors import InputError, TooLargeError
 from nlj.inference.results import Accuracy, Integrals, joined
@@ -105,8 +105,7 @@ def compare_subsets(
         "probability": (models.probability.to_numpy().reshape(groups.size, -1) @ present[order]).clip(max=1).ravel(),
         "strength": np.concatenate([part.strength for part in parts]).ravel(),
     }
-    labels = [(name, np.repeat(values, len(optional))) for name, values in groups.labels.items()]
-    return SubsetComparison(models, with_results(labels, terms))
+    return SubsetComparison(models, with_results(repeated(groups.labels, len(optional)), terms))
 
 
 def _optional(structure: Structure, keep: list[str]) -> np.ndarray:

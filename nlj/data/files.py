@@ -80,7 +80,8 @@ def _read_format(content: bytes, suffix: str, sheet: str | None, wanted: set[str
     if suffix in _LABELLED:
         return _read_labelled(content, suffix)
     if suffix in _WORKBOOKS:
-        frame, notation = _read_workbook(content, sheet, wanted), Notation(untyped=True)
+        frame = _read_workbook(content, sheet, wanted)
+        notation = Notation(untyped=True)
     else:
         text = as_text(content)
         frame, separator = read_text(text, wanted)

@@ -126,7 +126,8 @@ def read_text(text: TextIO, wanted: set[str]) -> tuple[pd.DataFrame, str]:
     text.seek(0)
     kinds = reading.column_types()
     grid = pd.read_csv(text, names=list(kinds), dtype=kinds, na_filter=False, skip_blank_lines=False, **reading.dialect)
-    names, body = reading.names, grid.iloc[reading.header.row + 1 :]
+    names = reading.names
+    body = grid.iloc[reading.header.row + 1 :]
     if _has_row_names(body, reading, start, wanted):
         names = ["", *names]
     for _, cells in body.iloc[:, len(names) :].items():

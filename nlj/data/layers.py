@@ -155,9 +155,11 @@ def _features_on(literals: list[list[int]], present: np.ndarray) -> np.ndarray:
 
 
 def _without_empty_cells(layer: Layer) -> Layer:
-    is_used = layer.known.max((0, 2, 3)) > 0
+    is_used = layer.known.sum(0).reshape(len(layer.on), -1).any(1)
     is_used[layer.entries.cell] = True
     is_used[0] = True  # a likelihood needs one
+    if is_used.all():
+        return layer
     renumbered = is_used.cumsum() - 1
     entries = layer.entries._replace(cell=renumbered[layer.entries.cell])
     return Layer(layer.nodes, layer.on[is_used], layer.known[:, is_used], entries)

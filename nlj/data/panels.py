@@ -119,7 +119,8 @@ def from_table(
     if many or "effect" in table:
         effect_of, names = table["effect"].levels
     else:
-        effect_of, names = np.arange(len(table)), table.frame.index.tolist()
+        effect_of = np.arange(len(table))
+        names = table.frame.index.tolist()
     _check_size(len(trials), len(names))
     pair, example = distinct([trial_of, effect_of], len(table))
     if len(example) < len(table):

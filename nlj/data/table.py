@@ -322,6 +322,11 @@ def _from_polars(column: Any) -> Any:
     return pd.array(column.to_list()) if column.dtype.is_integer() and column.null_count() else column.to_numpy()
 
 
+def repeated(labels: Mapping[str, Any], times: int) -> list[tuple[str, Any]]:
+    """The data sets' labels, for so many records of each."""
+    return [(name, np.repeat(np.asarray(column), times)) for name, column in labels.items()]
+
+
 def with_results(inputs: Iterable[tuple[str, Any]], results: Mapping[str, Any], copy: bool = True) -> pd.DataFrame:
     """The user's columns, then ours. One of theirs that has a taken name is kept as `input_<name>`."""
     columns: dict[str, Any] = {}

@@ -17,7 +17,6 @@ from nlj.inference.mcmc import Draws
 from nlj.inference.modes import PseudoCounts
 from nlj.model.circuits import Circuit
 from nlj.model.named_priors import PriorText
-from nlj.progress import spinner
 
 
 class Estimates(NamedTuple):
@@ -129,7 +128,6 @@ class Fit:
             self._problem.named, self._circuits, self._groups, data, DataOptions(missing=missing, na=na)
         )
 
-    @spinner("Finding intervals")
     def summary(self, level: float = 0.95) -> pd.DataFrame:
         """One row a weight: `term`, `gate`, `weight`, `identified`, `lower`, `upper`, `log_likelihood`, `aic`, `bic`.
 

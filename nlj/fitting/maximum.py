@@ -14,6 +14,7 @@ from nlj.inference.newton import on_faces
 from nlj.kernels.likelihood import Likelihood
 from nlj.model.priors import Prior
 from nlj.model.structure import Structure
+from nlj.progress import spinner
 
 
 def pseudo_counts(priors: Sequence[Prior]) -> PseudoCounts | None:
@@ -70,6 +71,7 @@ class Maximum:
         """For each likelihood, `[unknown, data set]`."""
         return [best.points[self.weights.shape[1] :, 0] for _, best in self._most_likely]
 
+    @spinner("Following profiles")
     def intervals(self, drop: float) -> intervals.Intervals:
         pairs = zip(self.likelihoods, self._most_likely, strict=True)
         found = _joined([intervals.find(likelihood, search, best, drop) for likelihood, (search, best) in pairs])
@@ -83,6 +85,7 @@ class Maximum:
         return self.intervals(0).identified
 
     @cached_property
+    @spinner("Following ridges")
     def alternatives(self) -> list[np.ndarray | None]:
         """For each data set that leaves weights open, others that are as good: `[alternative, weight]`."""
         if self.identified.all():

@@ -16,6 +16,7 @@ from nlj.fitting.posteriors import OfGroup, Posterior, posterior_of_group
 from nlj.inference.mcmc import Draws, check_method
 from nlj.inference.sampling import Batch
 from nlj.model.named_priors import Component, PriorText
+from nlj.progress import spinner
 from nlj.reasoning.networks import Network
 from nlj.reasoning.observed import Observed
 from nlj.reasoning.predictions import predictions_by_group
@@ -91,6 +92,7 @@ class NetworkPosterior(Posterior):
         return [self._problem.network(weights[draw], polarities[draw] > 0) for draw in chosen]
 
 
+@spinner("Finding the posterior")
 def posterior_of_network(observed: Observed, prior: PriorText, method: str, options: Draws) -> Posterior:
     check_method(method)
     problem = NetworkProblem(observed)

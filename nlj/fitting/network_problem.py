@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from nlj.data.blocks import Block
-from nlj.data.table import Groups, with_results
+from nlj.data.table import Groups, repeated, with_results
 from nlj.errors import InputError
 from nlj.fitting.problem import Listing, gate_words
 from nlj.kernels.gates import is_generative
@@ -81,8 +81,7 @@ class NetworkProblem(Listing):
             "term": np.tile(np.array(terms, object), groups.size),
             "gate": self._gate_words(polarities).ravel(),
         }
-        of_groups = [(name, np.repeat(values, len(terms))) for name, values in groups.labels.items()]
-        return with_results(of_groups, names | columns)
+        return with_results(repeated(groups.labels, len(terms)), names | columns)
 
     def _gate_words(self, polarities: np.ndarray) -> np.ndarray:
         """`[group, weight]`"""

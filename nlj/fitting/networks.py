@@ -1,7 +1,6 @@
 """The fit of a network, put together from those of its blocks: their likelihoods multiply, and share no weight."""
 
 import logging
-from collections.abc import Sequence
 from functools import cached_property, partial
 from typing import Any
 
@@ -11,7 +10,7 @@ import pandas as pd
 from nlj.data.blocks import Block, Completions
 from nlj.data.table import Data, DataOptions, Marks
 from nlj.errors import InputError, TooLargeError
-from nlj.fitting.estimates import Fit
+from nlj.fitting.estimates import Estimates, Fit
 from nlj.fitting.maximum import Maximum, pseudo_counts
 from nlj.fitting.network_posteriors import posterior_of_network
 from nlj.fitting.network_problem import NetworkProblem
@@ -19,11 +18,12 @@ from nlj.fitting.posteriors import Posterior
 from nlj.fitting.problem import MAX_WEIGHTS
 from nlj.inference import intervals
 from nlj.inference.mcmc import Draws
+from nlj.inference.modes import PseudoCounts
 from nlj.kernels.gates import with_true_zeros
 from nlj.kernels.likelihood import Likelihood
 from nlj.model.lowering import likelihoods_of
 from nlj.model.named_priors import PriorText
-from nlj.model.priors import Prior
+from nlj.progress import tracked
 from nlj.reasoning.networks import Network
 from nlj.reasoning.observed import Observed
 from nlj.reasoning.predictions import predictions_by_group
@@ -45,27 +45,31 @@ class NetworkFit(Fit):
     _problem: Any
 
     def __init__(self, observed: Observed, prior: PriorText, seed: int) -> None:
-        self._problem = problem = NetworkProblem(observed)
-        self._groups = observed.groups
-        self._seed = seed
-        (priors,) = priors_of(prior, [observed.graph])
-        blocks = problem.blocks(priors)
+        (self._priors,) = priors_of(prior, [observed.graph])
+        problem: Any = NetworkProblem(observed)
+        super().__init__(problem, None, seed)
+
+    def _estimate(self, prior: PseudoCounts | None, start: np.ndarray | None) -> Estimates:
+        """Each block has a prior of its own."""
+        problem, groups = self._problem, self._groups.size
+        blocks = problem.blocks(self._priors)
         for block in blocks:
             _check_size(block)
-        self._maxima = [(block, self._maximum_of(block, priors)) for block in blocks]
+        self._maxima = [(block, self._maximum_of(block)) for block in tracked(blocks, "Fitting")]
 
-        self._weights = np.zeros((self._groups.size, len(priors)))
-        self._polarities = np.zeros((self._groups.size, problem.unknown), bool)
-        self._log_likelihood = np.zeros(self._groups.size)
+        weights = np.zeros((groups, len(self._priors)))
+        polarities = np.zeros((groups, problem.unknown), bool)
+        log_likelihood = np.zeros(groups)
         for block, maximum in self._maxima:
-            _put(self._weights, block, block.weights, maximum.weights)
-            _put(self._polarities, block, problem.polarities_of(block), maximum.polarities)
-            self._log_likelihood[block.data_sets] += _over_members(block, maximum.log_likelihood)
-        if (with_true_zeros(self._log_likelihood) == -np.inf).any():
-            raise InputError(observed.why_impossible())
+            _put(weights, block, block.weights, maximum.weights)
+            _put(polarities, block, problem.polarities_of(block), maximum.polarities)
+            log_likelihood[block.data_sets] += _over_members(block, maximum.log_likelihood)
+        if (with_true_zeros(log_likelihood) == -np.inf).any():
+            raise InputError(problem.observed.why_impossible())
+        return Estimates(weights, polarities, log_likelihood)
 
-    def _maximum_of(self, block: Block, priors: Sequence[Prior]) -> Maximum:
-        prior = pseudo_counts([priors[weight] for weight in block.weights[0]])
+    def _maximum_of(self, block: Block) -> Maximum:
+        prior = pseudo_counts([self._priors[weight] for weight in block.weights[0]])
         return Maximum(block.structure, _likelihoods(block), prior, self._seed, partial(self._describe_in, block))
 
     def _describe_in(self, block: Block, place: int) -> str:

@@ -27,7 +27,7 @@ from nlj.kernels.circuit import Weights, chances
 from nlj.model.lowering import features_on, layout_of
 from nlj.model.named_priors import Component, Named, PriorText, check_terms, components, parse_prior
 from nlj.model.structure import Structure
-from nlj.progress import tracked
+from nlj.progress import spinner, tracked
 
 _GROUP_POINTS = 2**22
 """Among many groups, each larger exact grid would need a kernel of its own, where windows share one."""
@@ -210,6 +210,7 @@ class Posterior:
         return as_html(f"Posterior of {self._problem.text}", self.summary())
 
 
+@spinner("Finding the posterior")
 def posterior_of(problem: Problem, prior: PriorText, method: str, options: Draws) -> Posterior:
     check_method(method)
     problem.check_possible()

@@ -10,7 +10,7 @@ import pandas as pd
 
 from nlj.data.cells import Cells, Design, Trials, collapse
 from nlj.data.distinct import distinct
-from nlj.data.table import Groups, with_results
+from nlj.data.table import Groups, repeated, with_results
 from nlj.errors import InputError, TooLargeError
 from nlj.kernels.gates import Gate, is_generative, with_true_zeros
 from nlj.kernels.likelihood import Likelihood
@@ -150,5 +150,4 @@ class Problem(Listing):
                 names[place] = name
                 gates[:, place] = [own[0] if len(set(own)) == 1 else ", ".join(own) for own in sharing]
         first = {"term": np.tile(names, groups.size), "gate": gates.ravel()}
-        labels = [(name, np.repeat(values, len(names))) for name, values in groups.labels.items()]
-        return with_results(labels, first | columns)
+        return with_results(repeated(groups.labels, len(names)), first | columns)

@@ -32,6 +32,7 @@ _QUICK_GRID = 2**17
 """A grid of less work than this starts with four points on each lattice."""
 _BLOCK_ROWS = (1, 8, 64, 512)
 """The sizes of a compiled block, in first refinements of one mode."""
+_MOST_PADDING = 2
 _RIVAL_DOUBT = 10
 """How many times more mass a lesser mode may have than Laplace's approximation gives it."""
 _SPIKE_ERROR = 1e-5
@@ -151,15 +152,20 @@ class Windows:
         ends = np.array([[0, 1], [1, 0], [density.log_zero, density.log_one]])
         return np.concatenate([rule, ends[:, None].repeat(len(modes), axis=1)], axis=2)
 
-    def log_sums(self, modes: np.ndarray, offsets: np.ndarray) -> np.ndarray:
-        """`[row, kept nodes…]`. A compiled kernel takes them in blocks of a few sizes, and the last is filled out."""
+    def _block_size(self, rows: int) -> int | None:
+        """Of a compiled kernel, which has a few sizes; or None if so few rows are quicker in NumPy."""
+        if grid.is_small_grid(self.plan, rows * self.plan.work, len(self.modes.case)):
+            return None
+        unit = LATTICES * self.first_points
+        return unit * max(blocks for blocks in _BLOCK_ROWS if blocks == 1 or blocks * unit <= 2 * rows)
+
+    def log_sums(self, modes: np.ndarray, offsets: np.ndarray, compiled: int | None = None) -> np.ndarray:
+        """`[row, kept nodes…]`. A size of block that has been `compiled` is used again, unless most would be empty."""
         rows = len(modes)
-        small = grid.is_small_grid(self.plan, rows * self.plan.work, len(np.unique(modes)))
+        wanted = self._block_size(rows) or (compiled if compiled and compiled <= _MOST_PADDING * rows else None)
+        small = wanted is None
         widest = max([1, *(stage.instances * stage.points for stage in self.plan.stages)])
-        size = max(1, 4 * block_entries() // widest)
-        if not small:
-            unit = LATTICES * self.first_points
-            size = min(size, unit * max(blocks for blocks in _BLOCK_ROWS if blocks == 1 or blocks * unit <= 2 * rows))
+        size = max(1, min(4 * block_entries() // widest, wanted or rows))
 
         def one_block(start: int) -> np.ndarray:
             some = np.arange(start, min(start + size, rows) if small else start + size) % rows
@@ -176,10 +182,12 @@ class Windows:
         errors, used = np.zeros(len(goals)), np.zeros(len(goals), int)
         live = np.arange(len(goals))
         done, points = 0, self.first_points
+        compiled = None
         while len(live):
             mode, lattice, point = np.indices((len(live), LATTICES, points - done)).reshape(3, -1)
-            found = self.log_sums(live[mode], self.offsets(lattice, done + point)).reshape(len(live), LATTICES, -1)
-            sums[live] = np.logaddexp(sums[live], log_sum_exp(found, 2))
+            found = self.log_sums(live[mode], self.offsets(lattice, done + point), compiled)
+            compiled = self._block_size(len(mode)) or compiled
+            sums[live] = np.logaddexp(sums[live], log_sum_exp(found.reshape(len(live), LATTICES, -1), 2))
             used[live] = points
             spread = _SPREAD_TO_ERROR * sums[live].clip(-1e100).std(1, ddof=1)
             if points >= _MANY_POINTS:  # a sudden agreement may then be luck

@@ -60,7 +60,7 @@ _LONG_WAY_POWER = 8
 _TINY_WEIGHT, _ABOUT_DOUBLING, _LEAP = 1e-3, 0.05, 30
 """A tiny weight whose step would double it, to within this, is multiplied by the last."""
 
-_STALE_GAIN, _STALE_STEPS = 1e-3, 4
+_STALE_GAIN, _STALE_STEPS = 1e-3, 8
 """A costly curvature is used again until a step gains this share of the objective, or for this many steps."""
 
 Objective: TypeAlias = Callable[[Number, Number, bool], Derivatives]

@@ -20,6 +20,7 @@ from nlj.model.named_priors import Component, times_weight
 from nlj.model.priors import Prior
 from nlj.model.structure import Structure
 from nlj.model.ties import FIXED
+from nlj.progress import tracked
 
 MAX_ONE_BY_ONE = 10
 """Optional terms, where no one grid serves every subset."""
@@ -107,18 +108,25 @@ def _one_by_one(
     if accuracy.tolerance is None and len(present) > _FEW_SUBSETS:
         accuracy = replace(accuracy, tolerance=_MANY_SUBSETS_GOAL, patient=False)
     mixture = [Component(0.0, structure, priors)]
-    found = [integrate(mixture, cells.with_only(terms), accuracy) for terms in present]
-    integrals = by_model(found)
+    integrals = by_model(
+        [integrate(mixture, cells.with_only(terms), accuracy) for terms in tracked(present, "Subsets")]
+    )
     total = log_sum_exp(integrals.log_evidence, 1)
     possible = total > -np.inf
-    strength = np.zeros((cells.size, len(optional)))
-    for terms, log_evidence in zip(present, integrals.log_evidence.T, strict=True):
-        matters = log_evidence > total + math.log(max(accuracy.goal(ADAPTIVE), LEAST_ERROR) / len(present))
-        if len(which := np.flatnonzero(possible & matters)):
+    negligible = total + math.log(max(accuracy.goal(ADAPTIVE), LEAST_ERROR) / len(present))
+
+    def part_of_strength(subset: int) -> np.ndarray:
+        """`[data set, term]`: the posterior means in this subset, times its probability."""
+        terms = present[subset]
+        parts = np.zeros((cells.size, len(priors)))
+        if len(which := np.flatnonzero(possible & (integrals.log_evidence[:, subset] > negligible))):
             own = cells.select(which).with_only(terms)
-            means = np.zeros((len(which), len(priors)))
             for weight in set(structure.weight_of[terms].tolist()) - {FIXED}:
                 moment = integrate(times_weight(mixture, weight), own, accuracy)
-                means[:, weight] = np.exp(moment.log_evidence - log_evidence[which])
-            strength[which] += np.exp(log_evidence[which] - total[which])[:, None] * structure.by_feature(means) * terms
+                parts[which, weight] = np.exp(moment.log_evidence - total[which])
+        probability = np.exp(integrals.log_evidence[:, subset] - np.where(possible, total, 0))
+        of_fixed = probability[:, None] * structure.by_feature(0 * parts)
+        return terms * np.where(structure.weight_of == FIXED, of_fixed, structure.by_feature(parts))
+
+    strength = np.sum([part_of_strength(subset) for subset in tracked(range(len(present)), "Strengths")], axis=0)
     return Subsets(integrals, np.where(possible[:, None], strength.clip(max=1), np.nan))

@@ -21,6 +21,7 @@ from nlj.interop.nodes import (
 from nlj.interop.variables import is_present, root_nodes, states_by_column
 from nlj.kernels.gates import Chance, Expression, Gate, Link, evaluate, hidden_state
 from nlj.model.circuits import Circuit
+from nlj.model.ensembles import Ensemble
 from nlj.model.graph import parents_first
 from nlj.model.lowering import whole_expression
 from nlj.model.tables import table
@@ -71,6 +72,8 @@ def nodes_of(circuits: Circuits, priors: Mapping[str, float] | None, form: str) 
 def listed_circuits(source: Circuits) -> list[Circuit]:
     if isinstance(source, Circuit):
         return [source]
+    if isinstance(source, Ensemble):
+        raise InputError("an average of many circuits can only predict: a network needs one circuit for each effect")
     circuits: Any = getattr(source, "circuits", source)
     if isinstance(circuits, Mapping):
         circuits = circuits.values()
@@ -93,7 +96,8 @@ def _chain_is_smaller(circuit: Circuit, states: Mapping[str, States]) -> bool:
 
 def chances_by_state(circuit: Circuit, states: Mapping[str, States]) -> tuple[dict[str, States], np.ndarray]:
     """The columns that a circuit reads, with their states; and P(effect), with an axis for each."""
-    structure, parents = circuit.structure, _parents(circuit, states)
+    structure = circuit.structure
+    parents = _parents(circuit, states)
     shape = shape_of(parents)
     rows = math.prod(shape)
     if len(shape) > MAX_PARENTS or rows > MAX_ROWS:

@@ -65,7 +65,8 @@ def score(
         values: each theory's `[fit, condition]`, which rise with `sign × rating`. A theory that is the same in every
             fit of `folds.training` has one row.
     """
-    directions, sign = _directions(conditions), conditions.sign
+    directions = _directions(conditions)
+    sign = conditions.sign
     scopes = {direction: members for direction, members in directions.items() if members.sum() >= MIN_CONDITIONS}
     if len(directions) > 1 and scopes:
         scopes[ALL] = np.any(list(scopes.values()), axis=0)
@@ -142,14 +143,16 @@ class _Fit(NamedTuple):
 def _fit(
     conditions: Conditions, values: np.ndarray, folds: Folds, scopes: dict[int, np.ndarray], samples: dict[int, Sample]
 ) -> _Fit:
-    replicated, held_out = np.full(folds.jackknife.shape, np.nan), np.full(len(conditions.rating), np.nan)
+    replicated = np.full(folds.jackknife.shape, np.nan)
+    held_out = np.full(len(conditions.rating), np.nan)
     gammas, correlations = {}, {}
     for direction, members in scopes.items():
         if direction == ALL:
             continue
         x, sample = values[0, members], samples[direction]
         found = calibrate(x, sample.rating, sample.kept)
-        predicted, rises = found.predict(x), found.slope[0] > 0
+        predicted = found.predict(x)
+        rises = found.slope[0] > 0
         replicated[:, members] = predicted[0]
         replicated[np.ix_(_that_differ(folds.jackknife, members), members)] = predicted
         gammas[direction] = found.gamma[0] if rises else np.nan

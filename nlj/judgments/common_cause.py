@@ -181,7 +181,8 @@ def _setting(shape: _Shape, parameters: dict[str, Array], effects: int) -> Setti
     fixed: Setting = jax.tree.map(lambda field: jnp.asarray(field[0]), settings)
     changes = {}
     for name, value in _constrained(parameters).items():
-        old, is_prior = getattr(fixed, name), len(value) == 2
+        old = getattr(fixed, name)
+        is_prior = len(value) == 2
         if not old.ndim:  # only its mean matters
             changes[name] = value[0] / value.sum() if is_prior else value[0]
         elif is_prior:
@@ -199,7 +200,8 @@ def _probabilities(shape: _Shape, parameters: dict[str, Array], panels: Panel, t
         in_one = partial(known_categories, category=jnp.zeros(size, int), categories=1, block=_BLOCK_ENTRIES)
         beliefs = jax.vmap(partial(in_one, CIRCUIT, setting))(panels)
     else:
-        lattice, types = make_lattice((size,), 0), encode_features({}, {}, 1)
+        lattice = make_lattice((size,), 0)
+        types = encode_features({}, {}, 1)
         beliefs, _ = unknown_categories(
             CIRCUIT, setting, panels, types, lattice, (size,), _BLOCK_ENTRIES, together=False
         )

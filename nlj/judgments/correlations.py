@@ -91,7 +91,9 @@ def _student(degrees: float, tail: float) -> float:
 def _reach_of_conditions(z: np.ndarray, best: int, tail: float) -> tuple[np.ndarray, np.ndarray]:
     """`[down or up, theory]`: of r, and of r less the best theory's. From `z[theory, replicate]`."""
     # A theory that is constant but for one condition has no correlation without it.
-    whole, left_out, size = z[:, 0], np.nan_to_num(z[:, 1:]), z.shape[1] - 1
+    whole = z[:, 0]
+    left_out = np.nan_to_num(z[:, 1:])
+    size = z.shape[1] - 1
     moves = (left_out - left_out.mean(1, keepdims=True)) * np.sqrt((size - 1) / size)
     error = np.sqrt((moves**2).sum(1))
     of_z = _student(size - _LOST_DEGREES, tail) * error
@@ -104,7 +106,8 @@ def _reach_of_conditions(z: np.ndarray, best: int, tail: float) -> tuple[np.ndar
 
 def _reach_of_people(resampled: np.ndarray, tail: float, degrees: int) -> np.ndarray:
     """`[down or up, theory]`: how much farther a statistic of `_resampled` goes with people than with noise alone."""
-    centre, tails = np.median(resampled[1], axis=1)[None], [1 - tail, tail]
+    centre = np.median(resampled[1], axis=1)[None]
+    tails = [1 - tail, tail]
     whole, seen = ((_DOWN_AND_UP * (np.quantile(x, tails, axis=1) - centre)).clip(0) for x in resampled)
     return np.sqrt(np.maximum(whole**2 - seen**2, 0)) * _student(degrees, tail) / _student(np.inf, tail)
 
@@ -113,7 +116,8 @@ def _resampled(values: np.ndarray, sample: Sample, answers: Answers, rng: np.ran
     """`[2, theory, sample]`: r with people weighted at random, and with only the noise that the jackknife has seen."""
     from scipy.sparse import csr_array
 
-    person, condition = np.unique(answers.person, return_inverse=True)[1], answers.condition
+    person = np.unique(answers.person, return_inverse=True)[1]
+    condition = answers.condition
     n = np.bincount(condition)[condition]
     pull = answers.deviation / np.sqrt(n * np.maximum(n - 1, 1))
     pulls = csr_array((pull, (condition, person)))

@@ -111,7 +111,8 @@ def variance_ratio_test(
     moments = _moments(rows[rows.cause == cause], cause)
     (same,), (other,) = _variances(moments.sum(0, keepdims=True))
 
-    people, contrasts = len(moments), moments.shape[1] - 1
+    people = len(moments)
+    contrasts = moments.shape[1] - 1
     swap = [*np.roll(np.arange(contrasts), contrasts // 2), contrasts]
     either_way = np.concatenate([moments, moments[:, swap][:, :, swap]]).reshape(2 * people, -1)
     rng = np.random.default_rng(seed)

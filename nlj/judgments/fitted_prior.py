@@ -219,7 +219,8 @@ class _Residuals:
         """`[condition, lane]`"""
         gammas = np.exp(points[self._coordinates :].T)
         shapes = transformed(values, np.take_along_axis(gammas, self._direction[fits], 1))
-        x, y = _centred(shapes, self._members[fits]), self._ratings[fits]
+        x = _centred(shapes, self._members[fits])
+        y = self._ratings[fits]
         slope = (x * y).sum(2, keepdims=True).clip(0) / ((x**2).sum(2, keepdims=True) + _TINY)
         return (y - slope * x).sum(1).T
 

@@ -66,7 +66,8 @@ class JudgmentFit:
         return np.ptp(self._fitted.ties, axis=2).T < _SAME_WEIGHT
 
     def _by_weight(self, values: np.ndarray, name: str) -> pd.Series | pd.DataFrame:
-        terms, groups = pd.Index(self._graph.weight_names, name="term"), self._judgments.groups
+        terms = pd.Index(self._graph.weight_names, name="term")
+        groups = self._judgments.groups
         return pd.DataFrame(values, groups.index(), terms) if groups.labels else pd.Series(values[0], terms, name=name)
 
     @cached_property

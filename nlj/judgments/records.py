@@ -44,7 +44,8 @@ def score_records(rows: Rows, groups: Groups, scored: Sequence[Scored]) -> pd.Da
 def prediction_records(rows: Rows, groups: Groups, scored: Sequence[Scored]) -> pd.DataFrame:
     is_by_study = fold(rows.columns.study) in map(fold, groups.labels)
     studies = [] if is_by_study else list(rows.study.labels.values())
-    labels, row_names = rows.labels(), rows.table.frame.index.to_numpy()
+    labels = rows.labels()
+    row_names = rows.table.frame.index.to_numpy()
 
     def fields(own: Scored) -> Fields:
         conditions, first = own.conditions, own.conditions.first_row
@@ -74,7 +75,9 @@ def _best(scored: Scored) -> Fields:
     name, prior, error, margin = None, None, np.nan, np.nan
     if not np.isnan(errors).all():
         best = int(np.argmax(errors <= np.nanmin(errors) * (1 + _TIED)))
-        name, prior, error = scored.theories[best].name, scored.theories[best].prior, errors[best]
+        name = scored.theories[best].name
+        prior = scored.theories[best].prior
+        error = errors[best]
         margin = np.fmin.reduce(np.delete(errors, best), initial=np.nan) - error
     return {
         "theory": np.array([name], object),

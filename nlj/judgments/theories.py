@@ -39,7 +39,8 @@ def smooth_parts(
     theory: str, counts: np.ndarray, directions: np.ndarray, choice: Choice, integrator: Integrator
 ) -> np.ndarray:
     """`[2, table]`: the value but for a sign, and a number that has this sign. Both are smooth in the prior."""
-    value, lead = _VALUES[theory](counts, directions, choice, integrator), np.ones(len(directions))
+    value = _VALUES[theory](counts, directions, choice, integrator)
+    lead = np.ones(len(directions))
     if theory == "support" and (either := directions == EITHER).any():
         # A negative support would read as prevention. The link's probability is signed by the better direction instead.
         generative, preventive = (

@@ -20,6 +20,8 @@ Sums = TypeVar("Sums")
 _NUMPY_ENTRIES = 2**16
 """NumPy makes an array for every operation, so its blocks must be smaller than a compiled loop's to stay in cache."""
 _WORTH_REORDERING = 2**13
+_MOST_SHRINKING = 32
+"""A compiled block may be so many times smaller than it could be, if it then has no remainder."""
 _SHARING_ROWS = 64
 """Among this many data sets, the work on a grid that they share is negligible."""
 
@@ -55,6 +57,10 @@ def _cut(operands: Operands, axis: int, start: Number, width: int) -> Operands:
     return jax.tree.map(take, operands)
 
 
+def _greatest_divisor(length: int, most: int) -> int:
+    return next(width for width in range(most, 0, -1) if not length % width)
+
+
 def sum_over_blocks(function: Callable[[Operands], Sums], operands: Operands, axis: int, most: int) -> Sums:
     """Σ `function(block)` over blocks of at most `most` along an axis. Its length should have a factor of that size."""
     leaves = jax.tree.leaves(operands)
@@ -67,7 +73,7 @@ def sum_over_blocks(function: Callable[[Operands], Sums], operands: Operands, ax
     if namespace(*leaves) is np:
         first = function(_cut(operands, axis, 0, most))
         return reduce(lambda total, start: add(total, start, most), range(most, length, most), first)
-    width = next(width for width in range(most, 0, -1) if not length % width)
+    width = _greatest_divisor(length, most)
     zeros = jax.tree.map(jnp.zeros_like, jax.eval_shape(function, _cut(operands, axis, 0, width)))
     return lax.fori_loop(0, length // width, lambda block, total: add(total, block * width, width), zeros)
 
@@ -130,7 +136,9 @@ def blockwise(
     if entries <= most or not cuts:
         return function(operands)
     (axis, length), *later = cuts
-    width = -(-length // min(length, -(-entries // most)))
+    width = max(1, most * length // entries)
+    if xp is jnp and _greatest_divisor(length, width) * _MOST_SHRINKING >= width:
+        width = _greatest_divisor(length, width)  # a remainder would be compiled apart
 
     def one_chunk(start: Number, width: int) -> Number:
         return blockwise(function, _cut(operands, axis, start, width), later, entries // length * width, kept)

@@ -35,6 +35,8 @@ from nlj.kernels.sparse import Sparse
 
 _SPARSE_WORK = 0.25
 """Of one entry of the matrix of completions, in the units of `backend.COMPILE_WORK`."""
+_FEW_FEATURES = 64
+"""Up to this many, the products of the completions' scores cost less than the scores, which a gradient needs too."""
 
 
 class Part(NamedTuple):
@@ -86,11 +88,12 @@ class Incomplete(Likelihood):
 
     @property
     def curvature_rows(self) -> int:
-        return self.cells + (self.outcomes.shape[0] if self.stacking else 0)
+        return self.cells + (self.outcomes.shape[0] if self.stacking and self.features > _FEW_FEATURES else 0)
 
     def map(self, kernel: Callable[..., Result], small: bool, shared: Any, own: Any) -> Result:
-        """On a CPU, SciPy's sparse products are several times quicker than XLA's, at any size."""
-        return super().map(kernel, small or (backend.on_cpu() and isinstance(self.outcomes, Sparse)), shared, own)
+        """On a CPU, XLA is slower at sparse products of any size, and no quicker at one data set's dense ones."""
+        suits_numpy = backend.on_cpu() and (self.size == 1 or isinstance(self.outcomes, Sparse))
+        return super().map(kernel, small or suits_numpy, shared, own)
 
     def trials(self) -> Number:
         return self.counts.events[0].sum(0) + self.counts.misses[0].sum(0)
@@ -111,7 +114,7 @@ class Incomplete(Likelihood):
     def lanes(self, order: int) -> int:
         scores = self.features if order and self.stacking else 1
         entries = self.cells * self.width(order) + (self.outcomes.shape[0] + self.features) * scores
-        return max(1, backend.block_entries() // 8 // entries)
+        return max(1, backend.block_entries() // (1 if scores > 1 else 8) // entries)
 
     def saturated(self) -> tuple[Number, Number]:
         """Rows with different gaps have no saturated model in closed form, so no fit is judged to be bad."""

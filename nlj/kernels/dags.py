@@ -31,7 +31,8 @@ def parent_sets(nodes: int, most: int) -> np.ndarray:
 @lru_cache(maxsize=8)
 def every_dag(nodes: int, most: int) -> np.ndarray:
     """`[node, graph]`: its family in each acyclic graph. Those with fewest edges come first."""
-    sets, graphs = parent_sets(nodes, most), np.zeros((0, 1), int)
+    sets = parent_sets(nodes, most)
+    graphs = np.zeros((0, 1), int)
     for node in range(nodes):  # a cycle among the first nodes rules out every way to go on
         earlier, family = np.indices((graphs.shape[1], sets.shape[1])).reshape(2, -1)
         graphs = np.vstack([graphs[:, earlier], family])
@@ -93,12 +94,14 @@ def _layers(within: np.ndarray, sizes: range) -> Iterator[_Layer]:
     nodes, _, problems = within.shape
     size_of = np.bitwise_count(np.arange(2**nodes))
     for size in sizes:
-        every, count = np.flatnonzero(size_of == size), 2 ** (nodes - size)
+        every = np.flatnonzero(size_of == size)
+        count = 2 ** (nodes - size)
         signs = np.where(size_of[1:count] % 2, 1.0, -1.0)
         together = max(1, _BLOCK // (count * problems))
         for sets in np.split(every, range(together, len(every), together)):
             others = np.nonzero(~members(sets, nodes))[1].reshape(len(sets), -1).T
-            unions, logs = np.empty((count, len(sets)), int), np.empty((count, len(sets), problems))
+            unions = np.empty((count, len(sets)), int)
+            logs = np.empty((count, len(sets), problems))
             unions[0], logs[0] = sets, 0
             for bit, other in enumerate(others):
                 np.add(unions[: 2**bit], 1 << other, out=unions[2**bit : 2 ** (bit + 1)])
@@ -126,7 +129,9 @@ class DagSum:
     def __init__(self, scores: np.ndarray, sets: np.ndarray, advance: Callable[[int], None] = lambda _: None) -> None:
         """`advance` is told of the terms as they are done: about 3ⁿ a problem, here and in `probabilities`."""
         nodes, scale = len(scores), _finite(scores.max(1, keepdims=True))  # smaller logs have more decimal places
-        self._scores, self._sets, self._advance = scores - scale, sets, advance
+        self._scores = scores - scale
+        self._sets = sets
+        self._advance = advance
         self._within = _spread(self._scores, sets, np.logaddexp)
         self._rest = np.zeros(self._within.shape[1:])
         for layer in _layers(self._within, range(nodes - 1, -1, -1)):
@@ -179,7 +184,8 @@ def best_dag(scores: np.ndarray, sets: np.ndarray) -> np.ndarray:
         totals = best[others] + within[candidates, others]
         best[layer] = totals.max(0)
         sink[layer] = candidates[totals.argmax(0), np.arange(len(layer))[:, None]]
-    left, families = np.full(problems, every[-1]), np.zeros((nodes, problems), int)
+    left = np.full(problems, every[-1])
+    families = np.zeros((nodes, problems), int)
     for _ in range(nodes):
         last = sink[left, problem]
         left = left - (1 << last)

@@ -10,13 +10,17 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
-from nlj.kernels.backend import Number, namespace
+from nlj.kernels.backend import Number, is_traced, namespace
 from nlj.kernels.blocks import along, blockwise, broadcast_sum, log_sum
 from nlj.kernels.circuit import matmul
 from nlj.kernels.gates import Chance, Expression, evaluate, factors, states_read, times_log
 from nlj.kernels.windows import CellLine, Density, follow_ridge
+
+_COPIED_BLOCKS = 8
+"""How much a step may copy at once."""
 
 
 class Input(NamedTuple):
@@ -71,9 +75,24 @@ def eliminate(program: Program, rows: Sequence[Rows | None], known: Sequence[Num
     """Each step's log-sums, `[row, kept axes…]`. A step whose `rows` are None is taken from `known`."""
     results: list[Number] = []
     for step, own, result in zip(program.steps, rows, known, strict=True):
-        results.append(result if own is None else _run(step, own, results))
+        results.append(result if own is None else _run_by_rows(step, own, results))
     # Returning them all stops XLA from fusing a step into its reader, and so redoing it for each row that recurs.
     return results
+
+
+def _run_by_rows(step: Step, rows: Rows, earlier: list[Number]) -> Number:
+    """Each row copies its inputs. Where a compiled step would copy too much, it takes some rows at a time."""
+    size = rows.events.shape[1]
+    copied = size * sum(copies * math.prod(earlier[source].shape[1:]) for source, _, copies in step.inputs)
+    if not is_traced(rows, earlier) or any(rule.shape[1] > 1 for rule in rows.rules):
+        return _run(step, rows, earlier)
+
+    def of_some(fields: list[Number]) -> Number:
+        events, misses, inputs = (field.T for field in fields)
+        return _run(step, Rows(events, misses, inputs, rows.rules), earlier)
+
+    fields = [jnp.asarray(field.T) for field in (rows.events, rows.misses, rows.inputs)]
+    return blockwise(of_some, fields, [(0, size)], copied // _COPIED_BLOCKS, kept=1)
 
 
 def _run(step: Step, rows: Rows, earlier: list[Number]) -> Number:

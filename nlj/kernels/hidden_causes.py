@@ -111,7 +111,8 @@ class _States(NamedTuple):
 
     def posterior(self, rows: Rows) -> tuple[Number, Number]:
         """`[state, row]`: each row's count, shared out by its posterior; and the rows' log-likelihood."""
-        xp, dtype = namespace(self.present), self.present.dtype
+        xp = namespace(self.present)
+        dtype = self.present.dtype
         log_shares, largest = self.log_shares(rows)
         shares = xp.exp(xp.maximum(log_shares, _LEAST_LOG_SHARE))
         totals = shares.sum(-2)
@@ -143,7 +144,8 @@ def likeliest_states(layer: Layer, blocks: Rows) -> Number:
 
 def plausible_states(layer: Layer, blocks: Rows, least: Number) -> Number:
     """`[block, state]`: whether some row may have more than `least` of its count in the state."""
-    xp, states = namespace(*layer), _States.of(layer)
+    xp = namespace(*layer)
+    states = _States.of(layer)
 
     def of_block(_: None, rows: Rows) -> tuple[None, Number]:
         log_shares, _largest = states.log_shares(rows)
@@ -171,7 +173,8 @@ def information(layer: Layer, blocks: Rows, causes: Number, effects: Number) -> 
 
     A row's score is the posterior mean of what it would be if the causes were known (Fisher's identity).
     """
-    xp, states = namespace(*layer), _States.of(layer)
+    xp = namespace(*layer)
+    states = _States.of(layer)
     odds_against = states.present[:, causes] * xp.expm1(-states.log_chances[:, effects])
 
     def of_block(rows: Rows) -> Number:

@@ -25,6 +25,8 @@ _SET_ENTRIES = 2**9
 _DENSE_ENTRIES = 2**18
 """Past this many features × cells, they are kept as bits."""
 _LEAST_BLOCK = 128
+_COMPILED_ARRAYS, _NUMPY_ARRAYS = 32, 8
+"""A block is shared among so many arrays of lanes. NumPy's are longer, since each of its calls has a price."""
 PRODUCTS_PER_WORK = 100
 """A matrix product's multiply-adds in one unit of work. This and the next two were measured in NumPy."""
 _DERIVATIVE_PASSES = 7
@@ -195,7 +197,8 @@ class Likelihood:
     def lanes(self, order: int) -> int:
         """How many problems to take together. Without curvatures they share matrix products, and blocks of cells."""
         entries = self.cells * self.width(2) + self.features**2 if order > 1 else _LEAST_BLOCK * self.width(order)
-        return max(1, backend.block_entries() // 32 // entries)
+        arrays = _NUMPY_ARRAYS if namespace(self.counts.events) is np else _COMPILED_ARRAYS
+        return max(1, backend.block_entries() // arrays // entries)
 
     def _by_feature(self, weights: Weights, inside: bool) -> Weights:
         if self.ties is None:

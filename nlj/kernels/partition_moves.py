@@ -125,8 +125,10 @@ def move(key: Array, target: Target, partition: Array, slots: int, visits: int) 
 
 def gibbs(uniforms: Array, target: Target, partition: Array) -> Array:
     """`uniforms[visit, slot]` has one more row, which chooses the first object."""
-    visits, slots = len(uniforms) - 1, uniforms.shape[1]
-    members, features = membership(partition, slots, target.log_ratios), target.features
+    visits = len(uniforms) - 1
+    slots = uniforms.shape[1]
+    members = membership(partition, slots, target.log_ratios)
+    features = target.features
     first = jnp.floor(uniforms[-1, 0] * len(partition)).astype(int)
     items = (first + jnp.arange(visits)) % len(partition)
     likelihoods = _both_chances(target.log_ratios[items]).swapaxes(0, 1)
@@ -153,15 +155,19 @@ def split_or_merge(uniforms: Array, target: Target, partition: Array, slots: int
     min(1, p(split) / (p(merged)·q)), and a merge with the inverse.
     `uniforms[2, object]` give the order and the choices.
     """
-    size, features, like = len(partition), target.features, target.log_ratios
+    size = len(partition)
+    features = target.features
+    like = target.log_ratios
     ranks, log_uniforms = jnp.log(uniforms)
     order = jnp.argsort(ranks)
     first, second = partition[order[:2]]
-    splitting, involved = first == second, (partition == first) | (partition == second)
+    splitting = first == second
+    involved = (partition == first) | (partition == second)
     order = order[jnp.nonzero(involved[order], size=size)[0]]
 
     def allocate(position: Array, state: tuple[_Tally, Array, Array]) -> tuple[_Tally, Array, Array]:
-        (tally, sides, log_proposal), item = state, order[position]
+        tally, sides, log_proposal = state
+        item = order[position]
         alike = features.log_predictive(tally.counts, tally.sizes, features.features.has[item]).sum(1)
         scores = jnp.log(tally.sizes) + tally.log_trials(_both_chances(like[item])) + features.relevance * alike
         log_sides = jax.nn.log_sigmoid(scores - scores[::-1])

@@ -134,5 +134,6 @@ def _step_weights(trials: Trials, logits: Number, leverages: Number, gain: Numbe
         trial = logits + step
         reached = gains(leverages, _weights(trial), trials.counts[None]).sum(1) + log_prior(trial)
         accepted = log_uniform < reached - height
-        logits, height = xp.where(accepted, trial, logits), xp.where(accepted, reached, height)
+        logits = xp.where(accepted, trial, logits)
+        height = xp.where(accepted, reached, height)
     return logits

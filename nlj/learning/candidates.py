@@ -95,10 +95,13 @@ def _beam_search(rows: Rows, gains: np.ndarray, width: int) -> dict[Conjunction,
 
 def edits(context: Context) -> list[Scored]:
     """Gates with a literal dropped, added, exchanged or cut elsewhere, each with its gain."""
-    rows, chain, found = context.rows, context.chain, []
+    rows = context.rows
+    chain = context.chain
+    found = []
     taken = chain.conjunctions()
     for place, leverage in list(enumerate(context.own_leverages()))[1:]:
-        term, gains = chain.terms[place], context.gains(leverage)
+        term = chain.terms[place]
+        gains = context.gains(leverage)
         shorter = [term.literals - {literal} for literal in sorted(term.literals)]
         seeds = [*shorter, term.literals] if len(term.literals) < MAX_LITERALS else shorter
         scores = _best_of(rows, seeds, _extensions(rows, seeds, gains), _EDITS + 1)
@@ -114,7 +117,8 @@ def edits(context: Context) -> list[Scored]:
 def removals(context: Context) -> list[Scored]:
     """Each gate taken out, with the gain that Wald's test expects once the other weights have made up for it."""
     rows, chain = context.rows, context.chain
-    weights, leverages = np.array(chain.weights), context.own_leverages()
+    weights = np.array(chain.weights)
+    leverages = context.own_leverages()
     slopes = context.on * leverages / (1 + weights[:, None] * leverages)
     information = (slopes * rows.counts) @ slopes.T + np.diag(1 / (weights * (1 - weights)))
     if_others_held = (context.on * rules.gains(leverages, weights[:, None], rows.counts)).sum(1)
@@ -128,10 +132,13 @@ def removals(context: Context) -> list[Scored]:
 
 def moves(context: Context) -> list[Scored]:
     """Each gate in another place, perhaps without a literal that was only making up for its place."""
-    rows, chain, found = context.rows, context.chain, []
+    rows = context.rows
+    chain = context.chain
+    found = []
     if len(chain.stretches()) < 2:
         return []
-    uses, taken = chain.uses(rows.literals), chain.conjunctions()
+    uses = chain.uses(rows.literals)
+    taken = chain.conjunctions()
     for place, term in list(enumerate(chain.terms))[1:]:
         rest = Context(rows, chain.without(place))
         now = _weighed(rows, term.literals, rest.gains(rest.leverage(place, term.generative))).score
@@ -159,9 +166,11 @@ def _weighed(rows: Rows, conjunction: Conjunction, gains: np.ndarray) -> Option:
 
 def _sharpened(rows: Rows, conjunction: Conjunction, gains: np.ndarray) -> Option:
     """With each threshold in turn at the best of all its column's cuts."""
-    literals, option = rows.literals, _weighed(rows, conjunction, gains)
+    literals = rows.literals
+    option = _weighed(rows, conjunction, gains)
     for literal in filter(literals.has_fine_cuts, sorted(conjunction)):
-        others, cuts = option.literals - {literal}, literals.other_cuts(literal)
+        others = option.literals - {literal}
+        cuts = literals.other_cuts(literal)
         own = gains[_TRIED.searchsorted(np.float32(option.weight))] * rows.on(others)
         best = int(cuts[(rows.sums_by_cut(literal, own) + literals.log_priors[cuts]).argmax()])
         if best != literal:
@@ -187,7 +196,8 @@ def _best_of(rows: Rows, seeds: list[Conjunction], scores: np.ndarray, most: int
     found: dict[Conjunction, float] = {}
     for place in highest[np.argsort(-flat[highest], kind="stable")].tolist():
         row, column = divmod(place, scores.shape[1])
-        seed, literal = seeds[row], rows.scanned.item(column)
+        seed = seeds[row]
+        literal = rows.scanned.item(column)
         if len(found) == most or flat[place] == -np.inf:
             break
         if literal not in seed:

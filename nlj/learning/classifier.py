@@ -74,9 +74,13 @@ class NoisyLogicalClassifier(ClassifierMixin, BaseEstimator):
         categorical = as_list(self.categorical)
         result = learn_from(everything, trials, self.average, categorical, self.max_gates, seed, progress=False)
         if isinstance(result, Average):
-            self.formula_, self.circuit_, self.rules_ = None, result.ensemble, result.summary()
+            self.formula_ = None
+            self.circuit_ = result.ensemble
+            self.rules_ = result.summary()
         else:
-            self.formula_, self.circuit_, self.rules_ = result.formula, result.circuit, result.rules()
+            self.formula_ = result.formula
+            self.circuit_ = result.circuit
+            self.rules_ = result.rules()
         return self
 
     def _frame(self, X: Any, reset: bool) -> pd.DataFrame:

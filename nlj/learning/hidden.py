@@ -97,7 +97,8 @@ class HiddenFit:
         The limits are Wilson's interval for a share that has the weight's asymptotic variance, given the links that
         were kept. A weight that is not identified is NaN, and so are its limits.
         """
-        weights, identified = self.network.weights, self.identified.to_numpy()
+        weights = self.network.weights
+        identified = self.identified.to_numpy()
         check_level(level)
         trials = weights * (1 - weights) / self._variances
         weight, lower, upper = np.where(identified, [weights, *_wilson_interval(weights, trials, level)], np.nan)
@@ -109,7 +110,8 @@ class HiddenFit:
 
     @property
     def title(self) -> str:
-        found, effects = len(self.causes), self._sample.effects
+        found = len(self.causes)
+        effects = self._sample.effects
         causes = "1 hidden cause" if found == 1 else f"{found or 'no'} hidden causes"
         return f"{causes} of {effects:,} effects"
 
@@ -173,7 +175,8 @@ def _read(data: Data, most: int, options: DataOptions) -> tuple[list[str], Rows]
         if not table[name].is_binary:
             table[name].binary("If this column is no effect, leave it out with --drop")
     _, cases, counts, _ = read_observations(table, list(map(Variable, effects)), options)
-    values, is_free = cases.values.T, ~cases.is_set.T
+    values = cases.values.T
+    is_free = ~cases.is_set.T
     on, off = (values == 1) & is_free, (values == 0) & is_free
     pattern, examples = distinct_flags(np.hstack([on, off]))
     counts = np.bincount(pattern, counts)

@@ -111,7 +111,8 @@ class Sample:
         at_once = _PASSES_PER_CHOICE if on_host else math.ceil(_WORK_IN_A_CALL / self._work(layer, self.size))
         state = Ascent.start(Layer(*(field.astype(dtype) for field in layer)))
         for made in range(0, passes, at_once):
-            steps, is_plausible = min(at_once, passes - made), None
+            steps = min(at_once, passes - made)
+            is_plausible = None
             if is_sparse and steps >= _SPARSE_PASSES:
                 least = _NEGLIGIBLE_COUNT * tolerance
                 is_plausible = _by_block(hidden_causes.plausible_states, state.trial, blocks, least)

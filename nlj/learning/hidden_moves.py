@@ -48,7 +48,8 @@ def _merged(layer: Layer, pair: np.ndarray) -> Layer:
 
 def split(layer: Layer, cause: int, direction: np.ndarray) -> Layer:
     """With two causes in place of one, whose links differ along `direction[effect]`, from −1 to 1."""
-    rate, links = layer.rates[cause] / 2, layer.links[cause]
+    rate = layer.rates[cause] / 2
+    links = layer.links[cause]
     change = direction * np.minimum(links, 1 - links)
     others = only(layer, np.arange(layer.causes) != cause)
     return revived(extended(extended(others, rate, links + change), rate, links - change))

@@ -19,7 +19,8 @@ def residuals(sample: Sample, layer: Layer) -> np.ndarray:
 
     The causes are independent, so P(i and j absent) = Πₖ [1 − πₖ + πₖ (1 − ωₖᵢ)(1 − ωₖⱼ)].
     """
-    absent, both_absent = np.ones(sample.effects), np.ones((sample.effects, sample.effects))
+    absent = np.ones(sample.effects)
+    both_absent = np.ones((sample.effects, sample.effects))
     for rate, failures in zip(np.r_[1, layer.rates], 1 - layer.weights.astype(float), strict=True):
         absent *= 1 - rate + rate * failures
         both_absent *= 1 - rate + rate * np.outer(failures, failures)
@@ -41,7 +42,8 @@ def residuals_within(sample: Sample, layer: Layer, rng: np.random.Generator) -> 
     Given causes drawn from their posterior, the effects are independent if the layer is right. Where one cause stands
     for two, they are not.
     """
-    drawn, bits = sample.drawn_states(layer, _DRAWS, rng), 1 << np.arange(layer.causes)
+    drawn = sample.drawn_states(layer, _DRAWS, rng)
+    bits = 1 << np.arange(layer.causes)
     for bit, links in zip(bits, layer.links, strict=True):
         linked = np.flatnonzero(links)
         log_failures = np.log1p(-layer.weights[:, linked])

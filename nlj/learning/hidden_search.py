@@ -81,9 +81,11 @@ def complexity(layer: Layer, rows: float) -> float:
     That overcharges a cause of many faint links, of which many sets would do. So none costs more than twice what
     chance would let it gain: ½ for each link, as in AIC, and ¼ for each effect among which they were chosen.
     """
-    links, effects = link_numbers(layer), layer.weights.shape[1]
+    links = link_numbers(layer)
+    effects = layer.weights.shape[1]
     log_sets = gammaln(effects + 2) - gammaln(links + 1) - gammaln(effects - links + 1)
-    sparse, dense = links * _weight_costs(layer, rows) + log_sets, links + (effects + math.log(rows)) / 2
+    sparse = links * _weight_costs(layer, rows) + log_sets
+    dense = links + (effects + math.log(rows)) / 2
     return (math.log(rows) / 2 + np.minimum(sparse, dense)).sum()
 
 
@@ -104,7 +106,10 @@ class Search:
     """Holds the `best` layer so far."""
 
     def __init__(self, rows: Rows, most: int, rng: np.random.Generator, report: Report) -> None:
-        self.sample, self.most, self.rng, self.report = Sample(rows), most, rng, report
+        self.sample = Sample(rows)
+        self.most = most
+        self.rng = rng
+        self.report = report
         self.means = self.sample.means()
         self.best = self.fitted(moves.without_causes(self.means))
 

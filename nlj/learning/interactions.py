@@ -72,7 +72,8 @@ def _most_interacting(rows: Rows, splits: list[int], residuals: np.ndarray) -> l
         i, j = np.unravel_index(abs(sums).argmax(), sums.shape)
         score = sums[i, j] ** 2 / variance / 2 - math.log(math.comb(len(splits), order))  # z² / 2, less the choice
         if score > best:
-            best, found = score, [splits[column] for column in (*left[i], *right[j])]
+            best = score
+            found = [splits[column] for column in (*left[i], *right[j])]
     return found
 
 
@@ -105,13 +106,15 @@ def _conjunction(settings: Iterable[tuple[int, int]]) -> Conjunction:
 
 def _by_completeness(rows: Rows, splits: list[int]) -> Iterator[RuleList]:
     """The completeness theorem's chains for the table of these literals, shrunk by one trial towards the base rate."""
-    states, size = _states(rows, splits), 2 ** len(splits)
+    states = _states(rows, splits)
+    size = 2 ** len(splits)
     events, trials = (np.bincount(states, counts, size) for counts in (rows.events, rows.counts))
     table = ((events + events.sum() / trials.sum()) / (trials + 1)).reshape((2,) * len(splits))
     for tolerance in _TOLERANCES:
         circuit = represent(table, tolerance=tolerance, recode=True)
         gates = {BACKGROUND: _LEAST_WEIGHT}
-        structure, weights = circuit.structure, np.clip(circuit.weights, _LEAST_WEIGHT, 1 - _LEAST_WEIGHT).tolist()
+        structure = circuit.structure
+        weights = np.clip(circuit.weights, _LEAST_WEIGHT, 1 - _LEAST_WEIGHT).tolist()
         for numbers, gate, weight in zip(structure.literals(), structure.gate, weights, strict=True):
             conjunction = _conjunction((splits[abs(number) - 1], number > 0) for number in numbers)
             gates[Term(conjunction, bool(gate == Gate.OR))] = weight

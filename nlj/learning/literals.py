@@ -104,7 +104,8 @@ class Literals:
 
     def __init__(self, columns: Sequence[_Coded], counts: np.ndarray) -> None:
         self.columns = columns
-        parts, first = [_pairs([0], 0, -np.inf, is_scanned=False)], NEVER + 1
+        parts = [_pairs([0], 0, -np.inf, is_scanned=False)]
+        first = NEVER + 1
         quantiles = _QUANTILES[:: 2 if len(columns) * counts.sum() > _MANY_CELLS else 1]
         for column in columns:
             own = _thresholds(column, counts, quantiles, first) if column.is_numeric else _levels(column, counts)
@@ -154,13 +155,15 @@ class Literals:
 
     def written(self, literal: int) -> Literal:
         name, _, levels, bounds = self.columns[self.column[literal]]
-        low, negated = self.low[literal], bool(self.negated[literal])
+        low = self.low[literal]
+        negated = bool(self.negated[literal])
         if low == _GAP_CODE:
             return Literal(name, GAP, negated)
         if not bounds.size:
             level = levels[low]
             return Literal(name, str(int(level)) if negated and isinstance(level, bool) else level, negated)
-        comparison, cut = "<=" if _is_at_most(literal) else ">", self._cut(literal)
+        comparison = "<=" if _is_at_most(literal) else ">"
+        cut = self._cut(literal)
         return Literal(name, Threshold.of(comparison, _roundest(bounds[1, cut], bounds[0, cut + 1])))
 
 
@@ -170,7 +173,10 @@ class Rows:
     def __init__(
         self, literals: Literals, codes: np.ndarray, outcomes: np.ndarray, counts: np.ndarray, scanned: np.ndarray
     ) -> None:
-        self.literals, self.codes, self.outcomes, self.counts = literals, codes, outcomes, counts
+        self.literals = literals
+        self.codes = codes
+        self.outcomes = outcomes
+        self.counts = counts
         self.firsts = np.union1d([ALWAYS], scanned - scanned % 2)
         """Of each scanned pair."""
         self.scanned = np.r_[self.firsts, self.firsts + 1]
@@ -221,14 +227,16 @@ class Rows:
     def expecting(self, probabilities: np.ndarray) -> "Rows":
         """The same trials with their expected events. Every row's outcome is then the effect."""
         rows = Rows(self.literals, self.codes, np.ones(len(self), bool), self.counts, self.scanned)
-        rows.events, rows.misses = self.counts * probabilities, self.counts * (1 - probabilities)
+        rows.events = self.counts * probabilities
+        rows.misses = self.counts * (1 - probabilities)
         return rows
 
     def focused(self, columns: Collection[int]) -> "Rows":
         """The rows that these columns tell apart: fewer, with the same likelihood for any rules on those columns."""
         cell, examples = distinct([self.outcomes, *(self.codes[i] - _RARE_CODE for i in columns)], len(self))
         scanned = self.scanned[np.isin(self.literals.column[self.scanned], list(columns))]
-        codes, counts = self.codes.take(examples, axis=1), np.bincount(cell, self.counts)
+        codes = self.codes.take(examples, axis=1)
+        counts = np.bincount(cell, self.counts)
         return Rows(self.literals, codes, self.outcomes[examples], counts, scanned)
 
 
@@ -319,7 +327,8 @@ def _levels(column: _Coded, trials: np.ndarray) -> _Ranges:
     if seen.tolist() != [0, 1]:
         named = seen[seen > _RARE_CODE]
         return _pairs(named, named, -math.log(len(seen)), is_scanned=True)
-    is_binary, codes = isinstance(column.levels[0], bool), np.array([1, 0])
+    is_binary = isinstance(column.levels[0], bool)
+    codes = np.array([1, 0])
     pair = _pairs([1], 1, 0.0 if is_binary else -math.log(2), is_scanned=True, absent=is_binary)
     return pair._replace(low=codes, high=codes, negated=np.zeros(2, bool))
 
@@ -330,7 +339,8 @@ def _thresholds(column: _Coded, trials: np.ndarray, quantiles: np.ndarray, first
     A coarse cut costs the choice among a dozen, and any other the choice among them all.
     """
     by_code = np.bincount(column.codes - _GAP_CODE, trials)
-    has_gaps, cuts = by_code[0] > 0, np.arange(column.cuts)
+    has_gaps = by_code[0] > 0
+    cuts = np.arange(column.cuts)
     is_coarse = np.ones(len(cuts), bool)
     if len(cuts) > len(_QUANTILES):
         shares = np.minimum(by_code[1:], _MOST_TIED * by_code[1:].sum()).cumsum()
@@ -358,7 +368,8 @@ def _roundest(low: float, high: float) -> float:
         low = 0.0 if high > 0 else max(2 * high - 1, -sys.float_info.max)
     if high == math.inf:
         high = min(low + abs(low) + 1, sys.float_info.max)
-    middle, coarsest = low / 2 + high / 2, -math.floor(math.log10(max(abs(low), abs(high))))
+    middle = low / 2 + high / 2
+    coarsest = -math.floor(math.log10(max(abs(low), abs(high))))
     for digits in range(coarsest, coarsest + sys.float_info.dig):
         for number in (round(middle, digits), round(low, digits)):
             if low <= number < high:

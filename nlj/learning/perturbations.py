@@ -64,7 +64,9 @@ def _without_literals(chain: RuleList, literals: list[int]) -> RuleList:
 
 def _turned(rows: Rows, chain: RuleList, place: int) -> Iterator[RuleList]:
     """A gate with the other polarity and one literal denied: generating with A:B looks like preventing with A:B[0]."""
-    term, rest, column = chain.terms[place], chain.without(place), rows.literals.column
+    term = chain.terms[place]
+    rest = chain.without(place)
+    column = rows.literals.column
     denials = [(x, opposite(x)) for x in sorted(term.literals)]
     for x in sorted(x for x in term.literals if not rows.literals.is_threshold(x)):
         of_column = rows.scanned[column[rows.scanned] == column[x]].tolist()

@@ -97,7 +97,8 @@ class _Linearised:
     """A chain as weighted least squares in its weights, which says what a change gains once all are refitted."""
 
     def __init__(self, context: Context, price: Price) -> None:
-        rows, p = context.rows, context.chance.clip(_LEAST_CHANCE, 1 - _LEAST_CHANCE)
+        rows = context.rows
+        p = context.chance.clip(_LEAST_CHANCE, 1 - _LEAST_CHANCE)
         self.context, self.chain, self.price = context, context.chain, price
         self.weights = np.array(self.chain.weights)
         self.sizes = np.array([len(term.literals) for term in self.chain.terms])
@@ -123,7 +124,8 @@ class _Linearised:
 
     def newcomers(self, pool: _Pool) -> Iterator[Scored]:
         """For each place, the best rule to add; and the best to add in exchange for a gate."""
-        taken, generative = self.chain.conjunctions(), pool.terms[0].generative
+        taken = self.chain.conjunctions()
+        generative = pool.terms[0].generative
         sizes = np.array([[len(term.literals)] for term in pool.terms])
         barred = np.array([[np.inf if term.literals in taken else 0] for term in pool.terms])
         for place in self.chain.places(generative):

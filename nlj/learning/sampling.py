@@ -60,7 +60,8 @@ def sample(
 ) -> Draws:
     """Every Markov chain begins at `start`, whose literals must be scanned."""
     rng = np.random.default_rng(seed)
-    trials, sweeps = _trials(rows, prior.weights), effort.discarded + effort.kept
+    trials = _trials(rows, prior.weights)
+    sweeps = effort.discarded + effort.kept
     slots = _first_slots(rows, start, max_gates, effort.chains, trials.counts.dtype)
     occupied = min(prior.gates / (len(slots.logits) - 1), _MOST_OCCUPIED)
     terms = cache(partial(_term, rows))
@@ -90,17 +91,20 @@ def _first_slots(rows: Rows, start: RuleList, max_gates: int, chains: int, dtype
     places = {literal: place for place, literal in enumerate(rows.scanned.tolist())}
     literals = np.full((size, positions, chains), places[ALWAYS])
     literals[1:, 0] = places[NEVER]
-    logits, generative = np.zeros((size, chains), dtype), np.ones((size, chains), bool)
+    logits = np.zeros((size, chains), dtype)
+    generative = np.ones((size, chains), bool)
     for slot, term, weight in zip(np.arange(gates + 1) * size // (gates + 1), *start, strict=True):
         literals[slot, : len(term.literals)] = np.array([places[x] for x in sorted(term.literals)])[:, None]
-        logits[slot], generative[slot] = logit(weight), term.generative
+        logits[slot] = logit(weight)
+        generative[slot] = term.generative
     return Slots(literals, logits, generative)
 
 
 def _next_moves(rng: np.random.Generator, trials: Trials, slots: Slots, occupied: float) -> tuple[Slots, Moves]:
     """The slots, with the empty ones' weights and polarities drawn from the prior; and a sweep's random numbers."""
     (count, positions, chains), dtype = slots.literals.shape, slots.logits.dtype
-    shape, is_empty = (count, chains), slots.literals[:, 0] == trials.never
+    shape = (count, chains)
+    is_empty = slots.literals[:, 0] == trials.never
     fresh = rng.beta(trials.prior[0], trials.prior[1], shape).clip(LEAST_CHANCE, 1 - LEAST_CHANCE)
     logits = np.where(is_empty, logit(fresh), slots.logits).astype(dtype)
     generative = np.where(is_empty, rng.random(shape) < 0.5, slots.generative)

@@ -73,11 +73,13 @@ def refit(
     if not on_host:
         gates, cells, size = map(bucket, (gates, cells, size))
     on, counts = np.zeros((gates, cells, size)), np.zeros((2, cells, size))
-    generative, start = np.ones((gates, size)), np.full((gates, size), prior.mean)
+    generative = np.ones((gates, size))
+    start = np.full((gates, size), prior.mean)
     for i, (chain, (flags, sums)) in enumerate(zip(chains, collapsed, strict=True)):
         length, width = flags.shape
         on[:length, :width, i], counts[:, :width, i] = flags, sums
-        generative[:length, i], start[:length, i] = [term.generative for term in chain.terms], chain.weights
+        generative[:length, i] = [term.generative for term in chain.terms]
+        start[:length, i] = chain.weights
     arguments = Likelihood.of_chains(on, *counts), laplace.in_logits((Prior(prior),)), generative, start
     weights, at = run(_ascent(options), on_host, *arguments)
     return weights[:, : len(chains)], Derivatives(*(field[..., : len(chains)] for field in at))
@@ -118,11 +120,13 @@ def log_prior(literals: Literals, chain: RuleList) -> float:
 
 def dense_chains(rows: Rows, max_gates: int) -> Iterator[tuple[Scored, Beta]]:
     """The rival to a few rules: every column is a weak cause. No one of its gates need pay for itself in a search."""
-    literals, columns = rows.literals, range(len(rows.codes))
+    literals = rows.literals
+    columns = range(len(rows.codes))
     if not 2 < len(columns) <= max_gates or len(columns) * len(rows) > _DENSE_ENTRIES:
         return
     excess = np.asarray(rows.scan.sums(rows.events - rows.counts * rows.events.sum() / rows.counts.sum()))
-    own, absent = literals.column[rows.scanned] == np.array(columns)[:, None], literals.absent[rows.scanned]
+    own = literals.column[rows.scanned] == np.array(columns)[:, None]
+    absent = literals.absent[rows.scanned]
     chains = {}
     for generative, may_be_absent in product((True, False), repeat=2):
         # The literals that suit the data; or the presences.

@@ -142,7 +142,8 @@ class Search:
         while options := next(pending, None):
             found = self.climb(self.revise(self.best(options)), _BOTH, patience=0)
             if _is_better(found, current):
-                current, pending = found, perturbations(self.rows, found.chain)
+                current = found
+                pending = perturbations(self.rows, found.chain)
         return current
 
     def regrow(self, current: Scored) -> Scored:

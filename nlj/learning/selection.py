@@ -81,7 +81,8 @@ class Learner:
         with no gates. If it then fails to fit the rows as well as the mode does, they may well be of an exact circuit:
         that is worth a thorough search, and draws that begin there.
         """
-        start, price = EMPTY, Price.on(self.rows, _READABLE)
+        start = EMPTY
+        price = Price.on(self.rows, _READABLE)
         draws = self._sample(mode.chain, start, _DIFFUSE, _FOR_ONE)
         benefit = _DISCRETE if self.is_discrete else _MEASURED
         may_be_exact = self.is_discrete or mode.chain.gates < MANY_GATES
@@ -116,7 +117,8 @@ class Learner:
 
     def _lead(self, chain: RuleList, draws: Draws) -> float:
         """How much better the chain fits the rows than the draws do together, less the price of its literals."""
-        rows, pooled = self.rows, Chance(draws.pooled, 1 - draws.pooled)
+        rows = self.rows
+        pooled = Chance(draws.pooled, 1 - draws.pooled)
         own = rows.counts @ np.log(Context(rows, chain).chance) - Price.on(rows).of(len(chain.literals()))
         return own - log_likelihood(pooled, rows.events, rows.misses).sum()
 

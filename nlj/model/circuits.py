@@ -18,12 +18,15 @@ from nlj.kernels.backend import block_entries, bucket, is_small, is_traced, name
 from nlj.kernels.circuit import log_chances
 from nlj.messages import excerpt, listing
 from nlj.model import dense
-from nlj.model.lowering import features_on, in_rows
+from nlj.model.lowering import features_in_states, features_on, in_rows, state_numbers
 from nlj.model.structure import Structure, term_parts
 from nlj.model.wiring import wire_formula
 
 SHOWN_GATES = 40
 MAX_COUNTED_CAUSES = 30
+_ROWS_A_STATE = 4
+_ROWS_A_COPY = 2**10
+"""Of a table that rows look up. A gradient adds a copy's rows one by one, and in float32 a longer sum would drift."""
 _USUAL_CALLS = 16
 """A circuit is called again and again, so a compile is shared among about so many calls."""
 EXACT = 1e-13
@@ -187,7 +190,8 @@ class Circuit:
             unknown = set(self.open_terms)
             pairs = zip(labels, self.weights[shown].tolist(), strict=True)
             labels = [term if term in unknown else f"{term}{{{weight_text(weight)}}}" for term, weight in pairs]
-        text, more = self.structure.write(labels), self.structure.size - len(labels)
+        text = self.structure.write(labels)
+        more = self.structure.size - len(labels)
         return f"{text} … and {more:,} more gates" if more else text
 
     def __str__(self) -> str:
@@ -291,7 +295,14 @@ def _probability(circuit: Circuit, x: Array) -> Array:
 
 
 def _log_probabilities(circuit: Circuit, x: Array) -> tuple[Array, ...]:
-    return tuple(in_rows(circuit.structure, circuit.weights, features_on(circuit.structure, x), log_chances))
+    """Where the rows far outnumber the states of the causes, each state is worked out once and looked up."""
+    structure, states = circuit.structure, 2 ** x.shape[1]
+    if states > min(_ROWS_A_COPY, len(x) // _ROWS_A_STATE):
+        return tuple(in_rows(structure, circuit.weights, features_on(structure, x), log_chances))
+    by_state = in_rows(structure, circuit.weights, features_in_states(structure, jnp.arange(states)), log_chances)
+    copy = jnp.arange(len(x)) // _ROWS_A_COPY
+    places = copy * states + state_numbers(x).astype(copy.dtype)
+    return tuple(jnp.tile(logs, -(-len(x) // _ROWS_A_COPY))[places] for logs in by_state)
 
 
 @cache

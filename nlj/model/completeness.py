@@ -168,7 +168,8 @@ def _best_coding(target: np.ndarray, tolerance: float) -> int:
         return sum(flipped << bit for bit, flipped in enumerate(reversed(baselines)))
 
     def count_gates(options: list[Baselines]) -> list[int]:
-        together, counts = max(1, _STATES_TOGETHER // target.size), []
+        together = max(1, _STATES_TOGETHER // target.size)
+        counts = []
         for start in range(0, len(options), together):
             batch = list(map(coding, options[start : start + together]))
             solved = _solve(_recoded(target.ravel(), batch), GrowingChain(target.ndim, len(batch)), tolerance)
@@ -196,7 +197,9 @@ def _solve_levels(table: np.ndarray, baselines: Baselines, tolerance: float) -> 
         causes_on = 2 * causes_on + (states > 0)
     sizes = np.bitwise_count(causes_on)
 
-    p, weights, generative = np.zeros(target.shape), np.zeros(target.shape), np.zeros(target.shape, bool)
+    p = np.zeros(target.shape)
+    weights = np.zeros(target.shape)
+    generative = np.zeros(target.shape, bool)
     for size in range(target.ndim + 1):
         added, signs = _gates_towards(np.where(sizes == size, target, p), p, tolerance)
         if added.any():
@@ -215,6 +218,7 @@ def _in_every_row(own: Affine) -> Affine:
     """From each row's own gate, to all the gates that the row turns on, composed in the paper's order."""
     for axis in reversed(range(own.keep.ndim)):
         keep, decided = np.moveaxis(own.keep, axis, 0), np.moveaxis(own.decided.p, axis, 0)
-        at_levels, at_baseline = Affine(keep[1:], Chance(decided[1:], None)), Affine(keep[0], Chance(decided[0], None))
+        at_levels = Affine(keep[1:], Chance(decided[1:], None))
+        at_baseline = Affine(keep[0], Chance(decided[0], None))
         keep[1:], (decided[1:], _) = at_levels.then(at_baseline)
     return Affine(own.keep, Chance(own.decided.p, None))

@@ -21,7 +21,8 @@ _ARRAYS_FOR_A_GRADIENT = 8
 
 def table(structure: Structure, weights: Array) -> Array:
     """With one axis for each cause."""
-    route, size = routes.choose(structure), len(structure.inputs)
+    route = routes.choose(structure)
+    size = len(structure.inputs)
     if isinstance(route, routes.Runs):
         return route.arrange(_transform(structure, route, weights).p, size, jnp)
     rows, part, width = _by_rows(structure, route, weights)
@@ -32,7 +33,8 @@ def table(structure: Structure, weights: Array) -> Array:
 
 def log_likelihood(structure: Structure, weights: Array, events: Array, trials: Array) -> Array:
     """`events` and `trials` have one axis for each cause."""
-    route, size = routes.choose(structure), len(structure.inputs)
+    route = routes.choose(structure)
+    size = len(structure.inputs)
     counts = Chance(events.astype(weights.dtype), (trials - events).astype(weights.dtype))
     if isinstance(route, routes.Runs):
         whole = _transform(structure, route, weights)

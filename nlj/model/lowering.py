@@ -29,6 +29,12 @@ _ABSENT, _PRESENT = 0, 1
 _GATES = tuple(Gate)
 
 
+def state_numbers(x: Number) -> Number:
+    """Each row of `x[row, cause]` as a binary number, whose highest bit is the first cause."""
+    bits = np.left_shift(np.uint32(1), np.arange(x.shape[1], dtype=np.uint32))[None, ::-1]
+    return ((x != 0) * bits).sum(1, dtype=np.uint32)
+
+
 def features_in_states(structure: Structure, states: Number) -> Number:
     """`[feature, row]`, for states of up to 32 causes given as numbers."""
     present, absent = structure.present, structure.absent
@@ -40,8 +46,7 @@ def features_on(structure: Structure, x: Number) -> Number:
     """`[feature, row]`, from `x[row, cause]`."""
     xp, size = namespace(x), len(structure.inputs)
     if size <= WORD_BITS and xp is not np:  # XLA compares whole words more quickly than it gathers rows
-        bits = np.left_shift(np.uint32(1), np.arange(size, dtype=np.uint32))[None, ::-1]
-        return features_in_states(structure, ((x != 0) * bits).sum(1, dtype=np.uint32))
+        return features_in_states(structure, state_numbers(x))
     present = x.T != 0
     by_number = xp.concatenate([xp.ones((1, len(x)), bool), present, ~present[::-1]])  # −i counts from the end
     return by_number[_literal_table(structure)].all(1)

@@ -225,7 +225,8 @@ class _Lowering:
 
     def _state(self, feature: int) -> tuple[int, int]:
         """A hidden state as a link. A coin that two links would read becomes a variable."""
-        builder, row = self._builder, self._rows[feature]
+        builder = self._builder
+        row = self._rows[feature]
         literals = [2 * self._parents[abs(number) - 1] + (number > 0) for number in row]
         weight = self._first_feature + feature
         if self._differing and any(abs(number) - 1 in self._differing for number in row):

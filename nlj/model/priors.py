@@ -58,7 +58,8 @@ class Beta:
 
 def log_beta(a: Any, b: Any) -> Any:
     """By Stirling's series, in a form with nothing to cancel: three log-gammas would lose two digits of 10¹² trials."""
-    small, large = np.minimum(a, b), np.maximum(a, b)
+    small = np.minimum(a, b)
+    large = np.maximum(a, b)
     total = small + large
     main = (small - 0.5) * np.log(small / total) + (large - 0.5) * np.log1p(-small / total)
     return main + np.log(2 * np.pi / total) / 2 + _stirling_gap(small) + _stirling_gap(large) - _stirling_gap(total)

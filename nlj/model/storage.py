@@ -101,7 +101,8 @@ def circuit_of(content: Any) -> Circuit:
     if not set(_list_of(content, "gates", str)) <= _GATES.keys():
         raise InputError(f"a gate must be one of {', '.join(_GATES)}")
     gates = [_GATES[name] for name in content["gates"]]
-    parents, operands = _list_of(content, "parents", int), _list_of(content, "operands", int)
+    parents = _list_of(content, "parents", int)
+    operands = _list_of(content, "operands", int)
     _check_tree(gates, parents, operands, len(features))
     structure = build(effect, inputs, features, gates, parents, operands)
     circuit = Circuit(structure, None).with_weights(_list_of(content, "weights", float, int))

@@ -344,7 +344,8 @@ class _Parser:
             self.word, self.place = found[0], found.start()
             self.kind = found.lastgroup or self.word
         else:
-            self.word, self.place = "", len(self.text.rstrip())
+            self.word = ""
+            self.place = len(self.text.rstrip())
             self.kind = "end"
         return passed
 

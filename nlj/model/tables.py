@@ -52,12 +52,14 @@ def check_fits(causes: int, copies: int) -> None:
 
 def table(circuit: Circuit) -> np.ndarray:
     """P(effect) in every state: one axis for each of `circuit.causes`, with index 1 for present."""
-    structure, size = circuit.structure, len(circuit.structure.inputs)
+    structure = circuit.structure
+    size = len(circuit.structure.inputs)
     if circuit.alternatives is not None:
         check_fits(size, 2 * len(circuit.alternatives))
         return np.where(circuit.left_open(table), np.nan, table(Circuit(structure, circuit.weights)))
     check_fits(size, 1)
-    weights, route = np.asarray(circuit.weights, float), routes.choose(structure)
+    weights = np.asarray(circuit.weights, float)
+    route = routes.choose(structure)
     if isinstance(route, routes.Product):
         in_gate_order = _from_halves(*route.halves(weights, np, with_q=False)).reshape((2,) * size)
         return in_gate_order.transpose(np.argsort(route.axes))

@@ -80,7 +80,8 @@ def _verdicts(measures: pd.DataFrame) -> pd.DataFrame:
 
 def claims(outcome: Outcome) -> Iterator[dict[str, object]]:
     measures = _measures(outcome.predictions.probability.to_numpy().reshape(1, *CELLS.levshape))
-    (flat, same, other), everywhere = measures.iloc[0], _verdicts(outcome.grid).all(axis=1)
+    flat, same, other = measures.iloc[0]
+    everywhere = _verdicts(outcome.grid).all(axis=1)
     values = {
         "cause absent: predictions are flat (their range)": round(flat, 12),
         "cause present: the other-colour slope is above 0": other,

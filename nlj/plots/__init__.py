@@ -132,7 +132,8 @@ def dots_in_rows(axes: Axes, values: Any, rows: Any) -> None:
     import numpy as np
     import pandas as pd
 
-    rows, values = np.asarray(rows), pd.Series(np.asarray(values, float))
+    rows = np.asarray(rows)
+    values = pd.Series(np.asarray(values, float))
     heights = rows + np.random.default_rng(0).uniform(-0.25, 0.25, len(rows))
     axes.plot(values, heights, **style(0).points(len(rows)), alpha=0.5 if len(rows) > _FEW_POINTS else 1)
     medians = values.groupby(rows).median()

@@ -70,7 +70,8 @@ def _experiment(panel: FigureBase, outcome: Outcome) -> None:
         axes.axhline(0, color=GREY, linewidth=0.8)
         axes.set_title(f"{model.capitalize()} model")
         axes.spines[["top", "right"]].set_visible(False)
-    low, high = min(outcome.table.support.min(), 0), max(outcome.table.support.max(), 0)
+    low = min(outcome.table.support.min(), 0)
+    high = max(outcome.table.support.max(), 0)
     bars[0].set(ylabel="support for Graph 2 (log evidence ratio)", ylim=(low - 0.7, high + 0.7))
 
 

@@ -92,7 +92,8 @@ def _check_panels(count: int) -> None:
 
 
 def _conditions(result: Ratings, ax: Where) -> Figure:
-    theories, blocks = _theory_names(result.scores).unique().tolist(), []
+    theories = _theory_names(result.scores).unique().tolist()
+    blocks = []
     for group, scores, predictions in _groups(result):
         for direction in predictions[0].direction.unique():
             own = [rows[rows.direction == direction] for rows in predictions]
@@ -141,7 +142,8 @@ def _best(result: Ratings, ax: Where) -> Figure:
     """How closely each theory follows each person, and how many people it predicts best."""
     scores, best = result.individual_scores, result.best
     by, rows = _by(scores), _theory_numbers(scores)
-    names, overall = _theory_names(scores).unique().tolist(), scores.groupby([*by, rows], sort=False).tail(1)
+    names = _theory_names(scores).unique().tolist()
+    overall = scores.groupby([*by, rows], sort=False).tail(1)
     wins = _theory_names(best).value_counts().reindex(names, fill_value=0).tolist()
     if undecided := len(best) - sum(wins):
         names, wins = [*names, "none, or too few ratings"], [*wins, undecided]

@@ -82,7 +82,8 @@ def _line(axes: Axes, rows: pd.DataFrame, measure: str, place: int) -> Line2D:
 def _recovery(summary: pd.DataFrame, ax: Where) -> Figure:
     """How often each model is best under each truth: one matrix for each number of trials."""
     names = _named(summary, [key for key in columns_before(summary, "replicates") if key not in ("trials", "model")])
-    rows, models = pd.factorize(names)[1], summary.model.unique()
+    rows = pd.factorize(names)[1]
+    models = summary.model.unique()
     _check(max(len(rows), len(models)), summary.trials.nunique())
     figure, grid = panels(summary.trials.nunique(), _COLUMNS, (1.6 + 0.6 * len(models), 1.6 + 0.3 * len(rows)), ax)
     for place, (axes, (trials, own)) in enumerate(zip(grid, summary.groupby("trials"), strict=True)):

@@ -33,7 +33,8 @@ def intervals(summary: pd.DataFrame, ax: Where = None) -> Figure:
     if len(summary) > _MOST_ROWS:
         return spread(summary, ax)
     figure, (axes,) = panels(1, 1, (6, 0.6 + 0.28 * len(summary)), ax)
-    known, prevents = summary.identified.to_numpy(bool), (summary.gate == "and-not").to_numpy()
+    known = summary.identified.to_numpy(bool)
+    prevents = (summary.gate == "and-not").to_numpy()
     kinds = {
         "generative": (known & ~prevents, BLUE, "o"),
         "preventive": (known & prevents, RED, "s"),
@@ -76,7 +77,8 @@ def densities(posterior: Posterior, ax: Where = None) -> Figure:
     """A panel for each weight, with a curve for each group."""
     groups = posterior.by_group()
     curves = [each.density(_SAMPLED_POINTS if each.method == "sampled" else _POINTS) for each in groups.values()]
-    terms, is_named = curves[0].columns, len(curves) <= _MOST_NAMED
+    terms = curves[0].columns
+    is_named = len(curves) <= _MOST_NAMED
     if len(terms) > _MOST_PANELS:
         raise TooLargeError(f"a figure holds {_MOST_PANELS} densities, and there are {len(terms):,}")
     figure, grid = panels(len(terms), _COLUMNS, (2.6, 2), ax)

@@ -125,7 +125,8 @@ class _Worlds:
 
     def case_of_each(self) -> np.ndarray:
         """The one case whose observations each world gives; or if there is none, the number of cases."""
-        cases, worlds = self._cases.values.shape[1], 2 ** len(self._coins)
+        cases = self._cases.values.shape[1]
+        worlds = 2 ** len(self._coins)
         pairs = zip(self._cases.values[self._seen] == 1, self._play(self._observations), strict=True)
         outcome, examples = distinct((np.append(seen, played) for seen, played in pairs), cases + worlds)
         case_of_outcome = np.full(len(examples), cases)

@@ -75,7 +75,8 @@ class Engine:
     def _by_cheapest_way(self, cases: Cases, asked: np.ndarray) -> Answers:
         if plan := self._plan_for_any_pattern(cases):
             return self._run(plan, cases, asked)
-        size, is_asked = cases.values.shape[1], self.net.flags(asked)
+        size = cases.values.shape[1]
+        is_asked = self.net.flags(asked)
         plan = plan_of(self.net, Pattern.of(cases, is_asked), size)
         if plan.entries > PLANNING * plan.reduction.size or not plan.is_feasible:
             if groups := self._groups_to_plan_apart(plan, cases, is_asked):
@@ -155,7 +156,9 @@ class Engine:
     def _in_blocks(self, plan: Plan, ring: Semiring, cases: Cases, asked: np.ndarray) -> tuple[Answers, np.ndarray]:
         """With the log of each case's smallest sum."""
         plan.check_feasible()
-        kinds, size, work = plan.reduction, cases.values.shape[1], _work(plan)
+        kinds = plan.reduction
+        size = cases.values.shape[1]
+        work = _work(plan)
         rows = kinds.row[asked]
         computed = np.flatnonzero((rows >= kinds.loose.start) & (rows < kinds.inner.stop))
         rows = rows[computed] - kinds.loose.start

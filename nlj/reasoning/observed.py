@@ -189,7 +189,8 @@ def _check_columns(table: Table, effects: list[str]) -> None:
 def _check_levels_occur(table: Table, formulas: list[Formula]) -> None:
     """A misspelt level would be an effect that never happens. One that a sample drew may really never have."""
     for formula in formulas:
-        name, level = str(formula.effect.column), formula.effect.level
+        name = str(formula.effect.column)
+        level = formula.effect.level
         if level is not None and name in table:
             column = without_gaps(table[name])
             if len(column.series) and OTHER_LEVEL not in column.levels[1]:

@@ -62,7 +62,8 @@ class Unary:
     def _matrix_of_known(self, log_q: Number) -> Sparse:
         """`[noisy-OR outside the tree or else background, literal]`. The last literal always holds."""
         reduction = self._reduction
-        used, first_inner = len(reduction.used), reduction.inner.start
+        used = len(reduction.used)
+        first_inner = reduction.inner.start
         links = _Links.of(reduction, reduction.known_links, log_q)
         rows = np.where(links.child < first_inner, links.child, first_inner + links.background)
         is_leak = reduction.net.literal[reduction.known_links] == ALWAYS

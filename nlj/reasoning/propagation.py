@@ -89,7 +89,8 @@ class Propagation:
 
     def _noisy_or(self, noisy_or: NoisyOr, causes: tuple[int, ...]) -> Number:
         """`[cause 1, …, cause n, effect]`"""
-        xp, dtype = namespace(self._log_q), self._log_q.dtype
+        xp = namespace(self._log_q)
+        dtype = self._log_q.dtype
         log_absent = xp.zeros((1,) * (len(causes) + 1), dtype)
         for leak in noisy_or.leaks:
             log_absent = log_absent + self._log_q[leak]
@@ -106,7 +107,8 @@ class Propagation:
         return self._run(values, is_set, with_marginals=True)
 
     def _run(self, values: Number, is_set: Number, with_marginals: bool) -> Result:
-        xp, kinds = namespace(values, self._log_q), self._plan.reduction
+        xp = namespace(values, self._log_q)
+        kinds = self._plan.reduction
         potentials = self._unary.potentials(values, is_set)
         loose = xp.exp(potentials.loose[1]) if with_marginals else None
         if not self._plan.cliques:
@@ -130,7 +132,9 @@ class Propagation:
 
     def _pass_up(self, logs: Number, values: Number, is_set: Number, keep: bool) -> Sums:
         """From the potentials `logs[state, variable of the tree, case]`."""
-        plan, ring, cases = self._plan, self._ring, values.shape[1]
+        plan = self._plan
+        ring = self._ring
+        cases = values.shape[1]
         own = ring.of_log(plan.own_states @ logs.reshape(-1, cases))
         factors = []
         start = 0

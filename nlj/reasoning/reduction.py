@@ -43,7 +43,8 @@ class Pattern(NamedTuple):
     @classmethod
     def of_any(cls, ever_set: np.ndarray) -> "Pattern":
         """One that suits all evidence and all questions."""
-        none, every = np.zeros_like(ever_set), np.ones_like(ever_set)
+        none = np.zeros_like(ever_set)
+        every = np.ones_like(ever_set)
         return cls(known=none, seen=every, present=every, ever_set=ever_set, always_set=none, asked=every)
 
 

@@ -54,8 +54,6 @@ def network(source: Any) -> Network:
     source = model_in(source)
     if isinstance(source, Network):
         return source
-    if isinstance(source, Ensemble):
-        raise InputError("an average of many circuits can only predict: a network needs one circuit for each effect")
     if (text := formulas_in(source)) is not None:
         return _of_formulas(text)
     if isinstance(source, str | os.PathLike):
@@ -103,7 +101,7 @@ def _has_circuits(source: Any) -> bool:
     members = list(source.values()) if isinstance(source, Mapping) else source
     if isinstance(members, list | tuple):
         return any(isinstance(member, Circuit) for member in members)
-    return isinstance(source, Circuit)
+    return isinstance(source, Circuit | Ensemble)
 
 
 def read_model(text: str, weights: Mapping[str, float] | None = None) -> Any:
@@ -194,8 +192,9 @@ def _of_bayes_net(source: Any) -> Network:
 def save(model: Circuit | Network | Ensemble, path: str | os.PathLike[str]) -> None:
     """Write a circuit or a network, with its weights at full precision, as JSON; or to a `.nlj` file, as formulas.
 
-    A file that is there is replaced whole or not at all.
+    A file that is there is replaced whole or not at all. A fit stands for its model.
     """
+    model = model_in(model)
     if not isinstance(model, Circuit | Network | Ensemble):
         raise InputError(f"save takes one Circuit or Network, not {type(model).__name__}: nlj.network joins circuits")
     if Path(path).suffix.lower() == FORMULAS:

@@ -71,7 +71,8 @@ def _add_in_both_worlds(builder: Builder, node: int, twin: np.ndarray, differing
 def _twin_table(structure: Structure, features: slice, differing: Sequence[int], weights: np.ndarray) -> np.ndarray:
     """P(twin | parents, the differing parents' twins, the node itself)."""
     causes = len(structure.inputs)
-    own, repeated = weights[features], structure.repeated
+    own = weights[features]
+    repeated = structure.repeated
     on = features_in_states(structure, np.arange(2**causes))
     states = _states_in_both_worlds(causes, differing)
     blocks = np.split(states, max(1, states.shape[1] // _BLOCK), axis=1)

@@ -22,6 +22,7 @@ from nlj.model.circuits import Circuit
 from nlj.reasoning.evidence import Values
 from nlj.reasoning.networks import Network, determined_weights
 from nlj.reasoning.samples import Sampler, check_sample_size, every_state
+from nlj.reasoning.sources import model_in
 from nlj.sweeps.spec import MAX_TRIALS
 from nlj.values import fold
 
@@ -67,6 +68,7 @@ def simulate(
         each trial. From a background model, long rows of `trial`, `effect`, its `category` and features, `cause` and
         `state`.
     """
+    model = model_in(model)
     check_seed(seed)
     _check_count("replicates", replicates, MAX_ROWS)
     if not isinstance(trials, str):

@@ -184,7 +184,8 @@ def weight_priors(
             raise InputError(f"there is a prior for {name!r}, which is no unknown weight: {advice}")
         priors[key] = named.on_one_weight()
     other = priors.get(".", Prior())
-    of_background, of_link = priors.get("background", priors.get("1", other)), priors.get("link", other)
+    of_background = priors.get("background", priors.get("1", other))
+    of_link = priors.get("link", other)
     if weights["link"] != OWN:
         return of_background, (of_link,) * len(nodes)
     return of_background, tuple(priors.get(fold(node), of_link) for node in nodes)

@@ -21,7 +21,8 @@ def formulas(families: Families, names: Sequence[str], graph: np.ndarray, data_s
     grid, of_points = NOTHING_SHARED, np.ones(1)
     if any(shared):
         posterior = shared_posterior(families, data_set)
-        grid, (of_points,) = posterior.grid, posterior.given(graph[:, None])[1]
+        grid = posterior.grid
+        (of_points,) = posterior.given(graph[:, None])[1]
         table = of_points.reshape(grid.shape)
         means = table.sum(1) @ grid.background.p, table.sum(0) @ grid.link.p
         common = np.where(shared, means, common)

@@ -94,7 +94,8 @@ def count_families(assumed: Assumptions) -> int:
 
 
 def _check_size(assumed: Assumptions, data_sets: int, levels: int) -> None:
-    families, advice = count_families(assumed), "lower --max-parents, or take fewer nodes, groups or trials at once"
+    families = count_families(assumed)
+    advice = "lower --max-parents, or take fewer nodes, groups or trials at once"
     if families > MAX_FAMILIES:
         raise TooLargeError(
             f"there are {families:,} ways to give one node its parents; the limit is {MAX_FAMILIES:,}: lower "
@@ -119,7 +120,8 @@ class Families:
     def __init__(self, tallies: Tallies, assumed: Assumptions, accuracy: Accuracy) -> None:
         _check_size(assumed, tallies.size, tallies.levels.shape[1])
         self.tallies, self.assumed, self.accuracy = tallies, assumed, accuracy
-        self.sets, self.size = dags.parent_sets(assumed.nodes, assumed.most_parents), tallies.size
+        self.sets = dags.parent_sets(assumed.nodes, assumed.most_parents)
+        self.size = tallies.size
 
     @cached_property
     def batches(self) -> list[Batch]:

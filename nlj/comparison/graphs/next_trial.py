@@ -16,7 +16,8 @@ _ARRAYS = 16
 
 def moments(listing: Listing, experiments: Experiments, advance: Advance) -> np.ndarray:
     """`[2, data set, target, set present]`, as `Experiments.records` takes them; NaN where no graph is possible."""
-    families, probable = listing.families, listing.probability > _IMPROBABLE
+    families = listing.families
+    probable = listing.probability > _IMPROBABLE
     check_work(4**families.assumed.nodes * probable.sum(), "the next trial")  # sets intervened on × sets present
     sums = np.full((2, families.size, *experiments.shape), np.nan)
     possible = np.flatnonzero(probable.any(1))
@@ -29,7 +30,8 @@ def moments(listing: Listing, experiments: Experiments, advance: Advance) -> np.
 
 
 def _of_data_sets(listing: Listing, data_sets: np.ndarray, experiments: Experiments, advance: Advance) -> np.ndarray:
-    families, probability = listing.families, listing.probability[data_sets]
+    families = listing.families
+    probability = listing.probability[data_sets]
     nodes = np.arange(families.assumed.nodes)
     data_set, graph = np.nonzero(probability > _IMPROBABLE)
     shared = shared_posterior(families, data_sets[0]) if any(families.assumed.shared) else None
@@ -53,7 +55,8 @@ def _of_data_sets(listing: Listing, data_sets: np.ndarray, experiments: Experime
 def _chances(by_node: np.ndarray, of_points: np.ndarray) -> np.ndarray:
     """`[graph, set intervened on, set present]`, from `by_node[node, graph, set present, point]` and the posterior
     `of_points[graph, point]`. An intervention leaves out the factors of the nodes that it sets."""
-    half, shape = len(by_node) // 2, by_node.shape[1:]
+    half = len(by_node) // 2
+    shape = by_node.shape[1:]
     low = _products(by_node[:half], np.broadcast_to(of_points[:, None], shape))
     high = _products(by_node[half:], np.ones(shape))
     if of_points.shape[1] == 1:

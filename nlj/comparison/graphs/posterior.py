@@ -69,7 +69,8 @@ class Listing:
     def _pooled(self, advance: Advance) -> Integrals:
         """Where all nodes have the same weights, a graph is a data set: its trials, by how many parents were on."""
         families, assumed = self.families, self.families.assumed
-        width, levels = assumed.most_parents, families.tallies.levels.shape[1]
+        width = assumed.most_parents
+        levels = families.tallies.levels.shape[1]
         how_many = np.arange(width + 1)[:, None]
         counts = np.zeros((*families.sets.shape, families.size, levels, width + 1, 2))
         for batch in families.batches:
@@ -143,13 +144,15 @@ class Summed:
         if any(families.assumed.shared):
             parts = [_with_shared(families, data_set, part_of(advance, 1 / size)) for data_set in range(size)]
         else:
-            scores, parts = _without_grid(families, part_of(advance, _SCORING)), []
+            scores = _without_grid(families, part_of(advance, _SCORING))
+            parts = []
             for some in blocks(size, nodes * 2.0**nodes):
                 own = Integrals(*(field[..., some] for field in scores))
                 parts.append(_of_products(own, families.sets, part_of(advance, (1 - _SCORING) * len(some) / size)))
         sums = _Sums(*map(np.concatenate, zip(*(part for part, _ in parts), strict=True)))
         evidence = joined([part for _, part in parts])
-        self.best, self.evidence = sums.best.T, Integrals(*(field[:, None] for field in evidence))
+        self.best = sums.best.T
+        self.evidence = Integrals(*(field[:, None] for field in evidence))
         is_possible = sums.log_total > -np.inf
         log_total = np.where(is_possible, sums.log_total, np.nan)
         self.probability = np.minimum(np.exp(evidence.log_evidence - log_total), 1)[:, None]
@@ -182,7 +185,9 @@ def _with_shared(families: Families, data_set: int, advance: Advance) -> tuple[_
     log_total = log_sum_exp(found.heights, 0)
     shares = np.exp(found.heights - max(log_total, np.finfo(float).min))
     heavy = np.flatnonzero(found.heights >= found.heights.max() - NEGLIGIBLE)
-    edges, rounding, candidates = np.zeros((nodes, nodes)), 0.0, []
+    edges = np.zeros((nodes, nodes))
+    rounding = 0.0
+    candidates = []
     for some in blocks(len(heavy), nodes * 2.0**nodes):
         points = heavy[some]
         of_families, lost = dags.DagSum(found.scores[..., points], sets).probabilities()
@@ -192,6 +197,7 @@ def _with_shared(families: Families, data_set: int, advance: Advance) -> tuple[_
         advance((1 - _ON_GRID) * len(points) / len(heavy))
     graphs = np.unique(np.concatenate(candidates, axis=1), axis=1)
     logs, _ = found.given(graphs)
-    best, error = graphs[:, logs.argmax()], np.array([found.error])
+    best = graphs[:, logs.argmax()]
+    error = np.array([found.error])
     sums = _Sums(log_total[None], edges[None], np.zeros(1), error + rounding, best[None])
     return sums, _from_grids(logs.max(keepdims=True), error)

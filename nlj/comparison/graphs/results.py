@@ -17,9 +17,9 @@ from nlj.comparison.graphs.families import Families, count_families
 from nlj.comparison.graphs.posterior import Listing, Summed
 from nlj.comparison.graphs.tallies import Tallies
 from nlj.comparison.graphs.work import advancing
-from nlj.comparison.records import note_errors, repeated, running_labels
+from nlj.comparison.records import note_errors, running_labels
 from nlj.data.cases import Observations
-from nlj.data.table import Data, DataOptions, Marks, Names, as_list, with_results
+from nlj.data.table import Data, DataOptions, Marks, Names, as_list, repeated, with_results
 from nlj.display import as_html
 from nlj.errors import InputError, TooLargeError
 from nlj.inference.results import METHODS, Accuracy
@@ -65,9 +65,11 @@ class Graphs:
         fields = [*posterior.evidence, posterior.probability]
         data_sets, count = posterior.probability.shape
         if isinstance(posterior, Summed):
-            names, places = self._names(posterior.best), np.arange(data_sets)
+            names = self._names(posterior.best)
+            places = np.arange(data_sets)
         elif self.by_trial:
-            names, places = self._names(posterior.graphs), np.tile(np.arange(count), data_sets)
+            names = self._names(posterior.graphs)
+            places = np.tile(np.arange(count), data_sets)
         else:
             names = self._names(posterior.graphs)
             places = np.argsort(-posterior.evidence.log_evidence, axis=1, kind="stable")

@@ -62,7 +62,8 @@ class Grids:
     @property
     def _exact_fineness(self) -> float:
         """From which every rule is exact."""
-        assumed, degree = self.families.assumed, self._degrees.max()
+        assumed = self.families.assumed
+        degree = self._degrees.max()
         return max(prior.nodes(degree) for prior in (assumed.background_prior, *assumed.link_priors)) / degree**0.5
 
     def at(self, fineness: float) -> SharedGrid:
@@ -92,7 +93,8 @@ class Grids:
         return self._degrees.max() < _QUICK_DEGREE and self.work(self.at(self._exact_fineness)) < allowed
 
     def _checked(self, fineness: float) -> SharedGrid:
-        grid, families = self.at(fineness), self.families.sets.size
+        grid = self.at(fineness)
+        families = self.families.sets.size
         if families * grid.size > MAX_SCORES:
             raise TooLargeError(
                 f"{families:,} families at {grid.size:,} values of the shared weights are past the limit of "
@@ -115,7 +117,8 @@ class Grids:
         is_exact = self._prefers_exact()
         fineness = self._exact_fineness if is_exact else self.first_fineness
         shares = iter((1.0,) if is_exact else _SHARES_OF_GRIDS)
-        error, previous = np.full(len(self.data_sets), np.inf), None
+        error = np.full(len(self.data_sets), np.inf)
+        previous = None
         for attempt in range(_MOST_GRIDS):
             result, logs = on_grid(self._checked(fineness), part_of(advance, next(shares, 0)))
             if fineness >= self._exact_fineness:
@@ -123,7 +126,8 @@ class Grids:
             logs = logs.clip(np.finfo(float).min)
             if previous is not None:
                 error = abs(logs - previous).max(0) + _ROUNDING
-            previous, fineness = logs, fineness * _REFINEMENT
+            previous = logs
+            fineness = fineness * _REFINEMENT
             if error.max() <= goal or (attempt and self.work(self.at(fineness)) > MAX_WORK):
                 break
         return result, error

@@ -56,7 +56,9 @@ class Tallies:
         self.size = len(self.last_level)
 
         pattern, examples = distinct((rows.present, rows.free, level), count)
-        self._present, self._free, self._level = rows.present[examples], rows.free[examples], level[examples]
+        self._present = rows.present[examples]
+        self._free = rows.free[examples]
+        self._level = level[examples]
         self._pattern, self._repeats, self._group = pattern, rows.repeats, rows.group
         if not by_trial:
             entry, examples = distinct((rows.group, pattern), count)
