@@ -34,6 +34,7 @@ _NO_WORD = re.compile(r"[\W\d]*(e?[\W\d]|true|false|inf|infinity|nan)[\W\d]*", r
 _COUNTER = re.compile(r"id\b|trial|subj|partic|row|case|item|index|num|\b(n[or]|obs|pp)\b|#|^$")
 """In the name of a column that counts 1, 2, 3."""
 _NO_ROW_NAME = re.compile(r"-.*\d|0([.,]\d*)?|\d+[.,]\d{3,}")
+"""A negative number, a 0, or a measurement."""
 _END_MARKS = {"```", "end of file"}
 """Markdown's and Gorilla's."""
 
@@ -160,6 +161,8 @@ def _has_row_names(body: pd.DataFrame, reading: _Reading, start: str, wanted: se
             f"row {names.index[0] + 1} and those below have one cell more than the header, and the last is empty. If "
             f"the first column holds R's row names, give it a name; if not, end the header with a separator too"
         )
+    if could_be and not is_numbered and _could_be_row_names(names):
+        logger.warning("Each row ends with a spare separator. If it starts with R's row name, give that column a name.")
     return False
 
 
