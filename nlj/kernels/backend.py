@@ -9,7 +9,7 @@ import os
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, contextmanager
-from functools import lru_cache, reduce
+from functools import cache, lru_cache, reduce
 from types import ModuleType
 from typing import Any, TypeAlias, TypeVar
 
@@ -29,6 +29,8 @@ State = TypeVar("State")
 COMPILE_WORK = 2**25
 """The unit of work is one cell's likelihood at one point. NumPy does this many in the time of a small compile."""
 _UNROLLED = 8
+_RECYCLED_BYTES = 31 * 2**20
+"""Just under the most that glibc adapts to."""
 _DEVICE_THREADS = 4
 """Calls in flight on an accelerator, each with its own memory."""
 
@@ -87,10 +89,20 @@ def run(kernel: Callable[..., State], small: bool, *arguments: Any) -> State:
     if is_traced(arguments):
         return kernel(*jax.tree.map(jnp.asarray, arguments))
     if small:
+        _recycle_temporaries()
         with np.errstate(all="ignore"):  # kernels mask what they cannot compute, and JAX would not warn either
             return kernel(*arguments)
     with jax.core.eval_context(), on_device():
         return jax.device_get(compiled(kernel)(*arguments))
+
+
+@cache
+def _recycle_temporaries() -> None:
+    """glibc gives a freed array back to the system, unless it has seen a larger one freed (see `mallopt`).
+
+    Faulting it in again for every block doubles NumPy's time. One large array, which is never touched, ends that.
+    """
+    np.empty(_RECYCLED_BYTES, np.uint8)
 
 
 @lru_cache(maxsize=64)

@@ -16,6 +16,8 @@ from nlj.model.structure import NO_FEATURE, ROOT, WORD_BITS, Structure
 TRUE: Expression = (Link(Gate.OR_NOT, ()),)
 _SHORTEST_RUN = 5
 """Fewer like gates are multiplied out more quickly than a run's exponentials are taken."""
+_FEW_CELLS, _SHORTEST_RUN_ON_MANY = 64, 2
+"""On more cells a state's arrays cost more than its exponentials, and any two like gates are better as one."""
 _MOST_RUNS = 32
 """Each is a matrix product of its own in a compiled kernel. The gates of shorter ones stay apart."""
 _CELLS_ALONE = 2**12
@@ -73,7 +75,7 @@ def likelihood_of(
     structure: Structure, packed: np.ndarray, events: Number, trials: Number, linear: bool = False
 ) -> Likelihood:
     """From `packed[byte, cell]`, the features that are on, and counts `[cell, data set]`."""
-    layout = layout_of(structure)
+    layout = layout_of(structure, on_many_cells=packed.shape[1] > _FEW_CELLS)
     if linear:
         layout = Layout((Segment(0, structure.size, True),), _signs(structure), linear=True)
     return Likelihood.of(layout, packed, events, trials, ties_of(structure))
@@ -180,8 +182,8 @@ class _Reduction:
 
 
 @lru_cache(maxsize=64)
-def layout_of(structure: Structure) -> Layout:
-    segments = tuple(_segments(structure))
+def layout_of(structure: Structure, on_many_cells: bool = False) -> Layout:
+    segments = tuple(_segments(structure, _SHORTEST_RUN_ON_MANY if on_many_cells else _SHORTEST_RUN))
     starts_state = np.ones(structure.size, bool)
     for start, stop, is_run in segments:
         starts_state[start + 1 : stop] = not is_run
@@ -196,7 +198,7 @@ def _signs(structure: Structure) -> np.ndarray:
     return signs
 
 
-def _segments(structure: Structure) -> Iterator[Segment]:
+def _segments(structure: Structure, shortest_run: int) -> Iterator[Segment]:
     """The longest runs, and the stretches between them."""
     parent, feature = structure.nodes
     gate = structure.gate
@@ -206,7 +208,7 @@ def _segments(structure: Structure) -> Iterator[Segment]:
     firsts = np.flatnonzero(np.r_[True, ~continues_run])
     lengths = np.diff(firsts, append=len(gate))
     longest = np.argsort(-lengths, kind="stable")[:_MOST_RUNS]
-    longest = longest[lengths[longest] >= _SHORTEST_RUN]
+    longest = longest[lengths[longest] >= shortest_run]
     done = 0
     for start, length in sorted(zip(feature[firsts[longest]].tolist(), lengths[longest].tolist(), strict=True)):
         if start > done:
