@@ -32,7 +32,7 @@ def paper_cells():
             cells.append(((same * p[0]) @ other.T) / (same @ other.T))
         return np.array(cells)
 
-    causes = mayrhofer.CELLS.cause.to_numpy()
+    causes = mayrhofer.CELLS.get_level_values("cause").to_numpy()
 
     def ours():
         return nlj.Background().predict(causes, mayrhofer.PANELS, mayrhofer.COLOURS).probability.to_numpy()
