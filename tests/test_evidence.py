@@ -152,14 +152,15 @@ def test_groups_that_each_have_their_own_levels(monkeypatch, formula):
     assert together.to_dict() == pytest.approx(apart, abs=1e-11)
 
 
-@pytest.mark.parametrize(("entries", "compiles"), [(7, True), (300, True), (70, False)])
-def test_small_blocks_give_the_same_result(monkeypatch, entries, compiles):
+@pytest.mark.parametrize(("entries", "held", "compiles"), [(7, 10**6, True), (300, 300, True), (70, 70, False)])
+def test_small_blocks_give_the_same_result(monkeypatch, entries, held, compiles):
     data = pd.concat([TWO_CAUSES.assign(lab=i, k=TWO_CAUSES.k // (i + 1)) for i in range(3)])
     expected = log_evidence("k/n ~ 1 + A + B +- A:B", data, by="lab")
     monkeypatch.setattr(backend, "COMPILE_WORK", 0 if compiles else np.inf)
     monkeypatch.setattr(backend, "block_entries", lambda: entries)
     monkeypatch.setattr(blocks, "_NUMPY_ENTRIES", entries)
-    monkeypatch.setattr("nlj.inference.grid._HELD_ENTRIES", entries)
+    monkeypatch.setattr("nlj.inference.grid._HELD_ENTRIES", held)
+    monkeypatch.setattr(blocks, "_MOST_SHRINKING", 1)  # so that there are remainders
     backend.compiled(eliminate).clear_cache()
     assert log_evidence("k/n ~ 1 + A + B +- A:B", data, by="lab").tolist() == pytest.approx(
         expected.tolist(), abs=1e-11
