@@ -23,7 +23,7 @@ from nlj.kernels.gates import with_true_zeros
 from nlj.kernels.likelihood import Counts
 from nlj.kernels.sparse import Sparse
 from nlj.model.graph import Graph
-from nlj.model.lowering import layout_of, ties_of
+from nlj.model.lowering import inner_weights, layout_of, ties_of
 from nlj.model.stacks import GUARD, Stack, chain_of, stacked
 from nlj.model.structure import Structure
 
@@ -35,8 +35,6 @@ _FEW_FEATURES = 8
 """Nodes with more than this are alike only if they have the same parents: others would have cells of their own."""
 _DENSE_SHARE = 1 / 16
 """A matrix with so many of its entries filled multiplies quicker as a dense one."""
-_MOST_AT_ONE_HALF = 100
-"""Features. With more, a test of what is possible takes smaller weights, so that no chance underflows to 0."""
 
 
 class Tally(NamedTuple):
@@ -102,7 +100,7 @@ class Completions:
 
     def impossible(self, structure: Structure) -> np.ndarray:
         """Which data sets no weights could produce."""
-        weights = np.full((len(structure.weight_names), 1), 1 / (2 + structure.size / _MOST_AT_ONE_HALF))
+        weights = inner_weights(structure)[:, None]
         with np.errstate(all="ignore"):
             log_likelihood = self._likelihood.value(Weights.of(weights), None, np.arange(self.size))
         return with_true_zeros(log_likelihood) == -np.inf

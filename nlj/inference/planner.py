@@ -44,7 +44,9 @@ def integrate(mixture: Sequence[Component], cells: Cells, accuracy: Accuracy) ->
 def _product(structure: Structure, cells: Cells, priors: tuple[Prior, ...], accuracy: Accuracy) -> Integrals:
     """Under one product of priors."""
     closed, cells = exact.closed_forms(structure, cells, priors)
-    result = _by_routes(structure, cells, priors, accuracy) if len(cells.on) else Integrals.exactly(0 * closed)
+    if not len(cells.on):
+        return Integrals.exactly(with_true_zeros(closed))
+    result = _by_routes(structure, cells, priors, accuracy)
     return result._replace(log_evidence=with_true_zeros(result.log_evidence + closed))
 
 

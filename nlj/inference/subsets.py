@@ -114,19 +114,14 @@ def _one_by_one(
     total = log_sum_exp(integrals.log_evidence, 1)
     possible = total > -np.inf
     negligible = total + math.log(max(accuracy.goal(ADAPTIVE), LEAST_ERROR) / len(present))
-
-    def part_of_strength(subset: int) -> np.ndarray:
-        """`[data set, term]`: the posterior means in this subset, times its probability."""
-        terms = present[subset]
-        parts = np.zeros((cells.size, len(priors)))
-        if len(which := np.flatnonzero(possible & (integrals.log_evidence[:, subset] > negligible))):
+    strength = np.zeros((cells.size, len(optional)))
+    for terms, log_evidence in zip(tracked(present, "Strengths"), integrals.log_evidence.T, strict=True):
+        if len(which := np.flatnonzero(possible & (log_evidence > negligible))):
             own = cells.select(which).with_only(terms)
+            means = np.zeros((len(which), len(priors)))
             for weight in set(structure.weight_of[terms].tolist()) - {FIXED}:
                 moment = integrate(times_weight(mixture, weight), own, accuracy)
-                parts[which, weight] = np.exp(moment.log_evidence - total[which])
-        probability = np.exp(integrals.log_evidence[:, subset] - np.where(possible, total, 0))
-        of_fixed = probability[:, None] * structure.by_feature(0 * parts)
-        return terms * np.where(structure.weight_of == FIXED, of_fixed, structure.by_feature(parts))
-
-    strength = np.sum([part_of_strength(subset) for subset in tracked(range(len(present)), "Strengths")], axis=0)
+                means[:, weight] = np.exp(moment.log_evidence - log_evidence[which])
+            probability = np.exp(log_evidence[which] - total[which])
+            strength[which] += probability[:, None] * structure.by_feature(means) * terms
     return Subsets(integrals, np.where(possible[:, None], strength.clip(max=1), np.nan))

@@ -137,8 +137,8 @@ def blockwise(
         return function(operands)
     (axis, length), *later = cuts
     width = max(1, most * length // entries)
-    if xp is jnp and _greatest_divisor(length, width) * _MOST_SHRINKING >= width:
-        width = _greatest_divisor(length, width)  # a remainder would be compiled apart
+    if xp is jnp and (divisor := _greatest_divisor(length, width)) * _MOST_SHRINKING >= width:
+        width = divisor  # a remainder would be compiled apart
 
     def one_chunk(start: Number, width: int) -> Number:
         return blockwise(function, _cut(operands, axis, start, width), later, entries // length * width, kept)

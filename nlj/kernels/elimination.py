@@ -82,8 +82,6 @@ def eliminate(program: Program, rows: Sequence[Rows | None], known: Sequence[Num
 
 def _run_by_rows(step: Step, rows: Rows, earlier: list[Number]) -> Number:
     """Each row copies its inputs. Where a compiled step would copy too much, it takes some rows at a time."""
-    size = rows.events.shape[1]
-    copied = size * sum(copies * math.prod(earlier[source].shape[1:]) for source, _, copies in step.inputs)
     if not is_traced(rows, earlier) or any(rule.shape[1] > 1 for rule in rows.rules):
         return _run(step, rows, earlier)
 
@@ -91,6 +89,8 @@ def _run_by_rows(step: Step, rows: Rows, earlier: list[Number]) -> Number:
         events, misses, inputs = (field.T for field in fields)
         return _run(step, Rows(events, misses, inputs, rows.rules), earlier)
 
+    size = rows.events.shape[1]
+    copied = size * sum(copies * math.prod(earlier[source].shape[1:]) for source, _, copies in step.inputs)
     fields = [jnp.asarray(field.T) for field in (rows.events, rows.misses, rows.inputs)]
     return blockwise(of_some, fields, [(0, size)], copied // _COPIED_BLOCKS, kept=1)
 

@@ -99,12 +99,16 @@ def ties_of(structure: Structure) -> Ties | None:
     return Ties(structure.shares, structure.by_feature(np.zeros(len(structure.weight_names)))[:, None])
 
 
+def inner_weights(structure: Structure) -> np.ndarray:
+    """Free weights under which all that is possible has a chance. They are small enough for none to underflow."""
+    return np.full(len(structure.weight_names), 1 / (2 + structure.size / _GATES_FOR_A_WEIGHT))
+
+
 def outcomes(structure: Structure, on: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """For each row of `on[cell, feature]`: whether the effect can be present, and whether it can be absent."""
     if structure.tree is None and structure.ties is None:
         return np.any(on[:, structure.gate != Gate.AND_NOT], axis=1), np.ones(len(on), bool)
-    weight = 1 / (2 + structure.size / _GATES_FOR_A_WEIGHT)  # any inside (0, 1) would do
-    weights = structure.by_feature(np.full(len(structure.weight_names), weight))[:, None]
+    weights = structure.by_feature(inner_weights(structure))[:, None]
     undecided = np.full((len(structure.unknown), 1), 0.5)
     found = []
     with np.errstate(divide="ignore"):
