@@ -165,7 +165,7 @@ def test_bad_states(x, message):
         circuit("1 + A", [0.1, 0.2])(x)
 
 
-SAVED = Path(__file__).with_name("circuit_version_1.json")
+SAVED = Path(__file__).parent / "stored/circuit_1.json"
 
 
 def test_format_version_1_opens():

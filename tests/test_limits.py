@@ -82,7 +82,7 @@ def test_fuzzed_formulas_give_a_number_or_a_clear_error():
 
 
 def test_fuzzed_files_give_a_circuit_or_a_clear_error(tmp_path):
-    rng, text = np.random.default_rng(0), (Path(__file__).parent / "circuit_version_1.json").read_text()
+    rng, text = np.random.default_rng(0), (Path(__file__).parent / "stored/circuit_1.json").read_text()
     oddities = [None, True, -1, 0, 1, 2, -2, 10**30, 0.5, float("nan"), "", "or", "not", "and", "\ud800", [], [[]], {}]
     loaded = []
     for attempt in range(2000):

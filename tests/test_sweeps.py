@@ -328,7 +328,7 @@ def test_command(run, small, view):
 
 
 def test_format_version_1_opens_and_resumes(tmp_path):
-    stored = Path(__file__).parent / "sweep_version_1"
+    stored = Path(__file__).parent / "stored/sweep_1"
     old = nlj.Sweep(stored)
     assert old.power().replicates.tolist() == [3] * 4
     shutil.copytree(stored, tmp_path / "out")
