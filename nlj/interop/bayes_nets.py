@@ -1,12 +1,13 @@
 """Circuits into and out of pgmpy, pyAgrum and Bayes-net files. Either way they pass through `nodes.Node`."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from nlj.errors import require_extra
 from nlj.interop.files import read_nodes, write_nodes
 from nlj.interop.libraries import as_pgmpy, as_pyagrum, nodes_of_library
+from nlj.interop.nodes import Node, NoisyOrNode
 from nlj.interop.to_circuits import circuits_of
 from nlj.interop.to_nodes import Circuits, nodes_of
 from nlj.model.circuits import EXACT, Circuit
@@ -52,5 +53,8 @@ def from_network(source: Any, *, tolerance: float = EXACT, recode: bool = True) 
         source: the path of a BIF, XMLBIF, NET or UAI file, which may be gzipped; a pgmpy network or `TabularCPD`; or a
             pyAgrum `BayesNet`.
     """
-    nodes = read_nodes(source) if isinstance(source, str | os.PathLike) else nodes_of_library(source)
-    return circuits_of(nodes, tolerance, recode)
+    return circuits_of(nodes_in(source), tolerance, recode)
+
+
+def nodes_in(source: Any) -> Sequence[Node | NoisyOrNode]:
+    return read_nodes(source) if isinstance(source, str | os.PathLike) else nodes_of_library(source)

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from graphlib import CycleError, TopologicalSorter
 from itertools import accumulate
+from typing import NamedTuple
 
 import numpy as np
 
@@ -73,6 +74,13 @@ def untied(structure: Structure) -> Structure:
     return replace(structure, ties=None) if structure.ties else structure
 
 
+class SkippedNode(NamedTuple):
+    """A Bayes net's node that has no formula, since it has more than two states."""
+
+    name: str
+    parents: tuple[str, ...]
+
+
 @dataclass(frozen=True, eq=False)
 class Graph:
     """Variable i is the effect of `nodes[i]`. The causes that have no formula are numbered after the effects.
@@ -86,6 +94,7 @@ class Graph:
     """For each node, the numbers of its structure's inputs."""
     order: tuple[int, ...]
     """The nodes, causes first."""
+    skipped: tuple[SkippedNode, ...] = ()
 
     @classmethod
     def of(cls, structures: Sequence[Structure]) -> "Graph":
@@ -106,7 +115,9 @@ class Graph:
         return self._hash
 
     def __eq__(self, other: object) -> bool:
-        return self is other or (isinstance(other, Graph) and self.nodes == other.nodes)
+        return self is other or (
+            isinstance(other, Graph) and (self.nodes, self.skipped) == (other.nodes, other.skipped)
+        )
 
     @cached_property
     def names(self) -> list[str]:

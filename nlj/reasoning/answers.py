@@ -16,6 +16,7 @@ from nlj.model.circuits import disagree
 from nlj.model.graph import Graph
 from nlj.reasoning.evidence import Evidence, Values, reader_of
 from nlj.reasoning.questions import Questions
+from nlj.reasoning.skipped import check_none_above, check_none_needed, check_none_observed
 from nlj.reasoning.worlds import with_settings
 
 logger = logging.getLogger(__name__)
@@ -33,6 +34,7 @@ class Answerer:
         self._questions = [Questions(graph, each) for each in (weights, *others)]
 
     def log_prob(self, evidence: Evidence) -> np.ndarray:
+        check_none_observed(self.graph, evidence.cases)
         self.reader.check_causes_known(evidence)
         return self._agreed(lambda questions: questions.log_prob(evidence))
 
@@ -42,6 +44,7 @@ class Answerer:
         asked = self.reader.asked(ask)
         changed = self.reader.states(had, "had")
         needed = asked[:nodes] if ask is None else asked
+        check_none_needed(self.graph, evidence.cases, needed, changed)
         if changed:
             self._check_both_worlds_known(evidence, changed, needed)
             self._note_counterfactuals()
@@ -84,10 +87,14 @@ class Answerer:
         if not isinstance(effect, str | int):
             raise InputError(f"the effect is one variable's name, not {effect!r:.60}")
         node = self.reader.places(effect)[0]
+        if ask is None:
+            check_none_above(self.graph, node)
         causes = self._without_levels(node, self._causes_of(node, ask))
         if (is_unknown := evidence.cases.values[node] == UNKNOWN).any():
             where = evidence.where(int(is_unknown.argmax()))
             raise InputError(f"{where}the effect must be given, as in --given {self.graph.names[node]}=1")
+        for cause in causes:
+            check_none_needed(self.graph, evidence.cases, [node], [cause])
         self.reader.check_causes_known(evidence, causes)
         self._note_counterfactuals()
 

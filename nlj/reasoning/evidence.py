@@ -22,6 +22,7 @@ from nlj.messages import listing, suggestion
 from nlj.model.graph import Graph
 from nlj.model.structure import Variable
 from nlj.model.syntax import quote
+from nlj.reasoning.skipped import refuse_skipped
 from nlj.values import fold
 
 logger = logging.getLogger(__name__)
@@ -80,10 +81,22 @@ class Reader:
         if name in self._by_name:
             return [self._by_name[name]]
         if not (places := self._by_spelling.get(fold(name))):
+            self._check_not_skipped(str(name).partition("[")[0])
             raise InputError(f"there is no variable {name!r}: {self._advice_on(str(name))}")
         if len(columns := {self.graph.variables[place].column for place in places}) > 1:
             raise InputError(f"{name!r} could be {' or '.join(sorted(columns))}: spell it exactly")
         return places
+
+    def _check_not_skipped(self, name: str) -> None:
+        for node in self.graph.skipped:
+            if fold(node.name) == fold(name):
+                refuse_skipped(node.name)
+
+    def check_skipped_unobserved(self, table: Table) -> None:
+        """A skipped node that no formula reads is no variable, and yet to see it says something of its causes."""
+        for node in self.graph.skipped:
+            if fold(node.name) not in self._columns and node.name in table and not table[node.name].is_missing.all():
+                refuse_skipped(node.name)
 
     def _advice_on(self, name: str) -> str:
         """What the command line would take is a likely slip in Python."""
@@ -154,6 +167,7 @@ class Reader:
         table = read_table(data, self.graph.variables, DataOptions(na=na))
         if table.notation.untyped:  # in a file an empty row is layout; in a frame, it is a case with no evidence
             table = _without_layout(table)
+        self.check_skipped_unobserved(table)
         if not is_design:
             self.check_names_a_variable(table)
             if others := [repr(name) for name in table.variables if not self._is_about_a_variable(name)]:
@@ -211,6 +225,7 @@ class Reader:
         is_lacking &= relevant(self.graph, evidence.cases, asked)[nodes:]
         if found := first_true(is_lacking):
             cause, case = found
+            self._check_not_skipped(self.graph.variables[nodes + cause].column)
             raise InputError(evidence.where(case) + self._how_to_supply(self.graph.variables[nodes + cause]))
 
     def _how_to_supply(self, cause: Variable) -> str:

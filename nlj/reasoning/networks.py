@@ -24,6 +24,7 @@ from nlj.reasoning.engine import padded
 from nlj.reasoning.evidence import Evidence, Given, Values, reader_of
 from nlj.reasoning.reduction import Pattern
 from nlj.reasoning.samples import Sampler, check_sample_size
+from nlj.reasoning.skipped import check_none_observed, check_none_skipped
 from nlj.reasoning.traced import traced_log_prob
 
 BACKGROUND = "1"
@@ -140,6 +141,7 @@ class Network:
 
     def links(self) -> pd.DataFrame:
         """A network of noisy-ORs as `cause, effect, weight`, in which the cause `1` is a background or a base rate."""
+        check_none_skipped(self.graph, "a table of links")
         names = self.graph.names
         causes, effects = [], []
         for node, (structure, parents) in enumerate(zip(self.graph.nodes, self.graph.parents, strict=True)):
@@ -190,6 +192,7 @@ class Network:
 
     def _traced_log_prob(self, evidence: Evidence, values: Any) -> Any:
         """The evidence says which variables are known, and `values[variable, case]` what they are."""
+        check_none_observed(self.graph, evidence.cases)
         reader_of(self.graph).check_causes_known(evidence)
         net = primitives_of(self.graph)
         weights = self.weights if is_traced(self.weights) else determined_weights(self, "a trace")

@@ -24,6 +24,7 @@ from nlj.model.syntax import DOT, Formula, parse, quote
 from nlj.reasoning.evidence import Evidence, reader_of
 from nlj.reasoning.networks import Network
 from nlj.reasoning.questions import Questions
+from nlj.reasoning.skipped import check_none_skipped
 from nlj.reasoning.sources import formulas_in, is_texts, network
 from nlj.values import fold
 
@@ -138,6 +139,7 @@ def graph_with_weights(net: Network, refit: bool) -> Graph:
         is_free = math.isnan(weight) or (refit and not isinstance(tie, float))
         return tie if is_free else weight
 
+    check_none_skipped(net.graph, "a likelihood")
     graph = net.graph.with_ties(list(map(tie_of, net.graph.ties, net.settled_weights.tolist())))
     if all(node.size for node in graph.nodes):
         return graph

@@ -12,6 +12,7 @@ from nlj.errors import InputError, TooLargeError
 from nlj.model.conditions import OTHER_LEVEL
 from nlj.model.graph import Graph
 from nlj.reasoning.evidence import Given, Values, as_dict, reader_of
+from nlj.reasoning.skipped import check_none_needed
 from nlj.reasoning.worlds import Mechanism
 from nlj.values import fold
 
@@ -56,6 +57,7 @@ class Sampler:
         self.evidence = reader.read(design, do, na, is_design=True)
         self.size = self.evidence.cases.values.shape[1]
         self._check_effects_unobserved()
+        check_none_needed(graph, self.evidence.cases, range(len(graph.nodes)))
         reader.check_causes_known(self.evidence, range(len(graph.nodes)))
         self._design = self._repeated_columns(design, do)
 

@@ -4,6 +4,7 @@ import io
 import os
 import re
 from collections.abc import Mapping
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -13,14 +14,15 @@ import pandas as pd
 
 from nlj.data.files import File, read_plain_text
 from nlj.errors import InputError
-from nlj.interop.bayes_nets import from_network
+from nlj.interop.bayes_nets import nodes_in
 from nlj.interop.files import format_of
+from nlj.interop.to_circuits import circuits_of
 from nlj.interop.to_nodes import listed_circuits
 from nlj.model import storage
-from nlj.model.circuits import Circuit, checked_weights, circuit
+from nlj.model.circuits import EXACT, Circuit, checked_weights, circuit
 from nlj.model.descriptions import FORMULAS, SAVED, is_formulas
 from nlj.model.ensembles import Ensemble
-from nlj.model.graph import Graph, check_size, formulas_of, within_limits
+from nlj.model.graph import Graph, SkippedNode, check_size, formulas_of, within_limits
 from nlj.model.structure import Structure
 from nlj.model.syntax import split_formulas
 from nlj.model.wiring import wire_formula
@@ -184,7 +186,11 @@ def _of_circuits(circuits: list[Circuit]) -> Network:
 
 
 def _of_bayes_net(source: Any) -> Network:
-    found = _of_circuits(list(from_network(source).values()))
+    nodes = nodes_in(source)
+    circuits = circuits_of(nodes, EXACT, recode=True)
+    found = _of_circuits(list(circuits.values()))
+    skipped = tuple(SkippedNode(node.name, tuple(node.parents)) for node in nodes if node.name not in circuits)
+    found.graph = replace(found.graph, skipped=skipped)
     found.from_tables = True
     return found
 
