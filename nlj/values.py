@@ -27,6 +27,7 @@ _PAIRS = [
 ]
 _GAP = re.compile(
     r"""n/?a | n\.a | <na> | nan | null | undefined
+      | \*  # in the case files of Netica and Hugin
       | \#(n/a | nv | n/d | n/b | i/t | н/д)  # a spreadsheet's #N/A, in several languages
       | \#[¡¿]?[^\W\d_][\w/]*[!?]  # its other errors: #DIV/0!, #NULL!, #WERT!, #¿NOMBRE?
     """,

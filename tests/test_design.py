@@ -100,7 +100,6 @@ def test_a_model_that_the_data_rule_out_counts_for_nothing():
         (["H ~ 1; y ~ H", "y ~ H"], {"hidden": "H"}, "each model that reads it"),
         (["y ~ A", "y ~ B"], {"most": -1}, "whole number"),
         (["y ~ A", "y ~ B"], {"by": "g"}, "no data"),
-        (["y ~ dose[>1]", "y ~ dose[>5]"], {}, "cannot be set apart"),
         ([[f"x{i} ~ 1{{{w}}}" for i in range(30)] for w in (0.1, 0.2)], {"most": 1}, "--hidden"),
         ([[f"x{i} ~ 1" for i in range(10)]] * 2, {}, "lower --most"),
     ],
@@ -108,6 +107,12 @@ def test_a_model_that_the_data_rule_out_counts_for_nothing():
 def test_bad_input_names_its_cause(models, options, words):
     with pytest.raises(nlj.InputError, match=words):
         nlj.design(models, **options)
+
+
+def test_thresholds_of_one_column_are_set_to_its_intervals():
+    found = nlj.design(["y ~ 1{0.1} + dose[>1]{0.8}", "y ~ 1{0.1} + dose[>5]{0.8}"])
+    assert found[["do_dose[>1]", "do_dose[>5]"]].to_numpy().tolist() == [[1, 0], [0, 0], [1, 1]]
+    assert (found.information > 0).tolist() == [True, False, False]
 
 
 def test_the_command_reads_files_and_draws(run):

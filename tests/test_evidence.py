@@ -144,7 +144,7 @@ def test_groups_of_unequal_size_and_design_equal_separate_calls():
 
 @pytest.mark.parametrize("formula", ["k/n ~ site + A +- site:A", "k/n ~ site + A[0]:site[!s0]"])
 def test_groups_that_each_have_their_own_levels(monkeypatch, formula):
-    monkeypatch.setattr("nlj.data.cells._DENSE_ENTRIES", 16)
+    monkeypatch.setattr("nlj.dataset.blocks._CELL_ENTRIES", 16)
     data = studies(24).assign(lab=np.repeat(np.arange(12), 4), n=14).sample(frac=1, random_state=0)
     together = log_evidence(formula, data, by="lab")
     elsewhere = data[data.site == "s0"].assign(k=0, n=0)

@@ -6,8 +6,8 @@ import pandas as pd
 import pytest
 
 import nlj
-from nlj.data.cells import read_trials
-from nlj.data.table import DataOptions
+from nlj.dataset.descriptions import Description
+from nlj.dataset.selection import DataOptions, read_datasets
 from nlj.model.syntax import parse
 
 DATA = pd.DataFrame(
@@ -26,7 +26,7 @@ DATA = pd.DataFrame(
 
 def design(terms, drop=()):
     formula = parse(f"y ~ {terms}")
-    return read_trials([formula], DATA, DataOptions(drop=drop)).design(formula)
+    return read_datasets([Description(formula.text, [formula])], DATA, DataOptions(drop=drop))[0].design()
 
 
 @pytest.mark.parametrize(

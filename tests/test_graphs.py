@@ -221,7 +221,6 @@ def test_a_group_that_no_graph_explains_leaves_the_others_alone(size, caplog):
         ({"max_parents": "2"}, "whole number"),
         ({"link": 0.8, "prior": {"link": "beta(2,2)"}}, "no unknown weight"),
         ({"prior": "sparse-strong"}, "not on one weight"),
-        ({"missing": "keep"}, "compare"),
     ],
 )
 def test_bad_options_name_their_cause(options, words):
@@ -306,3 +305,10 @@ def test_the_saved_network_finds_a_preventer_and_can_be_queried(run):
     best = nlj.network("best.nlj")
     assert best.terms == truth.terms
     assert best.weights == pytest.approx(truth.weights, abs=0.05)
+
+
+def test_gaps_cannot_be_kept_but_complete_rows_may_ask_for_it():
+    data = simulated(np.random.default_rng(7), ABC, 5)
+    pd.testing.assert_frame_equal(nlj.graphs(data, missing="keep").edges, nlj.graphs(data).edges)
+    with pytest.raises(nlj.InputError, match="rival networks in compare"):
+        nlj.graphs(data.assign(A=None, do_A=None), ABC, missing="keep")

@@ -20,7 +20,7 @@ FUNCTIONS = {
     "compare": "compare evidence compare_subsets",
     "support": "support causal_support",
     "fit": "fit posterior Fit.summary Fit.posterior Fit.predict Posterior.summary Posterior.predict Posterior.density",
-    "learn": "learn HiddenFit.summary",
+    "learn": "learn Fit.summary",
     "graphs": "graphs Graphs.next Graphs.best",
     "query": "network Network.query Network.log_prob Circuit.log_prob",
     "why": "Network.why",
@@ -80,8 +80,13 @@ def test_every_function_has_a_command_or_is_listed_as_python_only():
     public = {name: getattr(nlj, name) for name in nlj.__all__ if name not in python_only}
     wanted = {name for name, value in public.items() if not inspect.isclass(value)}
     for owner in public.keys() - wanted:
-        for name, _ in inspect.getmembers(public[owner], inspect.isfunction):
-            if name not in python_only and not name.startswith("_") and re.search(rf"[`.]{name}\(", manual):
+        for name, member in vars(public[owner]).items():
+            if (
+                inspect.isfunction(member)
+                and name not in python_only
+                and not name.startswith("_")
+                and re.search(rf"[`.]{name}\(", manual)
+            ):
                 wanted.add(f"{owner}.{name}")
     with_a_command = {each for command in COMMANDS for each in names_of(command)}
     assert wanted - with_a_command - python_only == ELSEWHERE

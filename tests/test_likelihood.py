@@ -14,7 +14,7 @@ from scipy.optimize import minimize_scalar
 from scipy.special import xlog1py, xlogy
 
 import nlj
-from nlj.data.cells import Cells
+from nlj.dataset.cells import Cells
 from nlj.inference import marginals
 from nlj.inference.modes import Search
 from nlj.inference.planner import integrate
@@ -63,7 +63,7 @@ def test_derivatives_of_random_circuits(seed, monkeypatch):
     possible = np.array([0 < reference.probability(settled, weights, row) < 1 for row in ROWS])
     events, misses = rng.integers(0, 9, (2, 8)) * possible
     on = np.array([[reference.is_on(feature, row) for feature in features] for row in ROWS])
-    likelihood = Cells(on, events[:, None] * 1.0, (events + misses)[:, None] * 1.0).likelihood(structure)
+    likelihood = Cells.of(on, events[:, None] * 1.0, (events + misses)[:, None] * 1.0).likelihood(structure)
     arguments = Weights.of(np.array(weights, float)[:, None]), polarities, np.zeros(1, int)
     value, gradient, curvature = exact_derivatives(settled, weights, events, misses)
     found = likelihood.derivatives(*arguments)
@@ -114,7 +114,7 @@ def test_fixed_and_shared_weights(trials, method):
     structure = replace(wire_binary("1 + A + B - P"), ties=(0.1, "w", "w", 0.5))
     on = np.array([[1, *state] for state in product((0, 1), repeat=3)], bool)
     events = np.round(trials * np.array([0.1, 0.1, 0.5, 0.2, 0.6, 0.3, 0.7, 0.4]))
-    cells = Cells(on, events[:, None], np.full((8, 1), trials * 1.0))
+    cells = Cells.of(on, events[:, None], np.full((8, 1), trials * 1.0))
 
     def log_likelihood(w):
         p = (1 - 0.9 * (1 - w) ** on[:, 1:3].sum(1)) * 0.5 ** on[:, 3]

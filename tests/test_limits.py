@@ -108,12 +108,12 @@ def test_fuzzed_files_give_a_circuit_or_a_clear_error(tmp_path):
     [
         ("nlj.data.writing._write_text", ["simulate", "y ~ 1", "--weights", "1=0.5", "--out", "kept.csv"]),
         ("matplotlib.figure.Figure.savefig", ["compare", "data.csv", "y ~ 1", "--plot", "kept.csv"]),
-        ("pathlib.Path.write_text", ["fit", "data.csv", "y ~ 1", "--save", "kept.csv"]),
+        ("pathlib.Path.write_text", ["fit", "data.csv", "y ~ 1", "--save", "kept.json"]),
     ],
 )
 def test_ctrl_c_while_writing_leaves_the_old_file(run, monkeypatch, writer, arguments):
     Path("data.csv").write_text("y\n0\n1\n")
-    Path("kept.csv").write_text("old")
+    Path(arguments[-1]).write_text("old")
 
     def interrupted(*given, **_):
         next(x for x in given if isinstance(x, Path)).write_bytes(b"half")
@@ -121,7 +121,7 @@ def test_ctrl_c_while_writing_leaves_the_old_file(run, monkeypatch, writer, argu
 
     monkeypatch.setattr(writer, interrupted)
     assert run(*arguments)[0] == 130
-    assert (sorted(os.listdir()), Path("kept.csv").read_text()) == (["data.csv", "kept.csv"], "old")
+    assert (sorted(os.listdir()), Path(arguments[-1]).read_text()) == (["data.csv", arguments[-1]], "old")
 
 
 @pytest.mark.parametrize("name", ["=SUM(A1)", "[red]", "$x^", r"$\frac$"])

@@ -13,12 +13,11 @@ from scipy.optimize import minimize
 from scipy.special import logsumexp
 
 import nlj
-from nlj.data import blocks
-from nlj.data.table import DataOptions
+from nlj.analysis.models import dataset_of
+from nlj.dataset.selection import DataOptions
 from nlj.inference import incomplete
 from nlj.kernels.circuit import Weights
 from nlj.model.priors import Prior
-from nlj.reasoning.observed import read_networks
 
 CHAIN = "A ~ 1; B ~ 1 + A; C ~ 1 + B"
 
@@ -94,7 +93,7 @@ class Reference:
 @pytest.fixture(params=["stacked", "in layers"])
 def layout(request, monkeypatch):
     if request.param == "in layers":
-        monkeypatch.setattr(blocks, "_STACK_ENTRIES", -1)
+        monkeypatch.setattr("nlj.dataset.entangled._STACK_ENTRIES", -1)
     return request.param
 
 
@@ -111,7 +110,7 @@ def test_derivatives_agree_with_differences(layout):
     for seed in range(8):
         model = Reference(seed, nodes=4, most_free=8)
         data, size = model.data(seed, 40, 0.3), len(model.free)
-        (observed,) = read_networks([model.text], data, DataOptions(missing="keep"), None, None)
+        observed = dataset_of(model.text, data, DataOptions(missing="keep"))
         weights, step = np.random.default_rng(seed).uniform(0.1, 0.9, size), 1e-4 * np.eye(size)
         value, gradient, curvature = 0, np.zeros(size), np.zeros((size, size))
         for structure, _, places, _, counts in observed.blocks([Prior()] * size):
@@ -254,11 +253,11 @@ def test_a_compiled_fit_gives_the_same_answer(monkeypatch, kernel_calls):
 def test_a_layer_too_large_to_profile_says_so(monkeypatch, caplog):
     data = Reference(0).data(1, 200, 0.2).assign(x=0)
     expected = nlj.fit(CHAIN + " + x", data, missing="keep")
-    monkeypatch.setattr(blocks, "_STACK_ENTRIES", -1)
+    monkeypatch.setattr("nlj.dataset.entangled._STACK_ENTRIES", -1)
     np.testing.assert_allclose(
         nlj.fit(CHAIN + " + x", data, missing="keep").summary().upper, expected.summary().upper, atol=2e-3
     )
-    monkeypatch.setattr("nlj.fitting.networks._PROFILE_WORK", 0)
+    monkeypatch.setattr("nlj.analysis.maxima._PROFILE_WORK", 0)
     found = nlj.fit(CHAIN + " + x", data, missing="keep")
     assert found.log_likelihood == pytest.approx(expected.log_likelihood, abs=1e-8)
     assert found.summary().identified.tolist() == expected.identified.tolist() == [True] * 5 + [False]
@@ -312,6 +311,7 @@ def test_a_saved_network_is_compared_as_it_is_and_fitted_anew(tmp_path):
     found = nlj.compare([tmp_path / "net.json", net, tmp_path / "free.nlj"], data).log_evidence
     assert found[:2].tolist() == [pytest.approx(net.log_prob(data).sum())] * 2
     assert found[2] == pytest.approx(nlj.evidence("A ~ 1; B ~ 1 + A", data).log_evidence)
+    nlj.save(nlj.network("A ~ 1; B ~ 1{0.1} + A").with_weights([0.3, 0.8]), tmp_path / "net.json")
     assert nlj.fit(tmp_path / "net.json", data).weights["A ~ 1"] == pytest.approx(data.A.mean())
 
 
@@ -326,7 +326,8 @@ def test_a_saved_network_is_compared_as_it_is_and_fitted_anew(tmp_path):
         ([CHAIN], {}, "is missing.*keep"),
         (["A ~ 1; B ~ 1 +- A"], {"missing": "keep"}, r"B has \+-"),
         ([CHAIN], {"missing": "keep", "prior": {"C ~ A": "beta(2,2)"}}, "no free weight"),
-        (["A ~ 1; B/C ~ 1"], {}, "--count"),
+        (["A ~ 1 + B; B/C ~ 1"], {"missing": "drop"}, "B/C is a count, and cannot be a cause"),
+        (["A ~ 1; B/C ~ 1 + A"], {"missing": "keep", "combine": "linear"}, "cannot sum over gaps"),
     ],
 )
 def test_refusals_name_their_cause(models, options, words):

@@ -418,8 +418,8 @@ SITES = circuit("y ~ s[a] + s[b]", [0.5, 0.5])
         (SITES, {"s[a]": 0.5}, "other_level, b of s have no prior"),
         (SITES, {"s[a]": 0.6, "s[b]": 0.6}, "sum to 1.2"),
         (SITES, {"s": 0.5}, "has levels"),
-        ([SITES, circuit("s[a] ~ 1", [0.5])], EVEN, r"only the chance of s\[a\]"),
-        ([SITES, circuit("z ~ s", [0.5])], EVEN, "level 'a' of s"),
+        ([SITES, circuit("s[a] ~ 1", [0.5])], EVEN, r"gives the chance of s\[a\], and another reads s\[b\]"),
+        ([SITES, circuit("z ~ s", [0.5])], EVEN, "s is binary in one circuit"),
     ],
 )
 def test_refusals(circuits, priors, message, tmp_path):

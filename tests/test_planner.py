@@ -6,12 +6,11 @@ import pandas as pd
 import pytest
 
 import nlj
-from nlj.data.cells import read_trials
-from nlj.data.table import DataOptions
+from nlj.analysis.models import dataset_of
+from nlj.dataset.selection import DataOptions
 from nlj.inference import laplace, results, smc
 from nlj.inference.sampling import Sampling
 from nlj.model.named_priors import by_weight, parse_prior
-from nlj.model.syntax import parse
 
 TWO_CAUSES = {"A": [0, 1, 0, 1], "B": [0, 0, 1, 1]}
 
@@ -97,10 +96,9 @@ def test_smc_takes_over_from_chains_that_stick(monkeypatch):
 
 
 def laid_out(formula, data, prior):
-    trials = read_trials([parsed := parse(formula)], data, DataOptions())
-    design = trials.design(parsed)
-    likelihood = next(trials.cells(design)).likelihood(design.structure)
-    return design.structure, likelihood, by_weight(parse_prior(prior), design.structure)
+    dataset = dataset_of(formula, data, DataOptions())
+    (structure,) = dataset.graph.nodes
+    return structure, next(dataset.cells()).likelihood(structure), by_weight(parse_prior(prior), dataset.graph)
 
 
 @pytest.mark.long_running

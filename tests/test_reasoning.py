@@ -16,9 +16,10 @@ import pytest
 from every_toss import Tosses, random_network, written
 
 import nlj
+from nlj.formats import sources
 from nlj.model import primitives
 from nlj.model.wiring import wire_formula
-from nlj.reasoning import engine, plan, questions, sources, twins
+from nlj.reasoning import engine, plan, questions, twins
 
 LAWN = "rain ~ 1{0.2}; sprinkler ~ 1{0.5}; wet ~ rain{0.9} + sprinkler{0.8}"
 
@@ -229,7 +230,7 @@ def test_real_networks_agree_with_pyagrum(shared, name, caplog):
 
     peer, rng = pyagrum.LazyPropagation(nlj.to_pyagrum(net)), np.random.default_rng(0)
     original = pyagrum.LazyPropagation(pyagrum.loadBN(str(shared / "data" / "networks" / f"{name}.bif")))
-    states = {variable.column: variable.states for variable in net.graph.variables}
+    states = {variable.column: variable.states for variable in net.graph.indicators}
     for _, case in net.sample(2).iterrows():
         given = {variable: states[variable][value] for variable, value in case.items() if rng.random() < 0.3}
         found = net.query(given)
@@ -356,7 +357,7 @@ def test_a_fit_stands_for_its_model(tmp_path):
     with pytest.raises(nlj.InputError, match="for each group"):
         nlj.network(nlj.fit(formulas, data, by="lab"))
     posterior = nlj.posterior(formulas, data)
-    with pytest.raises(nlj.InputError, match="with_weights"):
+    with pytest.raises(nlj.InputError, match="its own predict or query"):
         nlj.network(posterior)
     assert nlj.network(formulas).with_weights(posterior.mean).weights == pytest.approx([5 / 7, 4 / 6])
     with pytest.raises(nlj.InputError, match="not str"):

@@ -14,7 +14,7 @@ from nlj.kernels import rule_sampler
 from nlj.learning import candidates, literals, projection, sampling, scores
 from nlj.learning.hypotheses import BACKGROUND, EMPTY, RuleList, Term
 from nlj.model.priors import Beta
-from nlj.model.structure import term_name
+from nlj.model.variables import term_name
 
 PRIOR = sampling.ChainPrior(Beta(2, 2), gates=0.6)
 

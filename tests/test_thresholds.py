@@ -7,7 +7,7 @@ import pytest
 
 import nlj
 from nlj.errors import InputError
-from nlj.model.conditions import Threshold, ranges
+from nlj.model.conditions import Threshold, intervals
 
 rng = np.random.default_rng(0)
 DATA = pd.DataFrame(
@@ -111,7 +111,7 @@ def test_ranges_hold_every_pattern_of_thresholds_once():
     compare = {">": operator.gt, ">=": operator.ge, "<": operator.lt, "<=": operator.le}
     for _ in range(30):
         cuts = list(zip(rng.choice(list(compare), 4), rng.integers(0, 4, 4), strict=True))
-        inside = ranges(Threshold.of(*cut) for cut in cuts).values()
+        inside = [state.inside for state in intervals(Threshold.of(*cut) for cut in cuts)]
         found, every = ([tuple(compare[c](x, v) for c, v in cuts) for x in xs] for xs in (inside, np.arange(-2, 9) / 2))
         assert found == list(dict.fromkeys(every))
 

@@ -224,7 +224,7 @@ def test_priors_by_name_or_term_and_on_models(records):
     ("options", "message"),
     [
         (["--prior", "1=beta(2,2)"], "fixes its weight"),
-        (["--prior", "v=beta(2,2)"], "the terms are w, A, B"),
+        (["--prior", "v=beta(2,2)"], "no free weight: the terms are 'w'"),
         (["--prior", "A=beta(2,2)", "--prior", "B=uniform"], "give one to w"),
         (["--prior", "w=beta(2,2)", "--prior", "w=uniform"], "two priors"),
         (["--prior", "sparse-strong"], "free weights"),

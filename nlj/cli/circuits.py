@@ -19,7 +19,7 @@ from nlj.cli.output import showing
 from nlj.errors import InputError
 
 if TYPE_CHECKING:
-    from nlj.model.structure import Variable
+    from nlj.model.variables import Indicator
 
 logger = logging.getLogger(__name__)
 
@@ -32,7 +32,10 @@ def predict(
     file: Model,
     data: DataFile,
     missing: Annotated[
-        str | None, typer.Option(metavar="error|drop|keep", help="For a row with gaps. A network sums over them.")
+        str | None,
+        typer.Option(
+            metavar="error|drop|keep|level", help="For gaps. By default those that have a formula are summed."
+        ),
     ] = None,
     na: Na = None,
     sheet: Sheet = None,
@@ -40,7 +43,7 @@ def predict(
     plot: Plot = None,
 ) -> None:
     """Give each effect's probability for each row. --plot draws the model."""
-    from nlj.reasoning.sources import read_model
+    from nlj.formats.sources import read_model
 
     circuit = read_model(file)
     with showing(nlj.predict(circuit, nlj.File(data, sheet), missing=missing, na=marks(na)), as_json):
@@ -49,9 +52,12 @@ def predict(
 
 def table(file: CircuitFile, as_json: AsJson = False, plot: Plot = None) -> None:
     """Give the effect's probability in every state of the causes. --plot draws the circuit."""
-    from nlj.reasoning.sources import read_model
+    from nlj.formats.sources import read_model
 
-    if not isinstance(circuit := read_model(str(file)), nlj.Circuit):
+    circuit = read_model(str(file))
+    if isinstance(circuit, nlj.Network) and circuit.graph.is_one_formula:
+        circuit = circuit.circuit_of(0)
+    if not isinstance(circuit, nlj.Circuit):
         is_network = isinstance(circuit, nlj.Network)
         advice = "a network: use predict or query" if is_network else "an average of many: use predict"
         raise InputError(f"a table is of one circuit, and this is {advice}")
@@ -129,7 +135,7 @@ def _check_node(node: str | None, names: Collection[str]) -> None:
         raise InputError(f"there is no node {node!r}: {suggestion(node, names, 'nodes')}")
 
 
-def _present_state(variable: Variable) -> str | None:
+def _present_state(variable: Indicator) -> str | None:
     return variable.states[1] if variable.level is None and variable.states else variable.level
 
 
@@ -167,18 +173,21 @@ def export(
     In a Bayes net, the levels of a column are the states of one variable.
     """
     from nlj.data.writing import write_table
-    from nlj.interop.to_nodes import listed_circuits
-    from nlj.reasoning.sources import read_model
+    from nlj.formats.sources import listed_circuits, read_model
 
     models = list(map(read_model, files))
-    circuits = [circuit for model in models for circuit in listed_circuits(model)]
+    if len(models) > 1:
+        for each in models:
+            if isinstance(each, nlj.Network):
+                each.graph.check_whole("an export")
+    whole = models[0] if len(models) == 1 else [circuit for model in models for circuit in listed_circuits(model)]
     suffix = out.suffix.lower()
     if suffix not in (*_OF_MODELS, *_OF_TABLES):
-        nlj.to_bif(circuits, out, assignments(prior, "--prior"), form=form)
+        nlj.to_bif(whole, out, assignments(prior, "--prior"), form=form)
     elif prior or form != "auto":
         raise InputError("--prior and --form are for a Bayes net: end the name of --out in .bif")
     elif suffix in _OF_TABLES:
-        write_table(nlj.network(circuits).links(), out)
+        write_table(nlj.network(whole).links(), out)
     else:
-        nlj.save(models[0] if len(models) == 1 else nlj.network(circuits), out)
+        nlj.save(models[0] if len(models) == 1 else nlj.network(whole), out)
     logger.info("Wrote %s", out)

@@ -36,8 +36,6 @@ from nlj.errors import InputError
 if TYPE_CHECKING:
     import pandas as pd
 
-    from nlj.data.table import DataOptions
-
 
 class View(StrEnum):
     summary = "summary"
@@ -74,8 +72,7 @@ def fit(
     plot: Plot = None,
 ) -> None:
     """Estimate the weights, with profile-likelihood intervals; or their posterior."""
-    from nlj.data.table import DataOptions
-    from nlj.fitting.models import has_mode
+    from nlj.analysis.estimation import has_mode
 
     if method != "auto" and not posterior:
         raise InputError("--method is for --posterior")
@@ -97,7 +94,9 @@ def fit(
         belief = result.posterior(chosen, method=method, draws=min(draws, max_draws), max_draws=max_draws)
 
     if predict:
-        records = _predictions(result, belief, predict, DataOptions(columns["by"], missing=missing, na=marks(na)))
+        # Under error and keep, the gaps of the rows are as `nlj predict` takes them by default.
+        of_rows = missing if missing in ("drop", "level") else None
+        records = (belief or result).predictions(predict, of_rows, marks(na)).with_rows()
     elif belief and show != View.summary:
         records = _of_each_group(belief, _draws if show == View.draws else _density, columns["by"])
     else:
@@ -115,24 +114,6 @@ def fit(
 def _summary(result: nlj.Fit, belief: nlj.Posterior | None, level: float) -> pd.DataFrame:
     records = result.summary(level)
     return records.assign(**belief.summary(level)) if belief else records
-
-
-def _predictions(result: nlj.Fit, belief: nlj.Posterior | None, path: str, options: DataOptions) -> pd.DataFrame:
-    """The rows' own columns, and then the probabilities under the names that `nlj predict` gives them."""
-    import pandas as pd
-
-    from nlj.data.cases import read_table
-    from nlj.data.circuits import read_causes
-    from nlj.data.table import as_list, with_results
-
-    model = result.model.iloc[0] if options.by else result.model
-    if isinstance(model, nlj.Circuit):
-        table, _ = read_causes(model.structure, path, as_list(options.by), options)
-    else:
-        table = read_table(path, model.graph.variables, options).without_blank_lines()
-    found = pd.DataFrame((belief or result).predict(table))
-    names = ["probability"] if found.shape[1] == 1 else [f"probability_{effect}" for effect in found.columns]
-    return with_results(table.own_columns(), dict(zip(names, found.to_numpy().T, strict=True)))
 
 
 def _of_each_group(

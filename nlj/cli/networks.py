@@ -120,8 +120,8 @@ def draw(
 
     A formula that leaves weights free is drawn as a graph, and so is any model with --given, --do or --had.
     """
-    from nlj.model.descriptions import is_formulas
-    from nlj.reasoning.sources import read_model
+    from nlj.formats.formulas import is_formulas
+    from nlj.formats.sources import read_model
 
     case = {"given": states(given, "--given"), "do": states(do, "--do"), "had": states(had, "--had")}
     has_free_weights = is_formulas(model) and nlj.network(model).graph.weight_names
@@ -142,7 +142,7 @@ def _evidence(
 
 
 def _check_is_file(cases: str | None) -> None:
-    from nlj.model.descriptions import is_formulas
+    from nlj.formats.formulas import is_formulas
 
     if is_formulas(cases):
         raise InputError("a network's formulas are one argument: join them with ; inside the quotes")

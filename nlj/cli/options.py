@@ -42,7 +42,11 @@ Drop = Annotated[list[str] | None, typer.Option(metavar="COLUMNS", help="Leave t
 Missing = Annotated[str, typer.Option(metavar="error|drop", help="What to do with a row that has a missing value.")]
 Gaps = Annotated[
     str,
-    typer.Option("--missing", metavar="error|drop|keep", help="Refuse a row's gaps, drop the row, or sum over them."),
+    typer.Option(
+        "--missing",
+        metavar="error|drop|keep|level",
+        help="Refuse gaps, drop their rows, sum over them, or take them as values.",
+    ),
 ]
 Hidden = Annotated[list[str] | None, typer.Option(metavar="VARIABLES", help="Those that have a formula and no column.")]
 DoColumn = Annotated[str | None, typer.Option("--do", metavar="COLUMN", help="It lists the variables set in each row.")]

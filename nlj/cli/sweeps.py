@@ -49,7 +49,7 @@ def simulate(
     nlj simulate 'y ~ 1{0.1} + A{0.8}' --trials 20
     nlj simulate background aliens.csv --categories colour --trials 50
     """
-    from nlj.reasoning.sources import read_model
+    from nlj.formats.sources import read_model
 
     if (weights and model == "background") or (settings and model != "background"):
         raise InputError("--weights is for formulas, as in 'y ~ 1 + A', and --set is for background")

@@ -8,11 +8,12 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
+from nlj.analysis.comparisons import note_errors
 from nlj.comparison.links import PlannedIntegrals, averaged_strength, link_strength, link_support
-from nlj.comparison.records import note_errors
 from nlj.data.columns import check_counts, check_events
-from nlj.data.table import Data, DataOptions, Marks, with_results
+from nlj.data.table import Data, Marks, with_results
 from nlj.data.tables_2x2 import COUNTS, DIRECTION_NAMES, parse_directions, read_tables
+from nlj.dataset.selection import DataOptions
 from nlj.errors import InputError
 from nlj.inference.results import METHODS, Accuracy
 from nlj.model.named_priors import PriorText, parse_prior

@@ -2,29 +2,32 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from itertools import combinations, product
+from itertools import product
 
 import numpy as np
 import pandas as pd
 
+from nlj.analysis.comparisons import log_model_prior, note_errors, support_and_probability
+from nlj.analysis.integrals import Integrator, marginal_likelihoods
+from nlj.analysis.models import described
 from nlj.comparison.experiments import Experiments, times_own_log
-from nlj.comparison.networks import of_blocks, of_networks
-from nlj.comparison.records import log_model_prior, note_errors, support_and_probability
-from nlj.data.blocks import Tally, blocks_of, tallies
-from nlj.data.cases import DO_PREFIX, UNKNOWN, Cases
-from nlj.data.table import Data, DataOptions, Marks, Names, as_list
+from nlj.data.table import DO_PREFIX, Data, Marks, Names, Table, as_list
+from nlj.dataset.binding import Binding
+from nlj.dataset.blocks import blocks_of, case_tallies
+from nlj.dataset.cases import UNKNOWN, Cases
+from nlj.dataset.datasets import Dataset
+from nlj.dataset.descriptions import Description
+from nlj.dataset.selection import DataOptions, check_same_effects, hidden_variables, read_datasets
+from nlj.dataset.tallies import DataSets
+from nlj.dataset.trials import Trials
 from nlj.errors import InputError, TooLargeError
+from nlj.formats.formulas import Model
 from nlj.inference.results import Accuracy
-from nlj.model.conditions import Condition
-from nlj.model.descriptions import Model
-from nlj.model.graph import Graph, name_of
-from nlj.model.named_priors import PriorText
-from nlj.model.priors import Prior
-from nlj.model.structure import Variable
+from nlj.model.graph import Graph
+from nlj.model.named_priors import GraphPrior, PriorText, parse_prior, priors_over
+from nlj.model.variables import Indicator, Variable, by_column
 from nlj.progress import spinner, tracked
 from nlj.reasoning.evidence import Evidence
-from nlj.reasoning.observed import Observed, graphs_without_data, read_networks
-from nlj.reasoning.priors import priors_of
 from nlj.reasoning.questions import Questions
 from nlj.values import fold
 
@@ -80,36 +83,48 @@ def design(
         raise InputError("design tells models apart, so it takes a list of two or more")
     log_prior = log_model_prior(model_prior, len(models))
     accuracy = Accuracy(tolerance, seed)
-    observed: list[Observed] = []
+    descriptions = list(map(described, models))
+    observed: list[Dataset] = []
     if data is not None:
-        observed = read_networks(models, data, DataOptions(by, count, None, missing, na), hidden, do)
+        observed = read_datasets(descriptions, data, DataOptions(by, count, None, missing, na, hidden, do))
     elif by or count or do:
         raise InputError("by, count and do name columns of the data, and there are no data")
-    graphs = [each.graph for each in observed] or graphs_without_data(models, hidden)
+    graphs = [each.graph for each in observed] or _graphs_without_data(descriptions, hidden)
     variables, causes = _variables(graphs, as_list(hidden))
-    experiments = Experiments.of(list(map(name_of, variables)), most, always=2**causes - 1)
+    choice = parse_prior(prior)
+    experiments = Experiments.of(list(map(str, variables)), most, always=2**causes - 1)
     labels, groups = (observed[0].groups.labels, observed[0].groups.size) if observed else ({}, 1)
     _check_size(graphs, experiments, groups)
 
     log_evidence = np.zeros((1, len(graphs)))
     if observed:
-        found = of_networks(observed, prior, "noisy-logical", accuracy, by_trial=False)
+        found = marginal_likelihoods(observed, choice, accuracy)
         log_evidence = np.stack([each.log_evidence for each in found], axis=1)
     probability = support_and_probability(log_evidence, log_prior)[1]
 
     trials = experiments.trials()
     marginal, expected = np.zeros((2, groups, *experiments.shape))
-    for model, (graph, priors) in enumerate(zip(graphs, priors_of(prior, graphs), strict=True)):
+    for model, (graph, own_prior) in enumerate(zip(graphs, priors_over(choice, graphs), strict=True)):
         own = _as_cases_of(graph, variables, trials)
         if _is_known(graph):
             logs = Questions(graph, graph.fixed).log_prob(Evidence(own, None))
         else:
             so_far = _each_group(observed[model]) if observed else [(own.select(slice(0)), np.zeros(0))]
-            logs = _with_one_more(graph, priors, list(so_far), own, accuracy)
+            logs = _with_one_more(graph, own_prior, list(so_far), own, accuracy)
         chances = experiments.normalised(logs.reshape(-1, *experiments.shape))
         marginal += probability[:, model, None, None] * chances
         expected += probability[:, model, None, None] * times_own_log(chances)
     return _without_contradictions(experiments.records(marginal, expected, labels), variables)
+
+
+def _graphs_without_data(models: Sequence[Description], hidden: Names) -> list[Graph]:
+    """As `read_datasets` finds them, before there is any trial."""
+    unseen = hidden_variables(models, hidden)
+    if dotted := [formula for model in models for formula in model.formulas_with_dot]:
+        raise InputError(f"the dot in {dotted[0].text!r} stands for the columns of the data, and there are no data")
+    graphs = [Binding(Table(pd.DataFrame()), {}, hidden=unseen).graph_of(model) for model in models]
+    check_same_effects(graphs, models, unseen)
+    return graphs
 
 
 def _is_known(graph: Graph) -> bool:
@@ -125,14 +140,14 @@ def _check_size(graphs: list[Graph], experiments: Experiments, groups: int) -> N
         )
 
 
-def _key(variable: Variable) -> tuple[str, str | None]:
+def _key(variable: Indicator) -> tuple[str, str | None]:
     return fold(variable.column), variable.level
 
 
-def _variables(graphs: list[Graph], hidden: list[str]) -> tuple[list[Variable], int]:
+def _variables(graphs: list[Graph], hidden: list[str]) -> tuple[list[Indicator], int]:
     """Those that a trial shows, and how many of them are causes with no formula. These come first."""
     unseen = set(map(fold, hidden))
-    causes = {_key(variable): variable for graph in graphs for variable in graph.variables[len(graph.nodes) :]}
+    causes = {_key(variable): variable for graph in graphs for variable in graph.indicators[len(graph.nodes) :]}
     effects = [node.effect for node in graphs[0].nodes if fold(node.effect.column) not in unseen]
     for cause in causes.values():
         if fold(cause.column) in unseen:
@@ -140,23 +155,24 @@ def _variables(graphs: list[Graph], hidden: list[str]) -> tuple[list[Variable], 
     return [*causes.values(), *effects], len(causes)
 
 
-def _as_cases_of(graph: Graph, variables: list[Variable], cases: Cases) -> Cases:
+def _as_cases_of(graph: Graph, variables: list[Indicator], cases: Cases) -> Cases:
     """Cases of these variables, as cases of the graph's own. Its others are unknown."""
     place = {_key(variable): i for i, variable in enumerate(variables)}
-    rows = [place.get(_key(variable), -1) for variable in graph.variables]  # the last is added here
+    rows = [place.get(_key(variable), -1) for variable in graph.indicators]  # the last is added here
     values = np.pad(cases.values, ((0, 1), (0, 0)), constant_values=UNKNOWN)
     return Cases(values[rows], np.pad(cases.is_set, ((0, 1), (0, 0)))[rows])
 
 
-def _each_group(observed: Observed) -> Iterator[tuple[Cases, np.ndarray]]:
+def _each_group(dataset: Dataset) -> Iterator[tuple[Cases, np.ndarray]]:
     """Its distinct cases, and their counts."""
-    for tally in tallies(observed.cases, observed.counts, observed.groups):
-        for counts in tally.counts.T:
-            yield tally.cases.select(counts > 0), counts[counts > 0]
+    cases = dataset.trials.distinct.cases
+    for tally in case_tallies(dataset.trials, dataset.data_sets()):
+        for counts in tally.counts[0].T:
+            yield cases.select(tally.kinds[counts > 0]), counts[counts > 0]
 
 
 def _with_one_more(
-    graph: Graph, priors: Sequence[Prior], groups: list[tuple[Cases, np.ndarray]], trials: Cases, accuracy: Accuracy
+    graph: Graph, prior: GraphPrior, groups: list[tuple[Cases, np.ndarray]], trials: Cases, accuracy: Accuracy
 ) -> np.ndarray:
     """`[group, trial]`: the log evidence of the group's cases and that trial."""
     size = trials.values.shape[1]
@@ -165,22 +181,23 @@ def _with_one_more(
     for group, start in tracked(jobs, "Predicting trials"):
         cases, counts = groups[group]
         some = np.arange(start, min(start + _TRIALS_AT_ONCE, size))
-        both = Cases(*map(np.hstack, zip(cases, trials.select(some), strict=True)))
         # Each trial makes a data set, which has the group's cases and itself.
-        by_data_set = np.vstack([counts[:, None].repeat(len(some), axis=1), np.eye(len(some))])
-        blocks = blocks_of(graph, Tally(np.arange(len(some)), both, by_data_set), priors)
-        logs[group, some], errors[group, some], _ = of_blocks(blocks, len(some), priors, accuracy)
+        copies = cases.select(np.tile(np.arange(cases.size), len(some)))
+        rows = Cases(*map(np.hstack, zip(copies, trials.select(some), strict=True)))
+        repeats = np.r_[np.tile(counts, len(some)), np.ones(len(some))]
+        data_sets = DataSets(np.r_[np.arange(len(some)).repeat(cases.size), np.arange(len(some))], len(some))
+        blocks = blocks_of(Trials(graph, rows, repeats), data_sets, prior.kinds)
+        logs[group, some], errors[group, some], _ = Integrator(graph, prior, accuracy).of_blocks(blocks, len(some))
     note_errors("a prediction", errors, accuracy)
     return logs
 
 
-def _without_contradictions(records: pd.DataFrame, variables: list[Variable]) -> pd.DataFrame:
-    """No trial has two levels of one column."""
-    settings = records[[DO_PREFIX + name_of(variable) for variable in variables]].fillna(0).to_numpy(bool)
+def _without_contradictions(records: pd.DataFrame, variables: list[Indicator]) -> pd.DataFrame:
+    """The settings of one variable's indicators must all hold in one of its states."""
     possible = np.ones(len(records), bool)
-    for (i, first), (j, second) in combinations(enumerate(variables), 2):
-        if fold(first.column) == fold(second.column):
-            if isinstance(first.level, Condition) or isinstance(second.level, Condition):
-                raise InputError(f"{first} and {second} cannot be set apart: give each range of values a level")
-            possible &= ~(settings[:, i] & settings[:, j])
+    for own in by_column(variables).values():
+        if len(own) > 1:
+            truths = np.array(list(map(Variable.of(own).holds, own)))
+            settings = records[[DO_PREFIX + str(indicator) for indicator in own]].to_numpy(bool)
+            possible &= (settings[..., None] == truths[None]).all(1).any(1)
     return records[possible].reset_index(drop=True)

@@ -7,13 +7,13 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
-from nlj.data.cells import read_trials
-from nlj.data.table import Data, DataOptions, Marks, Names
+from nlj.analysis.models import described, one_formula
+from nlj.data.table import Data, Marks, Names
+from nlj.dataset.selection import DataOptions, read_datasets
 from nlj.errors import InputError
+from nlj.formats.formulas import Model
 from nlj.inference import exact
-from nlj.model.descriptions import check_single
-from nlj.model.named_priors import PARAMETERS, Choice, Named, components
-from nlj.model.syntax import parse
+from nlj.model.named_priors import PARAMETERS, Choice, GraphPrior, Named
 
 
 def check_family(family: str) -> str:
@@ -25,7 +25,7 @@ def check_family(family: str) -> str:
 
 
 def evidence_function(
-    formula: str,
+    formula: Model,
     data: Data,
     family: str,
     *,
@@ -49,13 +49,11 @@ def evidence_function(
     Raises:
         TooLargeError: at the first call, if the exact grids are too large to keep for a derivative.
     """
-    check_single(formula, "evidence_function")
-    parsed = parse(formula)
+    model = one_formula(described(formula, refit=True), "evidence_function")
     names = list(PARAMETERS[check_family(family)])
-    trials = read_trials([parsed], data, DataOptions(by, count, drop, missing, na))
-    design = trials.design(parsed)
-    structure = design.structure
-    blocks = list(trials.cells(design))
+    (dataset,) = read_datasets([model], data, DataOptions(by, count, drop, missing, na))
+    structure = dataset.graph.nodes[0]
+    blocks = list(dataset.cells())
 
     @jax.jit
     def log_evidence(*parameters: ArrayLike) -> Array:
@@ -68,9 +66,8 @@ def evidence_function(
         choice: Choice = Named(family, tuple(arrays))
         if arrays[0].ndim:
             choice = {term: Named(family, tuple(x[j] for x in arrays)) for j, term in enumerate(structure.weight_names)}
-        found = jnp.concatenate(
-            [exact.of_traced_priors(components(choice, structure), cells, dtype) for cells in blocks]
-        )
-        return found if trials.groups.labels else found[0]
+        mixture = GraphPrior(choice, dataset.graph).mixture()
+        found = jnp.concatenate([exact.of_traced_priors(mixture, cells, dtype) for cells in blocks])
+        return found if dataset.groups.labels else found[0]
 
     return log_evidence

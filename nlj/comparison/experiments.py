@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from nlj.data.cases import DO_PREFIX, Cases
-from nlj.data.table import repeated, with_results
+from nlj.data.table import DO_PREFIX, repeated, with_results
+from nlj.dataset.cases import Cases
 from nlj.errors import InputError, TooLargeError
 from nlj.kernels.dags import members
 

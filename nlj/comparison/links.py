@@ -5,18 +5,19 @@ from typing import TypeAlias
 
 import numpy as np
 
-from nlj.data.cells import Cells
 from nlj.data.tables_2x2 import DIRECTIONS
+from nlj.dataset.cells import Cells
 from nlj.inference.planner import integrate
 from nlj.inference.results import Accuracy
 from nlj.kernels.backend import Number, namespace
-from nlj.model.named_priors import Choice, Component, Named, check_terms, components, times_weight
+from nlj.model.graph import Graph
+from nlj.model.named_priors import Choice, Component, GraphPrior, check_names, for_strength, times_weight
 from nlj.model.wiring import wire_binary
 
 GENERATIVE, PREVENTIVE, EITHER = (DIRECTIONS[name] for name in ("generative", "preventive", "either"))
 
-_NO_LINK = wire_binary("1")
-_LINK = {GENERATIVE: wire_binary("1 + cause"), PREVENTIVE: wire_binary("1 - cause")}
+_NO_LINK, *_LINKS = (Graph.of([wire_binary(terms)]) for terms in ("1", "1 + cause", "1 - cause"))
+_LINK = dict(zip((GENERATIVE, PREVENTIVE), _LINKS, strict=True))
 _PRESENT_THEN_ABSENT = np.array([[True, True], [True, False]])
 
 Integrator: TypeAlias = Callable[[Sequence[Component], Cells, np.ndarray], Number]
@@ -59,12 +60,12 @@ def with_link(
     counts: np.ndarray, directions: np.ndarray, choice: Choice, integrator: Integrator, moment: bool = False
 ) -> list[Number]:
     """From `counts` in the order of `COUNTS`. With `moment`, the integrand is multiplied by the cause's weight."""
-    check_terms(choice, [_LINK[GENERATIVE]])
+    check_names(choice, [_LINK[GENERATIVE]])
 
     def of_rows(direction: int, rows: np.ndarray) -> Number:
-        mixture = components(choice, _LINK[direction])
+        mixture = GraphPrior(choice, _LINK[direction]).mixture()
         own = counts if len(rows) == len(directions) else counts[:, rows]
-        cells = Cells(_PRESENT_THEN_ABSENT, own[0::2], own[1::2])
+        cells = Cells.of(_PRESENT_THEN_ABSENT, own[0::2], own[1::2])
         return integrator(times_weight(mixture, 1) if moment else mixture, cells, rows)
 
     return _by_direction(directions, of_rows)
@@ -77,8 +78,8 @@ def _pooled(logs: list[Number], directions: np.ndarray) -> Number:
 
 def link_support(counts: np.ndarray, directions: np.ndarray, choice: Choice, integrator: Integrator) -> Number:
     def without_link(direction: int, rows: np.ndarray) -> Number:
-        cells = Cells(np.ones((1, 1), bool), *(counts[i::2].sum(0).take(rows)[None] for i in (0, 1)))
-        return integrator(components(choice, _NO_LINK, [_LINK[direction]]), cells, rows)
+        cells = Cells.of(np.ones((1, 1), bool), *(counts[i::2].sum(0).take(rows)[None] for i in (0, 1)))
+        return integrator(GraphPrior(choice, _NO_LINK, [_LINK[direction]]).mixture(), cells, rows)
 
     linked = with_link(counts, directions, choice, integrator)
     unlinked = _by_direction(directions, without_link)
@@ -88,7 +89,7 @@ def link_support(counts: np.ndarray, directions: np.ndarray, choice: Choice, int
 
 def link_strength(counts: np.ndarray, directions: np.ndarray, choice: Choice, integrator: Integrator) -> Number:
     """The posterior mean of the cause's weight; where either direction is allowed, of the signed weight."""
-    choice = choice.for_strength() if isinstance(choice, Named) else choice
+    choice = for_strength(choice)
     total = _pooled(with_link(counts, directions, choice, integrator), directions)
     with np.errstate(invalid="ignore"):
         moments = with_link(counts, directions, choice, integrator, moment=True)
@@ -98,7 +99,7 @@ def link_strength(counts: np.ndarray, directions: np.ndarray, choice: Choice, in
 
 def averaged_strength(counts: np.ndarray, directions: np.ndarray, choice: Choice, integrator: Integrator) -> Number:
     """The strength times the link's probability, both under the prior for strengths."""
-    choice = choice.for_strength() if isinstance(choice, Named) else choice
+    choice = for_strength(choice)
     support = link_support(counts, directions, choice, integrator)
     return link_strength(counts, directions, choice, integrator) * link_probability(support)
 

@@ -5,18 +5,19 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from nlj.comparison.records import note_errors, records
-from nlj.data.cells import read_trials
-from nlj.data.table import Data, DataOptions, Marks, Names, as_list, repeated, with_results
+from nlj.analysis.comparisons import note_errors, records
+from nlj.analysis.models import described, one_formula
+from nlj.data.table import Data, Marks, Names, as_list, repeated, with_results
+from nlj.dataset.selection import DataOptions, read_datasets
 from nlj.display import as_html
 from nlj.errors import InputError, TooLargeError
+from nlj.formats.formulas import Model
 from nlj.inference.results import Accuracy, Integrals, joined
 from nlj.inference.subsets import every_subset, subsets_of
 from nlj.messages import suggestion
-from nlj.model.descriptions import check_single
-from nlj.model.named_priors import PriorText, by_weight, check_terms, parse_prior
-from nlj.model.structure import SIGNS, Structure, term_name
-from nlj.model.syntax import Formula, parse
+from nlj.model.named_priors import PriorText, by_weight, check_names, parse_prior
+from nlj.model.structure import SIGNS, Structure
+from nlj.model.variables import term_name
 from nlj.progress import spinner
 from nlj.values import fold
 
@@ -50,7 +51,7 @@ class SubsetComparison:
 
 @spinner("Comparing")
 def compare_subsets(
-    formula: str,
+    formula: Model,
     data: Data,
     *,
     keep: Names = None,
@@ -75,31 +76,27 @@ def compare_subsets(
     `1` is in every model, and so are the terms, or columns of levels, in `keep`. Terms that share a weight come and
     go one at a time, and so do those whose weights are fixed. The rest is as for `evidence`.
     """
-    check_single(formula, "a comparison of subsets")
-    parsed = parse(formula)
+    model = one_formula(described(formula), "a comparison of subsets")
     choice = parse_prior(prior)
     accuracy = Accuracy(tolerance, seed)
-    trials = read_trials([parsed], data, DataOptions(by, count, drop, missing, na))
-    design = trials.design(parsed)
-    groups = trials.groups
-    structure = design.structure
-    check_terms(choice, [structure])
+    (dataset,) = read_datasets([model], data, DataOptions(by, count, drop, missing, na))
+    groups = dataset.groups
+    structure = dataset.graph.nodes[0]
+    check_names(choice, [dataset.graph])
     optional = _optional(structure, as_list(keep))
     if (size := int(optional.sum())) > MAX_OPTIONAL or groups.size * 2**size > MAX_RECORDS:
         raise TooLargeError(
             f"{size:,} terms have 2^{size} subsets. The limits are {MAX_OPTIONAL} terms, and {MAX_RECORDS:,} "
             "results over all groups: hold some terms in every model with --keep"
         )
-    parts = [
-        every_subset(structure, cells, by_weight(choice, structure), optional, accuracy)
-        for cells in trials.cells(design)
-    ]
+    priors = by_weight(choice, dataset.graph)
+    parts = [every_subset(structure, cells, priors, optional, accuracy) for cells in dataset.cells()]
     present = subsets_of(optional)
     order = np.lexsort((-np.arange(len(present)), present.sum(1)))
     integrals = joined([part.integrals for part in parts])
     integrals = Integrals(*(field[:, order] for field in integrals))
     note_errors("a subset", integrals.error, accuracy)
-    models = records([_written(parsed, structure, terms) for terms in present[order]], integrals, groups.labels)
+    models = records([_written(model.text, structure, terms) for terms in present[order]], integrals, groups.labels)
     terms = {
         "term": np.tile(np.array(structure.labels, object), groups.size),
         "probability": (models.probability.to_numpy().reshape(groups.size, -1) @ present[order]).clip(max=1).ravel(),
@@ -121,12 +118,12 @@ def _optional(structure: Structure, keep: list[str]) -> np.ndarray:
     return np.array([not own & {"1", *map(fold, keep)} for own in names])
 
 
-def _written(formula: Formula, structure: Structure, present: np.ndarray) -> str:
+def _written(text: str, structure: Structure, present: np.ndarray) -> str:
     if structure.tree is not None:
         absent = [term for term, has in zip(structure.labels, present, strict=True) if not has]
-        return formula.text + (f" without {', '.join(absent)}" if absent else "")
+        return text + (f" without {', '.join(absent)}" if absent else "")
     labels = structure.labels
     ties = structure.ties or [None] * structure.size
     terms = [label if tie is None else f"{label}{{{tie}}}" for label, tie in zip(labels, ties, strict=True)]
     chain = " ".join(f"{SIGNS[structure.gate[j]]} {terms[j]}" for j in np.flatnonzero(present))
-    return f"{formula.left} ~ {chain.removeprefix('+ ') or '0'}"
+    return f"{structure.effect.left} ~ {chain.removeprefix('+ ') or '0'}"

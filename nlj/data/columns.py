@@ -144,7 +144,7 @@ class Column:
             return self.parsed.codes < 0
         return np.isnan(self.series.to_numpy()) if self.series.dtype.kind == "f" else np.zeros(len(self), bool)
 
-    @property
+    @cached_property
     def has_gaps(self) -> bool:
         can_have_gaps = not self._is_numeric or self.series.dtype.kind == "f"
         return can_have_gaps and bool(self.is_missing.any())
@@ -157,6 +157,13 @@ class Column:
     def is_text(self) -> bool:
         """Whether every value is a word, and none a number, yes or no: so that a typing slip is never a level."""
         return all(not is_number(value) and as_truth(value) is None for value in self.parsed.values)
+
+    def is_all(self, word: str) -> bool:
+        """Whether every cell that is no gap has this word."""
+        return not self._is_numeric and self.parsed.values == [word]
+
+    def without_gaps(self) -> "Column":
+        return Column(self.name, self._unlabelled[~self.is_missing], self.notation) if self.has_gaps else self
 
     # As a binary variable.
 
@@ -219,6 +226,15 @@ class Column:
     def is_word(self) -> np.ndarray:
         """Which rows have neither a number nor a gap."""
         return np.isnan(self._measured) & ~self.is_missing
+
+    @property
+    def is_true_or_false(self) -> np.ndarray:
+        """Which rows have one of Python's own truth values, which would pass for 0 and 1."""
+        if self.series.dtype.kind == "b":
+            return ~self.is_missing
+        if self.series.dtype != object or self.notation.untyped:
+            return np.zeros(len(self), bool)
+        return np.array([isinstance(cell, bool | np.bool_) for cell in self.spellings] + [False])[self.spelt.codes]
 
     @property
     def distinct_numbers(self) -> int:
@@ -308,12 +324,9 @@ class Column:
         return {fold(level): place for place, level in enumerate(self.levels.values)}
 
     def find_level(self, text: str) -> bool | str:
-        """The level that `text` names: a truth value in a binary column, whether or not it occurs.
-
-        A `Condition` stays one, unless cells are spelt just so, as in a column of `<100` and `>=100`.
-        """
+        """The level that `text` names: a truth value in a binary column, whether or not it occurs."""
         if isinstance(text, Condition):
-            return self._spelt_like(text) or text
+            return self.find_condition(text)
         if self.is_binary and (truth := _truth_of(text)) is not None:
             return truth
         if (place := self._level_places.get(level_key(text))) is not None:
@@ -326,19 +339,18 @@ class Column:
         known = map(str, self.levels.values)
         raise InputError(f"column {self.name!r} has no level {text!r}: {suggestion(text, known, 'levels')}")
 
-    def _spelt_like(self, condition: Condition) -> str | None:
+    def find_condition(self, condition: Condition) -> str:
+        """A condition stays one, unless cells are spelt just so, as in a column of `<100` and `>=100`."""
         if self._is_numeric or not self.is_word.any():
-            return None
+            return condition
         if isinstance(condition, Gap) and self.has_gaps:
-            return None
+            return condition
         if isinstance(condition, Threshold) and self.distinct_numbers > MAX_NUMBERS_AMONG_LEVELS:
-            return None  # measurements, of which some are past a limit of detection
-        return next((x for x in self.parsed.values if isinstance(x, str) and as_condition(x) == condition), None)
+            return condition  # measurements, of which some are past a limit of detection
+        return next((x for x in self.parsed.values if isinstance(x, str) and as_condition(x) == condition), condition)
 
-    def holds(
-        self, level: bool | str, negated: bool, rows: np.ndarray | slice = slice(None), codes: np.ndarray | None = None
-    ) -> np.ndarray:
-        """Which rows have this level, as `find_level` gives it. `codes` replaces the rows' own levels.
+    def holds(self, level: bool | str, negated: bool, rows: np.ndarray | slice = slice(None)) -> np.ndarray:
+        """Which rows have this level, as `find_level` gives it.
 
         A gap has no level and meets no threshold. Nor does any row have a level that the column lacks.
         """
@@ -347,7 +359,7 @@ class Column:
         elif isinstance(level, Gap):
             found = self.is_missing[rows]
         else:
-            found = (self.levels.codes if codes is None else codes)[rows] == self._place_of(level)
+            found = self.levels.codes[rows] == self._place_of(level)
         return ~found if negated else found
 
     def _place_of(self, level: bool | str) -> int:

@@ -4,6 +4,7 @@ import logging
 import os
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from copy import copy
 from dataclasses import dataclass, replace
 from typing import Any, NoReturn
 
@@ -18,7 +19,7 @@ from nlj.data.output_columns import typed
 from nlj.data.rows import find_header_rows
 from nlj.errors import InputError
 from nlj.messages import excerpt, listing, suggestion
-from nlj.model.conditions import Condition, Gap, Threshold
+from nlj.model.conditions import Condition
 from nlj.values import clean, fold, level_key
 
 logger = logging.getLogger(__name__)
@@ -31,8 +32,7 @@ Marks = str | float | Sequence[str | float] | None
 
 DO_PREFIX = "do_"
 """Before a variable's name, of the column that says what it was set to."""
-GAPS_AS_LEVELS = "level"
-"""The value of `missing` under which a gap in any cause is a value of its own, as it is for `learn`."""
+
 
 _UNNAMED = {"column 1", "Unnamed: 0", "...1"}
 """What nlj, pandas and readr call a first column that has no name."""
@@ -40,18 +40,6 @@ _UNNAMED = {"column 1", "Unnamed: 0", "...1"}
 
 def as_list(names: Names) -> list[str]:
     return [] if names is None else [names] if isinstance(names, str | int) else list(names)
-
-
-@dataclass(frozen=True)
-class DataOptions:
-    """How a job takes its rows from a table. The fields are the public functions' arguments of these names."""
-
-    by: Names = None
-    count: str | None = None
-    drop: Names = None
-    missing: str | None = "error"
-    """None is `error`, for a job that offers no choice."""
-    na: Marks = None
 
 
 @dataclass(frozen=True)
@@ -70,6 +58,10 @@ class Groups:
     def rows(self) -> list[np.ndarray]:
         """Those of each group."""
         return np.split(self.order, np.bincount(self.of_row).cumsum()[:-1])
+
+    def sums(self, of_row: np.ndarray) -> np.ndarray:
+        """`[group]`"""
+        return of_row.sum(keepdims=True) if self.size == 1 else np.bincount(self.of_row, of_row)
 
     def index(self) -> pd.Index:
         index = pd.MultiIndex.from_arrays(list(self.labels.values()), names=list(self.labels))
@@ -107,11 +99,17 @@ class Table:
         self.frame, self.notation = frame, notation
         self.names = [clean(str(name)) for name in frame.columns.tolist()]
         self._places: dict[str, list[int]] = defaultdict(list)
+        self.has_settings = False
+        """Whether any column is named as `do_A` is."""
         for place, name in enumerate(self.names):
             self._places[fold(name)].append(place)
-            if (variable := intervened_on(name)) and fold(DO_PREFIX + variable) != fold(name):
-                self._places[fold(DO_PREFIX + variable)].append(place)
+            if variable := intervened_on(name):
+                self.has_settings = True
+                if fold(DO_PREFIX + variable) != fold(name):
+                    self._places[fold(DO_PREFIX + variable)].append(place)
         self._columns: dict[int, Column] = {}
+        self._overlays: dict[str, Column] = {}
+        """See `with_column`."""
         self._found: dict[str, Column] = {}
 
     @classmethod
@@ -154,7 +152,7 @@ class Table:
         return len(self.frame)
 
     def __contains__(self, name: str) -> bool:
-        return fold(name) in self._places
+        return name in self._found or fold(name) in self._places or name in self._overlays
 
     def has_variable(self, name: str) -> bool:
         return name in self or DO_PREFIX + name in self
@@ -162,7 +160,8 @@ class Table:
     def __getitem__(self, name: str) -> Column:
         """The column with this name, in another letter case if need be."""
         if name not in self._found:
-            self._found[name] = self.at(self.place_of(name))
+            column = self._overlays[name] if name in self._overlays else self.at(self.place_of(name))
+            self._found[name] = self._overlays.get(column.name, column)
         return self._found[name]
 
     def place_of(self, name: str) -> int:
@@ -181,10 +180,22 @@ class Table:
             self._columns[place] = Column(self.names[place], cells, self.notation)
         return self._columns[place]
 
-    def complete(self, names: Collection[str], missing: str | None = None) -> "Table":
-        """The table without blank rows or a missing value in the named columns. None is `error`, with no choice."""
-        if missing not in ("error", "drop", GAPS_AS_LEVELS, None):
-            raise InputError(f"missing must be error, drop or {GAPS_AS_LEVELS}, not {missing!r}")
+    def with_column(self, column: Column) -> "Table":
+        """The same rows, in which this column is read under its name. Results still repeat the frame's own."""
+        other = copy(self)
+        other._overlays = self._overlays | {self[column.name].name if column.name in self else column.name: column}
+        other._found = {}
+        return other
+
+    def complete(self, names: Collection[str], missing: str | None = None, remedy: str = "") -> "Table":
+        """The table without blank rows or a missing value in the named columns.
+
+        Args:
+            missing: `drop` leaves such rows out, and `error` refuses them. None is `error`, with no choice to offer.
+            remedy: ends the advice in a refusal.
+        """
+        if missing not in ("error", "drop", None):
+            raise InputError(f"missing must be error or drop, not {missing!r}")
         columns = [self[name] for name in names]
         incomplete = np.zeros(len(self), bool)
         for column in columns:
@@ -195,36 +206,13 @@ class Table:
         is_blank = self._select(incomplete)._blank_rows()
         partial = np.flatnonzero(incomplete)[~is_blank]
         if len(partial) and missing != "drop":
-            _refuse_gap(columns, partial[0], can_drop=missing is not None)
+            _refuse_gap(columns, partial[0], can_drop=missing is not None, remedy=remedy)
         if incomplete.all():
             raise InputError("every row has a missing value" if len(partial) else "the table has no rows")
         if len(partial):
             _note_dropped(columns, partial, len(self) - is_blank.sum())
         # If the only words of a column went with those rows, a ? that is left now stands among numbers.
-        return self._select(~incomplete).complete(names, missing)
-
-    def without_gaps(
-        self, names: Sequence[str], causes: Sequence[tuple[str, str | None]], missing: str | None
-    ) -> "Table":
-        """`complete` in the named columns, and in those `causes`, each with its level, that have no use for a gap.
-
-        A cause keeps its gaps if they are asked about, as in `age[NA]`. One that only meets thresholds keeps them too,
-        unless they are to be dropped.
-        """
-        asked: dict[str, list[bool | str | None]] = defaultdict(list)
-        for name, level in causes:
-            column = self[name]
-            asked[column.name].append(column.find_level(level) if isinstance(level, Condition) else level)
-
-        def keeps_gaps(levels: list[bool | str | None]) -> bool:
-            if missing == GAPS_AS_LEVELS or any(isinstance(level, Gap) for level in levels):
-                return True
-            return missing != "drop" and all(isinstance(level, Threshold) for level in levels)
-
-        needed = [*names, *(name for name, levels in asked.items() if not keeps_gaps(levels))]
-        # In a table of one column, a blank line is a gap.
-        table = self if needed or len(self.names) == 1 else self.without_blank_lines()
-        return table.complete(dict.fromkeys(needed), missing)
+        return self._select(~incomplete).complete(names, missing, remedy)
 
     def own_columns(self) -> list[tuple[str, pd.Series]]:
         """The columns as a result repeats them."""
@@ -246,8 +234,14 @@ class Table:
                 break
         return blank
 
+    def rows_alone(self, rows: np.ndarray) -> "Table":
+        """Some rows with no columns: their numbers, for messages."""
+        return Table(self.frame.iloc[rows, :0])
+
     def _select(self, rows: np.ndarray) -> "Table":
-        return Table(self.frame[rows], self.notation)
+        other = Table(self.frame[rows], self.notation)
+        other._overlays = {name: Column(name, own.series[rows], own.notation) for name, own in self._overlays.items()}
+        return other
 
     @property
     def variables(self) -> list[str]:
@@ -281,11 +275,11 @@ def _check_letters(sought: Collection[str], found: Iterable[str]) -> None:
         )
 
 
-def _refuse_gap(columns: list[Column], row: int, can_drop: bool) -> NoReturn:
+def _refuse_gap(columns: list[Column], row: int, can_drop: bool, remedy: str) -> NoReturn:
     column = next(column for column in columns if column.is_missing[row])
     problem = "is missing"
     if can_drop:
-        problem += ". Fill it in, or leave such rows out with --missing drop"
+        problem += f". Fill it in, or leave such rows out with --missing drop{remedy}"
     if column.is_text and not column.is_empty[row]:
         problem += ". The option --na says which marks are gaps"
     column.refuse(row, problem)
@@ -327,11 +321,13 @@ def repeated(labels: Mapping[str, Any], times: int) -> list[tuple[str, Any]]:
     return [(name, np.repeat(np.asarray(column), times)) for name, column in labels.items()]
 
 
-def with_results(inputs: Iterable[tuple[str, Any]], results: Mapping[str, Any], copy: bool = True) -> pd.DataFrame:
+def with_results(
+    inputs: Iterable[tuple[str, Any]], results: Mapping[str, Any], copy: bool = True, index: pd.Index | None = None
+) -> pd.DataFrame:
     """The user's columns, then ours. One of theirs that has a taken name is kept as `input_<name>`."""
     columns: dict[str, Any] = {}
     for name, values in inputs:
         while name in results or name in columns:
             name = f"input_{name}"
         columns[name] = values.array if isinstance(values, pd.Series) else values
-    return pd.DataFrame({**columns, **results}, copy=copy)
+    return pd.DataFrame({**columns, **results}, index, copy=copy)

@@ -8,7 +8,8 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from nlj.data.columns import Column, check_events
-from nlj.data.table import Data, DataOptions, Table
+from nlj.data.table import Data, Table
+from nlj.dataset.selection import DataOptions
 from nlj.errors import InputError
 from nlj.messages import suggestion
 from nlj.values import fold

@@ -1,22 +1,23 @@
 """A fit as a pure function of counts, for JAX to compile and map."""
 
+import os
 from collections.abc import Callable
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from nlj.data.cells import read_trials
-from nlj.data.table import Data, DataOptions, Table
+from nlj.analysis.models import described, one_formula
+from nlj.data.table import Data, Table
+from nlj.dataset.descriptions import Description
+from nlj.dataset.selection import design_of
 from nlj.errors import InputError, check_seed
-from nlj.fitting.problem import Problem
+from nlj.formats.formulas import Model, is_formulas
 from nlj.inference.modes import Search, best_case
 from nlj.inference.newton import on_faces
 from nlj.kernels.gates import with_true_zeros
-from nlj.model.descriptions import check_single
 from nlj.model.lowering import likelihood_of
 from nlj.model.syntax import parse
 from nlj.model.wiring import default_effect
@@ -34,9 +35,10 @@ class Estimate(NamedTuple):
     """For each `+-` of the formula, whether it came out generative."""
 
 
-def fit_function(formula: str, design: Data, *, seed: int = 0) -> Callable[[ArrayLike, ArrayLike], Estimate]:
+def fit_function(formula: Model, design: Data, *, seed: int = 0) -> Callable[[ArrayLike, ArrayLike], Estimate]:
     """`fit` as a jitted function of `events[row]` and `trials[row]`. It follows their dtype, and works under `vmap`.
 
+    >>> import numpy as np
     >>> fit_counts = fit_function("1 + A", {"A": [0, 1]})
     >>> found = jax.vmap(fit_counts, (0, None))(jnp.array([[2, 6], [4, 6]]), 8)
     >>> np.round(found.weights.tolist(), 3).tolist(), found.converged.tolist()
@@ -48,21 +50,20 @@ def fit_function(formula: str, design: Data, *, seed: int = 0) -> Callable[[Arra
         seed: draws the starts.
     """
     check_seed(seed)
-    check_single(formula, "fit_function")
-    table = Table.read(design, parse(formula, "effect").causes)
-    parsed = parse(formula, default_effect(table.names))
-    outcome = [table[name].name if name in table else name for name in (parsed.effect.column, parsed.trials) if name]
-    empty = table.frame.assign(**dict.fromkeys(outcome, 0))
-    problem = Problem(parsed, read_trials([parsed], empty, DataOptions(), note_dot=False))
-    structure, on, cell_of_row = problem.design
-    packed = np.packbits(on, axis=1).T
+    if is_formulas(formula) or not isinstance(formula, str) or os.path.exists(formula):
+        model = one_formula(described(formula, refit=True), "fit_function")
+        table = Table.read(design, [cause.column for cause in model.causes])
+    else:  # the right side alone
+        table = Table.read(design, parse(formula, "effect").causes)
+        model = Description(formula, [parse(formula, default_effect(table.names))])
+    structure, packed, cell_of_row = design_of(model, table).design()
     size = len(structure.weight_names)
 
     @jax.custom_batching.custom_vmap
     def of_batch(counts: Array) -> Estimate:
         """From `counts[data set, events or trials, row]`."""
         valid = ((counts[:, 0] >= 0) & (counts[:, 0] <= counts[:, 1])).all(1)
-        by_cell = jax.ops.segment_sum(jnp.where(valid[None, None], counts.T, 0), cell_of_row, len(on))
+        by_cell = jax.ops.segment_sum(jnp.where(valid[None, None], counts.T, 0), cell_of_row, packed.shape[1])
         likelihood = likelihood_of(structure, packed, by_cell[:, 0], by_cell[:, 1])
         best = best_case(Search.for_maximum(structure, likelihood, seed=seed).run(likelihood))
         point = best.points[:, 0].T

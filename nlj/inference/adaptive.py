@@ -11,8 +11,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nlj.data.cells import Cells
 from nlj.data.distinct import same_flags
+from nlj.dataset.cells import Cells
 from nlj.inference import exact, grid
 from nlj.inference.laplace import Gaussians
 from nlj.inference.plan import Axis, Plan, TooCostlyError, plan_for
@@ -170,7 +170,7 @@ class Windows:
         def one_block(start: int) -> np.ndarray:
             some = np.arange(start, min(start + size, rows) if small else start + size) % rows
             rules = [self.rule(variable, modes[some], offsets[:, some]) for variable in range(len(self.axes))]
-            events, trials = (x[:, self.modes.data_set[modes[some]]].astype(int) for x in self.cells[1:])
+            events, trials = (x[:, self.modes.data_set[modes[some]]].astype(int) for x in self.cells.tables)
             return grid.log_sums(self.plan, rules, events, trials, small=small)
 
         return np.concatenate(in_threads(one_block, range(0, rows, size)))[:rows]

@@ -14,7 +14,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from nlj.data.cells import Cells
+from nlj.dataset.cells import Cells
 from nlj.inference import grid
 from nlj.inference.plan import MAX_NODES, MAX_WORK, Axis, Plan, Stage, TooCostlyError, check_cost, check_work, plan_for
 from nlj.kernels.backend import Number, bucket, in_threads, namespace
@@ -119,7 +119,7 @@ def closed_forms(structure: Structure, cells: Cells, priors: tuple[Prior, ...]) 
         if isinstance(state, int) and (weight := structure.weight_of[state]) != FIXED and priors[weight].tilt is None:
             total += priors[weight].log_moment(cells.events[cell], cells.trials[cell] - cells.events[cell])
             left[cell] = False
-    return total, cells if left.all() else Cells(*(x[left] for x in cells))
+    return total, cells.only(left)
 
 
 class _Batch(NamedTuple):
@@ -228,7 +228,7 @@ class OfTracedCounts:
         self._trials = trials[:, None]
         self.entries = 0
         for part in mixture:
-            found = _tight_grid(part, Cells(on, 0 * self._trials, self._trials))
+            found = _tight_grid(part, Cells.of(on, 0 * self._trials, self._trials))
             work = 0.0
             tables = grid.tabulate(found.plan, trials, data_sets)
             for stage, table in zip(found.plan.stages, tables, strict=True):

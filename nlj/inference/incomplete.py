@@ -11,7 +11,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from nlj.data.blocks import Completions
+from nlj.dataset.entangled import Completions
 from nlj.inference import laplace
 from nlj.inference.exact import nodes_needed
 from nlj.inference.results import EXACT, SAMPLED, Accuracy, Integrals

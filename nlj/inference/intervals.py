@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from nlj.data.distinct import distinct_flags
+from nlj.dataset.cells import Cells
 from nlj.errors import check_level
 from nlj.inference import newton, profile
 from nlj.inference.modes import COMPILES, NARROW, OFF_FACES, STEPS, Modes, Search
@@ -19,7 +20,6 @@ from nlj.kernels.backend import Number, is_small, is_traced, namespace, scan, wh
 from nlj.kernels.circuit import Weights
 from nlj.kernels.gates import box
 from nlj.kernels.likelihood import Derivatives, Likelihood
-from nlj.model.lowering import likelihood_of
 from nlj.model.structure import Structure
 
 if TYPE_CHECKING:
@@ -67,11 +67,12 @@ def drop_for(level: float) -> float:
     return NormalDist().inv_cdf((1 + check_level(level)) / 2) ** 2 / 2
 
 
-def dimensions(structure: Structure, packed: np.ndarray, observed: np.ndarray, polarities: np.ndarray) -> np.ndarray:
-    """`[data set]`: the rank of the `observed[cell, data set]` probabilities' slopes, at an ordinary point."""
+def dimensions(structure: Structure, cells: Cells, polarities: np.ndarray) -> np.ndarray:
+    """`[data set]`: the rank of the slopes of the probabilities that have trials, at an ordinary point."""
+    observed = cells.trials > 0
     kind, examples = distinct_flags(np.r_[observed, polarities > 0].T)
     counts = observed[:, examples] * 1.0
-    return _ranks(likelihood_of(structure, packed, counts, counts), polarities[:, examples])[kind]
+    return _ranks(cells.with_counts(counts, counts).likelihood(structure), polarities[:, examples])[kind]
 
 
 def dimensions_with_gaps(likelihood: "Incomplete") -> np.ndarray:

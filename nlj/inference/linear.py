@@ -13,8 +13,8 @@ from typing import NamedTuple, NoReturn
 
 import numpy as np
 
-from nlj.data.cells import Cells
 from nlj.data.distinct import distinct, same_flags
+from nlj.dataset.cells import Cells
 from nlj.errors import InputError, TooLargeError
 from nlj.inference.exact import UNEVEN
 from nlj.inference.plan import MAX_NODES, TooCostlyError, check_cost, check_work
@@ -138,7 +138,7 @@ def without_constants(structure: Structure, cells: Cells) -> tuple[np.ndarray, C
     total = with_true_zeros(log_likelihood(chance, events, trials - events).sum(0))
     if structure.ties is None:  # where nothing generates the effect, it cannot occur
         total[cells.events[~outcomes(structure, cells.on)[0]].any(0)] = -np.inf
-    return total, Cells(*(x[~constant] for x in cells))
+    return total, cells.only(~constant)
 
 
 def _refuse_fixed_sum(structure: Structure, on: np.ndarray, sums: np.ndarray) -> NoReturn:
@@ -161,7 +161,7 @@ def _check_room(structure: Structure, on: np.ndarray) -> None:
 def _same_layout(structure: Structure, cells: Cells, most_work: float) -> np.ndarray:
     inner_point(structure, cells.on)  # it refuses an empty polytope
     sums = Sums.of(structure, cells.on)
-    cells = cells._replace(on=sums.slopes != 0)
+    cells = Cells.of(sums.slopes != 0, cells.events, cells.trials)
     check_cost("weights in one cell", cells.on.sum(1).max(), 1 + MAX_OWN_WEIGHTS)
     shared = int((cells.on.sum(1) @ cells.on).argmax())
     polarities = sum(len(sums.signs[weight]) - 1 for weight in np.flatnonzero(cells.on.any(0)))

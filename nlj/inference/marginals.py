@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nlj.data.cells import Cells
+from nlj.dataset.cells import Cells
 from nlj.inference import exact, laplace
 from nlj.inference.adaptive import Windows, heaviest
 from nlj.inference.plan import check_cost, check_work, weights_on

@@ -7,8 +7,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from nlj.data.cells import Cells
-from nlj.inference import adaptive, exact, laplace, linear
+from nlj.dataset.cells import Cells
+from nlj.dataset.entangled import Completions
+from nlj.inference import adaptive, exact, incomplete, laplace, linear
 from nlj.inference.plan import weights_on
 from nlj.inference.results import ADAPTIVE, EXACT, LEAST_ERROR, SAMPLED, Accuracy, Integrals, added, rounding
 from nlj.inference.sampling import Sampling
@@ -37,8 +38,13 @@ _SMALL_GRID_BITS, _SHARED_GRID_BITS, _MANY_DATA_SETS = 14, 18, 4096
 """Thousands of tables share an exact grid's table of powers, where each would need a window of its own."""
 
 
-def integrate(mixture: Sequence[Component], cells: Cells, accuracy: Accuracy) -> Integrals:
-    return added([_product(part.structure, cells, part.priors, accuracy).times(part.log_share) for part in mixture])
+def integrate(mixture: Sequence[Component], counts: Cells | Completions, accuracy: Accuracy) -> Integrals:
+    def of_product(structure: Structure, priors: tuple[Prior, ...]) -> Integrals:
+        if isinstance(counts, Completions):
+            return incomplete.integrate(structure, counts, priors, accuracy)
+        return _product(structure, counts, priors, accuracy)
+
+    return added([of_product(part.structure, part.priors).times(part.log_share) for part in mixture])
 
 
 def _product(structure: Structure, cells: Cells, priors: tuple[Prior, ...], accuracy: Accuracy) -> Integrals:
@@ -125,7 +131,7 @@ def _sample_linear(structure: Structure, cells: Cells, accuracy: Accuracy) -> In
         return Sampling(settled, counts.likelihood(settled, linear=True), priors, modes, halved).log_evidence()
 
     for settled in linear.choices_of_polarities(structure):
-        empty = Cells(cells.on, 0 * cells.events, 0 * cells.trials)
+        empty = cells.with_counts(0 * cells.events, 0 * cells.trials)
         value, error = log_integral(settled, cells)
         volume, its_error = log_integral(settled, empty)
         parts.append(_sampled(value - volume, math.hypot(error, its_error), cells))
@@ -141,7 +147,7 @@ def _mode_in_polytope(structure: Structure, cells: Cells, priors: tuple[Prior, .
     start = linear.inner_point(structure, cells.on)
     stages = int(math.log(1 + cells.trials.max(), _BARRIER_STEP))
     for extra in _BARRIER_STEP ** np.arange(max(stages, 1))[::-1]:
-        barrier = Cells(cells.on, cells.events + extra, cells.trials + 2 * extra).likelihood(structure, linear=True)
+        barrier = cells.with_counts(cells.events + extra, cells.trials + 2 * extra).likelihood(structure, linear=True)
         modes = laplace.gaussians(structure, barrier, priors, start)
         start = modes.weights[0]
     return modes

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nlj.data.cells import Cells
+from nlj.dataset.cells import Cells
 from nlj.errors import InputError, check_seed
 from nlj.kernels.blocks import log_sum_exp
 

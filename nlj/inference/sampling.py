@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from nlj.data.cells import Cells
+from nlj.dataset.cells import Cells
 from nlj.errors import ConvergenceError, TooLargeError
 from nlj.inference import importance, laplace, mcmc, smc
 from nlj.inference.laplace import Gaussians
@@ -25,7 +25,7 @@ from nlj.model.priors import Prior, densities
 from nlj.model.structure import Structure
 
 if TYPE_CHECKING:
-    from nlj.data.blocks import Completions
+    from nlj.dataset.entangled import Completions
 
 MAX_SMC_WORK = 2**38
 MAX_R_HAT, MIN_EFFECTIVE_DRAWS = 1.01, 400

@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nlj.data.cells import Cells
 from nlj.data.distinct import same_values
+from nlj.dataset.cells import Cells
 from nlj.errors import TooLargeError
 from nlj.inference import exact
 from nlj.inference.planner import integrate

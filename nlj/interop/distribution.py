@@ -9,9 +9,9 @@ from jax.typing import ArrayLike
 from numpyro.distributions import Distribution, constraints
 from numpyro.distributions.util import validate_sample
 
-from nlj.data.circuits import read_causes
-from nlj.data.table import DataOptions
+from nlj.dataset.causes import read_causes
 from nlj.model.circuits import Circuit, checked_binary
+from nlj.model.graph import Graph
 
 
 class NoisyLogical(Distribution):
@@ -31,7 +31,8 @@ class NoisyLogical(Distribution):
 
     def __init__(self, circuit: Circuit, x: ArrayLike, *, validate_args: bool | None = None) -> None:
         if hasattr(x, "columns") or isinstance(x, Mapping):
-            x = read_causes(circuit.structure, x, [], DataOptions(missing=None))[1]
+            causes = read_causes(Graph.of([circuit.structure]), x)
+            circuit, (x, _) = circuit.with_gap_states(causes.with_gaps), causes.of_node(0)
         circuit.check_determined("a distribution")
         weights, x = jnp.asarray(circuit.weights), jnp.asarray(checked_binary(x, "a cause"))
         # With equal ranks, the axis that `scan` or `vmap` puts in front of both is the same axis.

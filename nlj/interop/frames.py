@@ -7,10 +7,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from nlj.data.circuits import as_rows, read_probabilities
 from nlj.data.files import File
-from nlj.data.table import DataOptions, Marks, Names, with_results
+from nlj.data.table import Marks, Names, with_results
+from nlj.dataset.selection import DataOptions
 from nlj.errors import InputError
+from nlj.interop.probability_tables import as_rows, read_probabilities
 from nlj.interop.to_nodes import chances_by_state
 from nlj.interop.variables import states_by_column
 from nlj.model import completeness, tables

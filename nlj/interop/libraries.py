@@ -62,7 +62,11 @@ def nodes_of_library(source: Any) -> list[Node | NoisyOrNode]:
         tables = source.get_cpds() if hasattr(source, "get_cpds") else [source]
         if not tables:
             raise InputError("this pgmpy network has no tables")
-        return list(map(_pgmpy_node, tables))
+        nodes: list[Node | NoisyOrNode] = list(map(_pgmpy_node, tables))
+        if hasattr(source, "check_model"):  # such as a variable whose states have another order in one table
+            with pgmpy_errors():
+                source.check_model()
+        return nodes
     if "pyagrum" in packages and hasattr(source, "cpt"):
         return [_pyagrum_node(source.cpt(number)) for number in sorted(source.nodes())]
     raise InputError(f"a network is a file's path, or pgmpy's or pyAgrum's, not {type(source).__name__}")

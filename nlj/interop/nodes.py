@@ -9,8 +9,6 @@ import numpy as np
 
 from nlj.errors import InputError, TooLargeError
 
-BINARY_STATES = ("absent", "present")
-"""Words, since pyAgrum's queries take a state called 0 or 1 for a position."""
 MAX_PARENTS = 24
 MAX_ROWS = 2**MAX_PARENTS
 MAX_NUMBERS = 2**26

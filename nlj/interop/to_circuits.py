@@ -12,7 +12,8 @@ from nlj.messages import listing
 from nlj.model.circuits import Circuit
 from nlj.model.completeness import check_tolerance, represent_levels, represent_variables
 from nlj.model.conditions import OTHER_LEVEL
-from nlj.model.structure import Variable, plain_chain
+from nlj.model.structure import plain_chain
+from nlj.model.variables import Indicator
 from nlj.values import as_truths, fold, level_key, parse_value
 
 logger = logging.getLogger(__name__)
@@ -68,11 +69,11 @@ def means_present(state: str) -> bool:
     return bool(_WORDS.get(fold(state), as_truths([parse_value(state)])[0]))
 
 
-def _binary_variable(name: str, states: States) -> Variable:
+def _binary_variable(name: str, states: States) -> Indicator:
     present = present_state(states)
     if OTHER_LEVEL in states:
-        return Variable(name, states[present])
-    return Variable(name, None, (states[1 - present], states[present]))
+        return Indicator(name, states[present])
+    return Indicator(name, None, (states[1 - present], states[present]))
 
 
 def _check_distinct(name: str, states: States) -> None:
@@ -96,7 +97,7 @@ def _noisy_or(node: NoisyOrNode) -> Circuit:
 
 
 def _with_levels(
-    effect: Variable, parents: dict[str, States], chance: np.ndarray, tolerance: float, recode: bool
+    effect: Indicator, parents: dict[str, States], chance: np.ndarray, tolerance: float, recode: bool
 ) -> Circuit:
     """`parents` lists a binary one's absence first."""
     if chance.size > MAX_LEVEL_ROWS:
@@ -106,7 +107,7 @@ def _with_levels(
     choices = [_baseline_choices(states, recode) for states in parents.values()]
     found = represent_levels(chance, choices, tolerance)
 
-    inputs: list[Variable] = []
+    inputs: list[Indicator] = []
     literals: list[dict[int, int]] = []  # for each parent, by state; its baseline has none
     for (parent, states), baseline in zip(parents.items(), found.baselines, strict=True):
         if len(states) == 2:
@@ -115,7 +116,7 @@ def _with_levels(
             continue
         levels = [state for state in range(len(states)) if state != baseline]
         literals.append({state: number for number, state in enumerate(levels, len(inputs) + 1)})
-        inputs += [Variable(parent, states[state], None if OTHER_LEVEL in states else states) for state in levels]
+        inputs += [Indicator(parent, states[state], None if OTHER_LEVEL in states else states) for state in levels]
     features = [
         [own[state] for own, state in zip(literals, row, strict=True) if state in own] for row in found.rows.tolist()
     ]

@@ -4,27 +4,22 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 from functools import reduce
 from itertools import count
-from typing import Any, NamedTuple, Protocol
+from typing import NamedTuple
 
 import numpy as np
 
 from nlj.errors import InputError, TooLargeError
-from nlj.interop.nodes import (
-    BINARY_STATES,
-    MAX_PARENTS,
-    MAX_ROWS,
-    Node,
-    States,
-    refuse_repeats,
-    shape_of,
-)
+from nlj.formats.results import model_in
+from nlj.formats.sources import joined, listed_circuits
+from nlj.interop.nodes import MAX_PARENTS, MAX_ROWS, Node, States, refuse_repeats, shape_of
 from nlj.interop.variables import is_present, root_nodes, states_by_column
 from nlj.kernels.gates import Chance, Expression, Gate, Link, evaluate, hidden_state
 from nlj.model.circuits import Circuit
-from nlj.model.ensembles import Ensemble
 from nlj.model.graph import parents_first
 from nlj.model.lowering import whole_expression
 from nlj.model.tables import table
+from nlj.model.variables import BINARY_STATES
+from nlj.reasoning.networks import Network
 
 MAX_CHAIN_GATES = 20_000
 _SMALL_PARENTS, _SMALL_ROWS = 10, 2**16
@@ -35,25 +30,15 @@ _WORK_OF_A_COMPILE, _MAX_LEVEL_WORK = 2**22, 2**32
 """Rows × gates."""
 
 
-class HasCircuits(Protocol):
-    """As a `Network` has."""
-
-    @property
-    def circuits(self) -> Mapping[str, Circuit]: ...
-
-
-Circuits = Circuit | Sequence[Circuit] | Mapping[str, Circuit] | HasCircuits
+Circuits = Circuit | Sequence[Circuit] | Mapping[str, Circuit] | Network
 
 
 def nodes_of(circuits: Circuits, priors: Mapping[str, float] | None, form: str) -> list[Node]:
     """The nodes of circuits that may feed one another, parents first. The arguments are those of `to_pgmpy`."""
     if form not in ("auto", "table", "chain"):
         raise InputError(f"form must be auto, table or chain, not {form!r}")
-    listed = listed_circuits(circuits)
-    for circuit in listed:
-        circuit.check_determined("an export")
+    listed = _matched(circuits)
     effects = [circuit.structure.effect.column for circuit in listed]
-    refuse_repeats(effects, "two circuits have the effect {}: name each, as in 'y ~ 1 + A'")
     states = states_by_column(listed)
     by_effect = dict(zip(effects, listed, strict=True))
     order = parents_first({effect: _parents(circuit, states) for effect, circuit in by_effect.items()})
@@ -69,18 +54,17 @@ def nodes_of(circuits: Circuits, priors: Mapping[str, float] | None, form: str) 
     return nodes
 
 
-def listed_circuits(source: Circuits) -> list[Circuit]:
-    if isinstance(source, Circuit):
-        return [source]
-    if isinstance(source, Ensemble):
-        raise InputError("an average of many circuits can only predict: a network needs one circuit for each effect")
-    circuits: Any = getattr(source, "circuits", source)
-    if isinstance(circuits, Mapping):
-        circuits = circuits.values()
-    listed = list(circuits) if np.iterable(circuits) else []
-    if not listed or not all(isinstance(circuit, Circuit) for circuit in listed):
-        raise InputError("a network is made from a circuit, or from a sequence of them")
-    return listed
+def _matched(source: Circuits) -> list[Circuit]:
+    """The circuits, with the states of each variable in one order."""
+    source = model_in(source)
+    if isinstance(source, Network):
+        source.graph.check_whole("an export")
+    listed = listed_circuits(source)
+    for circuit in listed:
+        circuit.check_determined("an export")
+    effects = (circuit.structure.effect.column for circuit in listed)
+    refuse_repeats(effects, "two circuits have the effect {}: name each, as in 'y ~ 1 + A'")
+    return listed if isinstance(source, Network) or len(listed) == 1 else listed_circuits(joined(listed))
 
 
 def _parents(circuit: Circuit, states: Mapping[str, States]) -> dict[str, States]:

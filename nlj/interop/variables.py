@@ -2,17 +2,16 @@
 
 import logging
 import re
-from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
 import numpy as np
 
 from nlj.errors import InputError
-from nlj.interop.nodes import BINARY_STATES, Node, States
+from nlj.interop.nodes import Node, States
 from nlj.messages import listing
 from nlj.model.circuits import Circuit
-from nlj.model.conditions import GAP, OTHER_LEVEL, Gap, Threshold, ranges
-from nlj.model.structure import Variable
+from nlj.model.conditions import OTHER_LEVEL, Gap
+from nlj.model.variables import Indicator, Variable, by_column, same_states
 from nlj.values import level_key
 
 logger = logging.getLogger(__name__)
@@ -24,11 +23,8 @@ _ROUNDING = 1e-6
 
 def states_by_column(circuits: Sequence[Circuit]) -> dict[str, States]:
     """All the levels of a column are states of one variable. A binary one lists its absence first."""
-    uses = defaultdict(list)
-    for circuit in circuits:
-        for variable in (circuit.structure.effect, *circuit.structure.inputs):
-            uses[variable.column].append(variable)
-    found = {column: _states(column, variables) for column, variables in uses.items()}
+    indicators = (each for circuit in circuits for each in (circuit.structure.effect, *circuit.structure.inputs))
+    found = {column: _states(own) for column, own in by_column(indicators).items()}
     for circuit in circuits:
         effect = circuit.structure.effect
         if len(states := found[effect.column]) != 2:
@@ -38,57 +34,22 @@ def states_by_column(circuits: Sequence[Circuit]) -> dict[str, States]:
     return found
 
 
-class _Range(str):
-    """A state of a column that thresholds cut."""
-
-    inside: float
-    """A number that lies in it."""
-
-
-def _states(column: str, variables: list[Variable]) -> States:
-    """A gap is a last state, if it is asked about."""
-    others = [variable for variable in variables if not isinstance(variable.level, Gap)]
-    gaps = [GAP] if len(others) < len(variables) else []
-    if not (thresholds := [variable.level for variable in others if isinstance(variable.level, Threshold)]):
-        return (*_levels(column, others), *gaps)
-    if len(thresholds) < len(others):
-        raise InputError(f"{column} has both thresholds and levels, which make no one list of states: use one kind")
-    cut = ranges(thresholds)
-    states = list(map(_Range, cut))
-    for state in states:
-        state.inside = cut[state]
-    return (*states, *gaps)
+def _states(indicators: list[Indicator]) -> States:
+    """A circuit says nothing of a level that it was never fitted to, so all must know the same ones."""
+    known = [each.states for each in indicators if each.states and OTHER_LEVEL not in each.states]
+    variable = Variable.of(indicators)
+    if strangers := [own for own in dict.fromkeys(known) if not same_states(own, _without_gap(variable.states))]:
+        raise InputError(f"{variable.name} has the states {strangers[0]} in one circuit and {variable.states} in all")
+    return variable.states
 
 
-def _levels(column: str, variables: list[Variable]) -> States:
-    named = list(dict.fromkeys(variable.states for variable in variables if variable.states))
-    if len(named) > 1:
-        raise InputError(f"{column} has the states {named[0]} in one circuit and {named[1]} in another")
-    levels = {level_key(variable.level): variable.level for variable in variables if variable.level is not None}
-    is_binary = any(variable.level is None for variable in variables)
-    if named:
-        states = named[0]
-    elif is_binary:
-        states = ("0", "1") if levels else BINARY_STATES
-    else:
-        states = tuple(dict.fromkeys([OTHER_LEVEL, *levels.values()]))
-    if is_binary and len(states) != 2:
-        raise InputError(f"{column} is binary in one circuit, and has the states {states} in another")
-    known = set(map(level_key, states))
-    if unknown := [level for key, level in levels.items() if key not in known]:
-        raise InputError(f"one circuit has the level {unknown[0]!r} of {column}, whose states in another are {states}")
-    return states
+def _without_gap(states: States) -> list[str]:
+    return [state for state in states if not isinstance(state, Gap)]
 
 
-def is_present(variable: Variable, states: States) -> np.ndarray:
-    """For each state of its column, whether a circuit's variable is present."""
-    if variable.level is None:
-        return np.arange(len(states)) == 1
-    if isinstance(variable.level, Threshold):
-        numbers = [state.inside if isinstance(state, _Range) else np.nan for state in states]
-        return variable.level.holds(np.array(numbers))
-    is_same_kind = [isinstance(state, Gap) == isinstance(variable.level, Gap) for state in states]
-    return (np.array(list(map(level_key, states))) == level_key(variable.level)) & is_same_kind
+def is_present(indicator: Indicator, states: States) -> np.ndarray:
+    """For each state of its column, whether an indicator holds."""
+    return Variable(indicator.column, states).holds(indicator)
 
 
 def root_nodes(roots: dict[str, States], priors: Mapping[str, float]) -> list[Node]:
@@ -120,7 +81,7 @@ def _has_levels(states: States) -> bool:
 
 
 def _example(column: str, states: States) -> str:
-    return f'"{Variable(column, states[-1] if _has_levels(states) else None)}=0.3"'
+    return f'"{Indicator(column, states[-1] if _has_levels(states) else None)}=0.3"'
 
 
 def _state_named(key: str, roots: dict[str, States]) -> tuple[str, str]:

@@ -15,7 +15,8 @@ from nlj.background.exact import make_panels, stack_settings
 from nlj.background.hyperparameters import CIRCUIT, Gamma, Hyperparameters, encode_features
 from nlj.background.model import Background
 from nlj.data.panels import ASKED, OFF, ON, Objects, Observations
-from nlj.data.table import Data, DataOptions, Marks, as_list
+from nlj.data.table import Data, Marks, as_list
+from nlj.dataset.selection import DataOptions
 from nlj.display import as_html, as_text
 from nlj.errors import InputError, check_seed
 from nlj.judgments.probabilities import errors, fit_probabilities, question_means
@@ -26,7 +27,7 @@ from nlj.kernels.partitions import make_lattice
 from nlj.kernels.quadrature import traced_gauss_beta
 from nlj.messages import suggestion
 from nlj.model.priors import Beta, Fixed
-from nlj.model.structure import Variable
+from nlj.model.variables import Indicator
 from nlj.progress import spinner
 from nlj.values import fold
 
@@ -116,7 +117,7 @@ def fit_background(
     if len({fold(name) for name in (cause, *effects)}) <= len(effects):
         raise InputError("the cause and each effect need a column of their own")
     shape = _Shape(start.settings[0], _free(start, None if free is None else as_list(free)), start.shared)
-    variables = [Variable(name) for name in (cause, *effects)]
+    variables = [Indicator(name) for name in (cause, *effects)]
     judgments = read_judgments(data, variables, DataOptions(missing=None, na=na), scale, participant="participant")
     table = judgments.table
     if not 2 <= folds <= (people := len(table["participant"].levels[1])):

@@ -11,8 +11,9 @@ import pandas as pd
 
 from nlj.comparison.links import EITHER, GENERATIVE, PREVENTIVE
 from nlj.data.distinct import distinct, distinct_in_order
-from nlj.data.table import Data, DataOptions, Groups, Table, as_list
+from nlj.data.table import Data, Groups, Table, as_list
 from nlj.data.tables_2x2 import COUNTS, DIRECTIONS, parse_directions, read_tables
+from nlj.dataset.selection import DataOptions
 from nlj.errors import InputError, TooLargeError
 from nlj.judgments.transform import MIN_CONDITIONS
 from nlj.messages import suggestion

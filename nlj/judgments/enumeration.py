@@ -8,8 +8,8 @@ from itertools import product
 
 import numpy as np
 
-from nlj.data.cases import UNKNOWN, Cases
 from nlj.data.distinct import distinct_flags
+from nlj.dataset.cases import UNKNOWN, Cases
 from nlj.kernels.backend import Number, block_entries
 from nlj.kernels.circuit import Weights, chances
 from nlj.model.graph import Graph

@@ -9,10 +9,13 @@ import numpy as np
 import pandas as pd
 from jax import Array
 
-from nlj.data.cases import Cases
-from nlj.data.table import Data, DataOptions, Marks, Names, Table, as_list, with_results
+from nlj.analysis.models import graph_with_weights
+from nlj.data.table import Data, Marks, Names, Table, as_list, with_results
+from nlj.dataset.cases import Cases
+from nlj.dataset.selection import DataOptions
 from nlj.display import as_html
 from nlj.errors import check_seed
+from nlj.formats import sources
 from nlj.inference.modes import OFF_FACES
 from nlj.inference.newton import on_faces
 from nlj.judgments.correlations import correlation
@@ -23,11 +26,9 @@ from nlj.kernels.backend import on_device
 from nlj.model.graph import Graph
 from nlj.model.primitives import primitives_of
 from nlj.progress import spinner
-from nlj.reasoning import sources
 from nlj.reasoning.engine import padded
 from nlj.reasoning.evidence import Evidence, Reader, reader_of
 from nlj.reasoning.networks import Network
-from nlj.reasoning.observed import graph_with_weights
 from nlj.reasoning.plan import plan_of
 from nlj.reasoning.questions import Questions
 from nlj.reasoning.reduction import Pattern
@@ -172,8 +173,8 @@ def fit_judgments(
     graph = graph_with_weights(sources.network(network), refit=True)
     options = DataOptions(by=by, missing=missing, na=na)
     reader = reader_of(graph)
-    unseen = [graph.variables[place].column for place in reader.asked(as_list(hidden))]
-    judgments = read_judgments(data, graph.variables, options, scale, rating, participant, unseen)
+    unseen = [graph.indicators[place].column for place in reader.asked(as_list(hidden))]
+    judgments = read_judgments(data, graph.indicators, options, scale, rating, participant, unseen)
     both = _with_each_answer(judgments)
     _check_questions(reader, judgments, both)
 
@@ -224,7 +225,7 @@ def _candidates(size: int, seed: int) -> np.ndarray:
 def _compiled(graph: Graph, values: bytes, is_set: bytes) -> Model:
     """By junction tree, compiled once for a network and its questions. These come as bytes, to be a key."""
     net = primitives_of(graph)
-    shape = len(graph.variables), -1
+    shape = len(graph.indicators), -1
     given = Cases(np.frombuffer(values, np.int8).reshape(shape), np.frombuffer(is_set, bool).reshape(shape))
     cases = padded(given, net.size)
     size = cases.values.shape[1]

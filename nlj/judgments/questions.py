@@ -6,13 +6,15 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from nlj.data.cases import UNKNOWN, Cases, read_cases, read_table
 from nlj.data.distinct import distinct_in_order
-from nlj.data.table import Data, DataOptions, Groups, Table, as_list
+from nlj.data.table import Data, Groups, Table, as_list
+from nlj.dataset.cases import UNKNOWN, Cases
+from nlj.dataset.interventions import refuse_misspelt_setters
+from nlj.dataset.observations import Observations, read_table
+from nlj.dataset.selection import DataOptions
 from nlj.errors import InputError
 from nlj.messages import suggestion
-from nlj.model.graph import name_of
-from nlj.model.structure import Variable
+from nlj.model.variables import Indicator
 from nlj.values import fold
 
 QUERY = "query"
@@ -55,7 +57,7 @@ class Judgments:
 
 def read_judgments(
     data: Data,
-    variables: Sequence[Variable],
+    variables: Sequence[Indicator],
     options: DataOptions,
     scale: float,
     rating: str = "rating",
@@ -67,15 +69,16 @@ def read_judgments(
         raise InputError(f"the scale is the rating that means certainty, such as 100 or 1, not {scale}")
     columns = [variable.column for variable in variables]
     others = [QUERY, rating, participant or "participant", *as_list(options.by)]
-    whole = read_table(data, variables, DataOptions(by=others, na=options.na))
+    whole = read_table(data, variables, others, options.na)
+    refuse_misspelt_setters(whole, columns, others)
     if not whole.frame.index.is_unique:
         whole = Table(whole.frame.reset_index(drop=True), whole.notation)
     participant = participant or ("participant" if "participant" in whole else None)
     table = whole.complete([QUERY, rating, *as_list(participant), *as_list(options.by)], options.missing)
 
-    names = list(map(name_of, variables))
+    names = list(map(str, variables))
     target = _targets(table, variables, names)
-    cases = read_cases(table, variables, hidden=hidden or ())
+    cases = Observations(table, variables, unseen=hidden or ()).cases
     _check_columns(table, columns, {columns[place] for place in np.unique(target)}, hidden)
     if (is_given := cases.values[target, np.arange(len(table))] != UNKNOWN).any():
         table[QUERY].refuse(int(is_given.argmax()), "is asked about, but its own column gives its state")
@@ -109,7 +112,7 @@ def _ratings(table: Table, name: str, scale: float) -> np.ndarray:
     return ratings
 
 
-def _targets(table: Table, variables: Sequence[Variable], names: list[str]) -> np.ndarray:
+def _targets(table: Table, variables: Sequence[Indicator], names: list[str]) -> np.ndarray:
     codes, asked = table[QUERY].levels
     places = {fold(variable.column): place for place, variable in enumerate(variables)}
     places |= {fold(name): place for place, name in enumerate(names)}

@@ -11,8 +11,9 @@ import pandas as pd
 
 from nlj.comparison.differentiable import check_family
 from nlj.comparison.links import GENERATIVE
-from nlj.data.table import Data, DataOptions, Groups, Marks, Names, as_list
+from nlj.data.table import Data, Groups, Marks, Names, as_list
 from nlj.data.tables_2x2 import DIRECTION_NAMES
+from nlj.dataset.selection import DataOptions
 from nlj.display import as_html, as_text
 from nlj.errors import InputError, check_level
 from nlj.inference.results import Accuracy

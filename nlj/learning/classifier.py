@@ -6,13 +6,15 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from nlj.data.cells import read_trials
-from nlj.data.circuits import probabilities
-from nlj.data.table import GAPS_AS_LEVELS, DataOptions, Names, Table, as_list
+from nlj.analysis.predictions import predictions_of
+from nlj.data.notation import intervened_on
+from nlj.data.table import Names, Table, as_list
+from nlj.dataset.descriptions import Description
+from nlj.dataset.gaps import LEVEL
+from nlj.dataset.selection import DataOptions
 from nlj.errors import InputError, require_extra
 from nlj.learning.results import Average
-from nlj.learning.rules import learn_from
-from nlj.model.syntax import parse
+from nlj.learning.rules import learn_from, rows_for_rules
 from nlj.model.wiring import default_effect
 from nlj.values import clean, fold
 
@@ -21,8 +23,6 @@ from sklearn.base import BaseEstimator, ClassifierMixin  # noqa: E402
 from sklearn.utils import check_array, check_consistent_length, check_random_state  # noqa: E402
 from sklearn.utils.multiclass import check_classification_targets, type_of_target  # noqa: E402
 from sklearn.utils.validation import check_is_fitted, validate_data  # noqa: E402
-
-_KEEP_GAPS = DataOptions(missing=GAPS_AS_LEVELS)
 
 
 class NoisyLogicalClassifier(ClassifierMixin, BaseEstimator):
@@ -66,13 +66,13 @@ class NoisyLogicalClassifier(ClassifierMixin, BaseEstimator):
         if len(self.classes_) < 2:
             raise ValueError("There is only one class in y, and a classifier needs two.")
 
-        effect = default_effect(list(map(fold, self._names)))
-        everything = parse(f"{effect} ~ .")
-        trials = read_trials([everything], Table(causes.assign(**{effect: labels})), _KEEP_GAPS, note_dot=False)
-        trials = replace(trials, events=trials.events * weights, trials=weights)
+        effect = default_effect([fold(intervened_on(name) or name) for name in self._names])
+        everything = Description.of_text(f"{effect} ~ .")
+        selection = rows_for_rules(everything, Table(causes.assign(**{effect: labels})), DataOptions(missing=LEVEL))
+        selection = replace(selection, repeats=weights)
         seed = self.random_state if isinstance(self.random_state, int) else _drawn_seed(self.random_state)
         categorical = as_list(self.categorical)
-        result = learn_from(everything, trials, self.average, categorical, self.max_gates, seed, progress=False)
+        result = learn_from(everything, selection, self.average, categorical, self.max_gates, seed, progress=False)
         if isinstance(result, Average):
             self.formula_ = None
             self.circuit_ = result.ensemble
@@ -97,7 +97,7 @@ class NoisyLogicalClassifier(ClassifierMixin, BaseEstimator):
 
     def predict_proba(self, X: Any) -> np.ndarray:
         check_is_fitted(self)
-        p = probabilities(self.circuit_, Table(self._frame(X, reset=False)), _KEEP_GAPS)[1]
+        p = predictions_of(self.circuit_, Table(self._frame(X, reset=False))).probabilities[0]
         return np.column_stack([1 - p, p])
 
     def predict(self, X: Any) -> np.ndarray:

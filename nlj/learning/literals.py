@@ -21,7 +21,7 @@ from nlj.kernels.backend import is_small, on_cpu
 from nlj.kernels.rules import Scan
 from nlj.messages import listing
 from nlj.model.conditions import GAP, Threshold
-from nlj.model.structure import Literal
+from nlj.model.variables import Literal
 from nlj.values import as_truths, fold
 
 logger = logging.getLogger(__name__)

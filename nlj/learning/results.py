@@ -2,21 +2,22 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import cached_property
 
 import numpy as np
 import pandas as pd
 from scipy.special import expit, logit
 
-from nlj.data.cells import Trials
-from nlj.data.circuits import probabilities
-from nlj.data.table import GAPS_AS_LEVELS, Data, DataOptions, Marks
+from nlj.analysis.fits import Fit
+from nlj.analysis.maxima import Estimates, maximise
+from nlj.analysis.predictions import predictions_of
+from nlj.data.table import Data, Marks
+from nlj.dataset.datasets import Dataset
+from nlj.dataset.descriptions import Description
+from nlj.dataset.selection import Selection
 from nlj.display import as_html, as_text
 from nlj.errors import InputError
-from nlj.fitting.estimates import Estimates, Fit
-from nlj.fitting.problem import Problem
-from nlj.inference import intervals, laplace
-from nlj.inference.modes import PseudoCounts
+from nlj.inference import laplace
+from nlj.inference.intervals import Intervals
 from nlj.kernels.gates import Gate
 from nlj.learning.candidates import Context
 from nlj.learning.hypotheses import RuleList, Term
@@ -24,68 +25,47 @@ from nlj.learning.literals import Literals, Rows
 from nlj.learning.scores import refit
 from nlj.learning.selection import Choice
 from nlj.model.ensembles import Ensemble, Member
-from nlj.model.priors import Prior
-from nlj.model.structure import GATE_NAMES, Structure, term_name
-from nlj.model.syntax import Formula, parse
+from nlj.model.graph import Graph
+from nlj.model.priors import Beta, Prior
+from nlj.model.structure import GATE_NAMES
+from nlj.model.variables import term_name
 
 
-def _formula(left: str, terms: Sequence[Term], literals: Literals) -> Formula:
-    """The first term is the background."""
+def _dataset(left: str, terms: Sequence[Term], literals: Literals, selection: Selection) -> Dataset:
+    """The rows under rules that take gaps and new levels wherever they are applied. The first is the background."""
     names = (term_name(tuple(map(literals.written, sorted(term.literals)))) for term in terms[1:])
     links = (f" {'+' if term.generative else '-'} {name}" for term, name in zip(terms[1:], names, strict=True))
-    return parse(f"{left} ~ 1{''.join(links)}")
+    text = f"{left} ~ 1{''.join(links)}"
+    (structure,) = selection.graph_of(Description.of_text(text)).nodes
+    lenient = replace(structure, inputs=tuple(cause._replace(lenient=True) for cause in structure.inputs))
+    return selection.dataset(Description(text, graph=Graph.of([lenient])))
 
 
-def _lenient(structure: Structure) -> Structure:
-    """Which takes gaps and new levels in the rows that it is applied to."""
-    return replace(structure, inputs=tuple(variable._replace(lenient=True) for variable in structure.inputs))
+def fit_of_rules(left: str, choice: Choice, rows: Rows, selection: Selection) -> Fit:
+    """The most probable chain, at its weights' mode in logits. The data asked for each rule, so none is left open."""
+    dataset = _dataset(left, choice.chain.terms, rows.literals, selection)
+    if choice.expected is not None:
+        return Fit(dataset, _projected(choice, choice.expected, rows))
+    in_logits = Prior(Beta(choice.prior.a + 1, choice.prior.b + 1))  # the Jacobian is one more event and miss
+    estimates = maximise(dataset, [in_logits] * len(choice.chain.terms), seed=0, start=np.array(choice.chain.weights))
+    return Fit(dataset, replace(estimates, alternatives=None))
 
 
-class _RuleProblem(Problem):
-    @cached_property
-    def named(self) -> Structure:
-        return _lenient(super().named)
+def _projected(choice: Choice, expected: Rows, rows: Rows) -> Estimates:
+    """The mode on the expected trials, with the log-likelihood of the real ones.
 
+    It is no maximum of that likelihood, so its intervals are Laplace's, in logits.
+    """
+    weights, at = refit(expected, [choice.chain], choice.prior)
+    spreads = laplace.approximate(weights, at, laplace.in_logits((Prior(choice.prior),)))[1].T
+    chance = Context(rows, choice.chain.with_weights(weights[:, 0])).chance
 
-class Rules(Fit):
-    """The most probable chain, at its weights' mode in logits."""
+    def intervals(drop: float) -> Intervals:
+        reach = np.sqrt(2 * drop) * np.array([-spreads, spreads])
+        return Intervals(np.ones(spreads.shape, bool), expit(logit(weights) + reach))
 
-    def __init__(self, left: str, choice: Choice, rows: Rows, trials: Trials) -> None:
-        problem = _RuleProblem(_formula(left, choice.chain.terms, rows.literals), trials)
-        prior = laplace.in_logits((Prior(choice.prior),) * len(choice.chain.terms))
-        super().__init__(problem, prior, seed=0, start=np.array(choice.chain.weights))
-
-    def predict(self, data: Data, *, missing: str = GAPS_AS_LEVELS, na: Marks = None) -> np.ndarray:
-        """The effect's probability in each row."""
-        return probabilities(self.circuit, data, DataOptions(missing=missing, na=na))[1]
-
-    def rules(self) -> pd.DataFrame:
-        """The `term`, `gate` and `weight` of `summary`, with no intervals to compute."""
-        return self._problem.records(self._polarities, {"weight": self._weights[0]}, self._groups)
-
-
-class ProjectedRules(Rules):
-    """A projection. Its weights are no maximum of the likelihood, so its intervals are Laplace's, in logits."""
-
-    def __init__(self, left: str, choice: Choice, rows: Rows, trials: Trials) -> None:
-        assert choice.expected is not None
-        weights, at = refit(choice.expected, [choice.chain], choice.prior)
-        self._spreads = laplace.approximate(weights, at, laplace.in_logits((Prior(choice.prior),)))[1].T
-        chance = Context(rows, choice.chain.with_weights(weights[:, 0])).chance
-        self._projected = Estimates(weights.T, np.zeros((1, 0), bool), np.array([rows.counts @ np.log(chance)]))
-        super().__init__(left, choice, rows, trials)
-
-    def _estimate(self, prior: PseudoCounts | None, start: np.ndarray | None) -> Estimates:
-        """The mode on the expected trials, with the log-likelihood of the real ones."""
-        return self._projected
-
-    @cached_property
-    def _dimensions(self) -> np.ndarray:
-        return np.array([self._weights.size])
-
-    def _intervals(self, drop: float) -> intervals.Intervals:
-        reach = np.sqrt(2 * drop) * np.array([-self._spreads, self._spreads])
-        return intervals.Intervals(np.ones(self._spreads.shape, bool), expit(logit(self._weights.T) + reach))
+    log_likelihood = np.array([rows.counts @ np.log(chance)])
+    return Estimates(weights.T, np.zeros((1, 0), bool), log_likelihood, intervals, lambda: np.array([weights.size]))
 
 
 class Average:
@@ -95,19 +75,19 @@ class Average:
         ensemble: the circuits, which `nlj.predict` and `nlj.save` take as they do one circuit.
     """
 
-    def __init__(self, left: str, chains: list[RuleList], rows: Rows, trials: Trials) -> None:
+    def __init__(self, left: str, chains: list[RuleList], rows: Rows, selection: Selection) -> None:
         conjunctions = list(dict.fromkeys(term.literals for chain in chains for term in chain.terms))
         places = {conjunction: place for place, conjunction in enumerate(conjunctions)}
         members = []
         for terms, weights in chains:
             features = np.array([places[term.literals] for term in terms])
             members.append(Member(features, np.array([term.generative for term in terms]), np.array(weights)))
-        every_rule = _formula(left, [Term(conjunction, True) for conjunction in conjunctions], rows.literals)
-        self.ensemble = Ensemble(_lenient(trials.named(every_rule, trials.structure(every_rule))), members)
+        every_rule = [Term(conjunction, True) for conjunction in conjunctions]
+        self.ensemble = Ensemble(_dataset(left, every_rule, rows.literals, selection).graph.nodes[0], members)
 
-    def predict(self, data: Data, *, missing: str = GAPS_AS_LEVELS, na: Marks = None) -> np.ndarray:
+    def predict(self, data: Data, *, missing: str | None = None, na: Marks = None) -> np.ndarray:
         """The effect's probability in each row."""
-        return probabilities(self.ensemble, data, DataOptions(missing=missing, na=na))[1]
+        return predictions_of(self.ensemble, data, missing, na).probabilities[0]
 
     def summary(self, least: float = 0.1) -> pd.DataFrame:
         """One row a rule, the commonest first: `term`, `gate`, `frequency`, `weight`.

@@ -2,15 +2,22 @@
 
 from typing import Any
 
-from nlj.data.cells import Trials, read_trials
-from nlj.data.table import GAPS_AS_LEVELS, Data, DataOptions, Marks, Names, Table, as_list
+import numpy as np
+
+from nlj.analysis.fits import Fit
+from nlj.data.notation import intervened_on
+from nlj.data.table import Data, Marks, Names, Table, as_list
+from nlj.dataset.descriptions import Description
+from nlj.dataset.gaps import KEEP, LEVEL
+from nlj.dataset.selection import DataOptions, Selection, select_rows
 from nlj.errors import InputError, check_seed
 from nlj.learning.hidden import learn_hidden
 from nlj.learning.literals import read_rows
-from nlj.learning.results import Average, ProjectedRules, Rules
+from nlj.learning.results import Average, fit_of_rules
 from nlj.learning.selection import Learner
-from nlj.model.syntax import Formula, parse, quote
+from nlj.model.syntax import quote
 from nlj.progress import progress_bar
+from nlj.values import fold
 
 
 def learn(
@@ -22,7 +29,7 @@ def learn(
     categorical: Names = None,
     count: str | None = None,
     drop: Names = None,
-    missing: str = GAPS_AS_LEVELS,
+    missing: str = LEVEL,
     na: Marks = None,
     max_gates: int = 40,
     seed: int = 0,
@@ -52,38 +59,57 @@ def learn(
             raise InputError(
                 "hidden causes are of all the columns, which are binary: give no effect, average or levels"
             )
-        options = DataOptions(None, count, drop, "keep" if missing == GAPS_AS_LEVELS else missing, na)
+        options = DataOptions(None, count, drop, KEEP if missing == LEVEL else missing, na)
         return learn_hidden(data, hidden, options, seed, progress)
     effect = str(effect)
     forced = as_list(categorical)
     table = Table.read(data, [effect, *effect.split("/"), effect.partition("[")[0], *forced, *as_list(drop)], na)
-    everything = parse(f"{quote(table[effect].name) if effect in table else effect} ~ .")
-    trials = read_trials([everything], table, DataOptions(None, count, drop, missing), note_dot=False)
-    return learn_from(everything, trials, average, forced, max_gates, seed, progress)
+    everything = Description.of_text(f"{quote(table[effect].name) if effect in table else effect} ~ .")
+    selection = rows_for_rules(everything, table, DataOptions(None, count, drop, missing))
+    return learn_from(everything, selection, average, forced, max_gates, seed, progress)
+
+
+def rows_for_rules(everything: Description, table: Table, options: DataOptions) -> Selection:
+    """Rules read a cause's own column alone, so the columns that set causes are left out."""
+    taken = {fold(name) for name in (*everything.formulas[0].outcome, *as_list(options.count), *as_list(options.drop))}
+    setters = set(table.variables) - set(table.possible_causes)
+    unused = [name in setters and taken.isdisjoint(map(fold, (name, intervened_on(name)))) for name in table.names]
+    if any(unused):
+        table = Table(table.frame.loc[:, ~np.array(unused)], table.notation)
+    selection = select_rows([everything], table, options)
+    for name in selection.dots[everything.formulas[0]] if options.missing == KEEP else ():
+        gaps = selection.table[name].is_missing
+        selection.table[name].refuse_any(
+            gaps, "is missing, and a cause has no formula to sum over: use --missing level"
+        )
+    return selection
 
 
 def learn_from(
-    everything: Formula,
-    trials: Trials,
+    everything: Description,
+    selection: Selection,
     average: bool,
     categorical: list[str],
     max_gates: int,
     seed: int,
     progress: bool,
-) -> Rules | Average:
-    """`learn` on trials that were read for `everything`, a formula whose right side is the dot."""
+) -> Fit | Average:
+    """`learn` on the rows that were selected for `everything`, a formula whose right side is the dot."""
+    (formula,) = everything.formulas
+    baseline = selection.dataset(Description.of_text(f"{formula.left} ~ 1"))
+    selection.note_other_levels(baseline)
+    events, trials = baseline.trials.of_node(0)
     if max_gates < 1:
         raise InputError(f"max_gates must be at least 1, not {max_gates}")
     check_seed(seed)
-    if not trials.trials.any():
+    if not trials.any():
         raise InputError("there are no trials to learn from: every count is zero")
     with progress_bar(progress) as bar:
         task = bar.add_task("Reading the columns", total=None)
-        columns = [trials.table[name] for name in trials.dots[everything.text]]
-        forced = {trials.table[name].name for name in categorical}
-        rows = read_rows(columns, forced, trials.events, trials.trials - trials.events)
+        columns = [selection.table[name] for name in selection.dots[formula]]
+        forced = {selection.table[name].name for name in categorical}
+        rows = read_rows(columns, forced, events, trials - events)
         learner = Learner(rows, max_gates, seed, lambda text: bar.update(task, description=text))
         if average:
-            return Average(everything.left, learner.many_chains(), rows, trials)
-        choice = learner.one_chain()
-        return (Rules if choice.expected is None else ProjectedRules)(everything.left, choice, rows, trials)
+            return Average(formula.left, learner.many_chains(), rows, selection)
+        return fit_of_rules(formula.left, learner.one_chain(), rows, selection)

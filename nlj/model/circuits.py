@@ -1,8 +1,7 @@
 """A circuit with its weights."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import cache
 from typing import Any
 
@@ -18,8 +17,11 @@ from nlj.kernels.backend import block_entries, bucket, is_small, is_traced, name
 from nlj.kernels.circuit import log_chances
 from nlj.messages import excerpt, listing
 from nlj.model import dense
+from nlj.model.alternatives import Frozen, disagree, frozen, thawed
 from nlj.model.lowering import features_in_states, features_on, in_rows, state_numbers
-from nlj.model.structure import Structure, term_parts
+from nlj.model.structure import Structure
+from nlj.model.ties import Tie
+from nlj.model.variables import term_parts
 from nlj.model.wiring import wire_formula
 
 SHOWN_GATES = 40
@@ -31,8 +33,6 @@ _USUAL_CALLS = 16
 """A circuit is called again and again, so a compile is shared among about so many calls."""
 EXACT = 1e-13
 """Probabilities this close differ by rounding alone."""
-_AGREEMENT = 1e-4
-"""Probabilities this close are one prediction: a fit ends only so near to a ridge."""
 
 
 @jax.tree_util.register_pytree_node_class
@@ -46,18 +46,35 @@ class Circuit:
 
     error: float | None = None
     """From `represent`: the largest difference from the table that it was given."""
-    alternatives: np.ndarray | None = None
-    """From a fit that left weights open: `[alternative, weight]`, all as good. Where they disagree, results are NaN."""
 
-    def __init__(self, structure: Structure, weights: Any) -> None:
-        self.structure, self.weights = structure, weights
-
-    def tree_flatten(self) -> tuple[tuple[Any], Structure]:
-        return (self.weights,), self.structure
+    def __init__(
+        self,
+        structure: Structure,
+        weights: Any,
+        ties: tuple[Tie, ...] | None = None,
+        alternatives: np.ndarray | None = None,
+    ) -> None:
+        self.structure = structure
+        """It has no ties, so that circuits which differ in their numbers alone share their compiled kernels."""
+        self.weights = weights
+        self.ties = ties
+        """Which weights a fit would leave fixed, or shared."""
+        self.alternatives = alternatives
+        """From a fit that left weights open: `[alternative, weight]`, all as good."""
 
     @classmethod
-    def tree_unflatten(cls, structure: Structure, leaves: Sequence[Any]) -> "Circuit":
-        return cls(structure, *leaves)
+    def of(cls, structure: Structure, weights: Any, alternatives: np.ndarray | None = None) -> "Circuit":
+        """The circuit of a structure that may have ties, with a weight for each of its features."""
+        return cls(structure.with_ties(None), weights, structure.ties, alternatives)
+
+    def tree_flatten(self) -> tuple[tuple[Any], tuple[Structure, Frozen]]:
+        """An optimiser that updates the leaf moves every weight, so what comes back has no ties."""
+        return (self.weights,), (self.structure, frozen(self.alternatives))
+
+    @classmethod
+    def tree_unflatten(cls, static: tuple[Structure, Frozen], leaves: Sequence[Any]) -> "Circuit":
+        structure, alternatives = static
+        return cls(structure, leaves[0], alternatives=thawed(alternatives))
 
     @property
     def effect(self) -> str:
@@ -98,13 +115,15 @@ class Circuit:
 
     def with_weights(self, weights: ArrayLike | Sequence[float] | Mapping[str, float]) -> "Circuit":
         """The same structure with other weights: an array in the order of `terms`, or a mapping by term."""
-        return Circuit(self.structure, checked_weights(weights, self.structure.size, self.structure.terms))
+        return Circuit(self.structure, checked_weights(weights, self.structure.size, self.structure.terms), self.ties)
 
     def on_host(self) -> "Circuit":
         """The same circuit with NumPy's weights, so that it computes in float64."""
-        copy = self.with_weights(np.asarray(self.weights))
-        copy.alternatives = self.alternatives
-        return copy
+        return Circuit(self.structure, np.asarray(self.weights, float), self.ties, self.alternatives)
+
+    def with_gap_states(self, columns: Collection[str]) -> "Circuit":
+        """See `Structure.with_gap_states`."""
+        return Circuit(self.structure.with_gap_states(columns), self.weights, self.ties, self.alternatives)
 
     def __call__(self, x: ArrayLike) -> Any:
         """P(effect) for `x[..., cause]`, each 0 or 1."""
@@ -162,11 +181,12 @@ class Circuit:
         x = checked_binary(x, "a cause")
         if x.shape[-1:] != (size,):
             raise InputError(f"x needs a last axis of {size}, one for each cause, but its shape is {x.shape}")
+        bare = Circuit(self.structure, self.weights)  # other alternatives would compile the kernel again
         if _has_jax((x, self.weights)):
-            return _broadcasting(kernel)(self, x)
+            return _broadcasting(kernel)(bare, x)
         if np.ndim(self.weights) > 1:
-            return run(_broadcasting(kernel), False, self, x)
-        return self._in_blocks(kernel, x)
+            return run(_broadcasting(kernel), False, bare, x)
+        return bare._in_blocks(kernel, x)
 
     def _in_blocks(self, kernel: Callable[["Circuit", Array], Any], x: np.ndarray) -> Any:
         """On the host. Where the kernel is compiled, rows are repeated to fill a block, so that shapes recur."""
@@ -185,11 +205,14 @@ class Circuit:
     def written(self, most: int | None = None) -> str:
         """The formula with its weights, which `circuit` reads back. A plain chain stops after `most` gates."""
         shown = slice(most if self.structure.tree is None else None)
-        labels = self.structure.terms(shown)
+        terms = self.structure.terms(shown)
+        labels = self.structure.readable(terms)
         if isinstance(self.weights, np.ndarray | jax.Array) and not is_traced(self.weights) and self.weights.ndim == 1:
             unknown = set(self.open_terms)
-            pairs = zip(labels, self.weights[shown].tolist(), strict=True)
-            labels = [term if term in unknown else f"{term}{{{weight_text(weight)}}}" for term, weight in pairs]
+            braces = (f"{{{weight_text(weight)}}}" for weight in self.weights[shown].tolist())
+            labels = [
+                label + own * (term not in unknown) for term, label, own in zip(terms, labels, braces, strict=True)
+            ]
         text = self.structure.write(labels)
         more = self.structure.size - len(labels)
         return f"{text} … and {more:,} more gates" if more else text
@@ -228,7 +251,7 @@ def circuit(
     """
     structure = wire_formula(formula, None if causes is None else cause_names(causes))
     free = checked_weights(weights, len(structure.weight_names), lambda: structure.weight_names)
-    return Circuit(replace(structure, ties=None), structure.by_feature(free))
+    return Circuit.of(structure, structure.by_feature(free))
 
 
 def cause_names(causes: Sequence[str]) -> list[str]:
@@ -268,12 +291,6 @@ def _in_order(weights: Any, terms: list[str]) -> list[Any]:
     if absent := [term for place, term in enumerate(terms) if place not in found]:
         raise InputError(f"there is no weight for {absent[0]}: give it one among the weights, or fix it in the formula")
     return [found[place] for place in range(len(terms))]
-
-
-def disagree(each: Any) -> Any:
-    """Where these arrays of probabilities differ."""
-    xp = namespace(*each)
-    return xp.ptp(xp.stack(list(each)), axis=0) > _AGREEMENT
 
 
 def _has_jax(tree: Any) -> bool:

@@ -18,8 +18,9 @@ from numpy.typing import ArrayLike
 from nlj.errors import InputError
 from nlj.kernels.gates import Affine, Chance, Gate, gate_map
 from nlj.model.circuits import EXACT, Circuit, cause_names
-from nlj.model.structure import Structure, Variable
+from nlj.model.structure import Structure
 from nlj.model.tables import GrowingChain, check_fits
+from nlj.model.variables import Indicator
 from nlj.model.wiring import default_effect
 
 Baselines = tuple[int, ...]
@@ -64,8 +65,8 @@ def represent(
     names = [f"x{i + 1}" for i in range(target.ndim)] if causes is None else cause_names(causes)
     if len(names) != target.ndim:
         raise InputError(f"the table has {target.ndim} axes, but there are {len(names)} causes")
-    inputs = list(map(Variable, names))
-    return represent_variables(target, Variable(effect or default_effect(names)), inputs, tolerance, recode)
+    inputs = list(map(Indicator, names))
+    return represent_variables(target, Indicator(effect or default_effect(names)), inputs, tolerance, recode)
 
 
 def check_tolerance(tolerance: float) -> None:
@@ -74,7 +75,7 @@ def check_tolerance(tolerance: float) -> None:
 
 
 def represent_variables(
-    target: np.ndarray, effect: Variable, inputs: Sequence[Variable], tolerance: float, recode: bool
+    target: np.ndarray, effect: Indicator, inputs: Sequence[Indicator], tolerance: float, recode: bool
 ) -> Circuit:
     check_tolerance(tolerance)
     size, flat = target.ndim, target.ravel()

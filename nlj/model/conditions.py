@@ -13,24 +13,26 @@ import numpy as np
 
 _COMPARISONS = {">": operator.gt, ">=": operator.ge, "<": operator.lt, "<=": operator.le}
 _THRESHOLD = re.compile(r"([<>]=?)\s*([+-]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][+-]?[0-9]+)?)")
+_INTERVAL = re.compile(r"([(\[])([^,]+),([^,]+)([)\]])")
+_OPEN_OR_CLOSED = {"(": ">", "[": ">=", ")": "<", "]": "<="}
 _OTHER_SIGNS = str.maketrans({"≤": "<=", "≥": ">=", "−": "-"})
 
 
 class Condition(str):
-    __slots__ = ()
-
-
-class Gap(Condition):
-    """One column can have both gaps and the word NA, so the two are not equal."""
+    """A condition never equals the level that is spelt like it: one column can have both gaps and the word NA."""
 
     __slots__ = ()
     __hash__ = str.__hash__
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Gap)
+        return type(other) is type(self) and str.__eq__(self, other)
 
     def __ne__(self, other: object) -> bool:
         return not self == other
+
+
+class Gap(Condition):
+    __slots__ = ()
 
 
 GAP = Gap("NA")
@@ -71,17 +73,41 @@ def as_condition(text: str) -> Condition | None:
     return Threshold.of(found[1], float(found[2])) if found and math.isfinite(float(found[2])) else None
 
 
-def ranges(thresholds: Iterable[Threshold]) -> dict[str, float]:
-    """The ranges into which thresholds cut the numbers, in order, each with a number that lies in it.
+class Interval(str):
+    """A state of a column that thresholds cut, by its name."""
 
-    >>> list(ranges([Threshold("<=18"), Threshold(">50"), Threshold(">=50")]))
+    inside: float
+    """A number that lies in it."""
+
+    @classmethod
+    def of(cls, name: str, inside: float) -> "Interval":
+        interval = cls(name)
+        interval.inside = inside
+        return interval
+
+
+def intervals(thresholds: Iterable[Threshold]) -> list[Interval]:
+    """The intervals into which thresholds cut the numbers, in order.
+
+    >>> intervals([Threshold("<=18"), Threshold(">50"), Threshold(">=50")])
     ['<=18', '(18,50)', '50', '>50']
     """
     # A cut falls just under its value, or just over it.
     cuts = sorted({(each.value, each.comparison in (">", "<=")) for each in thresholds})
     (first, first_over), (last, last_over) = cuts[0], cuts[-1]
-    found: dict[str, float] = {Threshold.of("<=" if first_over else "<", first): -math.inf}
+    found = [Interval.of(Threshold.of("<=" if first_over else "<", first), -math.inf)]
     for (low, low_over), (high, high_over) in pairwise(cuts):
         name = f"{'(' if low_over else '['}{number_text(low)},{number_text(high)}{']' if high_over else ')'}"
-        found[number_text(low) if low == high else name] = low / 2 + high / 2
-    return found | {Threshold.of(">" if last_over else ">=", last): math.inf}
+        found.append(Interval.of(number_text(low) if low == high else name, low / 2 + high / 2))
+    return [*found, Interval.of(Threshold.of(">" if last_over else ">=", last), math.inf)]
+
+
+def bounds_of(name: str) -> list[Threshold] | None:
+    """The thresholds that an interval's numbers all meet, from its name. None for a name that is no interval's."""
+    if isinstance(threshold := as_condition(name), Threshold):
+        return [threshold]
+    if not (found := _INTERVAL.fullmatch(name)):
+        return None
+    opening, low, high, closing = found.groups()
+    bounds = [as_condition(f"{_OPEN_OR_CLOSED[opening]}{low}"), as_condition(f"{_OPEN_OR_CLOSED[closing]}{high}")]
+    return [bound for bound in bounds if isinstance(bound, Threshold)] if all(bounds) else None

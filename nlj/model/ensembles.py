@@ -1,5 +1,6 @@
 """Many chains of rules that predict together."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -39,6 +40,10 @@ class Ensemble:
     @property
     def causes(self) -> tuple[str, ...]:
         return tuple(map(str, self.structure.inputs))
+
+    def with_gap_states(self, columns: Collection[str]) -> "Ensemble":
+        """See `Structure.with_gap_states`."""
+        return Ensemble(self.structure.with_gap_states(columns), self.members)
 
     def __call__(self, x: ArrayLike) -> np.ndarray:
         """P(effect) for `x[row, cause]`, each 0 or 1."""

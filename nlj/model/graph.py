@@ -1,23 +1,24 @@
 """A network apart from its weights: one structure for each effect, and which variables each of them reads."""
 
+import operator
 import re
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from graphlib import CycleError, TopologicalSorter
-from itertools import accumulate
-from typing import NamedTuple
+from itertools import accumulate, compress
+from typing import NamedTuple, NoReturn
 
 import numpy as np
 
 from nlj.errors import InputError, TooLargeError
 from nlj.kernels.backend import Number
-from nlj.model.conditions import Condition
-from nlj.model.structure import Structure, Variable, term_parts
+from nlj.model.structure import Structure
 from nlj.model.syntax import split_formulas
 from nlj.model.ties import FIXED, Tie, fixed_weights, free_weights, spread, weight_places
-from nlj.values import as_truth, fold, parse_value
+from nlj.model.variables import Indicator, Variable, same_states, term_parts
+from nlj.values import as_truth, as_truths, fold, level_key, parse_value
 
 MAX_NODES, MAX_TERMS = 100_000, 1_000_000
 _NOT_A_SUM = re.compile(r"`[^`]*`|\[[^\]\[]*\]|\{[^{}]*\}")
@@ -58,20 +59,10 @@ def within_limits(structures: Iterable[Structure], formulas: Sequence[str]) -> l
     return found
 
 
-def name_of(variable: Variable) -> str:
-    """As results have it: with no backquotes, unless it is a level."""
-    return variable.column if variable.level is None else str(variable)
-
-
 def term_key(text: str) -> tuple[str, frozenset[str]]:
     """The form in which `effect ~ term` is compared. A term or a name alone has the effect ""."""
     effect, _, term = text.rpartition("~")
     return effect.strip("` "), term_parts(term)
-
-
-def untied(structure: Structure) -> Structure:
-    """With a free weight for each feature."""
-    return replace(structure, ties=None) if structure.ties else structure
 
 
 class SkippedNode(NamedTuple):
@@ -80,16 +71,24 @@ class SkippedNode(NamedTuple):
     name: str
     parents: tuple[str, ...]
 
+    def refuse(self, what: str = "this question") -> NoReturn:
+        raise InputError(
+            f"{what} needs the table of {self.name}, which was skipped when the Bayes net was imported: nlj reads only "
+            "the nodes that have two states"
+        )
+
 
 @dataclass(frozen=True, eq=False)
 class Graph:
-    """Variable i is the effect of `nodes[i]`. The causes that have no formula are numbered after the effects.
+    """Indicator i is the effect of `nodes[i]`. The causes that have no formula are numbered after the effects.
+
+    A single formula is a graph of one node.
 
     The features of all the nodes are numbered in one sequence, and so are the free weights.
     """
 
     nodes: tuple[Structure, ...]
-    variables: tuple[Variable, ...]
+    indicators: tuple[Indicator, ...]
     parents: tuple[tuple[int, ...], ...]
     """For each node, the numbers of its structure's inputs."""
     order: tuple[int, ...]
@@ -97,15 +96,21 @@ class Graph:
     skipped: tuple[SkippedNode, ...] = ()
 
     @classmethod
-    def of(cls, structures: Sequence[Structure]) -> "Graph":
+    def of(cls, structures: Sequence[Structure], skipped: Sequence[SkippedNode] = ()) -> "Graph":
+        if len(structures) == 1:  # one circuit has no cycle, and may have more terms than a network
+            node = _with_plain_effect(structures[0])
+            if all(cause.column != node.effect.column for cause in node.inputs):
+                parents = tuple(range(1, 1 + len(node.inputs)))
+                return cls((node,), (node.effect, *node.inputs), (parents,), (0,), tuple(skipped))
         check_size(len(structures), sum(structure.size for structure in structures))
-        nodes = tuple(map(_with_plain_effect, structures))
-        numbering = _Numbering([node.effect for node in nodes])
-        parents = tuple(tuple(map(numbering.number, node.inputs)) for node in nodes)
-        columns = [variable.column for variable in numbering.variables]
-        reads = {columns[node]: [columns[parent] for parent in own] for node, own in enumerate(parents)}
+        levels_read = {cause[:2] for structure in structures for cause in structure.inputs if cause.level}
+        plain = [each if each.effect[:2] in levels_read else _with_plain_effect(each) for each in structures]
+        numbering = _Numbering([node.effect for node in plain])
+        nodes, causes = zip(*map(numbering.numbered, plain), strict=True)
+        columns = [indicator.column for indicator in numbering.indicators]
+        reads = {columns[node]: [columns[parent] for parent in own] for node, own in enumerate(causes)}
         order = tuple(numbering.effects[column] for column in parents_first(reads) if column in numbering.effects)
-        return cls(nodes, tuple(numbering.variables), parents, order)
+        return cls(nodes, tuple(numbering.indicators), causes, order, tuple(skipped))
 
     @cached_property
     def _hash(self) -> int:
@@ -121,7 +126,38 @@ class Graph:
 
     @cached_property
     def names(self) -> list[str]:
-        return list(map(name_of, self.variables))
+        return list(map(str, self.indicators))
+
+    @cached_property
+    def indicators_of(self) -> dict[str, list[int]]:
+        """The numbers of each variable's indicators, by its column."""
+        places: dict[str, list[int]] = {}
+        for place, indicator in enumerate(self.indicators):
+            places.setdefault(indicator.column, []).append(place)
+        return places
+
+    @cached_property
+    def gated_causes(self) -> list[Indicator]:
+        """The indicators that some gate reads. A circuit may list other causes, which need no column."""
+        gated = {
+            parent
+            for node, own in zip(self.nodes, self.parents, strict=True)
+            for parent in compress(own, node.has_gate)
+        }
+        return [self.indicators[place] for place in sorted(gated)]
+
+    def check_whole(self, what: str) -> None:
+        """Refuse a job, called `what` in the message, that needs every node's table."""
+        if self.skipped:
+            self.skipped[0].refuse(what)
+
+    def variable(self, column: str) -> Variable:
+        return Variable.of([self.indicators[place] for place in self.indicators_of[column]])
+
+    @property
+    def is_one_formula(self) -> bool:
+        """This alone decides a result's names and types."""
+        return len(self.nodes) == 1
 
     @cached_property
     def starts(self) -> list[int]:
@@ -151,15 +187,24 @@ class Graph:
         """One for each free weight: its name, or else its feature's."""
         return free_weights(self.ties, self.terms)
 
+    @property
+    def result_names(self) -> list[str]:
+        """`weight_names` as a result has them: with one formula, there is no need to name its effect."""
+        return self.nodes[0].weight_names if self.is_one_formula else self.weight_names
+
     @cached_property
     def weight_of(self) -> np.ndarray:
         """`[feature]`: its place among the free weights, or `FIXED`."""
-        return weight_places(self.ties, self.terms)
+        return self.nodes[0].weight_of if self.is_one_formula else weight_places(self.ties, self.terms)
+
+    def weights_of(self, node: int) -> list[int]:
+        """The places of a node's free weights among the graph's, in the node's own order."""
+        return [weight for weight in dict.fromkeys(self.weight_of[self.features_of(node)].tolist()) if weight != FIXED]
 
     @cached_property
     def features_of_weights(self) -> list[list[int]]:
         """For each free weight, the features that have it."""
-        features: list[list[int]] = [[] for _ in self.weight_names]
+        features: list[list[int]] = [[] for _ in self.result_names]
         for feature, weight in enumerate(self.weight_of.tolist()):
             if weight != FIXED:
                 features[weight].append(feature)
@@ -169,20 +214,35 @@ class Graph:
     def first_gates(self) -> np.ndarray:
         """`[feature]`: where it first appears, among the gates of all the nodes."""
         starts = accumulate((len(node.gate) for node in self.nodes), initial=0)
-        return np.concatenate(
-            [start + untied(node).first_nodes for start, node in zip(starts, self.nodes, strict=False)]
-        )
+        return np.concatenate([start + node.first_nodes for start, node in zip(starts, self.nodes, strict=False)])
+
+    @cached_property
+    def unknown_starts(self) -> list[int]:
+        """Each node's first unknown polarity, when all are numbered in one sequence; and then their number."""
+        return [0, *accumulate(len(node.unknown) for node in self.nodes)]
+
+    def polarities_of(self, node: int) -> range:
+        return range(*self.unknown_starts[node : node + 2])
+
+    def settled(self, polarities: np.ndarray) -> "Graph":
+        """The graph whose unknown polarities are these, with true for a generative gate."""
+        if not self.unknown_starts[-1]:
+            return self
+        by_node = np.split(polarities, self.unknown_starts[1:-1])
+        return replace(self, nodes=tuple(map(Structure.settled, self.nodes, by_node)))
 
     def by_feature(self, weights: Number) -> Number:
         """`[…, feature]`, from the free `weights[…, weight]`."""
         return spread(weights, self.weight_of, self.fixed)
 
     def with_ties(self, ties: Sequence[Tie]) -> "Graph":
-        def tied(node: Structure, own: Sequence[Tie]) -> Structure:
-            wanted = tuple(own) if any(tie is not None for tie in own) else None
-            return node if wanted == node.ties else replace(node, ties=wanted)
+        nodes = (node.with_ties(ties[self.features_of(number)]) for number, node in enumerate(self.nodes))
+        return replace(self, nodes=tuple(nodes))
 
-        return replace(self, nodes=tuple(tied(node, ties[self.features_of(i)]) for i, node in enumerate(self.nodes)))
+    def with_gap_states(self, columns: Collection[str]) -> "Graph":
+        """See `Structure.with_gap_states`. The features and weights keep their numbers."""
+        nodes = [node.with_gap_states(columns) for node in self.nodes]
+        return self if all(map(operator.is_, nodes, self.nodes)) else Graph.of(nodes, self.skipped)
 
     def ancestors(self, variables: Iterable[int]) -> list[int]:
         """In order of their numbers. One of these variables is among them only if it leads to another."""
@@ -204,46 +264,83 @@ class Graph:
         return found
 
 
-class _Numbering:
-    """Of a graph's variables: the effects, and then the other causes as they are met."""
+def check_spellings(graph: Graph) -> None:
+    """With no table to tell them apart, two names that differ in letter case alone are a slip."""
+    spellings: dict[str, str] = {}
+    for column in () if graph.is_one_formula else graph.indicators_of:
+        if (first := spellings.setdefault(fold(column), column)) != column:
+            raise InputError(f"{first} and {column} differ only in how they are spelt: spell them alike")
 
-    def __init__(self, effects: list[Variable]) -> None:
-        self.variables = list(effects)
+
+class _Numbering:
+    """The numbers of a graph's indicators: the effects, and then the other causes as they are met."""
+
+    def __init__(self, effects: list[Indicator]) -> None:
+        self.indicators = list(effects)
         self.effects: dict[str, int] = {}
-        """By column."""
+        """The nodes, by their effects' columns."""
         for place, effect in enumerate(effects):
             if self.effects.setdefault(effect.column, place) != place:
                 raise InputError(f"{effect.column} has two formulas: join their right sides into one")
         self._numbers = {(effect.column, effect.level): place for place, effect in enumerate(effects)}
-        self._spellings = {fold(column): column for column in self.effects}
 
-    def number(self, cause: Variable) -> int:
-        place = self._numbers.setdefault((cause.column, cause.level), len(self.variables))
-        if place == len(self.variables):
+    def numbered(self, node: Structure) -> tuple[Structure, tuple[int, ...]]:
+        """The node, with each input turned to mean what the graph's indicator does; and its inputs' numbers."""
+        parents = tuple(map(self._number, node.inputs))
+        for place, (cause, parent) in enumerate(zip(node.inputs, parents, strict=True)):
+            known = self.indicators[parent]
+            if cause.negated != known.negated or (cause.states != known.states and self._is_reversed(cause, parent)):
+                node = node.with_opposite(place, known)
+        return node, parents
+
+    def _number(self, cause: Indicator) -> int:
+        place = self._numbers.setdefault((cause.column, cause.level), len(self.indicators))
+        if place == len(self.indicators):
             self._check_new(cause)
-            self.variables.append(cause)
+            self.indicators.append(cause)
         return place
 
-    def _check_new(self, cause: Variable) -> None:
+    def _is_reversed(self, cause: Indicator, place: int) -> bool:
+        """Whether a binary cause has the indicator's states the other way round. They are matched by name."""
+        known = self.indicators[place]
+        if not known.states:
+            self.indicators[place] = known._replace(states=cause.states)
+        if cause.level is not None or not (known.states and cause.states):
+            return False
+        truths = [as_truths(list(map(parse_value, each.states or ()))) for each in (known, cause)]
+        if truths[0] == truths[1] == [False, True]:  # no and yes are false and true
+            return False
+        if not same_states(known.states, cause.states):
+            raise InputError(
+                f"{cause.column} has the states {known.states} in one circuit and {cause.states} in another"
+            )
+        return level_key(known.states[1]) != level_key(cause.states[1])
+
+    def _check_new(self, cause: Indicator) -> None:
         if cause.column in self.effects:
-            effect = self.variables[self.effects[cause.column]]
+            effect = self.indicators[self.effects[cause.column]]
             advice = f"As a cause, write {effect} or {effect.literal(False)}"
             if effect.level is not None and as_truth(parse_value(effect.level)) is False:
-                advice = f"Give the formula to {Variable(effect.column)} itself"
+                advice = f"Give the formula to {effect.column} itself"
             raise InputError(
                 f"one formula gives the chance of {effect}, and another reads {cause}, which it does not settle. "
                 f"{advice}"
             )
-        spelt = self._spellings.setdefault(fold(cause.column), cause.column)
-        if spelt != cause.column:
-            raise InputError(f"{spelt} and {cause.column} differ only in how they are spelt: spell them alike")
+
+
+def plain_effect(effect: Indicator) -> Indicator:
+    """An effect as a cause would be spelt: `sick[yes]` and `sick[!no]` are `sick`, unless it has other levels."""
+    if not effect.has_named_level:
+        return effect
+    value = parse_value(effect.level)
+    truth = None if effect.states else as_truth(value)
+    if truth is None:
+        return effect._replace(level=str(value))
+    if truth != effect.negated:
+        return effect._replace(level=None, negated=False)
+    return effect._replace(level="0" if effect.negated else str(value), negated=False)
 
 
 def _with_plain_effect(structure: Structure) -> Structure:
-    """Spelt as a cause would be: `sick[yes]` is `sick`."""
-    effect = structure.effect
-    if effect.level is None or isinstance(effect.level, Condition):
-        return structure
-    value = parse_value(effect.level)
-    plain = effect._replace(level=None if as_truth(value) and not effect.states else str(value))
-    return structure if plain == effect else replace(structure, effect=plain)
+    plain = plain_effect(structure.effect)
+    return structure if plain == structure.effect else replace(structure, effect=plain)

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nlj.kernels.backend import Number, namespace, on_cpu
+from nlj.kernels.backend import Number, namespace
 from nlj.kernels.circuit import Diagram, Layout, Segment, Weights, chances
 from nlj.kernels.gates import Chance, Expression, Gate, Link, is_generative, is_negated
 from nlj.kernels.likelihood import Likelihood, Ties
@@ -20,8 +20,6 @@ _FEW_CELLS, _SHORTEST_RUN_ON_MANY = 64, 2
 """On more cells a state's arrays cost more than its exponentials, and any two like gates are better as one."""
 _MOST_RUNS = 32
 """Each is a matrix product of its own in a compiled kernel. The gates of shorter ones stay apart."""
-_CELLS_ALONE = 2**12
-"""With this many cells, a noisy-OR's data sets are quicker one at a time."""
 _ENTRIES_AT_ONCE = 2**16
 _GATES_FOR_A_WEIGHT = 100
 """At a weight of this ÷ the number of gates, the chance that none of them fires is e⁻¹⁰⁰, and does not underflow."""
@@ -79,18 +77,6 @@ def likelihood_of(
     if linear:
         layout = Layout((Segment(0, structure.size, True),), _signs(structure), linear=True)
     return Likelihood.of(layout, packed, events, trials, ties_of(structure))
-
-
-def likelihoods_of(
-    structure: Structure, packed: np.ndarray, events: np.ndarray, trials: np.ndarray
-) -> list[Likelihood]:
-    """One for all the data sets; or on a CPU, for a noisy-OR on many cells, one each.
-
-    Alone, each keeps just the cells that have its events, and is small enough for NumPy.
-    """
-    if not (structure.is_noisy_or and on_cpu() and events.size >= _CELLS_ALONE * events.shape[1]):
-        return [likelihood_of(structure, packed, events, trials)]
-    return [likelihood_of(structure, packed, y[:, None], n[:, None]) for y, n in zip(events.T, trials.T, strict=True)]
 
 
 def ties_of(structure: Structure) -> Ties | None:

@@ -1,21 +1,24 @@
-"""The priors that users name, laid over a formula's weights. Each is a mixture of products of priors on one weight."""
+"""The priors that users name, laid over a model's weights. Each is a mixture of products of priors on one weight."""
 
 import math
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import replace
+from itertools import product
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from nlj.errors import InputError
+from nlj.errors import InputError, TooLargeError
 from nlj.kernels.backend import Number, namespace
 from nlj.kernels.blocks import log_sum_exp
 from nlj.kernels.gates import Gate
-from nlj.messages import listing
+from nlj.messages import suggestion
+from nlj.model.graph import Graph, term_key
 from nlj.model.priors import MAX_SHAPE, MAX_TILT, MIN_SHAPE, UNIFORM, Beta, Prior
-from nlj.model.structure import Structure, term_parts
+from nlj.model.structure import Structure
 from nlj.model.ties import FIXED
+from nlj.values import fold
 
 SPARSE_STRONG = "sparse-strong"
 _ALPHA, _BETA = 5.0, 20.0
@@ -26,6 +29,8 @@ PARAMETERS = {
     "logical": {"m": (0.0, 1.0)},
     SPARSE_STRONG: {"alpha": (0.0, MAX_TILT), "beta": (0.0, MAX_TILT)},
 }
+MAX_COMPONENTS = 256
+_NOT_SPARSE_STRONG = "sparse-strong is defined for 1, 1 + A, 1 - A and 1 +- A alone, with free weights"
 _EXAMPLES = "uniform, beta(2,5), logical(0.9) or sparse-strong(5,20)"
 
 PriorText: TypeAlias = str | Mapping[str, str]
@@ -45,10 +50,6 @@ class Named(NamedTuple):
         if self.family == "logical":
             return Prior(ends=(self.parameters[0] / 2,) * 2)
         return Prior(Beta(*self.parameters) if self.parameters else UNIFORM)
-
-    def for_strength(self) -> "Named":
-        """Bare sparse-strong has β = 20 for judgments of structure, and 0 for those of strength."""
-        return Named(SPARSE_STRONG, (_ALPHA, 0.0)) if self == Named(SPARSE_STRONG) else self
 
 
 Choice: TypeAlias = Named | dict[str, Named]
@@ -100,56 +101,123 @@ def parse_beta(text: str | Beta) -> Beta:
     return named.on_one_weight().body
 
 
-def check_terms(choice: Choice, structures: Sequence[Structure]) -> None:
-    """A prior by term serves several formulas, so a term need only be in one of them."""
+def check_names(choice: Choice, graphs: Sequence[Graph]) -> None:
+    """A prior by name serves several models, so a name need only be in one of them."""
     if isinstance(choice, Named):
         return
-    terms = {term_parts(term): term for structure in structures for names in _names(structure) for term in names}
-    for term in choice:
-        if term == "." or term_parts(term) in terms:
-            continue
-        if any(term_parts(term) in map(term_parts, structure.labels) for structure in structures):
-            raise InputError(f"there is a prior for {term!r}, but the formula fixes its weight")
-        known = listing(list(terms.values())) or "all fixed"
-        raise InputError(f"there is a prior for {term!r}, but the terms are {known}")
+    is_free = {term_key("."): True}
+    for graph in graphs:
+        for feature, weight in enumerate(graph.weight_of.tolist()):
+            for key in _keys_of(graph, feature):
+                is_free[key] = is_free.get(key, False) or weight != FIXED
+
+    for name in choice:
+        if term_key(name) not in is_free:
+            names = [weight for graph in graphs for weight in graph.result_names]
+            advice = suggestion(name, names, "terms") if names else "all are fixed"
+            raise InputError(f"there is a prior for {name!r}, which is no free weight: {advice}")
+        if not is_free[term_key(name)]:
+            raise InputError(f"there is a prior for {name!r}, but the formula fixes its weight")
 
 
-def _names(structure: Structure) -> list[list[str]]:
-    """For each free weight: its name, and then the terms that have it."""
-    names = [[name] for name in structure.weight_names]
-    for label, weight in zip(structure.labels, structure.weight_of.tolist(), strict=True):
-        if weight != FIXED:
-            names[weight].append(label)
-    return names
+def _keys_of(graph: Graph, feature: int) -> list[tuple[str, frozenset[str]]]:
+    """The ways to name a feature's prior, in order of precedence: its weight's name, `effect ~ term`, and its term."""
+    effect, term = term_key(graph.terms[feature])
+    name = graph.ties[feature]
+    by_name = [term_key(name)] if isinstance(name, str) else []
+    return [*by_name, (effect, term), ("", term)]
 
 
-def by_weight(choice: Choice, structure: Structure) -> tuple[Prior, ...]:
+def by_weight(choice: Choice, graph: Graph) -> tuple[Prior, ...]:
+    """A prior for each of a graph's free weights. Sparse-strong, which is on two at once, is refused."""
     if isinstance(choice, Named):
-        return (choice.on_one_weight(),) * len(structure.weight_names)
-    priors = {term_parts(term): named.on_one_weight() for term, named in choice.items()}
-    default = priors.get(term_parts("."), Prior())
+        return (choice.on_one_weight(),) * len(graph.result_names)
+    given = {term_key(name): named.on_one_weight() for name, named in choice.items()}
+    default = given.get(term_key("."), Prior())
 
-    def of_weight(name: str, *terms: str) -> Prior:
-        if term_parts(name) in priors:
-            return priors[term_parts(name)]
-        first, *others = [priors[parts] for parts in map(term_parts, terms) if parts in priors] or [default]
-        if any(other != first for other in others):
+    def of_weight(name: str, features: list[int]) -> Prior:
+        matches = ([given[key] for key in _keys_of(graph, feature) if key in given] for feature in features)
+        first, *others = [found[0] for found in matches if found] or [default]
+        if any(other is not first and other != first for other in others):
             raise InputError(f"the terms that share the weight {name} have different priors: give one to {name}")
         return first
 
-    return tuple(of_weight(*names) for names in _names(structure))
+    return tuple(map(of_weight, graph.result_names, graph.features_of_weights))
 
 
-def components(choice: Choice, structure: Structure, rivals: Sequence[Structure] = ()) -> list[Component]:
-    """Sparse-strong's prior on `1` alone depends on the direction asked about, which the `rivals` tell."""
-    if isinstance(choice, dict) or choice.family != SPARSE_STRONG:
-        return [Component(0.0, structure, by_weight(choice, structure))]
-    is_plain = structure.tree is None and len(structure.weight_names) == structure.size <= 2
+class GraphPrior:
+    """A user's prior, laid over one graph.
+
+    Sparse-strong's prior on `1` alone depends on the direction that is asked about, which the `rivals` tell.
+    """
+
+    def __init__(self, choice: Choice, graph: Graph, rivals: Sequence[Graph] = ()) -> None:
+        self._graph = graph
+        self._by_node: list[list[Component]] = []
+        """Under sparse-strong, each node's own mixture."""
+        self.kinds: Sequence[Hashable]
+        """One for each free weight, which is equal for weights whose priors are."""
+        if isinstance(choice, dict) or choice.family != SPARSE_STRONG:
+            self._priors = self.kinds = by_weight(choice, graph)
+            return
+        if len(graph.result_names) < graph.starts[-1]:
+            raise InputError(_NOT_SPARSE_STRONG)
+        directions = _directions_asked(graph, rivals)
+        self._by_node = [_sparse_strong_mixture(choice, *each) for each in zip(graph.nodes, directions, strict=True)]
+        self.kinds = [own for node, own in zip(graph.nodes, directions, strict=True) for _ in range(node.size)]
+
+    @property
+    def is_uniform(self) -> bool:
+        return not self._by_node and set(self._priors) <= {Prior()}
+
+    def mixture(self, structure: Structure | None = None, nodes: Sequence[int] = (0,)) -> list[Component]:
+        """The prior of a block that joins these nodes in this structure. By default that is the first node alone."""
+        structure = structure or self._graph.nodes[nodes[0]]
+        if not self._by_node:
+            weights = dict.fromkeys(weight for node in nodes for weight in self._graph.weights_of(node))
+            return [Component(0.0, structure, tuple(self._priors[weight] for weight in weights))]
+        mixtures = [self._by_node[node] for node in nodes]
+        if len(mixtures) == 1:
+            return mixtures[0]
+        if (size := math.prod(map(len, mixtures))) > MAX_COMPONENTS:
+            raise TooLargeError(
+                f"sparse-strong on {len(nodes)} formulas that unknown values join is a mixture of {size:,} priors, "
+                f"and the limit is {MAX_COMPONENTS}"
+            )
+        return [
+            Component(sum(part.log_share for part in parts), structure, sum((part.priors for part in parts), ()))
+            for parts in product(*mixtures)
+        ]
+
+
+def priors_over(choice: Choice, graphs: Sequence[Graph]) -> list[GraphPrior]:
+    """Of models that are compared, or of one."""
+    check_names(choice, graphs)
+    return [GraphPrior(choice, graph, graphs) for graph in graphs]
+
+
+def for_strength(choice: Choice) -> Choice:
+    """Bare sparse-strong has β = 20 for judgments of structure, and 0 for those of strength."""
+    return Named(SPARSE_STRONG, (_ALPHA, 0.0)) if choice == Named(SPARSE_STRONG) else choice
+
+
+def _directions_asked(graph: Graph, rivals: Sequence[Graph]) -> list[tuple[Gate, ...]]:
+    """For each node: the gates that its cause may have, or if it has none, that its cause has in the rivals."""
+    of_rivals: dict[str, set[int]] = {}
+    for node in (node for rival in rivals for node in rival.nodes):
+        of_rivals.setdefault(fold(node.effect.column), set()).update(node.gate[1:2].tolist())
+
+    def of_node(node: Structure) -> tuple[Gate, ...]:
+        asked = set(node.gate[1:2].tolist()) or of_rivals.get(fold(node.effect.column)) or {Gate.OR}
+        return tuple(gate for gate in (Gate.OR, Gate.AND_NOT) if {gate, Gate.EITHER} & asked)
+
+    return list(map(of_node, graph.nodes))
+
+
+def _sparse_strong_mixture(choice: Named, structure: Structure, gates: tuple[Gate, ...]) -> list[Component]:
+    is_plain = structure.tree is None and structure.size <= 2
     if not (is_plain and structure.labels[0] == "1" and structure.gate[0] == Gate.OR):
-        raise InputError("sparse-strong is defined for 1, 1 + A, 1 - A and 1 +- A alone, with free weights")
-    graphs = [structure] if structure.size > 1 else rivals
-    asked = {gate for graph in graphs for gate in graph.gate[1:2].tolist()} or {Gate.OR}
-    gates = [gate for gate in (Gate.OR, Gate.AND_NOT) if {gate, Gate.EITHER} & asked]
+        raise InputError(_NOT_SPARSE_STRONG)
     alpha, beta = choice.parameters or (_ALPHA, _BETA)
     mixture = []
     for gate in gates:

@@ -120,7 +120,7 @@ class Builder:
 
     def __init__(self, graph: Graph) -> None:
         self.graph = graph
-        self.size = len(graph.variables)
+        self.size = len(graph.indicators)
         self.families: dict[int, Family] = {}
         self._links: dict[int, Links] = {}
         self._shared: dict[tuple[tuple[int, int], ...], int] = {}

@@ -8,9 +8,9 @@ import numpy as np
 
 from nlj.kernels.gates import Gate, is_negated
 from nlj.model.graph import Graph
-from nlj.model.structure import NO_FEATURE, ROOT, Structure, Variable, build
+from nlj.model.structure import NO_FEATURE, ROOT, Structure, build
 from nlj.model.ties import FIXED, Tie
-from nlj.model.wiring import UNNAMED
+from nlj.model.variables import UNNAMED, Indicator
 
 GUARD = -1
 """In place of a graph's feature: one of weight 1 that is on in all of a node's cells, and in no others."""
@@ -103,7 +103,7 @@ class _Builder:
             return f"shared{place[weight]}" if uses[weight] > 1 else None
 
         ties = tuple(map(tie, features, weights))
-        inputs = [Variable(f"x{number}") for number in range(len(features))]
+        inputs = [Indicator(f"x{number}") for number in range(len(features))]
         literals = [(number + 1,) for number in range(len(features))]
         tree = self._gates, self._parents, self._operands
         structure = build(UNNAMED, inputs, literals, *tree, None, None if set(ties) == {None} else ties)

@@ -5,22 +5,22 @@ A million gates are a few megabytes. A structure is the static part of a `Circui
 
 import hashlib
 import math
-import re
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 from itertools import pairwise
-from typing import NamedTuple
 
 import numpy as np
 
 from nlj.errors import InputError, TooLargeError
 from nlj.kernels.backend import Number
 from nlj.kernels.gates import MAX_REPEATED, Gate
-from nlj.model.conditions import as_condition
-from nlj.model.syntax import quote, quote_level
-from nlj.model.ties import FIXED, Tie, fixed_weights, free_weights, spread, weight_places
+from nlj.model.conditions import GAP
+from nlj.model.syntax import quote
+from nlj.model.ties import Tie, fixed_weights, free_weights, spread, weight_places
+from nlj.model.variables import Feature, Indicator, Literal, by_column, term_factors, term_name
+from nlj.values import as_truth, parse_value
 
 MAX_BITS = 2**31
 """Features × causes."""
@@ -31,62 +31,6 @@ _WORDS_AT_ONCE = 2**17
 ROOT = NO_FEATURE = -1
 GATE_NAMES = {Gate.OR: "or", Gate.AND_NOT: "and-not", Gate.AND: "and", Gate.OR_NOT: "not"}
 SIGNS = {Gate.OR: "+", Gate.AND_NOT: "-", Gate.AND: "&", Gate.OR_NOT: "!", Gate.EITHER: "+-"}
-_FACTOR = re.compile(r"(?:`[^`]*`|\[(?:`[^`]*`|[^\]])*\]|[^:])+")
-"""Up to a colon that is in no backquotes or brackets."""
-_LAST_LEVEL = re.compile(r"\[(!?)`?([^][`]*)`?\]$")
-
-
-class Literal(NamedTuple):
-    """One column at one level, or at any but that. A binary cause has the levels True and False.
-
-    The level may be a `Condition`: a threshold or a gap.
-    """
-
-    column: str
-    level: bool | str = True
-    negated: bool = False
-
-    def __str__(self) -> str:
-        if isinstance(self.level, bool):
-            return quote(self.column) + ("" if self.level else "[0]")
-        return f"{quote(self.column)}[{'!' * self.negated}{quote_level(self.level)}]"
-
-
-Feature = tuple[Literal, ...]
-
-
-def term_name(feature: Feature) -> str:
-    return ":".join(map(str, feature)) or "1"
-
-
-def term_parts(term: str) -> frozenset[str]:
-    """The form in which a term that a user wrote is compared: `B:A` is `A:B`."""
-    return frozenset(_LAST_LEVEL.sub(_plain_level, part.strip()).strip("`") for part in _FACTOR.findall(term))
-
-
-def _plain_level(found: re.Match[str]) -> str:
-    return f"[{found[1]}{as_condition(found[2]) or found[2]}]"
-
-
-class Variable(NamedTuple):
-    """A binary column, or whether a column has one level, or meets a `Condition`."""
-
-    column: str
-    level: str | None = None
-    states: tuple[str, ...] | None = None
-    """What a Bayes net calls its absence and presence; or with a level, all the levels that the column has."""
-    lenient: bool = False
-    """As in learned rules: a gap, or a level that is not among `states`, is no error, and meets no level."""
-
-    def __str__(self) -> str:
-        return self.column if self.level is None else str(self.literal(True))
-
-    @classmethod
-    def of(cls, literal: Literal) -> "Variable":
-        return cls(literal.column, None if isinstance(literal.level, bool) else literal.level)
-
-    def literal(self, present: bool) -> Literal:
-        return Literal(self.column, present) if self.level is None else Literal(self.column, self.level, not present)
 
 
 @dataclass(frozen=True, eq=False)
@@ -100,8 +44,8 @@ class Structure:
     32-bit words, lowest first, in which the first input is the highest bit: with up to 32 inputs, a state of the table.
     """
 
-    effect: Variable
-    inputs: tuple[Variable, ...]
+    effect: Indicator
+    inputs: tuple[Indicator, ...]
     present: np.ndarray
     """`[feature, word]`"""
     absent: np.ndarray
@@ -174,9 +118,50 @@ class Structure:
 
     @cached_property
     def first_nodes(self) -> np.ndarray:
-        """`[weight]`: the node at which each first appears."""
-        weights, nodes = np.unique(np.append(self.weight_of, FIXED)[self.nodes[1]], return_index=True)
-        return nodes[weights != FIXED]
+        """`[feature]`: the node at which each first appears."""
+        if self.tree is None:
+            return np.arange(self.size)
+        features, nodes = np.unique(self.tree[1], return_index=True)
+        return nodes[features != NO_FEATURE]
+
+    def with_ties(self, ties: Sequence[Tie] | None) -> "Structure":
+        """The same circuit with these ties. With None, each feature has a free weight of its own."""
+        wanted = tuple(ties) if ties and any(tie is not None for tie in ties) else None
+        return self if wanted == self.ties else replace(self, ties=wanted)
+
+    def with_opposite(self, place: int, indicator: Indicator) -> "Structure":
+        """The same circuit, reading in place of one input an `indicator` that is its opposite."""
+        word, bit = divmod(len(self.inputs) - 1 - place, WORD_BITS)
+        changes = np.zeros_like(self.present)
+        changes[:, word] = (self.present ^ self.absent)[:, word] & np.uint32(1 << bit)
+        inputs = (*self.inputs[:place], indicator, *self.inputs[place + 1 :])
+        spelling = self.spelling if indicator.level is not None else None  # `A` becomes `A[0]`
+        return replace(
+            self, inputs=inputs, present=self.present ^ changes, absent=self.absent ^ changes, spelling=spelling
+        )
+
+    def with_gap_states(self, columns: Collection[str]) -> "Structure":
+        """The same circuit, for rows in which these binary causes may be neither present nor absent.
+
+        `A[0]` then needs an input of its own, where otherwise it is whatever is not `A`.
+        """
+        inputs, renumbered = list(self.inputs), {}
+        for number, cause in enumerate(self.inputs if columns else (), 1):
+            if cause.level is None and cause.column in columns and self._is_denied[number - 1]:
+                inputs.append(Indicator(cause.column, cause.states[0] if cause.states else "0", lenient=cause.lenient))
+                renumbered[-number] = len(inputs)
+        if not renumbered:
+            return self
+        features = [[renumbered.get(number, number) for number in row] for row in self.literals()]
+        parents, operands = (field.tolist() for field in self.nodes)
+        return build(
+            self.effect, inputs, features, self.gate.tolist(), parents, operands, tuple(self.labels), self.ties
+        )
+
+    @cached_property
+    def _is_denied(self) -> np.ndarray:
+        """For each input, whether any feature needs it to be absent."""
+        return self._unpack(np.bitwise_or.reduce(self.absent, keepdims=True))[0] > 0
 
     def by_feature(self, weights: Number) -> Number:
         """`[…, feature]`, from the free `weights[…, weight]`."""
@@ -233,15 +218,36 @@ class Structure:
             found += [numbers[first:end] for first, end in pairwise([0, *ends])]
         return found
 
+    def literals_as_spelt(self) -> list[list[int]]:
+        """`literals`, each feature's in the order of its label."""
+        rows = self.literals()
+        for row, label in zip(rows, self.spelling or (), strict=False):
+            if len(row) > 1:
+                places = {factor: place for place, factor in enumerate(term_factors(label))}
+                place_of = {number: places.get(str(_literal(self.inputs, number)), 0) for number in row}
+                row.sort(key=place_of.__getitem__)
+        return rows
+
     def _unpack(self, sets: np.ndarray) -> np.ndarray:
         bits = np.unpackbits(sets.astype("<u4").view(np.uint8), axis=1, count=len(self.inputs), bitorder="little")
         return bits[:, ::-1]
 
     def features(self, which: slice = slice(None)) -> list[Feature]:
-        return [tuple(self.inputs[abs(i) - 1].literal(i > 0) for i in row) for row in self.literals(which)]
+        return [tuple(_literal(self.inputs, number) for number in row) for row in self.literals(which)]
 
     def terms(self, which: slice = slice(None)) -> list[str]:
         return list(map(term_name, self.features(which)))
+
+    def readable(self, terms: list[str]) -> list[str]:
+        """The terms as a formula with no data must spell them, where `dose[1]` alone would be the binary `dose`."""
+        if not (columns := _with_levels_like_truths(self.inputs)):
+            return terms
+
+        def factor(text: str) -> str:
+            column = next((column for column in columns if text.startswith(f"{column}[")), None)
+            return text if column is None else f"C({column}){text.removeprefix(column)}"
+
+        return [":".join(map(factor, term_factors(term))) for term in terms]
 
     def write(self, labels: Sequence[str]) -> str:
         """The formula's right side, with these labels for the features. A chain stops where the labels do."""
@@ -270,9 +276,34 @@ class Structure:
         return chain(ROOT)
 
 
+def _literal(inputs: Sequence[Indicator], number: int) -> Literal:
+    return inputs[abs(number) - 1].literal(number > 0)
+
+
+def spelling_of(inputs: Sequence[Indicator], literals: Sequence[Sequence[int]]) -> tuple[str, ...] | None:
+    """The labels of features whose literals are in this order; or None, if that is the order of the inputs."""
+    if all(len(row) < 2 or row == sorted(row, key=abs) for row in literals):
+        return None
+    return tuple(term_name(tuple(_literal(inputs, number) for number in row)) for row in literals)
+
+
+def _with_levels_like_truths(inputs: Sequence[Indicator]) -> list[str]:
+    """The quoted names of the columns that are not binary, though every level that is named of them could be."""
+
+    def looks_binary(levels: Iterable[str | None]) -> bool:
+        return all(level is None or as_truth(parse_value(level)) is not None for level in levels)
+
+    return [
+        quote(column)
+        for column, own in by_column(cause for cause in inputs if cause.has_named_level).items()
+        if looks_binary(cause.level for cause in own) and not (own[0].states and looks_binary(own[0].states))
+        if not any(cause.column == column and (cause.level is None or cause.level == GAP) for cause in inputs)
+    ]
+
+
 def build(
-    effect: Variable,
-    inputs: Sequence[Variable],
+    effect: Indicator,
+    inputs: Sequence[Indicator],
     literals: Sequence[Iterable[int]],
     gate: Sequence[int],
     parent: Sequence[int],
@@ -311,11 +342,11 @@ _shared_arrays = lru_cache(maxsize=1024)(_arrays)
 
 
 def plain_chain(
-    effect: Variable, inputs: Sequence[Variable], literals: Sequence[Iterable[int]], gates: Sequence[int]
+    effect: Indicator, inputs: Sequence[Indicator], literals: Sequence[Iterable[int]], gates: Sequence[int]
 ) -> Structure:
     """With no parentheses: a gate for each feature, in order."""
     return build(effect, inputs, literals, gates, [ROOT] * len(gates), range(len(gates)))
 
 
-def noisy_or(effect: Variable, inputs: Sequence[Variable], literals: Sequence[Iterable[int]]) -> Structure:
+def noisy_or(effect: Indicator, inputs: Sequence[Indicator], literals: Sequence[Iterable[int]]) -> Structure:
     return plain_chain(effect, inputs, literals, [Gate.OR] * len(literals))

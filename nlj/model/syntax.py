@@ -96,7 +96,7 @@ BACKGROUND = Product(((),))
 DOT = Factor(None)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Formula:
     text: str
     effect: Factor

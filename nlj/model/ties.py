@@ -31,6 +31,11 @@ def fixed_weights(ties: Sequence[Tie]) -> np.ndarray:
     return np.array([tie if isinstance(tie, float) else np.nan for tie in ties])
 
 
+def ties_at(ties: Sequence[Tie], weights: Sequence[float]) -> list[Tie]:
+    """The same ties, with each fixed weight at the value that it has now."""
+    return [weight if isinstance(tie, float) else tie for tie, weight in zip(ties, weights, strict=True)]
+
+
 def spread(weights: Number, places: np.ndarray, fixed: np.ndarray) -> Number:
     """`[…, feature]`, from the free `weights[…, weight]`, their `weight_places` and the `fixed_weights`."""
     xp = namespace(weights)

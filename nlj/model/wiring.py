@@ -7,20 +7,19 @@ from itertools import combinations, product
 from nlj.errors import InputError, TooLargeError
 from nlj.kernels.gates import Gate, is_negated
 from nlj.model.conditions import Condition, Gap
-from nlj.model.structure import NO_FEATURE, ROOT, Feature, Literal, Structure, Variable, build, term_name
+from nlj.model.structure import NO_FEATURE, ROOT, Structure, build
 from nlj.model.syntax import Chain, Factor, Formula, Product, parse
+from nlj.model.variables import UNNAMED, Feature, Indicator, Literal, term_name
 from nlj.values import as_truth, parse_value
 
 MAX_FEATURES = 20_000
-UNNAMED = Variable("")
-"""The effect of a structure that is only computed with."""
 
 Literals = Callable[[Factor], Sequence[Literal]]
 """The alternatives that a factor stands for, such as the levels of its column."""
 
 
 def wire(
-    chain: Chain, literals: Literals, effect: Variable = UNNAMED, causes: Sequence[str] | None = None
+    chain: Chain, literals: Literals, effect: Indicator = UNNAMED, causes: Sequence[str] | None = None
 ) -> Structure:
     """The structure of a parsed chain. `causes` orders the inputs, which by default are in order of appearance."""
     tree = _Tree(literals)
@@ -84,18 +83,18 @@ class _Tree:
         return place
 
 
-def _numbered(features: list[Feature], causes: Sequence[str] | None) -> tuple[list[Variable], list[list[int]]]:
+def _numbered(features: list[Feature], causes: Sequence[str] | None) -> tuple[list[Indicator], list[list[int]]]:
     """The inputs, and the features in the form of `Structure.literals`."""
-    numbers: dict[Variable, int] = {}
+    numbers: dict[Indicator, int] = {}
     if causes is not None:
-        used = {str(variable): variable for feature in features for variable in map(Variable.of, feature)}
+        used = {str(variable): variable for feature in features for variable in map(Indicator.of, feature)}
         if unlisted := used.keys() - causes:
             raise InputError(f"the formula names {min(unlisted)!r}, which is not among the causes")
-        inputs = [used.get(name, Variable(name)) for name in causes]
+        inputs = [used.get(name, Indicator(name)) for name in causes]
         numbers = {variable: number for number, variable in enumerate(inputs, 1)}
 
     def signed(literal: Literal) -> int:
-        number = numbers.setdefault(Variable.of(literal), len(numbers) + 1)
+        number = numbers.setdefault(Indicator.of(literal), len(numbers) + 1)
         return -number if literal.negated or literal.level is False else number
 
     numbered = [list(map(signed, feature)) for feature in features]
@@ -113,7 +112,7 @@ def _ties(weights: dict[int, float | str], labels: tuple[str, ...]) -> tuple[flo
     return tuple(map(weights.get, range(len(labels))))
 
 
-def wire_without_data(formula: Formula, effect: Variable, causes: Sequence[str] | None) -> Structure:
+def wire_without_data(formula: Formula, effect: Indicator, causes: Sequence[str] | None) -> Structure:
     return wire(formula.chain, literals_without_data(formula, causes), effect, causes)
 
 
@@ -160,13 +159,17 @@ def wire_formula(text: str, causes: Sequence[str] | None = None) -> Structure:
     is_empty = isinstance(text, str) and text.rpartition("~")[2].strip() == "0"
     parsed = parse(text.rstrip().removesuffix("0") + "1" if is_empty else text, effect="")
     column = parsed.effect.column or default_effect([*parsed.causes, *(causes or [])])
-    effect = Variable(column, parsed.effect.level)
-    if parsed.effect.negated:
-        raise InputError("a circuit's effect is a column or one of its levels, not every level but one")
+    effect = effect_of(parsed)._replace(column=column)
     if is_empty:
-        return build(effect, [Variable(name) for name in causes or []], [], [], [], [])
+        return build(effect, [Indicator(name) for name in causes or []], [], [], [], [])
     structure = wire_without_data(parsed, effect, causes)
     return check_polarities_known(structure)
+
+
+def effect_of(formula: Formula) -> Indicator:
+    """The left side, as it is written."""
+    column, level, negated, _ = formula.effect
+    return Indicator(str(column), level, negated=negated, trials=formula.trials)
 
 
 def default_effect(causes: Sequence[str]) -> str:

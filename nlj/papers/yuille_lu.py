@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import pandas as pd
 
-from nlj.comparison.models import compare
+from nlj.analysis.evidence import compare
 
 PATIENTS = 24
 MODELS = ("noisy-logical", "linear")

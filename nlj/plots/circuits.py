@@ -13,7 +13,8 @@ from matplotlib.text import Text
 from nlj.errors import TooLargeError
 from nlj.kernels.gates import Gate
 from nlj.model.circuits import Circuit
-from nlj.model.structure import NO_FEATURE, ROOT, Feature, Structure, term_name
+from nlj.model.structure import NO_FEATURE, ROOT, Structure
+from nlj.model.variables import Feature, term_name
 from nlj.plots import BLUE, GREEN, GREY, RED, arrow, box, plain
 from nlj.plots.figure import NotebookFigure
 

@@ -39,10 +39,10 @@ def plot(result: Any, kind: str | None = None, *, ax: Where = None) -> Figure:
         raise InputError(f"a {type(result).__name__} has one kind of figure: leave out kind")
     if isinstance(result, pd.DataFrame):
         return _of_frame(result, ax)
-    if isinstance(result, nlj.Fit):
-        return weights.intervals(result.summary(), ax)
     if isinstance(result, nlj.HiddenFit):
         return hidden.links(result, ax)
+    if isinstance(result, nlj.Fit):
+        return weights.intervals(result.summary(), ax)
     if isinstance(result, nlj.Posterior):
         return weights.densities(result, ax)
     if isinstance(result, nlj.SubsetComparison):

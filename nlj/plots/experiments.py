@@ -9,11 +9,10 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure, FigureBase
 
-from nlj.data.cells import read_trials
-from nlj.data.table import DataOptions
+from nlj.dataset.descriptions import Description
+from nlj.dataset.selection import DataOptions, read_datasets
 from nlj.kernels.gates import Gate
 from nlj.model.structure import Structure
-from nlj.model.syntax import parse
 from nlj.papers import Reproduction
 from nlj.papers.yuille_lu import MODELS, Experiment, Outcome
 from nlj.plots import BLUE, GREY, ORANGE, RED, arrow, background, box, label_link
@@ -76,9 +75,8 @@ def _experiment(panel: FigureBase, outcome: Outcome) -> None:
 
 
 def _structures(experiment: Experiment) -> list[Structure]:
-    formulas = [parse(f"headache/n ~ {graph}") for graph in experiment.graphs]
-    trials = read_trials(formulas, experiment.data, DataOptions())
-    return [trials.design(formula).structure for formula in formulas]
+    models = [Description.of_text(f"headache/n ~ {graph}") for graph in experiment.graphs]
+    return [dataset.graph.nodes[0] for dataset in read_datasets(models, experiment.data, DataOptions())]
 
 
 def _graph(axes: Axes, title: str, structure: Structure, added: set[str]) -> None:

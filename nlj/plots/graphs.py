@@ -8,7 +8,7 @@ from matplotlib.colors import LinearSegmentedColormap
 from matplotlib.figure import Figure
 
 from nlj.comparison.graphs.results import Graphs
-from nlj.data.cases import DO_PREFIX
+from nlj.data.table import DO_PREFIX
 from nlj.errors import InputError
 from nlj.plots import BLUE, Where, arrow, box, label_link, name_rows, panels, plain, results
 

@@ -11,6 +11,7 @@ from matplotlib.lines import Line2D
 from matplotlib.text import Text
 
 from nlj.errors import InputError, TooLargeError
+from nlj.formats.results import model_in
 from nlj.kernels.gates import is_generative, is_negated
 from nlj.model import tables
 from nlj.model.circuits import Circuit
@@ -19,7 +20,6 @@ from nlj.plots import BLUE, GREY, RED, arrow, box, circuits, label_link, plain
 from nlj.plots.figure import NotebookFigure
 from nlj.reasoning.evidence import Values, reader_of
 from nlj.reasoning.networks import Network
-from nlj.reasoning.sources import model_in
 
 MAX_VARIABLES = 250
 _MOST_LABELLED_LINKS = 60
@@ -64,17 +64,17 @@ def draw(
     if not isinstance(model, Network):
         raise InputError(f"a figure is of one circuit or one network, and this is {type(model).__name__.lower()!r}")
     graph = model.graph
-    if len(graph.variables) > MAX_VARIABLES:
-        raise TooLargeError(f"a figure holds {MAX_VARIABLES} variables, and this network has {len(graph.variables):,}")
+    if len(graph.indicators) > MAX_VARIABLES:
+        raise TooLargeError(f"a figure holds {MAX_VARIABLES} variables, and this network has {len(graph.indicators):,}")
     marks = _marks(model, given, do, had)
     try:
         probabilities = model.query(given, do=do, had=had).to_numpy()
     except InputError:
         if has_case:
             raise
-        probabilities = np.full(len(graph.variables), np.nan)  # as for free weights: the graph is still worth seeing
+        probabilities = np.full(len(graph.indicators), np.nan)  # as for free weights: the graph is still worth seeing
 
-    without_formula = len(graph.variables) - len(graph.nodes)
+    without_formula = len(graph.indicators) - len(graph.nodes)
     places = layered([*graph.parents, *[()] * without_formula])
     axes = _axes_for(places, ax)
     boxes = [_box(axes, places[i], name, probabilities[i], marks.get(i)) for i, name in enumerate(graph.names)]

@@ -4,8 +4,8 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
+from nlj.analysis.posteriors import Posterior
 from nlj.errors import InputError, TooLargeError
-from nlj.fitting.posteriors import Posterior
 from nlj.plots import (
     BLUE,
     GREY,

@@ -1,18 +1,18 @@
 """A network's answers as a user gets them: checked first, by name, and empty where a fit left them open."""
 
 import logging
-from collections import Counter
 from collections.abc import Callable
 
 import numpy as np
 import pandas as pd
 
-from nlj.data.cases import UNKNOWN
 from nlj.data.table import Names
+from nlj.dataset.cases import UNKNOWN, first_true
+from nlj.dataset.completions import relevant
 from nlj.errors import InputError
 from nlj.interop.to_circuits import means_present
 from nlj.messages import listing
-from nlj.model.circuits import disagree
+from nlj.model.alternatives import disagree
 from nlj.model.graph import Graph
 from nlj.reasoning.evidence import Evidence, Values, reader_of
 from nlj.reasoning.questions import Questions
@@ -46,7 +46,8 @@ class Answerer:
         needed = asked[:nodes] if ask is None else asked
         check_none_needed(self.graph, evidence.cases, needed, changed)
         if changed:
-            self._check_both_worlds_known(evidence, changed, needed)
+            is_open = self.reader.left_open(evidence.cases, changed)
+            self._check_both_worlds_known(evidence, changed, is_open, needed)
             self._note_counterfactuals()
         else:
             self.reader.check_causes_known(evidence, needed)
@@ -55,15 +56,24 @@ class Answerer:
             is_unknown = evidence.cases.values == UNKNOWN
             is_unknown[:nodes] = False
             is_unknown[list(changed)] = False
-            found[is_unknown] = np.nan
+            found[(is_unknown | is_open) if changed else is_unknown] = np.nan
         return asked, found
 
-    def _check_both_worlds_known(self, evidence: Evidence, changed: dict[int, int], asked: np.ndarray) -> None:
+    def _check_both_worlds_known(
+        self, evidence: Evidence, changed: dict[int, int], is_open: np.ndarray, asked: np.ndarray
+    ) -> None:
         """The actual world needs the causes of the evidence, and the other those of what is asked."""
         self.reader.check_causes_known(evidence)
         other = with_settings(evidence.cases, changed)
         effects = slice(len(self.graph.nodes))
         other.values[effects][~other.is_set[effects]] = UNKNOWN
+        if is_open.any() and (found := first_true(is_open & relevant(self.graph, other, asked))):
+            place, case = found
+            name = self.graph.indicators[place].column
+            raise InputError(
+                f"{evidence.where(case)}had leaves it open which state {name} would have been in, and the answer "
+                f"depends on {self.graph.names[place]}: give {name} a value, or say that too"
+            )
         self.reader.check_causes_known(evidence._replace(cases=other), asked)
 
     def query_records(self, evidence: Evidence, had: Values, ask: Names) -> pd.DataFrame:
@@ -120,8 +130,7 @@ class Answerer:
     def _without_levels(self, effect: int, causes: list[int]) -> list[int]:
         """Where a network reads several levels of a column, "had it been otherwise" names no one world."""
         graph = self.graph
-        uses = Counter(variable.column for variable in graph.variables[len(graph.nodes) :])
-        levels = [cause for cause in causes if uses[graph.variables[cause].column] > 1]
+        levels = [cause for cause in causes if len(graph.indicators_of[graph.indicators[cause].column]) > 1]
         if not levels:
             return causes
         if len(levels) == len(causes):
@@ -140,7 +149,7 @@ class Answerer:
     def _note_states(self, shown: np.ndarray) -> None:
         """Of a Bayes net's states such as LOW and HIGH, nothing else says which one a probability is of."""
         unclear = []
-        for variable in (self.graph.variables[place] for place in shown):
+        for variable in (self.graph.indicators[place] for place in shown):
             if variable.level is None and variable.states and not means_present(variable.states[1]):
                 unclear.append(f"{variable.column} = {variable.states[1]}")
         if unclear:

@@ -13,8 +13,8 @@ from functools import reduce
 
 import numpy as np
 
-from nlj.data.cases import UNKNOWN, Cases
 from nlj.data.distinct import distinct, same_values
+from nlj.dataset.cases import UNKNOWN, Cases
 from nlj.errors import TooLargeError
 from nlj.model.graph import Graph
 from nlj.progress import tracked

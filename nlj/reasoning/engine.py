@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nlj.data.cases import UNKNOWN, Cases
 from nlj.data.distinct import same_flags
+from nlj.dataset.cases import UNKNOWN, Cases
 from nlj.kernels import backend
 from nlj.kernels.backend import in_threads, is_small, run
 from nlj.kernels.gates import with_true_zeros

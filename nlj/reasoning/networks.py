@@ -1,7 +1,7 @@
 """A network with its weights."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 import jax
@@ -10,13 +10,16 @@ import numpy as np
 import pandas as pd
 from jax.typing import ArrayLike
 
+from nlj.data.links import links_of
 from nlj.data.table import Marks, Names
 from nlj.display import as_html
 from nlj.errors import InputError, check_seed
 from nlj.kernels.backend import is_traced, namespace
+from nlj.kernels.blocks import log_sum_exp
 from nlj.messages import listing, suggestion
-from nlj.model.circuits import Circuit, checked_weights, disagree, weight_text
-from nlj.model.graph import Graph, term_key, untied
+from nlj.model.alternatives import Frozen, disagree, frozen, thawed
+from nlj.model.circuits import Circuit, checked_weights, weight_text
+from nlj.model.graph import Graph, term_key
 from nlj.model.primitives import primitives_of
 from nlj.model.ties import FIXED
 from nlj.reasoning.answers import Answerer
@@ -24,10 +27,9 @@ from nlj.reasoning.engine import padded
 from nlj.reasoning.evidence import Evidence, Given, Values, reader_of
 from nlj.reasoning.reduction import Pattern
 from nlj.reasoning.samples import Sampler, check_sample_size
-from nlj.reasoning.skipped import check_none_observed, check_none_skipped
+from nlj.reasoning.skipped import check_none_observed
 from nlj.reasoning.traced import traced_log_prob
 
-BACKGROUND = "1"
 _SHOWN_FORMULAS = 40
 _UNCHANGED = -1
 
@@ -44,22 +46,25 @@ class Network:
     {'rain': 0.37, 'sprinkler': 0.823, 'wet': 1.0}
     """
 
-    alternatives: np.ndarray | None = None
-    """From a fit that left weights open: `[alternative, term]`, all as good. Where they disagree, results are NaN."""
-    from_tables: bool = False
-    """Whether its circuits were found for a Bayes net's tables, which do not settle counterfactuals."""
     _answerer: Answerer | None = None
 
-    def __init__(self, graph: Graph, weights: Any) -> None:
+    def __init__(
+        self, graph: Graph, weights: Any, alternatives: np.ndarray | None = None, from_tables: bool = False
+    ) -> None:
         self.graph = graph
         self.weights = weights
+        self.alternatives = alternatives
+        """From a fit that left weights open: `[alternative, term]`, all as good."""
+        self.from_tables = from_tables
+        """Whether its circuits were found for a Bayes net's tables, which do not settle counterfactuals."""
 
-    def tree_flatten(self) -> tuple[tuple[Any], Graph]:
-        return (self.weights,), self.graph
+    def tree_flatten(self) -> tuple[tuple[Any], tuple[Graph, Frozen, bool]]:
+        return (self.weights,), (self.graph, frozen(self.alternatives), self.from_tables)
 
     @classmethod
-    def tree_unflatten(cls, graph: Graph, leaves: Sequence[Any]) -> "Network":
-        return cls(graph, *leaves)
+    def tree_unflatten(cls, static: tuple[Graph, Frozen, bool], leaves: Sequence[Any]) -> "Network":
+        graph, alternatives, from_tables = static
+        return cls(graph, leaves[0], thawed(alternatives), from_tables)
 
     def __getstate__(self) -> dict[str, Any]:
         """For a worker process, which prepares its own plans."""
@@ -89,15 +94,21 @@ class Network:
     @property
     def circuits(self) -> dict[str, Circuit]:
         """By effect."""
-        weights = _known_weights(self, "a circuit")
-        circuits = {}
-        for node, structure in enumerate(self.graph.nodes):
-            own = self.graph.features_of(node)
-            circuit = Circuit(untied(structure), weights[own])
-            if self.alternatives is not None and disagree(self.alternatives[:, own]).any():
-                circuit.alternatives = self.alternatives[:, own]
-            circuits[self.graph.names[node]] = circuit
-        return circuits
+        _known_weights(self, "a circuit")
+        return {self.graph.names[node]: self.circuit_of(node) for node in range(len(self.graph.nodes))}
+
+    def circuit_of(self, node: int) -> Circuit:
+        own = self.graph.features_of(node)
+        if np.isnan(weights := np.asarray(self.weights[own], float)).any():
+            _known_weights(self, "a circuit")
+        is_open = self.alternatives is not None and disagree(self.alternatives[:, own]).any()
+        alternatives = self.alternatives[:, own] if self.alternatives is not None and is_open else None
+        return Circuit.of(self.graph.nodes[node], weights, alternatives)
+
+    def with_gap_states(self, columns: Collection[str]) -> "Network":
+        """See `Structure.with_gap_states`."""
+        graph = self.graph.with_gap_states(columns) if columns else self.graph
+        return self if graph is self.graph else Network(graph, self.weights, self.alternatives, self.from_tables)
 
     def with_weights(self, weights: ArrayLike | Sequence[float] | Mapping[str, float]) -> "Network":
         """The same graph with other weights: an array in the order of `weight_names`, or some by name or term."""
@@ -116,6 +127,8 @@ class Network:
         """`[feature]`: which of the names means it, or `_UNCHANGED`."""
         graph = self.graph
         by_term = {term_key(term): feature for feature, term in enumerate(graph.terms)}
+        if graph.is_one_formula:
+            by_term |= {("", term): feature for (_, term), feature in by_term.items()}
         by_name = dict(zip(graph.weight_names, graph.features_of_weights, strict=True))
         places = np.full(len(graph.terms), _UNCHANGED)
         for place, name in enumerate(map(str, names)):
@@ -133,24 +146,14 @@ class Network:
         if len(values):
             xp = namespace(values, weights)
             weights = xp.where(is_kept, xp.asarray(weights, xp.result_type(values, 0.0)), values[places])
-        other = Network(self.graph, weights)
-        other.from_tables = self.from_tables
+        other = Network(self.graph, weights, from_tables=self.from_tables)
         if self.alternatives is not None and disagree(self.alternatives)[is_kept].any():
             other.alternatives = np.where(is_kept, self.alternatives, _known_weights(other, "a fit with open weights"))
         return other
 
     def links(self) -> pd.DataFrame:
         """A network of noisy-ORs as `cause, effect, weight`, in which the cause `1` is a background or a base rate."""
-        check_none_skipped(self.graph, "a table of links")
-        names = self.graph.names
-        causes, effects = [], []
-        for node, (structure, parents) in enumerate(zip(self.graph.nodes, self.graph.parents, strict=True)):
-            rows = structure.literals()
-            if not structure.is_noisy_or or any(len(row) > 1 or min(row, default=1) < 0 for row in rows):
-                raise InputError(f"links hold noisy-ORs of single causes, and {structure.effect} is not one")
-            causes += [names[parents[row[0] - 1]] if row else BACKGROUND for row in rows]
-            effects += [names[node]] * len(rows)
-        return pd.DataFrame({"cause": causes, "effect": effects, "weight": self.settled_weights})
+        return links_of(self.graph, self.settled_weights)
 
     def query(
         self, given: Given = None, *, do: Values = None, had: Values = None, ask: Names = None, na: Marks = None
@@ -164,13 +167,7 @@ class Network:
             ask: the variables wanted, by default all. Only these are paid for.
             na: the marks of a gap in a table, if not the usual ones.
         """
-        reader = reader_of(self.graph)
-        evidence = reader.read(given, do, na)
-        asked, found = answerer_of(self).marginals(evidence, had, ask)
-        variables = reader.index if ask is None else reader.index[asked]
-        if evidence.table is None:
-            return pd.Series(found[:, 0], variables, name="probability")
-        return pd.DataFrame(found.T, evidence.table.frame.index, variables)
+        return averaged_query([self], given, do, had, ask, na)
 
     def log_prob(self, given: Given = None, *, do: Values = None, na: Marks = None) -> Any:
         """The log-probability of what was observed: one value, or an array with one for each row of a table.
@@ -195,10 +192,14 @@ class Network:
         check_none_observed(self.graph, evidence.cases)
         reader_of(self.graph).check_causes_known(evidence)
         net = primitives_of(self.graph)
-        weights = self.weights if is_traced(self.weights) else determined_weights(self, "a trace")
+        weights = self.weights if is_traced(self.weights) else _known_weights(self, "a trace")
         pattern = Pattern.of(padded(evidence.cases, net.size), asked=np.zeros(net.size, bool))
         cases = padded(evidence.cases._replace(values=values), net.size)
-        return traced_log_prob(net, pattern, weights, cases)
+        found = traced_log_prob(net, pattern, weights, cases)
+        if self.alternatives is None:
+            return found
+        others = [traced_log_prob(net, pattern, each.astype(found.dtype), cases) for each in self.alternatives]
+        return jnp.where(disagree(others), np.nan, found)
 
     def why(
         self,
@@ -252,8 +253,9 @@ class Network:
         lines = []
         for node, structure in enumerate(graph.nodes[:most]):
             own = graph.features_of(node)
-            terms = list(map(weighted, structure.labels, weights[own].tolist(), graph.ties[own]))
-            lines.append(f"{structure.effect.literal(True)} ~ {structure.write(terms)}")
+            labels = structure.readable(structure.labels)
+            terms = list(map(weighted, labels, weights[own].tolist(), graph.ties[own]))
+            lines.append(f"{structure.effect.left} ~ {structure.write(terms)}")
         if more := len(graph.nodes) - len(lines):
             lines.append(f"… and {more:,} more formulas")
         return "\n".join(lines)
@@ -266,6 +268,39 @@ class Network:
 
     def __repr__(self) -> str:
         return "Network(\n    " + self.written(most=_SHOWN_FORMULAS).replace("\n", "\n    ") + "\n)"
+
+
+def averaged_query(
+    networks: Sequence[Network], given: Given, do: Values, had: Values, ask: Names, na: Marks
+) -> pd.Series | pd.DataFrame:
+    """`Network.query` of a mixture of networks that have the same variables."""
+    reader = reader_of(networks[0].graph)
+    evidence = reader.read(given, do, na)
+    asked, found = averaged_marginals(networks, evidence, had, ask)
+    variables = reader.index if ask is None else reader.index[asked]
+    if evidence.table is None:
+        return pd.Series(found[:, 0], variables, name="probability")
+    return pd.DataFrame(found.T, evidence.table.frame.index, variables)
+
+
+def averaged_marginals(
+    networks: Sequence[Network], evidence: Evidence, had: Values, ask: Names
+) -> tuple[np.ndarray, np.ndarray]:
+    """`Answerer.marginals` of a mixture in equal shares. By Bayes's rule, each counts by its chance of the evidence."""
+    if len(networks) == 1:
+        return answerer_of(networks[0]).marginals(evidence, had, ask)
+    logs = np.array([answerer_of(net).log_prob(evidence) for net in networks])
+    if (is_impossible := logs.max(0) == -np.inf).any():
+        answerer_of(networks[0]).marginals(evidence.select(np.flatnonzero(is_impossible)), had, ask)  # refuses it
+    shares = np.exp(logs - log_sum_exp(logs, 0, keepdims=True))
+
+    asked = reader_of(networks[0].graph).asked(ask)
+    total = np.zeros((len(asked), evidence.cases.size))
+    for net, share in zip(networks, shares, strict=True):
+        if len(cases := np.flatnonzero(share)):
+            own = evidence if len(cases) == len(share) else evidence.select(cases)
+            total[:, cases] += share[None, cases] * answerer_of(net).marginals(own, had, ask)[1]
+    return asked, total
 
 
 def answerer_of(net: Network) -> Answerer:

@@ -5,7 +5,7 @@ from functools import cached_property, lru_cache
 
 import numpy as np
 
-from nlj.data.cases import UNKNOWN, Cases
+from nlj.dataset.cases import UNKNOWN, Cases
 from nlj.errors import InputError
 from nlj.kernels.backend import block_entries
 from nlj.messages import listing

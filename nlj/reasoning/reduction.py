@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nlj.data.cases import UNKNOWN, Cases
+from nlj.dataset.cases import UNKNOWN, Cases
 from nlj.model.primitives import ALWAYS, CERTAIN, Primitives
 
 KNOWN = -1

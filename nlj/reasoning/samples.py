@@ -5,9 +5,9 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
-from nlj.data.cases import UNKNOWN, first_true
 from nlj.data.notation import intervened_on
 from nlj.data.table import DO_PREFIX, Marks
+from nlj.dataset.cases import UNKNOWN, first_true
 from nlj.errors import InputError, TooLargeError
 from nlj.model.conditions import OTHER_LEVEL
 from nlj.model.graph import Graph
@@ -26,20 +26,20 @@ def uniforms(key: Sequence[int], start: int, size: int) -> np.ndarray:
 
 
 def check_sample_size(graph: Graph, rows: int) -> None:
-    if rows * len(graph.variables) > MAX_CELLS:
+    if rows * len(graph.indicators) > MAX_CELLS:
         raise TooLargeError(f"the limit for a sample is {MAX_CELLS:,} cells: draw it in parts, by seed")
 
 
 def every_state(graph: Graph, repeats: int, do: Values = None) -> pd.DataFrame | None:
     """The default design, to be drawn so many times: each state of the causes that have no formula and are not set."""
     settings = reader_of(graph).states(do, "do")
-    inputs = range(len(graph.nodes), len(graph.variables))
-    causes = [graph.variables[place] for place in inputs if place not in settings]
+    inputs = range(len(graph.nodes), len(graph.indicators))
+    causes = [graph.indicators[place] for place in inputs if place not in settings]
     if not causes:
         return None
     if any(cause.level is not None for cause in causes):
         raise InputError("this network has causes with levels, so it needs a design: a table of its cells")
-    if 2 ** len(causes) * repeats * len(graph.variables) > MAX_CELLS:
+    if 2 ** len(causes) * repeats * len(graph.indicators) > MAX_CELLS:
         raise TooLargeError(
             f"{len(causes):,} causes have no formula, and a sample in all of their states is past the limit of "
             f"{MAX_CELLS:,} cells: give a design, or base rates"
@@ -66,7 +66,7 @@ class Sampler:
         nodes = len(self.graph.nodes)
         if observed := first_true((values[:nodes] != UNKNOWN) & ~is_set[:nodes]):
             node, case = observed
-            name = self.graph.variables[node].column
+            name = self.graph.indicators[node].column
             raise InputError(
                 f"{self.evidence.where(case)}{name} has a formula, so it is drawn. To set it, use {DO_PREFIX}{name}"
             )
@@ -96,8 +96,10 @@ class Sampler:
         effects, settings = {}, {}
         states = Mechanism(self.graph, cases, range(len(self.graph.nodes))).play_out(coin, len(rows))
         for node, present in enumerate(states):
-            name, level = self.graph.variables[node][:2]
-            effects[name] = present.astype(np.int8) if level is None else np.where(present, level, OTHER_LEVEL)
+            effect = self.graph.indicators[node]
+            name, level = effect.column, effect.level
+            has_level = present != effect.negated
+            effects[name] = present.astype(np.int8) if level is None else np.where(has_level, level, OTHER_LEVEL)
             if self.evidence.cases.is_set[node].any():
                 settings[DO_PREFIX + name] = pd.Series(effects[name]).convert_dtypes().where(cases.is_set[node])
         design = self._design.iloc[rows].reset_index(drop=True)

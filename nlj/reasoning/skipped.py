@@ -6,27 +6,12 @@ what is asked, in the moral graph of the question's ancestors (Lauritzen et al. 
 """
 
 from collections.abc import Collection, Iterable, Mapping
-from typing import NoReturn
 
 import numpy as np
 
-from nlj.data.cases import UNKNOWN, Cases
 from nlj.data.distinct import same_flags
-from nlj.errors import InputError
+from nlj.dataset.cases import UNKNOWN, Cases
 from nlj.model.graph import Graph
-
-
-def refuse_skipped(name: str, what: str = "this question") -> NoReturn:
-    raise InputError(
-        f"{what} needs the table of {name}, which was skipped when the Bayes net was imported: nlj reads only the "
-        "nodes that have two states"
-    )
-
-
-def check_none_skipped(graph: Graph, what: str) -> None:
-    """Refuse a job, called `what` in the message, that needs the whole network."""
-    if graph.skipped:
-        refuse_skipped(graph.skipped[0].name, what)
 
 
 def check_none_observed(graph: Graph, cases: Cases) -> None:
@@ -38,7 +23,7 @@ def check_none_observed(graph: Graph, cases: Cases) -> None:
 
 def check_none_above(graph: Graph, effect: int) -> None:
     """Refuse a question about all of an effect's ancestors, if some lead to it through a skipped node."""
-    ancestors = {graph.variables[place].column for place in graph.ancestors([effect])}
+    ancestors = {graph.indicators[place].column for place in graph.ancestors([effect])}
     _refuse_any(graph, ancestors & {node.name for node in graph.skipped if node.parents})
 
 
@@ -46,8 +31,8 @@ def check_none_needed(graph: Graph, cases: Cases, asked: Iterable[int], changed:
     """Refuse a question about the `asked` variables, in a world where those `changed` had been otherwise."""
     if not graph.skipped:
         return
-    asked_names = {graph.variables[place].column for place in asked}
-    changed_names = {graph.variables[place].column for place in changed}
+    asked_names = {graph.indicators[place].column for place in asked}
+    changed_names = {graph.indicators[place].column for place in changed}
     is_known = cases.values != UNKNOWN
     for row, *_ in same_flags(np.vstack([is_known, cases.is_set]).T):
         were_set = _names(graph, cases.is_set[:, row])
@@ -97,10 +82,10 @@ def _reached(edges: Mapping[str, set[str]], starts: set[str]) -> set[str]:
 
 
 def _names(graph: Graph, flags: np.ndarray) -> set[str]:
-    return {graph.variables[place].column for place in np.flatnonzero(flags)}
+    return {graph.indicators[place].column for place in np.flatnonzero(flags)}
 
 
 def _refuse_any(graph: Graph, names: set[str]) -> None:
     for node in graph.skipped:
         if node.name in names:
-            refuse_skipped(node.name)
+            node.refuse()

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from nlj.data.cases import Cases
+from nlj.dataset.cases import Cases
 from nlj.kernels.backend import Number
 from nlj.kernels.gates import box, with_true_zeros
 from nlj.kernels.junction_tree import LOGARITHMS

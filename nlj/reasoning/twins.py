@@ -38,7 +38,7 @@ def twins_of(graph: Graph, changed: tuple[int, ...], asked: tuple[int, ...]) -> 
     """Until the twin of a `changed` variable is set, the two worlds agree."""
     builder = Builder(graph)
     twinned = graph.downstream(changed) & {*asked, *graph.ancestors(asked)}
-    twin = np.arange(len(graph.variables))
+    twin = np.arange(len(graph.indicators))
     for variable in sorted(twinned):
         twin[variable] = builder.new_variable()
     for node in graph.order:

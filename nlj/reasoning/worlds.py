@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 
-from nlj.data.cases import Cases
+from nlj.dataset.cases import Cases
 from nlj.model.graph import Graph
 from nlj.model.primitives import ALWAYS, CERTAIN, Links, primitives_of
 

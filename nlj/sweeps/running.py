@@ -68,6 +68,11 @@ def sweep(
         finished = set(folder.finished())
         left = [shard for shard in study.shards(manifest["shard_sizes"]) if shard not in finished]
         to_do = sum(stop - start for start, stop in left)
+        if finished and left and set(folder.columns(list(finished))) != study.columns:
+            raise InputError(
+                f"{folder.path} was begun by a release that gave this spec's results other columns, so it cannot be "
+                "resumed. Its results still open: for the rest, choose another folder"
+            )
         if finished:
             logger.info("%s has %s of %s data sets already.", folder.path, f"{study.size - to_do:,}", f"{study.size:,}")
         for earlier in folder.record_versions(own_versions()) if left else []:

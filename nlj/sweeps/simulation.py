@@ -12,17 +12,19 @@ from jax import Array
 from nlj.background.hyperparameters import declare_levels, encode_features
 from nlj.background.model import Background
 from nlj.background.worlds import Law, draw_worlds, law_of
-from nlj.data.circuits import as_rows, read_causes
 from nlj.data.panels import ASKED, from_arrays
-from nlj.data.table import Data, DataOptions, Marks, Names, Table, as_list, with_results
+from nlj.data.table import Data, Marks, Names, Table, as_list, with_results
+from nlj.dataset.causes import read_causes
 from nlj.errors import InputError, TooLargeError, check_seed
+from nlj.formats.results import model_in
+from nlj.interop.probability_tables import as_rows
 from nlj.kernels.backend import on_device
 from nlj.kernels.counts import binomial, data_set_key
 from nlj.model.circuits import Circuit
+from nlj.model.graph import Graph
 from nlj.reasoning.evidence import Values
 from nlj.reasoning.networks import Network, determined_weights
 from nlj.reasoning.samples import Sampler, check_sample_size, every_state
-from nlj.reasoning.sources import model_in
 from nlj.sweeps.spec import MAX_TRIALS
 from nlj.values import fold
 
@@ -110,21 +112,24 @@ def _from_circuit(
         column = " ".join([*model.causes, "trials"])
         design = as_rows(model).iloc[:, :-1].assign(**{column: trials})
         trials = column
-    options = DataOptions(missing=None, na=na)
-    table, x = read_causes(model.structure, design, [trials] if isinstance(trials, str) else [], options)
+    causes = read_causes(Graph.of([model.structure]), design, [trials] if isinstance(trials, str) else [], na=na)
+    table = causes.table
     _check_rows(len(table) * replicates)
     n = table[trials].counts().astype(int) if isinstance(trials, str) else np.full(len(table), trials)
     _check_count("trials", max(n.max(), 1), MAX_TRIALS)
     if np.ndim(model.weights) > 1:
         raise InputError("data are drawn from one vector of weights: for a grid of them, use a sweep")
-    if np.isnan(p := model.on_host()(x)).any():
+    p = model.on_host().with_gap_states(causes.with_gaps)(causes.of_node(0)[0])
+    if (is_set := causes.observations.where_set(0)) is not None:
+        p = np.where(is_set, causes.observations.values_of(0), p)
+    if np.isnan(p).any():
         model.check_determined(f"row {table.frame.index[np.isnan(p).argmax()]} of the design")
     with on_device():
         events = np.asarray(_counts(seed, np.arange(replicates), n, p, int(n.max())))
     own = [(name, np.tile(cells, replicates)) for name, cells in table.own_columns() if fold(name) != fold(trials)]
     frame = with_results(own, {"replicate": np.arange(replicates).repeat(len(n)), "trials": np.tile(n, replicates)})
     effect = model.structure.effect
-    name = effect.column if effect.level is None else f"{effect.column} {effect.level}"
+    name = effect.column if effect.level is None else f"{effect.column} {'not ' * effect.negated}{effect.level}"
     frame = with_results(frame.items(), {name: events.ravel()})
     # By place, since a name that the effect has taken is changed.
     *of_design, replicate_column, trials_column, events_column = frame.columns

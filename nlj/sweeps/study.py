@@ -12,12 +12,13 @@ import pyarrow as pa
 from nlj.data.table import with_results
 from nlj.errors import TooLargeError
 from nlj.inference.results import METHODS
+from nlj.sweeps.cases import CaseDraws, needs_cases
+from nlj.sweeps.counts import CountDraws
 from nlj.sweeps.experiments import MAX_CONDITIONS, Experiment
 from nlj.sweeps.of_backgrounds import BackgroundExperiment, truths_of
-from nlj.sweeps.of_circuits import CircuitExperiment
-from nlj.sweeps.of_networks import NetworkExperiment, is_about_networks
+from nlj.sweeps.of_models import ModelExperiment, models_in
 from nlj.sweeps.spec import Spec
-from nlj.sweeps.truths import Truth
+from nlj.sweeps.truths import Naming, Truth
 
 MAX_EXPERIMENTS = 2000
 
@@ -50,6 +51,11 @@ class Study:
             for name, values in self.conditions.items()
             if name not in self._drawn and name != "true_."
         }
+
+    @property
+    def columns(self) -> set[str]:
+        """The names of its tables' columns."""
+        return {*self._labels, *self._drawn, "condition", "replicate", "data_set", "model", *self._results}
 
     def shards(self, sizes: list[int]) -> list[Shard]:
         bounds = zip(self._starts[:-1].tolist(), self._starts[1:].tolist(), sizes, strict=True)
@@ -111,13 +117,13 @@ def _experiments(spec: Spec) -> list[Experiment]:
 
 
 def _makers(spec: Spec, given: dict[str, Any]) -> Iterator[Callable[[int], Experiment]]:
-    """Of one truth's experiments, each from the number of its first condition."""
-    if is_about_networks(spec):
-        yield from (partial(NetworkExperiment, spec, given, trials) for trials in spec["trials"])
-        return
+    """Each makes one of a truth's experiments, from the number of its first condition."""
+    models = models_in(spec)
+    naming = Naming(any(len(model.formulas) > 1 for model in models))
+    source = CaseDraws if needs_cases(spec, models) else CountDraws
     for causes in spec["causes"] or [0]:
-        truth = Truth(given, spec["design"], causes)
-        yield from (partial(CircuitExperiment, spec, truth, trials) for trials in spec["trials"])
+        truth = Truth(spec, given, causes, naming)
+        yield from (partial(ModelExperiment, spec, truth, source, trials) for trials in spec["trials"])
 
 
 @lru_cache(maxsize=1)

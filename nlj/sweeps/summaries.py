@@ -12,7 +12,7 @@ import pandas as pd
 
 from nlj.display import as_html
 from nlj.errors import InputError, require_extra
-from nlj.model.structure import term_parts
+from nlj.model.variables import term_parts
 
 logger = logging.getLogger(__name__)
 

@@ -1,68 +1,77 @@
-"""A true circuit laid over a design, with its grid or its priors of weights."""
+"""A true model laid over a design, with its grid or its priors of weights."""
 
 import math
 import re
+from collections import Counter
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
-import jax
-import jax.numpy as jnp
 import numpy as np
 import pandas as pd
-from jax import Array
 
-from nlj.data.cells import Design, Trials, read_trials
-from nlj.data.table import DataOptions
+from nlj.data.notation import FREE, intervened_on
+from nlj.data.table import Table
+from nlj.dataset.datasets import Dataset
+from nlj.dataset.descriptions import Description
+from nlj.dataset.selection import design_of
 from nlj.errors import InputError, TooLargeError
-from nlj.kernels.counts import weights_from_priors
-from nlj.model import dense
-from nlj.model.lowering import in_rows
+from nlj.formats.sources import network
+from nlj.messages import listing
+from nlj.model.graph import Graph
 from nlj.model.named_priors import parse_named
-from nlj.model.structure import term_parts
-from nlj.model.syntax import Formula, parse
-from nlj.model.wiring import UNNAMED, check_polarities_known, wire_without_data
+from nlj.model.variables import term_parts
+from nlj.model.wiring import check_polarities_known, wire_without_data
+from nlj.reasoning.samples import every_state
 from nlj.sweeps.experiments import MAX_CONDITIONS
-from nlj.sweeps.spec import MAX_CELLS
+from nlj.sweeps.spec import MAX_CELLS, Spec
 from nlj.values import fold
 
-_WEIGHT_STREAM = 2**32 - 1
-"""Folded into a data set's key. Stored sweeps depend on it."""
-_TERMS_NAMED = 12
+
+class Naming(NamedTuple):
+    """How a sweep's columns name weights: by their terms, or if any model has several formulas, as `effect ~ term`."""
+
+    has_effects: bool
+
+    def weights(self, graph: Graph) -> list[str]:
+        return graph.weight_names if self.has_effects else graph.result_names
+
+    def terms(self, graph: Graph) -> list[str]:
+        return graph.terms if self.has_effects else graph.nodes[0].labels
 
 
 class CellTable:
     """A design's cells, crossed with every state of x1 … xN."""
 
-    def __init__(self, columns: dict[str, list[Any]], causes: int, formula: Formula) -> None:
+    def __init__(self, columns: dict[str, list[Any]], causes: int, truth: Description) -> None:
         self.columns = columns
         self.causes = [f"x{i}" for i in range(1, causes + 1)]
         self.size = len(next(iter(columns.values()), [0])) * 2**causes
-        self.effect = str(formula.effect.column)
-        self.trials = formula.trials
-        names = [*columns, *self.causes, self.effect, *([self.trials] if self.trials else [])]
-        if twice := [name for name in names if [*map(fold, names)].count(fold(name)) > 1]:
-            raise InputError(f"{twice[0]!r} is named twice among the design's columns, the causes and the effect")
-        if formula.effect.level is not None:
-            raise InputError(f"the effect of {formula.text!r} is simulated, so it has no levels")
+        outcomes = [name for formula in truth.formulas for name in formula.outcome]
+        names = Counter(map(fold, [*columns, *self.causes, *dict.fromkeys(outcomes)]))
+        if twice := [name for name in (*columns, *self.causes, *outcomes) if names[fold(name)] > 1]:
+            raise InputError(f"{twice[0]!r} is named twice among the design's columns, the causes and the effects")
 
     @cached_property
     def frame(self) -> pd.DataFrame:
+        """In a column of interventions, a cell that leaves the variable alone is empty."""
         if self.size > MAX_CELLS:
             raise TooLargeError(
                 f"there are {self.size:,} cells; with a design, compare or fit the limit is {MAX_CELLS:,}"
             )
         own, state = np.divmod(np.arange(self.size), 2 ** len(self.causes))
         bits = {name: (state >> bit & 1).astype(np.int8) for bit, name in enumerate(self.causes[::-1])}
-        columns = {name: pd.Series(values).to_numpy()[own] for name, values in self.columns.items()}
+        columns = {name: _cells(name, values).to_numpy()[own] for name, values in self.columns.items()}
         return pd.DataFrame(columns | dict(reversed(bits.items())), index=pd.RangeIndex(1, self.size + 1))
 
-    def read(self, formula: Formula) -> Trials:
-        """With no effect yet."""
-        empty = self.frame.assign(**dict.fromkeys([self.effect, *([self.trials] if self.trials else [])], 0))
-        return read_trials([formula], empty, DataOptions(na=()), note_dot=False)
+    def dataset(self, model: Description) -> Dataset:
+        """A model on the cells, with no effect yet."""
+        effects = {fold(effect.column) for effect in model.effects}
+        causes = self.frame[[name for name in self.frame if fold(intervened_on(name) or "") not in effects]]
+        return design_of(model, Table.read(causes, [], na=()))
 
-    def design(self, formula: Formula) -> Design:
-        return self.read(formula).design(formula)
+
+def _cells(name: str, values: list[Any]) -> pd.Series:
+    return pd.Series(values).replace([FREE, ""], None) if intervened_on(name) else pd.Series(values)
 
 
 class WeightGrid:
@@ -78,10 +87,11 @@ class WeightGrid:
         product = pd.MultiIndex.from_product([[0], *axes.values()], names=[None, *axes])
         self.grid = product.to_frame(index=False)[list(axes)].astype(float)
         self.drawn = np.array([key not in axes for key in self.keys])
-        self.weights = self.grid.reindex(columns=self.keys, fill_value=0.0).to_numpy(float)
+        self.values = self.grid.reindex(columns=self.keys, fill_value=0.0).to_numpy(float)
         """`[point, weight]`"""
         priors = [parse_named("uniform" if key in axes else values[key]).on_one_weight() for key in self.keys]
-        self._priors = np.array([(prior.body.a, prior.body.b, *(prior.ends or (0, 0))) for prior in priors]).T
+        self.priors = np.array([(prior.body.a, prior.body.b, *(prior.ends or (0, 0))) for prior in priors]).T
+        """`[a, b, mass on 0 or mass on 1; weight]`"""
 
     def at(self, point: int, quantiles: np.ndarray) -> np.ndarray:
         """`[data set, weight]` at one point of the grid. Those that are drawn are at these quantiles."""
@@ -89,41 +99,56 @@ class WeightGrid:
 
         if not self.keys:
             return quantiles
-        a, b, zero, one = self._priors[:, None]
+        a, b, zero, one = self.priors[:, None]
         inside = (quantiles - zero) / np.maximum(1 - zero - one, np.finfo(float).tiny)
-        return np.where(self.drawn[None], betaincinv(a, b, inside.clip(0, 1)), self.weights[point][None])
+        return np.where(self.drawn[None], betaincinv(a, b, inside.clip(0, 1)), self.values[point][None])
 
 
-class Truth(WeightGrid):
-    def __init__(self, given: dict[str, Any], columns: dict[str, list[Any]], causes: int) -> None:
-        formula = parse(given["formula"])
-        self.text = formula.text
-        self.cells = CellTable(columns, causes, formula)
-        self._design = self.cells.design(formula) if columns or not causes else None
-        structure = self._design.structure if self._design else wire_without_data(formula, UNNAMED, self.cells.causes)
-        self.structure = check_polarities_known(structure)
-        super().__init__(given["weights"], structure.weight_names)
-        labels = structure.labels
-        self._tied = np.flatnonzero([tie not in (None, labels[i]) for i, tie in enumerate(structure.ties or ())])
-        self.terms = [*structure.weight_names, *(labels[feature] for feature in self._tied)]
-        """What `draw` gives weights for: the free weights, then the terms whose weights are fixed or named."""
+class Truth:
+    """By default its design is every state of the causes that have no formula."""
 
-    @property
-    def entries(self) -> int:
-        """What one data set holds while it is drawn."""
-        return 4 * self.cells.size + (0 if self._design is None else 4 * self._design.on.size)
+    def __init__(self, spec: Spec, given: dict[str, Any], causes: int, naming: Naming) -> None:
+        self.text = given["formula"]
+        self.missing = given.get("missing", 0)
+        self.naming = naming
+        model = Description.of_text(self.text)
+        columns = spec["design"] or ({} if causes else _every_state(self.text))
+        self.cells = CellTable(columns, causes, model)
 
-    def draw(self, key: Array, on_grid: Array) -> tuple[Array, Array]:
-        """One data set's weights, and each cell's probability."""
-        weights = on_grid
-        if self.drawn.any():
-            drawn = weights_from_priors(jax.random.fold_in(key, _WEIGHT_STREAM), self._priors)
-            weights = jnp.where(self.drawn, drawn, on_grid)
-        by_feature = self.structure.by_feature(weights)
-        weights = jnp.concatenate([weights, by_feature[self._tied]])
-        if self._design is None:
-            return weights, dense.table(self.structure, by_feature).ravel()
-        return weights, in_rows(self.structure, by_feature, jnp.asarray(self._design.on.T)).p[self._design.cell_of_row]
+        self.dataset: Dataset | None = None
+        """None for one formula on every state of x1 … xN, whose cells are not written out."""
+        if columns or not causes or len(model.formulas) > 1:
+            self.dataset = self.cells.dataset(model)
+            self.graph = self.dataset.graph
+        else:
+            self.graph = Graph.of([wire_without_data(model.formulas[0], model.effects[0], self.cells.causes)])
+        for node in self.graph.nodes:
+            check_polarities_known(node)
+
+        names, terms = naming.weights(self.graph), naming.terms(self.graph)
+        self.weights = WeightGrid({self._name_of(key): value for key, value in given["weights"].items()}, names)
+        self._tied = np.flatnonzero([tie not in (None, term) for tie, term in zip(self.graph.ties, terms, strict=True)])
+        self.reported = [*names, *(terms[feature] for feature in self._tied)]
+        """What a sweep's rows have the true weights of: the free weights, then the terms that are fixed or named."""
+
+    def _name_of(self, key: str) -> str:
+        """A weight of a single formula may be given with its effect or without."""
+        if not self.graph.is_one_formula or key == "." or key in self.graph.ties:
+            return key
+        effect, _, term = key.rpartition("~")
+        own = self.graph.nodes[0].effect.literal(True)
+        if effect and fold(effect.strip("` ")) != fold(str(own).strip("`")):
+            return key
+        return f"{own} ~ {term.strip()}" if self.naming.has_effects else term.strip()
+
+    def report(self, weights: np.ndarray) -> np.ndarray:
+        """`[data set, reported]`, from the free `weights[data set, weight]`."""
+        return np.hstack([weights, self.graph.by_feature(weights)[:, self._tied]])
+
+
+def _every_state(text: str) -> dict[str, list[Any]]:
+    states = every_state(network(text).graph, repeats=1)
+    return {} if states is None else {name: cells.tolist() for name, cells in states.items()}
 
 
 def _keys(weights: dict[str, Any], names: list[str]) -> list[str]:
@@ -134,7 +159,7 @@ def _keys(weights: dict[str, Any], names: list[str]) -> list[str]:
     terms = set(map(term_parts, names))
     for parts, key in spelt.items():
         if key != "." and parts not in terms:
-            known = ", ".join(names[:_TERMS_NAMED]) or "all fixed"
+            known = listing(names) or "all fixed"
             raise InputError(f"there is a weight for {key!r}, but the terms are {known}")
     for term in names:
         if term_parts(term) not in spelt and "." not in weights:

@@ -7,14 +7,18 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from nlj.data.cases import Observations, read_observations, read_table
-from nlj.data.table import Data, DataOptions, as_list
+from nlj.data.table import Data, as_list
+from nlj.dataset.datasets import Dataset
+from nlj.dataset.descriptions import independent
+from nlj.dataset.gaps import DROP, ERROR
+from nlj.dataset.observations import read_table
+from nlj.dataset.selection import DataOptions, read_datasets
 from nlj.errors import InputError, TooLargeError
 from nlj.messages import suggestion
 from nlj.model.named_priors import Named, PriorText, parse_prior
 from nlj.model.priors import Prior
-from nlj.model.structure import Variable
 from nlj.model.syntax import quote
+from nlj.model.variables import Indicator
 from nlj.values import fold
 
 logger = logging.getLogger(__name__)
@@ -39,9 +43,10 @@ class Rows(NamedTuple):
     group: np.ndarray
 
     @classmethod
-    def of(cls, seen: Observations) -> "Rows":
-        bits = 2 ** np.arange(len(seen.cases.values))
-        fields = bits @ seen.cases.values, bits @ ~seen.cases.is_set, seen.counts, seen.groups.of_row
+    def of(cls, seen: Dataset) -> "Rows":
+        values, is_set = seen.trials.source.cases
+        bits = 2 ** np.arange(len(values))
+        fields = bits @ values, bits @ ~is_set, seen.trials.of_row, seen.groups.of_row
         order = seen.groups.order
         return cls(*(field[order] for field in fields))
 
@@ -104,17 +109,13 @@ def parse_weight(given: float | str | None, what: str) -> float | str:
 
 def read_nodes(
     data: Data, nodes: list[str], weights: Mapping[str, float | str], options: DataOptions, do: str | None
-) -> tuple[list[str], Observations]:
+) -> tuple[list[str], Dataset]:
     """The nodes, as their columns are spelt, and their values."""
-    if options.missing == "keep":
-        raise InputError(
-            "graphs needs every node's value, so missing must be error or drop. To keep gaps, name the rival networks "
-            "in compare"
-        )
+
     columns = [name for name in weights.values() if isinstance(name, str) and name not in (OWN, SHARED)]
     others = [*columns, *as_list(options.count), *as_list(do)]
     labels = as_list(options.by)
-    table = read_table(data, [Variable(name) for name in nodes], replace(options, by=[*labels, *others]))
+    table = read_table(data, map(Indicator, nodes), [*labels, *others], options.na)
     for what, name in weights.items():
         if name in columns and name not in table:
             advice = suggestion(str(name), [SHARED, *table.names], "choices")
@@ -127,8 +128,14 @@ def read_nodes(
     names = [table[name].name if name in table else str(name) for name in nodes]
     _check_nodes(names, taken)
     if any(np.any(table[name].is_missing) for name in columns):
-        table = table.without_blank_rows().complete(columns, options.missing)
-    return names, read_observations(table, [Variable(name) for name in names], options, do)
+        table = table.without_blank_rows().complete(columns, DROP if options.missing == DROP else ERROR)
+    (seen,) = read_datasets([independent(names)], table, replace(options, do=do, na=None))
+    if any(map(seen.trials.source.has_unknowns, range(len(names)))):
+        raise InputError(
+            "graphs needs every node's value, so with gaps missing must be error or drop. To keep them, name the "
+            "rival networks in compare"
+        )
+    return names, seen
 
 
 def _check_nodes(names: list[str], taken: set[str]) -> None:
@@ -143,10 +150,10 @@ def _check_nodes(names: list[str], taken: set[str]) -> None:
             raise InputError(f"column {name!r} is a node, and cannot also give weights, counts or interventions")
 
 
-def weight_by_row(weight: float | str, seen: Observations) -> Weight:
+def weight_by_row(weight: float | str, seen: Dataset) -> Weight:
     """In the order of `Rows`."""
     if not isinstance(weight, str):
-        return np.full(len(seen.counts), weight)
+        return np.full(len(seen.table), weight)
     if weight in (OWN, SHARED):
         return weight
     column = seen.table[weight]

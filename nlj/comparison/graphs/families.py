@@ -16,8 +16,8 @@ import numpy as np
 from nlj.comparison.graphs.assumptions import SHARED, Assumptions, role_of
 from nlj.comparison.graphs.tallies import Batch, Tallies
 from nlj.comparison.graphs.work import Advance, part_of, unwatched
-from nlj.data.cells import Cells
 from nlj.data.distinct import distinct, same_flags, same_values
+from nlj.dataset.cells import Cells
 from nlj.errors import TooLargeError
 from nlj.inference import exact
 from nlj.inference.planner import integrate
@@ -27,7 +27,8 @@ from nlj.kernels.gates import Chance, Gate, Link, evaluate, hidden_state, times_
 from nlj.kernels.quadrature import Rule
 from nlj.model.named_priors import Component
 from nlj.model.priors import Prior
-from nlj.model.structure import ROOT, Structure, Variable, build
+from nlj.model.structure import ROOT, Structure, build
+from nlj.model.variables import Indicator
 
 MAX_FAMILIES = 2**17
 """With each choice of their polarities."""
@@ -248,7 +249,7 @@ class Families:
                 continue
             structure, on, places = self._model(self.tallies.levels[:, levels], parents_on, polarities)
             misses, events = counts[some][:, levels].reshape(len(some), -1, 2).T
-            cells = Cells(on, events, events + misses).select(slice(None)).merged()
+            cells = Cells.of(on, events, events + misses).select(slice(None)).merged()
             by_weight = tuple(priors[place] for place in places)
             if grid is NOTHING_SHARED:
                 found = integrate([Component(0.0, structure, by_weight)], cells, self.accuracy)
@@ -282,10 +283,10 @@ class Families:
                 features += [(w, gate, np.outer(values == w, in_cell).ravel()) for w in np.unique(values).tolist()]
         ties, gates, columns = zip(*features, strict=True)
         size = len(ties)
-        inputs = [Variable(f"x{i}") for i in range(size)]
+        inputs = [Indicator(f"x{i}") for i in range(size)]
         literals = [[i + 1] for i in range(size)]
         tied = ties if set(ties) != {None} else None
-        structure = build(Variable("y"), inputs, literals, gates, [ROOT] * size, range(size), ties=tied)
+        structure = build(Indicator("y"), inputs, literals, gates, [ROOT] * size, range(size), ties=tied)
         return structure, np.stack(columns, axis=1), list(places.values())
 
     def _on_grid(

@@ -5,10 +5,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from nlj.analysis.comparisons import support_and_probability
 from nlj.comparison.graphs.families import NOTHING_SHARED, Families, SharedGrid
 from nlj.comparison.graphs.shared import NEGLIGIBLE, Grids, shared_posterior
 from nlj.comparison.graphs.work import Advance, blocks, check_work, part_of
-from nlj.comparison.records import support_and_probability
 from nlj.errors import TooLargeError
 from nlj.inference.results import ADAPTIVE, EXACT, Integrals, joined
 from nlj.kernels import dags

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from nlj.analysis.comparisons import note_errors, running_labels
 from nlj.comparison.experiments import Experiments
 from nlj.comparison.graphs import assumptions, estimates, next_trial
 from nlj.comparison.graphs.assumptions import Assumptions, Rows
@@ -17,17 +18,17 @@ from nlj.comparison.graphs.families import Families, count_families
 from nlj.comparison.graphs.posterior import Listing, Summed
 from nlj.comparison.graphs.tallies import Tallies
 from nlj.comparison.graphs.work import advancing
-from nlj.comparison.records import note_errors, running_labels
-from nlj.data.cases import Observations
-from nlj.data.table import Data, DataOptions, Marks, Names, as_list, repeated, with_results
+from nlj.data.table import Data, Marks, Names, as_list, repeated, with_results
+from nlj.dataset.datasets import Dataset
+from nlj.dataset.selection import DataOptions
 from nlj.display import as_html
 from nlj.errors import InputError, TooLargeError
+from nlj.formats.sources import network
 from nlj.inference.results import METHODS, Accuracy
 from nlj.kernels import dags
 from nlj.model.named_priors import PriorText
 from nlj.model.syntax import quote
 from nlj.reasoning.networks import Network
-from nlj.reasoning.sources import network
 
 logger = logging.getLogger(__name__)
 
@@ -220,11 +221,11 @@ def graphs(
         posterior = Listing(families, advance) if is_listed else Summed(families, advance)
     note_errors("a graph", posterior.evidence.error, Accuracy(tolerance and tolerance * len(names)))
     _note_impossible(np.isnan(posterior.probability[:, 0]), seen, by_trial)
-    labels = running_labels(seen.table, seen.groups, seen.counts) if by_trial else seen.groups.labels
+    labels = running_labels(seen) if by_trial else seen.groups.labels
     return Graphs(names, labels, by_trial, posterior, seen.groups.size, progress)
 
 
-def _note_impossible(impossible: np.ndarray, seen: Observations, by_trial: bool) -> None:
+def _note_impossible(impossible: np.ndarray, seen: Dataset, by_trial: bool) -> None:
     if not impossible.any():
         return
     first = int(impossible.argmax())

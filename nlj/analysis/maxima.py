@@ -1,0 +1,171 @@
+"""A model's greatest likelihood, put together from those of its blocks, which share no weight."""
+
+import logging
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from nlj.analysis.impossible import why_impossible
+from nlj.dataset.blocks import Block
+from nlj.dataset.cells import Cells
+from nlj.dataset.datasets import Dataset
+from nlj.errors import InputError, TooLargeError
+from nlj.inference import intervals
+from nlj.inference.intervals import Intervals
+from nlj.inference.maximum import Maximum, pseudo_counts
+from nlj.kernels.gates import with_true_zeros
+from nlj.model.alternatives import combined
+from nlj.model.graph import Graph
+from nlj.model.priors import Prior
+from nlj.progress import tracked
+
+logger = logging.getLogger(__name__)
+
+MAX_WEIGHTS = 2000
+MAX_ENTANGLED_WEIGHTS = 2 * MAX_WEIGHTS
+_PROFILE_WORK = 2**32
+"""About a minute. A block with unknown values that would need more gets no intervals."""
+_OPEN_WEIGHTS = np.array([[0.2], [0.8]])
+"""The alternatives of such a block's open weights: any two that differ show which answers depend on them."""
+
+
+@dataclass(frozen=True)
+class Estimates:
+    """What a `Fit` holds. Each array starts with `[group]`, and a function is called only if its result is wanted."""
+
+    weights: np.ndarray
+    polarities: np.ndarray
+    log_likelihood: np.ndarray
+    intervals: Callable[[float], Intervals]
+    """From the fall in log-likelihood at their ends. At 0, only `identified` is wanted."""
+    dimensions: Callable[[], np.ndarray]
+    """How many combinations of the weights the data can tell apart."""
+    alternatives: Callable[[], Sequence[np.ndarray | None]] | None = None
+    """For each group that leaves weights open, others that are as good: `[alternative, weight]`."""
+
+
+def check_few_weights(graph: Graph) -> None:
+    if (size := max(node.size for node in graph.nodes)) > MAX_WEIGHTS:
+        raise TooLargeError(f"there are {size:,} weights, and the limit is {MAX_WEIGHTS:,}: use fit_minibatch")
+
+
+def possible_blocks(dataset: Dataset, kinds: Sequence[Hashable], may_keep_rows: bool = False) -> list[Block]:
+    """The blocks whose weights are to be estimated. Data that no weights could produce are refused."""
+    check_few_weights(dataset.graph)
+    blocks = list(dataset.blocks(kinds, may_keep_rows=may_keep_rows))
+    is_impossible = np.zeros(dataset.groups.size, bool)
+    for block in blocks:
+        most = MAX_WEIGHTS if isinstance(block.counts, Cells) or not block.counts.has_gaps else MAX_ENTANGLED_WEIGHTS
+        if (size := block.weights.shape[1]) > most:
+            raise TooLargeError(f"{size:,} weights must be fitted together, and the limit is {most:,}")
+        is_impossible[block.data_sets] |= block.by_member(block.counts.impossible(block.structure)).any(0)
+    refuse_impossible(dataset, is_impossible)
+    return blocks
+
+
+def refuse_impossible(dataset: Dataset, is_impossible: np.ndarray) -> None:
+    if is_impossible.any():
+        raise InputError(why_impossible(dataset, is_impossible))
+
+
+def maximise(dataset: Dataset, priors: Sequence[Prior], seed: int, start: np.ndarray | None = None) -> Estimates:
+    """The weights of greatest posterior density under Beta priors. With a `start`, the mode that it leads to."""
+    return _Maxima(dataset, priors, seed, start).estimates()
+
+
+class _Maxima:
+    def __init__(self, dataset: Dataset, priors: Sequence[Prior], seed: int, start: np.ndarray | None) -> None:
+        self._dataset = dataset
+        self._shape = dataset.groups.size, len(priors)
+
+        def of_block(block: Block) -> Maximum:
+            own = block.weights[0]
+            likelihoods = block.counts.likelihoods(block.structure)
+            prior = pseudo_counts([priors[weight] for weight in own.tolist()])
+            describe = partial(self._describe, block)
+            return Maximum(block.structure, likelihoods, prior, seed, describe, None if start is None else start[own])
+
+        blocks = possible_blocks(dataset, priors, may_keep_rows=True)
+        self._maxima = [(block, of_block(block)) for block in tracked(blocks, "Fitting")]
+
+    def _describe(self, block: Block, place: int) -> str:
+        group = block.data_sets[place % len(block.data_sets)]
+        return self._dataset.model.label + self._dataset.groups.describe(group)
+
+    def estimates(self) -> Estimates:
+        graph, groups = self._dataset.graph, self._dataset.groups.size
+        weights = np.zeros(self._shape)
+        polarities = np.zeros((groups, graph.unknown_starts[-1]), bool)
+        log_likelihood = np.zeros(groups)
+        for block, maximum in self._maxima:
+            block.put(weights, block.weights, maximum.weights)
+            block.put(polarities, block.polarities(graph), maximum.polarities)
+            log_likelihood[block.data_sets] += block.by_member(maximum.log_likelihood).sum(0)
+        refuse_impossible(self._dataset, with_true_zeros(log_likelihood) == -np.inf)
+        alternatives = partial(self._alternatives, weights)
+        return Estimates(weights, polarities, log_likelihood, self._intervals, self._dimensions, alternatives)
+
+    def _intervals(self, drop: float) -> Intervals:
+        identified = np.ones(self._shape, bool)
+        limits = np.full((2, *self._shape), np.nan)
+        for block, maximum in self._maxima:
+            if not drop or _is_beyond_profiles(maximum):
+                block.put(identified, block.weights, _identified(maximum).T)
+                if drop:
+                    _note_no_intervals(block)
+                continue
+            found = maximum.intervals(drop)
+            for whole, own in zip((identified, *limits), (found.identified, *found.limits), strict=True):
+                block.put(whole, block.weights, own.T)
+        return Intervals(identified.T, limits.swapaxes(1, 2))
+
+    def _dimensions(self) -> np.ndarray:
+        total = np.zeros(self._dataset.groups.size, int)
+        for block, maximum in self._maxima:
+            if isinstance(counts := block.counts, Cells):
+                polarities = np.hstack(maximum.most_likely_polarities)
+                ranks = intervals.dimensions(block.structure, counts, polarities)
+            else:
+                ranks = intervals.dimensions_with_gaps(counts.likelihood())
+            total[block.data_sets] += block.by_member(ranks).sum(0)
+        return total
+
+    def _alternatives(self, weights: np.ndarray) -> list[np.ndarray | None]:
+        open_parts: list[list[tuple[np.ndarray, np.ndarray]]] = [[] for _ in weights]
+        for block, maximum in self._maxima:
+            for place, alternatives in enumerate(_alternatives_in(maximum)):
+                if alternatives is not None:
+                    member, data_set = divmod(place, len(block.data_sets))
+                    open_parts[block.data_sets[data_set]].append((block.weights[member], alternatives))
+        return list(map(combined, weights, open_parts))
+
+
+def _is_beyond_profiles(maximum: Maximum) -> bool:
+    likelihood = maximum.likelihoods[0]
+    return likelihood.is_mixture and intervals.work(likelihood) > _PROFILE_WORK
+
+
+def _identified(maximum: Maximum) -> np.ndarray:
+    """`[weight, data set]`"""
+    return (
+        intervals.settled_by_known_rows(maximum.likelihoods[0]) if _is_beyond_profiles(maximum) else maximum.identified
+    )
+
+
+def _alternatives_in(maximum: Maximum) -> list[np.ndarray | None]:
+    if not _is_beyond_profiles(maximum):
+        return maximum.alternatives
+    return [
+        None if is_known.all() else np.where(is_known[None], weights[None], _OPEN_WEIGHTS)
+        for weights, is_known in zip(maximum.weights, _identified(maximum).T, strict=True)
+    ]
+
+
+def _note_no_intervals(block: Block) -> None:
+    logger.warning(
+        "The gaps tie %s weights together, too many to profile: they have no intervals, and count as identified only "
+        "if the rows with no gaps show it.",
+        f"{block.weights.size:,}",
+    )

@@ -1,0 +1,1 @@
+"""A model and a table → blocks of counts, whose likelihoods multiply."""
