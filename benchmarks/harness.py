@@ -14,7 +14,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
 SHARED = Path(os.environ.get("NLJ_SHARED", ROOT.parent / "shared"))
-RELEASE = "8fe29ce"
+RELEASES = {"0.2.0": "8fe29ce", "0.3.0": "e8d554e"}
 
 
 def load_peers():
@@ -28,11 +28,13 @@ def load_peers():
 
 
 @contextmanager
-def released():
-    """The environment of a process that imports release 0.2.0 in place of this checkout."""
-    archive = subprocess.run(["git", "archive", RELEASE, "nlj"], cwd=ROOT, stdout=subprocess.PIPE, check=True).stdout
+def released(version="0.2.0"):
+    """The environment of a process that imports a release in place of this checkout."""
+    command = ["git", "archive", RELEASES[version], "nlj"]
+    archive = subprocess.run(command, cwd=ROOT, stdout=subprocess.PIPE, check=True).stdout
     with tempfile.TemporaryDirectory() as folder:
         subprocess.run(["tar", "-x", "-C", folder], input=archive, check=True)
+        subprocess.run([sys.executable, "-m", "compileall", "-q", folder], check=True)
         yield os.environ | {"PYTHONPATH": folder}
 
 

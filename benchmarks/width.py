@@ -1,14 +1,17 @@
 """Every command and public function, on a small input and a large one: `python benchmarks/width.py [WORD...]`.
 
-Each is timed in a fresh process, first call and second; and as a command, with an empty kernel cache and then a warm
-one. Words choose the jobs whose names have them. The result is a Markdown table, in seconds.
+Each is timed in a fresh process, first call and later ones; and as a command, with an empty kernel cache and then a
+warm one. Words choose the jobs whose names have them. The result is a Markdown table, in seconds. With `--beside`
+first, each figure follows the last release's, and is marked if it is over a fifth more.
 """
 
 import json
 import os
+import statistics
 import subprocess
 import sys
 import tempfile
+from functools import partial
 from itertools import combinations
 from pathlib import Path
 
@@ -20,6 +23,8 @@ import nlj
 
 LIMIT = float(os.environ.get("NLJ_LIMIT", 120))
 OPTIONS = {"capture_output": True, "check": True, "timeout": LIMIT}
+LATER_SECONDS = 0.3
+SLOWER, ATTEMPTS = 1.2, 3
 JOBS = {}
 rng = np.random.default_rng(2027)
 
@@ -163,10 +168,7 @@ def _(groups):
     data, formula = uneven(groups), "y ~ 1 + x0 - x3"
 
     def summaries():
-        found = nlj.fit(formula, data, by="lab")
-        if hasattr(found, "posteriors"):  # in the release that is timed alongside
-            return [each.summary() for each in found.posteriors()]
-        return found.posterior().summary()
+        return nlj.fit(formula, data, by="lab").posterior().summary()
 
     return summaries, ["fit", saved(data), formula, "--posterior", "--by", "lab"]
 
@@ -448,38 +450,53 @@ JOBS["info"] = (lambda _: (nlj.info, ["info"]), None)
 def in_this_process(name):
     make, size = JOBS[name]
     call, command = make(size)
-    print(json.dumps({"command": command, "times": [once(call), once(call)], "peak": peak_megabytes()}))
+    first, later = once(call), [once(call)]
+    while sum(later) < LATER_SECONDS:
+        later.append(once(call))
+    print(json.dumps({"command": command, "times": [first, statistics.median(later)], "peak": peak_megabytes()}))
 
 
-def in_fresh_process(name, folder, environment=None):
-    command = [sys.executable, Path(__file__).resolve(), "--here", name]
-    return json.loads(subprocess.run(command, cwd=folder, env=environment, **OPTIONS).stdout)
+def measured(name, environment):
+    """Its four times, of which a job with no command has two; and its peak memory."""
+    with tempfile.TemporaryDirectory() as folder:
+        options = OPTIONS | {"cwd": folder, "env": environment}
+        found = json.loads(subprocess.run([sys.executable, Path(__file__).resolve(), "--here", name], **options).stdout)
+        times = found["times"]
+        options["env"] = environment | {"XDG_CACHE_HOME": folder}
+        for run in range(2 if found["command"] else 0):
+            words = [f"results{run}" if word == "results" else word for word in found["command"]]
+            times.append(once(partial(subprocess.run, [sys.executable, "-m", "nlj", *words], **options)))
+    return np.array([*times, *[np.nan] * (4 - len(times)), found["peak"]])
 
 
-def beside_release(name):
-    """Each time of the Python call, and the peak memory: 0.2.0's → this checkout's."""
-    with tempfile.TemporaryDirectory() as folder, released() as environment:
-        old, new = (in_fresh_process(name, folder, each) for each in (environment, None))
-    pairs = zip([*old["times"], old["peak"]], [*new["times"], new["peak"]], strict=True)
-    first, second, peak = (f"{before:.3g} → {after:.3g}" + " !" * (after > 1.2 * before) for before, after in pairs)
-    return [first, second, "", "", peak]
+def shown(figure):
+    return "" if np.isnan(figure) else f"{figure:.2g}" if figure < 10 else f"{figure:.0f}"
 
 
 def row(name):
-    with tempfile.TemporaryDirectory() as folder:
-        options, found = OPTIONS | {"cwd": folder}, in_fresh_process(name, folder)
-        times, command = found["times"], [sys.executable, "-m", "nlj", *(found["command"] or [])]
-        for run in range(2 if found["command"] else 0):
-            own = [f"results{run}" if word == "results" else word for word in command]
-            times.append(
-                once(lambda own=own: subprocess.run(own, env=os.environ | {"XDG_CACHE_HOME": folder}, **options))
-            )
-    return [*(f"{x:.2g}" if x < 10 else f"{x:.0f}" for x in times), *[""] * (4 - len(times)), f"{found['peak']:.0f}"]
+    return list(map(shown, measured(name, dict(os.environ))))
+
+
+def row_beside(release, name):
+    """One process's times vary by a tenth, so a row that looks slower is run again, and each side's least counts."""
+    old = new = np.inf
+    for _ in range(ATTEMPTS):
+        old, new = np.minimum(old, measured(name, release)), np.minimum(new, measured(name, dict(os.environ)))
+        if not (new > SLOWER * old).any():
+            break
+    marks = np.where(new > SLOWER * old, " !", "")
+    return [shown(a) and f"{shown(a)} → {shown(b)}{mark}" for a, b, mark in zip(old, new, marks, strict=True)]
 
 
 def main(words):
-    print("| job | first call | second | command | again | peak MB |\n|---|---|---|---|---|---|")
-    measure, words = (beside_release, words[1:]) if words[:1] == ["--beside"] else (row, words)
+    if words[:1] != ["--beside"]:
+        return table(row, words)
+    with released("0.3.0") as release:
+        return table(partial(row_beside, release), words[1:])
+
+
+def table(measure, words):
+    print("| job | first call | later | command | again | peak MB |\n|---|---|---|---|---|---|")
     for name in (name for name in JOBS if not words or any(word in name for word in words)):
         try:
             print("|", " | ".join([name, *measure(name)]), "|", flush=True)
