@@ -230,7 +230,7 @@ def test_profiles_in_a_shared_metric_are_newtons(terms, monkeypatch):
     y = rng.random(1500) < nlj.circuit("1 + .", [0.1, 0, 0.3, 0, 0.6, 0, 0.05, 1, 0.2], list("abcdefgh"))(x)
     found = nlj.fit(f"y ~ {terms}", pd.DataFrame(x).add_prefix("x").assign(y=y))
     expected = found.summary()[["lower", "upper"]]
-    monkeypatch.setattr("nlj.kernels.likelihood._COSTLY_CURVATURE", 0)
+    monkeypatch.setattr("nlj.likelihood.protocol._COSTLY_CURVATURE", 0)
     assert np.abs(found.summary()[["lower", "upper"]] - expected).max().max() < 1e-4
 
 
@@ -244,7 +244,7 @@ def test_bold_steps_end_where_cautious_ones_do(terms, prior, monkeypatch):
     y = (rng.random(p.shape) < p) & x.any(2)
     data = pd.DataFrame(x.reshape(-1, 7)).add_prefix("x").assign(y=y.ravel(), set=np.arange(8).repeat(600))
     cautious = nlj.fit(f"y ~ {terms}", data, by="set", prior=prior)
-    monkeypatch.setattr("nlj.kernels.likelihood._COSTLY_CURVATURE", 0)
+    monkeypatch.setattr("nlj.likelihood.protocol._COSTLY_CURVATURE", 0)
     bold = nlj.fit(f"y ~ {terms}", data, by="set", prior=prior)
     assert bold.log_likelihood.tolist() == pytest.approx(cautious.log_likelihood.tolist(), abs=1e-5)
     assert np.abs(bold.weights - cautious.weights)[cautious.identified].max().max() < 1e-4

@@ -441,6 +441,6 @@ def test_a_network_with_no_free_weight_lists_its_fixed_ones():
 def test_profiles_with_gaps_agree_in_a_shared_metric(monkeypatch):
     data = Reference(0).data(1, 400, 0.2)
     expected = nlj.fit(CHAIN, data, missing="keep").summary()[["weight", "lower", "upper"]]
-    monkeypatch.setattr("nlj.kernels.likelihood._COSTLY_CURVATURE", 0)
+    monkeypatch.setattr("nlj.likelihood.protocol._COSTLY_CURVATURE", 0)
     found = nlj.fit(CHAIN, data, missing="keep").summary()[["weight", "lower", "upper"]]
     pd.testing.assert_frame_equal(found, expected, atol=1e-4)

@@ -9,7 +9,7 @@ import numpy as np
 from nlj.data.distinct import distinct
 from nlj.dataset.trials import check_entries
 from nlj.kernels.backend import Number, on_cpu
-from nlj.kernels.likelihood import Likelihood
+from nlj.likelihood.protocol import Likelihood
 from nlj.model.lowering import likelihood_of, outcomes
 from nlj.model.structure import Structure
 

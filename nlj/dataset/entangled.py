@@ -10,11 +10,11 @@ from nlj.dataset.cells import Cells
 from nlj.dataset.completions import Components
 from nlj.dataset.layers import Layer, Overlay, in_one_stack
 from nlj.errors import InputError
-from nlj.kernels.circuit import Layout, Segment, Weights
-from nlj.kernels.completions import Incomplete, Part, Stacking
+from nlj.kernels.circuit import Weights
 from nlj.kernels.gates import with_true_zeros
-from nlj.kernels.likelihood import Counts, Likelihood
 from nlj.kernels.sparse import Sparse
+from nlj.likelihood.incomplete import Incomplete, IncompleteCounts, Part, Stacking
+from nlj.likelihood.protocol import Likelihood
 from nlj.model.graph import Graph
 from nlj.model.lowering import inner_weights, layout_of, ties_of
 from nlj.model.stacks import GUARD, Stack, chain_of, stacked
@@ -40,7 +40,7 @@ class Completions:
 
     @property
     def tables(self) -> list[np.ndarray]:
-        return [self._likelihood.counts.events[0], self._likelihood.counts.misses[0]]
+        return [self._likelihood.counts.components, self._likelihood.counts.known]
 
     @property
     def has_gaps(self) -> bool:
@@ -54,7 +54,7 @@ class Completions:
         return [self._likelihood]
 
     def select(self, data_sets: np.ndarray | slice) -> "Completions":
-        counts = Counts(*(None if field is None else field[..., data_sets] for field in self._likelihood.counts))
+        counts = IncompleteCounts(*(field[:, data_sets] for field in self._likelihood.counts))
         return Completions(replace(self._likelihood, counts=counts))
 
     def impossible(self, structure: Structure) -> np.ndarray:
@@ -96,15 +96,13 @@ def entangled(overlay: Overlay, nodes: list[int]) -> tuple[Stack, Cells | Comple
     of_components = components.counts if components else known[:0]
     completions = components.completions if components else 0
     likelihood = Incomplete(
-        Layout((Segment(0, stack.structure.size, False),)),
-        None,
-        Counts(of_components[None], known[None], guess=_guess(stack, layers)),
-        ties_of(stack.structure),
         parts=tuple(_part(structure, layer) for structure, layer in parts),
+        counts=IncompleteCounts(of_components, known, _guess(stack, layers)),
         outcomes=_outcomes([layer for _, layer in parts], completions),
-        stacking=_stacking(stack, layers, parts[0][1], completions) if is_stacked else None,
         sizes=components.sizes if components else (),
-        is_tame=_is_tame(overlay, nodes),
+        ties=ties_of(stack.structure),
+        stacking=_stacking(stack, layers, parts[0][1], completions) if is_stacked else None,
+        is_usually_unimodal=_is_usually_unimodal(overlay, nodes),
     )
     return stack, Completions(likelihood)
 
@@ -167,7 +165,7 @@ def _guess(stack: Stack, layers: list[Layer]) -> np.ndarray:
     return (structure.shares / structure.shares.sum(0)[None]).T @ by_feature
 
 
-def _is_tame(overlay: Overlay, nodes: list[int]) -> bool:
+def _is_usually_unimodal(overlay: Overlay, nodes: list[int]) -> bool:
     """Whether all are noisy-ORs, each seen in most rows. Such a likelihood seldom has a second mode."""
     rows = overlay.counts.sum(1)
     is_mostly_seen = (overlay.unknown[nodes] @ rows).max() < rows.sum() / 2

@@ -12,8 +12,8 @@ from nlj.dataset.cells import MAX_DESIGN_ENTRIES, Cells
 from nlj.dataset.completions import Components, relevant
 from nlj.errors import TooLargeError
 from nlj.kernels.features import packed_conjunctions
-from nlj.kernels.likelihood import causal_powers
 from nlj.kernels.sparse import Sparse
+from nlj.likelihood.complete import causal_powers
 from nlj.model.graph import Graph
 from nlj.model.stacks import GUARD, Stack
 

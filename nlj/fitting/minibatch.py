@@ -17,7 +17,8 @@ from nlj.errors import ConvergenceError, InputError
 from nlj.kernels.backend import Number, block_entries, bucket, on_device
 from nlj.kernels.circuit import Weights
 from nlj.kernels.gates import Gate, with_true_zeros
-from nlj.kernels.likelihood import Counts, Derivatives, Likelihood
+from nlj.likelihood.complete import Complete, Counts
+from nlj.likelihood.protocol import Derivatives
 from nlj.model.circuits import Circuit
 from nlj.model.lowering import features_on, layout_of
 from nlj.model.structure import Structure
@@ -189,11 +190,11 @@ def _derivatives(structure: Structure, weights: Array, batch: _Batch) -> Derivat
     counts = [(batch.real & outcome).astype(weights.dtype) for outcome in (batch.y, ~batch.y)]
     if batch.features is None:
         on = features_on(structure, batch.on)[..., None].astype(weights.dtype)
-        likelihood = Likelihood(layout_of(structure), on, Counts(*(x[None, :, None] for x in counts)))
+        likelihood = Complete(layout_of(structure), on, Counts(*(x[None, :, None] for x in counts)))
         found = likelihood.derivatives(Weights.of(weights[:, None]), jnp.zeros((0, 1)), jnp.zeros(1, int), second=False)
         return Derivatives(found.value[0], found.gradient[:, 0], found.information[:, 0])
     # Each sparse row is a short chain of its own, of the gates that are on in it.
-    likelihood = Likelihood.of_chains(batch.on[:, None].astype(weights.dtype), *(x[None] for x in counts))
+    likelihood = Complete.of_chains(batch.on[:, None].astype(weights.dtype), *(x[None] for x in counts))
     generative = jnp.asarray(structure.gate == Gate.OR, weights.dtype)[batch.features]
     rows = jnp.arange(len(batch.y))
     found = likelihood.derivatives(Weights.of(weights[batch.features]), generative, rows, second=False)

@@ -13,8 +13,9 @@ from nlj.inference.proposals import SLOTS, Draws, Proposal
 from nlj.kernels.backend import Number, is_small, namespace, put, run, uniforms, while_loop
 from nlj.kernels.blocks import log_sum_exp
 from nlj.kernels.gates import Chance, with_true_zeros
-from nlj.kernels.likelihood import PRODUCTS_PER_WORK, Likelihood
 from nlj.kernels.windows import Density, log_fading
+from nlj.likelihood.complete import PRODUCTS_PER_WORK
+from nlj.likelihood.protocol import Likelihood
 
 _SLOT_DRAWS = 128
 _MOST_DRAWS = 2**20

@@ -19,8 +19,8 @@ from nlj.inference.sampling import Sampling
 from nlj.kernels.backend import Number, block_entries, bucket, in_threads, is_small, run
 from nlj.kernels.blocks import log_sum_exp
 from nlj.kernels.circuit import Weights
-from nlj.kernels.completions import Incomplete
 from nlj.kernels.gates import with_true_zeros
+from nlj.likelihood.incomplete import Incomplete
 from nlj.model.priors import Prior
 from nlj.model.structure import Structure
 
@@ -80,7 +80,7 @@ def _sampled(structure: Structure, counts: Completions, priors: tuple[Prior, ...
 
 def _degrees(likelihood: Incomplete) -> np.ndarray:
     """`[weight, data set]`: the most trials on which its features can be on."""
-    counts, known = likelihood.counts.events[0], likelihood.counts.misses[0]
+    counts, known = likelihood.counts.components, likelihood.counts.known
     if likelihood.stacking is None:
         features = np.ones(likelihood.features) if likelihood.ties is None else likelihood.ties.shares.sum(0)
         return features[:, None] * likelihood.trials()[None]
@@ -113,5 +113,5 @@ def _on_grid(likelihood: Incomplete, priors: tuple[Prior, ...], sizes: list[int]
 def _log_sum(likelihood: Incomplete, p: Number, q: Number, log_mass: Number) -> Number:
     """`[data set]`, over the points of one block."""
     of_components, of_outcomes = likelihood.log_factors(Weights.of(p, q))
-    counts, known = likelihood.counts.events[0], likelihood.counts.misses[0]
+    counts, known = likelihood.counts.components, likelihood.counts.known
     return log_sum_exp(counts.T @ of_components + known.T @ of_outcomes + log_mass[None], 1)

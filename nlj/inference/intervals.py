@@ -19,11 +19,11 @@ from nlj.inference.newton import RIDGE
 from nlj.kernels.backend import Number, is_small, is_traced, namespace, scan, while_loop, work_through
 from nlj.kernels.circuit import Weights
 from nlj.kernels.gates import box
-from nlj.kernels.likelihood import Derivatives, Likelihood
+from nlj.likelihood.protocol import Derivatives, Likelihood
 from nlj.model.structure import Structure
 
 if TYPE_CHECKING:
-    from nlj.kernels.completions import Incomplete
+    from nlj.likelihood.incomplete import Incomplete
 
 FLAT = 1e-9
 """A weight that can move by `NARROW` at no more cost than this is not identified."""
@@ -78,7 +78,7 @@ def dimensions(structure: Structure, cells: Cells, polarities: np.ndarray) -> np
 def dimensions_with_gaps(likelihood: "Incomplete") -> np.ndarray:
     """The same, of the probabilities of the rows as they were observed. In layers, every weight counts."""
     if likelihood.stacking is None:
-        return np.full(likelihood.size, len(likelihood.counts.guess))
+        return np.full(likelihood.size, len(likelihood.guess))
     return _ranks(likelihood, np.zeros((0, likelihood.size)))
 
 
@@ -95,9 +95,9 @@ def settled_by_known_rows(likelihood: Likelihood) -> np.ndarray:
 
 def _correlations_of_slopes(likelihood: Likelihood, polarities: np.ndarray) -> np.ndarray:
     """`[data set, weight, weight]`, over the observed probabilities."""
-    size, data_sets = likelihood.counts.guess.shape
+    size, data_sets = likelihood.guess.shape
     point = np.random.default_rng(0).uniform(0.5, 1, (size, 1)).repeat(data_sets, axis=1)
-    point /= np.sqrt(1 + (likelihood.crowd() if likelihood.is_mixture else size))
+    point /= np.sqrt(1 + (likelihood.features_per_cell() if likelihood.is_mixture else size))
     with np.errstate(all="ignore"):
         at = likelihood.derivatives(Weights.of(point), polarities, np.arange(data_sets), even=True)
     unit = np.where(at.information > _NULL**2, at.information, np.inf) ** -0.5
@@ -128,7 +128,7 @@ def find(likelihood: Likelihood, search: Search, best: Modes, drop: float) -> In
 def _intervals(likelihood: Likelihood, shared: tuple[Number, Number], best: Modes) -> Intervals:
     xp = namespace(best.values)
     starts, drop = shared
-    size = len(likelihood.counts.guess)
+    size = len(likelihood.guess)
     quadratic = _quadratic(likelihood, best.points[:size, 0], best.points[size:, 0])
     # Unless the likelihood is concave, a flat ridge can turn a corner, and set free weights that are pinned here.
     suspect = quadratic.suspect | (quadratic.suspect.any(0, keepdims=True) & (len(starts) > 0))

@@ -10,8 +10,8 @@ import numpy as np
 
 from nlj.errors import TooLargeError
 from nlj.inference.modes import PseudoCounts, Search, posterior_derivatives
-from nlj.kernels.likelihood import Derivatives, Likelihood
 from nlj.kernels.windows import Density
+from nlj.likelihood.protocol import Derivatives, Likelihood
 from nlj.model.priors import Prior, densities
 from nlj.model.structure import Structure
 

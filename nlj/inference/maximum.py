@@ -11,7 +11,7 @@ from nlj.errors import ConvergenceError
 from nlj.inference import intervals, ridges
 from nlj.inference.modes import Modes, PseudoCounts, Search, best_case, prior_part
 from nlj.inference.newton import on_faces
-from nlj.kernels.likelihood import Likelihood
+from nlj.likelihood.protocol import Likelihood
 from nlj.model.priors import Prior
 from nlj.model.structure import Structure
 from nlj.progress import spinner

@@ -16,7 +16,7 @@ from nlj.inference import newton
 from nlj.kernels.backend import Number, is_small, is_traced, namespace, on_cpu, put, while_loop
 from nlj.kernels.circuit import Weights
 from nlj.kernels.gates import Chance, Gate, log_zero, with_true_zeros
-from nlj.kernels.likelihood import Derivatives, Likelihood
+from nlj.likelihood.protocol import Derivatives, Likelihood
 from nlj.model.structure import NO_FEATURE, Structure
 from nlj.model.ties import FIXED
 
@@ -103,15 +103,19 @@ class Search:
         listed = unknown <= most_listed
         choices = np.array(list(product((1.0, 0.0), repeat=unknown * listed))).T
         affordable = _SEARCH_WORK / (STEPS * likelihood.work(2) * choices.shape[1])
-        concave = likelihood.layout.linear or (_is_concave(structure, prior) and not likelihood.is_mixture)
-        concave |= likelihood.is_mixture and likelihood.is_tame and affordable < 1  # ample data, with few gaps
+        concave = likelihood.is_linear or (_is_concave(structure, prior) and not likelihood.is_mixture)
+        concave |= (
+            likelihood.is_mixture and likelihood.is_usually_unimodal and affordable < 1
+        )  # ample data, with few gaps
         count = rounds = 1
         if not concave and (size or not listed):
             count = int(np.clip(affordable, _FIRST_STARTS, _STARTS))
             rounds = int(np.clip(1 + affordable // count, 1 if listed else _ROUNDS_OF_POLARITIES, _MOST_ROUNDS))
 
         starts = np.zeros((rounds, size + unknown, count, choices.shape[1]))
-        starts[:, :size] = _spread_starts(rng, (rounds, size, count), 1 if concave else likelihood.crowd())[..., None]
+        starts[:, :size] = _spread_starts(rng, (rounds, size, count), 1 if concave else likelihood.features_per_cell())[
+            ..., None
+        ]
         turns = np.zeros((unknown, size))
         if listed:
             starts[:, size:] = choices[:, None]
@@ -121,7 +125,7 @@ class Search:
             _, operands = structure.nodes
             own = np.where(operands == NO_FEATURE, FIXED, structure.weight_of[operands])[structure.unknown]
             turns = (own[:, None] == np.arange(size)).astype(float)
-        trusting = structure.tree is None and listed and likelihood.is_tame
+        trusting = structure.tree is None and listed and likelihood.is_usually_unimodal
         return cls(starts, np.arange(count) < _FIRST_STARTS, turns, prior, tolerance, trusting)
 
     @classmethod
@@ -219,7 +223,7 @@ class _Progress(NamedTuple):
 
 
 def _search(likelihood: Likelihood, search: Search, wanted: Number) -> Modes:
-    guess = likelihood.counts.guess
+    guess = likelihood.guess
     xp = namespace(guess)
     size = len(guess)
     dtype = guess.dtype
@@ -267,7 +271,7 @@ def _search(likelihood: Likelihood, search: Search, wanted: Number) -> Modes:
 def _unless_ruled_out(likelihood: Likelihood, points: Number, values: Number) -> Number:
     """An ascent takes a weight that is fixed at 0 or 1 to be just inside, and so finds no data impossible."""
     xp = namespace(values)
-    size = len(likelihood.counts.guess)
+    size = len(likelihood.guess)
     best = points[:, 0].reshape(len(points), values[0].size)
     data_sets = xp.arange(best.shape[1]) % likelihood.size
     exact = likelihood.value(Weights.of(best[:size]), best[size:], data_sets).reshape(values[:1].shape)
@@ -307,7 +311,7 @@ def _merged(old: Number, found: Number, tolerance: float) -> tuple[Number, Numbe
 def _fits_badly(likelihood: Likelihood, search: Search, modes: Number) -> Number:
     """`[1, data set]`: whether the best mode lies further under the saturated model than chance would leave it."""
     xp = namespace(modes)
-    size = len(likelihood.counts.guess)
+    size = len(likelihood.guess)
     heights = modes[-2, 0]
     weights = modes[:size, 0].reshape(size, heights.size)
     values = (heights.ravel() - prior_part(search.prior, weights)).reshape(heights.shape)

@@ -17,7 +17,7 @@ import numpy as np
 from nlj.kernels.backend import Number, choose, either, namespace, while_loop, work_through
 from nlj.kernels.circuit import matmul
 from nlj.kernels.gates import box, inside_box
-from nlj.kernels.likelihood import Derivatives
+from nlj.likelihood.protocol import Derivatives
 
 MAX_STEPS = 400
 RIDGE = 1e-6

@@ -16,7 +16,7 @@ from nlj.inference.modes import PseudoCounts
 from nlj.kernels.backend import Number
 from nlj.kernels.circuit import Weights
 from nlj.kernels.gates import inside_box
-from nlj.kernels.likelihood import Likelihood
+from nlj.likelihood.protocol import Likelihood
 
 _WARM_UP = 250
 _LEAST_PRECISION = 0.1

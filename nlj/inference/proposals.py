@@ -16,8 +16,8 @@ from nlj.kernels.backend import Number, namespace, put, scan
 from nlj.kernels.blocks import log_sum_exp
 from nlj.kernels.circuit import LEAST_LOG, Weights, matmul
 from nlj.kernels.gates import with_true_zeros
-from nlj.kernels.likelihood import Likelihood
 from nlj.kernels.windows import Density
+from nlj.likelihood.protocol import Likelihood
 
 SLOTS = 8
 """Each mode fills so many slots of a batch. The last has a wider Gaussian, which bounds the weights of the tails."""
@@ -176,7 +176,7 @@ def proposal_for(likelihood: Likelihood, modes: Gaussians, density: Density) -> 
 
     # A noisy-OR's ridges are straight in θ. Only a weight that may be near 1 is better left as it is.
     reach = np.where(masses[:, 1] > 0, _NEAR_AN_ATOM * marginal, _NEAR_ONE * conditional)
-    in_theta = (1 - weights > reach) & (not likelihood.layout.linear)
+    in_theta = (1 - weights > reach) & (not likelihood.is_linear)
     origin = np.where(in_theta, -np.log1p(-weights), weights)
     unit = conditional / np.where(in_theta, 1 - weights, 1)
     bounds = np.stack([-origin, np.where(in_theta, _MOST_THETA, 1 - weights)], axis=1) / unit[:, None]

@@ -6,7 +6,7 @@ from nlj.inference import newton
 from nlj.inference.modes import COMPILES, STEPS, Modes, posterior_derivatives, same_height
 from nlj.kernels.backend import Number, is_small, namespace
 from nlj.kernels.gates import inside_box
-from nlj.kernels.likelihood import Derivatives, Likelihood
+from nlj.likelihood.protocol import Derivatives, Likelihood
 
 _STARTS, _MOST_TURNS = 6, 8
 _TOLERANCE = 1e-14

@@ -18,8 +18,8 @@ from nlj.inference.laplace import Gaussians
 from nlj.inference.proposals import proposal_for
 from nlj.inference.results import SAMPLED, Accuracy
 from nlj.kernels.blocks import log_sum_exp
-from nlj.kernels.likelihood import Likelihood
 from nlj.kernels.windows import Density
+from nlj.likelihood.protocol import Likelihood
 from nlj.model.named_priors import Component
 from nlj.model.priors import Prior, densities
 from nlj.model.structure import Structure
@@ -138,7 +138,7 @@ class Sampling:
         unseen = _mass_in_spikes(modes, densities(self._priors))
         is_trusted = (
             shares[efficiencies == 0].sum() < self._goal / _ROUGH_GOALS + _LEAST_DOUBTED_SHARE
-            and (self._likelihood.is_tame or len(modes.case) <= _MOST_MIXTURE_MODES)
+            and (self._likelihood.is_usually_unimodal or len(modes.case) <= _MOST_MIXTURE_MODES)
             and unseen < _ROUGH_ERROR
         )
         return _Found(total - self._unknown * math.log(2), math.hypot(*shares * errors, unseen), is_trusted)

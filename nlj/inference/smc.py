@@ -19,7 +19,8 @@ from nlj.kernels.backend import Number, choose, in_threads, run
 from nlj.kernels.blocks import log_sum_exp
 from nlj.kernels.circuit import Weights
 from nlj.kernels.gates import times_log
-from nlj.kernels.likelihood import PRODUCTS_PER_WORK, Likelihood
+from nlj.likelihood.complete import PRODUCTS_PER_WORK
+from nlj.likelihood.protocol import Likelihood
 from nlj.model.priors import FAIR_COIN, Prior
 
 ISLANDS, _CHAINS, _KEPT = 16, 32, 16
@@ -218,7 +219,7 @@ class _Pass(NamedTuple):
 
 
 def _evaluated(likelihood: Likelihood, latent: Latent, inverse_temperature: Array, x: Array) -> _Chains:
-    size = len(likelihood.counts.guess)
+    size = len(likelihood.guess)
     every, log_prior = latent.weights(x)
     weights = Weights(every.p[:size], every.q[:size], every.log_q[:size])
     value = likelihood.value(weights, (x[size:] > 0).astype(x.dtype), jnp.zeros(x.shape[1], int))
@@ -243,7 +244,7 @@ def _move(
         length = state.step_sizes[kind] * 2 ** (shortest + (longest - shortest) * for_length[None])
         proposals = [
             lambda x: _redraw(x, fit, length, noise),
-            lambda x: _walk(x, fit, length, noise, likelihood.layout.linear),
+            lambda x: _walk(x, fit, length, noise, likelihood.is_linear),
             lambda x: _redraw_one(x, fit.margins.knots, for_length, for_noise[0]),
             lambda x: (x, jnp.zeros_like(x[0])),
         ]
@@ -306,7 +307,7 @@ def _one_pass(likelihood: Likelihood, latent: Latent, from_prior: Array, thin: A
 
         def move_half(half: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
             own, other, key = half
-            return _move(likelihood, latent, state, thin, own, _Reference.of(other, likelihood.layout.linear), key)
+            return _move(likelihood, latent, state, thin, own, _Reference.of(other, likelihood.is_linear), key)
 
         # Each half of the islands moves under a reference fitted to the other. Its own would be off by whole nats.
         x, values, accepted = lax.map(move_half, (starts, resample[::-1], keys[1:]))

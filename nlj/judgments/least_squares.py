@@ -7,7 +7,7 @@ import numpy as np
 from rich.progress import Progress
 
 from nlj.inference.newton import Options, maximise
-from nlj.kernels.likelihood import Derivatives
+from nlj.likelihood.protocol import Derivatives
 
 Residuals: TypeAlias = Callable[[np.ndarray, np.ndarray], tuple[np.ndarray, np.ndarray]]
 """From points `[parameter, lane]` and the lanes' problems: the residuals `[residual, lane]`, and their slopes

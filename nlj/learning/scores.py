@@ -14,9 +14,10 @@ from nlj.data.distinct import distinct
 from nlj.inference import laplace, newton
 from nlj.inference.modes import COMPILES, STEPS, PseudoCounts, posterior_derivatives
 from nlj.kernels.backend import Number, block_entries, bucket, is_small, namespace, on_cpu, run, while_loop
-from nlj.kernels.likelihood import Derivatives, Likelihood
 from nlj.learning.hypotheses import BACKGROUND, Conjunction, RuleList, Scored, Term
 from nlj.learning.literals import ABSENT, Literals, Rows
+from nlj.likelihood.complete import Complete
+from nlj.likelihood.protocol import Derivatives, Likelihood
 from nlj.model.priors import Beta, Prior
 
 JEFFREYS = Beta(0.5, 0.5)
@@ -80,7 +81,7 @@ def refit(
         on[:length, :width, i], counts[:, :width, i] = flags, sums
         generative[:length, i] = [term.generative for term in chain.terms]
         start[:length, i] = chain.weights
-    arguments = Likelihood.of_chains(on, *counts), laplace.in_logits((Prior(prior),)), generative, start
+    arguments = Complete.of_chains(on, *counts), laplace.in_logits((Prior(prior),)), generative, start
     weights, at = run(_ascent(options), on_host, *arguments)
     return weights[:, : len(chains)], Derivatives(*(field[..., : len(chains)] for field in at))
 

@@ -10,7 +10,8 @@ import numpy as np
 from nlj.kernels.backend import Number, namespace
 from nlj.kernels.circuit import Diagram, Layout, Segment, Weights, chances
 from nlj.kernels.gates import Chance, Expression, Gate, Link, is_generative, is_negated
-from nlj.kernels.likelihood import Likelihood, Ties
+from nlj.likelihood.complete import Complete
+from nlj.likelihood.protocol import Likelihood, Ties
 from nlj.model.structure import NO_FEATURE, ROOT, WORD_BITS, Structure
 
 TRUE: Expression = (Link(Gate.OR_NOT, ()),)
@@ -76,7 +77,7 @@ def likelihood_of(
     layout = layout_of(structure, on_many_cells=packed.shape[1] > _FEW_CELLS)
     if linear:
         layout = Layout((Segment(0, structure.size, True),), _signs(structure), linear=True)
-    return Likelihood.of(layout, packed, events, trials, ties_of(structure))
+    return Complete.of(layout, packed, events, trials, ties_of(structure))
 
 
 def ties_of(structure: Structure) -> Ties | None:

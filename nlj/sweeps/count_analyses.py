@@ -24,7 +24,7 @@ from nlj.inference.plan import TooCostlyError
 from nlj.inference.results import Accuracy, Integrals
 from nlj.kernels.backend import Number, is_small, namespace
 from nlj.kernels.gates import with_true_zeros
-from nlj.kernels.likelihood import Likelihood
+from nlj.likelihood.protocol import Likelihood
 from nlj.model.named_priors import parse_prior
 from nlj.sweeps.of_models import Fitted
 from nlj.sweeps.truths import Truth

@@ -8,9 +8,9 @@ no formula, and a **completion** gives values to all those of one component. So
 The gradient is that of the expected counts (Fisher's identity). The curvature is Louis's (1982).
 """
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
-from typing import Any, ClassVar, NamedTuple
+from typing import ClassVar, NamedTuple
 
 import jax
 import numpy as np
@@ -20,23 +20,25 @@ from nlj.kernels.backend import Number, namespace
 from nlj.kernels.blocks import log_sum_exp
 from nlj.kernels.circuit import Layout, Weights, chances, matmul
 from nlj.kernels.gates import Chance, finite_log
-from nlj.kernels.likelihood import (
-    PRODUCTS_PER_WORK,
-    Counts,
-    Derivatives,
-    Likelihood,
-    Result,
-    Slopes,
-    in_weights,
-    least_chance,
-    tied,
-)
 from nlj.kernels.sparse import Sparse
+from nlj.likelihood.complete import PRODUCTS_PER_WORK, Complete, Counts
+from nlj.likelihood.protocol import Derivatives, Likelihood, Ties
+from nlj.likelihood.slopes import Slopes, in_weights, least_chance
 
 _SPARSE_WORK = 0.25
 """Of one entry of the matrix of completions, in the units of `backend.COMPILE_WORK`."""
 _FEW_FEATURES = 64
 """Up to this many, the products of the completions' scores cost less than the scores, which a gradient needs too."""
+
+
+class IncompleteCounts(NamedTuple):
+    """Each array has the data sets on its last axis."""
+
+    components: Number
+    """`[component, data set]`: how often each occurred."""
+    known: Number
+    """`[outcome, data set]`: the counts that no unknown has a say in."""
+    guess: Number
 
 
 class Part(NamedTuple):
@@ -47,6 +49,9 @@ class Part(NamedTuple):
     """`[feature, cell, 1]`"""
     members: Number
     """An empty array `[member, 0]`, so that their number is part of a compiled kernel's shapes."""
+
+    def circuit(self, counts: Counts) -> Complete:
+        return Complete(self.layout, self.on, counts)
 
 
 class Stacking(NamedTuple):
@@ -62,50 +67,51 @@ class Stacking(NamedTuple):
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class Incomplete(Likelihood):
-    """Features are numbered by part, member and feature; and outcomes by part, absence or presence, cell and member.
+    """Features are numbered by part, member and feature; and outcomes by part, absence or presence, cell and member."""
 
-    Its `counts.events` are `[1, component, data set]`, and its `counts.misses` the known `[1, outcome, data set]`.
-    """
-
-    parts: tuple[Part, ...] = ()
-    outcomes: Number = None
+    parts: tuple[Part, ...]
+    counts: IncompleteCounts
+    outcomes: Number
     """`[completion, outcome]`: how often each has each."""
+    sizes: tuple[tuple[int, int], ...] = field(metadata={"static": True})
+    """Completions a component, and how many components have so many. These are laid out `[completion, component]`."""
+    ties: Ties | None = None
     stacking: Stacking | None = None
     """Without it the curvature is that of EM (Lange 1995), which overstates it by the missing information: a layer's
     true one would take too long."""
-    sizes: tuple[tuple[int, int], ...] = field(default=(), metadata={"static": True})
-    """Completions a component, and how many components have so many. These are laid out `[completion, component]`."""
-    is_tame: bool = field(default=False, metadata={"static": True})  # type: ignore[misc]
+    is_usually_unimodal: bool = field(default=False, metadata={"static": True})
+
     is_mixture: ClassVar[bool] = True
 
     @property
-    def cells(self) -> int:
-        return self.counts.misses.shape[1] // 2
+    def size(self) -> int:
+        return self.counts.known.shape[1]
 
     @property
-    def has_byte_tables(self) -> bool:
-        return False
+    def features(self) -> int:
+        return sum(len(part.members) * len(part.on) for part in self.parts)
+
+    @property
+    def cells(self) -> int:
+        return len(self.counts.known) // 2
 
     @property
     def curvature_rows(self) -> int:
         return self.cells + (self.outcomes.shape[0] if self.stacking and self.features > _FEW_FEATURES else 0)
 
-    def map(self, kernel: Callable[..., Result], small: bool, shared: Any, own: Any) -> Result:
-        """On a CPU, XLA is slower at sparse products of any size, and no quicker at one data set's dense ones."""
-        suits_numpy = backend.on_cpu() and (self.size == 1 or isinstance(self.outcomes, Sparse))
-        return super().map(kernel, small or suits_numpy, shared, own)
+    @property
+    def suits_numpy(self) -> bool:
+        """XLA is slower at sparse products of any size, and no quicker at one data set's dense ones."""
+        return self.size == 1 or isinstance(self.outcomes, Sparse)
 
     def trials(self) -> Number:
-        return self.counts.events[0].sum(0) + self.counts.misses[0].sum(0)
+        return self.counts.components.sum(0) + self.counts.known.sum(0)
 
-    def crowd(self) -> float:
+    def features_per_cell(self) -> float:
         return max(float(part.on.sum() / max(part.on.shape[1], 1)) for part in self.parts)
 
-    def width(self, order: int) -> int:
-        return max(Likelihood(part.layout, part.on, Counts()).width(order) for part in self.parts)
-
     def work(self, order: int = 0) -> float:
-        own = sum(len(part.members) * Likelihood(part.layout, part.on, Counts()).work(order) for part in self.parts)
+        own = sum(len(part.members) * part.circuit(Counts()).work(order) for part in self.parts)
         entries = (self.outcomes.values if isinstance(self.outcomes, Sparse) else self.outcomes).size
         scores = self.stacking.scores.size if self.stacking and order else 0
         products = scores * self.features / PRODUCTS_PER_WORK if order > 1 else 0
@@ -113,7 +119,8 @@ class Incomplete(Likelihood):
 
     def lanes(self, order: int) -> int:
         scores = self.features if order and self.stacking else 1
-        entries = self.cells * self.width(order) + (self.outcomes.shape[0] + self.features) * scores
+        width = max(part.circuit(Counts()).width(order) for part in self.parts)
+        entries = self.cells * width + (self.outcomes.shape[0] + self.features) * scores
         return max(1, backend.block_entries() // (1 if scores > 1 else 8) // entries)
 
     def saturated(self) -> tuple[Number, Number]:
@@ -145,21 +152,21 @@ class Incomplete(Likelihood):
 
     def log_factors(self, weights: Weights) -> tuple[Number, Number]:
         """`[component, problem]` and `[outcome, problem]`: what the two kinds of count multiply."""
-        by_part = self._by_part(self._by_feature(weights, inside=False))
+        by_part = self._by_part(weights if self.ties is None else self.ties.by_feature(weights, inside=False))
         logs, _, totals = self._logs(_chances(by_part), weights.p.shape[1])
         return totals, logs
 
     def value(self, weights: Weights, polarities: Number, data_sets: Number) -> Number:
-        pairs = zip(self.counts[:2], self.log_factors(weights), strict=True)
-        return sum((self._own(counts[0], data_sets) * logs).sum(0) for counts, logs in pairs)
+        pairs = zip((self.counts.components, self.counts.known), self.log_factors(weights), strict=True)
+        return sum((self.of_problems(counts, data_sets) * logs).sum(0) for counts, logs in pairs)
 
     def derivatives(
         self, weights: Weights, polarities: Number, data_sets: Number, second: bool = True, even: bool = False
     ) -> Derivatives:
         xp = namespace(weights.p)
         problems = weights.p.shape[1]
-        weights = self._by_feature(weights, inside=True)
-        counts, known = (self._own(x[0], data_sets) for x in self.counts[:2])
+        weights = weights if self.ties is None else self.ties.by_feature(weights, inside=True)
+        counts, known = (self.of_problems(x, data_sets) for x in (self.counts.components, self.counts.known))
         counts, known = (counts > 0, known > 0) if even else (counts, known)
         by_part = list(self._by_part(weights))
         first, own_weights, no_polarities = by_part[0]
@@ -176,7 +183,7 @@ class Incomplete(Likelihood):
         else:
             found = self._as_if_known(by_part, expected, second, even)
         found = found._replace(value=(known * logs).sum(0) + (counts * totals).sum(0))
-        return found if self.ties is None else tied(found, self.ties.shares.T.astype(weights.p.dtype))
+        return found if self.ties is None else self.ties.by_weight(found)
 
     def _as_if_known(
         self, by_part: list[tuple[Part, Weights, Number]], expected: Number, second: bool, even: bool
@@ -194,8 +201,7 @@ class Incomplete(Likelihood):
             misses, events = expected[start : start + 2 * cells * members].reshape(2, 1, cells, -1)
             folds = part.layout.is_one_run and not even
             counts = Counts(events, None, matmul(part.on[..., 0], misses[0])) if folds else Counts(events, misses)
-            complete = Likelihood(part.layout, part.on, counts)
-            own = complete.derivatives(weights, polarities, xp.arange(members * problems), second, even)
+            own = part.circuit(counts).derivatives(weights, polarities, xp.arange(members * problems), second, even)
             for listed, values in ((gradients, own.gradient), (informations, own.information)):
                 listed.append(values.reshape(features, members, problems).swapaxes(0, 1).reshape(-1, problems))
             if second:

@@ -1,0 +1,186 @@
+"""What every method of inference asks of a likelihood.
+
+A likelihood holds several data sets. A **problem** is some weights and polarities, on one of them. It has two kinds:
+`Complete`, of one circuit on cells, and `Incomplete`, of nodes whose unknown values are summed out.
+"""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import cache
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypeVar
+
+import jax
+import numpy as np
+
+from nlj.kernels import backend
+from nlj.kernels.backend import Number, bucket, in_batches, is_traced, namespace, over_devices, run
+from nlj.kernels.circuit import Weights, matmul
+from nlj.kernels.gates import Chance, inside_box
+
+Result = TypeVar("Result")
+
+_SET_ENTRIES = 2**9
+"""About what a search holds for one small data set."""
+_COSTLY_CURVATURE = 2**22
+"""Rows × features². Past this, the curvature is most of a step's cost."""
+
+
+class Derivatives(NamedTuple):
+    value: Number
+    """`[problem]`"""
+    gradient: Number
+    """`[weight, problem]`"""
+    information: Number
+    """`[weight, problem]`: the diagonal of the Gauss–Newton matrix, which is never negative."""
+    curvature: Number = None
+    """`[weight, weight, problem]`: minus the Hessian."""
+
+    def plus_prior(self, weights: Chance, events: Number, misses: Number, tilt: Number = 0.0) -> "Derivatives":
+        """With events·log w + misses·log(1 − w) + tilt·w added for each weight."""
+        xp, (p, q) = namespace(weights.p), weights
+        log_q = xp.where(p < 0.5, xp.log1p(-p), xp.log(q))
+        information = events / p**2 + misses / q**2
+        curvature = self.curvature
+        if curvature is not None:
+            curvature = curvature + np.eye(len(p), dtype=p.dtype)[..., None] * information[None]
+        return Derivatives(
+            self.value + (events * xp.log(p) + misses * log_q + tilt * p).sum(0),
+            self.gradient + events / p - misses / q + tilt,
+            self.information + information,
+            curvature,
+        )
+
+
+class Ties(NamedTuple):
+    """The features' weights are `shares @ weights + fixed`."""
+
+    shares: Number
+    """`[feature, weight]`: 1 where the feature has that weight."""
+    fixed: Number
+    """`[feature, 1]`: 0 for a feature whose weight is not fixed."""
+
+    def by_feature(self, weights: Weights, inside: bool) -> Weights:
+        """With `inside`, a weight that is fixed at 0 or 1 is just inside the box, where it has derivatives."""
+        shares, fixed = (x.astype(weights.p.dtype) for x in self)
+        is_fixed = shares.sum(1, keepdims=True) == 0
+        own = Weights.of(inside_box(fixed) if inside else fixed)
+        return Weights(*(matmul(shares, x) + is_fixed * y for x, y in zip(weights[:3], own[:3], strict=True)))
+
+    def by_weight(self, found: Derivatives) -> Derivatives:
+        """Derivatives in the features' weights, summed over each free weight's features."""
+        members = self.shares.T.astype(found.gradient.dtype)
+        curvature = found.curvature
+        if curvature is not None:
+            curvature = namespace(found.value).einsum("if,jg,fgn->ijn", members, members, curvature, optimize=True)
+        return Derivatives(found.value, matmul(members, found.gradient), matmul(members, found.information), curvature)
+
+
+class Likelihood(Protocol):
+    """Each kind is a frozen dataclass and a pytree, so that a compiled kernel can take it as an argument."""
+
+    if TYPE_CHECKING:  # each kind has these as fields or as properties
+
+        @property
+        def counts(self) -> Any:
+            """A record of arrays that have the data sets on their last axis, among which is `guess`."""
+
+        @property
+        def ties(self) -> Ties | None: ...
+
+        @property
+        def is_mixture(self) -> bool:
+            """Whether unknown values are summed out, so that it is never known to be concave."""
+
+        @property
+        def is_usually_unimodal(self) -> bool:
+            """Whether a few starts that agree can be trusted."""
+
+    @property
+    def size(self) -> int:
+        """The number of data sets."""
+
+    @property
+    def features(self) -> int: ...
+
+    @property
+    def cells(self) -> int: ...
+
+    @property
+    def curvature_rows(self) -> int:
+        """How many outer products the curvature sums."""
+
+    def trials(self) -> Number:
+        """`[data set]`"""
+
+    def features_per_cell(self) -> float:
+        """How many are on in a typical one."""
+
+    def value(self, weights: Weights, polarities: Number, data_sets: Number) -> Number:
+        """ℓ for each column of `weights[weight, problem]` and `polarities[unknown, problem]`, 1 for generative."""
+
+    def derivatives(
+        self, weights: Weights, polarities: Number, data_sets: Number, second: bool = True, even: bool = False
+    ) -> Derivatives:
+        """As `value`, for weights inside the box, with the curvature if `second`.
+
+        With `even`, the curvature is Σ slope·slopeᵀ over the cells that have trials, whatever their counts. Its null
+        space is the moves that change no observed probability.
+        """
+
+    def saturated(self) -> tuple[Number, Number]:
+        """`[data set]`: ℓ if every cell had its own probability, which no model exceeds; and the cells with trials."""
+
+    def work(self, order: int = 0) -> float:
+        """The work of one problem with derivatives up to this order, in the units of `costs`."""
+
+    def lanes(self, order: int) -> int:
+        """How many problems to take together."""
+
+    @property
+    def guess(self) -> Number:
+        """`[weight, data set]`: a first guess at the weights."""
+        return self.counts.guess
+
+    @property
+    def is_linear(self) -> bool:
+        """Whether it is the linear rival's, in which weights add."""
+        return False
+
+    @property
+    def has_byte_tables(self) -> bool:
+        """Whether NumPy takes one problem's derivatives from the bits as they are, quicker than XLA's CPU code can."""
+        return False
+
+    @property
+    def suits_numpy(self) -> bool:
+        """Whether NumPy is the quicker on a CPU, however large the job."""
+        return False
+
+    @property
+    def has_costly_curvature(self) -> bool:
+        return self.curvature_rows * self.features**2 > _COSTLY_CURVATURE
+
+    def of_problems(self, by_data_set: Number, data_sets: Number) -> Number:
+        """An array's entries for these problems' data sets. With one data set, it broadcasts as it is."""
+        return by_data_set if self.size == 1 else by_data_set.take(data_sets, axis=-1, mode="clip")
+
+    def map(self, kernel: Callable[..., Result], small: bool, shared: Any, own: Any) -> Result:
+        """`kernel(likelihood, shared, own)`, where `own` and the result have the data sets on their last axis.
+
+        A large job runs in batches of one size, which are dealt out among the devices, or the cores.
+        """
+        if small or (self.suits_numpy and backend.on_cpu()) or is_traced(self, own):
+            return run(kernel, True, self, shared, own)
+        most = max(1, min(backend.block_entries() // _SET_ENTRIES, 4 * backend.block_entries() // self.cells))
+        devices = jax.local_device_count()
+        batch = -(-min(bucket(self.size), bucket(most + 1) // 2) // devices) * devices
+        on_all = over_devices(_with_counts(kernel))
+        common = (replace(self, counts=None), shared)  # type: ignore[type-var]
+        return in_batches(
+            lambda some: on_all(common, jax.tree.map(lambda x: x.take(some, -1), (self.counts, own))), self.size, batch
+        )
+
+
+@cache
+def _with_counts(kernel: Callable[..., Result]) -> Callable[[Any, Any], Result]:
+    return lambda common, batch: kernel(replace(common[0], counts=batch[0]), common[1], batch[1])
