@@ -15,7 +15,7 @@ import nlj
 from nlj import Background, Sampling
 from nlj.background import mixture, sampler
 from nlj.background.hyperparameters import encode_features
-from nlj.kernels.partition_moves import FeatureModel, Target, gibbs, split_or_merge
+from nlj.background.partition_moves import FeatureModel, Target, gibbs, split_or_merge
 
 PANEL = pd.DataFrame({"state": [0, 0, 1, 1, 0, "?"], "colour": list("ggyygy"), "size": list("bsbsss")})
 FEATURES = ["colour", "size"]

@@ -10,7 +10,7 @@ import pandas as pd
 import pytest
 
 import nlj
-from nlj.kernels import backend
+from nlj.util import backend
 
 DESIGN = pd.DataFrame(product((0, 1), repeat=3), columns=list("ABC"))
 EVENTS = np.random.default_rng(0).integers(0, 13, (2, 12, 8))

@@ -9,8 +9,9 @@ import reference
 from scipy.special import betaln
 
 import nlj
-from nlj.kernels import backend, blocks
-from nlj.kernels.elimination import eliminate
+from nlj.inference.quadrature.elimination import eliminate
+from nlj.util import backend
+from nlj.util import sums as blocks
 
 TWO_CAUSES = pd.DataFrame({"A": [0, 0, 1, 1], "B": [0, 1, 0, 1], "k": [1, 2, 9, 11], "n": [9, 9, 11, 12]})
 
@@ -159,7 +160,7 @@ def test_small_blocks_give_the_same_result(monkeypatch, entries, held, compiles)
     monkeypatch.setattr(backend, "COMPILE_WORK", 0 if compiles else np.inf)
     monkeypatch.setattr(backend, "block_entries", lambda: entries)
     monkeypatch.setattr(blocks, "_NUMPY_ENTRIES", entries)
-    monkeypatch.setattr("nlj.inference.grid._HELD_ENTRIES", held)
+    monkeypatch.setattr("nlj.inference.quadrature.grid._HELD_ENTRIES", held)
     monkeypatch.setattr(blocks, "_MOST_SHRINKING", 1)  # so that there are remainders
     backend.compiled(eliminate).clear_cache()
     assert log_evidence("k/n ~ 1 + A + B +- A:B", data, by="lab").tolist() == pytest.approx(

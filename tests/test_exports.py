@@ -16,7 +16,7 @@ import pyreadstat
 import pytest
 
 import nlj
-from nlj.data import files
+from nlj.io import files
 
 TRIALS = [(1, 1)] * 6 + [(1, 0)] * 2 + [(0, 1)] * 2 + [(0, 0)] * 6
 EXPECTED = pytest.approx(-10.698879, abs=1e-6)

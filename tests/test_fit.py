@@ -13,7 +13,7 @@ from scipy.special import xlog1py, xlogy
 from scipy.stats import beta, chi2
 
 import nlj
-from nlj.inference import newton
+from nlj.inference.optimise import newton
 
 STATES = pd.DataFrame(product((0, 1), repeat=3), columns=list("ABC"))
 

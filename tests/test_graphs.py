@@ -10,7 +10,7 @@ from every_graph import Graph, acyclic_graphs, information, name, setting_of, si
 from scipy.special import logsumexp
 
 import nlj
-from nlj.kernels import dags
+from nlj.causal_graphs import dags
 
 ABC = ["A", "B", "C"]
 KINDS = [
@@ -108,8 +108,8 @@ def test_summing_without_listing_gives_the_same_answers(rows, background, link, 
     )
     options = {"background": background, "link": link, "preventive": preventive, "max_parents": 2, "by": "g"}
     listed = nlj.graphs(data, nodes, **options)
-    monkeypatch.setattr("nlj.comparison.graphs.assumptions.MAX_LISTED_NODES", 3)
-    monkeypatch.setattr("nlj.comparison.graphs.shared._QUICK_WORK", 2**16)
+    monkeypatch.setattr("nlj.causal_graphs.assumptions.MAX_LISTED_NODES", 3)
+    monkeypatch.setattr("nlj.causal_graphs.shared._QUICK_WORK", 2**16)
     summed = nlj.graphs(data, nodes, **options)
     assert not summed.is_listed
     gaps = abs(summed.edges.probability - listed.edges.probability)

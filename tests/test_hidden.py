@@ -12,8 +12,8 @@ from scipy.optimize import minimize
 from scipy.special import expit, logit
 
 import nlj
-from nlj.kernels.hidden_causes import Layer, Rows
 from nlj.learning.hidden_em import Sample
+from nlj.learning.hidden_kernel import Layer, Rows
 from nlj.learning.hidden_residuals import residuals_within
 
 TWO_CAUSES = np.array([0.4, 0.2]), np.array([[0.1] * 6, [0.8, 0.7, 0.6, 0.5, 0, 0], [0, 0, 0.5, 0.6, 0.7, 0.8]])
@@ -144,8 +144,8 @@ def test_compiled_kernels_agree_with_numpy(monkeypatch):
         ]
 
     in_numpy = results()
-    monkeypatch.setattr("nlj.kernels.backend.COMPILE_WORK", 0)
-    monkeypatch.setattr("nlj.kernels.backend.on_cpu", lambda: False)
+    monkeypatch.setattr("nlj.util.backend.COMPILE_WORK", 0)
+    monkeypatch.setattr("nlj.util.backend.on_cpu", lambda: False)
     for found, wanted in zip(results(), in_numpy, strict=True):
         np.testing.assert_allclose(found, wanted, rtol=1e-3, atol=1e-6)
 

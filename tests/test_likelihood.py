@@ -15,11 +15,11 @@ from scipy.special import xlog1py, xlogy
 
 import nlj
 from nlj.dataset.cells import Cells
-from nlj.inference import marginals
-from nlj.inference.modes import Search
+from nlj.inference.optimise.modes import Search
 from nlj.inference.planner import integrate
+from nlj.inference.quadrature import marginals
 from nlj.inference.results import METHODS, Accuracy
-from nlj.kernels.circuit import Weights
+from nlj.likelihood.circuits import Weights
 from nlj.model import lowering
 from nlj.model.named_priors import Component
 from nlj.model.priors import UNIFORM, Prior

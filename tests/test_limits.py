@@ -106,7 +106,7 @@ def test_fuzzed_files_give_a_circuit_or_a_clear_error(tmp_path):
 @pytest.mark.parametrize(
     ("writer", "arguments"),
     [
-        ("nlj.data.writing._write_text", ["simulate", "y ~ 1", "--weights", "1=0.5", "--out", "kept.csv"]),
+        ("nlj.io.writing._write_text", ["simulate", "y ~ 1", "--weights", "1=0.5", "--out", "kept.csv"]),
         ("matplotlib.figure.Figure.savefig", ["compare", "data.csv", "y ~ 1", "--plot", "kept.csv"]),
         ("pathlib.Path.write_text", ["fit", "data.csv", "y ~ 1", "--save", "kept.json"]),
     ],

@@ -9,7 +9,7 @@ from scipy.special import betaln
 from scipy.stats import qmc
 
 import nlj
-from nlj.inference.regions import pieces
+from nlj.inference.quadrature.regions import pieces
 
 
 def linear(formula, data, **options):

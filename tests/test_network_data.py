@@ -16,7 +16,7 @@ import nlj
 from nlj.analysis.models import dataset_of
 from nlj.dataset.selection import DataOptions
 from nlj.inference import incomplete
-from nlj.kernels.circuit import Weights
+from nlj.likelihood.circuits import Weights
 from nlj.model.priors import Prior
 
 CHAIN = "A ~ 1; B ~ 1 + A; C ~ 1 + B"
@@ -245,7 +245,7 @@ def test_a_posterior_with_gaps_has_the_exact_means():
 def test_a_compiled_fit_gives_the_same_answer(monkeypatch, kernel_calls):
     data = Reference(0).data(1, 400, 0.2).assign(half=np.arange(400) % 2)
     expected = nlj.fit(CHAIN, data, missing="keep", by="half").weights
-    monkeypatch.setattr("nlj.kernels.backend.COMPILE_WORK", 0)
+    monkeypatch.setattr("nlj.util.backend.COMPILE_WORK", 0)
     pd.testing.assert_frame_equal(nlj.fit(CHAIN, data, missing="keep", by="half").weights, expected, atol=1e-6)
     assert len(kernel_calls) == 1
 

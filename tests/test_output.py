@@ -14,13 +14,13 @@ import pandas as pd
 import pytest
 
 import nlj
-from nlj import progress
 from nlj.cli.app import app
 from nlj.cli.output import show
-from nlj.data.columns import Column
-from nlj.data.notation import Notation
-from nlj.data.output_columns import typed
-from nlj.data.writing import write_table
+from nlj.io.columns import Column
+from nlj.io.notation import Notation
+from nlj.io.output_columns import typed
+from nlj.io.writing import write_table
+from nlj.util import progress
 
 COUNTS = "lab,A,k,n\nx,0,1,9\nx,1,8,9\n=y,0,0,9\n=y,1,3,9\n"
 
@@ -46,7 +46,7 @@ def awkward_frame(rows):
 
 @pytest.mark.parametrize("rows", [0, 3, 9000])
 def test_text_files_are_what_pandas_writes(rows, tmp_path, monkeypatch):
-    monkeypatch.setattr("nlj.data.writing._CELLS_AT_ONCE", 1)
+    monkeypatch.setattr("nlj.io.writing._CELLS_AT_ONCE", 1)
     frame = awkward_frame(rows)
     for name, separator, columns in [
         ("a.csv", ",", frame.columns),
@@ -59,7 +59,7 @@ def test_text_files_are_what_pandas_writes(rows, tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("rows", [0, 9000])
 def test_json_has_every_value_whole(rows, capsys, monkeypatch):
-    monkeypatch.setattr("nlj.data.writing._CELLS_AT_ONCE", 1)
+    monkeypatch.setattr("nlj.io.writing._CELLS_AT_ONCE", 1)
     frame = awkward_frame(rows)
     show(frame, as_json=True)
     finite = frame.replace(np.inf, np.nan)
@@ -175,11 +175,11 @@ class Terminal(io.StringIO):
 def test_progress_is_for_jobs_that_last(monkeypatch):
     monkeypatch.setenv("TERM", "xterm")
     monkeypatch.setattr("sys.stderr", terminal := Terminal())
-    monkeypatch.setattr("nlj.bars.DELAY", 60)
+    monkeypatch.setattr("nlj.util.bars.DELAY", 60)
     with progress.spinner("Quick"):
         assert list(progress.tracked(range(3), "Quick")) == [0, 1, 2]
     assert not terminal.getvalue()
-    monkeypatch.setattr("nlj.bars.DELAY", 0.01)
+    monkeypatch.setattr("nlj.util.bars.DELAY", 0.01)
     with progress.spinner("Working"):
         terminal.wait_for("Working")
         for step in progress.tracked(range(2), "[Outer]"):
@@ -200,7 +200,7 @@ def test_a_notebook_shows_progress_in_one_output_and_then_empties_it(monkeypatch
 
     monkeypatch.setitem(sys.modules, "IPython", SimpleNamespace(get_ipython=lambda: SimpleNamespace(kernel=1)))
     monkeypatch.setitem(sys.modules, "IPython.display", SimpleNamespace(display=display, HTML=lambda _: "[empty]"))
-    monkeypatch.setattr("nlj.bars.DELAY", 0.01)
+    monkeypatch.setattr("nlj.util.bars.DELAY", 0.01)
     for step in progress.tracked(range(2), "<Outer>"):
         output.wait_for("50%" if step else "&lt;Outer&gt;")
     assert output.getvalue().count("[new]") == 1

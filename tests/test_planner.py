@@ -8,8 +8,10 @@ import pytest
 import nlj
 from nlj.analysis.models import dataset_of
 from nlj.dataset.selection import DataOptions
-from nlj.inference import laplace, results, smc
-from nlj.inference.sampling import Sampling
+from nlj.inference import results
+from nlj.inference.optimise import laplace
+from nlj.inference.sampling import smc
+from nlj.inference.sampling.samplers import Sampling
 from nlj.model.named_priors import by_weight, parse_prior
 
 TWO_CAUSES = {"A": [0, 1, 0, 1], "B": [0, 0, 1, 1]}
@@ -89,7 +91,7 @@ def test_smc_takes_over_from_chains_that_stick(monkeypatch):
         while True:
             yield np.full((length, 2), seed % 97 / 97) + np.linspace(0, 1e-6, length)[:, None]
 
-    monkeypatch.setattr("nlj.inference.importance.Sampler.chain", stuck)
+    monkeypatch.setattr("nlj.inference.sampling.importance.Sampler.chain", stuck)
     problem = "k/n ~ 1 + A", {"A": [0, 1], "k": [2, 6], "n": [8, 8]}
     found = nlj.posterior(*problem, method="sampled", max_draws=1000).mean
     assert found.tolist() == pytest.approx(nlj.posterior(*problem).mean.tolist(), abs=0.02)

@@ -10,8 +10,8 @@ from types import SimpleNamespace
 import psutil
 import pytest
 
-from nlj import devices, errors
-from nlj.output_files import replacing
+from nlj.util import devices, errors
+from nlj.util.output_files import replacing
 
 GIB = 2**30
 

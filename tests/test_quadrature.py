@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 from scipy.special import logsumexp
 
-from nlj.kernels.backend import bucket
-from nlj.kernels.quadrature import gauss_beta
+from nlj.util.backend import bucket
+from nlj.util.gauss_rules import gauss_beta
 
 
 def log_moment(a, b, k, m):

@@ -17,9 +17,9 @@ from every_toss import Tosses, random_network, written
 
 import nlj
 from nlj.formats import sources
-from nlj.model import primitives
 from nlj.model.wiring import wire_formula
-from nlj.reasoning import engine, plan, questions, twins
+from nlj.queries import engine, primitives, questions, twins
+from nlj.queries import tree_plan as plan
 
 LAWN = "rain ~ 1{0.2}; sprinkler ~ 1{0.5}; wet ~ rain{0.9} + sprinkler{0.8}"
 

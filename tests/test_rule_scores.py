@@ -9,9 +9,9 @@ import pytest
 from scipy import stats
 
 import nlj
-from nlj.data.table import Table
-from nlj.kernels import rule_sampler
+from nlj.io.table import Table
 from nlj.learning import candidates, literals, projection, sampling, scores
+from nlj.learning import rule_kernel as rule_sampler
 from nlj.learning.hypotheses import BACKGROUND, EMPTY, RuleList, Term
 from nlj.model.priors import Beta
 from nlj.model.variables import term_name

@@ -6,8 +6,8 @@ import pandas as pd
 import pytest
 
 import nlj
-from nlj.errors import InputError
 from nlj.model.conditions import Threshold, intervals
+from nlj.util.errors import InputError
 
 rng = np.random.default_rng(0)
 DATA = pd.DataFrame(

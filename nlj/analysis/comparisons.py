@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from nlj.data.table import repeated, with_results
 from nlj.dataset.datasets import Dataset
-from nlj.errors import InputError
 from nlj.inference.results import METHODS, Accuracy, Integrals
+from nlj.io.table import repeated, with_results
+from nlj.util.errors import InputError
 
 logger = logging.getLogger(__name__)
 

@@ -6,13 +6,13 @@ from nlj.analysis.fits import Fit
 from nlj.analysis.maxima import maximise
 from nlj.analysis.models import dataset_of
 from nlj.analysis.posteriors import Posterior, posterior_of
-from nlj.data.table import Data, Marks, Names
 from nlj.dataset.selection import DataOptions
-from nlj.errors import InputError, check_seed
 from nlj.formats.formulas import Model
-from nlj.inference.mcmc import Draws
+from nlj.inference.sampling.mcmc import Draws
+from nlj.io.table import Data, Marks, Names
 from nlj.model.named_priors import PriorText, by_weight, check_names, parse_prior
-from nlj.progress import spinner
+from nlj.util.errors import InputError, check_seed
+from nlj.util.progress import spinner
 
 logger = logging.getLogger(__name__)
 

@@ -9,15 +9,15 @@ import pandas as pd
 from nlj.analysis.comparisons import log_model_prior, records, running_labels
 from nlj.analysis.integrals import marginal_likelihoods
 from nlj.analysis.models import described
-from nlj.data.table import Data, Marks, Names
 from nlj.dataset.datasets import Dataset
 from nlj.dataset.selection import DataOptions, read_datasets
-from nlj.display import as_html
-from nlj.errors import InputError
 from nlj.formats.formulas import Model
 from nlj.inference.results import METHODS, Accuracy, Integrals, by_model
+from nlj.io.table import Data, Marks, Names
 from nlj.model.named_priors import Named, PriorText, parse_prior
-from nlj.progress import spinner
+from nlj.util.display import as_html
+from nlj.util.errors import InputError
+from nlj.util.progress import spinner
 
 
 @dataclass(frozen=True)

@@ -11,18 +11,18 @@ from nlj.analysis.models import on_one_line
 from nlj.analysis.posteriors import Posterior, posterior_of
 from nlj.analysis.predictions import PointPredictor, Predictions, predict_rows
 from nlj.analysis.weight_tables import WeightTable
-from nlj.data.table import Data, Marks
 from nlj.dataset.datasets import Dataset
-from nlj.display import as_html, as_text
-from nlj.errors import InputError
-from nlj.inference.intervals import drop_for
-from nlj.inference.mcmc import Draws
+from nlj.inference.optimise.intervals import drop_for
+from nlj.inference.sampling.mcmc import Draws
+from nlj.io.table import Data, Marks
 from nlj.model.circuits import Circuit
 from nlj.model.graph import Graph
 from nlj.model.named_priors import PriorText
+from nlj.util.display import as_html, as_text
+from nlj.util.errors import InputError
 
 if TYPE_CHECKING:
-    from nlj.reasoning.networks import Network
+    from nlj.queries.network import Network
 
 
 class Fit:
@@ -108,7 +108,7 @@ class Fit:
 
     @cached_property
     def _networks(self) -> list["Network"]:
-        from nlj.reasoning.networks import Network
+        from nlj.queries.network import Network
 
         return [Network(*fitted) for fitted in self._fitted]
 

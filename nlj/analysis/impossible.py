@@ -3,8 +3,8 @@
 import numpy as np
 
 from nlj.dataset.datasets import Dataset
-from nlj.errors import InputError
 from nlj.model.lowering import outcomes
+from nlj.util.errors import InputError
 
 _ANY_WEIGHT = 0.5
 """What one weight inside (0, 1) makes possible, they all do."""
@@ -40,8 +40,8 @@ def _by_each_formula(dataset: Dataset, suspects: np.ndarray) -> str | None:
 
 
 def _by_summing(dataset: Dataset, suspects: np.ndarray) -> str | None:
-    from nlj.reasoning.evidence import Evidence
-    from nlj.reasoning.questions import Questions
+    from nlj.queries.findings import Evidence
+    from nlj.queries.questions import Questions
 
     graph = dataset.graph
     if graph.unknown_starts[-1]:

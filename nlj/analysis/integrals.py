@@ -7,18 +7,18 @@ import numpy as np
 
 from nlj.analysis.comparisons import note_errors
 from nlj.analysis.impossible import why_impossible
-from nlj.data.distinct import distinct
 from nlj.dataset.blocks import Block
 from nlj.dataset.cells import Cells
 from nlj.dataset.datasets import Dataset
 from nlj.dataset.entangled import Completions
-from nlj.errors import InputError, TooLargeError
-from nlj.inference import linear
 from nlj.inference.planner import integrate, integrate_linear
+from nlj.inference.quadrature import linear
 from nlj.inference.results import Accuracy, Integrals
 from nlj.model.graph import Graph
 from nlj.model.named_priors import Choice, GraphPrior, priors_over
 from nlj.model.structure import Structure
+from nlj.util.distinct import distinct
+from nlj.util.errors import InputError, TooLargeError
 
 logger = logging.getLogger(__name__)
 

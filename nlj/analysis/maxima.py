@@ -11,15 +11,15 @@ from nlj.analysis.impossible import why_impossible
 from nlj.dataset.blocks import Block
 from nlj.dataset.cells import Cells
 from nlj.dataset.datasets import Dataset
-from nlj.errors import InputError, TooLargeError
-from nlj.inference import intervals
-from nlj.inference.intervals import Intervals
-from nlj.inference.maximum import Maximum, pseudo_counts
-from nlj.kernels.gates import with_true_zeros
+from nlj.inference.optimise import intervals
+from nlj.inference.optimise.intervals import Intervals
+from nlj.inference.optimise.maximum import Maximum, pseudo_counts
+from nlj.likelihood.gates import with_true_zeros
 from nlj.model.alternatives import combined
 from nlj.model.graph import Graph
 from nlj.model.priors import Prior
-from nlj.progress import tracked
+from nlj.util.errors import InputError, TooLargeError
+from nlj.util.progress import tracked
 
 logger = logging.getLogger(__name__)
 

@@ -7,18 +7,18 @@ from numbers import Number
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from nlj.data.table import Data
 from nlj.dataset.datasets import Dataset
 from nlj.dataset.descriptions import Description
 from nlj.dataset.selection import DataOptions, read_datasets
-from nlj.errors import InputError
 from nlj.formats.formulas import SAVED, Model, formulas_in
+from nlj.io.table import Data
 from nlj.model.graph import Graph
 from nlj.model.structure import Structure, noisy_or
 from nlj.model.ties import Tie
+from nlj.util.errors import InputError
 
 if TYPE_CHECKING:
-    from nlj.reasoning.networks import Network
+    from nlj.queries.network import Network
 
 
 def described(model: Model, refit: bool = False) -> Description:

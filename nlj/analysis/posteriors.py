@@ -12,25 +12,25 @@ from nlj.analysis.integrals import Integrator
 from nlj.analysis.maxima import possible_blocks, refuse_impossible
 from nlj.analysis.predictions import Predictions, predict_rows
 from nlj.analysis.weight_tables import WeightTable
-from nlj.data.distinct import distinct_flags
-from nlj.data.table import Data, Groups, Marks, Names
 from nlj.dataset.blocks import Block
 from nlj.dataset.datasets import Dataset
-from nlj.display import as_html
-from nlj.errors import InputError, check_level, require_extra
-from nlj.inference.mcmc import Draws, check_method
 from nlj.inference.posteriors import BlockPosterior, block_posterior, mean_chances
 from nlj.inference.results import Accuracy
-from nlj.inference.sampling import Batch
-from nlj.kernels.gates import with_true_zeros
+from nlj.inference.sampling.mcmc import Draws, check_method
+from nlj.inference.sampling.samplers import Batch
+from nlj.io.table import Data, Groups, Marks, Names
+from nlj.likelihood.gates import with_true_zeros
 from nlj.model.graph import Graph
 from nlj.model.lowering import features_on
 from nlj.model.named_priors import GraphPrior, PriorText, for_strength, parse_prior, priors_over
-from nlj.progress import spinner, tracked
+from nlj.util.display import as_html
+from nlj.util.distinct import distinct_flags
+from nlj.util.errors import InputError, check_level, require_extra
+from nlj.util.progress import spinner, tracked
 
 if TYPE_CHECKING:
-    from nlj.reasoning.evidence import Values
-    from nlj.reasoning.networks import Network
+    from nlj.queries.findings import Values
+    from nlj.queries.network import Network
 
 _QUESTIONED_DRAWS = 400
 _SEEDS_APART, _SEEDS = 2**32, 2**63
@@ -98,7 +98,7 @@ class _GroupPosterior:
         return mean_chances(structure, on, own)[state]
 
     def networks(self, with_gaps: Collection[str] = ()) -> list["Network"]:
-        from nlj.reasoning.networks import Network
+        from nlj.queries.network import Network
 
         graph = self._graph.with_gap_states(with_gaps)
         weights, polarities = map(np.concatenate, self.draws[:2])  # the chains, end to end
@@ -192,7 +192,7 @@ class Posterior:
         self, given: Data = None, *, do: "Values" = None, had: "Values" = None, ask: Names = None, na: Marks = None
     ) -> pd.Series | pd.DataFrame:
         """As `Network.query`, averaged over 400 of the draws. Each counts by its probability of what is given."""
-        from nlj.reasoning.networks import averaged_query
+        from nlj.queries.network import averaged_query
 
         if self._groups.labels:
             raise InputError("this posterior has groups: choose one from its by_group()")

@@ -7,21 +7,21 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 import numpy as np
 import pandas as pd
 
-from nlj.data.distinct import distinct_flags
-from nlj.data.table import Data, Groups, Marks, Table, with_results
 from nlj.dataset.cases import UNKNOWN, Cases
 from nlj.dataset.causes import Causes, read_causes
 from nlj.dataset.gaps import DROP, ERROR
-from nlj.errors import InputError
 from nlj.formats.results import model_in
-from nlj.messages import listing
+from nlj.io.table import Data, Groups, Marks, Table, with_results
 from nlj.model.circuits import Circuit
 from nlj.model.ensembles import Ensemble
 from nlj.model.graph import Graph
-from nlj.progress import tracked
+from nlj.util.distinct import distinct_flags
+from nlj.util.errors import InputError
+from nlj.util.messages import listing
+from nlj.util.progress import tracked
 
 if TYPE_CHECKING:
-    from nlj.reasoning.networks import Network
+    from nlj.queries.network import Network
 
 logger = logging.getLogger(__name__)
 
@@ -140,7 +140,7 @@ def _check_effects_seen(graph: Graph, table: Table) -> None:
     """An effect that has no column is summed over. If no variable has one, the table is not for this model."""
     if graph.is_one_formula:
         return
-    from nlj.reasoning.evidence import reader_of
+    from nlj.queries.findings import reader_of
 
     if graph.gated_causes:
         reader_of(graph).check_names_a_variable(table)
@@ -152,8 +152,8 @@ def _check_effects_seen(graph: Graph, table: Table) -> None:
 
 def _summed(causes: Causes, node: int, rows: np.ndarray, predictor: Predictor) -> np.ndarray:
     """A node's probability in rows where a cause is unknown, given all that they have but what the node causes."""
-    from nlj.reasoning.evidence import Evidence, reader_of
-    from nlj.reasoning.networks import averaged_marginals
+    from nlj.queries.findings import Evidence, reader_of
+    from nlj.queries.network import averaged_marginals
 
     graph = causes.graph
     evidence = Evidence(_before(graph, node, causes.observations.cases.select(rows)), causes.table.rows_alone(rows))

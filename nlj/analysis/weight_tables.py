@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from nlj.data.table import Groups, repeated, with_results
-from nlj.kernels.gates import Gate, is_generative
+from nlj.io.table import Groups, repeated, with_results
+from nlj.likelihood.gates import Gate, is_generative
 from nlj.model.graph import Graph
 from nlj.model.structure import GATE_NAMES
 from nlj.model.ties import FIXED

@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING, Any, NoReturn
 import numpy as np
 import pandas as pd
 
-from nlj.data.panels import Observations
-from nlj.display import as_html
-from nlj.errors import InputError
+from nlj.background.panels import Observations
+from nlj.util.display import as_html
+from nlj.util.errors import InputError
 
 if TYPE_CHECKING:
     from nlj.background.chains import Chains

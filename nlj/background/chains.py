@@ -11,12 +11,12 @@ import pandas as pd
 from jax import Array, lax
 
 from nlj.background.mixture import Trials, Weights, explain
+from nlj.background.panels import Objects
+from nlj.background.partition_moves import log_seats, membership
 from nlj.background.transition import Draw
-from nlj.data.panels import Objects
-from nlj.errors import require_extra
-from nlj.inference.mcmc import diagnose, standard_error
-from nlj.kernels.backend import on_device
-from nlj.kernels.partition_moves import log_seats, membership
+from nlj.inference.sampling.mcmc import diagnose, standard_error
+from nlj.util.backend import on_device
+from nlj.util.errors import require_extra
 
 _CANDIDATES = 200
 """Draws among which the best partition is looked for."""

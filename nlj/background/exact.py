@@ -10,18 +10,18 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from nlj.background import panel_kernel as kernel
 from nlj.background.beliefs import Beliefs, refuse_impossible
 from nlj.background.hyperparameters import CIRCUIT, Gamma, Hyperparameters
-from nlj.data.distinct import distinct, distinct_flags
-from nlj.data.panels import ASKED, OFF, ON, Observations
-from nlj.errors import TooLargeError
-from nlj.kernels import panel as kernel
-from nlj.kernels.backend import block_entries, bucket, on_device
-from nlj.kernels.gates import log_zero
-from nlj.kernels.panel import Panel, Setting
-from nlj.kernels.partition_moves import FeatureModel, membership
-from nlj.kernels.partitions import Features, Lattice, lattice_cost, log_crp, make_lattice
+from nlj.background.panel_kernel import Panel, Setting
+from nlj.background.panels import ASKED, OFF, ON, Observations
+from nlj.background.partition_moves import FeatureModel, membership
+from nlj.background.partitions import Features, Lattice, lattice_cost, log_crp, make_lattice
+from nlj.likelihood.gates import log_zero
 from nlj.model.priors import Beta, Fixed
+from nlj.util.backend import block_entries, bucket, on_device
+from nlj.util.distinct import distinct, distinct_flags
+from nlj.util.errors import TooLargeError
 
 MAX_AS_PRINTED = 10
 MAX_LATTICE_ENTRIES = 2**26

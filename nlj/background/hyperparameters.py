@@ -7,15 +7,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from nlj.data.panels import Objects
-from nlj.errors import InputError, TooLargeError
-from nlj.kernels.partitions import Features
-from nlj.messages import suggestion
+from nlj.background.panels import Objects
+from nlj.background.partitions import Features
 from nlj.model.lowering import expressions
 from nlj.model.named_priors import parse_beta
 from nlj.model.priors import Beta, Fixed
 from nlj.model.wiring import wire_binary
-from nlj.values import fold, level_key, parse_value
+from nlj.util.errors import InputError, TooLargeError
+from nlj.util.messages import suggestion
+from nlj.util.values import fold, level_key, parse_value
 
 MAX_LEVELS = 5000
 _GAMMA_RANGE, _CONCENTRATION_RANGE = (0.1, 1e4), (1e-6, 1e6)

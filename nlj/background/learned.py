@@ -12,14 +12,14 @@ import pandas as pd
 
 from nlj.background.beliefs import Beliefs
 from nlj.background.hyperparameters import Hyperparameters, encode_features
-from nlj.data.columns import Column
-from nlj.data.panels import ASKED, Observations, from_arrays
-from nlj.data.table import Data, Marks, Table, with_results
-from nlj.display import as_html
-from nlj.errors import InputError
-from nlj.kernels.backend import on_device
-from nlj.messages import suggestion
-from nlj.values import fold, level_key
+from nlj.background.panels import ASKED, Observations, from_arrays
+from nlj.io.columns import Column
+from nlj.io.table import Data, Marks, Table, with_results
+from nlj.util.backend import on_device
+from nlj.util.display import as_html
+from nlj.util.errors import InputError
+from nlj.util.messages import suggestion
+from nlj.util.values import fold, level_key
 
 if TYPE_CHECKING:
     from nlj.background.chains import Chains

@@ -15,12 +15,12 @@ from jax.scipy.special import gammaln
 from numpyro.distributions import constraints
 
 from nlj.background.hyperparameters import CIRCUIT, Gamma, Hyperparameters
-from nlj.kernels.backend import Number
-from nlj.kernels.gates import Chance, hidden_state
-from nlj.kernels.panel import effect_chances, mix_preventers
-from nlj.kernels.partition_moves import FeatureModel, log_seats, membership
-from nlj.kernels.partitions import HIGHEST, log_crp
+from nlj.background.panel_kernel import effect_chances, mix_preventers
+from nlj.background.partition_moves import FeatureModel, log_seats, membership
+from nlj.background.partitions import HIGHEST, log_crp
+from nlj.likelihood.gates import Chance, hidden_state
 from nlj.model.priors import Beta, Fixed
+from nlj.util.backend import Number
 
 TINY = 1e-300
 """Stands for a probability of 0, which only weights fixed at 0 or 1 give: moves subtract log-likelihoods."""

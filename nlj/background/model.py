@@ -17,12 +17,12 @@ from nlj.background.beliefs import Beliefs
 from nlj.background.hyperparameters import Hyperparameters, declare_levels, encode_features, parse_hyperparameter
 from nlj.background.learned import Learned
 from nlj.background.options import Sampling
-from nlj.data.panels import ASKED, COLUMNS, Observations, from_arrays, from_table
-from nlj.data.table import Data, Marks, Names, Table, as_list
-from nlj.errors import InputError
-from nlj.inference.mcmc import check_method
-from nlj.kernels.partitions import Features
-from nlj.progress import tracked
+from nlj.background.panels import ASKED, COLUMNS, Observations, from_arrays, from_table
+from nlj.background.partitions import Features
+from nlj.inference.sampling.mcmc import check_method
+from nlj.io.table import Data, Marks, Names, Table, as_list
+from nlj.util.errors import InputError
+from nlj.util.progress import tracked
 
 logger = logging.getLogger(__name__)
 

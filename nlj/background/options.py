@@ -3,8 +3,8 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from nlj.errors import InputError
-from nlj.inference.mcmc import Draws
+from nlj.inference.sampling.mcmc import Draws
+from nlj.util.errors import InputError
 
 
 @dataclass(frozen=True)

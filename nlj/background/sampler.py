@@ -15,12 +15,12 @@ from nlj.background.chains import Chains
 from nlj.background.hyperparameters import Gamma, Hyperparameters
 from nlj.background.mixture import TINY, Trials, Weights, explain, mixture
 from nlj.background.options import Sampling
+from nlj.background.panels import ASKED, OFF, ON, Observations
+from nlj.background.partition_moves import FeatureModel
+from nlj.background.partitions import Features
 from nlj.background.transition import BATCH, WARM_UP, Draw
-from nlj.data.panels import ASKED, OFF, ON, Observations
-from nlj.inference.mcmc import CHAINS, mixing_checks, run_chains, standard_error
-from nlj.kernels.backend import bucket, on_device
-from nlj.kernels.partition_moves import FeatureModel
-from nlj.kernels.partitions import Features
+from nlj.inference.sampling.mcmc import CHAINS, mixing_checks, run_chains, standard_error
+from nlj.util.backend import bucket, on_device
 
 logger = logging.getLogger(__name__)
 

@@ -21,9 +21,9 @@ from numpyro.infer.util import ParamInfo, constrain_fn, potential_energy
 
 from nlj.background.hyperparameters import Hyperparameters
 from nlj.background.mixture import Explanation, Hidden, Trials, Weights, explain, safe_log
-from nlj.kernels.backend import Number
-from nlj.kernels.partition_moves import Target, membership, move
-from nlj.kernels.partitions import HIGHEST
+from nlj.background.partition_moves import Target, membership, move
+from nlj.background.partitions import HIGHEST
+from nlj.util.backend import Number
 
 WARM_UP = 200
 BATCH = 25

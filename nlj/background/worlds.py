@@ -10,13 +10,13 @@ from jax import Array, lax
 
 from nlj.background.exact import MAX_AS_PRINTED, all_partitions
 from nlj.background.hyperparameters import CIRCUIT, WEIGHTS, Gamma, Hyperparameters
-from nlj.errors import InputError
-from nlj.kernels.backend import Number, on_device
-from nlj.kernels.counts import data_set_key
-from nlj.kernels.gates import Chance, evaluate, hidden_state
-from nlj.kernels.partition_moves import FeatureModel, membership
-from nlj.kernels.partitions import Features, log_crp
+from nlj.background.partition_moves import FeatureModel, membership
+from nlj.background.partitions import Features, log_crp
+from nlj.likelihood.gates import Chance, evaluate, hidden_state
 from nlj.model.priors import Beta
+from nlj.util.backend import Number, on_device
+from nlj.util.errors import InputError
+from nlj.util.random_counts import data_set_key
 
 _PARTITIONS_AT_ONCE = 1024
 _KEYS, _KEYS_A_FEATURE = 6, 3

@@ -9,7 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from nlj.errors import InputError
+from nlj.util.errors import InputError
 
 _OBJECTS_BETWEEN_COLLECTIONS = 1_000_000
 """Importing JAX and pandas makes millions of objects that live to the end: sweeping them is a third of a short run."""

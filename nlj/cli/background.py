@@ -12,7 +12,7 @@ import nlj
 from nlj.cli.files import save_plot
 from nlj.cli.options import AsJson, By, DataFile, Na, Plot, Seed, Sheet, column_names, marks, states
 from nlj.cli.output import joined, showing
-from nlj.errors import InputError
+from nlj.util.errors import InputError
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -194,7 +194,7 @@ def background_of(settings: list[str] | None) -> nlj.Background:
     from dataclasses import fields
 
     from nlj.sweeps.spec import keyed
-    from nlj.values import as_truth, parse_value
+    from nlj.util.values import as_truth, parse_value
 
     pairs = {name.replace("-", "_"): value for name, _, value in (each.partition("=") for each in settings or [])}
     given = keyed(pairs, [field.name for field in fields(nlj.Background) if field.name != "levels"], "--set")

@@ -16,7 +16,7 @@ from nlj.cli.files import save_drawing
 from nlj.cli.networks import Model
 from nlj.cli.options import AsJson, DataFile, Drop, Na, Plot, Sheet, assignments, column_names, marks
 from nlj.cli.output import showing
-from nlj.errors import InputError
+from nlj.util.errors import InputError
 
 if TYPE_CHECKING:
     from nlj.model.variables import Indicator
@@ -87,7 +87,7 @@ def represent(
     """Find a circuit that has a given table, or one for each two-state node of a Bayes net."""
     import pandas as pd
 
-    from nlj.interop.files import format_of
+    from nlj.formats.bayes_nets.files import format_of
     from nlj.model.circuits import SHOWN_GATES
 
     is_network = format_of(data) is not None
@@ -115,8 +115,8 @@ def represent(
 
 
 def _of_network(path: str, node: str | None, tolerance: float, recode: bool) -> list[nlj.Circuit]:
-    from nlj.interop.files import read_nodes
-    from nlj.interop.to_circuits import circuit_of
+    from nlj.formats.bayes_nets.files import read_nodes
+    from nlj.formats.bayes_nets.to_circuits import circuit_of
 
     if node is None:
         return list(nlj.from_network(path, tolerance=tolerance, recode=recode).values())
@@ -129,7 +129,7 @@ def _of_network(path: str, node: str | None, tolerance: float, recode: bool) -> 
 
 
 def _check_node(node: str | None, names: Collection[str]) -> None:
-    from nlj.messages import suggestion
+    from nlj.util.messages import suggestion
 
     if node is not None and node not in names:
         raise InputError(f"there is no node {node!r}: {suggestion(node, names, 'nodes')}")
@@ -172,8 +172,8 @@ def export(
 
     In a Bayes net, the levels of a column are the states of one variable.
     """
-    from nlj.data.writing import write_table
     from nlj.formats.sources import listed_circuits, read_model
+    from nlj.io.writing import write_table
 
     models = list(map(read_model, files))
     if len(models) > 1:

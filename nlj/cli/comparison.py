@@ -32,7 +32,7 @@ from nlj.cli.options import (
     priors,
 )
 from nlj.cli.output import show, showing
-from nlj.errors import InputError
+from nlj.util.errors import InputError
 
 
 def compare(

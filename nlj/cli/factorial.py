@@ -10,7 +10,7 @@ from nlj.cli.background import Settings, background_of
 from nlj.cli.files import save_plot
 from nlj.cli.options import AsJson, DataFile, Na, Plot, Seed, Sheet, marks
 from nlj.cli.output import show, showing
-from nlj.errors import InputError
+from nlj.util.errors import InputError
 
 HELP = "Simulate and analyse ratings in the design of Mayrhofer et al. (2008)."
 

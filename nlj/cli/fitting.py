@@ -31,7 +31,7 @@ from nlj.cli.options import (
     priors,
 )
 from nlj.cli.output import joined, showing
-from nlj.errors import InputError
+from nlj.util.errors import InputError
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -30,7 +30,7 @@ from nlj.cli.options import (
     priors,
 )
 from nlj.cli.output import showing
-from nlj.errors import InputError
+from nlj.util.errors import InputError
 
 _WEIGHT = "NUMBER|COLUMN|shared"
 Most = Annotated[int | None, typer.Option(min=0, help="Variables to set in one trial: by default, all but one.")]

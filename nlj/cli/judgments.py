@@ -22,7 +22,7 @@ from nlj.cli.options import (
     marks,
 )
 from nlj.cli.output import showing
-from nlj.errors import InputError, check_level
+from nlj.util.errors import InputError, check_level
 
 
 class View(StrEnum):

@@ -23,7 +23,7 @@ from nlj.cli.options import (
     marks,
 )
 from nlj.cli.output import showing
-from nlj.errors import InputError
+from nlj.util.errors import InputError
 
 logger = logging.getLogger(__name__)
 

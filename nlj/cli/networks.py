@@ -12,12 +12,12 @@ import nlj
 from nlj.cli.files import save_drawing
 from nlj.cli.options import AsJson, Na, Plot, Sheet, column_names, marks, states
 from nlj.cli.output import show, showing
-from nlj.errors import InputError
+from nlj.util.errors import InputError
 
 if TYPE_CHECKING:
     import pandas as pd
 
-    from nlj.reasoning.evidence import Evidence
+    from nlj.queries.findings import Evidence
 
 Model = Annotated[
     str,
@@ -53,7 +53,7 @@ def query(
     plot: Plot = None,
 ) -> None:
     """Give each variable's probability in a network: diagnose, intervene, or ask what would have happened."""
-    from nlj.reasoning.networks import answerer_of
+    from nlj.queries.network import answerer_of
 
     _check_is_file(cases)
     if plot and cases:
@@ -76,7 +76,7 @@ def query(
 def _log_prob_records(net: nlj.Network, evidence: Evidence) -> pd.DataFrame:
     import pandas as pd
 
-    from nlj.reasoning.networks import answerer_of
+    from nlj.queries.network import answerer_of
 
     rows = {} if evidence.table is None else {"row": evidence.table.frame.index.to_flat_index()}
     return pd.DataFrame({**rows, "log_prob": answerer_of(net).log_prob(evidence)})
@@ -97,7 +97,7 @@ def why(
     as_json: AsJson = False,
 ) -> None:
     """Say how far an observed effect was owed to each of its causes."""
-    from nlj.reasoning.networks import answerer_of
+    from nlj.queries.network import answerer_of
 
     _check_is_file(cases)
     if "=" in effect.rpartition("]")[2]:  # and not just in a threshold, as in age[>=50]
@@ -133,7 +133,7 @@ def _evidence(
     net: nlj.Network, cases: str | None, seen: dict[str, str], settings: dict[str, str], na: Na, sheet: Sheet
 ) -> Evidence:
     """The values of the options hold in every case of the file."""
-    from nlj.reasoning.evidence import reader_of
+    from nlj.queries.findings import reader_of
 
     reader = reader_of(net.graph)
     evidence = reader.read(nlj.File(cases, sheet) if cases else None, settings, marks(na))

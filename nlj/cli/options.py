@@ -9,7 +9,7 @@ from typing import Annotated, Any
 
 import typer
 
-from nlj.errors import InputError
+from nlj.util.errors import InputError
 
 DataFile = Annotated[
     str, typer.Argument(metavar="DATA", help="A text, Excel, Parquet, Stata or SPSS file, or - for standard input.")
@@ -108,7 +108,7 @@ def with_device(command: Callable[..., None]) -> Callable[..., None]:
     @wraps(command)
     def run(device: str | None = None, **options: Any) -> None:
         if device is not None:
-            from nlj.devices import use
+            from nlj.util.devices import use
 
             use(device)
         command(**options)

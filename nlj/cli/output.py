@@ -22,9 +22,9 @@ import typer
 from rich.cells import cell_len
 
 from nlj.cli.options import with_option
-from nlj.display import without_repeats
-from nlj.errors import InputError
-from nlj.progress import hidden, spinner
+from nlj.util.display import without_repeats
+from nlj.util.errors import InputError
+from nlj.util.progress import hidden, spinner
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -92,7 +92,7 @@ def joined(groups: pd.Index, frames: Iterable[pd.DataFrame]) -> pd.DataFrame:
     """A frame for each group as one, in which the groups' labels come first."""
     import pandas as pd
 
-    from nlj.data.table import with_results
+    from nlj.io.table import with_results
 
     pairs = zip(groups.to_frame().to_dict("records"), frames, strict=True)
     return pd.concat([with_results(labels.items(), dict(own.items())) for labels, own in pairs], ignore_index=True)
@@ -126,7 +126,7 @@ def with_out(command: Callable[..., None]) -> Callable[..., None]:
         if out is None:
             command(**options)
             return
-        from nlj.data.writing import check_table_path
+        from nlj.io.writing import check_table_path
 
         check_table_path(out)
         kept: list[pd.DataFrame] = []
@@ -142,7 +142,7 @@ def with_out(command: Callable[..., None]) -> Callable[..., None]:
 
 
 def _write(frame: pd.DataFrame, path: Path, as_json: bool) -> None:
-    from nlj.data.writing import write_table
+    from nlj.io.writing import write_table
 
     try:
         write_table(frame, path)
@@ -154,7 +154,7 @@ def _write(frame: pd.DataFrame, path: Path, as_json: bool) -> None:
 
 def _json(frame: pd.DataFrame) -> Iterator[str]:
     """An array of flat records. Not `to_json`, which keeps 15 decimal places and so writes 1e-20 as 0."""
-    from nlj.data.writing import rows_as_text
+    from nlj.io.writing import rows_as_text
 
     between = ",\n"
     keys = [f"{', ' if place else between + '{'}{json.dumps(str(name))}: " for place, name in enumerate(frame.columns)]
@@ -165,7 +165,7 @@ def _json(frame: pd.DataFrame) -> Iterator[str]:
 
 
 def _json_values(values: pd.Series) -> list[str]:
-    from nlj.data.writing import cells
+    from nlj.io.writing import cells
 
     found = [None if isinstance(cell, float) and math.isinf(cell) else cell for cell in cells(values)]
     if values.dtype.kind in "iuf":
@@ -175,7 +175,7 @@ def _json_values(values: pd.Series) -> list[str]:
 
 def _table(frame: pd.DataFrame) -> Iterator[str]:
     """Aligned columns, never wrapped or cut. Rich's tables do both, and take a millisecond a row."""
-    from nlj.data.writing import rows_as_text
+    from nlj.io.writing import rows_as_text
 
     layouts = [_Layout(printable(str(name)), column) for name, column in frame.items()]
     yield _GAP.join(layout.pad(layout.title) for layout in layouts).rstrip() + "\n"
@@ -210,7 +210,7 @@ class _Layout:
         return [text.ljust(self.width) if text.isascii() else self.pad(text) for text in self._texts(values)]
 
     def _texts(self, values: pd.Series) -> list[str]:
-        from nlj.data.writing import cells
+        from nlj.io.writing import cells
 
         if self.numeric:
             return self._numbers(values, 0)

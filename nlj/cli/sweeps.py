@@ -14,7 +14,7 @@ import nlj
 from nlj.cli.background import Settings, background_of
 from nlj.cli.options import AsJson, Na, Plot, Seed, Sheet, assignments, column_names, marks, states
 from nlj.cli.output import show, showing
-from nlj.errors import InputError
+from nlj.util.errors import InputError
 
 logger = logging.getLogger(__name__)
 

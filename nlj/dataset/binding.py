@@ -6,18 +6,18 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from nlj.data.columns import Column
-from nlj.data.table import DO_PREFIX, Groups, Table
 from nlj.dataset.descriptions import Description
 from nlj.dataset.terms import literals_of, refuse_two_level_text, states_of
-from nlj.errors import InputError
+from nlj.io.columns import Column
+from nlj.io.table import DO_PREFIX, Groups, Table
 from nlj.model.conditions import OTHER_LEVEL, Condition
 from nlj.model.graph import Graph, plain_effect, within_limits
 from nlj.model.structure import Structure
 from nlj.model.syntax import Factor, Formula, quote
 from nlj.model.variables import Indicator, Literal
 from nlj.model.wiring import literals_without_data, wire
-from nlj.values import fold, level_key
+from nlj.util.errors import InputError
+from nlj.util.values import fold, level_key
 
 _FEW_LEVELS = 4
 """A column with no more keeps its own levels in every group."""

@@ -10,16 +10,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nlj.data.distinct import distinct
 from nlj.dataset.cells import Cells, Design
 from nlj.dataset.completions import connected
 from nlj.dataset.entangled import Completions, entangled, likeness
 from nlj.dataset.layers import Overlay, Relevance
 from nlj.dataset.tallies import Amount, DataSets, Tally, tallies
 from nlj.dataset.trials import Trials
-from nlj.errors import InputError
 from nlj.model.graph import Graph
 from nlj.model.structure import Structure
+from nlj.util.distinct import distinct
+from nlj.util.errors import InputError
 
 _CELL_ENTRIES, _CASE_ENTRIES = 2**22, 2**20
 """Cells × data sets, and distinct cases × data sets, that are laid out at once."""

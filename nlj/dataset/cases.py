@@ -4,7 +4,7 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from nlj.data.distinct import distinct
+from nlj.util.distinct import distinct
 
 UNKNOWN = -1
 _STATES = 3

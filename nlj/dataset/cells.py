@@ -6,12 +6,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nlj.data.distinct import distinct
 from nlj.dataset.trials import check_entries
-from nlj.kernels.backend import Number, on_cpu
 from nlj.likelihood.protocol import Likelihood
 from nlj.model.lowering import likelihood_of, outcomes
 from nlj.model.structure import Structure
+from nlj.util.backend import Number, on_cpu
+from nlj.util.distinct import distinct
 
 MAX_DESIGN_ENTRIES = 2**29
 """Cells × features, a byte each."""

@@ -5,13 +5,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nlj.data.distinct import distinct
 from nlj.dataset.cases import UNKNOWN, Cases, first_true
-from nlj.errors import TooLargeError
-from nlj.kernels.sparse import Sparse
-from nlj.messages import suggestion
 from nlj.model.graph import Graph
 from nlj.model.syntax import quote
+from nlj.util.distinct import distinct
+from nlj.util.errors import TooLargeError
+from nlj.util.messages import suggestion
+from nlj.util.sparse import Sparse
 
 MAX_OUTCOMES = 2**25
 """Formulas to evaluate, over all the completions of all the distinct components."""

@@ -5,15 +5,15 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from nlj.data.table import Groups, Table
 from nlj.dataset.blocks import Block, blocks_of
 from nlj.dataset.cells import Cells, Design
 from nlj.dataset.completions import first_lacking_cause, how_to_supply
 from nlj.dataset.descriptions import Description
 from nlj.dataset.tallies import DataSets
 from nlj.dataset.trials import Trials
-from nlj.errors import InputError
+from nlj.io.table import Groups, Table
 from nlj.model.graph import Graph
+from nlj.util.errors import InputError
 
 
 @dataclass(frozen=True)

@@ -9,16 +9,16 @@ import numpy as np
 from nlj.dataset.cells import Cells
 from nlj.dataset.completions import Components
 from nlj.dataset.layers import Layer, Overlay, in_one_stack
-from nlj.errors import InputError
-from nlj.kernels.circuit import Weights
-from nlj.kernels.gates import with_true_zeros
-from nlj.kernels.sparse import Sparse
+from nlj.likelihood.circuits import Weights
+from nlj.likelihood.gates import with_true_zeros
 from nlj.likelihood.incomplete import Incomplete, IncompleteCounts, Part, Stacking
 from nlj.likelihood.protocol import Likelihood
 from nlj.model.graph import Graph
 from nlj.model.lowering import inner_weights, layout_of, ties_of
 from nlj.model.stacks import GUARD, Stack, chain_of, stacked
 from nlj.model.structure import Structure
+from nlj.util.errors import InputError
+from nlj.util.sparse import Sparse
 
 _STACK_ENTRIES, _SCORE_ENTRIES = 2**22, 2**25
 """Cells × features, and completions × features, past which nodes are not stacked."""

@@ -11,12 +11,12 @@
 import logging
 from collections.abc import Iterable, Sequence
 
-from nlj.data.table import Table
-from nlj.errors import InputError
-from nlj.messages import listing
+from nlj.io.table import Table
 from nlj.model.conditions import GAP, Condition, Gap, Threshold, as_condition
 from nlj.model.syntax import quote
 from nlj.model.variables import Indicator
+from nlj.util.errors import InputError
+from nlj.util.messages import listing
 
 logger = logging.getLogger(__name__)
 

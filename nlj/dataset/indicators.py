@@ -7,14 +7,14 @@ from functools import lru_cache
 import numpy as np
 import pandas as pd
 
-from nlj.data.columns import Column
-from nlj.data.table import Table
 from nlj.dataset.cases import UNKNOWN
-from nlj.errors import InputError
-from nlj.messages import excerpt, listing, suggestion
+from nlj.io.columns import Column
+from nlj.io.table import Table
 from nlj.model.conditions import OTHER_LEVEL, Condition, Threshold, bounds_of
 from nlj.model.variables import Indicator
-from nlj.values import as_truth, as_truths, fold, level_key, parse_value
+from nlj.util.errors import InputError
+from nlj.util.messages import excerpt, listing, suggestion
+from nlj.util.values import as_truth, as_truths, fold, level_key, parse_value
 
 logger = logging.getLogger(__name__)
 

@@ -7,13 +7,13 @@ from difflib import get_close_matches
 import numpy as np
 import pandas as pd
 
-from nlj.data.columns import Column
-from nlj.data.notation import intervened_on
-from nlj.data.table import DO_PREFIX, Table
-from nlj.errors import InputError
-from nlj.messages import suggestion
+from nlj.io.columns import Column
+from nlj.io.notation import intervened_on
+from nlj.io.table import DO_PREFIX, Table
 from nlj.model.variables import Indicator
-from nlj.values import fold
+from nlj.util.errors import InputError
+from nlj.util.messages import suggestion
+from nlj.util.values import fold
 
 _NOTHING_SET = {"none", "-", "obs", "observe", "observation"}
 _NEARLY = 0.75

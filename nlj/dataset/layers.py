@@ -6,16 +6,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nlj.data.distinct import distinct
 from nlj.dataset.cases import UNKNOWN, Cases
 from nlj.dataset.cells import MAX_DESIGN_ENTRIES, Cells
 from nlj.dataset.completions import Components, relevant
-from nlj.errors import TooLargeError
-from nlj.kernels.features import packed_conjunctions
-from nlj.kernels.sparse import Sparse
 from nlj.likelihood.complete import causal_powers
+from nlj.likelihood.features import packed_conjunctions
 from nlj.model.graph import Graph
 from nlj.model.stacks import GUARD, Stack
+from nlj.util.distinct import distinct
+from nlj.util.errors import TooLargeError
+from nlj.util.sparse import Sparse
 
 _GUESS_FROM_GAPS = 0.05
 """In a first guess at the weights, the commonest outcome of the completions counts as so many known rows."""

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from nlj.data.table import DO_PREFIX, Data, Groups, Marks, Names, Table, as_list
 from nlj.dataset.binding import Binding, with_levels_ranked
 from nlj.dataset.datasets import Dataset
 from nlj.dataset.descriptions import Description
@@ -16,13 +15,14 @@ from nlj.dataset.interventions import refuse_misspelt_setters, setters_in, with_
 from nlj.dataset.observations import Observations, read_table
 from nlj.dataset.terms import refuse_split_names
 from nlj.dataset.trials import Trials, read_counts
-from nlj.errors import InputError
-from nlj.messages import listing, suggestion
+from nlj.io.table import DO_PREFIX, Data, Groups, Marks, Names, Table, as_list
 from nlj.model.conditions import OTHER_LEVEL
 from nlj.model.graph import Graph
 from nlj.model.syntax import Formula, quote
 from nlj.model.variables import Indicator
-from nlj.values import fold
+from nlj.util.errors import InputError
+from nlj.util.messages import listing, suggestion
+from nlj.util.values import fold
 
 logger = logging.getLogger(__name__)
 

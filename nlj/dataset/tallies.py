@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nlj.data.table import Groups
-from nlj.errors import TooLargeError
+from nlj.io.table import Groups
+from nlj.util.errors import TooLargeError
 
 MAX_RUNNING_ROWS = 10**6
 _ENTRIES_FOR_A_ROW = 4

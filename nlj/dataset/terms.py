@@ -5,14 +5,14 @@ from collections.abc import Callable, Collection, Sequence
 
 import pandas as pd
 
-from nlj.data.columns import Column
-from nlj.data.table import Table
-from nlj.errors import InputError
+from nlj.io.columns import Column
+from nlj.io.table import Table
 from nlj.model.conditions import GAP
 from nlj.model.syntax import BACKGROUND, Factor, Formula, quote
 from nlj.model.variables import Literal
 from nlj.model.wiring import binary_literal
-from nlj.values import as_truths, fold
+from nlj.util.errors import InputError
+from nlj.util.values import as_truths, fold
 
 _BACKQUOTED = re.compile(r"`[^`]*`")
 _HAS_OPERATOR = re.compile(r"\w *[-+:*&/[]")

@@ -11,14 +11,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nlj.data.columns import Column, check_events
-from nlj.data.table import Table
 from nlj.dataset.cases import UNKNOWN, Cases, CaseSource
-from nlj.errors import InputError, TooLargeError
-from nlj.kernels.features import packed_conjunctions
+from nlj.io.columns import Column, check_events
+from nlj.io.table import Table
+from nlj.likelihood.features import packed_conjunctions
 from nlj.model.graph import Graph
 from nlj.model.structure import Structure
 from nlj.model.variables import Indicator
+from nlj.util.errors import InputError, TooLargeError
 
 MAX_PACKED_ENTRIES = 2**32
 """Rows × features, a bit each."""

@@ -5,7 +5,7 @@ import re
 from pathlib import Path
 from typing import Any, TypeAlias
 
-from nlj.data.files import read_plain_text
+from nlj.io.files import read_plain_text
 
 Model: TypeAlias = Any
 """Formulas, or whatever else `network` takes."""

@@ -5,7 +5,7 @@ from typing import Any
 
 import pandas as pd
 
-from nlj.errors import InputError
+from nlj.util.errors import InputError
 
 
 def model_in(source: Any) -> Any:

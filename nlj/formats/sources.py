@@ -10,13 +10,12 @@ from typing import Any
 
 import numpy as np
 
-from nlj.data.files import File
-from nlj.data.links import read_links
-from nlj.errors import InputError
 from nlj.formats import storage
+from nlj.formats.bayes_nets.files import format_of
 from nlj.formats.formulas import FORMULAS, SAVED, formulas_in, is_formulas
 from nlj.formats.results import model_in
-from nlj.interop.files import format_of
+from nlj.io.files import File
+from nlj.io.links import read_links
 from nlj.model.alternatives import combined
 from nlj.model.circuits import EXACT, Circuit, circuit
 from nlj.model.ensembles import Ensemble
@@ -25,8 +24,9 @@ from nlj.model.structure import Structure
 from nlj.model.syntax import split_formulas
 from nlj.model.ties import Tie, ties_at
 from nlj.model.wiring import wire_formula
-from nlj.output_files import replacing
-from nlj.reasoning.networks import Network
+from nlj.queries.network import Network
+from nlj.util.errors import InputError
+from nlj.util.output_files import replacing
 
 _BAYES_NET_LIBRARIES = {"pgmpy", "pyagrum"}
 _TABLES = {".csv", ".tsv", ".xlsx", ".xlsm", ".xlsb", ".xls", ".ods", ".parquet", ".dta", ".sav", ".zsav", ".por"}
@@ -190,8 +190,8 @@ def _joined_ties(circuits: Sequence[Circuit], weights: list[np.ndarray]) -> Iter
 
 
 def _of_bayes_net(source: Any) -> Network:
-    from nlj.interop.bayes_nets import nodes_in
-    from nlj.interop.to_circuits import circuits_of
+    from nlj.formats.bayes_nets.imports import nodes_in
+    from nlj.formats.bayes_nets.to_circuits import circuits_of
 
     nodes = nodes_in(source)
     circuits = circuits_of(nodes, EXACT, recode=True)

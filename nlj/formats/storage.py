@@ -12,9 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from nlj.errors import InputError, TooLargeError, input_error
-from nlj.kernels.gates import Gate
-from nlj.messages import excerpt
+from nlj.likelihood.gates import Gate
 from nlj.model.circuits import Circuit, checked_weights
 from nlj.model.conditions import as_condition
 from nlj.model.ensembles import Ensemble, Member
@@ -23,8 +21,10 @@ from nlj.model.structure import GATE_NAMES, NO_FEATURE, ROOT, Structure, build, 
 from nlj.model.syntax import MAX_NESTING
 from nlj.model.ties import Tie
 from nlj.model.variables import Indicator
-from nlj.output_files import replacing
-from nlj.reasoning.networks import Network
+from nlj.queries.network import Network
+from nlj.util.errors import InputError, TooLargeError, input_error
+from nlj.util.messages import excerpt
+from nlj.util.output_files import replacing
 
 CIRCUIT, NETWORK, ENSEMBLE = "nlj-circuit", "nlj-network", "nlj-ensemble"
 VERSIONS = {CIRCUIT: 3, NETWORK: 2, ENSEMBLE: 2}

@@ -12,17 +12,17 @@ from collections.abc import Iterator
 import numpy as np
 
 from nlj.dataset.entangled import Completions
-from nlj.inference import laplace
-from nlj.inference.exact import nodes_needed
+from nlj.inference.optimise import laplace
+from nlj.inference.quadrature.exact import nodes_needed
 from nlj.inference.results import EXACT, SAMPLED, Accuracy, Integrals
-from nlj.inference.sampling import Sampling
-from nlj.kernels.backend import Number, block_entries, bucket, in_threads, is_small, run
-from nlj.kernels.blocks import log_sum_exp
-from nlj.kernels.circuit import Weights
-from nlj.kernels.gates import with_true_zeros
+from nlj.inference.sampling.samplers import Sampling
+from nlj.likelihood.circuits import Weights
+from nlj.likelihood.gates import with_true_zeros
 from nlj.likelihood.incomplete import Incomplete
 from nlj.model.priors import Prior
 from nlj.model.structure import Structure
+from nlj.util.backend import Number, block_entries, bucket, in_threads, is_small, run
+from nlj.util.sums import log_sum_exp
 
 _MAX_NODES = 2048
 _SHARE_OF_EXACT_WORK = 1 / 4

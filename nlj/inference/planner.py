@@ -9,15 +9,17 @@ import numpy as np
 
 from nlj.dataset.cells import Cells
 from nlj.dataset.entangled import Completions
-from nlj.inference import adaptive, exact, incomplete, laplace, linear
-from nlj.inference.plan import weights_on
+from nlj.inference import incomplete
+from nlj.inference.optimise import laplace
+from nlj.inference.quadrature import adaptive, exact, linear
+from nlj.inference.quadrature.elimination_order import weights_on
 from nlj.inference.results import ADAPTIVE, EXACT, LEAST_ERROR, SAMPLED, Accuracy, Integrals, added, rounding
-from nlj.inference.sampling import Sampling
-from nlj.kernels.gates import with_true_zeros
+from nlj.inference.sampling.samplers import Sampling
+from nlj.likelihood.gates import with_true_zeros
 from nlj.model.named_priors import Component
 from nlj.model.priors import Prior
 from nlj.model.structure import Structure
-from nlj.progress import tracked
+from nlj.util.progress import tracked
 
 _QUICK_WORK = 2**24
 """Evaluations of a likelihood factor that take a twentieth of a second."""

@@ -10,18 +10,18 @@ import pandas as pd
 
 from nlj.dataset.cells import Cells
 from nlj.dataset.entangled import Completions
-from nlj.errors import InputError
-from nlj.inference import marginals
-from nlj.inference.marginals import Marginals
-from nlj.inference.mcmc import Draws, diagnose
-from nlj.inference.plan import TooCostlyError
 from nlj.inference.planner import integrate
+from nlj.inference.quadrature import marginals
+from nlj.inference.quadrature.elimination_order import TooCostlyError
+from nlj.inference.quadrature.marginals import Marginals
 from nlj.inference.results import Accuracy
-from nlj.inference.sampling import Batch, posterior_draws
-from nlj.kernels.circuit import Weights, chances
+from nlj.inference.sampling.mcmc import Draws, diagnose
+from nlj.inference.sampling.samplers import Batch, posterior_draws
+from nlj.likelihood.circuits import Weights, chances
 from nlj.model.lowering import layout_of
 from nlj.model.named_priors import Component
 from nlj.model.structure import Structure
+from nlj.util.errors import InputError
 
 _GROUP_POINTS = 2**22
 """Among many groups, each larger exact grid would need a kernel of its own, where windows share one."""

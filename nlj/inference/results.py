@@ -8,8 +8,8 @@ from typing import NamedTuple
 import numpy as np
 
 from nlj.dataset.cells import Cells
-from nlj.errors import InputError, check_seed
-from nlj.kernels.blocks import log_sum_exp
+from nlj.util.errors import InputError, check_seed
+from nlj.util.sums import log_sum_exp
 
 METHODS = np.array(["exact", "adaptive", "sampled"], object)
 EXACT, ADAPTIVE, SAMPLED = range(3)

@@ -7,20 +7,20 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nlj.data.distinct import same_values
 from nlj.dataset.cells import Cells
-from nlj.errors import TooLargeError
-from nlj.inference import exact
 from nlj.inference.planner import integrate
+from nlj.inference.quadrature import exact
 from nlj.inference.results import ADAPTIVE, EXACT, LEAST_ERROR, Accuracy, Integrals, by_model
-from nlj.kernels.blocks import log_sum_exp
-from nlj.kernels.gates import with_true_zeros
-from nlj.kernels.quadrature import Rule
+from nlj.likelihood.gates import with_true_zeros
 from nlj.model.named_priors import Component, times_weight
 from nlj.model.priors import Prior
 from nlj.model.structure import Structure
 from nlj.model.ties import FIXED
-from nlj.progress import tracked
+from nlj.util.distinct import same_values
+from nlj.util.errors import TooLargeError
+from nlj.util.gauss_rules import Rule
+from nlj.util.progress import tracked
+from nlj.util.sums import log_sum_exp
 
 MAX_ONE_BY_ONE = 10
 """Optional terms, where no one grid serves every subset."""

@@ -1,1 +1,1 @@
-"""Circuits in other tools."""
+"""Models out to other tools: Bayes-net libraries, NumPyro, and full tables of probabilities."""

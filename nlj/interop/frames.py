@@ -7,16 +7,16 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from nlj.data.files import File
-from nlj.data.table import Marks, Names, with_results
 from nlj.dataset.selection import DataOptions
-from nlj.errors import InputError
 from nlj.interop.probability_tables import as_rows, read_probabilities
 from nlj.interop.to_nodes import chances_by_state
 from nlj.interop.variables import states_by_column
+from nlj.io.files import File
+from nlj.io.table import Marks, Names, with_results
 from nlj.model import completeness, tables
 from nlj.model.circuits import EXACT, Circuit
-from nlj.progress import spinner
+from nlj.util.errors import InputError
+from nlj.util.progress import spinner
 
 _SOURCES = (str, os.PathLike, File, Mapping)
 

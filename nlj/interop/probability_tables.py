@@ -5,12 +5,12 @@ import logging
 import numpy as np
 import pandas as pd
 
-from nlj.data.table import Data, Table, as_list, with_results
 from nlj.dataset.selection import DataOptions
-from nlj.errors import InputError
+from nlj.io.table import Data, Table, as_list, with_results
 from nlj.model import tables
 from nlj.model.circuits import EXACT, Circuit
 from nlj.model.tables import MAX_CAUSES, check_fits
+from nlj.util.errors import InputError
 
 logger = logging.getLogger(__name__)
 

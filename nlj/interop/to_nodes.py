@@ -8,18 +8,18 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nlj.errors import InputError, TooLargeError
+from nlj.formats.bayes_nets.nodes import MAX_PARENTS, MAX_ROWS, Node, States, refuse_repeats, shape_of
 from nlj.formats.results import model_in
 from nlj.formats.sources import joined, listed_circuits
-from nlj.interop.nodes import MAX_PARENTS, MAX_ROWS, Node, States, refuse_repeats, shape_of
 from nlj.interop.variables import is_present, root_nodes, states_by_column
-from nlj.kernels.gates import Chance, Expression, Gate, Link, evaluate, hidden_state
+from nlj.likelihood.gates import Chance, Expression, Gate, Link, evaluate, hidden_state
 from nlj.model.circuits import Circuit
 from nlj.model.graph import parents_first
 from nlj.model.lowering import whole_expression
 from nlj.model.tables import table
 from nlj.model.variables import BINARY_STATES
-from nlj.reasoning.networks import Network
+from nlj.queries.network import Network
+from nlj.util.errors import InputError, TooLargeError
 
 MAX_CHAIN_GATES = 20_000
 _SMALL_PARENTS, _SMALL_ROWS = 10, 2**16

@@ -6,13 +6,13 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from nlj.errors import InputError
-from nlj.interop.nodes import Node, States
-from nlj.messages import listing
+from nlj.formats.bayes_nets.nodes import Node, States
 from nlj.model.circuits import Circuit
 from nlj.model.conditions import OTHER_LEVEL, Gap
 from nlj.model.variables import Indicator, Variable, by_column, same_states
-from nlj.values import level_key
+from nlj.util.errors import InputError
+from nlj.util.messages import listing
+from nlj.util.values import level_key
 
 logger = logging.getLogger(__name__)
 

@@ -14,22 +14,22 @@ from jax import Array
 from nlj.background.exact import make_panels, stack_settings
 from nlj.background.hyperparameters import CIRCUIT, Gamma, Hyperparameters, encode_features
 from nlj.background.model import Background
-from nlj.data.panels import ASKED, OFF, ON, Objects, Observations
-from nlj.data.table import Data, Marks, as_list
+from nlj.background.panel_kernel import Panel, Setting, known_categories, unknown_categories
+from nlj.background.panels import ASKED, OFF, ON, Objects, Observations
+from nlj.background.partitions import make_lattice
 from nlj.dataset.selection import DataOptions
-from nlj.display import as_html, as_text
-from nlj.errors import InputError, check_seed
+from nlj.io.table import Data, Marks, as_list
 from nlj.judgments.probabilities import errors, fit_probabilities, question_means
 from nlj.judgments.questions import QUERY, Judgments, read_judgments
-from nlj.kernels.backend import Number, namespace, on_device
-from nlj.kernels.panel import Panel, Setting, known_categories, unknown_categories
-from nlj.kernels.partitions import make_lattice
-from nlj.kernels.quadrature import traced_gauss_beta
-from nlj.messages import suggestion
 from nlj.model.priors import Beta, Fixed
 from nlj.model.variables import Indicator
-from nlj.progress import spinner
-from nlj.values import fold
+from nlj.util.backend import Number, namespace, on_device
+from nlj.util.display import as_html, as_text
+from nlj.util.errors import InputError, check_seed
+from nlj.util.gauss_rules import traced_gauss_beta
+from nlj.util.messages import suggestion
+from nlj.util.progress import spinner
+from nlj.util.values import fold
 
 MAX_EFFECTS = 20
 _TOLERANCE = 1e-4

@@ -9,15 +9,15 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from nlj.comparison.links import EITHER, GENERATIVE, PREVENTIVE
-from nlj.data.distinct import distinct, distinct_in_order
-from nlj.data.table import Data, Groups, Table, as_list
-from nlj.data.tables_2x2 import COUNTS, DIRECTIONS, parse_directions, read_tables
+from nlj.analysis.tables_2x2 import COUNTS, DIRECTIONS, parse_directions, read_tables
+from nlj.analysis.two_graphs import EITHER, GENERATIVE, PREVENTIVE
 from nlj.dataset.selection import DataOptions
-from nlj.errors import InputError, TooLargeError
+from nlj.io.table import Data, Groups, Table, as_list
 from nlj.judgments.transform import MIN_CONDITIONS
-from nlj.messages import suggestion
-from nlj.values import fold
+from nlj.util.distinct import distinct, distinct_in_order
+from nlj.util.errors import InputError, TooLargeError
+from nlj.util.messages import suggestion
+from nlj.util.values import fold
 
 logger = logging.getLogger(__name__)
 

@@ -7,15 +7,15 @@ import numpy as np
 import pandas as pd
 from rich.progress import Progress
 
-from nlj.comparison.links import PlannedIntegrals
-from nlj.data.distinct import distinct
-from nlj.errors import InputError
+from nlj.analysis.two_graphs import PlannedIntegrals
 from nlj.inference.results import Accuracy
 from nlj.judgments import theories
 from nlj.judgments.agreement import Folds
 from nlj.judgments.conditions import Conditions, Rows
 from nlj.judgments.fitted_prior import Group, Surface, fit_priors, tabulate
 from nlj.model.named_priors import Named
+from nlj.util.distinct import distinct
+from nlj.util.errors import InputError
 
 
 class Theory(NamedTuple):

@@ -8,13 +8,13 @@ from itertools import product
 
 import numpy as np
 
-from nlj.data.distinct import distinct_flags
 from nlj.dataset.cases import UNKNOWN, Cases
-from nlj.kernels.backend import Number, block_entries
-from nlj.kernels.circuit import Weights, chances
+from nlj.likelihood.circuits import Weights, chances
 from nlj.model.graph import Graph
 from nlj.model.lowering import features_on, layout_of
 from nlj.model.ties import FIXED
+from nlj.util.backend import Number, block_entries
+from nlj.util.distinct import distinct_flags
 
 _MOST_FEATURES = 15
 """The optimiser keeps a weight 1e-20 from 0, so that a product of so many cannot underflow."""

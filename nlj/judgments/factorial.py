@@ -13,10 +13,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from nlj.data.files import File
-from nlj.data.table import Data, Marks, Table
-from nlj.errors import InputError, TooLargeError, check_seed
-from nlj.progress import tracked
+from nlj.io.files import File
+from nlj.io.table import Data, Marks, Table
+from nlj.util.errors import InputError, TooLargeError, check_seed
+from nlj.util.progress import tracked
 
 FACTORS = ("same", "other")
 CELLS = pd.MultiIndex.from_product([range(2), range(3), range(3)], names=["cause", *FACTORS])

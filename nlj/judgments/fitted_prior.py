@@ -13,14 +13,14 @@ import numpy as np
 from numpy.polynomial.chebyshev import chebpts2, chebvander
 from rich.progress import Progress
 
-from nlj.comparison.links import PlannedIntegrals
-from nlj.data.distinct import same_values
+from nlj.analysis.two_graphs import PlannedIntegrals
 from nlj.inference.results import Accuracy
 from nlj.judgments import theories
 from nlj.judgments.conditions import Conditions
 from nlj.judgments.least_squares import least_squares
 from nlj.judgments.transform import GAMMAS, MIN_CONDITIONS, fit_lines, transformed
 from nlj.model.named_priors import SPARSE_STRONG, Named
+from nlj.util.distinct import same_values
 
 FITTED = ("support", "strength")
 _LENGTH, _TOLERANCE = 100, 1e-4

@@ -6,7 +6,7 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 from rich.progress import Progress
 
-from nlj.inference.newton import Options, maximise
+from nlj.inference.optimise.newton import Options, maximise
 from nlj.likelihood.protocol import Derivatives
 
 Residuals: TypeAlias = Callable[[np.ndarray, np.ndarray], tuple[np.ndarray, np.ndarray]]

@@ -10,29 +10,29 @@ import pandas as pd
 from jax import Array
 
 from nlj.analysis.models import graph_with_weights
-from nlj.data.table import Data, Marks, Names, Table, as_list, with_results
 from nlj.dataset.cases import Cases
 from nlj.dataset.selection import DataOptions
-from nlj.display import as_html
-from nlj.errors import check_seed
 from nlj.formats import sources
-from nlj.inference.modes import OFF_FACES
-from nlj.inference.newton import on_faces
+from nlj.inference.optimise.modes import OFF_FACES
+from nlj.inference.optimise.newton import on_faces
+from nlj.io.table import Data, Marks, Names, Table, as_list, with_results
 from nlj.judgments.correlations import correlation
 from nlj.judgments.enumeration import Enumeration, can_list
 from nlj.judgments.probabilities import Fitted, Model, errors, fit_probabilities, question_means
 from nlj.judgments.questions import Judgments, read_judgments
-from nlj.kernels.backend import on_device
 from nlj.model.graph import Graph
-from nlj.model.primitives import primitives_of
-from nlj.progress import spinner
-from nlj.reasoning.engine import padded
-from nlj.reasoning.evidence import Evidence, Reader, reader_of
-from nlj.reasoning.networks import Network
-from nlj.reasoning.plan import plan_of
-from nlj.reasoning.questions import Questions
-from nlj.reasoning.reduction import Pattern
-from nlj.reasoning.traced import traced_log_prob
+from nlj.queries.engine import padded
+from nlj.queries.findings import Evidence, Reader, reader_of
+from nlj.queries.network import Network
+from nlj.queries.primitives import primitives_of
+from nlj.queries.questions import Questions
+from nlj.queries.reduction import Pattern
+from nlj.queries.traced import traced_log_prob
+from nlj.queries.tree_plan import plan_of
+from nlj.util.backend import on_device
+from nlj.util.display import as_html
+from nlj.util.errors import check_seed
+from nlj.util.progress import spinner
 
 _TOLERANCE = 1e-10
 """Of the mean square error, on a scale of 100."""

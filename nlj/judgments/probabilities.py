@@ -7,13 +7,13 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 import pandas as pd
 
-from nlj.data.distinct import distinct
-from nlj.data.table import Groups
-from nlj.errors import ConvergenceError, InputError, TooLargeError
+from nlj.io.table import Groups
 from nlj.judgments.least_squares import least_squares
 from nlj.judgments.questions import Judgments
-from nlj.kernels.backend import block_entries
-from nlj.progress import progress_bar
+from nlj.util.backend import block_entries
+from nlj.util.distinct import distinct
+from nlj.util.errors import ConvergenceError, InputError, TooLargeError
+from nlj.util.progress import progress_bar
 
 logger = logging.getLogger(__name__)
 

@@ -6,16 +6,16 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from nlj.data.distinct import distinct_in_order
-from nlj.data.table import Data, Groups, Table, as_list
 from nlj.dataset.cases import UNKNOWN, Cases
 from nlj.dataset.interventions import refuse_misspelt_setters
 from nlj.dataset.observations import Observations, read_table
 from nlj.dataset.selection import DataOptions
-from nlj.errors import InputError
-from nlj.messages import suggestion
+from nlj.io.table import Data, Groups, Table, as_list
 from nlj.model.variables import Indicator
-from nlj.values import fold
+from nlj.util.distinct import distinct_in_order
+from nlj.util.errors import InputError
+from nlj.util.messages import suggestion
+from nlj.util.values import fold
 
 QUERY = "query"
 

@@ -6,12 +6,12 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 import pandas as pd
 
-from nlj.data.table import Groups, with_results
-from nlj.data.tables_2x2 import DIRECTION_NAMES
+from nlj.analysis.tables_2x2 import DIRECTION_NAMES
+from nlj.io.table import Groups, with_results
 from nlj.judgments.agreement import ALL, Predictions, Scores
 from nlj.judgments.conditions import Conditions, Rows
 from nlj.judgments.contenders import Theory
-from nlj.values import fold
+from nlj.util.values import fold
 
 Fields: TypeAlias = dict[str, np.ndarray]
 

@@ -9,14 +9,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from nlj.comparison.differentiable import check_family
-from nlj.comparison.links import GENERATIVE
-from nlj.data.table import Data, Groups, Marks, Names, as_list
-from nlj.data.tables_2x2 import DIRECTION_NAMES
+from nlj.analysis.tables_2x2 import DIRECTION_NAMES
+from nlj.analysis.traced_evidence import check_family
+from nlj.analysis.two_graphs import GENERATIVE
 from nlj.dataset.selection import DataOptions
-from nlj.display import as_html, as_text
-from nlj.errors import InputError, check_level
 from nlj.inference.results import Accuracy
+from nlj.io.table import Data, Groups, Marks, Names, as_list
 from nlj.judgments.agreement import make_folds, score
 from nlj.judgments.conditions import Columns, Conditions, Rows, read_rows
 from nlj.judgments.contenders import Contenders, find_contenders
@@ -25,8 +23,10 @@ from nlj.judgments.records import Scored, best_records, prediction_records, scor
 from nlj.judgments.theories import without_prior
 from nlj.judgments.transform import MIN_CONDITIONS
 from nlj.model.named_priors import parse_named
-from nlj.progress import progress_bar, spinner
-from nlj.values import fold
+from nlj.util.display import as_html, as_text
+from nlj.util.errors import InputError, check_level
+from nlj.util.progress import progress_bar, spinner
+from nlj.util.values import fold
 
 logger = logging.getLogger(__name__)
 

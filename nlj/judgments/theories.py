@@ -5,8 +5,8 @@ Where either direction was allowed, prevention is negative.
 
 import numpy as np
 
-from nlj.comparison.contingency import delta_p_and_power
-from nlj.comparison.links import (
+from nlj.analysis.contingency import delta_p_and_power
+from nlj.analysis.two_graphs import (
     EITHER,
     GENERATIVE,
     PREVENTIVE,

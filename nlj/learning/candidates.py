@@ -6,11 +6,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nlj.kernels import rules
-from nlj.kernels.backend import bucket, run
-from nlj.kernels.chains import part
+from nlj.learning import gains as rules
 from nlj.learning.hypotheses import Conjunction, RuleList, Scored, Term
 from nlj.learning.literals import Rows
+from nlj.likelihood.chains import part
+from nlj.util.backend import bucket, run
 
 MAX_LITERALS = 8
 _TRIED = np.array([0.03, 0.12, 0.3, 0.55, 0.8, 0.95, 0.998], np.float32)

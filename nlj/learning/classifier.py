@@ -7,16 +7,16 @@ import numpy as np
 import pandas as pd
 
 from nlj.analysis.predictions import predictions_of
-from nlj.data.notation import intervened_on
-from nlj.data.table import Names, Table, as_list
 from nlj.dataset.descriptions import Description
 from nlj.dataset.gaps import LEVEL
 from nlj.dataset.selection import DataOptions
-from nlj.errors import InputError, require_extra
+from nlj.io.notation import intervened_on
+from nlj.io.table import Names, Table, as_list
 from nlj.learning.results import Average
 from nlj.learning.rules import learn_from, rows_for_rules
 from nlj.model.wiring import default_effect
-from nlj.values import clean, fold
+from nlj.util.errors import InputError, require_extra
+from nlj.util.values import clean, fold
 
 require_extra("sklearn", "sklearn")
 from sklearn.base import BaseEstimator, ClassifierMixin  # noqa: E402

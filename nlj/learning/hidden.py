@@ -10,22 +10,22 @@ import numpy as np
 
 from nlj.analysis.fits import Fit
 from nlj.analysis.maxima import Estimates
-from nlj.data.distinct import distinct_flags
-from nlj.data.table import Data, Table, as_list
 from nlj.dataset.descriptions import Description, independent
 from nlj.dataset.selection import DataOptions, Selection, select_rows
-from nlj.errors import InputError, TooLargeError, check_seed
-from nlj.inference.intervals import Intervals
-from nlj.kernels.backend import one_blas_thread
-from nlj.kernels.hidden_causes import Layer, Rows
+from nlj.inference.optimise.intervals import Intervals
+from nlj.io.table import Data, Table, as_list
 from nlj.learning.hidden_em import Sample
+from nlj.learning.hidden_kernel import Layer, Rows
 from nlj.learning.hidden_search import MAX_HIDDEN, find_causes, link_numbers
 from nlj.model.graph import Graph
 from nlj.model.structure import noisy_or
 from nlj.model.variables import Indicator
-from nlj.progress import progress_bar, spinner
-from nlj.reasoning.networks import Network
-from nlj.values import fold
+from nlj.queries.network import Network
+from nlj.util.backend import one_blas_thread
+from nlj.util.distinct import distinct_flags
+from nlj.util.errors import InputError, TooLargeError, check_seed
+from nlj.util.progress import progress_bar, spinner
+from nlj.util.values import fold
 
 logger = logging.getLogger(__name__)
 

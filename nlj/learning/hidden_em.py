@@ -5,9 +5,10 @@ from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
-from nlj.kernels import backend, hidden_causes
-from nlj.kernels.hidden_causes import PSEUDO_COUNT, Ascent, Layer, Rows
-from nlj.progress import tracked
+from nlj.learning import hidden_kernel as hidden_causes
+from nlj.learning.hidden_kernel import PSEUDO_COUNT, Ascent, Layer, Rows
+from nlj.util import backend
+from nlj.util.progress import tracked
 
 _BATCH = 128
 """Rows in a step of stepwise EM."""

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from nlj.kernels.hidden_causes import Layer
+from nlj.learning.hidden_kernel import Layer
 
 _FAINT_LINK = 0.003
 """Stands for a missing link where EM, which multiplies weights, should be free to bring it back."""

@@ -4,9 +4,9 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from nlj.kernels.backend import block_entries
-from nlj.kernels.hidden_causes import Layer
 from nlj.learning.hidden_em import Sample
+from nlj.learning.hidden_kernel import Layer
+from nlj.util.backend import block_entries
 
 _DRAWS = 4
 """Of each row's causes."""

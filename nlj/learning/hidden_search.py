@@ -14,9 +14,9 @@ import numpy as np
 from scipy.linalg import eigh
 from scipy.special import gammaln
 
-from nlj.kernels.hidden_causes import Ascent, Layer, Rows
 from nlj.learning import hidden_moves as moves
 from nlj.learning.hidden_em import Sample
+from nlj.learning.hidden_kernel import Ascent, Layer, Rows
 from nlj.learning.hidden_residuals import residuals, residuals_within
 
 MAX_HIDDEN = 16

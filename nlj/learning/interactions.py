@@ -11,10 +11,10 @@ from itertools import combinations
 
 import numpy as np
 
-from nlj.kernels.gates import Gate
 from nlj.learning.candidates import Context
 from nlj.learning.hypotheses import BACKGROUND, Conjunction, RuleList, Term
 from nlj.learning.literals import Rows, opposite
+from nlj.likelihood.gates import Gate
 from nlj.model.completeness import represent
 
 MAX_ORDER = 6

@@ -14,15 +14,15 @@ import jax
 import numpy as np
 import pandas as pd
 
-from nlj.data.columns import MAX_NUMBERS_AMONG_LEVELS, Column
-from nlj.data.distinct import distinct
-from nlj.errors import TooLargeError
-from nlj.kernels.backend import is_small, on_cpu
-from nlj.kernels.rules import Scan
-from nlj.messages import listing
+from nlj.io.columns import MAX_NUMBERS_AMONG_LEVELS, Column
+from nlj.learning.gains import Scan
 from nlj.model.conditions import GAP, Threshold
 from nlj.model.variables import Literal
-from nlj.values import as_truths, fold
+from nlj.util.backend import is_small, on_cpu
+from nlj.util.distinct import distinct
+from nlj.util.errors import TooLargeError
+from nlj.util.messages import listing
+from nlj.util.values import as_truths, fold
 
 logger = logging.getLogger(__name__)
 

@@ -11,12 +11,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from nlj.inference import newton
-from nlj.kernels.gates import Chance, log_likelihood
+from nlj.inference.optimise import newton
 from nlj.learning.candidates import Context
 from nlj.learning.hypotheses import RuleList, Scored, Term, best_of, ranked
 from nlj.learning.literals import Rows
 from nlj.learning.scores import JEFFREYS, refit
+from nlj.likelihood.gates import Chance, log_likelihood
 
 _PRICE, _PRICE_PER_TRIAL = 0.25, 1 / 3000
 """Of a literal, in nats: the sum of the first, and of the second for each trial."""

@@ -10,25 +10,25 @@ from scipy.special import expit, logit
 from nlj.analysis.fits import Fit
 from nlj.analysis.maxima import Estimates, maximise
 from nlj.analysis.predictions import predictions_of
-from nlj.data.table import Data, Marks
 from nlj.dataset.datasets import Dataset
 from nlj.dataset.descriptions import Description
 from nlj.dataset.selection import Selection
-from nlj.display import as_html, as_text
-from nlj.errors import InputError
-from nlj.inference import laplace
-from nlj.inference.intervals import Intervals
-from nlj.kernels.gates import Gate
+from nlj.inference.optimise import laplace
+from nlj.inference.optimise.intervals import Intervals
+from nlj.io.table import Data, Marks
 from nlj.learning.candidates import Context
 from nlj.learning.hypotheses import RuleList, Term
 from nlj.learning.literals import Literals, Rows
 from nlj.learning.scores import refit
 from nlj.learning.selection import Choice
+from nlj.likelihood.gates import Gate
 from nlj.model.ensembles import Ensemble, Member
 from nlj.model.graph import Graph
 from nlj.model.priors import Beta, Prior
 from nlj.model.structure import GATE_NAMES
 from nlj.model.variables import term_name
+from nlj.util.display import as_html, as_text
+from nlj.util.errors import InputError
 
 
 def _dataset(left: str, terms: Sequence[Term], literals: Literals, selection: Selection) -> Dataset:

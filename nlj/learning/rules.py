@@ -5,19 +5,19 @@ from typing import Any
 import numpy as np
 
 from nlj.analysis.fits import Fit
-from nlj.data.notation import intervened_on
-from nlj.data.table import Data, Marks, Names, Table, as_list
 from nlj.dataset.descriptions import Description
 from nlj.dataset.gaps import KEEP, LEVEL
 from nlj.dataset.selection import DataOptions, Selection, select_rows
-from nlj.errors import InputError, check_seed
+from nlj.io.notation import intervened_on
+from nlj.io.table import Data, Marks, Names, Table, as_list
 from nlj.learning.hidden import learn_hidden
 from nlj.learning.literals import read_rows
 from nlj.learning.results import Average, fit_of_rules
 from nlj.learning.selection import Learner
 from nlj.model.syntax import quote
-from nlj.progress import progress_bar
-from nlj.values import fold
+from nlj.util.errors import InputError, check_seed
+from nlj.util.progress import progress_bar
+from nlj.util.values import fold
 
 
 def learn(

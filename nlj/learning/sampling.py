@@ -9,12 +9,12 @@ import jax
 import numpy as np
 from scipy.special import expit, logit
 
-from nlj.kernels.backend import run
-from nlj.kernels.rule_sampler import FILLED, Moves, Slots, Trials, sweep
 from nlj.learning.hypotheses import BACKGROUND, RuleList, Term
 from nlj.learning.literals import ALWAYS, NEVER, Rows
+from nlj.learning.rule_kernel import FILLED, Moves, Slots, Trials, sweep
 from nlj.model.ensembles import LEAST_CHANCE
 from nlj.model.priors import Beta
+from nlj.util.backend import run
 
 _SLOTS, _POSITIONS = 40, 3
 """Or more, if the first chain needs them."""

@@ -10,15 +10,15 @@ from typing import Any
 import numpy as np
 from scipy.special import betaln
 
-from nlj.data.distinct import distinct
-from nlj.inference import laplace, newton
-from nlj.inference.modes import COMPILES, STEPS, PseudoCounts, posterior_derivatives
-from nlj.kernels.backend import Number, block_entries, bucket, is_small, namespace, on_cpu, run, while_loop
+from nlj.inference.optimise import laplace, newton
+from nlj.inference.optimise.modes import COMPILES, STEPS, PseudoCounts, posterior_derivatives
 from nlj.learning.hypotheses import BACKGROUND, Conjunction, RuleList, Scored, Term
 from nlj.learning.literals import ABSENT, Literals, Rows
 from nlj.likelihood.complete import Complete
 from nlj.likelihood.protocol import Derivatives, Likelihood
 from nlj.model.priors import Beta, Prior
+from nlj.util.backend import Number, block_entries, bucket, is_small, namespace, on_cpu, run, while_loop
+from nlj.util.distinct import distinct
 
 JEFFREYS = Beta(0.5, 0.5)
 """For rules: a real cause is as often strong as weak."""

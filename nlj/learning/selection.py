@@ -5,7 +5,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nlj.kernels.gates import Chance, log_likelihood
 from nlj.learning.candidates import Context
 from nlj.learning.hypotheses import EMPTY, RuleList, Scored
 from nlj.learning.literals import Rows
@@ -13,6 +12,7 @@ from nlj.learning.projection import Price, net_fit, project
 from nlj.learning.sampling import ChainPrior, Draws, Effort, sample
 from nlj.learning.scores import JEFFREYS, dense_chains, log_prior
 from nlj.learning.search import FEW_GATES, MANY_GATES, Search
+from nlj.likelihood.gates import Chance, log_likelihood
 from nlj.model.priors import Beta
 
 

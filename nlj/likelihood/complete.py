@@ -6,14 +6,14 @@ from typing import ClassVar, NamedTuple
 import jax
 import numpy as np
 
-from nlj.kernels import backend
-from nlj.kernels.backend import Number, bucket, is_traced, namespace
-from nlj.kernels.blocks import sum_over_blocks
-from nlj.kernels.circuit import Layout, Segment, Weights, chances, matmul
-from nlj.kernels.features import MOST_TABLED_BYTES, is_packed, sum_by_cell, sum_by_feature, sum_by_pair, unpacked
-from nlj.kernels.gates import Chance, log_likelihood
+from nlj.likelihood.circuits import Layout, Segment, Weights, chances, matmul
+from nlj.likelihood.features import MOST_TABLED_BYTES, is_packed, sum_by_cell, sum_by_feature, sum_by_pair, unpacked
+from nlj.likelihood.gates import Chance, log_likelihood
 from nlj.likelihood.protocol import Derivatives, Likelihood, Ties
 from nlj.likelihood.slopes import Slopes, in_weights, least_chance, log_likelihood_of_cells, with_curvature
+from nlj.util import backend
+from nlj.util.backend import Number, bucket, is_traced, namespace
+from nlj.util.sums import sum_over_blocks
 
 _DENSE_ENTRIES = 2**18
 """Past this many features × cells, they are kept as bits."""

@@ -15,15 +15,15 @@ from typing import ClassVar, NamedTuple
 import jax
 import numpy as np
 
-from nlj.kernels import backend
-from nlj.kernels.backend import Number, namespace
-from nlj.kernels.blocks import log_sum_exp
-from nlj.kernels.circuit import Layout, Weights, chances, matmul
-from nlj.kernels.gates import Chance, finite_log
-from nlj.kernels.sparse import Sparse
+from nlj.likelihood.circuits import Layout, Weights, chances, matmul
 from nlj.likelihood.complete import PRODUCTS_PER_WORK, Complete, Counts
+from nlj.likelihood.gates import Chance, finite_log
 from nlj.likelihood.protocol import Derivatives, Likelihood, Ties
 from nlj.likelihood.slopes import Slopes, in_weights, least_chance
+from nlj.util import backend
+from nlj.util.backend import Number, namespace
+from nlj.util.sparse import Sparse
+from nlj.util.sums import log_sum_exp
 
 _SPARSE_WORK = 0.25
 """Of one entry of the matrix of completions, in the units of `backend.COMPILE_WORK`."""

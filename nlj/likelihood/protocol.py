@@ -12,10 +12,10 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypeVar
 import jax
 import numpy as np
 
-from nlj.kernels import backend
-from nlj.kernels.backend import Number, bucket, in_batches, is_traced, namespace, over_devices, run
-from nlj.kernels.circuit import Weights, matmul
-from nlj.kernels.gates import Chance, inside_box
+from nlj.likelihood.circuits import Weights, matmul
+from nlj.likelihood.gates import Chance, inside_box
+from nlj.util import backend
+from nlj.util.backend import Number, bucket, in_batches, is_traced, namespace, over_devices, run
 
 Result = TypeVar("Result")
 

@@ -4,11 +4,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nlj.kernels.backend import Number, namespace
-from nlj.kernels.circuit import Layout, Weights, chain_slopes, diagram_slopes, matmul, states_of
-from nlj.kernels.features import gram
-from nlj.kernels.gates import Chance, log_likelihood, times_log
+from nlj.likelihood.circuits import Layout, Weights, chain_slopes, diagram_slopes, matmul, states_of
+from nlj.likelihood.features import gram
+from nlj.likelihood.gates import Chance, log_likelihood, times_log
 from nlj.likelihood.protocol import Derivatives
+from nlj.util.backend import Number, namespace
 
 
 def least_chance(like: Number) -> float:

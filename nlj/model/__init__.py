@@ -1,1 +1,1 @@
-"""Formulas, the circuits that they describe, and priors on their weights."""
+"""Formulas, their variables, the circuits and graphs that they describe, and priors on their weights."""

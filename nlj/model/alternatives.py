@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from nlj.kernels.backend import namespace
+from nlj.util.backend import namespace
 
 _AGREEMENT = 1e-4
 """Probabilities this close are one prediction: a fit ends only so near to a ridge."""

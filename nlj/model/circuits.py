@@ -11,11 +11,7 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from nlj.display import as_html
-from nlj.errors import InputError, TooLargeError
-from nlj.kernels.backend import block_entries, bucket, is_small, is_traced, namespace, run
-from nlj.kernels.circuit import log_chances
-from nlj.messages import excerpt, listing
+from nlj.likelihood.circuits import log_chances
 from nlj.model import dense
 from nlj.model.alternatives import Frozen, disagree, frozen, thawed
 from nlj.model.lowering import features_in_states, features_on, in_rows, state_numbers
@@ -23,6 +19,10 @@ from nlj.model.structure import Structure
 from nlj.model.ties import Tie
 from nlj.model.variables import term_parts
 from nlj.model.wiring import wire_formula
+from nlj.util.backend import block_entries, bucket, is_small, is_traced, namespace, run
+from nlj.util.display import as_html
+from nlj.util.errors import InputError, TooLargeError
+from nlj.util.messages import excerpt, listing
 
 SHOWN_GATES = 40
 MAX_COUNTED_CAUSES = 30

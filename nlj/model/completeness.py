@@ -15,13 +15,13 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from nlj.errors import InputError
-from nlj.kernels.gates import Affine, Chance, Gate, gate_map
+from nlj.likelihood.gates import Affine, Chance, Gate, gate_map
 from nlj.model.circuits import EXACT, Circuit, cause_names
 from nlj.model.structure import Structure
 from nlj.model.tables import GrowingChain, check_fits
 from nlj.model.variables import Indicator
 from nlj.model.wiring import default_effect
+from nlj.util.errors import InputError
 
 Baselines = tuple[int, ...]
 

@@ -8,12 +8,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from nlj.kernels.backend import block_entries
-from nlj.kernels.chains import over_subsets
-from nlj.kernels.gates import Affine, Chance, Gate, gate_map
+from nlj.likelihood.chains import over_subsets
+from nlj.likelihood.gates import Affine, Chance, Gate, gate_map
 from nlj.model import routes
 from nlj.model.lowering import features_in_states, in_rows
 from nlj.model.structure import Structure
+from nlj.util.backend import block_entries
 
 _ARRAYS_FOR_A_GRADIENT = 8
 """About how many arrays of a block's size are held at once."""

@@ -7,13 +7,13 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from nlj.errors import InputError
-from nlj.kernels.backend import block_entries
-from nlj.kernels.chains import fold
-from nlj.kernels.gates import Chance, gate_map, hidden_state
+from nlj.likelihood.chains import fold
+from nlj.likelihood.gates import Chance, gate_map, hidden_state
 from nlj.model.circuits import checked_binary
 from nlj.model.lowering import features_on
 from nlj.model.structure import Structure
+from nlj.util.backend import block_entries
+from nlj.util.errors import InputError
 
 LEAST_CHANCE = 1e-6
 """No one chain is surer than this, so that none outweighs all the others."""

@@ -12,13 +12,13 @@ from typing import NamedTuple, NoReturn
 
 import numpy as np
 
-from nlj.errors import InputError, TooLargeError
-from nlj.kernels.backend import Number
 from nlj.model.structure import Structure
 from nlj.model.syntax import split_formulas
 from nlj.model.ties import FIXED, Tie, fixed_weights, free_weights, spread, weight_places
 from nlj.model.variables import Indicator, Variable, same_states, term_parts
-from nlj.values import as_truth, as_truths, fold, level_key, parse_value
+from nlj.util.backend import Number
+from nlj.util.errors import InputError, TooLargeError
+from nlj.util.values import as_truth, as_truths, fold, level_key, parse_value
 
 MAX_NODES, MAX_TERMS = 100_000, 1_000_000
 _NOT_A_SUM = re.compile(r"`[^`]*`|\[[^\]\[]*\]|\{[^{}]*\}")

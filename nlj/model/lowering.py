@@ -7,12 +7,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nlj.kernels.backend import Number, namespace
-from nlj.kernels.circuit import Diagram, Layout, Segment, Weights, chances
-from nlj.kernels.gates import Chance, Expression, Gate, Link, is_generative, is_negated
+from nlj.likelihood.circuits import Diagram, Layout, Segment, Weights, chances
 from nlj.likelihood.complete import Complete
+from nlj.likelihood.gates import Chance, Expression, Gate, Link, is_generative, is_negated
 from nlj.likelihood.protocol import Likelihood, Ties
 from nlj.model.structure import NO_FEATURE, ROOT, WORD_BITS, Structure
+from nlj.util.backend import Number, namespace
 
 TRUE: Expression = (Link(Gate.OR_NOT, ()),)
 _SHORTEST_RUN = 5

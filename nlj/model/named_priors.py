@@ -9,16 +9,16 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from nlj.errors import InputError, TooLargeError
-from nlj.kernels.backend import Number, namespace
-from nlj.kernels.blocks import log_sum_exp
-from nlj.kernels.gates import Gate
-from nlj.messages import suggestion
+from nlj.likelihood.gates import Gate
 from nlj.model.graph import Graph, term_key
 from nlj.model.priors import MAX_SHAPE, MAX_TILT, MIN_SHAPE, UNIFORM, Beta, Prior
 from nlj.model.structure import Structure
 from nlj.model.ties import FIXED
-from nlj.values import fold
+from nlj.util.backend import Number, namespace
+from nlj.util.errors import InputError, TooLargeError
+from nlj.util.messages import suggestion
+from nlj.util.sums import log_sum_exp
+from nlj.util.values import fold
 
 SPARSE_STRONG = "sparse-strong"
 _ALPHA, _BETA = 5.0, 20.0

@@ -3,15 +3,14 @@
 import math
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from nlj.kernels.backend import Number, namespace
-from nlj.kernels.blocks import log_sum_exp
-from nlj.kernels.gates import log_zero
-from nlj.kernels.quadrature import Rule, gauss_beta, nodes_for, traced_gauss_beta
-from nlj.kernels.windows import Density
+from nlj.likelihood.gates import log_zero
+from nlj.util.backend import Number, namespace
+from nlj.util.gauss_rules import Rule, gauss_beta, nodes_for, traced_gauss_beta
+from nlj.util.sums import log_sum_exp
 
 MIN_SHAPE, MAX_SHAPE = 1e-4, 1e6
 SPIKE_SHAPE = 0.2
@@ -25,6 +24,31 @@ _MOST_LOOKED_UP = 1000
 _STIRLING_FROM = 20
 """From here, four terms of Stirling's series are right to rounding."""
 _UNSEEN_EVENTS = 1e-8
+
+
+class Density(NamedTuple):
+    """A prior as numbers: e^log_scale · w^(a − 1) · (1 − w)^(b − 1) · e^(tilt·w), and masses on 0 and on 1.
+
+    A Beta with a tiny shape has a spike at that end, too long in logits for any window. Under a `floor` that the data
+    cannot tell from the end itself, the density then fades out, and the mass that it loses is put on the end.
+    """
+
+    a: Number
+    b: Number
+    tilt: Number
+    log_scale: Number
+    log_zero: Number
+    log_one: Number
+    floor_at_zero: Number = 0.0
+    floor_at_one: Number = 0.0
+
+    @property
+    def has_spikes(self) -> bool:
+        return bool(np.any(self.floor_at_zero) or np.any(self.floor_at_one))
+
+    def without_spikes(self) -> tuple[Number, Number]:
+        """Shapes by which to place a window: a spike is left to its point mass."""
+        return self.a + (self.floor_at_zero > 0), self.b + (self.floor_at_one > 0)
 
 
 @dataclass(frozen=True)

@@ -8,10 +8,10 @@ from typing import NamedTuple
 import jax
 import numpy as np
 
-from nlj.kernels.backend import Number
-from nlj.kernels.chains import fold, part
-from nlj.kernels.gates import Affine, Chance, Gate, gate_map, hidden_state
+from nlj.likelihood.chains import fold, part
+from nlj.likelihood.gates import Affine, Chance, Gate, gate_map, hidden_state
 from nlj.model.structure import Structure
+from nlj.util.backend import Number
 
 _PASS = 0.5
 """One pass of the subset transform over a state costs about as much as this many gates evaluated there."""

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nlj.kernels.gates import Gate, is_negated
+from nlj.likelihood.gates import Gate, is_negated
 from nlj.model.graph import Graph
 from nlj.model.structure import NO_FEATURE, ROOT, Structure, build
 from nlj.model.ties import FIXED, Tie

@@ -13,14 +13,14 @@ from itertools import pairwise
 
 import numpy as np
 
-from nlj.errors import InputError, TooLargeError
-from nlj.kernels.backend import Number
-from nlj.kernels.gates import MAX_REPEATED, Gate
+from nlj.likelihood.gates import MAX_REPEATED, Gate
 from nlj.model.conditions import GAP
 from nlj.model.syntax import quote
 from nlj.model.ties import Tie, fixed_weights, free_weights, spread, weight_places
 from nlj.model.variables import Feature, Indicator, Literal, by_column, term_factors, term_name
-from nlj.values import as_truth, parse_value
+from nlj.util.backend import Number
+from nlj.util.errors import InputError, TooLargeError
+from nlj.util.values import as_truth, parse_value
 
 MAX_BITS = 2**31
 """Features × causes."""

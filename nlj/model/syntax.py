@@ -19,10 +19,10 @@ from functools import lru_cache
 from itertools import pairwise
 from typing import NamedTuple, NoReturn
 
-from nlj.errors import InputError, TooLargeError
-from nlj.kernels.gates import Gate
-from nlj.messages import excerpt
+from nlj.likelihood.gates import Gate
 from nlj.model.conditions import Condition, as_condition
+from nlj.util.errors import InputError, TooLargeError
+from nlj.util.messages import excerpt
 
 MAX_LENGTH = 1_000_000
 MAX_NESTING = 64

@@ -8,16 +8,16 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from nlj.devices import host_memory
-from nlj.errors import TooLargeError
-from nlj.kernels.backend import on_device
-from nlj.kernels.chains import over_subsets_in_place
-from nlj.kernels.gates import Affine, Chance, Gate, gate_map
+from nlj.likelihood.chains import over_subsets_in_place
+from nlj.likelihood.gates import Affine, Chance, Gate, gate_map
 from nlj.model import routes
 from nlj.model.circuits import Circuit
 from nlj.model.dense import block_rows
 from nlj.model.lowering import features_in_states, in_rows
 from nlj.model.structure import Structure
+from nlj.util.backend import on_device
+from nlj.util.devices import host_memory
+from nlj.util.errors import TooLargeError
 
 MAX_CAUSES = 32
 MAX_WORK = 2**37

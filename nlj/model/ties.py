@@ -5,7 +5,7 @@ from typing import TypeAlias
 
 import numpy as np
 
-from nlj.kernels.backend import Number, namespace
+from nlj.util.backend import Number, namespace
 
 Tie: TypeAlias = float | str | None
 """A feature's fixed weight, the name of a weight that it shares, or None for a weight of its own."""

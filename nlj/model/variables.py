@@ -12,13 +12,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nlj.errors import InputError
 from nlj.model.conditions import GAP, OTHER_LEVEL, Condition, Gap, Interval, Threshold, as_condition, intervals
 from nlj.model.syntax import quote, quote_level
-from nlj.values import as_number, level_key, parse_value
+from nlj.util.errors import InputError
+from nlj.util.values import as_number, as_truths, fold, level_key, parse_value
 
 BINARY_STATES = ("absent", "present")
 """These are words, since pyAgrum's queries take a state called 0 or 1 for a position."""
+
+STATE_WORDS = {"present": True, "absent": False, "positive": True, "negative": False, "on": True, "off": False}
+"""What Bayes nets call a node's states, beside yes and no."""
 
 _FACTOR = re.compile(r"(?:`[^`]*`|\[(?:`[^`]*`|[^\]])*\]|[^:])+")
 """A term up to a colon that is in no backquotes or brackets."""
@@ -145,6 +148,11 @@ def by_column(indicators: Iterable[Indicator]) -> dict[str, list[Indicator]]:
     for indicator in indicators:
         found.setdefault(indicator.column, []).append(indicator)
     return found
+
+
+def means_present(state: str) -> bool:
+    """Whether a state's name says so by itself."""
+    return bool(STATE_WORDS.get(fold(state), as_truths([parse_value(state)])[0]))
 
 
 def same_states(first: Iterable[str], second: Iterable[str]) -> bool:

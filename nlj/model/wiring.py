@@ -4,13 +4,13 @@ import math
 from collections.abc import Callable, Sequence
 from itertools import combinations, product
 
-from nlj.errors import InputError, TooLargeError
-from nlj.kernels.gates import Gate, is_negated
+from nlj.likelihood.gates import Gate, is_negated
 from nlj.model.conditions import Condition, Gap
 from nlj.model.structure import NO_FEATURE, ROOT, Structure, build
 from nlj.model.syntax import Chain, Factor, Formula, Product, parse
 from nlj.model.variables import UNNAMED, Feature, Indicator, Literal, term_name
-from nlj.values import as_truth, parse_value
+from nlj.util.errors import InputError, TooLargeError
+from nlj.util.values import as_truth, parse_value
 
 MAX_FEATURES = 20_000
 

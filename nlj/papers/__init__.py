@@ -4,9 +4,9 @@ from dataclasses import dataclass
 
 import pandas as pd
 
-from nlj.display import as_html, as_text
 from nlj.papers import mayrhofer, yuille_lu
-from nlj.progress import spinner
+from nlj.util.display import as_html, as_text
+from nlj.util.progress import spinner
 
 _TITLE = "The papers' claims"
 

@@ -10,8 +10,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
-from nlj.errors import InputError
-from nlj.output_files import replacing
+from nlj.util.errors import InputError
+from nlj.util.output_files import replacing
 
 if TYPE_CHECKING:
     import pandas as pd

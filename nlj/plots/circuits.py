@@ -10,13 +10,13 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.text import Text
 
-from nlj.errors import TooLargeError
-from nlj.kernels.gates import Gate
+from nlj.likelihood.gates import Gate
 from nlj.model.circuits import Circuit
 from nlj.model.structure import NO_FEATURE, ROOT, Structure
 from nlj.model.variables import Feature, term_name
 from nlj.plots import BLUE, GREEN, GREY, RED, arrow, box, plain
 from nlj.plots.figure import NotebookFigure
+from nlj.util.errors import TooLargeError
 
 MAX_NODES = 80
 _LINE, _LONGEST_TERM = 48, 20

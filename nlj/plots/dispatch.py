@@ -6,8 +6,8 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 import nlj
-from nlj.errors import InputError
 from nlj.plots import Where, background, experiments, graphs, hidden, judgments, ratings, results, sweeps, weights
+from nlj.util.errors import InputError
 
 _SWEEP_KINDS = ("power", "recovery", "estimates", "scores")
 

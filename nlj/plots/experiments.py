@@ -11,7 +11,7 @@ from matplotlib.figure import Figure, FigureBase
 
 from nlj.dataset.descriptions import Description
 from nlj.dataset.selection import DataOptions, read_datasets
-from nlj.kernels.gates import Gate
+from nlj.likelihood.gates import Gate
 from nlj.model.structure import Structure
 from nlj.papers import Reproduction
 from nlj.papers.yuille_lu import MODELS, Experiment, Outcome

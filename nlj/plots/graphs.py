@@ -7,10 +7,10 @@ from matplotlib.cm import ScalarMappable
 from matplotlib.colors import LinearSegmentedColormap
 from matplotlib.figure import Figure
 
-from nlj.comparison.graphs.results import Graphs
-from nlj.data.table import DO_PREFIX
-from nlj.errors import InputError
+from nlj.causal_graphs.results import Graphs
+from nlj.io.table import DO_PREFIX
 from nlj.plots import BLUE, Where, arrow, box, label_link, name_rows, panels, plain, results
+from nlj.util.errors import InputError
 
 _MOST_PANELS, _MOST_CURVES, _MOST_BARS = 12, 8, 20
 _FAINTEST = 0.05

@@ -4,11 +4,11 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
-from nlj.errors import InputError
 from nlj.judgments.correlations import correlation
 from nlj.judgments.networks import JudgmentFit
 from nlj.plots import Where, columns_before, weights
 from nlj.plots.means import MOST_BLOCKS, Block, Prediction, group_title, people_and_theories, score_note
+from nlj.util.errors import InputError
 
 
 def of_fit(fit: JudgmentFit, kind: str | None = None, level: float = 0.95, ax: Where = None) -> Figure:

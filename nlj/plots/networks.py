@@ -10,16 +10,16 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.text import Text
 
-from nlj.errors import InputError, TooLargeError
 from nlj.formats.results import model_in
-from nlj.kernels.gates import is_generative, is_negated
+from nlj.likelihood.gates import is_generative, is_negated
 from nlj.model import tables
 from nlj.model.circuits import Circuit
 from nlj.model.structure import NO_FEATURE, ROOT, Structure
 from nlj.plots import BLUE, GREY, RED, arrow, box, circuits, label_link, plain
 from nlj.plots.figure import NotebookFigure
-from nlj.reasoning.evidence import Values, reader_of
-from nlj.reasoning.networks import Network
+from nlj.queries.findings import Values, reader_of
+from nlj.queries.network import Network
+from nlj.util.errors import InputError, TooLargeError
 
 MAX_VARIABLES = 250
 _MOST_LABELLED_LINKS = 60

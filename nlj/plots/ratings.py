@@ -7,7 +7,6 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
-from nlj.errors import InputError, TooLargeError
 from nlj.judgments.scoring import Ratings
 from nlj.plots import (
     BLUE,
@@ -22,6 +21,7 @@ from nlj.plots import (
     plain,
 )
 from nlj.plots.means import MOST_BLOCKS, Block, Prediction, group_title, people_and_theories, score_note
+from nlj.util.errors import InputError, TooLargeError
 
 _MOST_PANELS = 120
 _SCATTER_COLUMNS = 4

@@ -7,8 +7,8 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import NullLocator
 
-from nlj.errors import TooLargeError
 from nlj.plots import BLUE, GREY, Where, columns_before, legend, name_rows, panels, plain, style
+from nlj.util.errors import TooLargeError
 
 _MOST_LINES, _MOST_PANELS = 60, 24
 _MOST_TICKS = 9

@@ -5,7 +5,6 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from nlj.analysis.posteriors import Posterior
-from nlj.errors import InputError, TooLargeError
 from nlj.plots import (
     BLUE,
     GREY,
@@ -20,6 +19,7 @@ from nlj.plots import (
     style,
     term_name,
 )
+from nlj.util.errors import InputError, TooLargeError
 
 _MOST_ROWS, _MOST_PANELS, _MOST_NAMED = 300, 48, 10
 _COLUMNS = 4

@@ -5,26 +5,26 @@ import pandas as pd
 
 from nlj.analysis.integrals import Integrator, integrators
 from nlj.analysis.maxima import maximise
-from nlj.data.notation import intervened_on
-from nlj.data.table import DO_PREFIX
 from nlj.dataset.datasets import Dataset
 from nlj.dataset.descriptions import Description
 from nlj.dataset.gaps import KEEP
 from nlj.dataset.selection import DataOptions, select_rows
-from nlj.errors import InputError, TooLargeError
-from nlj.inference.intervals import drop_for
+from nlj.inference.optimise.intervals import drop_for
 from nlj.inference.results import Accuracy
-from nlj.messages import suggestion
+from nlj.io.notation import intervened_on
+from nlj.io.table import DO_PREFIX
 from nlj.model.graph import Graph
 from nlj.model.named_priors import parse_prior
 from nlj.model.priors import Prior
-from nlj.reasoning.networks import Network
-from nlj.reasoning.samples import Sampler, check_sample_size, uniforms
+from nlj.queries.network import Network
+from nlj.queries.samples import Sampler, check_sample_size, uniforms
 from nlj.sweeps.experiments import shard_size
 from nlj.sweeps.of_models import Analysed, Fitted, models_in
 from nlj.sweeps.spec import Spec
 from nlj.sweeps.truths import Truth
-from nlj.values import fold
+from nlj.util.errors import InputError, TooLargeError
+from nlj.util.messages import suggestion
+from nlj.util.values import fold
 
 _DATA_SET = "the data set"
 _SHARD_CELLS, _MOST_IN_A_SHARD = 2**21, 2**9

@@ -12,9 +12,9 @@ from typing import Any
 
 import pyarrow as pa
 
-from nlj.devices import installed_version, visible_gpus
-from nlj.errors import InputError, require_extra
 from nlj.sweeps.study import Shard
+from nlj.util.devices import installed_version, visible_gpus
+from nlj.util.errors import InputError, require_extra
 
 logger = logging.getLogger(__name__)
 

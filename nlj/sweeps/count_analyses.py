@@ -11,24 +11,24 @@ from jax import Array
 
 from nlj.analysis.integrals import LINEAR, integrators
 from nlj.analysis.maxima import check_few_weights
-from nlj.data.distinct import distinct
 from nlj.dataset.cells import Design
 from nlj.dataset.datasets import Dataset
 from nlj.dataset.descriptions import Description
-from nlj.errors import InputError
-from nlj.inference import intervals
-from nlj.inference.exact import OfTracedCounts
-from nlj.inference.modes import COMPILES, Search, best_case
-from nlj.inference.newton import on_faces
-from nlj.inference.plan import TooCostlyError
+from nlj.inference.optimise import intervals
+from nlj.inference.optimise.modes import COMPILES, Search, best_case
+from nlj.inference.optimise.newton import on_faces
+from nlj.inference.quadrature.elimination_order import TooCostlyError
+from nlj.inference.quadrature.exact import OfTracedCounts
 from nlj.inference.results import Accuracy, Integrals
-from nlj.kernels.backend import Number, is_small, namespace
-from nlj.kernels.gates import with_true_zeros
+from nlj.likelihood.gates import with_true_zeros
 from nlj.likelihood.protocol import Likelihood
 from nlj.model.named_priors import parse_prior
 from nlj.sweeps.of_models import Fitted
 from nlj.sweeps.truths import Truth
-from nlj.values import fold
+from nlj.util.backend import Number, is_small, namespace
+from nlj.util.distinct import distinct
+from nlj.util.errors import InputError
+from nlj.util.values import fold
 
 _FEW_CELLS = 256
 """Data sets of more cells than this do not recur."""

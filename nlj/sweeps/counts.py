@@ -8,10 +8,8 @@ import numpy as np
 import pandas as pd
 from jax import Array
 
-from nlj.data.table import with_results
-from nlj.kernels.backend import in_batches, over_devices
-from nlj.kernels.counts import binomial, data_set_key, weights_from_priors
-from nlj.kernels.gates import Chance, log_likelihood
+from nlj.io.table import with_results
+from nlj.likelihood.gates import Chance, log_likelihood
 from nlj.model import dense
 from nlj.model.lowering import in_rows
 from nlj.sweeps.count_analyses import Comparison, Fits
@@ -19,6 +17,8 @@ from nlj.sweeps.experiments import batch_for, shard_size
 from nlj.sweeps.of_models import Analysed
 from nlj.sweeps.spec import Spec
 from nlj.sweeps.truths import Truth
+from nlj.util.backend import in_batches, over_devices
+from nlj.util.random_counts import binomial, data_set_key, weights_from_priors
 
 _WEIGHT_STREAM = 2**32 - 1
 """This is folded into a data set's key. Stored sweeps depend on it."""

@@ -6,7 +6,7 @@ import jax
 import numpy as np
 import pandas as pd
 
-from nlj.devices import memory_of
+from nlj.util.devices import memory_of
 
 MAX_SHARD = 2**17
 MAX_CONDITIONS = 10**6

@@ -13,9 +13,9 @@ import pyarrow as pa
 import pyarrow.parquet as parquet
 from filelock import FileLock, Timeout
 
-from nlj.errors import InputError
-from nlj.output_files import TEMPORARY, replacing
 from nlj.sweeps.study import Shard
+from nlj.util.errors import InputError
+from nlj.util.output_files import TEMPORARY, replacing
 
 FORMAT, VERSION = "nlj-sweep", 1
 # Readers of Parquet folders pass over names that start with an underscore or a dot.

@@ -10,13 +10,13 @@ import pandas as pd
 
 from nlj.background.model import Background
 from nlj.background.worlds import World, draw_worlds
-from nlj.data.distinct import distinct_flags
-from nlj.data.table import Table, as_list, with_results
-from nlj.errors import InputError, TooLargeError
-from nlj.kernels.backend import in_batches
+from nlj.io.table import Table, as_list, with_results
 from nlj.sweeps.experiments import Columns, batch_for
 from nlj.sweeps.simulation import law_for_design
 from nlj.sweeps.spec import Spec, distinct_values, keyed
+from nlj.util.backend import in_batches
+from nlj.util.distinct import distinct_flags
+from nlj.util.errors import InputError, TooLargeError
 
 MAX_SETTINGS = 1000
 _FEW_EFFECTS, _SHARD_OF_FEW, _SHARD_OF_MANY = 12, 2**14, 2**8

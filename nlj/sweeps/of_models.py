@@ -8,16 +8,16 @@ import pandas as pd
 
 from nlj.analysis.comparisons import support_and_probability
 from nlj.dataset.descriptions import Description
-from nlj.errors import InputError
 from nlj.inference.results import Integrals
-from nlj.kernels.backend import Number
-from nlj.kernels.gates import Gate
+from nlj.likelihood.gates import Gate
 from nlj.model.graph import Graph
 from nlj.model.variables import term_parts
 from nlj.sweeps.experiments import Columns
 from nlj.sweeps.spec import Spec
 from nlj.sweeps.truths import Truth
-from nlj.values import fold
+from nlj.util.backend import Number
+from nlj.util.errors import InputError
+from nlj.util.values import fold
 
 TRUTH = "truth"
 """The model under which the `likelihood` analysis is listed."""

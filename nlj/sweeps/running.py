@@ -9,11 +9,11 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing
 from typing import TYPE_CHECKING, Any
 
-from nlj.errors import InputError, TooLargeError, require_extra
-from nlj.kernels.backend import cores
-from nlj.progress import progress_bar
 from nlj.sweeps.spec import read_spec
 from nlj.sweeps.summaries import Sweep
+from nlj.util.backend import cores
+from nlj.util.errors import InputError, TooLargeError, require_extra
+from nlj.util.progress import progress_bar
 
 if TYPE_CHECKING:
     import pyarrow as pa

@@ -11,22 +11,22 @@ from jax import Array
 
 from nlj.background.hyperparameters import declare_levels, encode_features
 from nlj.background.model import Background
+from nlj.background.panels import ASKED, from_arrays
 from nlj.background.worlds import Law, draw_worlds, law_of
-from nlj.data.panels import ASKED, from_arrays
-from nlj.data.table import Data, Marks, Names, Table, as_list, with_results
 from nlj.dataset.causes import read_causes
-from nlj.errors import InputError, TooLargeError, check_seed
 from nlj.formats.results import model_in
 from nlj.interop.probability_tables import as_rows
-from nlj.kernels.backend import on_device
-from nlj.kernels.counts import binomial, data_set_key
+from nlj.io.table import Data, Marks, Names, Table, as_list, with_results
 from nlj.model.circuits import Circuit
 from nlj.model.graph import Graph
-from nlj.reasoning.evidence import Values
-from nlj.reasoning.networks import Network, determined_weights
-from nlj.reasoning.samples import Sampler, check_sample_size, every_state
+from nlj.queries.findings import Values
+from nlj.queries.network import Network, determined_weights
+from nlj.queries.samples import Sampler, check_sample_size, every_state
 from nlj.sweeps.spec import MAX_TRIALS
-from nlj.values import fold
+from nlj.util.backend import on_device
+from nlj.util.errors import InputError, TooLargeError, check_seed
+from nlj.util.random_counts import binomial, data_set_key
+from nlj.util.values import fold
 
 logger = logging.getLogger(__name__)
 

@@ -9,9 +9,9 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from nlj.errors import InputError, TooLargeError
-from nlj.messages import suggestion
-from nlj.values import fold, parse_value
+from nlj.util.errors import InputError, TooLargeError
+from nlj.util.messages import suggestion
+from nlj.util.values import fold, parse_value
 
 Spec: TypeAlias = dict[str, Any]
 

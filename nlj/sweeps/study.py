@@ -9,9 +9,8 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from nlj.data.table import with_results
-from nlj.errors import TooLargeError
 from nlj.inference.results import METHODS
+from nlj.io.table import with_results
 from nlj.sweeps.cases import CaseDraws, needs_cases
 from nlj.sweeps.counts import CountDraws
 from nlj.sweeps.experiments import MAX_CONDITIONS, Experiment
@@ -19,6 +18,7 @@ from nlj.sweeps.of_backgrounds import BackgroundExperiment, truths_of
 from nlj.sweeps.of_models import ModelExperiment, models_in
 from nlj.sweeps.spec import Spec
 from nlj.sweeps.truths import Naming, Truth
+from nlj.util.errors import TooLargeError
 
 MAX_EXPERIMENTS = 2000
 

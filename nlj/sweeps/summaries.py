@@ -10,9 +10,9 @@ from functools import partial
 import numpy as np
 import pandas as pd
 
-from nlj.display import as_html
-from nlj.errors import InputError, require_extra
 from nlj.model.variables import term_parts
+from nlj.util.display import as_html
+from nlj.util.errors import InputError, require_extra
 
 logger = logging.getLogger(__name__)
 

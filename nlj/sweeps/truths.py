@@ -9,22 +9,22 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from nlj.data.notation import FREE, intervened_on
-from nlj.data.table import Table
 from nlj.dataset.datasets import Dataset
 from nlj.dataset.descriptions import Description
 from nlj.dataset.selection import design_of
-from nlj.errors import InputError, TooLargeError
 from nlj.formats.sources import network
-from nlj.messages import listing
+from nlj.io.notation import FREE, intervened_on
+from nlj.io.table import Table
 from nlj.model.graph import Graph
 from nlj.model.named_priors import parse_named
 from nlj.model.variables import term_parts
 from nlj.model.wiring import check_polarities_known, wire_without_data
-from nlj.reasoning.samples import every_state
+from nlj.queries.samples import every_state
 from nlj.sweeps.experiments import MAX_CONDITIONS
 from nlj.sweeps.spec import MAX_CELLS, Spec
-from nlj.values import fold
+from nlj.util.errors import InputError, TooLargeError
+from nlj.util.messages import listing
+from nlj.util.values import fold
 
 
 class Naming(NamedTuple):

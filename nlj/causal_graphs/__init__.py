@@ -1,0 +1,1 @@
+"""Which causal graph is true, and which intervention would best tell."""

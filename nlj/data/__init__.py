@@ -1,1 +1,0 @@
-"""Files and data frames → cells: distinct feature patterns with their events and trials."""

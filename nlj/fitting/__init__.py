@@ -1,1 +1,0 @@
-"""Which weights, and which circuit?"""

@@ -1,0 +1,1 @@
+"""The modes of a likelihood or a posterior, and what lies around them."""

@@ -1,0 +1,320 @@
+"""Every mode of a likelihood or a posterior. Fits, intervals, marginal likelihoods and posteriors all start here.
+
+Newton's ascent runs from rounds of starts. A small round settles ample data on which its starts agree on a good fit.
+Data that are weak, or **rugged**, get a larger round, and more for as long as they find new modes. A start is drawn
+over the whole box, near its corners or on a face, or is the best mode so far with some of its weights redrawn.
+"""
+
+from dataclasses import dataclass, field, replace
+from itertools import product
+from typing import NamedTuple
+
+import jax
+import numpy as np
+
+from nlj.inference.optimise import newton
+from nlj.likelihood.circuits import Weights
+from nlj.likelihood.gates import Chance, Gate, log_zero, with_true_zeros
+from nlj.likelihood.protocol import Derivatives, Likelihood
+from nlj.model.structure import NO_FEATURE, Structure
+from nlj.model.ties import FIXED
+from nlj.util.backend import Number, is_small, is_traced, namespace, on_cpu, put, while_loop
+
+KEPT = 8
+"""Modes of one case, at most."""
+NARROW = 1e-3
+"""Two modes of one height are the same if no weight differs by more than this."""
+STEPS = 10
+"""Of a typical ascent."""
+COMPILES = 5
+"""A loop of Newton's steps is worth its compile once NumPy would take as long as this many small kernels' do."""
+
+_FIT_TOLERANCE, _LISTED_IN_FITS = 1e-13, 5
+_FIRST_STARTS, _STARTS = 4, 40
+_LEAST_ROUNDS, _MOST_ROUNDS = 2, 6
+_ROUNDS_OF_POLARITIES = 4
+"""At least, where there are too many to list."""
+_KINDS = 4
+_ANYWHERE, _NEAR_CORNER, _NEAR_BEST, _ON_FACE = range(_KINDS)
+"""Starts take turns at these kinds. In the first round the last two are anywhere too."""
+_CORNER_SHARE = 0.85
+"""Of the weights of a start near a corner, those that are at an end."""
+_WEAK, _STRONG, _BAND = 0.05, 0.75, 0.2
+"""The first round has a start with all its weights in a band above each of the first two."""
+_USUAL_CROWD = 4
+_FEW_TRIALS = 32
+"""For each weight. Weaker data than this can have a second mode that fits about as well as the first."""
+_SEARCH_WORK = 2**29
+"""What the starts of one data set may take. It leaves a model of ten weights its full search, on any data."""
+_TWIN_PENALTY = 10.0
+"""A ridge has any number of points of one height. In nats, how far they stand back for modes of other heights."""
+OFF_FACES = 0.02
+"""How far inside the box a start is. On a face, one weight can hide the slopes of others."""
+
+
+class PseudoCounts(NamedTuple):
+    """A prior whose log-density is Σ events·log w + misses·log(1 − w) + tilt·w. Each is `[weight, 1]`."""
+
+    events: Number
+    misses: Number
+    tilt: Number
+
+
+class Modes(NamedTuple):
+    """The distinct modes of each **case**, highest first. A case is a data set with one choice of polarities."""
+
+    points: Number
+    """`[coordinate, mode, choice, data set]`: the weights, then each unknown polarity as 1 for generative."""
+    values: Number
+    """`[mode, choice, data set]`, with the prior's part; −∞ where there are no more."""
+    converged: Number
+    """`[choice, data set]`: whether the ascent to the highest did."""
+    rugged: Number
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class Search:
+    """All that a search needs beside its data."""
+
+    starts: Number
+    """`[round, coordinate, start, choice]`. NaN stands for the first guess, and later for the best mode so far."""
+    first_round: Number
+    """`[start]`: which starts the first round uses."""
+    turns: Number
+    """`[unknown polarity, weight]`: 1 where that weight's falling to 0 suggests the other polarity."""
+    prior: PseudoCounts | None
+    tolerance: float = field(metadata={"static": True})
+    trusts_first_round: bool = field(metadata={"static": True})
+
+    @classmethod
+    def of(
+        cls,
+        structure: Structure,
+        likelihood: Likelihood,
+        prior: PseudoCounts | None,
+        tolerance: float,
+        most_listed: int,
+        seed: int = 0,
+    ) -> "Search":
+        """Up to `most_listed` unknown polarities, each choice of them is a case. More are part of the starts."""
+        size, unknown = len(structure.weight_names), len(structure.unknown)
+        rng = np.random.default_rng(seed)
+        listed = unknown <= most_listed
+        choices = np.array(list(product((1.0, 0.0), repeat=unknown * listed))).T
+        affordable = _SEARCH_WORK / (STEPS * likelihood.work(2) * choices.shape[1])
+        concave = likelihood.is_linear or (_is_concave(structure, prior) and not likelihood.is_mixture)
+        concave |= (
+            likelihood.is_mixture and likelihood.is_usually_unimodal and affordable < 1
+        )  # ample data, with few gaps
+        count = rounds = 1
+        if not concave and (size or not listed):
+            count = int(np.clip(affordable, _FIRST_STARTS, _STARTS))
+            rounds = int(np.clip(1 + affordable // count, 1 if listed else _ROUNDS_OF_POLARITIES, _MOST_ROUNDS))
+
+        starts = np.zeros((rounds, size + unknown, count, choices.shape[1]))
+        starts[:, :size] = _spread_starts(rng, (rounds, size, count), 1 if concave else likelihood.features_per_cell())[
+            ..., None
+        ]
+        turns = np.zeros((unknown, size))
+        if listed:
+            starts[:, size:] = choices[:, None]
+        else:  # later starts redraw more of the best polarities so far
+            redrawn = rng.random((rounds, unknown, count, 1)) < np.linspace(0, 1, count)[:, None] ** 2
+            starts[:, size:] = np.where(redrawn, rng.integers(2, size=redrawn.shape), np.nan)
+            _, operands = structure.nodes
+            own = np.where(operands == NO_FEATURE, FIXED, structure.weight_of[operands])[structure.unknown]
+            turns = (own[:, None] == np.arange(size)).astype(float)
+        trusting = structure.tree is None and listed and likelihood.is_usually_unimodal
+        return cls(starts, np.arange(count) < _FIRST_STARTS, turns, prior, tolerance, trusting)
+
+    @classmethod
+    def for_maximum(
+        cls, structure: Structure, likelihood: Likelihood, prior: PseudoCounts | None = None, seed: int = 0
+    ) -> "Search":
+        return cls.of(structure, likelihood, prior, _FIT_TOLERANCE, _LISTED_IN_FITS, seed)
+
+    def only_from(self, weights: np.ndarray) -> "Search":
+        starts = self.starts[:1, :, :1].copy()
+        starts[0, : len(weights)] = weights[:, None, None]
+        return replace(self, starts=starts, first_round=self.first_round[:1])
+
+    def work(self, likelihood: Likelihood, rugged: bool = False) -> float:
+        """For one data set."""
+        rounds, _, count, choices = self.starts.shape
+        starts = self.first_round.sum() + count * (rounds > 1 and (rugged or not self.trusts_first_round))
+        return starts * choices * STEPS * likelihood.work(2)
+
+    def run(self, likelihood: Likelihood, wanted: Number = None) -> Modes:
+        """A data set that is not `wanted` gets no mode."""
+        wanted = np.ones(likelihood.size, bool) if wanted is None else wanted
+        small, sure = (is_small(likelihood.size * self.work(likelihood, rugged), COMPILES) for rugged in (False, True))
+        if small and not sure and not is_traced(likelihood):  # the job's size turns on how many data sets are rugged
+            rugged = likelihood.map(_search, small, replace(self, starts=self.starts[:1]), wanted).rugged.any(0).sum()
+            small = is_small(rugged * self.work(likelihood, rugged=True), COMPILES)
+        is_one_ascent = likelihood.size * self.starts.sum(1).size == 1
+        small |= is_one_ascent and likelihood.has_byte_tables and on_cpu()
+        return likelihood.map(_search, small, self, wanted)
+
+
+def _is_concave(structure: Structure, prior: PseudoCounts | None) -> bool:
+    """A noisy-OR's log-likelihood is concave in θ; with one generator and then preventers, in their θ and its log w."""
+    tilts = np.zeros(1) if prior is None else prior.tilt
+    only_prevents = (structure.gate[1:] == Gate.AND_NOT).all() or structure.size == 2
+    is_noisy_and = structure.tree is None and structure.ties is None and only_prevents
+    return bool((structure.is_noisy_or and (tilts >= 0).all()) or (is_noisy_and and not tilts.any()))
+
+
+def _spread_starts(rng: np.random.Generator, shape: tuple[int, int, int], crowd: float) -> np.ndarray:
+    """`[round, weight, start]`. Where a `crowd` of features is on at once they are weaker, or no cell is in doubt."""
+    rounds, size, count = shape
+    kind = np.arange(count) % _KINDS
+    inside = rng.random(shape)
+    corners = rng.integers(2, size=shape)
+    starts = np.where((kind == _NEAR_CORNER) & (rng.random(shape) < _CORNER_SHARE), corners, inside)
+    starts[0, :, 1:3] = (np.resize([0, _WEAK, _STRONG], count) + _BAND * inside[0])[:, 1:3]
+    starts = 1 - (1 - starts.clip(OFF_FACES, 1 - OFF_FACES)) ** (1 / max(1, crowd / _USUAL_CROWD))
+    starts[1:] = np.where((kind == _NEAR_BEST) & (corners[1:] > 0), np.nan, starts[1:])
+    # The weights take turns on a face: all of them twice at 1, and then once at 0.
+    pinned = product(range(1, rounds), np.flatnonzero(kind == _ON_FACE)) if size else ()
+    for turn, (later, start) in enumerate(pinned):
+        lap, weight = divmod(turn, size)
+        starts[later, weight, start] = lap % 3 < 2
+    starts[..., 0] = np.nan
+    return starts
+
+
+def best_case(modes: Modes) -> Modes:
+    """Each data set's modes at its best polarities, with no axis of choices.
+
+    A weight of 0 suits either polarity. So of equally high choices, the one with the fewest zeros covers the most.
+    """
+    xp = namespace(modes.values)
+    heights = modes.values[0]
+    as_high = heights >= heights.max(0, keepdims=True) - same_height(heights, 0.0)
+    weights = modes.points[: len(modes.points) - (len(heights).bit_length() - 1), 0]
+    choice = (as_high * (1 + (newton.on_faces(weights) > 0).sum(0))).argmax(0)
+    return jax.tree.map(lambda x: xp.take_along_axis(x, choice.reshape(*[1] * (x.ndim - 1), -1), -2)[..., 0, :], modes)
+
+
+def prior_part(prior: PseudoCounts | None, weights: Number) -> Number:
+    """Of the value at `weights[weight, problem]`."""
+    return 0.0 if prior is None else Derivatives(0.0, 0.0, 0.0).plus_prior(Chance(weights, 1 - weights), *prior).value
+
+
+def posterior_derivatives(
+    likelihood: Likelihood,
+    prior: PseudoCounts | None,
+    weights: Number,
+    polarities: Number,
+    data_sets: Number,
+    second: bool,
+) -> Derivatives:
+    found = likelihood.derivatives(Weights.of(weights), polarities, data_sets, second)
+    return found if prior is None else found.plus_prior(Chance(weights, 1 - weights), *prior)
+
+
+class _Progress(NamedTuple):
+    round: Number
+    modes: Number
+    """`[field, mode, choice, data set]`: the coordinates, then the value, then 1 if converged."""
+    going: Number
+    rugged: Number
+
+
+def _search(likelihood: Likelihood, search: Search, wanted: Number) -> Modes:
+    guess = likelihood.guess
+    xp = namespace(guess)
+    size = len(guess)
+    dtype = guess.dtype
+    search = jax.tree.map(lambda x: x.astype(dtype), search)
+    rounds, coordinates, count, choices = search.starts.shape
+    cases = (choices, likelihood.size)
+    options = newton.Options(search.tolerance, likelihood.has_costly_curvature)
+    lanes = likelihood.lanes(2)
+    is_weak = likelihood.trials() < _FEW_TRIALS * size
+
+    def one_round(state: _Progress) -> _Progress:
+        first = state.round == 0
+        best = state.modes[:coordinates, 0]
+        idle = xp.einsum("uw,wcd->ucd", search.turns, newton.on_faces(best[:size]) == 0) > 0
+        weights = xp.where(first, guess[:, None], best[:size].clip(OFF_FACES / 2, 1 - OFF_FACES / 2))
+        base = xp.concatenate([weights, xp.where(idle, 1 - best[size:], best[size:])])
+        table = search.starts[state.round][..., None]
+        starts = xp.where(xp.isnan(table), base[:, None], table).reshape(coordinates, count * state.going.size)
+        used = (~first | (search.first_round > 0))[:, None, None] & state.going[None]
+
+        def objective(weights: Number, problems: Number, second: bool) -> Derivatives:
+            polarities = starts[size:].take(problems, axis=1, mode="clip")
+            data_sets = problems % likelihood.size
+            return posterior_derivatives(likelihood, search.prior, weights, polarities, data_sets, second)
+
+        found = newton.maximise(objective, starts[:size], options, lanes, used.ravel())
+        found = xp.concatenate([found[:size], starts[size:], found[size:]]).reshape(-1, count, *cases)
+        if rounds * count == 1:
+            return _Progress(state.round + 1, found, state.going, state.rugged)
+        modes, new = _merged(state.modes, found, search.tolerance)
+        rugged = state.rugged | (new > 1) | (not search.trusts_first_round) | _fits_badly(likelihood, search, modes)
+        going = state.going & (rugged | is_weak[None]) & ((new > 0) | (state.round + 1 < _LEAST_ROUNDS))
+        return _Progress(state.round + 1, modes, going, rugged)
+
+    empty = np.r_[np.ones(coordinates), -np.inf, 0].astype(dtype).reshape(-1, 1, 1, 1)
+    empty = xp.zeros((1, min(KEPT, rounds * count), *cases), dtype) + empty
+    start = _Progress(xp.zeros((), "int32"), empty, xp.broadcast_to(wanted, cases), xp.zeros(cases, bool))
+    end = while_loop(lambda state: (state.round < rounds) & state.going.any(), one_round, start)
+    points, values = end.modes[:-2], end.modes[-2]
+    if likelihood.ties is not None:
+        values = _unless_ruled_out(likelihood, points, values)
+    return Modes(points, values, end.modes[-1, 0] > 0, end.rugged)
+
+
+def _unless_ruled_out(likelihood: Likelihood, points: Number, values: Number) -> Number:
+    """An ascent takes a weight that is fixed at 0 or 1 to be just inside, and so finds no data impossible."""
+    xp = namespace(values)
+    size = len(likelihood.guess)
+    best = points[:, 0].reshape(len(points), values[0].size)
+    data_sets = xp.arange(best.shape[1]) % likelihood.size
+    exact = likelihood.value(Weights.of(best[:size]), best[size:], data_sets).reshape(values[:1].shape)
+    return xp.where(with_true_zeros(exact) == -np.inf, xp.minimum(values, log_zero(values.dtype)), values)
+
+
+def same_height(value: Number, tolerance: float) -> Number:
+    """Modes whose values differ by less than this are equally high."""
+    return 1e-8 + 10 * (tolerance + newton.rounding(value))
+
+
+def _merged(old: Number, found: Number, tolerance: float) -> tuple[Number, Number]:
+    """The highest distinct modes of both, and how many new heights are among them."""
+    xp, kept = namespace(found), old.shape[1]
+    pool = xp.concatenate([old, found], axis=1)
+    values = xp.where(xp.isnan(pool[-2]), -np.inf, pool[-2])
+    places = np.arange(pool.shape[1])[:, None, None]
+
+    def pick(state: tuple[Number, ...]) -> tuple[Number, ...]:
+        count, ranks, modes, new = state
+        highest = ranks.max(0, keepdims=True)
+        level = ranks >= highest - same_height(highest, tolerance)
+        place = (level * (1 + pool[-1])).argmax(0)[None]  # of equals, the first that converged
+        mode = xp.take_along_axis(pool, place[None], axis=1)
+        value = xp.where(highest > -np.inf, mode[-2], -np.inf)
+        equal = abs(values - value) <= same_height(value, tolerance)
+        same = (places == place) | (equal & (abs(pool[:-2] - mode[:-2]) < NARROW).all(0))
+        ranks = xp.where(same, -np.inf, xp.where(equal, xp.minimum(ranks, values - _TWIN_PENALTY), ranks))
+        is_new = (value > -np.inf) & (highest > value - _TWIN_PENALTY / 2) & ~equal[:kept].any(0, keepdims=True)
+        modes = put(modes, (slice(None), count), xp.concatenate([mode[:-2, 0], value, mode[-1]]))
+        return count + 1, ranks, modes, new + is_new[0]
+
+    start = xp.zeros((), "int32"), values, put(old + 0, -2, -np.inf), xp.zeros(old.shape[2:], "int32")
+    return while_loop(lambda state: (state[0] < kept) & (state[1] > -np.inf).any(), pick, start)[2:]
+
+
+def _fits_badly(likelihood: Likelihood, search: Search, modes: Number) -> Number:
+    """`[1, data set]`: whether the best mode lies further under the saturated model than chance would leave it."""
+    xp = namespace(modes)
+    size = len(likelihood.guess)
+    heights = modes[-2, 0]
+    weights = modes[:size, 0].reshape(size, heights.size)
+    values = (heights.ravel() - prior_part(search.prior, weights)).reshape(heights.shape)
+    saturated, observed = likelihood.saturated()
+    expected = xp.maximum(observed - size, 0) / 2
+    return (saturated - values.max(0) > 1 + expected + 2 * xp.sqrt(expected))[None]

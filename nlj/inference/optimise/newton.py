@@ -1,0 +1,313 @@
+"""Newton's ascent on the unit box, one step at a time, for a batch of problems.
+
+Steps are straight in θ = −log(1 − w), as a noisy-OR's ridges are. One solves (curvature + diagonal)·step = gradient.
+The diagonal has Levenberg and Marquardt's damping, which grows when a step fails, and the term |gradient| / room of
+Coleman & Li (1996), where room is the distance to the face that the gradient points at. That term keeps steps inside
+the box, and still reaches a maximum on a face quadratically.
+
+It is slow where the gradient on the face is next to 0, as it is for a cause that does nothing. So where steps are
+costly, a weight within a standard error of 0 goes without it, and is projected onto the face (Bertsekas 1982).
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
+
+from nlj.likelihood.circuits import matmul
+from nlj.likelihood.gates import box, inside_box
+from nlj.likelihood.protocol import Derivatives
+from nlj.util.backend import Number, choose, either, namespace, while_loop, work_through
+
+MAX_STEPS = 400
+RIDGE = 1e-6
+"""Curvature that every weight is given, so that one on which nothing depends stays where it is."""
+_PINNED_STEPS = 12
+"""For which a weight that starts on a face is held there, at most."""
+
+# Damping
+_LEAST_DAMPING, _CALM_DAMPING, _FIRST_DAMPING, _MOST_DAMPING = 1e-10, 0.02, 0.1, 1e12
+_EASING, _STIFFENING = 8, 6
+"""The factors by which the damping falls after a good step, and grows after a bad one."""
+_GOOD_SHARE = 1 / 4
+"""A step is good if it gains this share of what it promised."""
+
+# Convergence
+_PATIENCE, _ALL_BUT_FLAT = 100, 1e-8
+"""After this many steps along a bent ridge, this little gain from the gradient alone counts as the maximum."""
+_GRADIENT_MARGIN, _STALLED_MARGIN = 1e-3, 10
+"""In tolerances, the gain from the gradient alone that shows convergence; and the same once an ascent has stalled."""
+_BEST_RATE = 1e-3
+"""The most that the gain is trusted to fall by in one step."""
+_LONGEST_LAST_STEP = 0.01
+"""From a weight of 1, a step that promises next to nothing can be long in θ, and lead across the whole box."""
+_FACE_MARGIN, _FACE_REACH = 10, 0.01
+"""A weight ends on a face that is within so many times the ascent's own accuracy, and so many standard errors."""
+
+# The length of a step
+_MOST_FLATTENING = 0.75
+"""The share of a weight's information that the change to θ may take away."""
+_FARTHEST = 0.9
+"""The share of its way to a face that a weight may be dragged by the others, in one step."""
+_MOST_SOLVES, _NOTABLE_LOSS = 3, 1 / 8
+"""A step is solved for again if stopping some weights short has lost this share of its gain."""
+_SPOILT = 1 / 100
+"""Newton's step is given up if it gains under this share of what one weight's own step does, on average."""
+_METRIC_ACCURACY = 1e-4
+"""Of a solve with a curvature that is itself rough."""
+_LONG_WAY_POWER = 8
+"""So high that only a step of nearly all the room upward departs from the straight line."""
+_TINY_WEIGHT, _ABOUT_DOUBLING, _LEAP = 1e-3, 0.05, 30
+"""A tiny weight whose step would double it, to within this, is multiplied by the last."""
+
+_STALE_GAIN, _STALE_STEPS = 1e-3, 8
+"""A costly curvature is used again until a step gains this share of the objective, or for this many steps."""
+
+Objective: TypeAlias = Callable[[Number, Number, bool], Derivatives]
+"""From weights `[weight, lane]`, the lanes' problems, and whether the curvature is wanted."""
+
+
+class Options(NamedTuple):
+    tolerance: Number
+    """Stop when a full step would gain less than this."""
+    is_costly: bool = False
+    """Whether there are so many data that curvatures are used again, and steps are bolder."""
+    metric: Number = None
+    """`[weight, weight]`, with a diagonal near 1. Scaled by each problem's information, it is their curvature."""
+    max_steps: int = MAX_STEPS
+    centres_idle: bool = True
+    """Whether a weight on which nothing depends ends at ½, so that starts which differ only there agree."""
+
+
+class Ascent(NamedTuple):
+    weights: Number
+    """The best so far."""
+    at: Derivatives
+    trial: Number
+    """Where the next step leads."""
+    gain: Number
+    """gradient · step: twice what the step should gain."""
+    damping: Number
+    steps: Number
+    converged: Number
+    done: Number
+
+    @property
+    def is_calm(self) -> Number:
+        """Whether the quadratic model has been holding."""
+        return self.damping < _CALM_DAMPING
+
+    @property
+    def summit(self) -> tuple[Number, Number]:
+        """The weights and the value. After convergence one more step, if short, squares the error."""
+        xp = namespace(self.gain)
+        is_short = (abs(self.trial - self.weights) < _LONGEST_LAST_STEP).all(0)
+        safe = self.converged & self.is_calm & is_short
+        return xp.where(safe[None], self.trial, self.weights), self.at.value + xp.where(safe, self.gain / 2, 0)
+
+
+class _Proposal(NamedTuple):
+    trial: Number
+    gain: Number
+    steepness: Number
+    """The gain of each weight's own undamped step, summed."""
+    is_newtons: Number
+
+
+class _Pinned(NamedTuple):
+    ascent: Ascent
+    held: Number
+
+    @property
+    def done(self) -> Number:
+        return self.ascent.done
+
+
+def rounding(value: Number) -> Number:
+    """Values of a log-likelihood that are closer than this cannot be told apart."""
+    return 100 * np.finfo(value.dtype).eps * abs(value)
+
+
+def begin(start: Number, options: Options) -> Ascent:
+    xp = namespace(start)
+    start = inside_box(start)
+    zeros = xp.zeros_like(start[0])
+    flags = xp.zeros(start.shape[1], bool)
+    curvature = None if options.metric is not None else xp.zeros((len(start), *start.shape), start.dtype)
+    nowhere = Derivatives(zeros - np.inf, 0 * start, 0 * start, curvature)
+    return Ascent(start, nowhere, start, zeros, zeros, zeros, flags, flags)
+
+
+def step(state: Ascent, objective: Objective, problems: Number, options: Options, held: Number = False) -> Ascent:
+    """Evaluate the trial, keep it if it is better, and find the next. `held[weight, lane]` marks weights that stay."""
+    xp = namespace(state.trial)
+    found = _evaluate(state, objective, problems, options)
+    is_first = state.steps == 0
+    rise = found.value - state.at.value
+    weights, at = choose(is_first | (rise > 0), (state.trial, found), (state.weights, state.at))
+
+    eased = xp.maximum(state.damping / _EASING, _LEAST_DAMPING)
+    stiffened = xp.maximum(state.damping * _STIFFENING, _FIRST_DAMPING)
+    damping = xp.where(is_first | (rise > _GOOD_SHARE * state.gain / 2), eased, stiffened)
+
+    proposal = _propose(weights, at, damping, held, options)
+    converged = _has_converged(state, proposal, damping, options.tolerance + rounding(at.value), options)
+    done = converged | (damping > _MOST_DAMPING) | (state.steps + 1 >= options.max_steps)
+    return Ascent(weights, at, proposal.trial, proposal.gain, damping, state.steps + 1, converged, done)
+
+
+def _has_converged(before: Ascent, proposal: _Proposal, damping: Number, tolerance: Number, options: Options) -> Number:
+    left = proposal.gain
+    if options.is_costly:  # it is enough that the gain after this step would be small, at the rate of the last two
+        left = left * (left / (before.gain + tolerance)).clip(_BEST_RATE, 1)
+    by_newton = proposal.is_newtons & (damping < _CALM_DAMPING) & (left < tolerance)
+    # A damped step says nothing of how near the maximum is: then the gradient alone must show it.
+    by_gradient = proposal.steepness < _GRADIENT_MARGIN * tolerance
+    has_stalled = (damping > _MOST_DAMPING) | (before.steps > _PATIENCE)
+    return by_newton | by_gradient | (has_stalled & (proposal.steepness < _ALL_BUT_FLAT + _STALLED_MARGIN * tolerance))
+
+
+def _evaluate(state: Ascent, objective: Objective, problems: Number, options: Options) -> Derivatives:
+    if not options.is_costly:
+        return objective(state.trial, problems, options.metric is None)
+
+    def with_old_curvature() -> Derivatives:
+        found = objective(state.trial, problems, False)
+        ratio = ((found.information + RIDGE) / (state.at.information + RIDGE)) ** 0.5
+        return found._replace(curvature=state.at.curvature * ratio[None] * ratio[:, None])
+
+    stale = (state.steps % _STALE_STEPS == 0) | (state.gain > _STALE_GAIN * abs(state.at.value)) | ~state.is_calm
+    return either(stale.any(), lambda: objective(state.trial, problems, True), with_old_curvature)
+
+
+def times_curvature(at: Derivatives, options: Options) -> Callable[[Number], Number]:
+    if options.metric is not None:
+        unit = at.information**0.5
+        return lambda vector: unit * matmul(options.metric, unit * vector)
+    if namespace(at.curvature) is np:
+        return lambda vector: np.einsum("ijn,jn->in", at.curvature, vector)
+    return lambda vector: (at.curvature * vector[None]).sum(1)
+
+
+def _propose(weights: Number, at: Derivatives, damping: Number, held: Number, options: Options) -> _Proposal:
+    """A change is in the units of the weights, so the room is 1 − w upward and θ·(1 − w) downward."""
+    xp = namespace(weights)
+    low, high = box(weights.dtype)
+    upward = at.gradient > 0
+    free = ~(held | xp.where(upward, weights >= high, weights <= low))
+    gradient = at.gradient * free
+    keep, theta = 1 - weights, -xp.log1p(-weights)
+    room_down = theta * keep
+
+    repulsion, reach_down = 1 / theta, _FARTHEST * room_down
+    if options.is_costly:  # the log-likelihood is self-concordant, so it is nearly quadratic within a standard error
+        is_near_zero = (room_down**2 * at.information < 1) & (theta < 1)
+        repulsion = xp.where(is_near_zero, 1, repulsion)
+        reach_down = xp.where(is_near_zero, room_down, reach_down)
+    # In θ the curvature has a term more, gradient / keep. Upward that is Coleman and Li's own.
+    bending = abs(gradient) / keep * xp.where(upward, 1, repulsion - 1)
+    diagonal = xp.maximum(bending, -_MOST_FLATTENING * at.information) + RIDGE
+    steepness = (gradient**2 / (at.information + diagonal)).sum(0)
+    diagonal += damping[None] * at.information
+    inverse = free / (at.information + diagonal)
+    alone = (gradient * inverse).clip(-room_down, keep)
+    least = xp.minimum(-reach_down, alone)
+    most = xp.maximum(_FARTHEST * keep, alone)
+    curving = times_curvature(at, options)
+    accuracy = _METRIC_ACCURACY if options.metric is not None else np.finfo(weights.dtype).eps ** 0.6
+
+    def times(vector: Number) -> Number:
+        return curving(vector) + diagonal * vector
+
+    def solve(state: tuple[Number, ...]) -> tuple[Number, ...]:
+        """A weight that the others would drag too far is stopped, and if that matters they are solved for again."""
+        count, change, loose, _ = state
+        stopped = change * ~loose
+        wanted = stopped + _conjugate_gradients(times, gradient - times(stopped), inverse * loose, accuracy)
+        change = xp.minimum(xp.maximum(wanted, least), most)
+        lost = ((change - wanted) ** 2 * at.information).sum(0) > _NOTABLE_LOSS * (gradient * change).sum(0)
+        return count + 1, change, loose & ~((change != wanted) & lost[None]), lost
+
+    start = 0, 0 * gradient, free, xp.ones_like(free[0])
+    _, change, _, _ = while_loop(lambda state: (state[0] < _MOST_SOLVES) & state[3].any(), solve, start)
+    gain, own_gain = (gradient * change).sum(0), (gradient * alone).sum(0)
+    # Each weight's own step is always uphill. It takes over where the box has spoilt Newton's.
+    is_newtons = gain >= _SPOILT * own_gain / len(weights)
+    change, gain = choose(is_newtons, (change, gain), (alone, own_gain))
+    return _Proposal(inside_box(_moved(weights, change)), gain, steepness, is_newtons)
+
+
+def _moved(weights: Number, change: Number) -> Number:
+    """A change is made along a straight line in θ, but for a long way up: a change of all the room reaches 1."""
+    xp = namespace(weights)
+    keep = 1 - weights
+    share = change / keep
+    moved = weights + keep * (xp.exp(-share) * xp.maximum(share, 0) ** _LONG_WAY_POWER - xp.expm1(-share))
+    # Far under the maximum of events·log w, Newton's method would only double w at each step.
+    creeps = (weights < _TINY_WEIGHT) & (abs(change / weights - 1) < _ABOUT_DOUBLING)
+    return xp.where(creeps, _LEAP * weights, moved)
+
+
+def _conjugate_gradients(times: Callable[[Number], Number], target: Number, inverse: Number, accuracy: float) -> Number:
+    """Solve `times(x) = target`, preconditioned by `inverse`. A direction that curves upward is the last one taken."""
+    xp = namespace(target)
+    first = (target**2 * inverse).sum(0)
+    tiny = np.finfo(target.dtype).tiny
+
+    def iterate(state: tuple[Number, ...]) -> tuple[Number, ...]:
+        count, solution, residual, direction, error, going = state
+        image = times(direction)
+        curvature = (direction * image).sum(0)
+        length = (going * error / xp.where(curvature > 0, curvature, error - curvature + tiny))[None]
+        solution, residual = solution + length * direction, residual - length * image
+        scaled = residual * inverse
+        left = (residual * scaled).sum(0)
+        going &= (curvature > 0) & (left > accuracy * first)
+        return count + 1, solution, residual, scaled + (going * left / (error + tiny))[None] * direction, left, going
+
+    start = 0, 0 * target, target, target * inverse, first, first > 0
+    return while_loop(lambda state: (state[0] < 2 * len(target)) & state[5].any(), iterate, start)[1]
+
+
+def maximise(objective: Objective, starts: Number, options: Options, lanes: int, wanted: Number = None) -> Number:
+    """From `starts[weight, problem]`: rows of the best weights, then the value, then 1 if the ascent converged.
+
+    A problem that is not `wanted` has the value −∞. A weight that starts on 0 or 1 is held there until the others have
+    converged: on a face it can hide a cell from them, and so make a mode that no path from inside would lead to.
+    """
+    xp = namespace(starts)
+    nothing = xp.zeros((1, starts.shape[1]), starts.dtype)
+    wanted = nothing[0] == 0 if wanted is None else wanted
+
+    def first(problems: Number) -> _Pinned:
+        start = starts.take(problems, axis=1, mode="clip")
+        return _Pinned(begin(start, options), (start == 0) | (start == 1))
+
+    def advance(state: _Pinned, problems: Number) -> _Pinned:
+        ascent = step(state.ascent, objective, problems, options, state.held)
+        released = (ascent.done | (ascent.steps >= _PINNED_STEPS)) & state.held.any(0)
+        afresh = _Pinned(begin(ascent.weights, options), state.held & False)
+        return choose(~released, _Pinned(ascent, state.held), afresh)
+
+    def finish(pinned: _Pinned) -> Number:
+        state = pinned.ascent
+        weights, value = state.summit
+        # A maximum that lies on a face, with no slope there, is approached and never reached.
+        accuracy = (options.tolerance + rounding(value)) ** 0.5
+        reach = xp.minimum(_FACE_MARGIN * accuracy, _FACE_REACH)[None] / (state.at.information + 1) ** 0.5
+        weights = inside_box(xp.where(weights < reach, 0, xp.where(1 - weights < reach, 1, weights)))
+        if options.centres_idle:
+            weights = xp.where((state.at.information == 0) & (on_faces(weights) == weights), 0.5, weights)
+        return xp.concatenate([weights, value[None], state.converged[None].astype(value.dtype)])
+
+    if not len(starts):  # every weight is fixed
+        value = objective(starts, xp.arange(len(wanted)), False).value
+        return xp.stack([xp.where(wanted, value, -np.inf), wanted.astype(value.dtype)])
+    return work_through(wanted, first, advance, finish, xp.concatenate([starts, nothing - np.inf, nothing]), lanes)
+
+
+def on_faces(weights: Number) -> Number:
+    """With 0 and 1 in place of the ends of the box."""
+    xp = namespace(weights)
+    low, high = box(weights.dtype)
+    return xp.where(weights <= low, 0, xp.where(weights >= high, 1, weights))

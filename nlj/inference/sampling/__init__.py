@@ -1,0 +1,1 @@
+"""Marginal likelihoods and posteriors by Monte Carlo."""

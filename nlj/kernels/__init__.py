@@ -1,1 +1,0 @@
-"""Numerical building blocks on plain arrays. Traceable functions follow their inputs' dtype."""

@@ -1,0 +1,176 @@
+"""A network's answers as a user gets them: checked first, by name, and empty where a fit left them open."""
+
+import logging
+from collections.abc import Callable
+
+import numpy as np
+import pandas as pd
+
+from nlj.dataset.cases import UNKNOWN, first_true
+from nlj.dataset.completions import relevant
+from nlj.io.table import Names
+from nlj.model.alternatives import disagree
+from nlj.model.graph import Graph
+from nlj.model.variables import means_present
+from nlj.queries.findings import Evidence, Values, reader_of
+from nlj.queries.questions import Questions
+from nlj.queries.skipped import check_none_above, check_none_needed, check_none_observed
+from nlj.queries.worlds import with_settings
+from nlj.util.errors import InputError
+from nlj.util.messages import listing
+
+logger = logging.getLogger(__name__)
+
+
+class Answerer:
+    """Each question is put to the `weights` and to all their `alternatives`, and answered where those agree."""
+
+    def __init__(self, graph: Graph, weights: np.ndarray, alternatives: np.ndarray | None, from_tables: bool) -> None:
+        self.graph = graph
+        self.reader = reader_of(graph)
+        self.weights = weights
+        self._from_tables = from_tables
+        others = [] if alternatives is None else list(alternatives)
+        self._questions = [Questions(graph, each) for each in (weights, *others)]
+
+    def log_prob(self, evidence: Evidence) -> np.ndarray:
+        check_none_observed(self.graph, evidence.cases)
+        self.reader.check_causes_known(evidence)
+        return self._agreed(lambda questions: questions.log_prob(evidence))
+
+    def marginals(self, evidence: Evidence, had: Values, ask: Names) -> tuple[np.ndarray, np.ndarray]:
+        """The numbers of the variables asked, and their probabilities `[variable, case]`."""
+        nodes = len(self.graph.nodes)
+        asked = self.reader.asked(ask)
+        changed = self.reader.states(had, "had")
+        needed = asked[:nodes] if ask is None else asked
+        check_none_needed(self.graph, evidence.cases, needed, changed)
+        if changed:
+            is_open = self.reader.left_open(evidence.cases, changed)
+            self._check_both_worlds_known(evidence, changed, is_open, needed)
+            self._note_counterfactuals()
+        else:
+            self.reader.check_causes_known(evidence, needed)
+        found = self._agreed(lambda questions: questions.marginals(evidence, asked, changed))
+        if ask is None and len(asked) > nodes:  # a cause that nothing needed may be unknown
+            is_unknown = evidence.cases.values == UNKNOWN
+            is_unknown[:nodes] = False
+            is_unknown[list(changed)] = False
+            found[(is_unknown | is_open) if changed else is_unknown] = np.nan
+        return asked, found
+
+    def _check_both_worlds_known(
+        self, evidence: Evidence, changed: dict[int, int], is_open: np.ndarray, asked: np.ndarray
+    ) -> None:
+        """The actual world needs the causes of the evidence, and the other those of what is asked."""
+        self.reader.check_causes_known(evidence)
+        other = with_settings(evidence.cases, changed)
+        effects = slice(len(self.graph.nodes))
+        other.values[effects][~other.is_set[effects]] = UNKNOWN
+        if is_open.any() and (found := first_true(is_open & relevant(self.graph, other, asked))):
+            place, case = found
+            name = self.graph.indicators[place].column
+            raise InputError(
+                f"{evidence.where(case)}had leaves it open which state {name} would have been in, and the answer "
+                f"depends on {self.graph.names[place]}: give {name} a value, or say that too"
+            )
+        self.reader.check_causes_known(evidence._replace(cases=other), asked)
+
+    def query_records(self, evidence: Evidence, had: Values, ask: Names) -> pd.DataFrame:
+        """One answer a row. Unless they are asked for, the variables that the question states are left out."""
+        asked, found = self.marginals(evidence, had, ask)
+        is_shown = np.ones(found.shape, bool)
+        if ask is None:
+            is_shown = ~evidence.cases.is_set if had else evidence.cases.values == UNKNOWN
+            is_shown[list(self.reader.states(had, "had"))] = False
+        if is_shown.size and not is_shown.any():
+            logger.info("Every variable is given or set, so none is left to answer.")
+        self._note_states(asked[is_shown.any(1)])
+        row, place = np.nonzero(is_shown.T)
+        records = pd.DataFrame({"variable": self.reader.index[asked[place]], "probability": found[place, row]})
+        return _with_rows(records, evidence, row)
+
+    def why_records(self, evidence: Evidence, effect: str, ask: Names, stability: float | None) -> pd.DataFrame:
+        """One row for each case and cause."""
+        if stability is not None and not (isinstance(stability, int | float | np.number) and 0 <= stability <= 1):
+            raise InputError(f"the stability is a probability from 0 to 1, not {stability!r}")
+        if not isinstance(effect, str | int):
+            raise InputError(f"the effect is one variable's name, not {effect!r:.60}")
+        node = self.reader.places(effect)[0]
+        if ask is None:
+            check_none_above(self.graph, node)
+        causes = self._without_levels(node, self._causes_of(node, ask))
+        if (is_unknown := evidence.cases.values[node] == UNKNOWN).any():
+            where = evidence.where(int(is_unknown.argmax()))
+            raise InputError(f"{where}the effect must be given, as in --given {self.graph.names[node]}=1")
+        for cause in causes:
+            check_none_needed(self.graph, evidence.cases, [node], [cause])
+        self.reader.check_causes_known(evidence, causes)
+        self._note_counterfactuals()
+
+        measures = {"necessity": self._agreed(lambda each: each.necessity(evidence, node, causes))}
+        if stability is not None:
+            self._note_constant(causes)
+            measures["effect_size"] = self._agreed(lambda each: each.effect_size(evidence, node, causes, stability))
+        row, place = np.divmod(np.arange(measures["necessity"].size), len(causes))
+        columns = {"cause": self.reader.index.array[np.array(causes)[place]]}
+        columns |= {name: by_cause.T.ravel() for name, by_cause in measures.items()}
+        return _with_rows(pd.DataFrame(columns), evidence, row)
+
+    def _causes_of(self, effect: int, ask: Names) -> list[int]:
+        names = self.graph.names
+        ancestors = self.graph.ancestors([effect])
+        causes = ancestors if ask is None else self.reader.asked(ask).tolist()
+        if not causes:
+            raise InputError(f"{names[effect]} has no causes in this network")
+        if others := set(causes) - set(ancestors):
+            raise InputError(f"{names[min(others)]} does not lead to {names[effect]}")
+        return causes
+
+    def _without_levels(self, effect: int, causes: list[int]) -> list[int]:
+        """Where a network reads several levels of a column, "had it been otherwise" names no one world."""
+        graph = self.graph
+        levels = [cause for cause in causes if len(graph.indicators_of[graph.indicators[cause].column]) > 1]
+        if not levels:
+            return causes
+        if len(levels) == len(causes):
+            raise InputError(f"{graph.names[effect]} has no binary cause: for a level, use query with --had")
+        names = listing([graph.names[cause] for cause in levels])
+        logger.warning("Left out, since one of several levels has no one opposite: %s. Ask with --had.", names)
+        return [cause for cause in causes if cause not in levels]
+
+    def _agreed(self, answer: Callable[[Questions], np.ndarray]) -> np.ndarray:
+        first, *others = map(answer, self._questions)
+        if not others or not (is_open := disagree([first, *others])).any():
+            return first
+        logger.warning("Answers that depend on weights that are not identified are empty: %s.", f"{is_open.sum():,}")
+        return np.where(is_open, np.nan, first)
+
+    def _note_states(self, shown: np.ndarray) -> None:
+        """Of a Bayes net's states such as LOW and HIGH, nothing else says which one a probability is of."""
+        unclear = []
+        for variable in (self.graph.indicators[place] for place in shown):
+            if variable.level is None and variable.states and not means_present(variable.states[1]):
+                unclear.append(f"{variable.column} = {variable.states[1]}")
+        if unclear:
+            logger.info("The probabilities are of %s.", listing(unclear))
+
+    def _note_constant(self, causes: list[int]) -> None:
+        if constant := [self.graph.names[cause] for cause in causes if cause >= len(self.graph.nodes)]:
+            logger.warning(
+                "A cause with no formula never varies, so its effect size is 0: %s. Give it a base rate.",
+                listing(constant),
+            )
+
+    def _note_counterfactuals(self) -> None:
+        if self._from_tables:
+            logger.warning(
+                "A Bayes net's tables do not settle its counterfactuals. These are those of the circuits that "
+                "`represent` finds for them."
+            )
+
+
+def _with_rows(records: pd.DataFrame, evidence: Evidence, row: np.ndarray) -> pd.DataFrame:
+    if evidence.table is not None:
+        records.insert(0, "row", evidence.table.frame.index.to_flat_index()[row])
+    return records

@@ -1,0 +1,150 @@
+"""The counterfactual effect size of Quillien & Lucas (2023).
+
+Every toss of the coins is a world. From an actual world u, each coin keeps its value with chance `stability` and is
+otherwise drawn anew; K is the mean over the worlds that result. With c and e for the cause and the effect being as they
+are in u, the size is
+
+    [K(e | do c) − K(e | do not c)] · sd(c) / sd(e),
+
+and it is averaged over the posterior of u. The ratio does not factor, so the worlds are listed.
+"""
+
+from functools import reduce
+
+import numpy as np
+
+from nlj.dataset.cases import UNKNOWN, Cases
+from nlj.model.graph import Graph
+from nlj.queries.worlds import Mechanism, with_settings
+from nlj.util.distinct import distinct, same_values
+from nlj.util.errors import TooLargeError
+from nlj.util.progress import tracked
+
+MAX_COINS = 22
+_MOST_WORLD_BYTES = 2**29
+"""For the states of all the variables and coins in all the worlds."""
+_COINS_AT_ONCE = 4
+"""Resampled by one matrix product. Fewer take more passes over the worlds, and more take more arithmetic."""
+
+
+def effect_sizes(
+    graph: Graph,
+    weights: np.ndarray,
+    cases: Cases,
+    log_prob: np.ndarray,
+    effect: int,
+    causes: list[int],
+    stability: float,
+) -> np.ndarray:
+    """`[cause, case]`, of distinct and possible cases, whose log-probabilities are `log_prob`."""
+    sizes = np.zeros((len(causes), len(log_prob)))
+    for rows in tracked(_with_same_worlds(graph, cases), "Effect sizes"):
+        worlds = _Worlds(graph, weights, cases.select(rows), stability)
+        sizes[:, rows] = _sizes_for_presence(worlds, log_prob[rows], effect, causes)
+    return np.where(cases.values[effect][None] == 1, sizes, 0 - sizes)
+
+
+def _with_same_worlds(graph: Graph, cases: Cases) -> list[np.ndarray]:
+    """The groups of cases that observe the same variables, and agree on all that is conditioned on."""
+    nodes = len(graph.nodes)
+    settings = cases.is_set & (cases.values == 1)
+    fields = [cases.values != UNKNOWN, cases.is_set, settings, cases.values[nodes:] == 1]
+    return same_values(np.concatenate(fields), cases.values.shape[1])
+
+
+def _sizes_for_presence(worlds: "_Worlds", log_prob: np.ndarray, effect: int, causes: list[int]) -> np.ndarray:
+    """`[cause, case]`, with e for the effect's presence. For its absence, only the sign changes."""
+    case_of_world = worlds.case_of_each()
+    posterior = np.exp(worlds.log_prior() - np.append(log_prob, np.inf)[case_of_world])
+    effect_sd = worlds.deviation(worlds.truth(effect))
+    scale = np.divide(posterior, effect_sd, np.zeros(posterior.shape), where=effect_sd > 0)
+
+    sizes = np.zeros((len(causes), len(log_prob)))
+    leads_to_effect = worlds.mechanism(effect).matters
+    for place, cause in enumerate(tracked(causes, "Causes")):
+        if not leads_to_effect[cause]:  # an intervention stands between them
+            continue
+        gain = worlds.truth(effect, (cause, 1)).astype(float) - worlds.truth(effect, (cause, 0))
+        is_present = worlds.truth(cause)
+        signed_sd = np.where(is_present, 1, -1) * worlds.deviation(is_present)
+        terms = scale * worlds.resampled(gain)
+        terms *= signed_sd
+        sizes[place] = np.bincount(case_of_world.ravel(), terms.ravel(), len(log_prob))[: len(log_prob)]
+    return sizes
+
+
+class _Worlds:
+    """Every toss of the uncertain coins that lead to the observations of some cases, which differ in those alone.
+
+    A function of the world has an axis for each coin, of length 1 if it does not read that one.
+    """
+
+    def __init__(self, graph: Graph, weights: np.ndarray, cases: Cases, stability: float) -> None:
+        self._graph = graph
+        self._weights = weights
+        self._cases = cases
+        self._case = cases.select(slice(1))
+        is_seen = (self._case.values != UNKNOWN) & ~self._case.is_set
+        self._seen = np.flatnonzero(is_seen[: len(graph.nodes)]).tolist()
+        self._observations = Mechanism(graph, self._case, self._seen)
+        self._coins = [feature for feature in self._observations.features if 0 < weights[feature] < 1]
+        self._check_size()
+        self._priors = [np.array([1 - weights[feature], weights[feature]]) for feature in self._coins]
+        self._transitions = [stability * np.eye(2) + (1 - stability) * prior[None] for prior in self._priors]
+        """For each coin, `[actual value, resampled value]`."""
+        coins = len(self._coins)
+        self._bits = [np.tile(np.arange(2 ** (bit + 1)) >= 2**bit, 2 ** (coins - 1 - bit)) for bit in range(coins)]
+        """Each bit of the worlds' numbers."""
+
+    def _check_size(self) -> None:
+        arrays = 1 + len(self._coins) + len(self._observations.links)
+        most = min(MAX_COINS, (_MOST_WORLD_BYTES // arrays).bit_length())
+        if len(self._coins) > most:
+            raise TooLargeError(
+                "an effect size sums over every toss of the coins that lead to the evidence: here "
+                f"{len(self._coins):,} have a weight between 0 and 1, and the limit is {most}. Necessity has no such "
+                "limit: leave out --stability"
+            )
+
+    def mechanism(self, variable: int, setting: tuple[int, int] | None = None) -> Mechanism:
+        """A `setting` is a variable and its value, on top of the cases' own."""
+        case = self._case if setting is None else with_settings(self._case, dict([setting]))
+        return Mechanism(self._graph, case, [variable])
+
+    def truth(self, variable: int, setting: tuple[int, int] | None = None) -> np.ndarray:
+        return self._play(self.mechanism(variable, setting))[0]
+
+    def _play(self, mechanism: Mechanism) -> list[np.ndarray]:
+        read = set(mechanism.features)
+        coins = [feature for feature in self._coins if feature in read]
+        size = 2 ** len(coins)
+        tosses = {feature: bits[:size] for feature, bits in zip(reversed(coins), self._bits, strict=False)}
+        states = mechanism.play_out(lambda feature: tosses.get(feature, self._weights[feature] == 1), size)
+        shape = [2 if feature in read else 1 for feature in self._coins]
+        return [state.reshape(shape) for state in states]
+
+    def case_of_each(self) -> np.ndarray:
+        """The one case whose observations each world gives; or if there is none, the number of cases."""
+        cases = self._cases.values.shape[1]
+        worlds = 2 ** len(self._coins)
+        pairs = zip(self._cases.values[self._seen] == 1, self._play(self._observations), strict=True)
+        outcome, examples = distinct((np.append(seen, played) for seen, played in pairs), cases + worlds)
+        case_of_outcome = np.full(len(examples), cases)
+        case_of_outcome[outcome[:cases]] = np.arange(cases)
+        return case_of_outcome[outcome[cases:]].reshape((2,) * len(self._coins))
+
+    def log_prior(self) -> np.ndarray:
+        return reduce(lambda later, prior: np.add.outer(np.log(prior), later), reversed(self._priors), np.zeros(()))
+
+    def resampled(self, values: np.ndarray) -> np.ndarray:
+        """K of these values, from each actual world. The coins are independent, so K is a Kronecker product."""
+        transitions = [each for each, length in zip(self._transitions, values.shape, strict=True) if length > 1]
+        means = np.asarray(values, float)
+        for stop in range(len(transitions), 0, -_COINS_AT_ONCE):
+            matrix = reduce(np.kron, transitions[max(0, stop - _COINS_AT_ONCE) : stop])
+            means = matrix @ means.reshape(-1, len(matrix)).T  # the last axes come out first, until all have gone round
+        return means.reshape(values.shape)
+
+    def deviation(self, truth: np.ndarray) -> np.ndarray:
+        """The standard deviation under K. Neither chance is found by subtraction, so a constant has exactly 0."""
+        return np.sqrt(self.resampled(truth) * self.resampled(~truth))

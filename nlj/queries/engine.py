@@ -1,0 +1,207 @@
+"""Exact answers for many cases: which of them share a plan, and in what blocks and arithmetic that plan is run."""
+
+import math
+from functools import lru_cache
+from typing import NamedTuple
+
+import numpy as np
+
+from nlj.dataset.cases import UNKNOWN, Cases
+from nlj.likelihood.gates import with_true_zeros
+from nlj.queries.junction_tree import LOGARITHMS, PLAIN, Semiring
+from nlj.queries.primitives import Primitives
+from nlj.queries.propagation import Parameters, Propagation, Result
+from nlj.queries.reduction import Pattern
+from nlj.queries.tree_plan import COUNTED_ENTRIES, PLANNING, Plan, plan_of
+from nlj.util import backend
+from nlj.util.backend import in_threads, is_small, run
+from nlj.util.distinct import same_flags
+from nlj.util.progress import tracked
+
+UNDERFLOW = math.log(1e-250)
+"""Under this, a sum of plain numbers may have lost terms that matter."""
+NOTHING = np.zeros(0, np.intp)
+"""To ask for, where only the evidence's probability is wanted."""
+_MOST_FOR_ANY_PATTERN = 512
+"""Variables. A larger network is never planned whole just to save planning for each query."""
+_VARIABLE_ENTRIES = 8
+"""What a variable costs outside the cliques."""
+_LEAST_BLOCK, _MOST_BLOCK_ENTRIES = 32, 2**24
+"""NumPy's inner loop is over the cases, so a block has so many if memory allows."""
+_CLIQUES_IN_A_COMPILE = 2
+"""So many take as long to compile as one small kernel."""
+_APART_PENALTY = 2
+"""Small batches take so much longer than their entries say."""
+
+
+class Answers(NamedTuple):
+    log_prob: np.ndarray
+    """`[case]`: of what was observed. Where this is −∞ the marginals mean nothing."""
+    marginals: np.ndarray
+    """`[asked variable, case]`"""
+
+    @classmethod
+    def zeros(cls, asked: int, cases: int) -> "Answers":
+        return cls(np.zeros(cases), np.zeros((asked, cases)))
+
+    def fill(self, rows: np.ndarray, answers: "Answers") -> None:
+        self.log_prob[rows] = answers.log_prob
+        self.marginals[:, rows] = answers.marginals
+
+
+class Engine:
+    """Of a network at fixed weights. A variable that has no formula must be known wherever it matters.
+
+    If it is `guarded`, a case that underflows is done again in logarithms. If not, any log-probability under
+    `UNDERFLOW` may be too low.
+    """
+
+    def __init__(self, net: Primitives, weights: np.ndarray, guarded: bool = True) -> None:
+        self.net = net
+        self._guarded = guarded
+        parameters = Parameters(net, weights)
+        self._propagation = lru_cache(maxsize=8)(lambda plan, ring: Propagation(plan, parameters, ring))
+
+    def answer(self, cases: Cases, asked: np.ndarray) -> Answers:
+        """`asked` are variables' numbers. The cases may stop short of the variables that lowering added."""
+        if not cases.values.shape[1]:
+            return Answers.zeros(len(asked), 0)
+        cases = padded(cases, self.net.size)
+        with np.errstate(all="ignore"):
+            found = self._by_cheapest_way(cases, asked)
+        given = cases.values[asked]
+        return found._replace(marginals=np.where(given == UNKNOWN, found.marginals, given))
+
+    def _by_cheapest_way(self, cases: Cases, asked: np.ndarray) -> Answers:
+        if plan := self._plan_for_any_pattern(cases):
+            return self._run(plan, cases, asked)
+        size = cases.values.shape[1]
+        is_asked = self.net.flags(asked)
+        plan = plan_of(self.net, Pattern.of(cases, is_asked), size)
+        if plan.entries > PLANNING * plan.reduction.size or not plan.is_feasible:
+            if groups := self._groups_to_plan_apart(plan, cases, is_asked):
+                return self._in_groups(groups, cases, asked)
+            if (leaves := self._leaves_to_answer_apart(plan, size)).any():
+                return self._by_ratios(leaves[asked], cases, asked)
+        return self._run(plan, cases, asked)
+
+    def _plan_for_any_pattern(self, cases: Cases) -> Plan | None:
+        """If it is quicker to run than another would be to make."""
+        size = cases.values.shape[1]
+        if self.net.size > _MOST_FOR_ANY_PATTERN or size * _VARIABLE_ENTRIES > PLANNING:
+            return None
+        plan = plan_of(self.net, Pattern.of_any(cases.is_set.max(1)), size)
+        return plan if plan.entries * size <= PLANNING * self.net.size else None
+
+    def _groups_to_plan_apart(self, plan: Plan, cases: Cases, is_asked: np.ndarray) -> list[np.ndarray]:
+        """A plan for all the cases has an axis for every finding that is present in any of them."""
+        size = cases.values.shape[1]
+        if size == 1:
+            return []
+        used = plan.reduction.used
+        values, is_set = cases.values[used], cases.is_set[used]
+        present = (values == 1) & self.net.is_noisy_or[used, None]
+        groups = same_flags(np.concatenate([values == UNKNOWN, present, is_set]).T)
+        if len(groups) == 1:
+            return []
+        if not plan.is_feasible:
+            return groups
+        widest = cases.select(present.sum(0).argmax(keepdims=True))
+        own = plan_of(self.net, Pattern.of(widest, is_asked), 1)
+        apart = len(groups) * PLANNING * (1 + own.reduction.size) + size * own.entries
+        return groups if _APART_PENALTY * apart < size * plan.entries else []
+
+    def _in_groups(self, groups: list[np.ndarray], cases: Cases, asked: np.ndarray) -> Answers:
+        found = Answers.zeros(len(asked), cases.values.shape[1])
+        for rows in tracked(groups, "Cases"):
+            found.fill(rows, self.answer(cases.select(rows), asked))
+        return found
+
+    def _leaves_to_answer_apart(self, plan: Plan, size: int) -> np.ndarray:
+        """`[variable]`: the noisy-ORs that are in the tree only because they are asked, if that costs too much."""
+        reduction, pattern = plan.reduction, plan.reduction.pattern
+        leaves = pattern.asked & self.net.is_noisy_or & ~(pattern.seen | pattern.ever_set | reduction.is_read)
+        leaves &= reduction.row >= reduction.inner.start
+        if not leaves.any():
+            return leaves
+        without = plan_of(self.net, pattern._replace(asked=pattern.asked & ~leaves, seen=pattern.seen | leaves), size)
+        is_cheaper = not plan.is_feasible or leaves.sum() * _work(without) < plan.entries
+        return leaves if without.is_feasible and is_cheaper else np.zeros_like(leaves)
+
+    def _by_ratios(self, is_leaf: np.ndarray, cases: Cases, asked: np.ndarray) -> Answers:
+        """P(leaf absent | evidence) is a ratio of two probabilities, and an absent noisy-OR widens nothing."""
+        size = cases.values.shape[1]
+        log_prob, of_others = self.answer(cases, asked[~is_leaf])
+        marginals = np.zeros((len(asked), size))
+        marginals[~is_leaf] = of_others
+        leaves = np.flatnonzero(is_leaf)
+        pairs = len(leaves) * size
+        step = max(_LEAST_BLOCK, backend.block_entries() // self.net.size)
+        for start in tracked(range(0, pairs, step), "Effects"):
+            leaf, row = np.divmod(np.arange(start, min(start + step, pairs)), size)
+            with_leaf = cases.select(row)
+            with_leaf.values[asked[leaves[leaf]], np.arange(len(row))] = 0
+            log_absent = self.answer(with_leaf, NOTHING).log_prob - log_prob[row]
+            marginals[leaves[leaf], row] = 0 - np.expm1(np.minimum(log_absent, 0))
+        return Answers(log_prob, marginals)
+
+    def _run(self, plan: Plan, cases: Cases, asked: np.ndarray) -> Answers:
+        found, least = self._in_blocks(plan, PLAIN, cases, asked)
+        if self._guarded and len(again := np.flatnonzero(least < UNDERFLOW)):
+            unfolded = plan_of(self.net, plan.reduction.pattern, len(least), folds=False)
+            redone, _ = self._in_blocks(unfolded, LOGARITHMS, cases.select(again), asked)
+            found.fill(again, redone)
+        return found
+
+    def _in_blocks(self, plan: Plan, ring: Semiring, cases: Cases, asked: np.ndarray) -> tuple[Answers, np.ndarray]:
+        """With the log of each case's smallest sum."""
+        plan.check_feasible()
+        kinds = plan.reduction
+        size = cases.values.shape[1]
+        work = _work(plan)
+        rows = kinds.row[asked]
+        computed = np.flatnonzero((rows >= kinds.loose.start) & (rows < kinds.inner.stop))
+        rows = rows[computed] - kinds.loose.start
+        propagation = self._propagation(plan, ring)
+        kernel = propagation.marginals if len(computed) else propagation.log_prob
+        small = is_small(size * work, 1 + len(plan.cliques) / _CLIQUES_IN_A_COMPILE)
+        block = _block_size(size, work)
+        values, is_set = cases.values[kinds.used], cases.is_set[kinds.used]
+        found, least = Answers.zeros(len(asked), size), np.zeros(size)
+
+        def run_block(start: int) -> None:
+            some = slice(min(start, size - block), start + block)  # the last overlaps, to keep one compiled shape
+            result: Result = run(kernel, small, values[:, some], is_set[:, some])
+            found.log_prob[some] = with_true_zeros(result.log_prob)
+            least[some] = result.least
+            if len(computed):
+                found.marginals[computed, some] = result.marginals[rows]
+
+        run_block(0)  # alone, so that it is compiled once
+        if work <= _MOST_BLOCK_ENTRIES:
+            in_threads(run_block, range(block, size, block))
+        else:  # memory for one block at a time
+            for start in tracked(range(block, size, block), "Cases"):
+                run_block(start)
+        return found, least
+
+
+def _work(plan: Plan) -> int:
+    """Of one case."""
+    return int(min(plan.entries, COUNTED_ENTRIES)) + _VARIABLE_ENTRIES * (1 + len(plan.reduction.used))
+
+
+def _block_size(cases: int, work: int) -> int:
+    """The cases are dealt out evenly among as few blocks as will hold them."""
+    most = max(1, backend.block_entries() // work, min(_LEAST_BLOCK, _MOST_BLOCK_ENTRIES // work))
+    return math.ceil(cases / math.ceil(cases / most))
+
+
+def padded(cases: Cases, variables: int) -> Cases:
+    """With more variables, which are unknown."""
+    extra = variables - len(cases.values)
+    if not extra:
+        return cases
+    shape = (extra, cases.values.shape[1])
+    values = backend.namespace(cases.values).concatenate([cases.values, np.full(shape, UNKNOWN, np.int8)])
+    return Cases(values, np.concatenate([cases.is_set, np.zeros(shape, bool)]))

@@ -1,0 +1,302 @@
+"""Sums over a tree of cliques: one pass up for the evidence's probability, and one back for all the marginals.
+
+The pass back divides by each message, as in Hugin (Jensen, Lauritzen & Olesen 1990). An array has an axis for each
+variable of its clique, of length 1 if it does not depend on that one, and the cases last. Nothing is ever subtracted.
+"""
+
+import operator
+from collections.abc import Callable, Sequence
+from functools import reduce
+from typing import NamedTuple
+
+import numpy as np
+
+from nlj.likelihood.gates import finite_log
+from nlj.queries.triangulation import Clique
+from nlj.util.backend import Number, namespace, put
+from nlj.util.sums import log_sum_exp
+
+_TINY = np.finfo(float).tiny
+_MOST_BY_MATRICES = 2**14
+"""Entries. Up to this a gate's time goes into NumPy's calls, and one matrix product is quicker than five in place."""
+_MOST_IN_A_STACK = 8
+"""A stack of products may be so many times longer than their matrices are wide, before it is turned round."""
+
+
+class Semiring(NamedTuple):
+    """How probabilities are held."""
+
+    one: float
+    times: Callable[[Number, Number], Number]
+    plus: Callable[[Number, Number], Number]
+    scale: Callable[[Number, Number], Number]
+    add: Callable[[Number, Number], Number]
+    """As `times` and `plus`, but they may change their first operand."""
+    total: Callable[[Number, tuple[int, ...]], Number]
+    inner: Callable[[Number, Number], Number]
+    """The total of a product, over the first of two axes."""
+    over: Callable[[Number, Number], Number]
+    """Division, in which 0/0 is 0."""
+    of_plain: Callable[[Number], Number]
+    of_log: Callable[[Number], Number]
+    plain: Callable[[Number], Number]
+    log: Callable[[Number], Number]
+
+
+def _same(x: Number) -> Number:
+    return x
+
+
+def _exp(x: Number) -> Number:
+    return namespace(x).exp(x)
+
+
+def _log_add(a: Number, b: Number) -> Number:
+    return namespace(a, b).logaddexp(a, b)
+
+
+def _total(x: Number, axes: tuple[int, ...]) -> Number:
+    return np.add.reduce(x, axes) if isinstance(x, np.ndarray) else x.sum(axes)  # NumPy's `sum` is a slow wrapper
+
+
+PLAIN = Semiring(
+    one=1.0,
+    times=operator.mul,
+    plus=operator.add,
+    scale=operator.imul,
+    add=operator.iadd,
+    total=_total,
+    inner=lambda a, b: namespace(a, b).einsum("sc,sc->c", a, b),
+    over=lambda a, b: a / namespace(b).maximum(b, _TINY),
+    of_plain=_same,
+    of_log=_exp,
+    plain=_same,
+    log=finite_log,
+)
+LOGARITHMS = Semiring(
+    one=0.0,
+    times=operator.add,
+    plus=_log_add,
+    scale=operator.iadd,
+    add=_log_add,
+    total=log_sum_exp,
+    inner=lambda a, b: log_sum_exp(a + b, 0),
+    over=operator.sub,
+    of_plain=finite_log,
+    of_log=_same,
+    plain=_exp,
+    log=_same,
+)
+"""Several times slower, and it cannot underflow."""
+
+
+Gates = list[tuple[int, int]]
+"""For each: the number of states of the axes before its noisy-OR's, and the place of its weight."""
+Source = tuple[int, tuple[int, ...], tuple[int, ...]]
+"""Of one of a clique's operands: its number, the operand's shape there, and the axes that it lacks."""
+_OFF, _ON = (slice(None), 0), (slice(None), 1)
+
+
+class Step(NamedTuple):
+    """A clique, with the shapes that its arrays need."""
+
+    own: tuple[int, ...]
+    separator: tuple[int, ...]
+    """Both are axes."""
+    children: list[Source]
+    starts: list[Source]
+    """The variables whose states are those of a noisy-OR before its first gate."""
+    gates: tuple[Gates, Gates] | None
+    """Of its one own variable, when that is absent and when it is present."""
+    causes: list[tuple[int, Gates]]
+    """Plain ones."""
+
+
+def shape_in(scope: Sequence[int], variables: Sequence[int]) -> tuple[int, ...]:
+    """On the axes of a `scope`, of an array over some of its `variables` and the cases."""
+    return (*[2 if variable in variables else 1 for variable in scope], -1)
+
+
+def steps_of(
+    cliques: Sequence[Clique], gates: dict[int, list[tuple[int, int, int]]], starts: dict[int, tuple[int, int]]
+) -> list[Step]:
+    """`gates` has for each cause its state, noisy-OR and link; and `starts` for some tables a variable and noisy-OR."""
+
+    def acting(cause: int, state: int, scope: tuple[int, ...]) -> Gates:
+        return [(1 << scope.index(noisy_or), link) for when, noisy_or, link in gates[cause] if when == state]
+
+    def source(number: int, variables: Sequence[int], scope: tuple[int, ...]) -> Source:
+        lacking = [axis for axis, variable in enumerate(scope) if variable not in variables]
+        return number, shape_in(scope, variables), tuple(lacking)
+
+    def step_of(clique: Clique) -> Step:
+        scope = clique.scope
+        axes = tuple(range(len(scope)))
+        by_state = None
+        if clique.own and scope[0] in gates:
+            by_state = acting(scope[0], 0, clique.separator), acting(scope[0], 1, clique.separator)
+        started = [starts[table] for table in clique.tables if table in starts]
+        return Step(
+            own=axes[: clique.own],
+            separator=axes[clique.own :],
+            children=[source(child, cliques[child].separator, scope) for child in clique.children],
+            starts=[source(variable, [noisy_or], scope) for variable, noisy_or in started],
+            gates=by_state,
+            causes=[(cause, acting(cause, 1, scope)) for cause in clique.causes],
+        )
+
+    return list(map(step_of, cliques))
+
+
+class Transitions:
+    """A gate that fires, with chance p, moves its noisy-OR from off to on: on that axis it is [[1 − p, 0], [p, 1]].
+
+    A message that is given to one of its methods may be overwritten.
+    """
+
+    def __init__(self, p: Number, ring: Semiring) -> None:
+        self._ring = ring
+        self._p = ring.of_plain(p)
+        self._q = ring.of_plain(1 - p)
+        self._matrices = None
+        if ring is PLAIN and isinstance(p, np.ndarray):
+            self._matrices = np.stack([1 - p, np.zeros_like(p), p, np.ones_like(p)], axis=1).reshape(-1, 2, 2)
+            self._transposes = self._matrices.transpose(0, 2, 1)
+
+    def forward(self, message: Number, gates: Gates) -> Number:
+        if self._takes_matrices(message):
+            return _multiplied(self._matrices, message, gates)
+        ring, shape = self._ring, message.shape
+        for before, link in gates:
+            message = message.reshape(before, 2, -1)
+            off = message[_OFF]
+            message = put(message, _ON, ring.add(message[_ON], ring.times(off, self._p[link])))
+            message = put(message, _OFF, ring.scale(off, self._q[link]))
+        return message.reshape(shape)
+
+    def backward(self, message: Number, gates: Gates) -> Number:
+        """The transpose of `forward`."""
+        if self._takes_matrices(message):
+            return _multiplied(self._transposes, message, gates)
+        ring, shape = self._ring, message.shape
+        for before, link in gates:
+            message = message.reshape(before, 2, -1)
+            stays = ring.scale(message[_OFF], self._q[link])
+            message = put(message, _OFF, ring.add(stays, ring.times(message[_ON], self._p[link])))
+        return message.reshape(shape)
+
+    def _takes_matrices(self, message: Number) -> bool:
+        return self._matrices is not None and isinstance(message, np.ndarray) and message.size <= _MOST_BY_MATRICES
+
+
+def _multiplied(matrices: Number, message: np.ndarray, gates: Gates) -> np.ndarray:
+    shape = message.shape
+    for before, link in gates:
+        stack = message.reshape(before, 2, -1)
+        if before <= _MOST_IN_A_STACK * stack.shape[2]:
+            message = matrices[link] @ stack
+        else:
+            message = np.empty_like(stack)
+            np.matmul(matrices[link], stack.T, out=message.T)
+    return message.reshape(shape)
+
+
+class Sums:
+    """Of one block of cases. Making it is the pass up."""
+
+    def __init__(
+        self,
+        steps: Sequence[Step],
+        factors: Sequence[list[Number]],
+        causes: Number,
+        transitions: Transitions,
+        ring: Semiring,
+        keep: bool,
+    ) -> None:
+        """From each clique's `factors`, and the potentials `causes[state, variable, 1, case]` of those with no axis.
+
+        With `keep`, it holds on to what the pass back needs.
+        """
+        self._steps = steps
+        self._causes = causes
+        self._transitions = transitions
+        self._ring = ring
+        self._keep = keep
+        self._products: list[Number] = []
+        self._messages: dict[int, Number] = {}
+        self._if_present: dict[int, Number] = {}
+        """For each plain cause, the part of its message in which it is present."""
+        for place, (step, own) in enumerate(zip(steps, factors, strict=True)):
+            self._messages[place] = self._summed(step, self._product(step, own))
+        roots = [self._messages[place] for place, step in enumerate(steps) if not step.separator]
+        logs = ring.log(namespace(*roots).array(roots))
+        self.log_total: Number = logs.sum(0)
+        self.least: Number = logs.min(0)
+        """`[case]`: the log of the smallest sum over one connected part."""
+
+    def _product(self, step: Step, factors: list[Number]) -> Number:
+        """Of a clique's factors and its children's messages."""
+        take = self._messages.__getitem__ if self._keep else self._messages.pop
+        operands = factors + [take(child).reshape(shape) for child, shape, _ in step.children]
+        operands += [self._causes[:, variable].reshape(shape) for variable, shape, _ in step.starts]
+        if len(operands) > 2:
+            operands.sort(key=lambda x: x.size // x.shape[-1])  # so that the product grows late
+        product = reduce(self._ring.times, operands)
+        if self._keep:
+            self._products.append(product)
+        return product
+
+    def _summed(self, step: Step, product: Number) -> Number:
+        ring, forward = self._ring, self._transitions.forward
+        if step.gates:
+            by_state = zip(product, step.gates, strict=True)
+            return ring.plus(*(forward(part.copy(), gates) if gates else part for part, gates in by_state))
+        if not step.causes:
+            return ring.total(product, step.own)
+        message = product.reshape(-1, product.shape[-1])
+        for cause, gates in step.causes:
+            if_present = forward(ring.times(message, self._causes[1, cause]), gates)
+            message = ring.add(ring.times(message, self._causes[0, cause]), if_present)
+            if self._keep:
+                self._if_present[cause] = if_present
+        return message.reshape(*product.shape[:-1], -1)
+
+    def posteriors(self) -> tuple[Number, Number]:
+        """The pass back, which uses up what was kept.
+
+        Returns the posterior of each clique's own variables, `[clique's state, case]`, one clique after another; and in
+        the same order, that of the presence of its starts and its plain causes.
+        """
+        ring, xp = self._ring, namespace(self.log_total)
+        cases = len(self.log_total)
+        from_parent: dict[int, Number] = {}
+        of_cliques: list[Number] = []
+        of_causes: list[Number] = []
+        for place, step in reversed(list(enumerate(self._steps))):
+            # The chance of all the other evidence, for each state of the separator, over that of the whole.
+            outside = from_parent.pop(place) if step.separator else ring.over(ring.one, self._messages[place])
+            belief = ring.times(self._products.pop(), self._spread(step, outside, of_causes))
+            if step.own:
+                of_cliques.append(ring.total(belief.reshape(2 ** len(step.own), -1, cases), (1,)))
+            for _, _, lacking in reversed(step.starts):
+                of_causes.append(ring.total(belief, lacking)[1])
+            for child, _, lacking in step.children:
+                from_parent[child] = ring.over(ring.total(belief, lacking), self._messages[child])
+        by_clique = xp.concatenate(of_cliques[::-1])
+        by_cause = xp.array(of_causes[::-1]).reshape(-1, cases)
+        return ring.plain(by_clique), ring.plain(by_cause)
+
+    def _spread(self, step: Step, outside: Number, of_causes: list[Number]) -> Number:
+        """The transpose of `_summed`. Each plain cause's posterior is added to `of_causes` on the way."""
+        ring, backward = self._ring, self._transitions.backward
+        if step.gates:
+            parts = [backward(outside.copy(), gates) if gates else outside for gates in step.gates]
+            return namespace(outside).stack(parts)
+        if not step.causes:
+            return outside[(None,) * len(step.own)]
+        message = outside.reshape(-1, outside.shape[-1])
+        for cause, gates in reversed(step.causes):
+            of_causes.append(ring.inner(message, self._if_present.pop(cause)))
+            if_present = backward(ring.times(message, self._causes[1, cause]), gates)
+            message = ring.add(ring.scale(message, self._causes[0, cause]), if_present)
+        return message.reshape(outside.shape)

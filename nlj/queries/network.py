@@ -1,0 +1,332 @@
+"""A network with its weights."""
+
+import math
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pandas as pd
+from jax.typing import ArrayLike
+
+from nlj.io.links import links_of
+from nlj.io.table import Marks, Names
+from nlj.model.alternatives import Frozen, disagree, frozen, thawed
+from nlj.model.circuits import Circuit, checked_weights, weight_text
+from nlj.model.graph import Graph, term_key
+from nlj.model.ties import FIXED
+from nlj.queries.answers import Answerer
+from nlj.queries.engine import padded
+from nlj.queries.findings import Evidence, Given, Values, reader_of
+from nlj.queries.primitives import primitives_of
+from nlj.queries.reduction import Pattern
+from nlj.queries.samples import Sampler, check_sample_size
+from nlj.queries.skipped import check_none_observed
+from nlj.queries.traced import traced_log_prob
+from nlj.util.backend import is_traced, namespace
+from nlj.util.display import as_html
+from nlj.util.errors import InputError, check_seed
+from nlj.util.messages import listing, suggestion
+from nlj.util.sums import log_sum_exp
+
+_SHOWN_FORMULAS = 40
+_UNCHANGED = -1
+
+
+@jax.tree_util.register_pytree_node_class
+class Network:
+    """Noisy-logical effects that may cause one another. Make one with `network`.
+
+    It is a pytree whose only leaf is `weights`: one for each of its `terms`, and NaN where a formula leaves it free.
+
+    >>> import nlj
+    >>> lawn = nlj.network("rain ~ 1{0.2}; sprinkler ~ 1{0.5}; wet ~ rain{0.9} + sprinkler{0.8}")
+    >>> lawn.query({"wet": 1}).round(3).to_dict()
+    {'rain': 0.37, 'sprinkler': 0.823, 'wet': 1.0}
+    """
+
+    _answerer: Answerer | None = None
+
+    def __init__(
+        self, graph: Graph, weights: Any, alternatives: np.ndarray | None = None, from_tables: bool = False
+    ) -> None:
+        self.graph = graph
+        self.weights = weights
+        self.alternatives = alternatives
+        """From a fit that left weights open: `[alternative, term]`, all as good."""
+        self.from_tables = from_tables
+        """Whether its circuits were found for a Bayes net's tables, which do not settle counterfactuals."""
+
+    def tree_flatten(self) -> tuple[tuple[Any], tuple[Graph, Frozen, bool]]:
+        return (self.weights,), (self.graph, frozen(self.alternatives), self.from_tables)
+
+    @classmethod
+    def tree_unflatten(cls, static: tuple[Graph, Frozen, bool], leaves: Sequence[Any]) -> "Network":
+        graph, alternatives, from_tables = static
+        return cls(graph, leaves[0], thawed(alternatives), from_tables)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """For a worker process, which prepares its own plans."""
+        return {name: value for name, value in vars(self).items() if name != "_answerer"}
+
+    @property
+    def variables(self) -> list[str]:
+        """The effects, and then the causes that have no formula."""
+        return list(self.graph.names)
+
+    @property
+    def terms(self) -> list[str]:
+        """As `wet ~ rain`."""
+        return list(self.graph.terms)
+
+    @property
+    def weight_names(self) -> list[str]:
+        """The weights that the formulas leave free, by name or else by term. If there are none, all the terms."""
+        return list(self.graph.weight_names) or self.terms
+
+    @property
+    def settled_weights(self) -> np.ndarray:
+        """`weights`, with NaN also for those that a fit left open."""
+        weights = np.asarray(self.weights, float)
+        return weights if self.alternatives is None else np.where(disagree(self.alternatives), np.nan, weights)
+
+    @property
+    def circuits(self) -> dict[str, Circuit]:
+        """By effect."""
+        _known_weights(self, "a circuit")
+        return {self.graph.names[node]: self.circuit_of(node) for node in range(len(self.graph.nodes))}
+
+    def circuit_of(self, node: int) -> Circuit:
+        own = self.graph.features_of(node)
+        if np.isnan(weights := np.asarray(self.weights[own], float)).any():
+            _known_weights(self, "a circuit")
+        is_open = self.alternatives is not None and disagree(self.alternatives[:, own]).any()
+        alternatives = self.alternatives[:, own] if self.alternatives is not None and is_open else None
+        return Circuit.of(self.graph.nodes[node], weights, alternatives)
+
+    def with_gap_states(self, columns: Collection[str]) -> "Network":
+        """See `Structure.with_gap_states`."""
+        graph = self.graph.with_gap_states(columns) if columns else self.graph
+        return self if graph is self.graph else Network(graph, self.weights, self.alternatives, self.from_tables)
+
+    def with_weights(self, weights: ArrayLike | Sequence[float] | Mapping[str, float]) -> "Network":
+        """The same graph with other weights: an array in the order of `weight_names`, or some by name or term."""
+        if hasattr(weights, "keys"):
+            named: dict[str, Any] = dict(weights)  # type: ignore[arg-type]
+            values = checked_weights(list(named.values()), len(named), lambda: list(named))
+            return self._changed(values, self._places_among(list(named)))
+        values = checked_weights(weights, len(self.weight_names), lambda: self.weight_names)
+        if values.ndim > 1:
+            raise InputError("a network has one vector of weights: for several, use jax.vmap")
+        if not self.graph.weight_names:
+            return self._changed(values, np.arange(len(values)))
+        return self._changed(values, np.where(self.graph.weight_of == FIXED, _UNCHANGED, self.graph.weight_of))
+
+    def _places_among(self, names: list[str]) -> np.ndarray:
+        """`[feature]`: which of the names means it, or `_UNCHANGED`."""
+        graph = self.graph
+        by_term = {term_key(term): feature for feature, term in enumerate(graph.terms)}
+        if graph.is_one_formula:
+            by_term |= {("", term): feature for (_, term), feature in by_term.items()}
+        by_name = dict(zip(graph.weight_names, graph.features_of_weights, strict=True))
+        places = np.full(len(graph.terms), _UNCHANGED)
+        for place, name in enumerate(map(str, names)):
+            features = by_name.get(name, by_term.get(term_key(name)))
+            if features is None:
+                advice = suggestion(name, [*graph.weight_names, *graph.terms], "weights")
+                raise InputError(f"the network has no weight {name!r}: {advice}")
+            places[features] = place
+        return places
+
+    def _changed(self, values: Any, places: np.ndarray) -> "Network":
+        """A copy in which each feature has `values[places[feature]]`. Open weights that are not changed stay open."""
+        is_kept = places == _UNCHANGED
+        weights = self.weights
+        if len(values):
+            xp = namespace(values, weights)
+            weights = xp.where(is_kept, xp.asarray(weights, xp.result_type(values, 0.0)), values[places])
+        other = Network(self.graph, weights, from_tables=self.from_tables)
+        if self.alternatives is not None and disagree(self.alternatives)[is_kept].any():
+            other.alternatives = np.where(is_kept, self.alternatives, _known_weights(other, "a fit with open weights"))
+        return other
+
+    def links(self) -> pd.DataFrame:
+        """A network of noisy-ORs as `cause, effect, weight`, in which the cause `1` is a background or a base rate."""
+        return links_of(self.graph, self.settled_weights)
+
+    def query(
+        self, given: Given = None, *, do: Values = None, had: Values = None, ask: Names = None, na: Marks = None
+    ) -> pd.Series | pd.DataFrame:
+        """Each variable's exact probability: a Series for one case, and for a table a frame of its rows.
+
+        Args:
+            given: what was observed. In a table an empty cell is unobserved, and a column `do_A` sets A.
+            do: variables that were set, whatever their causes.
+            had: ask about the world in which these had been set so, and every hidden coin fell as it did.
+            ask: the variables wanted, by default all. Only these are paid for.
+            na: the marks of a gap in a table, if not the usual ones.
+        """
+        return averaged_query([self], given, do, had, ask, na)
+
+    def log_prob(self, given: Given = None, *, do: Values = None, na: Marks = None) -> Any:
+        """The log-probability of what was observed: one value, or an array with one for each row of a table.
+
+        Causes that have no formula, and variables that were set, are conditioned on. It works under `jit`, `vmap` and
+        `grad`, in the weights and in values given by name, and then follows the weights' dtype.
+        """
+        reader = reader_of(self.graph)
+        if any(isinstance(named, Mapping) and is_traced(list(named.values())) for named in (given, do)):
+            stand_in, values, is_binary = reader.read_traced(given, do)
+            found = self._traced_log_prob(stand_in, values)
+            return jnp.where(is_binary, found.reshape(is_binary.shape), np.nan)
+        evidence = reader.read(given, do, na)
+        if is_traced(self.weights):
+            found = self._traced_log_prob(evidence, evidence.cases.values)
+        else:
+            found = answerer_of(self).log_prob(evidence)
+        return found[0] if evidence.table is None else found
+
+    def _traced_log_prob(self, evidence: Evidence, values: Any) -> Any:
+        """The evidence says which variables are known, and `values[variable, case]` what they are."""
+        check_none_observed(self.graph, evidence.cases)
+        reader_of(self.graph).check_causes_known(evidence)
+        net = primitives_of(self.graph)
+        weights = self.weights if is_traced(self.weights) else _known_weights(self, "a trace")
+        pattern = Pattern.of(padded(evidence.cases, net.size), asked=np.zeros(net.size, bool))
+        cases = padded(evidence.cases._replace(values=values), net.size)
+        found = traced_log_prob(net, pattern, weights, cases)
+        if self.alternatives is None:
+            return found
+        others = [traced_log_prob(net, pattern, each.astype(found.dtype), cases) for each in self.alternatives]
+        return jnp.where(disagree(others), np.nan, found)
+
+    def why(
+        self,
+        effect: str,
+        given: Given = None,
+        *,
+        do: Values = None,
+        ask: Names = None,
+        stability: float | None = None,
+        na: Marks = None,
+    ) -> pd.DataFrame:
+        """How much an observed effect owed to each of its ancestors: `cause, necessity`, and for a table `row`.
+
+        Necessity is the chance that the effect would have been otherwise had the cause been otherwise (Pearl 1999).
+
+        Args:
+            ask: the causes wanted, by default every ancestor.
+            stability: with it comes `effect_size` (Quillien & Lucas 2023), over worlds in which each hidden coin keeps
+                its actual value with this chance.
+        """
+        evidence = reader_of(self.graph).read(given, do, na)
+        return answerer_of(self).why_records(evidence, effect, ask, stability)
+
+    def sample(self, size: int | None = None, given: Given = None, *, do: Values = None, seed: int = 0) -> pd.DataFrame:
+        """Random cases, as a table that `fit` and `query` read: a column for each variable, and `do_A` if A was set.
+
+        Args:
+            size: how many, of one case or of each row of a table.
+            given: the causes that have no formula. A table of them may have `do_A` columns too.
+        """
+        check_seed(seed)
+        repeats = 1 if size is None else size
+        if not isinstance(repeats, int | np.integer) or repeats < 0:
+            raise InputError(f"the size of a sample is a whole number, not {size!r}")
+        sampler = Sampler(self.graph, given, do)
+        check_sample_size(self.graph, sampler.size * int(repeats))
+        rows = np.repeat(np.arange(sampler.size), repeats)
+        return sampler.table(rows, determined_weights(self, "a sample"), [seed])
+
+    def written(self, exact: bool = False, most: int | None = None) -> str:
+        """A formula a line, which `network` reads back. Weights have six digits, unless they are to be `exact`."""
+        graph = self.graph
+        is_array = isinstance(self.weights, np.ndarray | jax.Array) and not is_traced(self.weights)
+        weights = self.settled_weights if is_array and self.weights.ndim == 1 else graph.fixed
+        as_text = repr if exact else weight_text
+
+        def weighted(label: str, weight: float, tie: float | str | None) -> str:
+            value = tie if math.isnan(weight) else as_text(weight)
+            return label if value is None else f"{label}{{{value}}}"
+
+        lines = []
+        for node, structure in enumerate(graph.nodes[:most]):
+            own = graph.features_of(node)
+            labels = structure.readable(structure.labels)
+            terms = list(map(weighted, labels, weights[own].tolist(), graph.ties[own]))
+            lines.append(f"{structure.effect.left} ~ {structure.write(terms)}")
+        if more := len(graph.nodes) - len(lines):
+            lines.append(f"… and {more:,} more formulas")
+        return "\n".join(lines)
+
+    def __str__(self) -> str:
+        return self.written()
+
+    def _repr_html_(self) -> str:
+        return as_html(self.written(most=_SHOWN_FORMULAS))
+
+    def __repr__(self) -> str:
+        return "Network(\n    " + self.written(most=_SHOWN_FORMULAS).replace("\n", "\n    ") + "\n)"
+
+
+def averaged_query(
+    networks: Sequence[Network], given: Given, do: Values, had: Values, ask: Names, na: Marks
+) -> pd.Series | pd.DataFrame:
+    """`Network.query` of a mixture of networks that have the same variables."""
+    reader = reader_of(networks[0].graph)
+    evidence = reader.read(given, do, na)
+    asked, found = averaged_marginals(networks, evidence, had, ask)
+    variables = reader.index if ask is None else reader.index[asked]
+    if evidence.table is None:
+        return pd.Series(found[:, 0], variables, name="probability")
+    return pd.DataFrame(found.T, evidence.table.frame.index, variables)
+
+
+def averaged_marginals(
+    networks: Sequence[Network], evidence: Evidence, had: Values, ask: Names
+) -> tuple[np.ndarray, np.ndarray]:
+    """`Answerer.marginals` of a mixture in equal shares. By Bayes's rule, each counts by its chance of the evidence."""
+    if len(networks) == 1:
+        return answerer_of(networks[0]).marginals(evidence, had, ask)
+    logs = np.array([answerer_of(net).log_prob(evidence) for net in networks])
+    if (is_impossible := logs.max(0) == -np.inf).any():
+        answerer_of(networks[0]).marginals(evidence.select(np.flatnonzero(is_impossible)), had, ask)  # refuses it
+    shares = np.exp(logs - log_sum_exp(logs, 0, keepdims=True))
+
+    asked = reader_of(networks[0].graph).asked(ask)
+    total = np.zeros((len(asked), evidence.cases.size))
+    for net, share in zip(networks, shares, strict=True):
+        if len(cases := np.flatnonzero(share)):
+            own = evidence if len(cases) == len(share) else evidence.select(cases)
+            total[:, cases] += share[None, cases] * answerer_of(net).marginals(own, had, ask)[1]
+    return asked, total
+
+
+def answerer_of(net: Network) -> Answerer:
+    """A network keeps its answerer, and so its plans, until its weights are changed in place."""
+    if net._answerer is None or not np.array_equal(net._answerer.weights, net.weights):
+        weights = _known_weights(net, "a question").copy()
+        net._answerer = Answerer(net.graph, weights, net.alternatives, net.from_tables)
+    return net._answerer
+
+
+def determined_weights(net: Network, what: str) -> np.ndarray:
+    """For a job, called `what` in a message, that has no way to leave a result empty."""
+    if net.alternatives is not None:
+        left_open = listing([net.graph.terms[feature] for feature in np.flatnonzero(np.isnan(net.settled_weights))])
+        raise InputError(f"{what} needs every weight, and the data left these not identified: {left_open}")
+    return _known_weights(net, what)
+
+
+def _known_weights(net: Network, what: str) -> np.ndarray:
+    if is_traced(net.weights):
+        raise InputError(f"{what} cannot be traced by JAX: a probability is the ratio of two of log_prob, which can")
+    weights = np.asarray(net.weights, float)
+    if len(free := np.flatnonzero(np.isnan(weights))):
+        names = dict.fromkeys(str(net.graph.ties[feature] or net.graph.terms[feature]) for feature in free)
+        raise InputError(
+            f"{what} needs every weight, and these have no value: {listing(list(names))}. Write each after its "
+            "term, as in A{0.8}, or fit them to data"
+        )
+    return weights

@@ -1,0 +1,170 @@
+"""A plan at some weights, run on a block of cases. It is written once, for NumPy's arrays and JAX's."""
+
+from functools import cache, reduce
+from typing import NamedTuple
+
+import numpy as np
+
+from nlj.likelihood.gates import log_zero
+from nlj.queries.junction_tree import Semiring, Sums, Transitions, shape_in
+from nlj.queries.potentials import Folding, Unary
+from nlj.queries.primitives import Primitives
+from nlj.queries.reduction import KNOWN, NoisyOr, Table
+from nlj.queries.tree_plan import Plan
+from nlj.util.backend import Number, namespace, put
+
+
+class Result(NamedTuple):
+    log_prob: Number
+    """`[case]`: of the evidence."""
+    least: Number
+    """`[case]`: the log of the smallest sum that was taken, by which to tell an underflow."""
+    marginals: Number = None
+    """`[variable, case]`, from the loose variables to the inner ones."""
+
+
+class _Arranged(NamedTuple):
+    """A table on the axes of its clique."""
+
+    values: Number
+    """With the states of its known parents on the last axis."""
+    known: np.ndarray
+    """Their rows."""
+    owner: int | None
+    """As a row."""
+
+    @property
+    def is_constant(self) -> bool:
+        """Among the cases."""
+        return self.owner is None and not len(self.known)
+
+
+class Parameters:
+    """What all the plans of a network need of its `weights[feature]`, which may be traced."""
+
+    def __init__(self, net: Primitives, weights: Number) -> None:
+        xp = namespace(weights)
+        self.p = xp.concatenate([weights, xp.ones(1, weights.dtype)])  # the last is `CERTAIN`
+        may_fail = self.p < 1
+        self.log_q = xp.where(may_fail, xp.log1p(-xp.where(may_fail, self.p, 0)), log_zero(weights.dtype))
+        self.family_table = cache(lambda variable: net.families[variable].table(weights))
+
+
+class Propagation:
+    def __init__(self, plan: Plan, parameters: Parameters, ring: Semiring) -> None:
+        self._plan = plan
+        self._ring = ring
+        self._family_table = parameters.family_table
+        self._log_q = parameters.log_q
+        self._transitions = Transitions(parameters.p[np.array(plan.factors.gate_features, np.intp)], ring)
+        self._unary = Unary(plan.reduction, self._log_q)
+        self._folding = Folding(plan.reduction, self._log_q)
+
+        self._constants: list[list[Number]] = []
+        """For each clique, the product of its constant tables, if it has any."""
+        self._varying: list[list[_Arranged]] = []
+        for clique in plan.cliques:
+            own = [plan.factors.tables[table] for table in clique.tables if table not in plan.factors.starts]
+            tables = [self._arranged(table, clique.scope) for table in own]
+            constants = [table.values for table in tables if table.is_constant]
+            self._constants.append([reduce(ring.times, constants)] if constants else [])
+            self._varying.append([table for table in tables if not table.is_constant])
+
+    def _arranged(self, table: Table, scope: tuple[int, ...]) -> _Arranged:
+        reduction, places = self._plan.reduction, table.places
+        known = np.zeros(0, np.intp)
+        if table.source is None:
+            values = namespace(self._log_q).eye(2, dtype=self._log_q.dtype)
+        elif isinstance(table.source, NoisyOr):
+            values = self._noisy_or(table.source, places[:-1])
+        else:
+            values = self._family_table(table.source)
+            parents = np.array(reduction.net.families[table.source].parents, np.intp)
+            known = reduction.row[parents[np.array(places[:-1]) == KNOWN]]
+        targets = [len(scope) if place == KNOWN else scope.index(place) for place in places]
+        axes = sorted(range(len(places)), key=targets.__getitem__)
+        values = self._ring.of_plain(values).transpose(axes).reshape(shape_in(scope, places))
+        owner = None if table.owner is None else int(reduction.row[table.owner])
+        return _Arranged(values.copy(), known, owner)
+
+    def _noisy_or(self, noisy_or: NoisyOr, causes: tuple[int, ...]) -> Number:
+        """`[cause 1, …, cause n, effect]`"""
+        xp = namespace(self._log_q)
+        dtype = self._log_q.dtype
+        log_absent = xp.zeros((1,) * (len(causes) + 1), dtype)
+        for leak in noisy_or.leaks:
+            log_absent = log_absent + self._log_q[leak]
+        for cause, state, feature in noisy_or.all_links:
+            acts = np.array([1 - state, state], dtype).reshape(shape_in(causes, [cause]))
+            log_absent = log_absent + acts * self._log_q[feature]
+        return xp.concatenate([xp.exp(log_absent), 0 - xp.expm1(log_absent)], axis=-1)
+
+    def log_prob(self, values: Number, is_set: Number) -> Result:
+        """Of cases `[used variable, case]`."""
+        return self._run(values, is_set, with_marginals=False)
+
+    def marginals(self, values: Number, is_set: Number) -> Result:
+        return self._run(values, is_set, with_marginals=True)
+
+    def _run(self, values: Number, is_set: Number, with_marginals: bool) -> Result:
+        xp = namespace(values, self._log_q)
+        kinds = self._plan.reduction
+        potentials = self._unary.potentials(values, is_set)
+        loose = xp.exp(potentials.loose[1]) if with_marginals else None
+        if not self._plan.cliques:
+            return Result(potentials.log_scale, xp.zeros_like(potentials.log_scale), loose)
+
+        in_tree = [potentials.roots, potentials.inner]
+        if has_backgrounds := len(kinds.with_background):
+            log_idle = self._folding.log_idle(potentials)
+            in_tree.append(self._folding.backgrounds(potentials, log_idle))
+        sums = self._pass_up(xp.concatenate(in_tree, axis=1), values, is_set, with_marginals)
+        result = Result(potentials.log_scale + sums.log_total, sums.least)
+        if not with_marginals:
+            return result
+
+        posteriors = self._pass_back(sums)
+        marginals = [loose]
+        if has_backgrounds:
+            marginals.append(self._folding.marginals(potentials, log_idle, posteriors[:, kinds.first_background :]))
+        marginals.append(posteriors[1, : kinds.first_background])
+        return result._replace(marginals=xp.concatenate(marginals))
+
+    def _pass_up(self, logs: Number, values: Number, is_set: Number, keep: bool) -> Sums:
+        """From the potentials `logs[state, variable of the tree, case]`."""
+        plan = self._plan
+        ring = self._ring
+        cases = values.shape[1]
+        own = ring.of_log(plan.own_states @ logs.reshape(-1, cases))
+        factors = []
+        start = 0
+        for step, constants, varying in zip(plan.steps, self._constants, self._varying, strict=True):
+            factors.append(constants + [self._by_case(table, values, is_set) for table in varying])
+            if step.own:
+                stop = start + 2 ** len(step.own)
+                shape = (2,) * len(step.own) + (1,) * len(step.separator)
+                factors[-1].append(own[start:stop].reshape(*shape, cases))
+                start = stop
+        causes = ring.of_log(logs[:, :, None]) if len(plan.without_axes) else None
+        return Sums(plan.steps, factors, causes, self._transitions, ring, keep)
+
+    def _pass_back(self, sums: Sums) -> Number:
+        """`[state, variable of the tree, case]`: the posteriors."""
+        of_cliques, present = sums.posteriors()
+        by_state = (self._plan.own_states.T @ of_cliques).reshape(2, -1, of_cliques.shape[-1])
+        if len(variables := self._plan.without_axes):
+            both = namespace(present).stack([1 - present, present])
+            by_state = put(by_state, (slice(None), variables), both.clip(0, 1))
+        return by_state / by_state.sum(0)[None]
+
+    def _by_case(self, table: _Arranged, values: Number, is_set: Number) -> Number:
+        xp = namespace(values, self._log_q)
+        found = table.values
+        if len(table.known):
+            bits = 1 << np.arange(len(table.known), dtype=np.int32)[::-1, None]
+            states = ((values[table.known] == 1) * bits).sum(0)
+            found = xp.take(found, states, axis=-1)
+        if table.owner is not None:
+            is_cut = is_set[table.owner][(None,) * (found.ndim - 1)]
+            found = xp.where(is_cut, self._ring.one, found)
+        return found

@@ -1,0 +1,106 @@
+"""Random cases of a network, as a table that `fit` and `query` read."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+
+from nlj.dataset.cases import UNKNOWN, first_true
+from nlj.io.notation import intervened_on
+from nlj.io.table import DO_PREFIX, Marks
+from nlj.model.conditions import OTHER_LEVEL
+from nlj.model.graph import Graph
+from nlj.queries.findings import Given, Values, as_dict, reader_of
+from nlj.queries.skipped import check_none_needed
+from nlj.queries.worlds import Mechanism
+from nlj.util.errors import InputError, TooLargeError
+from nlj.util.values import fold
+
+MAX_CELLS = 2**30
+"""Rows × variables, in one sample."""
+
+
+def uniforms(key: Sequence[int], start: int, size: int) -> np.ndarray:
+    """A stretch of the stream that `key` names. A case's coins are then the same in any batch."""
+    return np.random.Generator(np.random.PCG64(list(key)).advance(start)).random(size)
+
+
+def check_sample_size(graph: Graph, rows: int) -> None:
+    if rows * len(graph.indicators) > MAX_CELLS:
+        raise TooLargeError(f"the limit for a sample is {MAX_CELLS:,} cells: draw it in parts, by seed")
+
+
+def every_state(graph: Graph, repeats: int, do: Values = None) -> pd.DataFrame | None:
+    """The default design, to be drawn so many times: each state of the causes that have no formula and are not set."""
+    settings = reader_of(graph).states(do, "do")
+    inputs = range(len(graph.nodes), len(graph.indicators))
+    causes = [graph.indicators[place] for place in inputs if place not in settings]
+    if not causes:
+        return None
+    if any(cause.level is not None for cause in causes):
+        raise InputError("this network has causes with levels, so it needs a design: a table of its cells")
+    if 2 ** len(causes) * repeats * len(graph.indicators) > MAX_CELLS:
+        raise TooLargeError(
+            f"{len(causes):,} causes have no formula, and a sample in all of their states is past the limit of "
+            f"{MAX_CELLS:,} cells: give a design, or base rates"
+        )
+    states = np.indices((2,) * len(causes), np.int8).reshape(len(causes), -1)
+    return pd.DataFrame({cause.column: own for cause, own in zip(causes, states, strict=True)})
+
+
+class Sampler:
+    """Under a design: one case or a table of them, which give the causes that have no formula and set others."""
+
+    def __init__(self, graph: Graph, design: Given, do: Values = None, na: Marks = None) -> None:
+        reader = reader_of(graph)
+        self.graph = graph
+        self.evidence = reader.read(design, do, na, is_design=True)
+        self.size = self.evidence.cases.values.shape[1]
+        self._check_effects_unobserved()
+        check_none_needed(graph, self.evidence.cases, range(len(graph.nodes)))
+        reader.check_causes_known(self.evidence, range(len(graph.nodes)))
+        self._design = self._repeated_columns(design, do)
+
+    def _check_effects_unobserved(self) -> None:
+        values, is_set = self.evidence.cases
+        nodes = len(self.graph.nodes)
+        if observed := first_true((values[:nodes] != UNKNOWN) & ~is_set[:nodes]):
+            node, case = observed
+            name = self.graph.indicators[node].column
+            raise InputError(
+                f"{self.evidence.where(case)}{name} has a formula, so it is drawn. To set it, use {DO_PREFIX}{name}"
+            )
+
+    def _repeated_columns(self, design: Given, do: Values) -> pd.DataFrame:
+        """What a sample repeats of its design: all but the effects and their settings, which it writes itself."""
+        if self.evidence.table is None:
+            columns = [(name, [value]) for name, value in as_dict(design).items()]
+        else:
+            columns = [(name, cells.array) for name, cells in self.evidence.table.own_columns()]
+        settings = as_dict(do)
+        replaced = set(map(fold, settings))
+        columns = [(name, cells) for name, cells in columns if fold(name) not in replaced]
+        columns += [(name, [value] * self.size) for name, value in settings.items()]
+        effects = [node.effect for node in self.graph.nodes]
+        drawn = {fold(name) for effect in effects for name in (effect.column, effect)}
+        kept = {name: cells for name, cells in columns if fold(intervened_on(name) or name) not in drawn}
+        return pd.DataFrame(kept, range(self.size))
+
+    def table(self, rows: np.ndarray, weights: np.ndarray, key: Sequence[int], start: int = 0) -> pd.DataFrame:
+        """A case for each of these rows of the design, from `weights[feature]` or `weights[feature, case]`."""
+        cases = self.evidence.cases.select(rows)
+
+        def coin(feature: int) -> np.ndarray:
+            return uniforms([*key, feature], start, len(rows)) < weights[feature]
+
+        effects, settings = {}, {}
+        states = Mechanism(self.graph, cases, range(len(self.graph.nodes))).play_out(coin, len(rows))
+        for node, present in enumerate(states):
+            effect = self.graph.indicators[node]
+            name, level = effect.column, effect.level
+            has_level = present != effect.negated
+            effects[name] = present.astype(np.int8) if level is None else np.where(has_level, level, OTHER_LEVEL)
+            if self.evidence.cases.is_set[node].any():
+                settings[DO_PREFIX + name] = pd.Series(effects[name]).convert_dtypes().where(cases.is_set[node])
+        design = self._design.iloc[rows].reset_index(drop=True)
+        return pd.concat([design, pd.DataFrame(effects | settings)], axis=1)

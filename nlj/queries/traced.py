@@ -1,0 +1,46 @@
+"""A network's log-probability as part of a caller's trace, so that JAX can compile, map and differentiate it."""
+
+from collections.abc import Callable
+from functools import lru_cache
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from nlj.dataset.cases import Cases
+from nlj.likelihood.gates import box, with_true_zeros
+from nlj.queries.junction_tree import LOGARITHMS
+from nlj.queries.primitives import Primitives
+from nlj.queries.propagation import Parameters, Propagation
+from nlj.queries.reduction import Pattern
+from nlj.queries.tree_plan import Plan, plan_of
+from nlj.util.backend import Number
+
+
+def traced_log_prob(net: Primitives, pattern: Pattern, weights: Number, cases: Cases) -> Array:
+    """`[case]`. The weights and the cases' values may be traced."""
+    plan = plan_of(net, pattern, cases.values.shape[1])
+    plan.check_feasible()
+    used = plan.reduction.used
+    return _differentiable(plan)(jnp.asarray(weights), jnp.asarray(cases.values)[used], cases.is_set[used])
+
+
+@lru_cache(maxsize=16)
+def _differentiable(plan: Plan) -> Callable[[Array, Array, np.ndarray], Array]:
+    def log_prob(weights: Array, values: Array, is_set: Array) -> Array:
+        propagation = Propagation(plan, Parameters(plan.reduction.net, weights), LOGARITHMS)
+        return with_true_zeros(propagation.log_prob(values, is_set).log_prob)
+
+    def with_derivative(primals: tuple[Array, ...], tangents: tuple[Array, ...]) -> tuple[Array, Array]:
+        """The log of 0 has no derivative, so that of a weight of 0 or 1 is taken just inside."""
+        weights, values, is_set = primals
+        least, most = box(weights.dtype)
+        inside = weights + (weights == 0) * least - (weights == 1) * (1 - most)
+        _, derivative = jax.jvp(lambda at: log_prob(at, values, is_set), (inside,), tangents[:1])
+        return differentiable(*primals), derivative
+
+    differentiable: Any = jax.custom_jvp(log_prob)
+    differentiable.defjvp(with_derivative)
+    return jax.jit(differentiable)

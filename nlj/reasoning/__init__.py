@@ -1,1 +1,0 @@
-"""What follows from a network: diagnoses, interventions, counterfactuals and explanations."""

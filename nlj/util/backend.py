@@ -1,0 +1,287 @@
+"""Where a kernel runs. A kernel is written once, for NumPy's arrays and JAX's alike.
+
+A small job runs in NumPy, with nothing to compile. A large one is compiled whole, loops included, for JAX's devices.
+In a batch, the problems lie along the last axis of every array.
+"""
+
+import operator
+import os
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager, contextmanager
+from functools import cache, lru_cache, reduce
+from types import ModuleType
+from typing import Any, TypeAlias, TypeVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+from jax.sharding import Mesh, PartitionSpec
+
+from nlj.util.errors import TooLargeError
+from nlj.util.progress import tracked
+
+Number: TypeAlias = Any
+"""Anything that adds and multiplies: an array of NumPy's or JAX's, or a `Scaled` one."""
+State = TypeVar("State")
+
+COMPILE_WORK = 2**25
+"""The unit of work is one cell's likelihood at one point. NumPy does this many in the time of a small compile."""
+_UNROLLED = 8
+_RECYCLED_BYTES = 31 * 2**20
+"""Just under the most that glibc adapts to."""
+_DEVICE_THREADS = 4
+"""Calls in flight on an accelerator, each with its own memory."""
+
+
+def namespace(*numbers: Number) -> ModuleType:
+    """JAX's NumPy if any of these is JAX's."""
+    for number in numbers:
+        if type(number) is not np.ndarray and isinstance(number, Array):  # the second test is slow
+            return jnp
+    return np
+
+
+def is_traced(*trees: Any) -> bool:
+    return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(trees))
+
+
+def on_cpu() -> bool:
+    return jax.default_backend() == "cpu"
+
+
+def block_entries() -> int:
+    """How many numbers to work on at once: what a CPU keeps in cache, or enough to fill an accelerator."""
+    return 2**20 if on_cpu() else 2**26
+
+
+def bucket(size: int, per_octave: int = 1) -> int:
+    """`size` rounded up to one of `per_octave` values between successive powers of two, so that shapes recur."""
+    step = max(1, (1 << (size - 1).bit_length()) // (2 * per_octave))
+    return -(-size // step) * step
+
+
+@contextmanager
+def on_device() -> Iterator[None]:
+    """Around JAX's share of a public call: float64, and an error that a user can act on if memory runs out."""
+    try:
+        with jax.enable_x64(True):
+            yield
+    except MemoryError as error:  # a GPU's result asks for its room on the host first
+        raise TooLargeError(f"this machine has too little memory for this job: {error}") from None
+    except jax.errors.JaxRuntimeError as error:
+        if "RESOURCE_EXHAUSTED" not in str(error) and "out of memory" not in str(error).lower():
+            raise
+        cause = str(error).splitlines()[0]
+        raise TooLargeError(
+            f"the {jax.default_backend().upper()} has too little memory for this job: {cause}"
+        ) from None
+
+
+def is_small(work: float, compiles: float = 1) -> bool:
+    """The one rule: whether NumPy would finish a job while JAX was still compiling so many small kernels."""
+    return work < compiles * COMPILE_WORK
+
+
+def run(kernel: Callable[..., State], small: bool, *arguments: Any) -> State:
+    """`kernel(*arguments)` as NumPy's arrays; or as part of the caller's own trace, if the arguments are traced."""
+    if is_traced(arguments):
+        return kernel(*jax.tree.map(jnp.asarray, arguments))
+    if small:
+        _recycle_temporaries()
+        with np.errstate(all="ignore"):  # kernels mask what they cannot compute, and JAX would not warn either
+            return kernel(*arguments)
+    with jax.core.eval_context(), on_device():
+        return jax.device_get(compiled(kernel)(*arguments))
+
+
+@cache
+def _recycle_temporaries() -> None:
+    """glibc gives a freed array back to the system, unless it has seen a larger one freed (see `mallopt`).
+
+    Faulting it in again for every block doubles NumPy's time. One large array, which is never touched, ends that.
+    """
+    np.empty(_RECYCLED_BYTES, np.uint8)
+
+
+@lru_cache(maxsize=64)
+def compiled(kernel: Callable[..., Any]) -> Callable[..., Any]:
+    return jax.jit(kernel)
+
+
+@lru_cache(maxsize=64)
+def over_devices(kernel: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
+    """`kernel(shared, batch)`, compiled, with the batch dealt out among this machine's devices."""
+    if len(devices := jax.local_devices()) == 1:
+        return jax.jit(kernel)
+
+    def last_axis_first(shared: Any, batch: Any) -> Any:
+        return jax.tree.map(jnp.transpose, kernel(shared, jax.tree.map(jnp.transpose, batch)))
+
+    mesh = Mesh(np.array(devices), "batch")
+    dealt = PartitionSpec("batch")
+    sharded = jax.shard_map(
+        last_axis_first, mesh=mesh, in_specs=(PartitionSpec(), dealt), out_specs=dealt, check_vma=False
+    )
+    return jax.jit(
+        lambda shared, batch: jax.tree.map(jnp.transpose, sharded(shared, jax.tree.map(jnp.transpose, batch)))
+    )
+
+
+def cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def in_threads(function: Callable[[Any], Any], items: Sequence[Any]) -> list[Any]:
+    """Each item's result, on the host. XLA keeps a loop over small arrays on one core, so calls share the cores."""
+
+    def one(item: Any) -> Any:
+        with on_device():  # the precision is each thread's own
+            return jax.device_get(function(item))
+
+    if len(items) <= 1:
+        return list(map(one, items))
+    with ThreadPoolExecutor(cores() if on_cpu() else _DEVICE_THREADS) as pool:
+        return list(tracked(pool.map(one, items), "Computing", len(items)))
+
+
+def one_blas_thread() -> AbstractContextManager[Any]:
+    """Around many small matrix products. BLAS's threads spin between them, ten times slower if the cores are busy."""
+    from threadpoolctl import threadpool_limits
+
+    return threadpool_limits(1, "blas")
+
+
+def total(term: Callable[[Any], State], items: Any) -> State:
+    """The sum of `term(item)` along the items' first axis. NumPy's terms share the cores, and are added in order."""
+    leaves, shape = jax.tree.flatten(items)
+
+    def add(left: State, right: State) -> State:
+        return jax.tree.map(operator.add, left, right)
+
+    if namespace(*leaves) is jnp:
+        zero = jax.tree.map(jnp.zeros_like, jax.eval_shape(term, jax.tree.map(lambda leaf: leaf[0], items)))
+        return lax.scan(lambda sums, item: (add(sums, term(item)), None), zero, items)[0]
+
+    def one(item: Sequence[Any]) -> State:
+        return run(term, True, jax.tree.unflatten(shape, item))
+
+    with ThreadPoolExecutor(cores()) as pool:
+        return reduce(add, (pool.map if len(leaves[0]) > 1 else map)(one, zip(*leaves, strict=True)))
+
+
+def in_batches(function: Callable[[np.ndarray], State], size: int, batch: int, axis: int = -1) -> State:
+    """`function(places)` for all of `range(size)`, joined. The last batch is filled out, for one compiled shape."""
+    batches = [np.arange(start, start + batch).clip(max=size - 1) for start in range(0, size, batch)]
+    parts = in_threads(function, batches)
+    return jax.tree.map(lambda *blocks: np.split(np.concatenate(blocks, axis), [size], axis)[0], *parts)
+
+
+def while_loop(going: Callable[[State], Number], step: Callable[[State], State], state: State) -> State:
+    if is_traced(state):
+        return lax.while_loop(going, step, state)
+    while going(state):
+        state = step(state)
+    return state
+
+
+def scan(
+    step: Callable[[State, Any], tuple[State, Any]],
+    state: State,
+    items: Any,
+    reverse: bool = False,
+    light: bool = False,
+) -> Any:
+    """As `lax.scan`. A few `light` steps are unrolled, so that XLA can fuse them."""
+    leaves, shape = jax.tree.flatten(items)
+    if namespace(*leaves, *jax.tree.leaves(state)) is jnp:
+        return lax.scan(step, state, items, reverse=reverse, unroll=light and len(leaves[0]) <= _UNROLLED)
+    order = slice(None, None, -1 if reverse else 1)
+    outputs = []
+    for item in zip(*(leaf[order] for leaf in leaves), strict=True):
+        state, output = step(state, jax.tree.unflatten(shape, item))
+        outputs.append(output)
+    return state, None if output is None else jax.tree.map(lambda *rows: np.array(rows), *outputs[order])
+
+
+def either(condition: Number, if_true: Callable[[], State], if_false: Callable[[], State]) -> State:
+    if is_traced(condition):
+        return lax.cond(condition, if_true, if_false)
+    return if_true() if condition else if_false()
+
+
+def choose(mask: Number, if_true: State, if_false: State) -> State:
+    """`where` over two records of a batch, by `mask[problem]`."""
+    if not is_traced(mask) and mask.all():
+        return if_true
+    xp = namespace(mask)
+    return jax.tree.map(lambda a, b: xp.where(mask.reshape(*[1] * (a.ndim - 1), -1), a, b), if_true, if_false)
+
+
+def uniforms(xp: ModuleType, seed: Number, batch: Number, shape: tuple[int, ...]) -> Number:
+    """In single precision, and inside (0, 1). Each library has its own stream for a seed and a batch."""
+    if xp is np:
+        return np.random.default_rng([int(seed), int(batch)]).random(shape, np.float32) + np.float32(2**-25)
+    return jax.random.uniform(jax.random.fold_in(jax.random.key(seed), batch), shape, jnp.float32) + 2**-24
+
+
+def put(array: Number, place: Any, values: Number) -> Number:
+    """`array` with `values` at `place`. NumPy's is changed in place."""
+    if isinstance(array, np.ndarray):
+        array[place] = values
+        return array
+    return array.at[place].set(values, mode="drop")
+
+
+def work_through(
+    wanted: Number,
+    begin: Callable[[Number], Any],
+    step: Callable[[Any, Number], Any],
+    finish: Callable[[Any], Number],
+    results: Number,
+    lanes: int,
+) -> Number:
+    """Iterate many problems, each until its own state is `done`, about `lanes` of them at a time.
+
+    A lane that has finished takes the next problem in the queue, so none waits for the slowest.
+
+    Args:
+        wanted: `[problem]`: which to solve.
+        begin: the first states of the problems with these numbers.
+        step: the next states, from the states and their problems' numbers.
+        finish: from states, their columns of `results[field, problem]`. Other problems' columns stay as they are.
+    """
+    if namespace(wanted, results) is np:
+        waiting = np.flatnonzero(wanted)
+        problems, state = waiting[:0], None
+        while len(problems) or len(waiting):
+            if len(waiting) and len(problems) <= lanes // 2:
+                new, waiting = np.split(waiting, [lanes - len(problems)])
+                begun = begin(new)
+                state = jax.tree.map(lambda *both: np.concatenate(both, -1), state, begun) if len(problems) else begun
+                problems = np.concatenate([problems, new])
+            state = step(state, problems)
+            if state.done.any():
+                results[:, problems[state.done]] = finish(state)[:, state.done]
+                going = np.flatnonzero(~state.done)
+                state, problems = jax.tree.map(lambda x, going=going: x.take(going, -1), (state, problems))
+        return results
+
+    idle = len(wanted)
+    lanes = min(lanes, len(wanted))
+    (queue,) = jnp.nonzero(wanted, size=idle + 1, fill_value=idle)
+
+    def advance(carry: tuple[Any, Array, Array, Array]) -> tuple[Any, Array, Array, Array]:
+        state, problems, taken, rows = carry
+        free = problems == idle
+        problems = jnp.where(free, queue[jnp.minimum(taken + free.cumsum() - 1, idle)], problems)
+        real = jnp.minimum(problems, idle - 1)
+        state = step(choose(free, begin(real), state), real)
+        rows = put(rows, jnp.where(state.done, problems, idle), finish(state).T)
+        return state, jnp.where(state.done, idle, problems), taken + free.sum(), rows
+
+    total = wanted.sum()
+    nothing = jnp.full(lanes, idle, queue.dtype)
+    first = jax.tree.map(jnp.zeros_like, jax.eval_shape(begin, nothing)), nothing, jnp.zeros_like(total), results.T
+    return lax.while_loop(lambda carry: (carry[2] < total) | (carry[1] < idle).any(), advance, first)[3].T
