@@ -19,12 +19,11 @@ from nlj.model.alternatives import combined
 from nlj.model.graph import Graph
 from nlj.model.priors import Prior
 from nlj.util.errors import InputError, TooLargeError
+from nlj.util.limits import MAX_ENTANGLED_WEIGHTS, MAX_FITTED_WEIGHTS
 from nlj.util.progress import tracked
 
 logger = logging.getLogger(__name__)
 
-MAX_WEIGHTS = 2000
-MAX_ENTANGLED_WEIGHTS = 2 * MAX_WEIGHTS
 _PROFILE_WORK = 2**32
 """About a minute. A block with unknown values that would need more gets no intervals."""
 _OPEN_WEIGHTS = np.array([[0.2], [0.8]])
@@ -47,8 +46,8 @@ class Estimates:
 
 
 def check_few_weights(graph: Graph) -> None:
-    if (size := max(node.size for node in graph.nodes)) > MAX_WEIGHTS:
-        raise TooLargeError(f"there are {size:,} weights, and the limit is {MAX_WEIGHTS:,}: use fit_minibatch")
+    if (size := max(node.size for node in graph.nodes)) > MAX_FITTED_WEIGHTS:
+        raise TooLargeError(f"there are {size:,} weights, and the limit is {MAX_FITTED_WEIGHTS:,}: use fit_minibatch")
 
 
 def possible_blocks(dataset: Dataset, kinds: Sequence[Hashable], may_keep_rows: bool = False) -> list[Block]:
@@ -57,7 +56,11 @@ def possible_blocks(dataset: Dataset, kinds: Sequence[Hashable], may_keep_rows: 
     blocks = list(dataset.blocks(kinds, may_keep_rows=may_keep_rows))
     is_impossible = np.zeros(dataset.groups.size, bool)
     for block in blocks:
-        most = MAX_WEIGHTS if isinstance(block.counts, Cells) or not block.counts.has_gaps else MAX_ENTANGLED_WEIGHTS
+        most = (
+            MAX_FITTED_WEIGHTS
+            if isinstance(block.counts, Cells) or not block.counts.has_gaps
+            else MAX_ENTANGLED_WEIGHTS
+        )
         if (size := block.weights.shape[1]) > most:
             raise TooLargeError(f"{size:,} weights must be fitted together, and the limit is {most:,}")
         is_impossible[block.data_sets] |= block.by_member(block.counts.impossible(block.structure)).any(0)

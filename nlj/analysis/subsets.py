@@ -17,12 +17,10 @@ from nlj.model.structure import SIGNS, Structure
 from nlj.model.variables import term_name
 from nlj.util.display import as_html
 from nlj.util.errors import InputError, TooLargeError
+from nlj.util.limits import MAX_OPTIONAL_TERMS, MAX_SUBSET_RECORDS
 from nlj.util.messages import suggestion
 from nlj.util.progress import spinner
 from nlj.util.values import fold
-
-MAX_RECORDS = 2**22
-MAX_OPTIONAL = 16
 
 
 @dataclass(frozen=True)
@@ -84,10 +82,10 @@ def compare_subsets(
     structure = dataset.graph.nodes[0]
     check_names(choice, [dataset.graph])
     optional = _optional(structure, as_list(keep))
-    if (size := int(optional.sum())) > MAX_OPTIONAL or groups.size * 2**size > MAX_RECORDS:
+    if (size := int(optional.sum())) > MAX_OPTIONAL_TERMS or groups.size * 2**size > MAX_SUBSET_RECORDS:
         raise TooLargeError(
-            f"{size:,} terms have 2^{size} subsets. The limits are {MAX_OPTIONAL} terms, and {MAX_RECORDS:,} "
-            "results over all groups: hold some terms in every model with --keep"
+            f"{size:,} terms have 2^{size} subsets. The limits are {MAX_OPTIONAL_TERMS} terms, and "
+            f"{MAX_SUBSET_RECORDS:,} results over all groups: hold some terms in every model with --keep"
         )
     priors = by_weight(choice, dataset.graph)
     parts = [every_subset(structure, cells, priors, optional, accuracy) for cells in dataset.cells()]

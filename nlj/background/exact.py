@@ -22,9 +22,8 @@ from nlj.model.priors import Beta, Fixed
 from nlj.util.backend import block_entries, bucket, on_device
 from nlj.util.distinct import distinct, distinct_flags
 from nlj.util.errors import TooLargeError
+from nlj.util.limits import MAX_EFFECTS_AS_PRINTED, MAX_LATTICE_ENTRIES
 
-MAX_AS_PRINTED = 10
-MAX_LATTICE_ENTRIES = 2**26
 PATIENT_WORK = 4e12
 """In multiply-adds of a matrix product, of which a CPU does some 3e10 a second: the most when exact is asked for."""
 USUAL_WORK = 4e11
@@ -201,9 +200,9 @@ def _run_unknown(
 
 def _as_printed(grid: Setting, panels: Panel, features: Features) -> Job:
     size = len(features.has)
-    if size > MAX_AS_PRINTED:
+    if size > MAX_EFFECTS_AS_PRINTED:
         raise TooLargeError(
-            f"equation 3 as printed lists every partition: it takes {MAX_AS_PRINTED} effects, not {size}"
+            f"equation 3 as printed lists every partition: it takes {MAX_EFFECTS_AS_PRINTED} effects, not {size}"
         )
     points = _points(grid, panels) * grid.preventer_rate.shape[-1]
     partitions = all_partitions(size)

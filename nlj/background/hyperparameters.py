@@ -14,10 +14,10 @@ from nlj.model.named_priors import parse_beta
 from nlj.model.priors import Beta, Fixed
 from nlj.model.wiring import wire_binary
 from nlj.util.errors import InputError, TooLargeError
+from nlj.util.limits import MAX_FEATURE_LEVELS
 from nlj.util.messages import suggestion
 from nlj.util.values import fold, level_key, parse_value
 
-MAX_LEVELS = 5000
 _GAMMA_RANGE, _CONCENTRATION_RANGE = (0.1, 1e4), (1e-6, 1e6)
 (_expression,) = expressions(wire_binary("1 + (cause - preventer) + generative"), np.ones((1, 4), bool))
 assert _expression is not None
@@ -96,8 +96,10 @@ def declare_levels(objects: Objects, declared: Mapping[str, Any]) -> dict[str, l
             raise InputError(f"levels names an unknown feature {given!r}: {suggestion(given, levels, 'features')}")
         seen = levels[names[fold(given)]]
         if isinstance(wanted, int | np.integer):
-            if not len(seen) <= wanted <= MAX_LEVELS:
-                raise InputError(f"feature {given!r} can have {len(seen)} to {MAX_LEVELS:,} levels here, not {wanted}")
+            if not len(seen) <= wanted <= MAX_FEATURE_LEVELS:
+                raise InputError(
+                    f"feature {given!r} can have {len(seen)} to {MAX_FEATURE_LEVELS:,} levels here, not {wanted}"
+                )
             seen += [None] * (wanted - len(seen))
             continue
         others = {level_key(level): parse_value(level) for level in wanted}
@@ -110,8 +112,8 @@ def declare_levels(objects: Objects, declared: Mapping[str, Any]) -> dict[str, l
 
 def encode_features(values: Mapping[str, np.ndarray], levels: Mapping[str, list[Any]], objects: int) -> Features:
     widths = [len(levels[name]) for name in values]
-    if sum(widths) > MAX_LEVELS:
-        raise TooLargeError(f"the features have {sum(widths):,} levels in all; the limit is {MAX_LEVELS:,}")
+    if sum(widths) > MAX_FEATURE_LEVELS:
+        raise TooLargeError(f"the features have {sum(widths):,} levels in all; the limit is {MAX_FEATURE_LEVELS:,}")
     has = np.zeros((objects, sum(widths)))
     for start, codes in zip(np.cumsum([0, *widths]), values.values(), strict=False):
         has[np.arange(objects), start + codes] = 1

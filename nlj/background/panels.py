@@ -12,14 +12,13 @@ from nlj.io.notation import Notation
 from nlj.io.table import Table
 from nlj.util.distinct import distinct
 from nlj.util.errors import InputError, TooLargeError
+from nlj.util.limits import MAX_PANEL_EFFECTS, MAX_PANEL_STATES
 from nlj.util.messages import listing
 from nlj.util.values import as_truths, find_missing, parse_value
 
 OFF, ON, ASKED, UNSEEN = range(4)
 _SYMBOLS = {OFF: "0", ON: "1", ASKED: "?"}
 _NO_STATE = -1
-MAX_EFFECTS = 2000
-MAX_STATES = 2**24
 COLUMNS = ("trial", "effect", "cause", "state")
 _LITERAL = Notation(na=())
 """In arrays a gap is None or NaN, so every word is a level."""
@@ -147,10 +146,10 @@ def _causes(table: Table, cause: Any, trial_of: np.ndarray, trials: int) -> np.n
 
 
 def _check_size(trials: int, effects: int) -> None:
-    if effects > MAX_EFFECTS or trials * effects > MAX_STATES:
+    if effects > MAX_PANEL_EFFECTS or trials * effects > MAX_PANEL_STATES:
         raise TooLargeError(
-            f"there are {effects:,} effects and {trials:,} trials; the limits are {MAX_EFFECTS:,} effects and "
-            f"{MAX_STATES:,} for effects × trials"
+            f"there are {effects:,} effects and {trials:,} trials; the limits are {MAX_PANEL_EFFECTS:,} effects and "
+            f"{MAX_PANEL_STATES:,} for effects × trials"
         )
 
 

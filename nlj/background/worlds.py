@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from nlj.background.exact import MAX_AS_PRINTED, all_partitions
+from nlj.background.exact import all_partitions
 from nlj.background.hyperparameters import CIRCUIT, WEIGHTS, Gamma, Hyperparameters
 from nlj.background.partition_moves import FeatureModel, membership
 from nlj.background.partitions import Features, log_crp
@@ -16,6 +16,7 @@ from nlj.likelihood.gates import Chance, evaluate, hidden_state
 from nlj.model.priors import Beta
 from nlj.util.backend import Number, on_device
 from nlj.util.errors import InputError
+from nlj.util.limits import MAX_EFFECTS_AS_PRINTED
 from nlj.util.random_counts import data_set_key
 
 _PARTITIONS_AT_ONCE = 1024
@@ -62,10 +63,10 @@ def law_of(setting: Hyperparameters, features: Features, categories: np.ndarray 
         return law._replace(partitions=categories[None], cumulative=np.ones(1))
     if not features.has.size:
         return law
-    if len(features.has) > MAX_AS_PRINTED or isinstance(setting.alpha, Gamma):
+    if len(features.has) > MAX_EFFECTS_AS_PRINTED or isinstance(setting.alpha, Gamma):
         raise InputError(
-            f"categories can be drawn from given features for up to {MAX_AS_PRINTED} effects and a known alpha: name "
-            "the categories, or have the features drawn too by declaring their levels"
+            f"categories can be drawn from given features for up to {MAX_EFFECTS_AS_PRINTED} effects and a known "
+            "alpha: name the categories, or have the features drawn too by declaring their levels"
         )
     partitions = all_partitions(len(features.has))
     with on_device():

@@ -18,12 +18,12 @@ from nlj.model.priors import Prior
 from nlj.model.syntax import quote
 from nlj.model.variables import Indicator
 from nlj.util.errors import InputError, TooLargeError
+from nlj.util.limits import MAX_GRAPH_NODES, MAX_LISTED_NODES
 from nlj.util.messages import suggestion
 from nlj.util.values import fold
 
 logger = logging.getLogger(__name__)
 
-MAX_LISTED_NODES, MAX_NODES = 5, 18
 DEFAULT_MAX_PARENTS = 3
 OWN, SHARED = "own", "shared"
 _SIMULATED_LABEL = "replicate"
@@ -141,8 +141,8 @@ def read_nodes(
 def _check_nodes(names: list[str], taken: set[str]) -> None:
     if len(names) < 2:
         raise InputError(f"a graph needs two nodes or more, as in --nodes A,B,C, not {len(names)}")
-    if len(names) > MAX_NODES:
-        raise TooLargeError(f"there are {len(names):,} nodes; the limit is {MAX_NODES}. Choose some with --nodes")
+    if len(names) > MAX_GRAPH_NODES:
+        raise TooLargeError(f"there are {len(names):,} nodes; the limit is {MAX_GRAPH_NODES}. Choose some with --nodes")
     for name in names:
         if names.count(name) > 1:
             raise InputError(f"{name!r} is named twice among the nodes")

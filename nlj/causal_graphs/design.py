@@ -28,11 +28,10 @@ from nlj.model.variables import Indicator, Variable, by_column
 from nlj.queries.findings import Evidence
 from nlj.queries.questions import Questions
 from nlj.util.errors import InputError, TooLargeError
+from nlj.util.limits import MAX_DESIGN_EVIDENCES, MAX_DESIGN_PREDICTIONS
 from nlj.util.progress import spinner, tracked
 from nlj.util.values import fold
 
-MAX_PREDICTIONS, MAX_EVIDENCES = 2**24, 2**18
-"""Trials × groups: where every weight is known, and where some are not."""
 _TRIALS_AT_ONCE = 512
 
 
@@ -132,7 +131,7 @@ def _is_known(graph: Graph) -> bool:
 
 
 def _check_size(graphs: list[Graph], experiments: Experiments, groups: int) -> None:
-    most = MAX_PREDICTIONS if all(map(_is_known, graphs)) else MAX_EVIDENCES
+    most = MAX_DESIGN_PREDICTIONS if all(map(_is_known, graphs)) else MAX_DESIGN_EVIDENCES
     if (size := groups * math.prod(experiments.shape)) > most:
         raise TooLargeError(
             f"each model would predict {size:,} trials, and the limit is {most:,}: lower --most, take fewer groups, "

@@ -13,9 +13,8 @@ from nlj.causal_graphs.dags import members
 from nlj.dataset.cases import Cases
 from nlj.io.table import DO_PREFIX, repeated, with_results
 from nlj.util.errors import InputError, TooLargeError
+from nlj.util.limits import MAX_DESIGN_TRIALS
 
-MAX_TRIALS = 2**22
-"""Ways to intervene, times their outcomes."""
 _TIE_DECIMALS = 12
 _ROUNDING = 1e-14
 """What may be left of a difference of equals."""
@@ -53,10 +52,11 @@ class Experiments:
         others = len(variables) - always.bit_count()
         most = others - 1 if most is None else min(int(most), others)
         trials = 2 ** len(variables) * sum(math.comb(others, size) for size in range(most + 1))
-        if trials > MAX_TRIALS:
+        if trials > MAX_DESIGN_TRIALS:
             raise TooLargeError(
                 f"with {len(variables):,} variables, one trial can go 2^{math.log2(trials):.0f} ways, and the limit is "
-                f"2^{math.log2(MAX_TRIALS):.0f}: lower --most, or name the variables that it will not show in --hidden"
+                f"2^{math.log2(MAX_DESIGN_TRIALS):.0f}: lower --most, or name the variables that it will not show in "
+                "--hidden"
             )
         sets = np.arange(2 ** len(variables))
         return cls(variables, sets[(sets & always == always) & (np.bitwise_count(sets & ~always) <= most)])

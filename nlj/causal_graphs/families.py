@@ -29,15 +29,8 @@ from nlj.model.variables import Indicator
 from nlj.util.distinct import distinct, same_flags, same_values
 from nlj.util.errors import TooLargeError
 from nlj.util.gauss_rules import Rule
+from nlj.util.limits import MAX_FAMILIES, MAX_FAMILY_CELLS, MAX_FAMILY_INTEGRALS, MAX_KNOWN_WEIGHTS
 
-MAX_FAMILIES = 2**17
-"""With each choice of their polarities."""
-MAX_INTEGRALS = 2**21
-"""Of families with weights of their own, in all data sets."""
-MAX_COUNTS = 2**27
-"""Cells of all families in all data sets."""
-MAX_LEVELS = 256
-"""Distinct known weights, beside weights that are unknown."""
 _BLOCK_ENTRIES, _BLOCK_INTEGRALS = 2**22, 512
 """The most in one batch: families × entries of the tallies, and integrals."""
 _SPARE_NODES = 8
@@ -102,17 +95,21 @@ def _check_size(assumed: Assumptions, data_sets: int, levels: int) -> None:
             f"there are {families:,} ways to give one node its parents; the limit is {MAX_FAMILIES:,}: lower "
             "--max-parents, or take fewer nodes"
         )
-    if any(assumed.own) and families * data_sets > MAX_INTEGRALS:
-        raise TooLargeError(f"there are {families * data_sets:,} integrals; the limit is {MAX_INTEGRALS:,}: {advice}")
-    if any(assumed.unknown) and levels > MAX_LEVELS:
+    if any(assumed.own) and families * data_sets > MAX_FAMILY_INTEGRALS:
         raise TooLargeError(
-            f"the known weights have {levels:,} distinct values; beside unknown ones the limit is {MAX_LEVELS}"
+            f"there are {families * data_sets:,} integrals; the limit is {MAX_FAMILY_INTEGRALS:,}: {advice}"
+        )
+    if any(assumed.unknown) and levels > MAX_KNOWN_WEIGHTS:
+        raise TooLargeError(
+            f"the known weights have {levels:,} distinct values; beside unknown ones the limit is {MAX_KNOWN_WEIGHTS}"
         )
     # A family has as many cells as choices of polarities, and two counts in each.
     cells = count_families(replace(assumed, preventive=True))
     counts = data_sets * (2 * cells * levels if any(assumed.unknown) else families)
-    if counts > MAX_COUNTS:
-        raise TooLargeError(f"the nodes' tables have {counts:.1e} counts; the limit is {MAX_COUNTS:.1e}: {advice}")
+    if counts > MAX_FAMILY_CELLS:
+        raise TooLargeError(
+            f"the nodes' tables have {counts:.1e} counts; the limit is {MAX_FAMILY_CELLS:.1e}: {advice}"
+        )
 
 
 class Families:

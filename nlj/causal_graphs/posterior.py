@@ -12,10 +12,9 @@ from nlj.causal_graphs.shared import NEGLIGIBLE, Grids, shared_posterior
 from nlj.causal_graphs.work import Advance, blocks, check_work, part_of
 from nlj.inference.results import ADAPTIVE, EXACT, Integrals, joined
 from nlj.util.errors import TooLargeError
+from nlj.util.limits import MAX_LISTED_EVIDENCES
 from nlj.util.sums import log_sum_exp
 
-MAX_EVIDENCES = 2**24
-"""Graphs × data sets, where graphs are listed."""
 _SCORING, _ON_GRID = 0.8, 0.6
 """Shares of a bar: of the families' integrals, and of the search for shared weights. The sums take the rest."""
 _BLOCKS_OF_SCORES = 8
@@ -46,9 +45,9 @@ class Listing:
         self.families, assumed = families, families.assumed
         self.graphs = dags.every_dag(assumed.nodes, assumed.most_parents)
         self.count = self.graphs.shape[1]
-        if self.count * families.size > MAX_EVIDENCES:
+        if self.count * families.size > MAX_LISTED_EVIDENCES:
             raise TooLargeError(
-                f"{self.count:,} graphs in {families.size:,} data sets are past the limit of {MAX_EVIDENCES:,} "
+                f"{self.count:,} graphs in {families.size:,} data sets are past the limit of {MAX_LISTED_EVIDENCES:,} "
                 "results: take fewer groups or trials at once, or lower --max-parents"
             )
         if not any(assumed.shared):

@@ -28,6 +28,7 @@ from nlj.model.syntax import quote
 from nlj.queries.network import Network
 from nlj.util.display import as_html
 from nlj.util.errors import InputError, TooLargeError
+from nlj.util.limits import MAX_LISTED_NODES
 
 logger = logging.getLogger(__name__)
 
@@ -121,7 +122,7 @@ class Graphs:
         `most` so many nodes. A weight that a column gives is taken to stay as it was in the last row."""
         if not isinstance(self._posterior, Listing):
             raise TooLargeError(
-                f"the next trial is weighed over every graph, so for at most {assumptions.MAX_LISTED_NODES} nodes, and "
+                f"the next trial is weighed over every graph, so for at most {MAX_LISTED_NODES} nodes, and "
                 f"there are {len(self.nodes)}. Name the rival networks in design"
             )
         experiments = Experiments.of(self.nodes, most)
@@ -215,7 +216,7 @@ def graphs(
     if tolerance is None and any(assumed.own) and count_families(assumed) > _MANY_FAMILIES:
         accuracy = Accuracy(_THEIR_GOAL, seed, patient=False)
     families = Families(Tallies(Rows.of(seen), by_trial, assumed), assumed, accuracy)
-    is_listed = len(names) <= assumptions.MAX_LISTED_NODES
+    is_listed = len(names) <= MAX_LISTED_NODES
     with advancing("Weighing graphs", progress) as advance:
         posterior = Listing(families, advance) if is_listed else Summed(families, advance)
     note_errors("a graph", posterior.evidence.error, Accuracy(tolerance and tolerance * len(names)))

@@ -10,22 +10,20 @@ import numpy as np
 
 from nlj.causal_graphs import dags
 from nlj.causal_graphs.families import ONE_NODE, Families, SharedGrid, gauss_nodes
-from nlj.causal_graphs.work import MAX_WORK, Advance, blocks, check_work, part_of, unwatched
-from nlj.inference.quadrature.elimination_order import MAX_NODES
+from nlj.causal_graphs.work import Advance, blocks, check_work, part_of, unwatched
 from nlj.inference.results import ADAPTIVE
 from nlj.util.errors import TooLargeError
 from nlj.util.gauss_rules import Rule
+from nlj.util.limits import MAX_FAMILY_SCORES, MAX_GRAPH_WORK, MAX_GRID_NODES
 from nlj.util.sums import log_sum_exp
 
 Result = TypeVar("Result")
 
-MAX_SCORES = 2**26
-"""Families × points of one data set's grid."""
 NEGLIGIBLE = 21.0
 """In nats under the highest point of a posterior."""
 _QUICK_WORK = 2**24
 """Terms that take so little time that no way to spare some is sought."""
-_QUICK_DEGREE = MAX_NODES / 8
+_QUICK_DEGREE = MAX_GRID_NODES / 8
 """Past this, making an exact rule is itself slow."""
 _PROBES = 16
 """Along each axis, while the posterior is being found."""
@@ -73,9 +71,9 @@ class Grids:
             assumed.shared, priors, self._degrees, self.ranges, strict=True
         ):
             nodes = gauss_nodes(prior, degree, fineness)
-            if is_shared and nodes > MAX_NODES:
+            if is_shared and nodes > MAX_GRID_NODES:
                 raise TooLargeError(
-                    f"a weight that is shared by {degree:,.0f} trials needs more than the limit of {MAX_NODES:,} "
+                    f"a weight that is shared by {degree:,.0f} trials needs more than the limit of {MAX_GRID_NODES:,} "
                     "nodes: so many trials leave no doubt of its value, so give that"
                 )
             rule = prior.rule(nodes) if is_shared else ONE_NODE
@@ -89,16 +87,16 @@ class Grids:
     def _prefers_exact(self) -> bool:
         if self._exact_fineness < 2 * self.first_fineness:
             return True
-        allowed = MAX_WORK if self.families.accuracy.goal(ADAPTIVE) == 0 else _QUICK_WORK
+        allowed = MAX_GRAPH_WORK if self.families.accuracy.goal(ADAPTIVE) == 0 else _QUICK_WORK
         return self._degrees.max() < _QUICK_DEGREE and self.work(self.at(self._exact_fineness)) < allowed
 
     def _checked(self, fineness: float) -> SharedGrid:
         grid = self.at(fineness)
         families = self.families.sets.size
-        if families * grid.size > MAX_SCORES:
+        if families * grid.size > MAX_FAMILY_SCORES:
             raise TooLargeError(
                 f"{families:,} families at {grid.size:,} values of the shared weights are past the limit of "
-                f"{MAX_SCORES:,}: give those weights' values"
+                f"{MAX_FAMILY_SCORES:,}: give those weights' values"
             )
         return grid
 
@@ -128,7 +126,7 @@ class Grids:
                 error = abs(logs - previous).max(0) + _ROUNDING
             previous = logs
             fineness = fineness * _REFINEMENT
-            if error.max() <= goal or (attempt and self.work(self.at(fineness)) > MAX_WORK):
+            if error.max() <= goal or (attempt and self.work(self.at(fineness)) > MAX_GRAPH_WORK):
                 break
         return result, error
 

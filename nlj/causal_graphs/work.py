@@ -7,10 +7,9 @@ from typing import TypeAlias
 import numpy as np
 
 from nlj.util.errors import TooLargeError
+from nlj.util.limits import MAX_GRAPH_WORK
 from nlj.util.progress import progress_bar
 
-MAX_WORK = 2**35
-"""Terms of all sums over graphs and shared weights: some minutes."""
 _BLOCK = 2**20
 
 Advance: TypeAlias = Callable[[float], None]
@@ -33,10 +32,10 @@ def advancing(description: str, wanted: bool) -> Iterator[Advance]:
 
 
 def check_work(work: float, what: str) -> None:
-    if work > MAX_WORK:
+    if work > MAX_GRAPH_WORK:
         raise TooLargeError(
-            f"{what} needs {work:.1e} terms, and the limit is {MAX_WORK:.1e}: take fewer nodes, parents or data sets, "
-            "or give the shared weights' values"
+            f"{what} needs {work:.1e} terms, and the limit is {MAX_GRAPH_WORK:.1e}: take fewer nodes, parents or data "
+            "sets, or give the shared weights' values"
         )
 
 

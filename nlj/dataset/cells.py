@@ -12,9 +12,8 @@ from nlj.model.lowering import likelihood_of, outcomes
 from nlj.model.structure import Structure
 from nlj.util.backend import Number, on_cpu
 from nlj.util.distinct import distinct
+from nlj.util.limits import MAX_DESIGN_ENTRIES
 
-MAX_DESIGN_ENTRIES = 2**29
-"""Cells × features, a byte each."""
 _CELLS_ALONE = 2**12
 """With this many cells, a noisy-OR's data sets are quicker one at a time."""
 

@@ -10,11 +10,10 @@ from nlj.model.graph import Graph
 from nlj.model.syntax import quote
 from nlj.util.distinct import distinct
 from nlj.util.errors import TooLargeError
+from nlj.util.limits import MAX_COMPLETED_OUTCOMES
 from nlj.util.messages import suggestion
 from nlj.util.sparse import Sparse
 
-MAX_OUTCOMES = 2**25
-"""Formulas to evaluate, over all the completions of all the distinct components."""
 _MOST_UNKNOWNS = 40
 """A larger component is far past the limit, and is counted as of this size so that nothing overflows."""
 
@@ -152,11 +151,11 @@ class Components:
 
 
 def _check_size(outcomes: int, most_unknowns: int) -> None:
-    if outcomes > MAX_OUTCOMES:
+    if outcomes > MAX_COMPLETED_OUTCOMES:
         raise TooLargeError(
             f"summing over the unknown values takes {outcomes:.1e} terms, with up to {most_unknowns} entangled in one "
-            f"row; the limit is {MAX_OUTCOMES:.1e}. Leave out the rows with most gaps, or for many hidden causes use "
-            "learn --hidden"
+            f"row; the limit is {MAX_COMPLETED_OUTCOMES:.1e}. Leave out the rows with most gaps, or for many hidden "
+            "causes use learn --hidden"
         )
 
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from nlj.dataset.cases import UNKNOWN, Cases
-from nlj.dataset.cells import MAX_DESIGN_ENTRIES, Cells
+from nlj.dataset.cells import Cells
 from nlj.dataset.completions import Components, relevant
 from nlj.likelihood.complete import causal_powers
 from nlj.likelihood.features import packed_conjunctions
@@ -15,6 +15,7 @@ from nlj.model.graph import Graph
 from nlj.model.stacks import GUARD, Stack
 from nlj.util.distinct import distinct
 from nlj.util.errors import TooLargeError
+from nlj.util.limits import MAX_DESIGN_ENTRIES
 from nlj.util.sparse import Sparse
 
 _GUESS_FROM_GAPS = 0.05

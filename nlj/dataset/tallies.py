@@ -7,8 +7,8 @@ import numpy as np
 
 from nlj.io.table import Groups
 from nlj.util.errors import TooLargeError
+from nlj.util.limits import MAX_RUNNING_ROWS
 
-MAX_RUNNING_ROWS = 10**6
 _ENTRIES_FOR_A_ROW = 4
 """A table of counts may always be so many times as large as the rows that it sums."""
 

@@ -19,9 +19,7 @@ from nlj.model.graph import Graph
 from nlj.model.structure import Structure
 from nlj.model.variables import Indicator
 from nlj.util.errors import InputError, TooLargeError
-
-MAX_PACKED_ENTRIES = 2**32
-"""Rows × features, a bit each."""
+from nlj.util.limits import MAX_PACKED_ENTRIES
 
 
 class Counts(NamedTuple):

@@ -18,17 +18,16 @@ from nlj.model.conditions import as_condition
 from nlj.model.ensembles import Ensemble, Member
 from nlj.model.graph import Graph, SkippedNode, check_size
 from nlj.model.structure import GATE_NAMES, NO_FEATURE, ROOT, Structure, build, noisy_or, spelling_of
-from nlj.model.syntax import MAX_NESTING
 from nlj.model.ties import Tie
 from nlj.model.variables import Indicator
 from nlj.queries.network import Network
 from nlj.util.errors import InputError, TooLargeError, input_error
+from nlj.util.limits import MAX_NESTING, MAX_SAVED_BYTES
 from nlj.util.messages import excerpt
 from nlj.util.output_files import replacing
 
 CIRCUIT, NETWORK, ENSEMBLE = "nlj-circuit", "nlj-network", "nlj-ensemble"
 VERSIONS = {CIRCUIT: 3, NETWORK: 2, ENSEMBLE: 2}
-MAX_BYTES = 2**28
 _BYTES_FOR_A_GATE = 60
 _MAX_DEPTH = 2 * (MAX_NESTING + 1)
 """Of chains. Each level of a formula can add two: its own, and that of an &."""
@@ -44,8 +43,10 @@ def write(model: Circuit | Network | Ensemble, path: str | os.PathLike[str]) -> 
         content = _network_content(model) if isinstance(model, Network) else _ensemble_content(model)
     lines = (f'"{key}": {json.dumps(value, separators=(",", ":"))}' for key, value in content.items())
     text = "{\n" + ",\n".join(lines) + "\n}\n"
-    if len(text) > MAX_BYTES:
-        raise TooLargeError(f"this model takes {len(text) >> 20} MiB, and the limit for a file is {MAX_BYTES >> 20}")
+    if len(text) > MAX_SAVED_BYTES:
+        raise TooLargeError(
+            f"this model takes {len(text) >> 20} MiB, and the limit for a file is {MAX_SAVED_BYTES >> 20}"
+        )
 
     with replacing(path) as temporary:
         temporary.write_text(text)
@@ -76,9 +77,9 @@ def _circuit_content(
 
 def _features_content(structure: Structure) -> dict[str, Any]:
     """The effect, its causes and the features, which a circuit and an ensemble hold alike."""
-    if _BYTES_FOR_A_GATE * structure.size > MAX_BYTES:
+    if _BYTES_FOR_A_GATE * structure.size > MAX_SAVED_BYTES:
         raise TooLargeError(
-            f"a circuit of {structure.size:,} gates is past the limit for a file, {MAX_BYTES >> 20} MiB"
+            f"a circuit of {structure.size:,} gates is past the limit for a file, {MAX_SAVED_BYTES >> 20} MiB"
         )
     listed: set[str] = set()
 
@@ -115,8 +116,8 @@ def _ensemble_content(ensemble: Ensemble) -> dict[str, Any]:
 def read(path: str | os.PathLike[str]) -> Circuit | Network | Ensemble:
     file = Path(os.path.expanduser(path))
     try:
-        if file.stat().st_size > MAX_BYTES:
-            raise TooLargeError(f"it is larger than {MAX_BYTES >> 20} MiB")
+        if file.stat().st_size > MAX_SAVED_BYTES:
+            raise TooLargeError(f"it is larger than {MAX_SAVED_BYTES >> 20} MiB")
         match content := json.loads(file.read_bytes()):
             case {"format": "nlj-network"}:
                 return _network(content)

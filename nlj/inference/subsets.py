@@ -19,11 +19,10 @@ from nlj.model.ties import FIXED
 from nlj.util.distinct import same_values
 from nlj.util.errors import TooLargeError
 from nlj.util.gauss_rules import Rule
+from nlj.util.limits import MAX_OPTIONAL_TERMS_OFF_GRID
 from nlj.util.progress import tracked
 from nlj.util.sums import log_sum_exp
 
-MAX_ONE_BY_ONE = 10
-"""Optional terms, where no one grid serves every subset."""
 _MAX_POINTS, _MAX_NODES, _BLOCK_POINTS = 2**25, 1024, 2**20
 _FEW_SUBSETS, _MANY_SUBSETS_GOAL = 16, 0.02
 """Past this many, fine grids for all of them would take minutes."""
@@ -99,10 +98,11 @@ def _on_one_grid(
 def _one_by_one(
     structure: Structure, cells: Cells, priors: tuple[Prior, ...], optional: np.ndarray, accuracy: Accuracy
 ) -> Subsets:
-    if optional.sum() > MAX_ONE_BY_ONE:
+    if optional.sum() > MAX_OPTIONAL_TERMS_OFF_GRID:
         raise TooLargeError(
             f"{optional.sum()} terms make {2 ** int(optional.sum()):,} subsets. With this many trials, or with weights "
-            f"that are fixed or shared, the limit is {MAX_ONE_BY_ONE} terms: hold some in every model with --keep"
+            f"that are fixed or shared, the limit is {MAX_OPTIONAL_TERMS_OFF_GRID} terms: hold some in every model "
+            "with --keep"
         )
     present = subsets_of(optional)
     if accuracy.tolerance is None and len(present) > _FEW_SUBSETS:

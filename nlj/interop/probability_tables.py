@@ -9,8 +9,9 @@ from nlj.dataset.selection import DataOptions
 from nlj.io.table import Data, Table, as_list, with_results
 from nlj.model import tables
 from nlj.model.circuits import EXACT, Circuit
-from nlj.model.tables import MAX_CAUSES, check_fits
+from nlj.model.tables import check_fits
 from nlj.util.errors import InputError
+from nlj.util.limits import MAX_TABLE_CAUSES
 
 logger = logging.getLogger(__name__)
 
@@ -44,7 +45,7 @@ def read_probabilities(data: Data, name: str, options: DataOptions) -> tuple[np.
 def _numbered_states(table: Table, causes: list[str]) -> np.ndarray:
     """Each row's state, with the first cause in the highest bit."""
     columns = [table[cause].binary("If this column is no cause, leave it out with --drop") for cause in causes]
-    if len(causes) > MAX_CAUSES or 2 ** len(causes) > 2 * len(table):
+    if len(causes) > MAX_TABLE_CAUSES or 2 ** len(causes) > 2 * len(table):
         raise InputError(f"{len(causes)} causes have 2^{len(causes)} states, but the table has {len(table):,} rows")
     states = np.zeros(len(table), np.int64)
     for column in columns:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nlj.formats.bayes_nets.nodes import MAX_PARENTS, MAX_ROWS, Node, States, refuse_repeats, shape_of
+from nlj.formats.bayes_nets.nodes import Node, States, refuse_repeats, shape_of
 from nlj.formats.results import model_in
 from nlj.formats.sources import joined, listed_circuits
 from nlj.interop.variables import is_present, root_nodes, states_by_column
@@ -20,13 +20,13 @@ from nlj.model.tables import table
 from nlj.model.variables import BINARY_STATES
 from nlj.queries.network import Network
 from nlj.util.errors import InputError, TooLargeError
+from nlj.util.limits import MAX_EXPORTED_GATES, MAX_LEVEL_WORK, MAX_NODE_PARENTS, MAX_NODE_ROWS
 
-MAX_CHAIN_GATES = 20_000
 _SMALL_PARENTS, _SMALL_ROWS = 10, 2**16
 """A table within both of these is never made a chain, unless that is asked for."""
 _ROWS_FOR_A_LINK = 8
 """The size of a table of a binary node and two binary parents."""
-_WORK_OF_A_COMPILE, _MAX_LEVEL_WORK = 2**22, 2**32
+_WORK_OF_A_COMPILE = 2**22
 """Rows × gates."""
 
 
@@ -84,10 +84,10 @@ def chances_by_state(circuit: Circuit, states: Mapping[str, States]) -> tuple[di
     parents = _parents(circuit, states)
     shape = shape_of(parents)
     rows = math.prod(shape)
-    if len(shape) > MAX_PARENTS or rows > MAX_ROWS:
+    if len(shape) > MAX_NODE_PARENTS or rows > MAX_NODE_ROWS:
         raise TooLargeError(
             f"the table of {circuit.effect} has {len(shape)} causes and 2^{math.log2(rows):.3g} rows; the limit is "
-            f"2^{MAX_PARENTS}. A network can hold it in the form chain"
+            f"2^{MAX_NODE_PARENTS}. A network can hold it in the form chain"
         )
     axes = dict(zip(parents, np.indices(shape, sparse=True), strict=True))
     # For each input, 0 or 1 along its column's axis.
@@ -95,8 +95,8 @@ def chances_by_state(circuit: Circuit, states: Mapping[str, States]) -> tuple[di
     work = rows * len(structure.gate) * 2 ** len(structure.repeated)
     if work > _WORK_OF_A_COMPILE and 2 ** len(present) <= max(rows, _SMALL_ROWS):
         return parents, table(circuit)[tuple(present)]
-    if work > _MAX_LEVEL_WORK:
-        raise TooLargeError(f"the table of {circuit.effect} needs {work:.1e} steps; the limit is {_MAX_LEVEL_WORK:.1e}")
+    if work > MAX_LEVEL_WORK:
+        raise TooLargeError(f"the table of {circuit.effect} needs {work:.1e} steps; the limit is {MAX_LEVEL_WORK:.1e}")
     # `table` would give each level an axis of its own, and compile a kernel for each circuit of a network.
     hidden = []
     for literals, weight in zip(structure.literals(), np.asarray(circuit.weights, float), strict=True):
@@ -131,8 +131,8 @@ class _Chain:
 
     def __init__(self, circuit: Circuit, states: Mapping[str, States], names: Iterator[str]) -> None:
         structure = circuit.structure
-        if len(structure.gate) > MAX_CHAIN_GATES:
-            raise TooLargeError(f"a chain of {len(structure.gate):,} gates is past the limit, {MAX_CHAIN_GATES:,}")
+        if len(structure.gate) > MAX_EXPORTED_GATES:
+            raise TooLargeError(f"a chain of {len(structure.gate):,} gates is past the limit, {MAX_EXPORTED_GATES:,}")
         self._circuit, self._states, self._names = circuit, states, names
         self._helpers: list[Node] = []
         self._hidden = list(map(self._hidden_state, structure.literals(), np.asarray(circuit.weights, float)))

@@ -12,6 +12,7 @@ import pandas as pd
 from nlj.io.notation import USUAL, Notation
 from nlj.model.conditions import Condition, Gap, Threshold, as_condition
 from nlj.util.errors import InputError
+from nlj.util.limits import MAX_COUNT
 from nlj.util.messages import excerpt, suggestion
 from nlj.util.values import (
     MAX_EXACT_FLOAT,
@@ -26,7 +27,6 @@ from nlj.util.values import (
     plain_form,
 )
 
-MAX_COUNT = 10**15
 MAX_NUMBERS_AMONG_LEVELS = 10
 """A column of words with more distinct numbers than this is one of measurements, with slips."""
 _MAX_SHARE_OF_SLIPS = 0.25

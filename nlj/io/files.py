@@ -16,11 +16,14 @@ from nlj.io.grids import TOP_ROWS, as_table, find_header, read_text, refuse_form
 from nlj.io.notation import Notation
 from nlj.io.rows import refuse_totals
 from nlj.util.errors import InputError, require_extra
+from nlj.util.limits import MAX_FILE_BYTES
 from nlj.util.values import as_doubles, fold, parse_value
 
 logger = logging.getLogger(__name__)
 
-LIMIT = SizeLimit(2**30, "the limit for a file is 1 GiB, unpacked: pass its counts, or a frame")
+LIMIT = SizeLimit(
+    MAX_FILE_BYTES, f"the limit for a file is {MAX_FILE_BYTES >> 30} GiB, unpacked: pass its counts, or a frame"
+)
 _WORKBOOKS = {".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"}
 _LABELLED = {".dta": "read_dta", ".sav": "read_sav", ".zsav": "read_sav", ".por": "read_por"}
 _NOT_READ = {

@@ -27,11 +27,11 @@ from nlj.util.backend import Number, namespace, on_device
 from nlj.util.display import as_html, as_text
 from nlj.util.errors import InputError, check_seed
 from nlj.util.gauss_rules import traced_gauss_beta
+from nlj.util.limits import MAX_JUDGED_EFFECTS
 from nlj.util.messages import suggestion
 from nlj.util.progress import spinner
 from nlj.util.values import fold
 
-MAX_EFFECTS = 20
 _TOLERANCE = 1e-4
 """Of the mean square error, on a scale of 100."""
 _BLOCK_ENTRIES = 2**20
@@ -112,8 +112,8 @@ def fit_background(
     if len(start.settings) > 1 or start.as_printed or isinstance(start.settings[0].alpha, Gamma):
         raise InputError("fitting starts from one setting, with a number for alpha and without as_printed")
     effects = as_list(effects)
-    if not 1 <= len(effects) <= MAX_EFFECTS:
-        raise InputError(f"fitting takes from 1 to {MAX_EFFECTS} effects, not {len(effects)}")
+    if not 1 <= len(effects) <= MAX_JUDGED_EFFECTS:
+        raise InputError(f"fitting takes from 1 to {MAX_JUDGED_EFFECTS} effects, not {len(effects)}")
     if len({fold(name) for name in (cause, *effects)}) <= len(effects):
         raise InputError("the cause and each effect need a column of their own")
     shape = _Shape(start.settings[0], _free(start, None if free is None else as_list(free)), start.shared)

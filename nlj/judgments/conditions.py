@@ -16,13 +16,12 @@ from nlj.io.table import Data, Groups, Table, as_list
 from nlj.judgments.transform import MIN_CONDITIONS
 from nlj.util.distinct import distinct, distinct_in_order
 from nlj.util.errors import InputError, TooLargeError
+from nlj.util.limits import MAX_RATED_CONDITIONS, MAX_RATED_STUDIES
 from nlj.util.messages import suggestion
 from nlj.util.values import fold
 
 logger = logging.getLogger(__name__)
 
-MAX_CONDITIONS, MAX_STUDIES = 20_000, 200
-"""In one group."""
 _SIGNS = ("negative", "positive")
 _ABCD = ("a", "b", "c", "d")
 _COUNTS_LABEL = "{:.0f}/{:.0f} vs {:.0f}/{:.0f}"
@@ -101,14 +100,16 @@ class Rows:
         for group, places in enumerate(groups.rows()):
             conditions = self._gathered(places)
             where = groups.describe(group)
-            if (size := len(conditions.rating)) > MAX_CONDITIONS:
+            if (size := len(conditions.rating)) > MAX_RATED_CONDITIONS:
                 raise TooLargeError(
-                    f"there are {size:,} conditions{where}, and the limit is {MAX_CONDITIONS:,}. If the rows are "
+                    f"there are {size:,} conditions{where}, and the limit is {MAX_RATED_CONDITIONS:,}. If the rows are "
                     "individuals' ratings, name the column of people with --participant"
                 )
-            if (size := len(np.unique(conditions.study))) > MAX_STUDIES:
+            if (size := len(np.unique(conditions.study))) > MAX_RATED_STUDIES:
                 name = self.columns.study
-                raise TooLargeError(f"column {name!r} has {size:,} studies{where}, and the limit is {MAX_STUDIES}")
+                raise TooLargeError(
+                    f"column {name!r} has {size:,} studies{where}, and the limit is {MAX_RATED_STUDIES}"
+                )
             yield conditions
 
     def _gathered(self, places: np.ndarray) -> Conditions:

@@ -16,11 +16,11 @@ import pandas as pd
 from nlj.io.files import File
 from nlj.io.table import Data, Marks, Table
 from nlj.util.errors import InputError, TooLargeError, check_seed
+from nlj.util.limits import MAX_BOOTSTRAP_SAMPLES, MAX_SIMULATED_PARTICIPANTS
 from nlj.util.progress import tracked
 
 FACTORS = ("same", "other")
 CELLS = pd.MultiIndex.from_product([range(2), range(3), range(3)], names=["cause", *FACTORS])
-MAX_PARTICIPANTS, MAX_SAMPLES = 3 * 10**5, 10**7
 _COLUMNS = ("participant", *CELLS.names, "rating")
 _TOP_RATING = 10
 _MOST_LEVELS = 20
@@ -59,8 +59,8 @@ def simulate_ratings(
         raise InputError("probabilities must be from 0 to 1, with the shape (2, 3, 3): cause, same, other")
     if participants < 3 or participants % 3 or not (0 <= noise < np.inf and 0 <= bias < np.inf):
         raise InputError("participants must be a multiple of 3, and noise and bias at least 0")
-    if participants > MAX_PARTICIPANTS:
-        raise TooLargeError(f"{participants:,} participants are past the limit, {MAX_PARTICIPANTS:,}")
+    if participants > MAX_SIMULATED_PARTICIPANTS:
+        raise TooLargeError(f"{participants:,} participants are past the limit, {MAX_SIMULATED_PARTICIPANTS:,}")
 
     rng = np.random.default_rng(seed)
     participant, cause, same = np.indices((participants, 2, 3)).reshape(3, -1)
@@ -105,8 +105,8 @@ def variance_ratio_test(
     fitted by least squares within participants: a sample is not balanced, and plain means would confound the factors.
     """
     check_seed(seed)
-    if not 1 <= samples <= MAX_SAMPLES:
-        raise InputError(f"samples must be from 1 to {MAX_SAMPLES:,}, not {samples}")
+    if not 1 <= samples <= MAX_BOOTSTRAP_SAMPLES:
+        raise InputError(f"samples must be from 1 to {MAX_BOOTSTRAP_SAMPLES:,}, not {samples}")
     rows = _read(ratings, _COLUMNS, na)
     moments = _moments(rows[rows.cause == cause], cause)
     (same,), (other,) = _variances(moments.sum(0, keepdims=True))

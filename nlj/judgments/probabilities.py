@@ -13,6 +13,7 @@ from nlj.judgments.questions import Judgments
 from nlj.util.backend import block_entries
 from nlj.util.distinct import distinct
 from nlj.util.errors import ConvergenceError, InputError, TooLargeError
+from nlj.util.limits import MAX_JUDGMENT_SLOPES
 from nlj.util.progress import progress_bar
 
 logger = logging.getLogger(__name__)
@@ -20,8 +21,6 @@ logger = logging.getLogger(__name__)
 Model: TypeAlias = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]
 """From points `[parameter, lane]`: probabilities `[question, lane]`, and slopes `[question, parameter, lane]`."""
 
-MAX_SLOPES = 2**26
-"""Fits × questions × parameters."""
 _PERCENT = 100
 
 
@@ -60,10 +59,10 @@ def fit_probabilities(
     fold, group_of_fold = _folds(judgments, folds, seed)
     group_of_fit = np.concatenate([np.arange(groups.size), group_of_fold])
     parameters, questions = len(candidates), len(judgments.target)
-    if len(group_of_fit) * questions * parameters > MAX_SLOPES:
+    if len(group_of_fit) * questions * parameters > MAX_JUDGMENT_SLOPES:
         raise TooLargeError(
             f"{len(group_of_fit):,} fits of {parameters:,} weights to {questions:,} distinct questions are too many: "
-            f"the limit for their product is {MAX_SLOPES:,}"
+            f"the limit for their product is {MAX_JUDGMENT_SLOPES:,}"
         )
     counts = _sums(np.ones(len(question)), judgments, fold, group_of_fold)
     means = _sums(judgments.rating / judgments.scale, judgments, fold, group_of_fold) / np.maximum(counts, 1)

@@ -11,8 +11,8 @@ from nlj.learning.hypotheses import Conjunction, RuleList, Scored, Term
 from nlj.learning.literals import Rows
 from nlj.likelihood.chains import part
 from nlj.util.backend import bucket, run
+from nlj.util.limits import MAX_RULE_LITERALS
 
-MAX_LITERALS = 8
 _TRIED = np.array([0.03, 0.12, 0.3, 0.55, 0.8, 0.95, 0.998], np.float32)
 """The weights at which a conjunction's gain is found."""
 _SURE_SIZE = 2
@@ -83,7 +83,7 @@ def _beam_search(rows: Rows, gains: np.ndarray, width: int) -> dict[Conjunction,
     """Conjunctions, grown a literal at a time, with their scores."""
     seeds = [Conjunction()]
     found: dict[Conjunction, float] = {}
-    for size in range(1, MAX_LITERALS + 1):
+    for size in range(1, MAX_RULE_LITERALS + 1):
         record = max(found.values(), default=-np.inf)
         grown = _best_of(rows, seeds, _extensions(rows, seeds, gains), width)
         found |= grown
@@ -103,7 +103,7 @@ def edits(context: Context) -> list[Scored]:
         term = chain.terms[place]
         gains = context.gains(leverage)
         shorter = [term.literals - {literal} for literal in sorted(term.literals)]
-        seeds = [*shorter, term.literals] if len(term.literals) < MAX_LITERALS else shorter
+        seeds = [*shorter, term.literals] if len(term.literals) < MAX_RULE_LITERALS else shorter
         scores = _best_of(rows, seeds, _extensions(rows, seeds, gains), _EDITS + 1)
         scores |= {seed: _weighed(rows, seed, gains).score for seed in shorter}
         now = _weighed(rows, term.literals, gains).score

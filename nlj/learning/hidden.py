@@ -16,7 +16,7 @@ from nlj.inference.optimise.intervals import Intervals
 from nlj.io.table import Data, Table, as_list
 from nlj.learning.hidden_em import Sample
 from nlj.learning.hidden_kernel import Layer, Rows
-from nlj.learning.hidden_search import MAX_HIDDEN, find_causes, link_numbers
+from nlj.learning.hidden_search import find_causes, link_numbers
 from nlj.model.graph import Graph
 from nlj.model.structure import noisy_or
 from nlj.model.variables import Indicator
@@ -24,16 +24,12 @@ from nlj.queries.network import Network
 from nlj.util.backend import one_blas_thread
 from nlj.util.distinct import distinct_flags
 from nlj.util.errors import InputError, TooLargeError, check_seed
+from nlj.util.limits import MAX_HIDDEN_CAUSES, MAX_HIDDEN_CELLS, MAX_HIDDEN_EFFECTS, MAX_HIDDEN_TABLE
 from nlj.util.progress import progress_bar, spinner
 from nlj.util.values import fold
 
 logger = logging.getLogger(__name__)
 
-MAX_EFFECTS = 2_000
-MAX_TABLE = 2**25
-"""States of the causes × effects."""
-MAX_CELLS = 2**28
-"""Rows × effects."""
 _LINKS_TO_IDENTIFY = 3
 """Two effects have three free frequencies, which cannot settle a base rate, two links and two backgrounds."""
 
@@ -114,8 +110,10 @@ def learn_hidden(data: Data, most: int, options: DataOptions, seed: int = 0, pro
     """Up to `most` independent hidden causes, of which every column is a noisy-OR."""
     if not np.issubdtype(type(most), np.integer) or most < 1:
         raise InputError(f"hidden is the most causes to look for, a whole number such as 10, not {most!r}")
-    if most > MAX_HIDDEN:
-        raise TooLargeError(f"the limit is {MAX_HIDDEN} hidden causes, whose states are all summed, not {most:,}")
+    if most > MAX_HIDDEN_CAUSES:
+        raise TooLargeError(
+            f"the limit is {MAX_HIDDEN_CAUSES} hidden causes, whose states are all summed, not {most:,}"
+        )
     check_seed(seed)
     selection, effects, rows = _read(data, most, options)
     with progress_bar(progress) as bar, one_blas_thread():
@@ -158,11 +156,11 @@ def _read(data: Data, most: int, options: DataOptions) -> tuple[Selection, list[
 def _check_size(rows: int, effects: int, most: int) -> None:
     if effects < 2:
         raise InputError(f"hidden causes show only in two or more columns, and the table has {effects}")
-    if effects > MAX_EFFECTS or rows * effects > MAX_CELLS:
+    if effects > MAX_HIDDEN_EFFECTS or rows * effects > MAX_HIDDEN_CELLS:
         raise TooLargeError(
-            f"the limit for hidden causes is {MAX_EFFECTS:,} columns and {MAX_CELLS:,} cells, and the table has "
-            f"{effects:,} columns of {rows:,} rows"
+            f"the limit for hidden causes is {MAX_HIDDEN_EFFECTS:,} columns and {MAX_HIDDEN_CELLS:,} cells, and the "
+            f"table has {effects:,} columns of {rows:,} rows"
         )
-    if effects * 2**most > MAX_TABLE:
-        allowed = int(math.log2(MAX_TABLE / effects))
+    if effects * 2**most > MAX_HIDDEN_TABLE:
+        allowed = int(math.log2(MAX_HIDDEN_TABLE / effects))
         raise TooLargeError(f"with {effects:,} columns, the limit is {allowed} hidden causes")

@@ -18,8 +18,7 @@ from nlj.learning import hidden_moves as moves
 from nlj.learning.hidden_em import Sample
 from nlj.learning.hidden_kernel import Ascent, Layer, Rows
 from nlj.learning.hidden_residuals import residuals, residuals_within
-
-MAX_HIDDEN = 16
+from nlj.util.limits import MAX_HIDDEN_CAUSES
 
 _STARTS = 6
 _FIRST_SIZE, _SPARE_CAUSES = 7, 2
@@ -163,7 +162,7 @@ class Search:
     def from_random_starts(self) -> list[Ascent]:
         """Half of them afresh, and half from the best layer so far."""
         found = self.best.layer.causes
-        size = min(max(found + _SPARE_CAUSES, _FIRST_SIZE), self.most + 1, MAX_HIDDEN)
+        size = min(max(found + _SPARE_CAUSES, _FIRST_SIZE), self.most + 1, MAX_HIDDEN_CAUSES)
         starts = [self._random_start(size, is_afresh=not found or number % 2 == 0) for number in range(_STARTS)]
         ends = self.sample.stepwise_em(starts, self.rng)
         ends = [moves.absorbed(end, end.rates * self.sample.total < _LEAST_CASES) for end in ends]
@@ -179,7 +178,7 @@ class Search:
 
     def from_residuals(self) -> list[Ascent]:
         """With a new cause, or an old one split, wherever effects go together more than the best layer has them."""
-        if self.best.layer.causes == MAX_HIDDEN:
+        if self.best.layer.causes == MAX_HIDDEN_CAUSES:
             return [self.sample.em(self.best.layer, _RANKING_PASSES, _TOLERANCE)]
         starts = [self._with_a_new_cause(self.best.layer), *self._with_a_split(self.best.layer)]
         return [self.sample.em(moves.revived(start), _TRIAL_PASSES + _RANKING_PASSES, _TOLERANCE) for start in starts]

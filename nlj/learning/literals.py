@@ -21,13 +21,12 @@ from nlj.model.variables import Literal
 from nlj.util.backend import is_small, on_cpu
 from nlj.util.distinct import distinct
 from nlj.util.errors import TooLargeError
+from nlj.util.limits import MAX_SCANNED_ENTRIES
 from nlj.util.messages import listing
 from nlj.util.values import as_truths, fold
 
 logger = logging.getLogger(__name__)
 
-MAX_ENTRIES = 2**28
-"""Distinct rows × scanned literals."""
 ABSENT = 1 / 3
 """The prior chance that a literal is an absence: features are more often made of what is there."""
 ALWAYS, NEVER = 0, 1
@@ -269,11 +268,12 @@ def _hashes(codes: np.ndarray) -> np.ndarray:
 
 
 def _check_size(rows: int, literals: Literals) -> None:
-    if rows * len(literals.scanned) > MAX_ENTRIES:
+    if rows * len(literals.scanned) > MAX_SCANNED_ENTRIES:
         counts = np.bincount(literals.column[literals.scanned])
         raise TooLargeError(
-            f"{rows:,} distinct rows by {len(literals.scanned):,} literals is past the limit of {MAX_ENTRIES:,}. "
-            f"The column with most is {literals.columns[int(counts.argmax())].name!r}, with {counts.max():,}"
+            f"{rows:,} distinct rows by {len(literals.scanned):,} literals is past the limit of "
+            f"{MAX_SCANNED_ENTRIES:,}. The column with most is {literals.columns[int(counts.argmax())].name!r}, "
+            f"with {counts.max():,}"
         )
 
 

@@ -15,8 +15,6 @@ from jax.typing import DTypeLike
 
 from nlj.util.backend import Number, namespace
 
-MAX_REPEATED = 16
-
 
 class Gate(IntEnum):
     """How an operand joins the chain to its left. `!A` is a chain of the one link OR_NOT."""

@@ -22,10 +22,10 @@ from nlj.model.wiring import wire_formula
 from nlj.util.backend import block_entries, bucket, is_small, is_traced, namespace, run
 from nlj.util.display import as_html
 from nlj.util.errors import InputError, TooLargeError
+from nlj.util.limits import MAX_DEVICE_TABLE_CAUSES
 from nlj.util.messages import excerpt, listing
 
 SHOWN_GATES = 40
-MAX_COUNTED_CAUSES = 30
 _ROWS_A_STATE = 4
 _ROWS_A_COPY = 2**10
 """Of a table that rows look up. A gradient adds a copy's rows one by one, and in float32 a longer sum would drift."""
@@ -151,17 +151,19 @@ class Circuit:
 
     def table(self) -> Array:
         """`nlj.table` as a JAX array, which stays on the device, follows the weights' dtype and can be traced."""
-        if len(self.structure.inputs) > MAX_COUNTED_CAUSES:
-            raise TooLargeError(f"a table of 2^{len(self.causes)} states is past the limit, 2^{MAX_COUNTED_CAUSES}")
+        if len(self.structure.inputs) > MAX_DEVICE_TABLE_CAUSES:
+            raise TooLargeError(
+                f"a table of 2^{len(self.causes)} states is past the limit, 2^{MAX_DEVICE_TABLE_CAUSES}"
+            )
         return jnp.where(self.left_open(_table), np.nan, _table(self)) if self.open_terms else _table(self)
 
     def log_likelihood(self, events: ArrayLike, trials: ArrayLike) -> Any:
         """Of counts in every state: arrays of the shape of `table(circuit)`, or one number of trials for all."""
         size = len(self.structure.inputs)
         self.check_determined("a likelihood over all states")
-        if size > MAX_COUNTED_CAUSES:
+        if size > MAX_DEVICE_TABLE_CAUSES:
             raise TooLargeError(
-                f"counts over 2^{size} states are past the limit, 2^{MAX_COUNTED_CAUSES}: use log_prob on rows"
+                f"counts over 2^{size} states are past the limit, 2^{MAX_DEVICE_TABLE_CAUSES}: use log_prob on rows"
             )
         if np.shape(events) != (2,) * size or np.shape(trials) not in ((), (2,) * size):
             raise InputError(

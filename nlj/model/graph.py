@@ -18,9 +18,9 @@ from nlj.model.ties import FIXED, Tie, fixed_weights, free_weights, spread, weig
 from nlj.model.variables import Indicator, Variable, same_states, term_parts
 from nlj.util.backend import Number
 from nlj.util.errors import InputError, TooLargeError
+from nlj.util.limits import MAX_NETWORK_NODES, MAX_NETWORK_TERMS
 from nlj.util.values import as_truth, as_truths, fold, level_key, parse_value
 
-MAX_NODES, MAX_TERMS = 100_000, 1_000_000
 _NOT_A_SUM = re.compile(r"`[^`]*`|\[[^\]\[]*\]|\{[^{}]*\}")
 """Names, levels and weights, in which a + joins no terms."""
 
@@ -34,15 +34,17 @@ def parents_first(parents: Mapping[str, Iterable[str]]) -> list[str]:
 
 
 def check_size(nodes: int = 0, terms: int = 0) -> None:
-    if nodes > MAX_NODES or terms > MAX_TERMS:
-        raise TooLargeError(f"the limit for a network is {MAX_NODES:,} formulas and {MAX_TERMS:,} terms in all")
+    if nodes > MAX_NETWORK_NODES or terms > MAX_NETWORK_TERMS:
+        raise TooLargeError(
+            f"the limit for a network is {MAX_NETWORK_NODES:,} formulas and {MAX_NETWORK_TERMS:,} terms in all"
+        )
 
 
 def formulas_of(text: str) -> list[str]:
     """A network's, which are refused before they are parsed if too many terms are written out."""
     formulas = split_formulas(text)
     check_size(nodes=len(formulas))
-    if text.count("+") + len(formulas) > MAX_TERMS:
+    if text.count("+") + len(formulas) > MAX_NETWORK_TERMS:
         check_size(terms=sum(1 + _NOT_A_SUM.sub("", formula).count("+") for formula in formulas))
     return formulas
 

@@ -16,6 +16,7 @@ from nlj.model.structure import Structure
 from nlj.model.ties import FIXED
 from nlj.util.backend import Number, namespace
 from nlj.util.errors import InputError, TooLargeError
+from nlj.util.limits import MAX_PRIOR_COMPONENTS
 from nlj.util.messages import suggestion
 from nlj.util.sums import log_sum_exp
 from nlj.util.values import fold
@@ -29,7 +30,6 @@ PARAMETERS = {
     "logical": {"m": (0.0, 1.0)},
     SPARSE_STRONG: {"alpha": (0.0, MAX_TILT), "beta": (0.0, MAX_TILT)},
 }
-MAX_COMPONENTS = 256
 _NOT_SPARSE_STRONG = "sparse-strong is defined for 1, 1 + A, 1 - A and 1 +- A alone, with free weights"
 _EXAMPLES = "uniform, beta(2,5), logical(0.9) or sparse-strong(5,20)"
 
@@ -179,10 +179,10 @@ class GraphPrior:
         mixtures = [self._by_node[node] for node in nodes]
         if len(mixtures) == 1:
             return mixtures[0]
-        if (size := math.prod(map(len, mixtures))) > MAX_COMPONENTS:
+        if (size := math.prod(map(len, mixtures))) > MAX_PRIOR_COMPONENTS:
             raise TooLargeError(
                 f"sparse-strong on {len(nodes)} formulas that unknown values join is a mixture of {size:,} priors, "
-                f"and the limit is {MAX_COMPONENTS}"
+                f"and the limit is {MAX_PRIOR_COMPONENTS}"
             )
         return [
             Component(sum(part.log_share for part in parts), structure, sum((part.priors for part in parts), ()))

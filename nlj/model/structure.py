@@ -13,17 +13,16 @@ from itertools import pairwise
 
 import numpy as np
 
-from nlj.likelihood.gates import MAX_REPEATED, Gate
+from nlj.likelihood.gates import Gate
 from nlj.model.conditions import GAP
 from nlj.model.syntax import quote
 from nlj.model.ties import Tie, fixed_weights, free_weights, spread, weight_places
 from nlj.model.variables import Feature, Indicator, Literal, by_column, term_factors, term_name
 from nlj.util.backend import Number
 from nlj.util.errors import InputError, TooLargeError
+from nlj.util.limits import MAX_CIRCUIT_BITS, MAX_REPEATED_TERMS
 from nlj.util.values import as_truth, parse_value
 
-MAX_BITS = 2**31
-"""Features × causes."""
 WORD_BITS = 32
 _SMALL_CIRCUIT = 256
 """Gates, up to which like circuits share their arrays."""
@@ -63,8 +62,10 @@ class Structure:
         if len(set(names)) < len(names):
             [(name, _)] = Counter(names).most_common(1)
             raise InputError(f"{name!r} is named twice among the effect and its causes")
-        if self.tree is not None and len(self.repeated) > MAX_REPEATED:
-            raise TooLargeError(f"{len(self.repeated)} terms are named more than once; the limit is {MAX_REPEATED}")
+        if self.tree is not None and len(self.repeated) > MAX_REPEATED_TERMS:
+            raise TooLargeError(
+                f"{len(self.repeated)} terms are named more than once; the limit is {MAX_REPEATED_TERMS}"
+            )
 
     @cached_property
     def _identity(self) -> tuple[object, ...]:
@@ -312,8 +313,10 @@ def build(
     ties: tuple[Tie, ...] | None = None,
 ) -> Structure:
     """A structure from features in the form of `Structure.literals`, and its nodes' gates, parents and features."""
-    if len(literals) * len(inputs) > MAX_BITS:
-        raise TooLargeError(f"{len(literals):,} terms by {len(inputs):,} causes is past the limit of {MAX_BITS:,}")
+    if len(literals) * len(inputs) > MAX_CIRCUIT_BITS:
+        raise TooLargeError(
+            f"{len(literals):,} terms by {len(inputs):,} causes is past the limit of {MAX_CIRCUIT_BITS:,}"
+        )
     arrays = _arrays if len(gate) > _SMALL_CIRCUIT else _shared_arrays
     shape = arrays(len(inputs), tuple(map(tuple, literals)), tuple(gate), tuple(parent), tuple(feature))
     return Structure(effect, tuple(inputs), *shape, ties, spelling)

@@ -22,12 +22,8 @@ from typing import NamedTuple, NoReturn
 from nlj.likelihood.gates import Gate
 from nlj.model.conditions import Condition, as_condition
 from nlj.util.errors import InputError, TooLargeError
+from nlj.util.limits import MAX_FORMULA_LENGTH, MAX_NESTING, MAX_NETWORK_LENGTH
 from nlj.util.messages import excerpt
-
-MAX_LENGTH = 1_000_000
-MAX_NESTING = 64
-_MOST_REPEATED = 2**28
-"""Characters, once each effect of `B, C ~ …` has its own copy of the right side."""
 
 _NAME = r"[^\W\d][\w.]*"
 _QUOTED = r"`(?:[^`]|``)+`"
@@ -149,8 +145,8 @@ def parse(text: str, effect: str | None = None) -> Formula:
     """With a default `effect`, the text may be the right side alone."""
     if not isinstance(text, str):
         raise InputError(f"a formula is text such as 'y ~ 1 + A', not {type(text).__name__}")
-    if len(text) > MAX_LENGTH:
-        raise TooLargeError(f"the formula has {len(text):,} characters; the limit is {MAX_LENGTH:,}")
+    if len(text) > MAX_FORMULA_LENGTH:
+        raise TooLargeError(f"the formula has {len(text):,} characters; the limit is {MAX_FORMULA_LENGTH:,}")
     return _parse(text, effect)
 
 
@@ -166,8 +162,10 @@ def split_formulas(text: str) -> list[str]:
             formulas[-1][1].append(right)
         if end == ";":
             is_open = False
-    if (length := sum(len(lefts) * sum(map(len, lines)) for lefts, lines in formulas)) > _MOST_REPEATED:
-        raise TooLargeError(f"written out, these formulas take {length:,} characters; the limit is {_MOST_REPEATED:,}")
+    if (length := sum(len(lefts) * sum(map(len, lines)) for lefts, lines in formulas)) > MAX_NETWORK_LENGTH:
+        raise TooLargeError(
+            f"written out, these formulas take {length:,} characters; the limit is {MAX_NETWORK_LENGTH:,}"
+        )
     return [left + " ".join(lines).strip() for lefts, lines in formulas for left in lefts]
 
 

@@ -18,10 +18,8 @@ from nlj.model.structure import Structure
 from nlj.util.backend import on_device
 from nlj.util.devices import host_memory
 from nlj.util.errors import TooLargeError
+from nlj.util.limits import MAX_TABLE_CAUSES, MAX_TABLE_WORK
 
-MAX_CAUSES = 32
-MAX_WORK = 2**37
-"""States × passes over them."""
 _CACHED = 2**15
 """Entries of a block that stays in a core's cache."""
 _FEWEST_ROWS = 4
@@ -39,13 +37,13 @@ def check_fits(causes: int, copies: int) -> None:
     """Refuse a table, of which so many copies are held at once, if it is past the limit."""
     memory = host_memory()
     table_bytes = _BYTES * 2**causes
-    if causes > MAX_CAUSES or table_bytes * copies > _SHARE_OF_MEMORY * memory:
+    if causes > MAX_TABLE_CAUSES or table_bytes * copies > _SHARE_OF_MEMORY * memory:
         is_vast = causes >= _MOST_CAUSES_IN_GIB
         size = f"2^{table_bytes.bit_length() - 1} bytes" if is_vast else f"{table_bytes / _GIB:,.0f} GiB"
         over = f", {copies} times over while it is made" if copies > 1 else ""
         raise TooLargeError(
             f"the table of {causes} causes has 2^{causes} entries and takes {size}{over}. "
-            f"The limit is {MAX_CAUSES} causes, and four fifths of this machine's {memory / _GIB:.0f} GiB. "
+            f"The limit is {MAX_TABLE_CAUSES} causes, and four fifths of this machine's {memory / _GIB:.0f} GiB. "
             "Predictions need no table"
         )
 
@@ -64,8 +62,10 @@ def table(circuit: Circuit) -> np.ndarray:
         in_gate_order = _from_halves(*route.halves(weights, np, with_q=False)).reshape((2,) * size)
         return in_gate_order.transpose(np.argsort(route.axes))
     passes = structure.size * 2 ** len(structure.repeated) if route is None else len(route.bounds) * size
-    if passes * 2**size > MAX_WORK:
-        raise TooLargeError(f"this circuit's table needs {passes * 2.0**size:.1e} steps; the limit is {MAX_WORK:.1e}")
+    if passes * 2**size > MAX_TABLE_WORK:
+        raise TooLargeError(
+            f"this circuit's table needs {passes * 2.0**size:.1e} steps; the limit is {MAX_TABLE_WORK:.1e}"
+        )
     if route is None:
         return _state_by_state(structure, weights).reshape((2,) * size)
     check_fits(size, _CHAIN_COPIES)

@@ -10,9 +10,8 @@ from nlj.model.structure import NO_FEATURE, ROOT, Structure, build
 from nlj.model.syntax import Chain, Factor, Formula, Product, parse
 from nlj.model.variables import UNNAMED, Feature, Indicator, Literal, term_name
 from nlj.util.errors import InputError, TooLargeError
+from nlj.util.limits import MAX_FORMULA_TERMS
 from nlj.util.values import as_truth, parse_value
-
-MAX_FEATURES = 20_000
 
 Literals = Callable[[Factor], Sequence[Literal]]
 """The alternatives that a factor stands for, such as the levels of its column."""
@@ -57,7 +56,7 @@ class _Tree:
                 self.nodes.append((parent, gate, NO_FEATURE))
                 self.add_chain(operand, len(self.nodes) - 1)
                 continue
-            for feature in _features(operand, self._literals, room=MAX_FEATURES - len(self.nodes)):
+            for feature in _features(operand, self._literals, room=MAX_FORMULA_TERMS - len(self.nodes)):
                 place = self._add_feature(feature, operand.weight)
                 if place in starred and gate == Gate.AND_NOT:
                     raise InputError(
@@ -210,7 +209,7 @@ def _features(operand: Product, literals: Literals, room: int) -> list[Feature]:
     if room > 0 and len(terms) == len(terms[0]) == len(terms[0][0]) == 1:  # as are most of a large network's
         return [tuple(terms[0][0])]
     if _count(operand, literals) > room:
-        problem = f"the formula expands to more than {MAX_FEATURES:,} terms, which is the limit"
+        problem = f"the formula expands to more than {MAX_FORMULA_TERMS:,} terms, which is the limit"
         widest = max(operand.factors, key=lambda factor: len(literals(factor)), default=None)
         if widest and len(literals(widest)) > 1:
             problem += f": {widest.column or 'the dot'} stands for {len(literals(widest)):,}"

@@ -17,8 +17,8 @@ from nlj.model.variables import Feature, term_name
 from nlj.plots import BLUE, GREEN, GREY, RED, arrow, box, plain
 from nlj.plots.figure import NotebookFigure
 from nlj.util.errors import TooLargeError
+from nlj.util.limits import MAX_DRAWN_GATES
 
-MAX_NODES = 80
 _LINE, _LONGEST_TERM = 48, 20
 """In characters."""
 _CHARACTER = 0.058
@@ -35,9 +35,9 @@ def draw(circuit: Circuit) -> Figure:
     """A Matplotlib figure of the circuit, after Yuille & Lu's. A dashed arrow stands for a cause's absence."""
     structure = circuit.structure
     causes = np.flatnonzero(structure.has_gate).tolist()
-    if max(len(structure.gate), len(causes)) > MAX_NODES:
+    if max(len(structure.gate), len(causes)) > MAX_DRAWN_GATES:
         raise TooLargeError(
-            f"a diagram holds {MAX_NODES} gates and causes; this has {len(structure.gate):,} and {len(causes):,}"
+            f"a diagram holds {MAX_DRAWN_GATES} gates and causes; this has {len(structure.gate):,} and {len(causes):,}"
         )
     labels = list(map(_lines, structure.features()))
     height = max(structure.size, len(causes), 1)

@@ -20,8 +20,8 @@ from nlj.plots.figure import NotebookFigure
 from nlj.queries.findings import Values, reader_of
 from nlj.queries.network import Network
 from nlj.util.errors import InputError, TooLargeError
+from nlj.util.limits import MAX_DRAWN_VARIABLES
 
-MAX_VARIABLES = 250
 _MOST_LABELLED_LINKS = 60
 _SWEEPS = 6
 """Of the search for an order within the layers."""
@@ -64,8 +64,10 @@ def draw(
     if not isinstance(model, Network):
         raise InputError(f"a figure is of one circuit or one network, and this is {type(model).__name__.lower()!r}")
     graph = model.graph
-    if len(graph.indicators) > MAX_VARIABLES:
-        raise TooLargeError(f"a figure holds {MAX_VARIABLES} variables, and this network has {len(graph.indicators):,}")
+    if len(graph.indicators) > MAX_DRAWN_VARIABLES:
+        raise TooLargeError(
+            f"a figure holds {MAX_DRAWN_VARIABLES} variables, and this network has {len(graph.indicators):,}"
+        )
     marks = _marks(model, given, do, had)
     try:
         probabilities = model.query(given, do=do, had=had).to_numpy()

@@ -18,9 +18,9 @@ from nlj.model.graph import Graph
 from nlj.queries.worlds import Mechanism, with_settings
 from nlj.util.distinct import distinct, same_values
 from nlj.util.errors import TooLargeError
+from nlj.util.limits import MAX_UNCERTAIN_COINS
 from nlj.util.progress import tracked
 
-MAX_COINS = 22
 _MOST_WORLD_BYTES = 2**29
 """For the states of all the variables and coins in all the worlds."""
 _COINS_AT_ONCE = 4
@@ -98,7 +98,7 @@ class _Worlds:
 
     def _check_size(self) -> None:
         arrays = 1 + len(self._coins) + len(self._observations.links)
-        most = min(MAX_COINS, (_MOST_WORLD_BYTES // arrays).bit_length())
+        most = min(MAX_UNCERTAIN_COINS, (_MOST_WORLD_BYTES // arrays).bit_length())
         if len(self._coins) > most:
             raise TooLargeError(
                 "an effect size sums over every toss of the coins that lead to the evidence: here "

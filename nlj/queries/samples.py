@@ -14,10 +14,8 @@ from nlj.queries.findings import Given, Values, as_dict, reader_of
 from nlj.queries.skipped import check_none_needed
 from nlj.queries.worlds import Mechanism
 from nlj.util.errors import InputError, TooLargeError
+from nlj.util.limits import MAX_SAMPLE_CELLS
 from nlj.util.values import fold
-
-MAX_CELLS = 2**30
-"""Rows × variables, in one sample."""
 
 
 def uniforms(key: Sequence[int], start: int, size: int) -> np.ndarray:
@@ -26,8 +24,8 @@ def uniforms(key: Sequence[int], start: int, size: int) -> np.ndarray:
 
 
 def check_sample_size(graph: Graph, rows: int) -> None:
-    if rows * len(graph.indicators) > MAX_CELLS:
-        raise TooLargeError(f"the limit for a sample is {MAX_CELLS:,} cells: draw it in parts, by seed")
+    if rows * len(graph.indicators) > MAX_SAMPLE_CELLS:
+        raise TooLargeError(f"the limit for a sample is {MAX_SAMPLE_CELLS:,} cells: draw it in parts, by seed")
 
 
 def every_state(graph: Graph, repeats: int, do: Values = None) -> pd.DataFrame | None:
@@ -39,10 +37,10 @@ def every_state(graph: Graph, repeats: int, do: Values = None) -> pd.DataFrame |
         return None
     if any(cause.level is not None for cause in causes):
         raise InputError("this network has causes with levels, so it needs a design: a table of its cells")
-    if 2 ** len(causes) * repeats * len(graph.indicators) > MAX_CELLS:
+    if 2 ** len(causes) * repeats * len(graph.indicators) > MAX_SAMPLE_CELLS:
         raise TooLargeError(
             f"{len(causes):,} causes have no formula, and a sample in all of their states is past the limit of "
-            f"{MAX_CELLS:,} cells: give a design, or base rates"
+            f"{MAX_SAMPLE_CELLS:,} cells: give a design, or base rates"
         )
     states = np.indices((2,) * len(causes), np.int8).reshape(len(causes), -1)
     return pd.DataFrame({cause.column: own for cause, own in zip(causes, states, strict=True)})

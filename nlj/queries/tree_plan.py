@@ -19,12 +19,9 @@ from nlj.queries.primitives import Primitives
 from nlj.queries.reduction import KNOWN, NoisyOr, Pattern, Reduction, Table
 from nlj.queries.triangulation import Bucket, Clique, Problem, cliques_of, eliminate
 from nlj.util.errors import TooLargeError
+from nlj.util.limits import MAX_CLIQUE_ENTRIES, MAX_SUMMED_VARIABLES
 from nlj.util.sparse import Sparse
 
-MAX_ENTRIES = 2**27
-"""In the cliques of one case, which take about 14 bytes each."""
-MAX_SUMMED = 30_000
-"""Variables in the tree."""
 COUNTED_ENTRIES = 2**44
 """A refusal states the cost, up to this."""
 PLANNING = 2**12
@@ -87,25 +84,25 @@ class Factors:
 class Plan:
     reduction: Reduction
     entries: float
-    """Of all its cliques. Past `MAX_ENTRIES` there are none."""
+    """Of all its cliques. Past `MAX_CLIQUE_ENTRIES` there are none."""
     factors: Factors
     cliques: list[Clique]
 
     @property
     def is_feasible(self) -> bool:
-        return self.entries <= MAX_ENTRIES
+        return self.entries <= MAX_CLIQUE_ENTRIES
 
     def check_feasible(self) -> None:
         if self.is_feasible:
             return
-        if self.reduction.size > MAX_SUMMED:
-            problem = f"the limit is {MAX_SUMMED:,}"
+        if self.reduction.size > MAX_SUMMED_VARIABLES:
+            problem = f"the limit is {MAX_SUMMED_VARIABLES:,}"
         else:
             is_counted = self.entries < math.inf
             cost = (
                 f"about 2^{math.log2(self.entries):.1f}" if is_counted else f"over 2^{math.log2(COUNTED_ENTRIES):.0f}"
             )
-            limit = f"2^{math.log2(MAX_ENTRIES):.0f}"
+            limit = f"2^{math.log2(MAX_CLIQUE_ENTRIES):.0f}"
             problem = f"they need tables of {cost} numbers for one case, where the limit is {limit}"
         raise TooLargeError(
             f"the network is too wide to sum exactly: it has {self.reduction.size:,} entangled unknowns, and "
@@ -149,7 +146,7 @@ def _plan(net: Primitives, flags: bytes, cases: int, folds: bool) -> Plan:
     pattern = Pattern(*np.frombuffer(flags, bool).reshape(-1, net.size))
     reduction = Reduction(net, pattern, folds)
     best = _Search(reduction).best_for(cases)
-    if best.entries > MAX_ENTRIES:
+    if best.entries > MAX_CLIQUE_ENTRIES:
         return Plan(reduction, best.entries, best.factors, [])
     cliques = cliques_of(best.factors.problem, best.buckets, _SMALL_FOR_FEW if cases == 1 else _SMALL_FOR_MANY)
     return Plan(reduction, sum(clique.entries for clique in cliques), best.factors, cliques)
@@ -185,7 +182,7 @@ class _Search:
 
     def _trials(self) -> Iterator[tuple[int, Factors, bool]]:
         """Every choice by the quick heuristic, then by least fill-in; and the best one again and again, at random."""
-        if self._reduction.size > MAX_SUMMED:
+        if self._reduction.size > MAX_SUMMED_VARIABLES:
             return
         for gated in self._choices:
             factors = self._factors_of(gated)

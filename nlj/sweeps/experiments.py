@@ -9,7 +9,6 @@ import pandas as pd
 from nlj.util.devices import memory_of
 
 MAX_SHARD = 2**17
-MAX_CONDITIONS = 10**6
 _CPU_BATCH_ENTRIES = 2**19
 """A CPU is quickest on what its caches hold, however much memory it has."""
 _BYTES_AN_ENTRY = 256

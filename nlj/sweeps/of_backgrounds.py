@@ -17,8 +17,8 @@ from nlj.sweeps.spec import Spec, distinct_values, keyed
 from nlj.util.backend import in_batches
 from nlj.util.distinct import distinct_flags
 from nlj.util.errors import InputError, TooLargeError
+from nlj.util.limits import MAX_BACKGROUND_SETTINGS
 
-MAX_SETTINGS = 1000
 _FEW_EFFECTS, _SHARD_OF_FEW, _SHARD_OF_MANY = 12, 2**14, 2**8
 """Panels of few effects recur, and each is worked out once."""
 _ENTRIES_AN_EFFECT = 64
@@ -30,8 +30,8 @@ def truths_of(given: dict[str, Any]) -> list[tuple[dict[str, Any], dict[str, Any
     """Each point of a true background's grid, with the settings that the grid varies."""
     truth = keyed(given, [*_KEYS, "cause"], "the truth's background")
     axes = {key: distinct_values(x, key) for key, x in truth.items() if isinstance(x, list) and key != "features"}
-    if (points := math.prod(map(len, axes.values()))) > MAX_SETTINGS:
-        raise TooLargeError(f"the background has {points:,} settings, and the limit is {MAX_SETTINGS:,}")
+    if (points := math.prod(map(len, axes.values()))) > MAX_BACKGROUND_SETTINGS:
+        raise TooLargeError(f"the background has {points:,} settings, and the limit is {MAX_BACKGROUND_SETTINGS:,}")
     varied = (dict(zip(axes, values, strict=True)) for values in product(*axes.values()))
     return [(truth | point, point) for point in varied]
 

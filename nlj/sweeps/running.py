@@ -13,6 +13,7 @@ from nlj.sweeps.spec import read_spec
 from nlj.sweeps.summaries import Sweep
 from nlj.util.backend import cores
 from nlj.util.errors import InputError, TooLargeError, require_extra
+from nlj.util.limits import MAX_SHARDS, MAX_WORKERS
 from nlj.util.progress import progress_bar
 
 if TYPE_CHECKING:
@@ -22,8 +23,6 @@ if TYPE_CHECKING:
     from nlj.sweeps.study import Shard
 
 logger = logging.getLogger(__name__)
-
-MAX_SHARDS, MAX_WORKERS = 10**6, 256
 
 
 def sweep(

@@ -22,15 +22,13 @@ from nlj.model.graph import Graph
 from nlj.queries.findings import Values
 from nlj.queries.network import Network, determined_weights
 from nlj.queries.samples import Sampler, check_sample_size, every_state
-from nlj.sweeps.spec import MAX_TRIALS
 from nlj.util.backend import on_device
 from nlj.util.errors import InputError, TooLargeError, check_seed
+from nlj.util.limits import MAX_CELL_TRIALS, MAX_SIMULATED_EFFECTS, MAX_SIMULATED_ROWS
 from nlj.util.random_counts import binomial, data_set_key
 from nlj.util.values import fold
 
 logger = logging.getLogger(__name__)
-
-MAX_ROWS, MAX_EFFECTS = 10**8, 10**5
 
 
 def simulate(
@@ -72,9 +70,9 @@ def simulate(
     """
     model = model_in(model)
     check_seed(seed)
-    _check_count("replicates", replicates, MAX_ROWS)
+    _check_count("replicates", replicates, MAX_SIMULATED_ROWS)
     if not isinstance(trials, str):
-        _check_count("trials", trials, MAX_TRIALS)
+        _check_count("trials", trials, MAX_CELL_TRIALS)
     if isinstance(model, Circuit | Network) and (features or categories):
         raise InputError("features and categories are for a background model")
     if do is not None and len(do) and not isinstance(model, Network):
@@ -96,8 +94,10 @@ def _check_count(name: str, value: Any, most: int) -> None:
 
 
 def _check_rows(rows: int) -> None:
-    if rows > MAX_ROWS:
-        raise TooLargeError(f"that is {rows:,} rows, and the limit is {MAX_ROWS:,}: a sweep needs none of them kept")
+    if rows > MAX_SIMULATED_ROWS:
+        raise TooLargeError(
+            f"that is {rows:,} rows, and the limit is {MAX_SIMULATED_ROWS:,}: a sweep needs none of them kept"
+        )
 
 
 def _from_circuit(
@@ -116,7 +116,7 @@ def _from_circuit(
     table = causes.table
     _check_rows(len(table) * replicates)
     n = table[trials].counts().astype(int) if isinstance(trials, str) else np.full(len(table), trials)
-    _check_count("trials", max(n.max(), 1), MAX_TRIALS)
+    _check_count("trials", max(n.max(), 1), MAX_CELL_TRIALS)
     if np.ndim(model.weights) > 1:
         raise InputError("data are drawn from one vector of weights: for a grid of them, use a sweep")
     p = model.on_host().with_gap_states(causes.with_gaps)(causes.of_node(0)[0])
@@ -197,7 +197,7 @@ def _from_background(
     na: Marks,
 ) -> pd.DataFrame:
     if isinstance(design, int | np.integer):
-        _check_count("the number of effects", design, MAX_EFFECTS)
+        _check_count("the number of effects", design, MAX_SIMULATED_EFFECTS)
         design = {"effect": np.arange(design)}
     names = [*features, *as_list(categories)]
     table = Table.read(design, names, na).without_blank_rows().complete(names)

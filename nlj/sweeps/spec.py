@@ -10,17 +10,11 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from nlj.util.errors import InputError, TooLargeError
+from nlj.util.limits import MAX_CELL_TRIALS, MAX_CROSSED_CELLS, MAX_REPLICATES, MAX_SPEC_BYTES, MAX_SWEPT_CAUSES
 from nlj.util.messages import suggestion
 from nlj.util.values import fold, parse_value
 
 Spec: TypeAlias = dict[str, Any]
-
-MAX_BYTES = 2**20
-MAX_CAUSES, MAX_TRIALS, MAX_REPLICATES = 26, 10**9, 2**32
-MAX_CELLS = 2**20
-"""Of a design that is written out as a table, which every analysis but `likelihood` needs."""
-MAX_CROSSED_CELLS = 2**16
-"""Of a design that crosses the levels of its columns."""
 
 
 def read_spec(source: str | os.PathLike[str] | Mapping[str, Any]) -> Spec:
@@ -28,8 +22,8 @@ def read_spec(source: str | os.PathLike[str] | Mapping[str, Any]) -> Spec:
         return _checked(source)
     path = Path(os.path.expanduser(source))
     try:
-        if path.stat().st_size > MAX_BYTES:
-            raise TooLargeError(f"the limit for a spec is {MAX_BYTES >> 20} MiB")
+        if path.stat().st_size > MAX_SPEC_BYTES:
+            raise TooLargeError(f"the limit for a spec is {MAX_SPEC_BYTES >> 20} MiB")
         return _checked(tomllib.loads("\n".join(path.read_text("utf-8-sig").replace("\u00a0", " ").splitlines())))
     except UnicodeDecodeError:
         raise InputError(f"{path}: a TOML file must be saved as UTF-8") from None
@@ -114,7 +108,7 @@ def _checked(given: Mapping[str, Any]) -> Spec:
         "truth": [_truth(truth) for truth in listed(top["truth"])],
         "analysis": _analysis(top["analysis"]),
     }
-    for key, most in (("trials", MAX_TRIALS), ("causes", MAX_CAUSES)):
+    for key, most in (("trials", MAX_CELL_TRIALS), ("causes", MAX_SWEPT_CAUSES)):
         spec[key] = distinct_values([_whole(x, key, 1, most) for x in listed(top[key])], key) if key in top else []
     of_background = {"background" in part for part in (*spec["truth"], spec["analysis"])}
     if len(of_background) > 1 or (True in of_background and (spec["trials"] or spec["causes"] or not spec["design"])):

@@ -13,14 +13,13 @@ from nlj.inference.results import METHODS
 from nlj.io.table import with_results
 from nlj.sweeps.cases import CaseDraws, needs_cases
 from nlj.sweeps.counts import CountDraws
-from nlj.sweeps.experiments import MAX_CONDITIONS, Experiment
+from nlj.sweeps.experiments import Experiment
 from nlj.sweeps.of_backgrounds import BackgroundExperiment, truths_of
 from nlj.sweeps.of_models import ModelExperiment, models_in
 from nlj.sweeps.spec import Spec
 from nlj.sweeps.truths import Naming, Truth
 from nlj.util.errors import TooLargeError
-
-MAX_EXPERIMENTS = 2000
+from nlj.util.limits import MAX_EXPERIMENTS, MAX_SWEPT_CONDITIONS
 
 
 class Shard(NamedTuple):
@@ -111,8 +110,8 @@ def _experiments(spec: Spec) -> list[Experiment]:
             experiments.append(BackgroundExperiment(spec, f"background {number}", options, varied, len(experiments)))
         for make in _makers(spec, given) if "formula" in given else []:
             experiments.append(make(conditions))
-            if (conditions := conditions + len(experiments[-1].conditions)) > MAX_CONDITIONS:
-                raise TooLargeError(f"the sweep has more than {MAX_CONDITIONS:,} conditions, which is the limit")
+            if (conditions := conditions + len(experiments[-1].conditions)) > MAX_SWEPT_CONDITIONS:
+                raise TooLargeError(f"the sweep has more than {MAX_SWEPT_CONDITIONS:,} conditions, which is the limit")
     return experiments
 
 

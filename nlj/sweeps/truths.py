@@ -20,9 +20,9 @@ from nlj.model.named_priors import parse_named
 from nlj.model.variables import term_parts
 from nlj.model.wiring import check_polarities_known, wire_without_data
 from nlj.queries.samples import every_state
-from nlj.sweeps.experiments import MAX_CONDITIONS
-from nlj.sweeps.spec import MAX_CELLS, Spec
+from nlj.sweeps.spec import Spec
 from nlj.util.errors import InputError, TooLargeError
+from nlj.util.limits import MAX_SWEPT_CELLS, MAX_SWEPT_CONDITIONS
 from nlj.util.messages import listing
 from nlj.util.values import fold
 
@@ -54,9 +54,9 @@ class CellTable:
     @cached_property
     def frame(self) -> pd.DataFrame:
         """In a column of interventions, a cell that leaves the variable alone is empty."""
-        if self.size > MAX_CELLS:
+        if self.size > MAX_SWEPT_CELLS:
             raise TooLargeError(
-                f"there are {self.size:,} cells; with a design, compare or fit the limit is {MAX_CELLS:,}"
+                f"there are {self.size:,} cells; with a design, compare or fit the limit is {MAX_SWEPT_CELLS:,}"
             )
         own, state = np.divmod(np.arange(self.size), 2 ** len(self.causes))
         bits = {name: (state >> bit & 1).astype(np.int8) for bit, name in enumerate(self.causes[::-1])}
@@ -81,8 +81,8 @@ class WeightGrid:
         self.keys = _keys(given, names)
         values = {key: value for key, value in given.items() if key in self.keys}
         axes = {key: value for key, value in values.items() if not isinstance(value, str)}
-        if (points := math.prod(map(len, axes.values()))) > MAX_CONDITIONS:
-            raise TooLargeError(f"the weights make {points:,} conditions, and the limit is {MAX_CONDITIONS:,}")
+        if (points := math.prod(map(len, axes.values()))) > MAX_SWEPT_CONDITIONS:
+            raise TooLargeError(f"the weights make {points:,} conditions, and the limit is {MAX_SWEPT_CONDITIONS:,}")
         # A first axis of one value gives the grid one row even if there is no other.
         product = pd.MultiIndex.from_product([[0], *axes.values()], names=[None, *axes])
         self.grid = product.to_frame(index=False)[list(axes)].astype(float)

@@ -12,10 +12,10 @@ from nlj.formats.bayes_nets.nodes import Node, check_declarations, checked_node
 from nlj.io.contents import READ_ERRORS, SizeLimit, as_text, read_content
 from nlj.model.graph import parents_first
 from nlj.util.errors import InputError, TooLargeError, input_error, require_extra
+from nlj.util.limits import MAX_BAYES_NET_BYTES
 from nlj.util.output_files import replacing
 
-MAX_BYTES = 2**26
-_LIMIT = SizeLimit(MAX_BYTES, f"it is past the limit for a network, {MAX_BYTES >> 20} MiB")
+_LIMIT = SizeLimit(MAX_BAYES_NET_BYTES, f"it is past the limit for a network, {MAX_BAYES_NET_BYTES >> 20} MiB")
 _FORMATS = {
     **dict.fromkeys((".bifxml", ".xmlbif", ".xml"), "XMLBIF"),
     **{f".{name.lower()}": name for name in ("BIF", "NET", "UAI")},
@@ -49,8 +49,10 @@ def write_nodes(nodes: Sequence[Node], path: str | os.PathLike[str]) -> None:
     if (kind := format_of(path)) not in ("BIF", None):
         raise InputError(f"networks are written as BIF, and {path} is the name of a file in {kind}: end it with .bif")
     content = bif.write(nodes).encode()
-    if len(content) > MAX_BYTES:
-        raise TooLargeError(f"this network takes {len(content) >> 20} MiB, and the limit is {MAX_BYTES >> 20}")
+    if len(content) > MAX_BAYES_NET_BYTES:
+        raise TooLargeError(
+            f"this network takes {len(content) >> 20} MiB, and the limit is {MAX_BAYES_NET_BYTES >> 20}"
+        )
     if Path(path).suffix.lower() == ".gz":
         content = gzip.compress(content, mtime=0)
     with replacing(path) as temporary:

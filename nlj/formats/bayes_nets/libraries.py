@@ -7,8 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from nlj.formats.bayes_nets.nodes import MAX_PARENTS, Node, NoisyOrNode, States, check_rows, checked_node, shape_of
+from nlj.formats.bayes_nets.nodes import Node, NoisyOrNode, States, check_rows, checked_node, shape_of
 from nlj.util.errors import InputError, TooLargeError
+from nlj.util.limits import MAX_NODE_PARENTS
 
 _TABULATED_PARENTS = 10
 """Past this many, a pyAgrum node that stores no table is first tried as a noisy-OR."""
@@ -102,7 +103,7 @@ def _pyagrum_node(cpt: Any) -> Node | NoisyOrNode:
     if len(parents) > _TABULATED_PARENTS and {len(states), *shape} == {2} and stores_no_table:
         if (weights := _noisy_or_weights(cpt, name, parents)) is not None:
             return NoisyOrNode(name, states, parents, weights)
-        if len(parents) > MAX_PARENTS:
+        if len(parents) > MAX_NODE_PARENTS:
             raise TooLargeError(f"node {name} has {len(parents)} parents, too many for a table, and is no noisy-OR")
     check_rows(name, shape)
     return checked_node(name, states, parents, np.moveaxis(pyagrum_table(cpt)[1].T, 0, -1))

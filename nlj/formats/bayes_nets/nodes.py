@@ -8,11 +8,8 @@ from typing import NamedTuple
 import numpy as np
 
 from nlj.util.errors import InputError, TooLargeError
+from nlj.util.limits import MAX_BAYES_NET_NUMBERS, MAX_NODE_PARENTS, MAX_NODE_ROWS
 
-MAX_PARENTS = 24
-MAX_ROWS = 2**MAX_PARENTS
-MAX_NUMBERS = 2**26
-"""In all the tables of a file, where one default row can stand for millions."""
 _ROUNDING = 0.011
 """How far from 1 a row may sum: published tables have as few as two decimals."""
 
@@ -46,10 +43,10 @@ def shape_of(parents: Mapping[str, States]) -> tuple[int, ...]:
 
 def check_rows(name: str, shape: Sequence[int]) -> None:
     """Refuse a table whose parents have these numbers of states, if it is past the limit."""
-    if len(shape) > MAX_PARENTS or math.prod(shape) > MAX_ROWS:
+    if len(shape) > MAX_NODE_PARENTS or math.prod(shape) > MAX_NODE_ROWS:
         raise TooLargeError(
-            f"the table of {name} has {len(shape)} parents, and the limit is {MAX_PARENTS} parents and "
-            f"2^{MAX_PARENTS} rows"
+            f"the table of {name} has {len(shape)} parents, and the limit is {MAX_NODE_PARENTS} parents and "
+            f"2^{MAX_NODE_PARENTS} rows"
         )
 
 
@@ -58,8 +55,8 @@ def check_tables(sizes: Mapping[str, int], families: Sequence[Sequence[str]]) ->
     for name, *parents in families:
         check_rows(name, [sizes[parent] for parent in parents])
     numbers = sum(math.prod(sizes[member] for member in family) for family in families)
-    if numbers > MAX_NUMBERS:
-        raise TooLargeError(f"its tables have {numbers:,} numbers in all, and the limit is {MAX_NUMBERS:,}")
+    if numbers > MAX_BAYES_NET_NUMBERS:
+        raise TooLargeError(f"its tables have {numbers:,} numbers in all, and the limit is {MAX_BAYES_NET_NUMBERS:,}")
 
 
 def refuse_repeats(names: Iterable[str], message: str) -> None:

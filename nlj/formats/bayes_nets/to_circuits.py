@@ -13,12 +13,12 @@ from nlj.model.conditions import OTHER_LEVEL
 from nlj.model.structure import plain_chain
 from nlj.model.variables import STATE_WORDS, Indicator
 from nlj.util.errors import InputError, TooLargeError
+from nlj.util.limits import MAX_LEVEL_ROWS
 from nlj.util.messages import listing
 from nlj.util.values import as_truths, fold, level_key, parse_value
 
 logger = logging.getLogger(__name__)
 
-MAX_LEVEL_ROWS = 2**18
 _RANKS = {False: 0, None: 1, True: 2}
 
 

@@ -13,9 +13,8 @@ from nlj.likelihood.protocol import Derivatives, Likelihood
 from nlj.model.priors import Density, Prior, densities
 from nlj.model.structure import Structure
 from nlj.util.errors import TooLargeError
+from nlj.util.limits import MAX_LAPLACE_WEIGHTS
 
-MAX_WEIGHTS = 1000
-"""The approximation is a dense matrix."""
 MAX_POLARITIES = 8
 NEGLIGIBLE = 30.0
 """A mode with this many nats less mass than its data set's heaviest adds nothing, however rough the approximation."""
@@ -53,9 +52,9 @@ class Gaussians(NamedTuple):
 
 
 def can_list_modes(structure: Structure, priors: tuple[Prior, ...]) -> bool:
-    if len(priors) > MAX_WEIGHTS:
+    if len(priors) > MAX_LAPLACE_WEIGHTS:
         raise TooLargeError(
-            f"there are {len(priors):,} weights; where no exact grid reaches, the limit is {MAX_WEIGHTS:,}"
+            f"there are {len(priors):,} weights; where no exact grid reaches, the limit is {MAX_LAPLACE_WEIGHTS:,}"
         )
     is_smooth = bool(priors) and not any(prior.is_boolean for prior in priors)
     return is_smooth and len(structure.unknown) <= MAX_POLARITIES

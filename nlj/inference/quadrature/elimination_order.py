@@ -21,13 +21,8 @@ from nlj.model.lowering import expressions
 from nlj.model.structure import Structure
 from nlj.model.ties import FIXED
 from nlj.util.errors import TooLargeError
+from nlj.util.limits import MAX_GRID_ENTRIES, MAX_GRID_WORK
 
-MAX_NODES = 8192
-"""On one weight's axis."""
-MAX_WORK = 2**34
-"""Likelihood factors evaluated or read, over all the grid points of one data set."""
-MAX_ENTRIES = 2**25
-"""Numbers that one data set holds between steps."""
 _FOLLOWING = 6
 """How many times more a node costs when its place must first be found."""
 _STAGE_CODE, _FOLLOWING_CODE, _SMALL_KERNEL_CODE = 2, 4, 12
@@ -46,7 +41,7 @@ def check_cost(what: str, needed: float, limit: float) -> None:
         raise TooCostlyError(what, needed, limit)
 
 
-def check_work(log2_work: float, limit: float = MAX_WORK) -> None:
+def check_work(log2_work: float, limit: float = MAX_GRID_WORK) -> None:
     check_cost(
         "evaluations, which multiply with each term that is on in the same trials", 2 ** min(log2_work, 999), limit
     )
@@ -115,7 +110,7 @@ def plan_for(structure: Structure, on: np.ndarray, axes: Sequence[Axis], keep: t
     check_work((weights_on(structure, on) @ bits).max(initial=0))  # the widest cell, before time goes into a plan
     plan = _plan(structure, expressions(structure, on), tuple(axes), keep)
     check_work(math.log2(1 + plan.work))
-    check_cost("numbers at once", plan.entries([stage.instances for stage in plan.stages]), MAX_ENTRIES)
+    check_cost("numbers at once", plan.entries([stage.instances for stage in plan.stages]), MAX_GRID_ENTRIES)
     return plan
 
 

@@ -17,8 +17,6 @@ from jax import Array
 from nlj.dataset.cells import Cells
 from nlj.inference.quadrature import grid
 from nlj.inference.quadrature.elimination_order import (
-    MAX_NODES,
-    MAX_WORK,
     Axis,
     Plan,
     Stage,
@@ -35,9 +33,8 @@ from nlj.model.structure import Structure
 from nlj.model.ties import FIXED
 from nlj.util.backend import Number, bucket, in_threads, namespace
 from nlj.util.gauss_rules import Rule
+from nlj.util.limits import MAX_GRID_NODES, MAX_GRID_WORK, MAX_TRACED_GRID_WORK
 
-MAX_TRACED_WORK = 2**28
-"""A derivative keeps every grid whole."""
 _BATCH_WORK = 2**28
 """What a batch of data sets must save, to be worth a grid and a compile of its own."""
 UNEVEN = 1.5
@@ -65,7 +62,7 @@ class Grid(NamedTuple):
         keep: tuple[int, ...] = (),
     ) -> "Grid":
         """With these numbers of nodes for the weights, and two for each unknown polarity."""
-        check_cost("nodes for one weight, one for every two trials", max(nodes, default=0), MAX_NODES)
+        check_cost("nodes for one weight, one for every two trials", max(nodes, default=0), MAX_GRID_NODES)
         every = (*priors, *[FAIR_COIN] * len(structure.unknown))
         sizes = [*nodes, *[2] * len(structure.unknown)]
         kinds: dict[int, int] = {}  # by identity, since a prior's numbers may be traced and cannot be compared
@@ -93,7 +90,7 @@ def stacked(rule: Rule) -> Number:
 
 
 def with_rules(
-    structure: Structure, cells: Cells, rules: Sequence[Rule], keep: tuple[int, ...], most_work: float = MAX_WORK
+    structure: Structure, cells: Cells, rules: Sequence[Rule], keep: tuple[int, ...], most_work: float = MAX_GRID_WORK
 ) -> np.ndarray:
     """`grid.log_sums` with these rules for the weights."""
     found = Grid.of(structure, cells.on, rules, [len(rule.p) for rule in rules], keep)
@@ -222,7 +219,7 @@ def of_traced_priors(mixture: Sequence[Component], cells: Cells, dtype: jnp.dtyp
     parts = []
     for part in mixture:
         found = _tight_grid(part, cells)
-        check_cost("numbers at once for its derivative", _most_work(found.plan, cells), MAX_TRACED_WORK)
+        check_cost("numbers at once for its derivative", _most_work(found.plan, cells), MAX_TRACED_GRID_WORK)
         parts.append(part.log_share + found.log_sums(cells, [jnp.asarray(rule, dtype) for rule in found.rules()]))
     return with_true_zeros(jnp.asarray(reduce(jnp.logaddexp, parts), dtype))
 

@@ -14,7 +14,7 @@ from typing import NamedTuple, NoReturn
 import numpy as np
 
 from nlj.dataset.cells import Cells
-from nlj.inference.quadrature.elimination_order import MAX_NODES, TooCostlyError, check_cost, check_work
+from nlj.inference.quadrature.elimination_order import TooCostlyError, check_cost, check_work
 from nlj.inference.quadrature.exact import UNEVEN
 from nlj.inference.quadrature.polytope import integrate_piece
 from nlj.inference.quadrature.regions import Piece, pieces
@@ -26,10 +26,10 @@ from nlj.util.backend import block_entries, bucket, on_device
 from nlj.util.distinct import distinct, same_flags
 from nlj.util.errors import InputError, TooLargeError
 from nlj.util.gauss_rules import Rule, nodes_for
+from nlj.util.limits import MAX_GRID_NODES, MAX_LINEAR_POLARITIES, MAX_LISTED_LINEAR_POLARITIES
 from nlj.util.sums import log_sum_exp
 
 MAX_OWN_WEIGHTS = 3
-MAX_POLARITIES, MAX_LISTED_POLARITIES = 12, 6
 _LEAST_MARGIN = 1e-9
 _SIGNS = {Gate.OR: (1,), Gate.AND_NOT: (-1,), Gate.EITHER: (1, -1)}
 
@@ -74,9 +74,10 @@ def check_meaning(structure: Structure) -> None:
 
 def choices_of_polarities(structure: Structure) -> list[Structure]:
     """For the routes that take them one at a time."""
-    if (unknown := len(structure.unknown)) > MAX_LISTED_POLARITIES:
+    if (unknown := len(structure.unknown)) > MAX_LISTED_LINEAR_POLARITIES:
         raise TooLargeError(
-            f"there are {unknown} unknown polarities; a linear model of this kind can have {MAX_LISTED_POLARITIES}"
+            f"there are {unknown} unknown polarities; a linear model of this kind can have "
+            f"{MAX_LISTED_LINEAR_POLARITIES}"
         )
     return [structure.settled(np.array(polarities)) for polarities in product((True, False), repeat=unknown)]
 
@@ -165,7 +166,7 @@ def _same_layout(structure: Structure, cells: Cells, most_work: float) -> np.nda
     check_cost("weights in one cell", cells.on.sum(1).max(), 1 + MAX_OWN_WEIGHTS)
     shared = int((cells.on.sum(1) @ cells.on).argmax())
     polarities = sum(len(sums.signs[weight]) - 1 for weight in np.flatnonzero(cells.on.any(0)))
-    check_cost("unknown polarities", polarities, MAX_POLARITIES)
+    check_cost("unknown polarities", polarities, MAX_LINEAR_POLARITIES)
     studies = list(_studies(sums, cells, shared))
     every_piece = [piece for s in studies for regions in s.regions.values() for _, cut in regions for piece in cut]
     knots = sorted({end for piece in every_piece for (end,) in piece[0]})
@@ -173,7 +174,7 @@ def _same_layout(structure: Structure, cells: Cells, most_work: float) -> np.nda
     linked = [study for study in studies if cells.on[study.cells, shared].any()]
     degree = sum(cells.trials[study.cells].sum(0) + len(study.nodes) for study in linked)
     nodes = nodes_for(np.max(degree, keepdims=True))
-    check_cost("nodes", nodes.max(), MAX_NODES)
+    check_cost("nodes", nodes.max(), MAX_GRID_NODES)
     size = bucket(int(nodes[0]), 4)
     work = sum(
         math.prod(study.nodes) * len(forms) * len(cut)
@@ -196,7 +197,7 @@ def _studies(sums: Sums, cells: Cells, shared: int) -> Iterator[_Study]:
         own.sort(key=lambda weight: -on[:, weight].sum())
         degrees = [trials[on[:, own[i:]].any(1)].sum(0).max() + len(own) - 1 - i for i in range(len(own))]
         nodes = nodes_for(np.array(degrees))
-        check_cost("nodes", nodes.max(initial=0), MAX_NODES)
+        check_cost("nodes", nodes.max(initial=0), MAX_GRID_NODES)
         regions: dict[int, list[tuple[np.ndarray, list[Piece]]]] = {sign: [] for sign in sums.signs[shared]}
         for polarity in product(*(sums.signs[weight] for weight in (shared, *own))):
             forms = np.c_[sums.offsets[members], sums.slopes[members][:, [shared, *own]] * polarity]

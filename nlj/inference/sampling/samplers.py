@@ -22,12 +22,12 @@ from nlj.model.named_priors import Component
 from nlj.model.priors import Density, Prior, densities
 from nlj.model.structure import Structure
 from nlj.util.errors import ConvergenceError, TooLargeError
+from nlj.util.limits import MAX_SMC_WORK
 from nlj.util.sums import log_sum_exp
 
 if TYPE_CHECKING:
     from nlj.dataset.entangled import Completions
 
-MAX_SMC_WORK = 2**38
 MAX_R_HAT, MIN_EFFECTIVE_DRAWS = 1.01, 400
 _BATCH = 250
 _FAINT = 12.0
