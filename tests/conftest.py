@@ -58,7 +58,7 @@ def _quick_compiles(request, monkeypatch):
 @pytest.fixture
 def compiled(monkeypatch):
     """No job is then small enough for NumPy."""
-    monkeypatch.setattr("nlj.util.backend.COMPILE_WORK", 0)
+    monkeypatch.setattr("nlj.util.costs.COMPILE_WORK", 0)
 
 
 @pytest.fixture(scope="session")

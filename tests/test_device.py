@@ -24,8 +24,8 @@ def test_compiled_fits_are_numpys_in_two_calls_whatever_the_block(kernel_calls, 
     formula = "k/n ~ 1 + A - B +- C"
     expected = [nlj.fit(formula, groups(events), by="set").summary() for events in EVENTS]
     assert not kernel_calls
-    monkeypatch.setattr(backend, "COMPILE_WORK", 0)
-    monkeypatch.setattr(backend, "block_entries", lambda: 2**26)
+    monkeypatch.setattr("nlj.util.costs.COMPILE_WORK", 0)
+    monkeypatch.setattr("nlj.util.blocks.block_entries", lambda: 2**26)
     for events, wanted in zip(EVENTS, expected, strict=True):
         found = nlj.fit(formula, groups(events), by="set").summary()
         columns = ["weight", "lower", "upper", "log_likelihood"]

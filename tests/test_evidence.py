@@ -20,7 +20,7 @@ TWO_CAUSES = pd.DataFrame({"A": [0, 0, 1, 1], "B": [0, 1, 0, 1], "k": [1, 2, 9, 
 def some_compiled(seed, monkeypatch):
     """Problems this small would all run in NumPy."""
     if seed % 4 == 1:
-        monkeypatch.setattr(backend, "COMPILE_WORK", 0)
+        monkeypatch.setattr("nlj.util.costs.COMPILE_WORK", 0)
 
 
 def log_evidence(formula, data, **options):
@@ -157,8 +157,8 @@ def test_groups_that_each_have_their_own_levels(monkeypatch, formula):
 def test_small_blocks_give_the_same_result(monkeypatch, entries, held, compiles):
     data = pd.concat([TWO_CAUSES.assign(lab=i, k=TWO_CAUSES.k // (i + 1)) for i in range(3)])
     expected = log_evidence("k/n ~ 1 + A + B +- A:B", data, by="lab")
-    monkeypatch.setattr(backend, "COMPILE_WORK", 0 if compiles else np.inf)
-    monkeypatch.setattr(backend, "block_entries", lambda: entries)
+    monkeypatch.setattr("nlj.util.costs.COMPILE_WORK", 0 if compiles else np.inf)
+    monkeypatch.setattr("nlj.util.blocks.block_entries", lambda: entries)
     monkeypatch.setattr(blocks, "_NUMPY_ENTRIES", entries)
     monkeypatch.setattr("nlj.inference.quadrature.grid._HELD_ENTRIES", held)
     monkeypatch.setattr(blocks, "_MOST_SHRINKING", 1)  # so that there are remainders
@@ -199,7 +199,7 @@ def test_float64_without_touching_the_global_setting():
 def test_small_data_compile_nothing_and_similar_data_reuse_a_kernel(compiles, monkeypatch):
     log_evidence("k/n ~ 1 + A - B", TWO_CAUSES)
     assert not compiles
-    monkeypatch.setattr(backend, "COMPILE_WORK", 0)
+    monkeypatch.setattr("nlj.util.costs.COMPILE_WORK", 0)
     log_evidence("k/n ~ 1 + A - B", TWO_CAUSES.assign(n=60))
     compiles.clear()
     log_evidence("k/n ~ 1 + A - B", TWO_CAUSES.assign(k=[4, 0, 3, 3], n=[58, 61, 59, 60]))

@@ -109,7 +109,7 @@ def test_summing_without_listing_gives_the_same_answers(rows, background, link, 
     options = {"background": background, "link": link, "preventive": preventive, "max_parents": 2, "by": "g"}
     listed = nlj.graphs(data, nodes, **options)
     monkeypatch.setattr("nlj.causal_graphs.results.MAX_LISTED_NODES", 3)
-    monkeypatch.setattr("nlj.causal_graphs.shared._QUICK_WORK", 2**16)
+    monkeypatch.setattr("nlj.causal_graphs.shared.QUICK_WORK", 2**16)
     summed = nlj.graphs(data, nodes, **options)
     assert not summed.is_listed
     gaps = abs(summed.edges.probability - listed.edges.probability)

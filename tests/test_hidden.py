@@ -144,8 +144,8 @@ def test_compiled_kernels_agree_with_numpy(monkeypatch):
         ]
 
     in_numpy = results()
-    monkeypatch.setattr("nlj.util.backend.COMPILE_WORK", 0)
-    monkeypatch.setattr("nlj.util.backend.on_cpu", lambda: False)
+    monkeypatch.setattr("nlj.util.costs.COMPILE_WORK", 0)
+    monkeypatch.setattr("nlj.util.devices.on_cpu", lambda: False)
     for found, wanted in zip(results(), in_numpy, strict=True):
         np.testing.assert_allclose(found, wanted, rtol=1e-3, atol=1e-6)
 

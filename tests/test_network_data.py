@@ -245,7 +245,7 @@ def test_a_posterior_with_gaps_has_the_exact_means():
 def test_a_compiled_fit_gives_the_same_answer(monkeypatch, kernel_calls):
     data = Reference(0).data(1, 400, 0.2).assign(half=np.arange(400) % 2)
     expected = nlj.fit(CHAIN, data, missing="keep", by="half").weights
-    monkeypatch.setattr("nlj.util.backend.COMPILE_WORK", 0)
+    monkeypatch.setattr("nlj.util.costs.COMPILE_WORK", 0)
     pd.testing.assert_frame_equal(nlj.fit(CHAIN, data, missing="keep", by="half").weights, expected, atol=1e-6)
     assert len(kernel_calls) == 1
 
@@ -257,7 +257,7 @@ def test_a_layer_too_large_to_profile_says_so(monkeypatch, caplog):
     np.testing.assert_allclose(
         nlj.fit(CHAIN + " + x", data, missing="keep").summary().upper, expected.summary().upper, atol=2e-3
     )
-    monkeypatch.setattr("nlj.analysis.maxima._PROFILE_WORK", 0)
+    monkeypatch.setattr("nlj.analysis.maxima.PROFILE_BUDGET", 0)
     found = nlj.fit(CHAIN + " + x", data, missing="keep")
     assert found.log_likelihood == pytest.approx(expected.log_likelihood, abs=1e-8)
     assert found.summary().identified.tolist() == expected.identified.tolist() == [True] * 5 + [False]

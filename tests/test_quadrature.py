@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy.special import logsumexp
 
-from nlj.util.backend import bucket
+from nlj.util.blocks import bucket
 from nlj.util.gauss_rules import gauss_beta
 
 

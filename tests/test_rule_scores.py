@@ -110,12 +110,10 @@ def test_an_accelerator_scores_and_draws_as_numpy_does(compiled, kernel_calls, m
         draws = sampling.sample(rows, EMPTY, PRIOR, 5, sampling.Effort(2, 1, 1), 0, lambda _: None)
         return [x.terms for x in options], [x.score for x in scores.evidences(rows, options)], draws.pooled
 
-    for module in (literals, scores):
-        monkeypatch.setattr(module, "on_cpu", lambda: True)
+    monkeypatch.setattr("nlj.util.devices.on_cpu", lambda: True)
     expected = work()
     assert not kernel_calls
-    for module in (literals, scores):
-        monkeypatch.setattr(module, "on_cpu", lambda: False)
+    monkeypatch.setattr("nlj.util.devices.on_cpu", lambda: False)
     found = work()
     assert len(set(kernel_calls)) == 3
     assert found[0] == expected[0]

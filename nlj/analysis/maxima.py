@@ -18,14 +18,13 @@ from nlj.likelihood.gates import with_true_zeros
 from nlj.model.alternatives import combined
 from nlj.model.graph import Graph
 from nlj.model.priors import Prior
+from nlj.util.costs import PROFILE_BUDGET
 from nlj.util.errors import InputError, TooLargeError
 from nlj.util.limits import MAX_ENTANGLED_WEIGHTS, MAX_FITTED_WEIGHTS
 from nlj.util.progress import tracked
 
 logger = logging.getLogger(__name__)
 
-_PROFILE_WORK = 2**32
-"""About a minute. A block with unknown values that would need more gets no intervals."""
 _OPEN_WEIGHTS = np.array([[0.2], [0.8]])
 """The alternatives of such a block's open weights: any two that differ show which answers depend on them."""
 
@@ -147,7 +146,7 @@ class _Maxima:
 
 def _is_beyond_profiles(maximum: Maximum) -> bool:
     likelihood = maximum.likelihoods[0]
-    return likelihood.is_mixture and intervals.work(likelihood) > _PROFILE_WORK
+    return likelihood.is_mixture and intervals.work(likelihood) > PROFILE_BUDGET
 
 
 def _identified(maximum: Maximum) -> np.ndarray:

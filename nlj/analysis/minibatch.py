@@ -1,6 +1,7 @@
 """Maximum likelihood by Optax on mini-batches, for millions of rows and thousands of causes."""
 
 import logging
+import math
 from collections.abc import Iterator
 from functools import partial
 from typing import Any, NamedTuple
@@ -20,7 +21,8 @@ from nlj.likelihood.protocol import Derivatives
 from nlj.model.circuits import Circuit
 from nlj.model.lowering import features_on, layout_of
 from nlj.model.structure import Structure
-from nlj.util.backend import Number, block_entries, bucket, on_device
+from nlj.util.backend import Number, on_device
+from nlj.util.blocks import block_length, bucket, split
 from nlj.util.errors import ConvergenceError, InputError
 from nlj.util.progress import progress_bar
 
@@ -128,7 +130,7 @@ def _checked(start: Circuit, x: Any, y: ArrayLike) -> tuple[Any, np.ndarray]:
         x = x.copy()
         x.sum_duplicates()
     for name, values in (("x", x.data if sparse.issparse(x) else x), ("y", effects)):
-        for part in np.array_split(values, 1 + values.size // _PART_ENTRIES):
+        for part in split(values, block_length(math.prod(values.shape[1:]), _PART_ENTRIES)):
             if (wrong := (part != 0) & (part != 1)).any():
                 raise InputError(f"{name} must hold 0s and 1s, not {part[wrong][0].item()!r}")
     if not start.structure.size:
@@ -144,7 +146,7 @@ class _Batches:
         plain = structure.tree is None and not structure.absent.any()
         is_wide = x.shape[1] > _SPARSE_CAUSES
         if plain and is_wide and not sparse.issparse(x) and np.count_nonzero(x) < _SPARSE_SHARE * x.size:
-            parts = np.array_split(x, 1 + x.size // _PART_ENTRIES)
+            parts = split(x, block_length(x.shape[1], _PART_ENTRIES))
             self.x = sparse.vstack([sparse.csr_array(part != 0) for part in parts], format="csr")
         self.sparse = plain and sparse.issparse(self.x)
         self.sizes = np.array([len(row) for row in literals])
@@ -155,15 +157,15 @@ class _Batches:
             ones = np.ones(len(causes), np.int32)
             self.needs = sparse.csr_array((ones, (causes, features)), (x.shape[1], structure.size))
         else:
-            size = min(size, max(_LEAST_BATCH, 4 * block_entries() // max(structure.size, x.shape[1])))
+            size = min(size, block_length(max(structure.size, x.shape[1]) / 4, least=_LEAST_BATCH))
         self.size = min(size, len(y))
         self.count = -(-len(y) // self.size)
 
     def __call__(self, order: np.ndarray) -> Iterator[_Batch]:
-        for start in range(0, len(order), self.size):
-            rows = np.resize(order[start : start + self.size], self.size)
+        for some in split(order, self.size):
+            rows = np.resize(some, self.size)
             x = self.x[rows]
-            real = start + np.arange(self.size) < len(order)
+            real = np.arange(self.size) < len(some)
             if self.sparse:
                 yield _Batch(*self._lists(x), self.y[rows], real)
             else:

@@ -19,7 +19,8 @@ from nlj.background.partition_moves import FeatureModel, membership
 from nlj.background.partitions import Features, Lattice, lattice_cost, log_crp, make_lattice
 from nlj.likelihood.gates import log_zero
 from nlj.model.priors import Beta, Fixed
-from nlj.util.backend import block_entries, bucket, on_device
+from nlj.util.backend import on_device
+from nlj.util.blocks import block_length, bucket, padded_places
 from nlj.util.distinct import distinct, distinct_flags
 from nlj.util.errors import TooLargeError
 from nlj.util.limits import MAX_EFFECTS_AS_PRINTED, MAX_LATTICE_ENTRIES
@@ -150,7 +151,7 @@ def _known(grid: Setting, panels: Panel, categories: np.ndarray, most_work: floa
     points = _points(grid, panels) * grid.preventer_rate.shape[-1]
     size = len(categories)
     _check(points * size * _OPERATIONS * _ELEMENTWISE, most_work)
-    block = min(points, max(1, block_entries() // (_ARRAYS * size)))
+    block = min(points, block_length(_ARRAYS * size))
     run = partial(_run_known, category=categories, categories=int(categories.max()) + 1, block=block)
     return Job(run, _ARRAYS * size * block)
 
@@ -183,7 +184,7 @@ def _unknown(
     _check(of_lattice + of_points, most_work)
     lattice = make_lattice(sizes, split)
     types = features._replace(has=features.has[distinct([type_of], len(type_of))[1]])
-    block = min(points, max(_FEWEST_POINTS, block_entries() // per_point))
+    block = min(points, block_length(per_point, least=_FEWEST_POINTS))
     run = partial(_run_unknown, types=types, lattice=lattice, sizes=sizes, block=block, together=together)
     return Job(run, block * per_point + sets * (columns + len(lattice.difference)))
 
@@ -206,7 +207,7 @@ def _as_printed(grid: Setting, panels: Panel, features: Features) -> Job:
         )
     points = _points(grid, panels) * grid.preventer_rate.shape[-1]
     partitions = all_partitions(size)
-    at_once = min(len(partitions), max(1, block_entries() // (_ARRAYS * size * points)))
+    at_once = min(len(partitions), block_length(_ARRAYS * size * points))
     run = partial(_run_as_printed, features=features, partitions=partitions, at_once=at_once, block=points)
     return Job(run, _ARRAYS * size * points * at_once + len(partitions) * size**2)
 
@@ -244,23 +245,23 @@ def _run_as_printed(
 
 
 def _in_batches(job: Job, grid: Setting, panels: Panel) -> tuple[kernel.Beliefs, np.ndarray]:
-    room = max(1, _BLOCKS_A_CALL * block_entries() // job.entries)
+    room = block_length(job.entries / _BLOCKS_A_CALL)
     count = len(panels.on)
     panel_step = bucket(count, 4) if count <= room else room
     room = max(1, room // panel_step)
     settings = len(grid.alpha)
     setting_step = bucket(settings, 4) if settings <= room else room
 
-    def batch(tree: Any, start: int, step: int) -> Any:
-        return jax.tree.map(lambda x: x.take(np.arange(start, start + step), axis=0, mode="wrap"), tree)
+    def batch(tree: Any, some: np.ndarray) -> Any:
+        return jax.tree.map(lambda x: x.take(some, axis=0), tree)
 
     def joined(parts: list[Any], axis: int) -> Any:
         return jax.tree.map(lambda *x: np.concatenate([np.asarray(part) for part in x], axis), *parts)
 
     rows = []
-    for first in range(0, settings, setting_step):
-        chosen = batch(grid, first, setting_step)
-        row = [job.run(chosen, batch(panels, start, panel_step)) for start in range(0, count, panel_step)]
+    for some_settings in padded_places(settings, setting_step):
+        chosen = batch(grid, some_settings)
+        row = [job.run(chosen, batch(panels, some)) for some in padded_places(count, panel_step)]
         rows.append((joined([beliefs for beliefs, _ in row], 1), row[0][1]))
     beliefs, in_range = joined(rows, 0)
     return jax.tree.map(lambda x: x[:settings, :count], beliefs), in_range

@@ -20,7 +20,8 @@ from nlj.background.partition_moves import FeatureModel
 from nlj.background.partitions import Features
 from nlj.background.transition import BATCH, WARM_UP, Draw
 from nlj.inference.sampling.mcmc import CHAINS, mixing_checks, run_chains, standard_error
-from nlj.util.backend import bucket, on_device
+from nlj.util.backend import on_device
+from nlj.util.blocks import bucket
 
 logger = logging.getLogger(__name__)
 

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from nlj.causal_graphs import dags
-from nlj.causal_graphs.work import blocks
+from nlj.causal_graphs.work import in_blocks
 
 _TIE = 1e-9
 """An edge must gain more than rounding could give it."""
@@ -31,7 +31,7 @@ def consensus(edges: np.ndarray, sets: np.ndarray) -> Consensus:
     gains = edges - neither
     is_parent = dags.members(sets, nodes).astype(float)
     parts = []
-    for some in blocks(len(edges), nodes * 2.0**nodes):
+    for some in in_blocks(len(edges), nodes * 2**nodes, "Choosing graphs"):
         scores = is_parent @ np.nan_to_num(gains[some] - _TIE, nan=-1).transpose(1, 2, 0)
         parts.append(dags.best_dag(scores, sets))
     graphs = np.concatenate(parts, axis=1)

@@ -4,11 +4,15 @@ A set of nodes is a number in which node i is bit i. A **family** is a node with
 `scores[node, family, problem]` are logs. Graphs are listed where they are few, and otherwise summed over sets of nodes.
 """
 
-from collections.abc import Callable, Iterator
+import math
+from collections.abc import Iterator
 from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
+
+from nlj.util.blocks import block_length, split
+from nlj.util.progress import tracked
 
 _BLOCK = 2**17
 """Terms at once, so that they stay in cache."""
@@ -93,12 +97,12 @@ class _Layer(NamedTuple):
 def _layers(within: np.ndarray, sizes: range) -> Iterator[_Layer]:
     nodes, _, problems = within.shape
     size_of = np.bitwise_count(np.arange(2**nodes))
-    for size in sizes:
+    terms = [math.comb(nodes, size) * 2 ** (nodes - size) for size in sizes]
+    for size in tracked(sizes, "Summing over graphs", costs=terms):
         every = np.flatnonzero(size_of == size)
         count = 2 ** (nodes - size)
         signs = np.where(size_of[1:count] % 2, 1.0, -1.0)
-        together = max(1, _BLOCK // (count * problems))
-        for sets in np.split(every, range(together, len(every), together)):
+        for sets in split(every, block_length(count * problems, _BLOCK)):
             others = np.nonzero(~members(sets, nodes))[1].reshape(len(sets), -1).T
             unions = np.empty((count, len(sets)), int)
             logs = np.empty((count, len(sets), problems))
@@ -126,12 +130,10 @@ class DagSum:
     holds all its members' ancestors. So rounding can grow 3ⁿ times at worst, whatever the scores.
     """
 
-    def __init__(self, scores: np.ndarray, sets: np.ndarray, advance: Callable[[int], None] = lambda _: None) -> None:
-        """`advance` is told of the terms as they are done: about 3ⁿ a problem, here and in `probabilities`."""
+    def __init__(self, scores: np.ndarray, sets: np.ndarray) -> None:
         nodes, scale = len(scores), _finite(scores.max(1, keepdims=True))  # smaller logs have more decimal places
         self._scores = scores - scale
         self._sets = sets
-        self._advance = advance
         self._within = _spread(self._scores, sets, np.logaddexp)
         self._rest = np.zeros(self._within.shape[1:])
         for layer in _layers(self._within, range(nodes - 1, -1, -1)):
@@ -139,7 +141,6 @@ class DagSum:
             largest = _finite(logs.max(0))
             with np.errstate(divide="ignore"):
                 self._rest[layer.sets] = largest + np.log(np.tensordot(layer.signs, np.exp(logs - largest), 1))
-            advance(logs.size)
         self.log_total = self._rest[0] + scale.sum((0, 1))
 
     def probabilities(self) -> tuple[np.ndarray, np.ndarray]:
@@ -156,7 +157,6 @@ class DagSum:
             terms *= ancestral[layer.sets] * layer.signs[:, None, None]
             places = layer.unions[..., None] * problems + np.arange(problems)
             np.add.at(ancestral.reshape(-1), places.ravel(), terms.ravel())
-            self._advance(terms.size)
             for bit in reversed(range(len(layer.others))):  # the sets T with this node are the second half
                 without, having = terms[: 2**bit - 1], terms[2**bit - 1 :]
                 of_non_descendants[layer.others[bit], layer.sets] = having.sum(0)

@@ -27,6 +27,7 @@ from nlj.model.named_priors import GraphPrior, PriorText, parse_prior, priors_ov
 from nlj.model.variables import Indicator, Variable, by_column
 from nlj.queries.findings import Evidence
 from nlj.queries.questions import Questions
+from nlj.util.blocks import places
 from nlj.util.errors import InputError, TooLargeError
 from nlj.util.limits import MAX_DESIGN_EVIDENCES, MAX_DESIGN_PREDICTIONS
 from nlj.util.progress import spinner, tracked
@@ -176,10 +177,9 @@ def _with_one_more(
     """`[group, trial]`: the log evidence of the group's cases and that trial."""
     size = trials.values.shape[1]
     logs, errors = np.zeros((2, len(groups), size))
-    jobs = list(product(range(len(groups)), range(0, size, _TRIALS_AT_ONCE)))
-    for group, start in tracked(jobs, "Predicting trials"):
+    jobs = list(product(range(len(groups)), places(size, _TRIALS_AT_ONCE)))
+    for group, some in tracked(jobs, "Predicting trials"):
         cases, counts = groups[group]
-        some = np.arange(start, min(start + _TRIALS_AT_ONCE, size))
         # Each trial makes a data set, which has the group's cases and itself.
         copies = cases.select(np.tile(np.arange(cases.size), len(some)))
         rows = Cases(*map(np.hstack, zip(copies, trials.select(some), strict=True)))

@@ -16,7 +16,6 @@ import numpy as np
 from nlj.causal_graphs import dags
 from nlj.causal_graphs.assumptions import SHARED, Assumptions, role_of
 from nlj.causal_graphs.tallies import Batch, Tallies
-from nlj.causal_graphs.work import Advance, part_of, unwatched
 from nlj.dataset.cells import Cells
 from nlj.inference.planner import integrate
 from nlj.inference.quadrature import exact
@@ -26,10 +25,12 @@ from nlj.model.named_priors import Component
 from nlj.model.priors import Prior
 from nlj.model.structure import ROOT, Structure, build
 from nlj.model.variables import Indicator
+from nlj.util.blocks import block_length, even_length, split
 from nlj.util.distinct import distinct, same_flags, same_values
 from nlj.util.errors import TooLargeError
 from nlj.util.gauss_rules import Rule
 from nlj.util.limits import MAX_FAMILIES, MAX_FAMILY_CELLS, MAX_FAMILY_INTEGRALS, MAX_KNOWN_WEIGHTS
+from nlj.util.progress import tracked
 
 _BLOCK_ENTRIES, _BLOCK_INTEGRALS = 2**22, 512
 """The most in one batch: families × entries of the tallies, and integrals."""
@@ -125,16 +126,16 @@ class Families:
     def batches(self) -> list[Batch]:
         priors = self.assumed.link_priors
         kind_of_prior = np.array([priors.index(prior) for prior in priors])
-        together = _BLOCK_ENTRIES // self.tallies.entries
+        together = block_length(self.tallies.entries, _BLOCK_ENTRIES)
         if any(self.assumed.own):  # short enough to show progress
-            together = min(together, _BLOCK_INTEGRALS // self.size)
+            together = min(together, block_length(self.size, _BLOCK_INTEGRALS))
         found = []
         for width in range(self.assumed.most_parents + 1):
             node, family = np.nonzero(np.bitwise_count(self.sets) == width)
             is_parent = dags.members(self.sets[node, family], self.assumed.nodes)
             parents = np.nonzero(is_parent)[1].reshape(len(node), width)
             for alike in same_values(kind_of_prior[parents].T, len(node)):
-                parts = np.array_split(alike, math.ceil(len(alike) / max(together, 1)))
+                parts = split(alike, even_length(len(alike), together))
                 found += [Batch(node[some], family[some], parents[some]) for some in parts]
         return found
 
@@ -142,25 +143,23 @@ class Families:
         """True for a generative link."""
         return list(product((True, False) if self.assumed.preventive else (True,), repeat=batch.width))
 
-    def scores(
-        self, data_sets: np.ndarray, grid: SharedGrid = NOTHING_SHARED, advance: Advance = unwatched
-    ) -> Integrals:
+    def scores(self, data_sets: np.ndarray, grid: SharedGrid = NOTHING_SHARED) -> Integrals:
         """Each field `[node, family, data set, point]`. Errors and methods are the same at all points of the grid."""
         shape = (*self.sets.shape, len(data_sets))
         result = Integrals(np.empty((*shape, grid.size)), np.zeros((*shape, 1)), np.zeros((*shape, 1), int))
-        for batch, on_the_way in self._in_turn(advance):
-            found = self._over_polarities(batch, data_sets, grid, on_the_way, ahead=False)
+        for batch in self._tracked_batches("Scoring families"):
+            found = self._over_polarities(batch, data_sets, grid, ahead=False)
             for whole, part in zip(result, found, strict=True):
                 whole[batch.node, batch.family] = part[:, :, 0, : whole.shape[3]]
         return result
 
-    def predictions(self, data_sets: np.ndarray, grid: SharedGrid, advance: Advance) -> np.ndarray:
+    def predictions(self, data_sets: np.ndarray, grid: SharedGrid) -> np.ndarray:
         """`[node, family, data set, set of nodes, point]`: the chance of the node's value in one more trial, given its
         parents', where those nodes are present. It is a ratio of evidences. Known weights stay as in the last row."""
         states = np.arange(2**self.assumed.nodes)
         result = np.empty((*self.sets.shape, len(data_sets), len(states), grid.size))
-        for batch, on_the_way in self._in_turn(advance):
-            logs = self._over_polarities(batch, data_sets, grid, on_the_way, ahead=True).log_evidence
+        for batch in self._tracked_batches("Predicting trials"):
+            logs = self._over_polarities(batch, data_sets, grid, ahead=True).log_evidence
             logs = logs.clip(_LEAST_LOG)  # an impossible family may predict anything
             otherwise = logs[:, :, np.arange(logs.shape[2]) ^ 1]  # the node's value is the lowest bit
             chances = np.exp(-np.logaddexp(0, otherwise - logs))
@@ -168,18 +167,12 @@ class Families:
             result[batch.node, batch.family] = np.take_along_axis(chances, outcomes, axis=2)
         return result
 
-    def _in_turn(self, advance: Advance) -> Iterator[tuple[Batch, Advance]]:
+    def _tracked_batches(self, description: str) -> Iterator[Batch]:
         costs = [len(batch.node) * _COST_OF_A_PARENT**batch.width for batch in self.batches]
-        total = sum(costs)
-        return ((batch, part_of(advance, cost / total)) for batch, cost in zip(self.batches, costs, strict=True))
+        return tracked(self.batches, description, costs=costs)
 
-    def _over_polarities(
-        self, batch: Batch, data_sets: np.ndarray, grid: SharedGrid, advance: Advance, ahead: bool
-    ) -> Integrals:
-        parts, choices = [], self.polarities(batch)
-        for polarities in choices:
-            parts.append(self.evidence(batch, polarities, data_sets, grid, ahead))
-            advance(1 / len(choices))
+    def _over_polarities(self, batch: Batch, data_sets: np.ndarray, grid: SharedGrid, ahead: bool) -> Integrals:
+        parts = [self.evidence(batch, polarities, data_sets, grid, ahead) for polarities in self.polarities(batch)]
         return added(parts).times(-math.log(len(parts)))
 
     def evidence(

@@ -6,7 +6,7 @@ from nlj.causal_graphs.experiments import Experiments, times_own_log
 from nlj.causal_graphs.families import NOTHING_SHARED
 from nlj.causal_graphs.posterior import Listing
 from nlj.causal_graphs.shared import shared_posterior
-from nlj.causal_graphs.work import Advance, blocks, check_work, part_of
+from nlj.causal_graphs.work import check_work, in_blocks
 
 _IMPROBABLE = 1e-16
 """A graph that could change no digit."""
@@ -14,7 +14,7 @@ _ARRAYS = 16
 """About how many of the size of a block's chances are in use at once."""
 
 
-def moments(listing: Listing, experiments: Experiments, advance: Advance) -> np.ndarray:
+def moments(listing: Listing, experiments: Experiments) -> np.ndarray:
     """`[2, data set, target, set present]`, as `Experiments.records` takes them; NaN where no graph is possible."""
     families = listing.families
     probable = listing.probability > _IMPROBABLE
@@ -23,13 +23,12 @@ def moments(listing: Listing, experiments: Experiments, advance: Advance) -> np.
     possible = np.flatnonzero(probable.any(1))
     # Each data set has a grid of its own for shared weights.
     entries = np.inf if any(families.assumed.shared) else families.sets.size * experiments.shape[1]
-    for some in blocks(len(possible), entries):
-        on_the_way = part_of(advance, len(some) / len(possible) / 2)
-        sums[:, possible[some]] = _of_data_sets(listing, possible[some], experiments, on_the_way)
+    for some in in_blocks(len(possible), entries, "Weighing interventions"):
+        sums[:, possible[some]] = _of_data_sets(listing, possible[some], experiments)
     return sums
 
 
-def _of_data_sets(listing: Listing, data_sets: np.ndarray, experiments: Experiments, advance: Advance) -> np.ndarray:
+def _of_data_sets(listing: Listing, data_sets: np.ndarray, experiments: Experiments) -> np.ndarray:
     families = listing.families
     probability = listing.probability[data_sets]
     nodes = np.arange(families.assumed.nodes)
@@ -38,9 +37,9 @@ def _of_data_sets(listing: Listing, data_sets: np.ndarray, experiments: Experime
     grid = NOTHING_SHARED if shared is None else shared.grid
     entries = 4 ** len(nodes) * grid.size
     check_work(entries * len(graph), "the next trial")
-    predictions = families.predictions(data_sets, grid, advance)
+    predictions = families.predictions(data_sets, grid)
     sums = np.zeros((2, len(data_sets), *experiments.shape))
-    for pairs in blocks(len(graph), _ARRAYS * entries):
+    for pairs in in_blocks(len(graph), _ARRAYS * entries, "Weighing interventions"):
         graphs, own = listing.graphs[:, graph[pairs]], data_set[pairs]
         of_points = np.ones((len(pairs), 1)) if shared is None else shared.given(graphs)[1]
         chances = _chances(predictions[nodes[:, None], graphs, own], of_points)[:, experiments.targets]
@@ -48,7 +47,6 @@ def _of_data_sets(listing: Listing, data_sets: np.ndarray, experiments: Experime
         weights = (own == present[:, None]) * probability[own, graph[pairs]]
         sums[0, present] += np.tensordot(weights, chances, 1)
         sums[1, present] += np.tensordot(weights, times_own_log(chances), 1)
-        advance(len(pairs) / len(graph))
     return sums
 
 

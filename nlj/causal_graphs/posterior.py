@@ -9,16 +9,16 @@ from nlj.analysis.comparisons import support_and_probability
 from nlj.causal_graphs import dags
 from nlj.causal_graphs.families import NOTHING_SHARED, Families, SharedGrid
 from nlj.causal_graphs.shared import NEGLIGIBLE, Grids, shared_posterior
-from nlj.causal_graphs.work import Advance, blocks, check_work, part_of
+from nlj.causal_graphs.work import check_work, in_blocks
 from nlj.inference.results import ADAPTIVE, EXACT, Integrals, joined
 from nlj.util.errors import TooLargeError
 from nlj.util.limits import MAX_LISTED_EVIDENCES
+from nlj.util.progress import tracked
 from nlj.util.sums import log_sum_exp
 
-_SCORING, _ON_GRID = 0.8, 0.6
-"""Shares of a bar: of the families' integrals, and of the search for shared weights. The sums take the rest."""
 _BLOCKS_OF_SCORES = 8
 """The families' scores on a grid may take so many blocks of memory, since a call has a cost of its own."""
+_WEIGHING = "Weighing graphs"
 
 
 class Edges(NamedTuple):
@@ -29,9 +29,9 @@ class Edges(NamedTuple):
     """How far the evidences' errors could move it."""
 
 
-def _without_grid(families: Families, advance: Advance) -> Integrals:
+def _without_grid(families: Families) -> Integrals:
     """Each field `[node, family, data set]`."""
-    return Integrals(*(field[..., 0] for field in families.scores(np.arange(families.size), advance=advance)))
+    return Integrals(*(field[..., 0] for field in families.scores(np.arange(families.size))))
 
 
 def _from_grids(logs: np.ndarray, error: np.ndarray) -> Integrals:
@@ -41,7 +41,7 @@ def _from_grids(logs: np.ndarray, error: np.ndarray) -> Integrals:
 class Listing:
     """Every graph, `graphs[node, graph]`, with its `evidence` and `probability`, `[data set, graph]`."""
 
-    def __init__(self, families: Families, advance: Advance) -> None:
+    def __init__(self, families: Families) -> None:
         self.families, assumed = families, families.assumed
         self.graphs = dags.every_dag(assumed.nodes, assumed.most_parents)
         self.count = self.graphs.shape[1]
@@ -51,11 +51,11 @@ class Listing:
                 "results: take fewer groups or trials at once, or lower --max-parents"
             )
         if not any(assumed.shared):
-            self.evidence = self._of_products(_without_grid(families, advance))
+            self.evidence = self._of_products(_without_grid(families))
         elif assumed.preventive or any(assumed.own):
-            self.evidence = self._on_grids(advance)
+            self.evidence = self._on_grids()
         else:
-            self.evidence = self._pooled(advance)
+            self.evidence = self._pooled()
         self.probability = support_and_probability(self.evidence.log_evidence)[1]
 
     def _of_products(self, scores: Integrals) -> Integrals:
@@ -65,7 +65,7 @@ class Listing:
         methods = np.take_along_axis(scores.method, self.graphs[..., None], 1).max(0)
         return Integrals(logs, dags.by_graph(scores.error, self.graphs).T, methods.T)
 
-    def _pooled(self, advance: Advance) -> Integrals:
+    def _pooled(self) -> Integrals:
         """Where all nodes have the same weights, a graph is a data set: its trials, by how many parents were on."""
         families, assumed = self.families, self.families.assumed
         width = assumed.most_parents
@@ -78,32 +78,30 @@ class Listing:
         parents_on = how_many > np.arange(width)
         priors = [assumed.background_prior, *assumed.link_priors[:width]]
         parts = []
-        for some in blocks(families.size, self.count * counts[0, 0, 0].size):
+        for some in in_blocks(families.size, self.count * counts[0, 0, 0].size, _WEIGHING):
             pooled = dags.by_graph(counts[:, :, some], self.graphs).reshape(-1, *counts.shape[3:])
             found = families.integrals(pooled, parents_on, (True,) * width, priors, NOTHING_SHARED)
             parts.append(Integrals(*(field.reshape(self.count, -1).T for field in found)))
-            advance(len(some) / families.size)
         return joined(parts)
 
-    def _on_grids(self, advance: Advance) -> Integrals:
+    def _on_grids(self) -> Integrals:
         families = self.families
         whole = Grids(families, np.arange(families.size), self.count)
         widest = whole.at(whole.first_fineness)
         check_work(whole.work(widest), "weighing these graphs")
         parts = []
-        for some in blocks(families.size, widest.size * families.sets.size / _BLOCKS_OF_SCORES):
+        for some in in_blocks(families.size, widest.size * families.sets.size / _BLOCKS_OF_SCORES, _WEIGHING):
             grids = Grids(families, some, self.count)
-            logs, error = grids.refine(partial(self._on_grid, some), part_of(advance, len(some) / families.size))
+            logs, error = grids.refine(partial(self._on_grid, some))
             parts.append(_from_grids(logs.T, np.broadcast_to(error[:, None], logs.T.shape)))
         return joined(parts)
 
-    def _on_grid(self, data_sets: np.ndarray, grid: SharedGrid, advance: Advance) -> tuple[np.ndarray, np.ndarray]:
-        scores = self.families.scores(data_sets, grid, part_of(advance, 1 / 2)).log_evidence
+    def _on_grid(self, data_sets: np.ndarray, grid: SharedGrid) -> tuple[np.ndarray, np.ndarray]:
+        scores = self.families.scores(data_sets, grid).log_evidence
         scores[0] += grid.log_mass  # every graph has one family of the first node
         logs = np.full((self.count, len(data_sets)), -np.inf)
-        for points in blocks(grid.size, logs.size):
+        for points in in_blocks(grid.size, logs.size, _WEIGHING):
             logs = np.logaddexp(logs, log_sum_exp(dags.by_graph(scores[..., points], self.graphs), 2))
-            advance(len(points) / grid.size / 2)
         return logs, logs
 
     @property
@@ -137,17 +135,17 @@ class _Sums(NamedTuple):
 class Summed:
     """As `Listing`, where graphs are too many to list: only each data set's most probable one has its evidence."""
 
-    def __init__(self, families: Families, advance: Advance) -> None:
+    def __init__(self, families: Families) -> None:
         self.families, nodes, size = families, families.assumed.nodes, families.size
         check_work(2 * 3.0**nodes * size, "the sum over graphs")
         if any(families.assumed.shared):
-            parts = [_with_shared(families, data_set, part_of(advance, 1 / size)) for data_set in range(size)]
+            parts = [_with_shared(families, data_set) for data_set in tracked(range(size), _WEIGHING)]
         else:
-            scores = _without_grid(families, part_of(advance, _SCORING))
+            scores = _without_grid(families)
             parts = []
-            for some in blocks(size, nodes * 2.0**nodes):
+            for some in in_blocks(size, nodes * 2**nodes, _WEIGHING):
                 own = Integrals(*(field[..., some] for field in scores))
-                parts.append(_of_products(own, families.sets, part_of(advance, (1 - _SCORING) * len(some) / size)))
+                parts.append(_of_products(own, families.sets))
         sums = _Sums(*map(np.concatenate, zip(*(part for part, _ in parts), strict=True)))
         evidence = joined([part for _, part in parts])
         self.best = sums.best.T
@@ -165,10 +163,9 @@ def _edges(of_families: np.ndarray, sets: np.ndarray) -> np.ndarray:
     return np.einsum("efp,efc->pec", of_families, dags.members(sets, len(sets)).astype(float))
 
 
-def _of_products(scores: Integrals, sets: np.ndarray, advance: Advance) -> tuple[_Sums, Integrals]:
+def _of_products(scores: Integrals, sets: np.ndarray) -> tuple[_Sums, Integrals]:
     """With the best graph's evidence."""
-    terms = 2 * 3 ** len(sets) * scores.error.shape[2]
-    total = dags.DagSum(scores.log_evidence, sets, part_of(advance, 1 / terms))
+    total = dags.DagSum(scores.log_evidence, sets)
     of_families, rounding = total.probabilities()
     spread = np.sqrt((of_families * scores.error**2).sum(1)).sum(0)
     best = dags.best_dag(scores.log_evidence, sets)
@@ -177,23 +174,22 @@ def _of_products(scores: Integrals, sets: np.ndarray, advance: Advance) -> tuple
     return _Sums(total.log_total, _edges(of_families, sets), spread, rounding, best.T), evidence
 
 
-def _with_shared(families: Families, data_set: int, advance: Advance) -> tuple[_Sums, Integrals]:
+def _with_shared(families: Families, data_set: int) -> tuple[_Sums, Integrals]:
     """The best graph is sought among those that are best at some point of the grid."""
     sets, nodes = families.sets, families.assumed.nodes
-    found = shared_posterior(families, data_set, part_of(advance, _ON_GRID))
+    found = shared_posterior(families, data_set)
     log_total = log_sum_exp(found.heights, 0)
     shares = np.exp(found.heights - max(log_total, np.finfo(float).min))
     heavy = np.flatnonzero(found.heights >= found.heights.max() - NEGLIGIBLE)
     edges = np.zeros((nodes, nodes))
     rounding = 0.0
     candidates = []
-    for some in blocks(len(heavy), nodes * 2.0**nodes):
+    for some in in_blocks(len(heavy), nodes * 2**nodes, _WEIGHING):
         points = heavy[some]
         of_families, lost = dags.DagSum(found.scores[..., points], sets).probabilities()
         edges += np.tensordot(shares[points], _edges(of_families, sets), 1)
         rounding += shares[points] @ lost
         candidates.append(dags.best_dag(found.scores[..., points], sets))
-        advance((1 - _ON_GRID) * len(points) / len(heavy))
     graphs = np.unique(np.concatenate(candidates, axis=1), axis=1)
     logs, _ = found.given(graphs)
     best = graphs[:, logs.argmax()]

@@ -17,7 +17,6 @@ from nlj.causal_graphs.experiments import Experiments
 from nlj.causal_graphs.families import Families, count_families
 from nlj.causal_graphs.posterior import Listing, Summed
 from nlj.causal_graphs.tallies import Tallies
-from nlj.causal_graphs.work import advancing
 from nlj.dataset.datasets import Dataset
 from nlj.dataset.selection import DataOptions
 from nlj.formats.sources import network
@@ -29,6 +28,7 @@ from nlj.queries.network import Network
 from nlj.util.display import as_html
 from nlj.util.errors import InputError, TooLargeError
 from nlj.util.limits import MAX_LISTED_NODES
+from nlj.util.progress import progress_bar
 
 logger = logging.getLogger(__name__)
 
@@ -126,8 +126,8 @@ class Graphs:
                 f"there are {len(self.nodes)}. Name the rival networks in design"
             )
         experiments = Experiments.of(self.nodes, most)
-        with advancing("Weighing interventions", self._progress) as advance:
-            marginal, expected = next_trial.moments(self._posterior, experiments, advance)
+        with progress_bar(self._progress):
+            marginal, expected = next_trial.moments(self._posterior, experiments)
         return experiments.records(marginal, expected, self.labels)
 
     @cached_property
@@ -217,8 +217,8 @@ def graphs(
         accuracy = Accuracy(_THEIR_GOAL, seed, patient=False)
     families = Families(Tallies(Rows.of(seen), by_trial, assumed), assumed, accuracy)
     is_listed = len(names) <= MAX_LISTED_NODES
-    with advancing("Weighing graphs", progress) as advance:
-        posterior = Listing(families, advance) if is_listed else Summed(families, advance)
+    with progress_bar(progress):
+        posterior = Listing(families) if is_listed else Summed(families)
     note_errors("a graph", posterior.evidence.error, Accuracy(tolerance and tolerance * len(names)))
     _note_impossible(np.isnan(posterior.probability[:, 0]), seen, by_trial)
     labels = running_labels(seen) if by_trial else seen.groups.labels

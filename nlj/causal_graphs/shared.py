@@ -10,8 +10,9 @@ import numpy as np
 
 from nlj.causal_graphs import dags
 from nlj.causal_graphs.families import ONE_NODE, Families, SharedGrid, gauss_nodes
-from nlj.causal_graphs.work import Advance, blocks, check_work, part_of, unwatched
+from nlj.causal_graphs.work import check_work, in_blocks
 from nlj.inference.results import ADAPTIVE
+from nlj.util.costs import QUICK_WORK
 from nlj.util.errors import TooLargeError
 from nlj.util.gauss_rules import Rule
 from nlj.util.limits import MAX_FAMILY_SCORES, MAX_GRAPH_WORK, MAX_GRID_NODES
@@ -21,17 +22,12 @@ Result = TypeVar("Result")
 
 NEGLIGIBLE = 21.0
 """In nats under the highest point of a posterior."""
-_QUICK_WORK = 2**24
-"""Terms that take so little time that no way to spare some is sought."""
 _QUICK_DEGREE = MAX_GRID_NODES / 8
 """Past this, making an exact rule is itself slow."""
 _PROBES = 16
 """Along each axis, while the posterior is being found."""
 _REFINEMENT, _MOST_GRIDS = 1.25, 10
 """The ratio of one grid's fineness to the last one's."""
-_SHARES_OF_GRIDS = 0.4, 0.6
-"""Of a bar. Two grids are nearly always enough."""
-_SHARE_OF_A_PROBE, _SHARE_OF_REFINING = 0.05, 0.7
 _LOOSEST_GOAL, _ROUNDING = 1e-4, 1e-9
 _EVERYWHERE = (0.0, 1.0), (0.0, 1.0)
 
@@ -87,7 +83,7 @@ class Grids:
     def _prefers_exact(self) -> bool:
         if self._exact_fineness < 2 * self.first_fineness:
             return True
-        allowed = MAX_GRAPH_WORK if self.families.accuracy.goal(ADAPTIVE) == 0 else _QUICK_WORK
+        allowed = MAX_GRAPH_WORK if self.families.accuracy.goal(ADAPTIVE) == 0 else QUICK_WORK
         return self._degrees.max() < _QUICK_DEGREE and self.work(self.at(self._exact_fineness)) < allowed
 
     def _checked(self, fineness: float) -> SharedGrid:
@@ -100,9 +96,7 @@ class Grids:
             )
         return grid
 
-    def refine(
-        self, on_grid: Callable[[SharedGrid, Advance], tuple[Result, np.ndarray]], advance: Advance
-    ) -> tuple[Result, np.ndarray]:
+    def refine(self, on_grid: Callable[[SharedGrid], tuple[Result, np.ndarray]]) -> tuple[Result, np.ndarray]:
         """Take finer grids until two agree. Where the exact grid is quick, it is the only one.
 
         Args:
@@ -112,13 +106,11 @@ class Grids:
             The last result, and each data set's error.
         """
         goal = max(self.families.accuracy.goal(ADAPTIVE), 2 * _ROUNDING)
-        is_exact = self._prefers_exact()
-        fineness = self._exact_fineness if is_exact else self.first_fineness
-        shares = iter((1.0,) if is_exact else _SHARES_OF_GRIDS)
+        fineness = self._exact_fineness if self._prefers_exact() else self.first_fineness
         error = np.full(len(self.data_sets), np.inf)
         previous = None
         for attempt in range(_MOST_GRIDS):
-            result, logs = on_grid(self._checked(fineness), part_of(advance, next(shares, 0)))
+            result, logs = on_grid(self._checked(fineness))
             if fineness >= self._exact_fineness:
                 return result, np.full(len(error), 0 if self.ranges == _EVERYWHERE else _ROUNDING, float)
             logs = logs.clip(np.finfo(float).min)
@@ -181,20 +173,19 @@ class SharedPosterior(NamedTuple):
         return total, np.exp(heights - total.clip(np.finfo(float).min)[:, None])
 
 
-def shared_posterior(families: Families, data_set: int, advance: Advance = unwatched) -> SharedPosterior:
+def shared_posterior(families: Families, data_set: int) -> SharedPosterior:
     nodes = families.assumed.nodes
     grids = Grids(families, np.array([data_set]), 3.0**nodes)
 
-    def on_grid(grid: SharedGrid, advance: Advance) -> tuple[SharedPosterior, np.ndarray]:
+    def on_grid(grid: SharedGrid) -> tuple[SharedPosterior, np.ndarray]:
         check_work(grids.work(grid), "the sum over graphs and shared weights")
-        scores = families.scores(grids.data_sets, grid, part_of(advance, 1 / 2)).log_evidence[:, :, 0]
-        each_term = part_of(advance, 1 / (2 * grids.terms * grid.size))
-        parts = blocks(grid.size, nodes * 2.0**nodes)
-        totals = [dags.DagSum(scores[..., points], families.sets, each_term).log_total for points in parts]
+        scores = families.scores(grids.data_sets, grid).log_evidence[:, :, 0]
+        parts = in_blocks(grid.size, nodes * 2**nodes, "Summing over shared weights")
+        totals = [dags.DagSum(scores[..., points], families.sets).log_total for points in parts]
         heights = np.concatenate(totals) + grid.log_mass
         return SharedPosterior(grid, scores, heights), log_sum_exp(heights, 0).reshape(1, 1)
 
-    if grids.work(grids.at(grids.first_fineness)) > _QUICK_WORK:
-        grids = grids.zoomed(lambda grid: on_grid(grid, part_of(advance, _SHARE_OF_A_PROBE))[0].heights)
-    found, error = grids.refine(on_grid, part_of(advance, _SHARE_OF_REFINING))
+    if grids.work(grids.at(grids.first_fineness)) > QUICK_WORK:
+        grids = grids.zoomed(lambda grid: on_grid(grid)[0].heights)
+    found, error = grids.refine(on_grid)
     return found._replace(error=error.item())

@@ -1,34 +1,16 @@
-"""Long sums: their limit, their blocks and their progress."""
+"""Long sums over graphs: their limit and their blocks."""
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from typing import TypeAlias
+from collections.abc import Iterator
 
 import numpy as np
 
+from nlj.util.blocks import block_length, places
 from nlj.util.errors import TooLargeError
 from nlj.util.limits import MAX_GRAPH_WORK
-from nlj.util.progress import progress_bar
+from nlj.util.progress import tracked
 
-_BLOCK = 2**20
-
-Advance: TypeAlias = Callable[[float], None]
-"""Is told the share of a job as it is done."""
-
-
-def unwatched(_: float) -> None:
-    """The `Advance` of a job with no bar."""
-
-
-def part_of(advance: Advance, share: float) -> Advance:
-    return lambda done: advance(share * done)
-
-
-@contextmanager
-def advancing(description: str, wanted: bool) -> Iterator[Advance]:
-    with progress_bar(wanted) as bar:
-        task = bar.add_task(description, total=1)
-        yield lambda share: bar.advance(task, share)
+_HOST_ENTRIES = 2**20
+"""A block has so many numbers. NumPy takes these sums, whatever the device."""
 
 
 def check_work(work: float, what: str) -> None:
@@ -39,7 +21,6 @@ def check_work(work: float, what: str) -> None:
         )
 
 
-def blocks(size: int, entries_each: float) -> list[np.ndarray]:
-    """`range(size)`, in runs that take little memory."""
-    together = max(1, int(_BLOCK // entries_each))
-    return [np.arange(start, min(start + together, size)) for start in range(0, size, together)]
+def in_blocks(size: int, entries_each: float, description: str) -> Iterator[np.ndarray]:
+    """`range(size)`, in runs that take little memory, under a bar."""
+    return tracked(places(size, block_length(entries_each, _HOST_ENTRIES)), description)

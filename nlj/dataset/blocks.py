@@ -18,6 +18,7 @@ from nlj.dataset.tallies import Amount, DataSets, Tally, tallies
 from nlj.dataset.trials import Trials
 from nlj.model.graph import Graph
 from nlj.model.structure import Structure
+from nlj.util.blocks import block_length, slices
 from nlj.util.distinct import distinct
 from nlj.util.errors import InputError
 
@@ -69,10 +70,10 @@ def blocks_of(
     alone, joined = _inseparable_nodes(graph, relevance.bonds if relevance else [])
     if joined:
         yield from _entangled_blocks(trials, relevance or Relevance.of(graph, trials.distinct.cases), joined, data_sets)
-    together = max(1, _MEMBER_ROWS // max(trials.source.size, 1))
+    together = block_length(trials.source.size, _MEMBER_ROWS)
     for members in _like_nodes(graph, alone, kinds):
-        for start in range(0, len(members), together):
-            yield from _complete_blocks(trials, members[start : start + together], data_sets, may_keep_rows)
+        for some in slices(len(members), together):
+            yield from _complete_blocks(trials, members[some], data_sets, may_keep_rows)
 
 
 def _inseparable_nodes(graph: Graph, bonds: list[tuple[int, int]]) -> tuple[list[int], list[list[int]]]:

@@ -10,7 +10,8 @@ from nlj.dataset.trials import check_entries
 from nlj.likelihood.protocol import Likelihood
 from nlj.model.lowering import likelihood_of, outcomes
 from nlj.model.structure import Structure
-from nlj.util.backend import Number, on_cpu
+from nlj.util.backend import Number
+from nlj.util.devices import on_cpu
 from nlj.util.distinct import distinct
 from nlj.util.limits import MAX_DESIGN_ENTRIES
 

@@ -21,7 +21,9 @@ from nlj.likelihood.gates import with_true_zeros
 from nlj.likelihood.incomplete import Incomplete
 from nlj.model.priors import Prior
 from nlj.model.structure import Structure
-from nlj.util.backend import Number, block_entries, bucket, in_threads, is_small, run
+from nlj.util.backend import Number, in_threads, run
+from nlj.util.blocks import block_length, bucket, slices
+from nlj.util.costs import is_small
 from nlj.util.sums import log_sum_exp
 
 _MAX_NODES = 2048
@@ -94,20 +96,19 @@ def _on_grid(likelihood: Incomplete, priors: tuple[Prior, ...], sizes: list[int]
     """`[data set]`"""
     rules = [np.stack(prior.rule(size)) for prior, size in zip(priors, sizes, strict=True)]
     points = math.prod(sizes)
-    fitting = int(block_entries() / 2 / max(likelihood.work(), likelihood.size))
-    block = min(points, bucket(max(_LEAST_BLOCK, fitting)))
+    block = min(points, bucket(block_length(2 * max(likelihood.work(), likelihood.size), least=_LEAST_BLOCK)))
     work = likelihood.work() * (1 + likelihood.size / _DATA_SETS_IN_A_CELL)
     small = is_small(points * work, compiles=2)
 
-    def of_block(start: int) -> np.ndarray:
-        places = start + np.arange(block)
+    def of_block(some: slice) -> np.ndarray:
+        places = some.start + np.arange(block)
         nodes = np.unravel_index(places.clip(max=points - 1), sizes) if sizes else ()
         chosen = np.reshape([rule[:, own] for rule, own in zip(rules, nodes, strict=True)], (-1, 3, block))
         p, q, log_masses = chosen.swapaxes(0, 1)
         log_mass = np.where(places < points, log_masses.sum(0), -np.inf)  # the last block is padded
         return run(_log_sum, small, likelihood, p, q, log_mass)
 
-    return log_sum_exp(np.array(in_threads(of_block, range(0, points, block))), 0)
+    return log_sum_exp(np.array(in_threads(of_block, slices(points, block))), 0)
 
 
 def _log_sum(likelihood: Incomplete, p: Number, q: Number, log_mass: Number) -> Number:

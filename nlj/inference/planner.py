@@ -19,10 +19,9 @@ from nlj.likelihood.gates import with_true_zeros
 from nlj.model.named_priors import Component
 from nlj.model.priors import Prior
 from nlj.model.structure import Structure
+from nlj.util.costs import QUICK_WORK
 from nlj.util.progress import tracked
 
-_QUICK_WORK = 2**24
-"""Evaluations of a likelihood factor that take a twentieth of a second."""
 _SLOW_RULE = 1024
 """Nodes past which making a Gauss rule takes longer than compiling a kernel."""
 _LEAST_SAMPLED_ERROR = 1e-3
@@ -107,7 +106,7 @@ def suits_windows(structure: Structure, cells: Cells, priors: tuple[Prior, ...],
     whole, windowed = ((on @ np.log2(x)).max(0).clip(max=_MOST_BITS) for x in (nodes, np.minimum(nodes, window)))
     small_bits = _SMALL_GRID_BITS if cells.size < _MANY_DATA_SETS else _SHARED_GRID_BITS
     large = whole > np.maximum(windowed + _WINDOW_COST_BITS, small_bits)
-    slow = large.sum() * 2 ** whole.max() > _QUICK_WORK
+    slow = large.sum() * 2 ** whole.max() > QUICK_WORK
     return (large & slow) | (nodes.max(0) > _SLOW_RULE)
 
 

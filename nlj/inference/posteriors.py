@@ -21,6 +21,7 @@ from nlj.likelihood.circuits import Weights, chances
 from nlj.model.lowering import layout_of
 from nlj.model.named_priors import Component
 from nlj.model.structure import Structure
+from nlj.util.blocks import split
 from nlj.util.errors import InputError
 
 _GROUP_POINTS = 2**22
@@ -74,7 +75,7 @@ class BlockPosterior:
         """The effect's probability where the features are `on[cell, feature]`. The block must be one circuit."""
         if not self.on_grid:
             return mean_chances(self.structure, on, self.draws)
-        return np.concatenate(list(map(self._by_evidence, _some_at_a_time(on))))
+        return np.concatenate(list(map(self._by_evidence, split(on, _PREDICTED_TOGETHER))))
 
     def _by_evidence(self, on: np.ndarray) -> np.ndarray:
         """The evidence with one more trial that shows the effect, over the evidence as it is."""
@@ -90,10 +91,6 @@ class BlockPosterior:
         return integrate(self.mixture, self.counts, Accuracy()).log_evidence
 
 
-def _some_at_a_time(on: np.ndarray) -> list[np.ndarray]:
-    return np.split(on, range(_PREDICTED_TOGETHER, len(on), _PREDICTED_TOGETHER))
-
-
 def mean_chances(structure: Structure, on: np.ndarray, draws: Batch) -> np.ndarray:
     """`[cell]`: the effect's chance where the features are `on[cell, feature]`, over the weights' draws."""
     weights = np.concatenate(draws.weights)
@@ -101,7 +98,10 @@ def mean_chances(structure: Structure, on: np.ndarray, draws: Batch) -> np.ndarr
     polarities = np.concatenate(draws.polarities)[some].T
     with np.errstate(divide="ignore"):
         drawn = Weights.of(structure.by_feature(weights[some]).T)
-    found = (chances(layout_of(structure), own.T[..., None] * 1.0, drawn, polarities) for own in _some_at_a_time(on))
+    found = (
+        chances(layout_of(structure), own.T[..., None] * 1.0, drawn, polarities)
+        for own in split(on, _PREDICTED_TOGETHER)
+    )
     return np.concatenate([chance.p.mean(1) for chance in found])
 
 

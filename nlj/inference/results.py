@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from nlj.dataset.cells import Cells
+from nlj.util.costs import ADAPTIVE_BUDGET, EXACT_BUDGET, SAMPLED_BUDGET
 from nlj.util.errors import InputError, check_seed
 from nlj.util.sums import log_sum_exp
 
@@ -16,8 +17,7 @@ EXACT, ADAPTIVE, SAMPLED = range(3)
 LEAST_ERROR = 1e-9
 """That any approximation claims."""
 _GRID_GOAL, _SAMPLER_GOAL = 1e-6, 0.01
-_WORK = {EXACT: 2**30, ADAPTIVE: 2**29, SAMPLED: 2**31}
-"""What each route may take for one data set: a few seconds of two cores."""
+_WORK = {EXACT: EXACT_BUDGET, ADAPTIVE: ADAPTIVE_BUDGET, SAMPLED: SAMPLED_BUDGET}
 _LOOSE_GOAL, _HASTE = 1e-3, 8
 """From this goal up a sampler would do as well as windows, so they give way so many times sooner."""
 _TRIAL_ROUNDING = 4e-16

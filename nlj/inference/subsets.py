@@ -16,6 +16,7 @@ from nlj.model.named_priors import Component, times_weight
 from nlj.model.priors import Prior
 from nlj.model.structure import Structure
 from nlj.model.ties import FIXED
+from nlj.util.blocks import block_length, slices
 from nlj.util.distinct import same_values
 from nlj.util.errors import TooLargeError
 from nlj.util.gauss_rules import Rule
@@ -62,8 +63,7 @@ def every_subset(
             left[members] = True
             continue
         rules = [prior.rule(size) for prior, size in zip(priors, sizes, strict=True)]
-        for start in range(0, len(members), together := max(1, _BLOCK_POINTS // points)):
-            block = slice(start, start + together)
+        for block in slices(len(members), block_length(points, _BLOCK_POINTS)):
             found = _on_one_grid(structure, own.select(block), rules, optional)
             result.integrals.log_evidence[members[block]], result.strength[members[block]] = found
     if left.any():

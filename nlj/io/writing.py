@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
+from nlj.util.blocks import block_length, slices
 from nlj.util.errors import InputError, require_extra
 from nlj.util.output_files import replacing
 from nlj.util.progress import tracked
@@ -41,12 +42,12 @@ def rows_as_text(frame: pd.DataFrame, spellings: Sequence[Spelling], marks: Sequ
         marks: what comes before each column's cell, and then what ends a row.
     """
     columns = [column for _, column in frame.items()]
-    length = max(_LEAST_ROWS_AT_ONCE, _CELLS_AT_ONCE // len(marks))
-    for start in tracked(range(0, len(frame), length), "Writing"):
-        rows = min(length, len(frame) - start)
+    length = block_length(len(marks), _CELLS_AT_ONCE, _LEAST_ROWS_AT_ONCE)
+    for some in tracked(slices(len(frame), length), "Writing"):
+        rows = some.stop - some.start
         pieces = []
         for column, spell, mark in zip(columns, spellings, marks, strict=False):
-            codes, values = _distinct(column.iloc[start : start + rows])
+            codes, values = _distinct(column.iloc[some])
             texts = np.array(spell(values), object)
             pieces.append(_Piece(codes, mark + texts if mark else texts))
         pieces.append(_Piece(np.zeros(rows, int), np.array(marks[-1:], object)))

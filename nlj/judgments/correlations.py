@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from nlj.judgments.conditions import Answers
+from nlj.util.blocks import block_length, even_length, places
 
 RESAMPLES = 2000
 _BLOCK = 2**22
@@ -131,7 +132,7 @@ def _resampled(values: np.ndarray, sample: Sample, answers: Answers, rng: np.ran
 
     everywhere, found = sample.kept[:1], []
     theories = _standardised(values, everywhere)[0]
-    for samples in np.array_split(range(RESAMPLES), -(-RESAMPLES * max(pulls.shape) // _BLOCK)):
+    for samples in places(RESAMPLES, even_length(RESAMPLES, block_length(max(pulls.shape), _BLOCK))):
         of_people = (pulls @ rng.standard_normal((pulls.shape[1], len(samples)))).T
         of_noise = np.sqrt(variance) * rng.standard_normal(of_people.shape)
         found.append([theories @ _standardised(sample.rating + x, everywhere)[0].T for x in (of_people, of_noise)])

@@ -13,7 +13,8 @@ from nlj.likelihood.circuits import Weights, chances
 from nlj.model.graph import Graph
 from nlj.model.lowering import features_on, layout_of
 from nlj.model.ties import FIXED
-from nlj.util.backend import Number, block_entries
+from nlj.util.backend import Number
+from nlj.util.blocks import block_length, split
 from nlj.util.distinct import distinct_flags
 
 _MOST_FEATURES = 15
@@ -51,8 +52,7 @@ class Enumeration:
         return on[:, examples, None].astype(float), pattern
 
     def __call__(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        at_once = max(1, block_entries() // (self._absent.shape[1] * (1 + len(points))))
-        blocks = np.split(points, range(at_once, points.shape[1], at_once), axis=1)
+        blocks = split(points, block_length(self._absent.shape[1] * (1 + len(points))), axis=1)
         probabilities, slopes = zip(*map(self._of_block, blocks), strict=True)
         return np.concatenate(probabilities, axis=-1), np.concatenate(slopes, axis=-1)
 

@@ -15,6 +15,7 @@ import pandas as pd
 
 from nlj.io.files import File
 from nlj.io.table import Data, Marks, Table
+from nlj.util.blocks import block_length, slices
 from nlj.util.errors import InputError, TooLargeError, check_seed
 from nlj.util.limits import MAX_BOOTSTRAP_SAMPLES, MAX_SIMULATED_PARTICIPANTS
 from nlj.util.progress import tracked
@@ -116,10 +117,10 @@ def variance_ratio_test(
     swap = [*np.roll(np.arange(contrasts), contrasts // 2), contrasts]
     either_way = np.concatenate([moments, moments[:, swap][:, :, swap]]).reshape(2 * people, -1)
     rng = np.random.default_rng(seed)
-    at_once = max(1, _BLOCK_ENTRIES // max(either_way.shape))
+    at_once = block_length(max(either_way.shape), _BLOCK_ENTRIES)
     as_large = 0
-    for start in tracked(range(0, samples, at_once), "Resampling"):
-        counts = _resample(rng, people, min(at_once, samples - start))
+    for some in tracked(slices(samples, at_once), "Resampling"):
+        counts = _resample(rng, people, some.stop - some.start)
         of_same, of_other = _variances((counts @ either_way).reshape(-1, *moments.shape[1:]))
         as_large += int((of_same * other >= of_other * same * (1 - _SAME_RATIO)).sum())
     with np.errstate(divide="ignore", invalid="ignore"):

@@ -30,6 +30,7 @@ from nlj.queries.reduction import Pattern
 from nlj.queries.traced import traced_log_prob
 from nlj.queries.tree_plan import plan_of
 from nlj.util.backend import on_device
+from nlj.util.blocks import block_length, padded_places
 from nlj.util.display import as_html
 from nlj.util.errors import check_seed
 from nlj.util.progress import spinner
@@ -238,12 +239,12 @@ def _compiled(graph: Graph, values: bytes, is_set: bytes) -> Model:
 
     kernel = jax.jit(jax.vmap(jax.jacfwd(probabilities, has_aux=True), in_axes=1, out_axes=-1))
     entries = (plan_of(net, pattern, size).entries + net.size) * size * (1 + len(graph.weight_names))
-    return partial(_in_calls, kernel, int(np.clip(_CALL_ENTRIES // entries, 1, _MOST_LANES)))
+    return partial(_in_calls, kernel, min(block_length(entries, _CALL_ENTRIES), _MOST_LANES))
 
 
 def _in_calls(kernel: Any, lanes: int, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The last call is filled out, for one compiled shape."""
     size = points.shape[1]
-    calls = [kernel(points.take(range(start, start + lanes), 1, mode="clip")) for start in range(0, size, lanes)]
+    calls = [kernel(points[:, some]) for some in padded_places(size, lanes)]
     slopes, probabilities = (np.concatenate(parts, axis=-1)[..., :size] for parts in zip(*calls, strict=True))
     return probabilities, slopes

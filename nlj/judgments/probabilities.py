@@ -10,7 +10,7 @@ import pandas as pd
 from nlj.io.table import Groups
 from nlj.judgments.least_squares import least_squares
 from nlj.judgments.questions import Judgments
-from nlj.util.backend import block_entries
+from nlj.util.blocks import block_length
 from nlj.util.distinct import distinct
 from nlj.util.errors import ConvergenceError, InputError, TooLargeError
 from nlj.util.limits import MAX_JUDGMENT_SLOPES
@@ -77,7 +77,7 @@ def fit_probabilities(
         squares = (weights**2).T @ probabilities**2 - 2 * (weights**2 * means).T @ probabilities
         return batch[:, squares.argmin(1)]
 
-    lanes = max(1, block_entries() // ((1 + parameters) * max(questions, parameters)))
+    lanes = block_length((1 + parameters) * max(questions, parameters))
     with progress_bar() as progress:
         batches = progress.track(candidates.swapaxes(0, 1), description="Choosing starts")
         starts = np.stack([best_of(batch, model(batch)[0]) for batch in batches], axis=-1)

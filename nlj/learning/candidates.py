@@ -10,7 +10,8 @@ from nlj.learning import gains as rules
 from nlj.learning.hypotheses import Conjunction, RuleList, Scored, Term
 from nlj.learning.literals import Rows
 from nlj.likelihood.chains import part
-from nlj.util.backend import bucket, run
+from nlj.util.backend import run
+from nlj.util.blocks import bucket
 from nlj.util.limits import MAX_RULE_LITERALS
 
 _TRIED = np.array([0.03, 0.12, 0.3, 0.55, 0.8, 0.95, 0.998], np.float32)

@@ -16,6 +16,7 @@ import numpy as np
 from nlj.likelihood.circuits import matmul
 from nlj.likelihood.gates import Affine, Chance
 from nlj.util.backend import Number, namespace, scan
+from nlj.util.blocks import slices
 
 _LEAST_CHANCE = 1e-30
 """Keeps a division finite where a row's outcome is impossible."""
@@ -68,8 +69,7 @@ def _product_over(rows: np.ndarray, values: np.ndarray, on: np.ndarray) -> np.nd
     """`values[:, rows] @ on[rows]`. Each block of rows is multiplied while it is still in cache."""
     length = max(_block_length(values, on), _LEAST_BLOCK)
     values, total = values.take(rows, 1), np.zeros((len(values), on.shape[1]), on.dtype)
-    for start in range(0, len(rows), length):
-        block = slice(start, start + length)
+    for block in slices(len(rows), length):
         total += values[:, block] @ on.take(rows[block], 0)
     return total
 

@@ -8,6 +8,8 @@ import numpy as np
 from nlj.learning import hidden_kernel as hidden_causes
 from nlj.learning.hidden_kernel import PSEUDO_COUNT, Ascent, Layer, Rows
 from nlj.util import backend
+from nlj.util.blocks import block_length, even_length, slices
+from nlj.util.costs import EM_COMPILES, is_small
 from nlj.util.progress import tracked
 
 _BATCH = 128
@@ -15,8 +17,6 @@ _BATCH = 128
 _STEP_SIZES = np.r_[1.0, np.full(80, 0.5), 2 / np.arange(5, 45)]
 """Of stepwise EM: long steps whose noise shakes causes loose, then shorter ones that average it away."""
 _USUAL_PASSES = 15
-_COMPILES = 8
-"""These kernels are matrix products, at which NumPy is quick: a compile pays off late."""
 _EFFECTS_PER_EXPONENTIAL = 64
 """A row's products with a state cost as much as its exponential at so many effects."""
 _CACHED_ENTRIES = 2**18
@@ -57,26 +57,24 @@ class Sample:
         self._dtype = np.float32 if self.total * self.effects < _SINGLE_PRECISION_CELLS else np.float64
 
     def _work(self, layer: Layer, rows: int) -> float:
-        """In the units of `backend.COMPILE_WORK`."""
+        """In the units of `util.costs`."""
         return rows * 2**layer.causes * (1 + self.effects / _EFFECTS_PER_EXPONENTIAL) / 2
 
     def _on_host(self, layer: Layer, rows: int) -> bool:
         """Whether NumPy goes over so many rows. On a CPU, XLA's products are no quicker, and cannot skip states."""
-        return backend.on_cpu() or backend.is_small(self._work(layer, rows), _COMPILES)
+        return is_small(self._work(layer, rows), EM_COMPILES, numpy_keeps_up=True)
 
     def _blocks(self, layer: Layer, on_host: bool) -> Rows:
         """Of equal length. The last is filled out with rows whose count is 0."""
-        entries = _CACHED_ENTRIES if on_host else backend.block_entries()
-        longest = max(_LEAST_BLOCK, entries // max(2**layer.causes, self.effects))
-        blocks = math.ceil(self.size / longest)
-        length = math.ceil(self.size / blocks)
+        room = _CACHED_ENTRIES if on_host else None
+        length = even_length(self.size, block_length(max(2**layer.causes, self.effects), room, _LEAST_BLOCK))
+        blocks = math.ceil(self.size / length)
         padding = [(0, blocks * length - self.size), (0, 0)]
         padded = self.rows if blocks * length == self.size else (np.pad(x, padding[: x.ndim]) for x in self.rows)
         return Rows(*(field.reshape(blocks, length, *field.shape[1:]) for field in padded))
 
     def slices(self) -> Iterator[Rows]:
-        length = backend.block_entries() // self.effects
-        return (self.rows.select(slice(start, start + length)) for start in range(0, self.size, length))
+        return map(self.rows.select, slices(self.size, block_length(self.effects)))
 
     def means(self) -> np.ndarray:
         """`[effect]`: the share of rows that have it."""
@@ -134,10 +132,10 @@ class Sample:
             layers = Layer(rates[some], weights[some])
             return backend.run(hidden_causes.stepwise_em, on_host, layers, batches, _STEP_SIZES)
 
-        room = _CACHED_ENTRIES if on_host else backend.block_entries()
+        room = _CACHED_ENTRIES if on_host else None
         entries = max(_BATCH, self.effects) * 2 ** starts[0].causes
-        calls = math.ceil(len(starts) / max(room // entries, 1))
-        return list(map(Layer, *backend.in_batches(run, len(starts), math.ceil(len(starts) / calls), axis=0)))
+        together = even_length(len(starts), block_length(entries, room))
+        return list(map(Layer, *backend.in_batches(run, len(starts), together, axis=0)))
 
     def log_likelihood(self, layer: Layer) -> float:
         return float(self.em(layer, passes=1, tolerance=0, double=True).log_likelihood)

@@ -6,7 +6,7 @@ import numpy as np
 
 from nlj.learning.hidden_em import Sample
 from nlj.learning.hidden_kernel import Layer
-from nlj.util.backend import block_entries
+from nlj.util.blocks import block_length, slices
 
 _DRAWS = 4
 """Of each row's causes."""
@@ -49,7 +49,7 @@ def residuals_within(sample: Sample, layer: Layer, rng: np.random.Generator) -> 
         log_failures = np.log1p(-layer.weights[:, linked])
         products, variances = np.zeros((2, len(linked), len(linked)))
         rows, draws = np.nonzero(drawn & bit)
-        for part in np.array_split(np.arange(len(rows)), 1 + len(rows) * sample.effects // block_entries()):
+        for part in slices(len(rows), block_length(sample.effects)):
             on, off, counts = sample.rows.select(rows[part])
             on, off = on[:, linked], off[:, linked]
             present = (drawn[rows[part], draws[part], None] & bits) > 0

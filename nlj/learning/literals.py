@@ -18,7 +18,7 @@ from nlj.io.columns import MAX_NUMBERS_AMONG_LEVELS, Column
 from nlj.learning.gains import Scan
 from nlj.model.conditions import GAP, Threshold
 from nlj.model.variables import Literal
-from nlj.util.backend import is_small, on_cpu
+from nlj.util.costs import LITERAL_SCAN_WORK, is_small
 from nlj.util.distinct import distinct
 from nlj.util.errors import TooLargeError
 from nlj.util.limits import MAX_SCANNED_ENTRIES
@@ -46,8 +46,6 @@ _MOSTLY_RARE = 0.9
 """A column with this share of values that never recur gets a note."""
 _CUTS, _LEAST_CUTS = 2**18, 255
 """The most cuts in all columns together, and what each column may have in any case."""
-_SCAN_WORK = 30
-"""Of a whole search, for each row and scanned literal, in the units of `backend.COMPILE_WORK`."""
 _GAP_PRIOR = 0.2
 """Of a numeric column's literals, the share that asks about its gaps."""
 
@@ -208,7 +206,7 @@ class Rows:
     @cached_property
     def on_host(self) -> bool:
         """Whether NumPy scans these rows. On a CPU, XLA's matrix products are no quicker, and cannot skip rows."""
-        return on_cpu() or is_small(len(self) * len(self.scanned) * _SCAN_WORK)
+        return is_small(len(self) * len(self.scanned) * LITERAL_SCAN_WORK, numpy_keeps_up=True)
 
     @cached_property
     def scan(self) -> Scan:

@@ -11,13 +11,15 @@ import numpy as np
 from scipy.special import betaln
 
 from nlj.inference.optimise import laplace, newton
-from nlj.inference.optimise.modes import COMPILES, STEPS, PseudoCounts, posterior_derivatives
+from nlj.inference.optimise.modes import PseudoCounts, posterior_derivatives
 from nlj.learning.hypotheses import BACKGROUND, Conjunction, RuleList, Scored, Term
 from nlj.learning.literals import ABSENT, Literals, Rows
 from nlj.likelihood.complete import Complete
 from nlj.likelihood.protocol import Derivatives, Likelihood
 from nlj.model.priors import Beta, Prior
-from nlj.util.backend import Number, block_entries, bucket, is_small, namespace, on_cpu, run, while_loop
+from nlj.util.backend import Number, namespace, run, while_loop
+from nlj.util.blocks import block_length, bucket, slices
+from nlj.util.costs import NEWTON_COMPILES, TYPICAL_NEWTON_STEPS, is_small
 from nlj.util.distinct import distinct
 
 JEFFREYS = Beta(0.5, 0.5)
@@ -40,10 +42,10 @@ _ROUGHLY = newton.Options(tolerance=0.05, max_steps=25)
 def evidences(rows: Rows, chains: list[RuleList], prior: Beta = JEFFREYS) -> Iterator[Scored]:
     """Each chain refitted, with Laplace's approximation in logits, where it also holds near 0 and 1."""
     gates = max((len(chain.terms) for chain in chains), default=1)
-    together = max(1, block_entries() // (gates * min(len(rows), 2**gates)))
+    together = block_length(gates * min(len(rows), 2**gates))
     in_logits = laplace.in_logits((Prior(prior),))
-    for first in range(0, len(chains), together):
-        some = chains[first : first + together]
+    for block in slices(len(chains), together):
+        some = chains[block]
         weights, at = refit(rows, some, prior)
         with np.errstate(all="ignore"):
             log_masses = laplace.approximate(weights, at, in_logits)[0]
@@ -69,7 +71,7 @@ def refit(
     collapsed = [_collapse(rows, chain) for chain in chains]
     gates, cells = np.max([on.shape for on, _ in collapsed], axis=0).tolist()
     # The shapes change at every step of a search, and only an accelerator repays so many compiles.
-    on_host = on_cpu() or is_small(STEPS * gates * cells * len(chains), COMPILES)
+    on_host = is_small(TYPICAL_NEWTON_STEPS * gates * cells * len(chains), NEWTON_COMPILES, numpy_keeps_up=True)
     size = len(chains)
     if not on_host:
         gates, cells, size = map(bucket, (gates, cells, size))

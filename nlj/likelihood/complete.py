@@ -11,8 +11,9 @@ from nlj.likelihood.features import MOST_TABLED_BYTES, is_packed, sum_by_cell, s
 from nlj.likelihood.gates import Chance, log_likelihood
 from nlj.likelihood.protocol import Derivatives, Likelihood, Ties
 from nlj.likelihood.slopes import Slopes, in_weights, least_chance, log_likelihood_of_cells, with_curvature
-from nlj.util import backend
-from nlj.util.backend import Number, bucket, is_traced, namespace
+from nlj.util.backend import Number, is_traced, namespace
+from nlj.util.blocks import block_length, bucket
+from nlj.util.costs import DERIVATIVE_PASSES, NEWTON_WEIGHT_WORK, PRODUCTS_PER_WORK
 from nlj.util.sums import sum_over_blocks
 
 _DENSE_ENTRIES = 2**18
@@ -20,12 +21,6 @@ _DENSE_ENTRIES = 2**18
 _LEAST_BLOCK = 128
 _COMPILED_ARRAYS, _NUMPY_ARRAYS = 32, 8
 """A block is shared among so many arrays of lanes. NumPy's are longer, since each of its calls has a price."""
-PRODUCTS_PER_WORK = 100
-"""A matrix product's multiply-adds in one unit of work. This and the next two were measured in NumPy."""
-_DERIVATIVE_PASSES = 7
-"""How many times more derivatives cost than a value."""
-_WEIGHT_WORK = 60
-"""Of a step of Newton's method, for each weight."""
 _LEAST_GUESS, _LEAST_BACKGROUND = 0.01, 0.05
 """In a first guess: any feature's θ; and the background's, as a share of that of all the trials."""
 _OUTSIDE = 1e40
@@ -124,14 +119,16 @@ class Complete(Likelihood):
 
     def work(self, order: int = 0) -> float:
         products = self.features ** max(order, 1) / PRODUCTS_PER_WORK
-        passes = _DERIVATIVE_PASSES if order else 1
-        return self.cells * (passes * (2 + self.width(order)) + products) + _WEIGHT_WORK * self.features * (order > 0)
+        passes = DERIVATIVE_PASSES if order else 1
+        return self.cells * (passes * (2 + self.width(order)) + products) + NEWTON_WEIGHT_WORK * self.features * (
+            order > 0
+        )
 
     def lanes(self, order: int) -> int:
         """Without curvatures, problems share matrix products, and blocks of cells."""
         entries = self.cells * self.width(2) + self.features**2 if order > 1 else _LEAST_BLOCK * self.width(order)
         arrays = _NUMPY_ARRAYS if namespace(self.counts.events) is np else _COMPILED_ARRAYS
-        return max(1, backend.block_entries() // arrays // entries)
+        return block_length(arrays * entries)
 
     def _sum(self, function: Number, data_sets: Number, order: int, tabled: bool = False) -> Number:
         """Σ `function(on, events, misses)` over blocks of cells that stay in cache. If `tabled`, bits stay bits."""
@@ -144,7 +141,7 @@ class Complete(Likelihood):
             return function(on, *(x if x is None else self.of_problems(x[0], data_sets) for x in counts))
 
         per_cell = 4 if tabled else self.features + len(data_sets) * self.width(order)
-        most = max(_LEAST_BLOCK, backend.block_entries() // 8 // per_cell)
+        most = block_length(8 * per_cell, least=_LEAST_BLOCK)
         return sum_over_blocks(of_block, (self.on, self.counts.events, self.counts.misses), 1, most)
 
     def value(self, weights: Weights, polarities: Number, data_sets: Number) -> Number:

@@ -16,17 +16,16 @@ import jax
 import numpy as np
 
 from nlj.likelihood.circuits import Layout, Weights, chances, matmul
-from nlj.likelihood.complete import PRODUCTS_PER_WORK, Complete, Counts
+from nlj.likelihood.complete import Complete, Counts
 from nlj.likelihood.gates import Chance, finite_log
 from nlj.likelihood.protocol import Derivatives, Likelihood, Ties
 from nlj.likelihood.slopes import Slopes, in_weights, least_chance
-from nlj.util import backend
 from nlj.util.backend import Number, namespace
+from nlj.util.blocks import block_length
+from nlj.util.costs import PRODUCTS_PER_WORK, SPARSE_ENTRY_WORK
 from nlj.util.sparse import Sparse
 from nlj.util.sums import log_sum_exp
 
-_SPARSE_WORK = 0.25
-"""Of one entry of the matrix of completions, in the units of `backend.COMPILE_WORK`."""
 _FEW_FEATURES = 64
 """Up to this many, the products of the completions' scores cost less than the scores, which a gradient needs too."""
 
@@ -115,13 +114,13 @@ class Incomplete(Likelihood):
         entries = (self.outcomes.values if isinstance(self.outcomes, Sparse) else self.outcomes).size
         scores = self.stacking.scores.size if self.stacking and order else 0
         products = scores * self.features / PRODUCTS_PER_WORK if order > 1 else 0
-        return own + 2 * self.outcomes.shape[0] + _SPARSE_WORK * entries + scores + products
+        return own + 2 * self.outcomes.shape[0] + SPARSE_ENTRY_WORK * entries + scores + products
 
     def lanes(self, order: int) -> int:
         scores = self.features if order and self.stacking else 1
         width = max(part.circuit(Counts()).width(order) for part in self.parts)
         entries = self.cells * width + (self.outcomes.shape[0] + self.features) * scores
-        return max(1, backend.block_entries() // (1 if scores > 1 else 8) // entries)
+        return block_length(entries if scores > 1 else 8 * entries)
 
     def saturated(self) -> tuple[Number, Number]:
         """Rows with different gaps have no saturated model in closed form, so no fit is judged to be bad."""

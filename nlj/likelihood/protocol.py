@@ -14,8 +14,9 @@ import numpy as np
 
 from nlj.likelihood.circuits import Weights, matmul
 from nlj.likelihood.gates import Chance, inside_box
-from nlj.util import backend
-from nlj.util.backend import Number, bucket, in_batches, is_traced, namespace, over_devices, run
+from nlj.util.backend import Number, in_batches, is_traced, namespace, over_devices, run
+from nlj.util.blocks import block_length, bucket
+from nlj.util.costs import NEWTON_COMPILES, is_small
 
 Result = TypeVar("Result")
 
@@ -164,14 +165,19 @@ class Likelihood(Protocol):
         """An array's entries for these problems' data sets. With one data set, it broadcasts as it is."""
         return by_data_set if self.size == 1 else by_data_set.take(data_sets, axis=-1, mode="clip")
 
+    def is_small(self, work: float, is_one_ascent: bool = False) -> bool:
+        """Whether NumPy should take Newton's steps that add up to this much work."""
+        keeps_up = self.suits_numpy or (is_one_ascent and self.has_byte_tables)
+        return is_small(work, NEWTON_COMPILES, numpy_keeps_up=keeps_up)
+
     def map(self, kernel: Callable[..., Result], small: bool, shared: Any, own: Any) -> Result:
         """`kernel(likelihood, shared, own)`, where `own` and the result have the data sets on their last axis.
 
         A large job runs in batches of one size, which are dealt out among the devices, or the cores.
         """
-        if small or (self.suits_numpy and backend.on_cpu()) or is_traced(self, own):
+        if small or is_traced(self, own):
             return run(kernel, True, self, shared, own)
-        most = max(1, min(backend.block_entries() // _SET_ENTRIES, 4 * backend.block_entries() // self.cells))
+        most = block_length(max(_SET_ENTRIES, self.cells / 4))
         devices = jax.local_device_count()
         batch = -(-min(bucket(self.size), bucket(most + 1) // 2) // devices) * devices
         on_all = over_devices(_with_counts(kernel))

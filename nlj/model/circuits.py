@@ -19,7 +19,9 @@ from nlj.model.structure import Structure
 from nlj.model.ties import Tie
 from nlj.model.variables import term_parts
 from nlj.model.wiring import wire_formula
-from nlj.util.backend import block_entries, bucket, is_small, is_traced, namespace, run
+from nlj.util.backend import is_traced, namespace, run
+from nlj.util.blocks import block_length, bucket, split
+from nlj.util.costs import CALLS_FOR_A_COMPILE, is_small
 from nlj.util.display import as_html
 from nlj.util.errors import InputError, TooLargeError
 from nlj.util.limits import MAX_DEVICE_TABLE_CAUSES
@@ -29,8 +31,6 @@ SHOWN_GATES = 40
 _ROWS_A_STATE = 4
 _ROWS_A_COPY = 2**10
 """Of a table that rows look up. A gradient adds a copy's rows one by one, and in float32 a longer sum would drift."""
-_USUAL_CALLS = 16
-"""A circuit is called again and again, so a compile is shared among about so many calls."""
 EXACT = 1e-13
 """Probabilities this close differ by rounding alone."""
 
@@ -196,9 +196,9 @@ class Circuit:
         rows = x.reshape(math.prod(batch), size)
         at_least_one = max(len(rows), 1)
         gates = len(self.structure.gate)
-        step = min(bucket(at_least_one), max(1, block_entries() // (1 + gates)))
-        blocks = (rows[start : start + step] != 0 for start in range(0, at_least_one, step))
-        work = _USUAL_CALLS * at_least_one * max(gates, size) * 2 ** len(self.structure.repeated)
+        step = min(bucket(at_least_one), block_length(1 + gates))
+        blocks = (block != 0 for block in split(rows, step))
+        work = CALLS_FOR_A_COMPILE * at_least_one * max(gates, size) * 2 ** len(self.structure.repeated)
         runs_in_numpy = kernel is _probability and gates > 0 and len(rows) > 0
         small = runs_in_numpy and is_small(work)
         results = [run(kernel, small, self, block if small else np.resize(block, (step, size))) for block in blocks]

@@ -21,6 +21,7 @@ from nlj.model.structure import Structure
 from nlj.model.tables import GrowingChain, check_fits
 from nlj.model.variables import Indicator
 from nlj.model.wiring import default_effect
+from nlj.util.blocks import block_length, slices
 from nlj.util.errors import InputError
 
 Baselines = tuple[int, ...]
@@ -169,10 +170,9 @@ def _best_coding(target: np.ndarray, tolerance: float) -> int:
         return sum(flipped << bit for bit, flipped in enumerate(reversed(baselines)))
 
     def count_gates(options: list[Baselines]) -> list[int]:
-        together = max(1, _STATES_TOGETHER // target.size)
         counts = []
-        for start in range(0, len(options), together):
-            batch = list(map(coding, options[start : start + together]))
+        for some in slices(len(options), block_length(target.size, _STATES_TOGETHER)):
+            batch = list(map(coding, options[some]))
             solved = _solve(_recoded(target.ravel(), batch), GrowingChain(target.ndim, len(batch)), tolerance)
             counts += np.sum([np.count_nonzero(gates.weights, axis=0) for gates in solved], axis=0).tolist()
         return counts

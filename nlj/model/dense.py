@@ -13,7 +13,7 @@ from nlj.likelihood.gates import Affine, Chance, Gate, gate_map
 from nlj.model import routes
 from nlj.model.lowering import features_in_states, in_rows
 from nlj.model.structure import Structure
-from nlj.util.backend import block_entries
+from nlj.util.blocks import block_length
 
 _ARRAYS_FOR_A_GRADIENT = 8
 """About how many arrays of a block's size are held at once."""
@@ -61,7 +61,7 @@ def _by_rows(
 
 def block_rows(rows: int, width: int) -> int:
     """How many of these rows, which are a power of two, to take at once: the largest power of two that fits."""
-    fitting = max(1, block_entries() // width)
+    fitting = block_length(width)
     return min(rows, 1 << (fitting.bit_length() - 1))
 
 

@@ -12,7 +12,7 @@ from nlj.likelihood.gates import Chance, gate_map, hidden_state
 from nlj.model.circuits import checked_binary
 from nlj.model.lowering import features_on
 from nlj.model.structure import Structure
-from nlj.util.backend import block_entries
+from nlj.util.blocks import block_length, split
 from nlj.util.errors import InputError
 
 LEAST_CHANCE = 1e-6
@@ -50,8 +50,7 @@ class Ensemble:
         x = np.asarray(checked_binary(x, "a cause"), bool)
         if x.shape[1:] != (len(self.causes),):
             raise InputError(f"x needs rows of {len(self.causes)}, one for each cause, but its shape is {x.shape}")
-        together = max(1, _FLAGS_FOR_AN_ENTRY * block_entries() // self.structure.size)
-        blocks = np.split(x, range(together, len(x), together))
+        blocks = split(x, block_length(self.structure.size / _FLAGS_FOR_AN_ENTRY))
         return np.concatenate([self._pooled(block) for block in blocks])
 
     def _pooled(self, x: np.ndarray) -> np.ndarray:

@@ -13,6 +13,7 @@ from nlj.likelihood.gates import Chance, Expression, Gate, Link, is_generative, 
 from nlj.likelihood.protocol import Likelihood, Ties
 from nlj.model.structure import NO_FEATURE, ROOT, WORD_BITS, Structure
 from nlj.util.backend import Number, namespace
+from nlj.util.blocks import block_length, split
 
 TRUE: Expression = (Link(Gate.OR_NOT, ()),)
 _SHORTEST_RUN = 5
@@ -99,7 +100,7 @@ def outcomes(structure: Structure, on: np.ndarray) -> tuple[np.ndarray, np.ndarr
     undecided = np.full((len(structure.unknown), 1), 0.5)
     found = []
     with np.errstate(divide="ignore"):
-        for block in np.array_split(on, 1 + on.size // _ENTRIES_AT_ONCE):
+        for block in split(on, block_length(on.shape[1], _ENTRIES_AT_ONCE)):
             found.append(chances(layout_of(structure), block.T[..., None] * 1.0, Weights.of(weights), undecided))
     present, absent = np.concatenate(found, axis=1)[..., 0] > 0
     return present, absent

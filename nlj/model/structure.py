@@ -19,6 +19,7 @@ from nlj.model.syntax import quote
 from nlj.model.ties import Tie, fixed_weights, free_weights, spread, weight_places
 from nlj.model.variables import Feature, Indicator, Literal, by_column, term_factors, term_name
 from nlj.util.backend import Number
+from nlj.util.blocks import block_length, slices
 from nlj.util.errors import InputError, TooLargeError
 from nlj.util.limits import MAX_CIRCUIT_BITS, MAX_REPEATED_TERMS
 from nlj.util.values import as_truth, parse_value
@@ -210,9 +211,8 @@ class Structure:
         """Each feature as numbers of inputs, from 1, negative where the input must be absent."""
         present, absent = self.present[features], self.absent[features]
         found: list[list[int]] = []
-        step = max(1, _WORDS_AT_ONCE // present.shape[1])
-        for start in range(0, len(present), step):
-            flags = np.stack([self._unpack(sets[start : start + step]) for sets in (present, absent)], axis=2)
+        for some in slices(len(present), block_length(present.shape[1], _WORDS_AT_ONCE)):
+            flags = np.stack([self._unpack(sets[some]) for sets in (present, absent)], axis=2)
             feature, place, negative = np.nonzero(flags)
             numbers = np.where(negative, -(place + 1), place + 1).tolist()
             ends = np.bincount(feature, minlength=len(flags)).cumsum().tolist()

@@ -16,6 +16,7 @@ from nlj.model.dense import block_rows
 from nlj.model.lowering import features_in_states, in_rows
 from nlj.model.structure import Structure
 from nlj.util.backend import on_device
+from nlj.util.blocks import block_length, slices
 from nlj.util.devices import host_memory
 from nlj.util.errors import TooLargeError
 from nlj.util.limits import MAX_TABLE_CAUSES, MAX_TABLE_WORK
@@ -81,9 +82,8 @@ def _from_halves(first: Affine, second: Affine) -> np.ndarray:
     left = np.column_stack([first.decided.p, np.ones_like(first.keep)])
     right = np.stack([second.keep, second.decided.p])
     result = np.empty((len(left), right.shape[1]))
-    rows = max(_FEWEST_ROWS, _CACHED // right.shape[1])
-    for start in range(0, len(left), rows):
-        np.matmul(left[start : start + rows], right, out=result[start : start + rows])
+    for rows in slices(len(left), block_length(right.shape[1], _CACHED, _FEWEST_ROWS)):
+        np.matmul(left[rows], right, out=result[rows])
     return result
 
 
@@ -105,8 +105,7 @@ class GrowingChain:
         keep, (decided, _) = self._maps
         keep.fill(1)
         decided.fill(0)
-        for start in range(0, len(masks), _CACHED):
-            part = slice(start, start + _CACHED)
+        for part in slices(len(masks), _CACHED):
             w, sign = (x[part].reshape(len(masks[part]), -1) for x in (weights, generative))
             keep[masks[part]], (decided[masks[part]], _) = gate_map(sign, Chance(w, 1 - w))
         self._compose_low_bits(masks, descending)
@@ -117,9 +116,8 @@ class GrowingChain:
         keep, decided = (x.reshape(self._square) for x in (self._maps.keep, self._maps.decided.p))
         _, columns, chains = self._square
         with_gates = np.flatnonzero(np.bincount(masks // np.uint32(columns), minlength=1))
-        height = max(1, _CACHED // (columns * chains))
-        for start in range(0, len(with_gates), height):
-            chosen = with_gates[start : start + height]
+        for some in slices(len(with_gates), block_length(columns * chains, _CACHED)):
+            chosen = with_gates[some]
             block = [x[chosen].swapaxes(0, 1).copy() for x in (keep, decided)]
             over_subsets_in_place(block[0], block[1], descending)
             keep[chosen], decided[chosen] = (x.swapaxes(0, 1) for x in block)
@@ -128,13 +126,13 @@ class GrowingChain:
         keep, decided, p = (x.reshape(self._square) for x in (self._maps.keep, self._maps.decided.p, self.p))
         rows, columns, chains = self._square
         fewest_bits = np.bitwise_count(masks % np.uint32(columns)).min()
-        width = max(1, _CACHED // (rows * chains))
-        for start in range(0, columns, width):
+        width = block_length(rows * chains, _CACHED)
+        for some in slices(columns, width):
             # Fewer low bits than any gate has leave a state as it is. In an aligned block, the last has the most.
-            last = min(start + width, columns) - 1
+            last = some.stop - 1
             if width.bit_count() == 1 and last.bit_count() < fewest_bits:
                 continue
-            where = np.s_[:, start : start + width]
+            where = np.s_[:, some]
             block = [x[where].copy() for x in (keep, decided)]
             over_subsets_in_place(block[0], block[1], descending)
             p[where] = Affine(block[0], Chance(block[1], None))(Chance(p[where], None)).p
@@ -144,8 +142,8 @@ def _state_by_state(structure: Structure, weights: np.ndarray) -> np.ndarray:
     result = np.empty(2 ** len(structure.inputs))
     rows = block_rows(len(result), 1 + len(structure.gate))
     with on_device():
-        for start in range(0, len(result), rows):
-            result[start : start + rows] = _block(structure, rows, weights, start)
+        for some in slices(len(result), rows):
+            result[some] = _block(structure, rows, weights, some.start)
     return result
 
 

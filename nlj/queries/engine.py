@@ -14,7 +14,9 @@ from nlj.queries.propagation import Parameters, Propagation, Result
 from nlj.queries.reduction import Pattern
 from nlj.queries.tree_plan import COUNTED_ENTRIES, PLANNING, Plan, plan_of
 from nlj.util import backend
-from nlj.util.backend import in_threads, is_small, run
+from nlj.util.backend import in_threads, run
+from nlj.util.blocks import block_length, even_length, places
+from nlj.util.costs import CLIQUE_COMPILES, is_small
 from nlj.util.distinct import same_flags
 from nlj.util.progress import tracked
 
@@ -28,8 +30,6 @@ _VARIABLE_ENTRIES = 8
 """What a variable costs outside the cliques."""
 _LEAST_BLOCK, _MOST_BLOCK_ENTRIES = 32, 2**24
 """NumPy's inner loop is over the cases, so a block has so many if memory allows."""
-_CLIQUES_IN_A_COMPILE = 2
-"""So many take as long to compile as one small kernel."""
 _APART_PENALTY = 2
 """Small batches take so much longer than their entries say."""
 
@@ -136,9 +136,8 @@ class Engine:
         marginals[~is_leaf] = of_others
         leaves = np.flatnonzero(is_leaf)
         pairs = len(leaves) * size
-        step = max(_LEAST_BLOCK, backend.block_entries() // self.net.size)
-        for start in tracked(range(0, pairs, step), "Effects"):
-            leaf, row = np.divmod(np.arange(start, min(start + step, pairs)), size)
+        for some in tracked(places(pairs, block_length(self.net.size, least=_LEAST_BLOCK)), "Effects"):
+            leaf, row = np.divmod(some, size)
             with_leaf = cases.select(row)
             with_leaf.values[asked[leaves[leaf]], np.arange(len(row))] = 0
             log_absent = self.answer(with_leaf, NOTHING).log_prob - log_prob[row]
@@ -164,7 +163,7 @@ class Engine:
         rows = rows[computed] - kinds.loose.start
         propagation = self._propagation(plan, ring)
         kernel = propagation.marginals if len(computed) else propagation.log_prob
-        small = is_small(size * work, 1 + len(plan.cliques) / _CLIQUES_IN_A_COMPILE)
+        small = is_small(size * work, 1 + len(plan.cliques) * CLIQUE_COMPILES)
         block = _block_size(size, work)
         values, is_set = cases.values[kinds.used], cases.is_set[kinds.used]
         found, least = Answers.zeros(len(asked), size), np.zeros(size)
@@ -193,8 +192,8 @@ def _work(plan: Plan) -> int:
 
 def _block_size(cases: int, work: int) -> int:
     """The cases are dealt out evenly among as few blocks as will hold them."""
-    most = max(1, backend.block_entries() // work, min(_LEAST_BLOCK, _MOST_BLOCK_ENTRIES // work))
-    return math.ceil(cases / math.ceil(cases / most))
+    least = min(_LEAST_BLOCK, block_length(work, _MOST_BLOCK_ENTRIES))
+    return even_length(cases, block_length(work, least=least))
 
 
 def padded(cases: Cases, variables: int) -> Cases:

@@ -13,7 +13,7 @@ from nlj.queries.findings import Evidence
 from nlj.queries.primitives import primitives_of
 from nlj.queries.twins import Twins, twins_of
 from nlj.queries.worlds import with_settings
-from nlj.util.backend import block_entries
+from nlj.util.blocks import block_length, places
 from nlj.util.errors import InputError
 from nlj.util.messages import listing
 from nlj.util.progress import tracked
@@ -78,9 +78,8 @@ class Questions:
         size = cases.values.shape[1]
         found = np.zeros((len(causes), size))
         log_prob = np.zeros(size)
-        step = max(1, _BLOCKS_AT_ONCE * block_entries() // (2 * len(causes) * twins.net.size))
-        for start in tracked(range(0, size, step), "Cases"):
-            rows = np.arange(start, min(start + step, size))
+        length = block_length(2 * len(causes) * twins.net.size / _BLOCKS_AT_ONCE)
+        for rows in tracked(places(size, length), "Cases"):
             cause, row, trials = _reversals(both, rows, twins.twin, effect, np.array(causes))
             logs = engine.answer(trials, NOTHING).log_prob
             log_prob[rows] = logs[len(row) :]

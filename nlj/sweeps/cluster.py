@@ -13,8 +13,9 @@ from typing import Any
 import pyarrow as pa
 
 from nlj.sweeps.study import Shard
-from nlj.util.devices import installed_version, visible_gpus
+from nlj.util.devices import visible_gpus
 from nlj.util.errors import InputError, require_extra
+from nlj.util.installation import installed_version
 
 logger = logging.getLogger(__name__)
 

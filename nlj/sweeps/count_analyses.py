@@ -15,7 +15,7 @@ from nlj.dataset.cells import Design
 from nlj.dataset.datasets import Dataset
 from nlj.dataset.descriptions import Description
 from nlj.inference.optimise import intervals
-from nlj.inference.optimise.modes import COMPILES, Search, best_case
+from nlj.inference.optimise.modes import Search, best_case
 from nlj.inference.optimise.newton import on_faces
 from nlj.inference.quadrature.elimination_order import TooCostlyError
 from nlj.inference.quadrature.exact import OfTracedCounts
@@ -25,7 +25,8 @@ from nlj.likelihood.protocol import Likelihood
 from nlj.model.named_priors import parse_prior
 from nlj.sweeps.of_models import Fitted
 from nlj.sweeps.truths import Truth
-from nlj.util.backend import Number, is_small, namespace
+from nlj.util.backend import Number, namespace
+from nlj.util.costs import COUNT_DRAW_WORK, NEWTON_COMPILES, is_small
 from nlj.util.distinct import distinct
 from nlj.util.errors import InputError
 from nlj.util.values import fold
@@ -35,8 +36,6 @@ _FEW_CELLS = 256
 _FUSED_CELLS = 32
 _RECURRING_OUTCOMES = 2**20
 """With fewer possible data sets than this, a batch has many twins."""
-_DRAW_WORK = 16
-"""Drawing a cell's count takes as long as this many evaluations of its likelihood."""
 _FIT_ENTRIES = 192
 """What a data set's fit holds on the device."""
 _PLANNED_PASSES, _WINDOW_GROWTH, _MOST_WINDOWED = 64, 8, 6
@@ -88,7 +87,7 @@ class Comparison:
                 self._resident[model] = OfTracedCounts(mixture, design.on, self._trials[model], data_sets)
         self.entries = sum(evidence.entries for evidence in self._resident.values())
         planned = (design for model, design in enumerate(self._designs) if model not in self._resident)
-        self.work = self.entries / _DRAW_WORK + sum(map(_planned_work, planned))
+        self.work = self.entries / COUNT_DRAW_WORK + sum(map(_planned_work, planned))
 
     def on_device(self, events: Array) -> list[Array]:
         """From `events[cell, data set]`: for each model its log evidences, or else the events in its own cells."""
@@ -124,8 +123,8 @@ class Fits:
             self._outcomes = (self._trials + 1.0).prod()
             """How many data sets are possible."""
         work = self._search.work(example) + intervals.work(example)
-        self._resident = not is_small(min(data_sets, self._outcomes) * work, 2 * COMPILES)
-        self.work, self.entries = work / _DRAW_WORK, _FIT_ENTRIES * self._resident
+        self._resident = not is_small(min(data_sets, self._outcomes) * work, 2 * NEWTON_COMPILES)
+        self.work, self.entries = work / COUNT_DRAW_WORK, _FIT_ENTRIES * self._resident
 
     def _likelihood(self, events: Number) -> Likelihood:
         return self._design.cells(events * 1.0, 0.0 * events + self._trials).likelihood(self._design.structure)

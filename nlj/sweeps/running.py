@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 from nlj.sweeps.spec import read_spec
 from nlj.sweeps.summaries import Sweep
-from nlj.util.backend import cores
+from nlj.util.devices import cores
 from nlj.util.errors import InputError, TooLargeError, require_extra
 from nlj.util.limits import MAX_SHARDS, MAX_WORKERS
 from nlj.util.progress import progress_bar

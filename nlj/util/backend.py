@@ -1,11 +1,11 @@
 """Where a kernel runs. A kernel is written once, for NumPy's arrays and JAX's alike.
 
 A small job runs in NumPy, with nothing to compile. A large one is compiled whole, loops included, for JAX's devices.
+`costs.is_small` tells which a job is.
 In a batch, the problems lie along the last axis of every array.
 """
 
 import operator
-import os
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, contextmanager
@@ -19,6 +19,8 @@ import numpy as np
 from jax import Array, lax
 from jax.sharding import Mesh, PartitionSpec
 
+from nlj.util.blocks import padded_places
+from nlj.util.devices import cores, on_cpu
 from nlj.util.errors import TooLargeError
 from nlj.util.progress import tracked
 
@@ -26,8 +28,6 @@ Number: TypeAlias = Any
 """Anything that adds and multiplies: an array of NumPy's or JAX's, or a `Scaled` one."""
 State = TypeVar("State")
 
-COMPILE_WORK = 2**25
-"""The unit of work is one cell's likelihood at one point. NumPy does this many in the time of a small compile."""
 _UNROLLED = 8
 _RECYCLED_BYTES = 31 * 2**20
 """Just under the most that glibc adapts to."""
@@ -47,21 +47,6 @@ def is_traced(*trees: Any) -> bool:
     return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(trees))
 
 
-def on_cpu() -> bool:
-    return jax.default_backend() == "cpu"
-
-
-def block_entries() -> int:
-    """How many numbers to work on at once: what a CPU keeps in cache, or enough to fill an accelerator."""
-    return 2**20 if on_cpu() else 2**26
-
-
-def bucket(size: int, per_octave: int = 1) -> int:
-    """`size` rounded up to one of `per_octave` values between successive powers of two, so that shapes recur."""
-    step = max(1, (1 << (size - 1).bit_length()) // (2 * per_octave))
-    return -(-size // step) * step
-
-
 @contextmanager
 def on_device() -> Iterator[None]:
     """Around JAX's share of a public call: float64, and an error that a user can act on if memory runs out."""
@@ -77,11 +62,6 @@ def on_device() -> Iterator[None]:
         raise TooLargeError(
             f"the {jax.default_backend().upper()} has too little memory for this job: {cause}"
         ) from None
-
-
-def is_small(work: float, compiles: float = 1) -> bool:
-    """The one rule: whether NumPy would finish a job while JAX was still compiling so many small kernels."""
-    return work < compiles * COMPILE_WORK
 
 
 def run(kernel: Callable[..., State], small: bool, *arguments: Any) -> State:
@@ -129,10 +109,6 @@ def over_devices(kernel: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]
     )
 
 
-def cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-
-
 def in_threads(function: Callable[[Any], Any], items: Sequence[Any]) -> list[Any]:
     """Each item's result, on the host. XLA keeps a loop over small arrays on one core, so calls share the cores."""
 
@@ -173,8 +149,7 @@ def total(term: Callable[[Any], State], items: Any) -> State:
 
 def in_batches(function: Callable[[np.ndarray], State], size: int, batch: int, axis: int = -1) -> State:
     """`function(places)` for all of `range(size)`, joined. The last batch is filled out, for one compiled shape."""
-    batches = [np.arange(start, start + batch).clip(max=size - 1) for start in range(0, size, batch)]
-    parts = in_threads(function, batches)
+    parts = in_threads(function, padded_places(size, batch))
     return jax.tree.map(lambda *blocks: np.split(np.concatenate(blocks, axis), [size], axis)[0], *parts)
 
 

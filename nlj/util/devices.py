@@ -1,30 +1,23 @@
 """The machine: its devices and their memory."""
 
 import os
-import platform
 import sys
 from contextlib import suppress
 from functools import cache
-from importlib import metadata
 from pathlib import Path
 from typing import Any
 
 import jax
-import pandas as pd
 
 from nlj.util.errors import InputError, install_command
 
-_EXTRAS = {
-    "arviz": "arviz-base",
-    "cluster": "distributed",
-    "excel": "python-calamine",
-    "networks": "pgmpy",
-    "parquet": "pyarrow",
-    "readstat": "pyreadstat",
-    "sklearn": "scikit-learn",
-    "cuda": "jax-cuda13-plugin",
-}
-"""For each extra, a package that shows whether it is installed."""
+
+def on_cpu() -> bool:
+    return jax.default_backend() == "cpu"
+
+
+def cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def host_memory() -> float:
@@ -86,22 +79,3 @@ def use(kind: str) -> None:
         jax.config.update("jax_platforms", kind)
     if jax.default_backend() != kind:
         raise InputError(f"JAX finds no {kind.upper()} here. For an NVIDIA GPU, run {install_command('cuda')}")
-
-
-def installed_version(package: str) -> str:
-    """Empty if it is not installed."""
-    return next((found.version for found in metadata.distributions(name=package)), "")
-
-
-def info() -> pd.DataFrame:
-    """The versions, devices, extras and kernel cache that nlj has here: a `name` and a `value` for each."""
-    rows = {"python": platform.python_version()}
-    rows |= {name: installed_version(name) for name in ("nlj", "jax", "numpy", "pandas")}
-    for device in jax.local_devices():
-        rows[f"{device.platform} {device.id}"] = f"{device.device_kind}, {memory_of(device) / 2**30:.1f} GiB"
-    rows["cores"] = str(len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count())
-    rows["kernel cache"] = jax.config.values["jax_compilation_cache_dir"] or "none"
-    for extra, package in _EXTRAS.items():
-        found = installed_version(package)
-        rows[f"extra {extra}"] = f"{package} {found}" if found else f"missing: {install_command(extra)}"
-    return pd.DataFrame(rows.items(), columns=["name", "value"])

@@ -1,7 +1,7 @@
 """Progress, in a terminal or a notebook. Rich is imported late, since that takes longer than a small job."""
 
 import sys
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import TYPE_CHECKING, TypeVar
 
@@ -43,18 +43,23 @@ def progress_bar(wanted: bool = True) -> Iterator["Progress"]:
         yield bar
 
 
-def tracked(items: Collection[Item] | Iterator[Item], description: str, total: int | None = None) -> Iterator[Item]:
-    """The items, under a bar that counts them. An iterator needs its `total`."""
+def tracked(
+    items: Collection[Item] | Iterator[Item],
+    description: str,
+    total: int | None = None,
+    costs: Sequence[float] | None = None,
+) -> Iterator[Item]:
+    """The items, under a bar that counts them, or adds up their `costs`. An iterator needs its `total`."""
     if isinstance(items, Collection):
         total = len(items)
     if total == 1 or not _is_watched():
         yield from items
         return
     with progress_bar() as bar:
-        task = bar.add_task(description, total=total)
-        for item in items:
+        task = bar.add_task(description, total=total if costs is None else sum(costs))
+        for place, item in enumerate(items):
             yield item
-            bar.advance(task)
+            bar.advance(task, 1 if costs is None else costs[place])
 
 
 @contextmanager

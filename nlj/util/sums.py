@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from nlj.util import backend
+from nlj.util import blocks
 from nlj.util.backend import Number, namespace
 
 Operands = TypeVar("Operands")
@@ -132,7 +132,7 @@ def blockwise(
     The function keeps its operands' rank. It is elementwise on axes before `kept` and a log-sum over the others.
     """
     xp = namespace(*jax.tree.leaves(operands))
-    most = backend.block_entries() if xp is jnp else _NUMPY_ENTRIES
+    most = blocks.block_entries() if xp is jnp else _NUMPY_ENTRIES
     if entries <= most or not cuts:
         return function(operands)
     (axis, length), *later = cuts

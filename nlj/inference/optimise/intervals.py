@@ -12,13 +12,14 @@ import numpy as np
 
 from nlj.dataset.cells import Cells
 from nlj.inference.optimise import newton, profile
-from nlj.inference.optimise.modes import COMPILES, NARROW, OFF_FACES, STEPS, Modes, Search
+from nlj.inference.optimise.modes import NARROW, OFF_FACES, Modes, Search
 from nlj.inference.optimise.newton import RIDGE
 from nlj.likelihood.circuits import Weights
 from nlj.likelihood.gates import box
 from nlj.likelihood.protocol import Derivatives, Likelihood
 from nlj.model.structure import Structure
-from nlj.util.backend import Number, is_small, is_traced, namespace, scan, while_loop, work_through
+from nlj.util.backend import Number, is_traced, namespace, scan, while_loop, work_through
+from nlj.util.costs import TYPICAL_NEWTON_STEPS
 from nlj.util.distinct import distinct_flags
 from nlj.util.errors import check_level
 
@@ -120,8 +121,8 @@ def find(likelihood: Likelihood, search: Search, best: Modes, drop: float) -> In
         nothing = namespace(best.values).zeros((2, 0, likelihood.size))
         return Intervals(nothing[0] > 0, nothing)
     starts = search.starts[1 : 1 + _MOST_PROBE_ROUNDS, : search.turns.shape[1], -len(best.values) :, 0]
-    probes = 0 if is_traced(best) else best.rugged.sum() * starts[:1, 0].size * STEPS / _EVALUATIONS
-    small = is_small((likelihood.size + probes) * work(likelihood), COMPILES)
+    probes = 0 if is_traced(best) else best.rugged.sum() * starts[:1, 0].size * TYPICAL_NEWTON_STEPS / _EVALUATIONS
+    small = likelihood.is_small((likelihood.size + probes) * work(likelihood))
     return likelihood.map(_intervals, small, (starts, np.float64(drop)), best)
 
 

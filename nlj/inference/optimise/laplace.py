@@ -12,6 +12,7 @@ from nlj.inference.optimise.modes import PseudoCounts, Search, posterior_derivat
 from nlj.likelihood.protocol import Derivatives, Likelihood
 from nlj.model.priors import Density, Prior, densities
 from nlj.model.structure import Structure
+from nlj.util.blocks import split
 from nlj.util.errors import TooLargeError
 from nlj.util.limits import MAX_LAPLACE_WEIGHTS
 
@@ -92,8 +93,7 @@ def gaussians(
     data_set, choice, mode = np.nonzero(heights >= highest - NEGLIGIBLE - size * np.log1p(abs(highest)))
     points = modes.points[:, mode, choice, data_set]
     parts = []
-    lanes = likelihood.lanes(2)
-    for some in np.split(np.arange(len(mode)), range(lanes, len(mode), lanes)):
+    for some in split(np.arange(len(mode)), likelihood.lanes(2)):
         weights, polarities = points[:size, some], points[size:, some]
         with np.errstate(all="ignore"):
             at = posterior_derivatives(likelihood, prior, weights, polarities, data_set[some], True)

@@ -18,16 +18,13 @@ from nlj.likelihood.gates import Chance, Gate, log_zero, with_true_zeros
 from nlj.likelihood.protocol import Derivatives, Likelihood
 from nlj.model.structure import NO_FEATURE, Structure
 from nlj.model.ties import FIXED
-from nlj.util.backend import Number, is_small, is_traced, namespace, on_cpu, put, while_loop
+from nlj.util.backend import Number, is_traced, namespace, put, while_loop
+from nlj.util.costs import MODES_BUDGET, TYPICAL_NEWTON_STEPS
 
 KEPT = 8
 """Modes of one case, at most."""
 NARROW = 1e-3
 """Two modes of one height are the same if no weight differs by more than this."""
-STEPS = 10
-"""Of a typical ascent."""
-COMPILES = 5
-"""A loop of Newton's steps is worth its compile once NumPy would take as long as this many small kernels' do."""
 
 _FIT_TOLERANCE, _LISTED_IN_FITS = 1e-13, 5
 _FIRST_STARTS, _STARTS = 4, 40
@@ -44,8 +41,6 @@ _WEAK, _STRONG, _BAND = 0.05, 0.75, 0.2
 _USUAL_CROWD = 4
 _FEW_TRIALS = 32
 """For each weight. Weaker data than this can have a second mode that fits about as well as the first."""
-_SEARCH_WORK = 2**29
-"""What the starts of one data set may take. It leaves a model of ten weights its full search, on any data."""
 _TWIN_PENALTY = 10.0
 """A ridge has any number of points of one height. In nats, how far they stand back for modes of other heights."""
 OFF_FACES = 0.02
@@ -102,7 +97,7 @@ class Search:
         rng = np.random.default_rng(seed)
         listed = unknown <= most_listed
         choices = np.array(list(product((1.0, 0.0), repeat=unknown * listed))).T
-        affordable = _SEARCH_WORK / (STEPS * likelihood.work(2) * choices.shape[1])
+        affordable = MODES_BUDGET / (TYPICAL_NEWTON_STEPS * likelihood.work(2) * choices.shape[1])
         concave = likelihood.is_linear or (_is_concave(structure, prior) and not likelihood.is_mixture)
         concave |= (
             likelihood.is_mixture and likelihood.is_usually_unimodal and affordable < 1
@@ -143,17 +138,19 @@ class Search:
         """For one data set."""
         rounds, _, count, choices = self.starts.shape
         starts = self.first_round.sum() + count * (rounds > 1 and (rugged or not self.trusts_first_round))
-        return starts * choices * STEPS * likelihood.work(2)
+        return starts * choices * TYPICAL_NEWTON_STEPS * likelihood.work(2)
 
     def run(self, likelihood: Likelihood, wanted: Number = None) -> Modes:
         """A data set that is not `wanted` gets no mode."""
         wanted = np.ones(likelihood.size, bool) if wanted is None else wanted
-        small, sure = (is_small(likelihood.size * self.work(likelihood, rugged), COMPILES) for rugged in (False, True))
+        is_one_ascent = likelihood.size * self.starts.sum(1).size == 1
+        small, sure = (
+            likelihood.is_small(likelihood.size * self.work(likelihood, rugged), is_one_ascent)
+            for rugged in (False, True)
+        )
         if small and not sure and not is_traced(likelihood):  # the job's size turns on how many data sets are rugged
             rugged = likelihood.map(_search, small, replace(self, starts=self.starts[:1]), wanted).rugged.any(0).sum()
-            small = is_small(rugged * self.work(likelihood, rugged=True), COMPILES)
-        is_one_ascent = likelihood.size * self.starts.sum(1).size == 1
-        small |= is_one_ascent and likelihood.has_byte_tables and on_cpu()
+            small = likelihood.is_small(rugged * self.work(likelihood, rugged=True))
         return likelihood.map(_search, small, self, wanted)
 
 

@@ -3,10 +3,11 @@
 import numpy as np
 
 from nlj.inference.optimise import newton
-from nlj.inference.optimise.modes import COMPILES, STEPS, Modes, posterior_derivatives, same_height
+from nlj.inference.optimise.modes import Modes, posterior_derivatives, same_height
 from nlj.likelihood.gates import inside_box
 from nlj.likelihood.protocol import Derivatives, Likelihood
-from nlj.util.backend import Number, is_small, namespace
+from nlj.util.backend import Number, namespace
+from nlj.util.costs import TYPICAL_NEWTON_STEPS
 
 _STARTS, _MOST_TURNS = 6, 8
 _TOLERANCE = 1e-14
@@ -30,7 +31,7 @@ def equally_good(likelihood: Likelihood, best: Modes, identified: np.ndarray) ->
     drawn = np.where((face >= 0) & (turn == held), face, drawn)
     starts = np.where(identified[:, None], inside_box(best.points[:size, :1]), drawn)
     wanted = ~identified.all(0)
-    small = is_small(count * wanted.sum() * STEPS * likelihood.work(2), COMPILES)
+    small = likelihood.is_small(count * wanted.sum() * TYPICAL_NEWTON_STEPS * likelihood.work(2))
     climbed = likelihood.map(_climbed, small, None, (starts, best.points[size:, 0], wanted))
     has_same_polarities = (best.points[size:] == best.points[size:, :1]).all(0)
     points = np.concatenate([best.points[:size], climbed[:size]], axis=1)

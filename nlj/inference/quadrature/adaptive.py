@@ -20,7 +20,8 @@ from nlj.inference.results import ADAPTIVE, Accuracy, Integrals, rounding
 from nlj.likelihood.gates import with_true_zeros
 from nlj.model.priors import Density, Prior, densities
 from nlj.model.structure import Structure
-from nlj.util.backend import block_entries, in_threads
+from nlj.util.backend import in_threads
+from nlj.util.blocks import block_length, padded_places, places
 from nlj.util.distinct import same_flags
 from nlj.util.sums import log_sum_exp
 
@@ -165,15 +166,15 @@ class Windows:
         wanted = self._block_size(rows) or (compiled if compiled and compiled <= _MOST_PADDING * rows else None)
         small = wanted is None
         widest = max([1, *(stage.instances * stage.points for stage in self.plan.stages)])
-        size = max(1, min(4 * block_entries() // widest, wanted or rows))
+        size = min(block_length(widest / 4), wanted or rows or 1)
 
-        def one_block(start: int) -> np.ndarray:
-            some = np.arange(start, min(start + size, rows) if small else start + size) % rows
+        def one_block(some: np.ndarray) -> np.ndarray:
             rules = [self.rule(variable, modes[some], offsets[:, some]) for variable in range(len(self.axes))]
             events, trials = (x[:, self.modes.data_set[modes[some]]].astype(int) for x in self.cells.tables)
             return grid.log_sums(self.plan, rules, events, trials, small=small)
 
-        return np.concatenate(in_threads(one_block, range(0, rows, size)))[:rows]
+        blocks = places(rows, size) if small else padded_places(rows, size)
+        return np.concatenate(in_threads(one_block, blocks))[:rows]
 
     def refine(self, goals: np.ndarray, most_work: float) -> Refined:
         """Double each mode's points until its error is under its goal, or the work is spent."""

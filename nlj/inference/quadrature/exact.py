@@ -31,7 +31,9 @@ from nlj.model.named_priors import Component
 from nlj.model.priors import FAIR_COIN, Prior
 from nlj.model.structure import Structure
 from nlj.model.ties import FIXED
-from nlj.util.backend import Number, bucket, in_threads, namespace
+from nlj.util.backend import Number, in_threads, namespace
+from nlj.util.blocks import bucket
+from nlj.util.costs import GRID_STEP_WORK, TRIFLING_WORK
 from nlj.util.gauss_rules import Rule
 from nlj.util.limits import MAX_GRID_NODES, MAX_GRID_WORK, MAX_TRACED_GRID_WORK
 
@@ -41,7 +43,6 @@ UNEVEN = 1.5
 """The ratio of trials past which data sets may be better taken apart."""
 _ROUNDING_COST = 1.25
 """The factor by which round sizes may raise the work."""
-_STEP_WORK = 2**13
 _RESIDENT_WORK, _RESIDENT_NODES = 2**17, 1100
 """For one simulated data set, its share of the tables included. Past these, windows are quicker."""
 
@@ -186,12 +187,12 @@ def _round_grid(structure: Structure, cells: Cells, priors: tuple[Prior, ...], m
 
     tight, least = with_work(nodes)
     check_work(math.log2(1 + tight.plan.work), most_work)
-    if least + _STEP_WORK * len(tight.plan.stages) > grid.TRIFLE / 4 and least < _BATCH_WORK:
+    if least + GRID_STEP_WORK * len(tight.plan.stages) > TRIFLING_WORK / 4 and least < _BATCH_WORK:
         for per_octave in (1, 4):
             with suppress(TooCostlyError):
                 rounded, work = with_work([bucket(size, per_octave) for size in nodes])
                 steps_saved = len(tight.plan.stages) - len(rounded.plan.stages)
-                if work <= _ROUNDING_COST * least + grid.TRIFLE + steps_saved * _BATCH_WORK / 8:
+                if work <= _ROUNDING_COST * least + TRIFLING_WORK + steps_saved * _BATCH_WORK / 8:
                     return rounded, work
     return tight, least
 

@@ -14,14 +14,13 @@ import numpy as np
 from nlj.inference.quadrature.elimination import Program, Rows, Step, eliminate
 from nlj.inference.quadrature.elimination_order import Plan, Stage
 from nlj.likelihood.gates import Chance, log_likelihood
-from nlj.util import backend
-from nlj.util.backend import Number, bucket, is_small, is_traced, namespace, on_cpu, run
+from nlj.util import blocks
+from nlj.util.backend import Number, is_traced, namespace, run
+from nlj.util.blocks import bucket
+from nlj.util.costs import DUPLICATE_SEARCH_WORK, TRIFLING_WORK, is_small
+from nlj.util.devices import on_cpu
 from nlj.util.distinct import distinct
 
-TRIFLE = 2**18
-"""Too little work to be worth saving."""
-_SEARCH_WORK = 2**8
-"""Of looking for a row's twin."""
 _FEW_DATA_SETS, _MOST_HASTE = 16, 8
 """With more data sets than the first, work counts for more, up to the second times."""
 _PRODUCTS_A_TERM = 50
@@ -93,7 +92,7 @@ def log_sums(
     )
     rows, row_of = _laid_out(plan, rules, events, misses, numbering)
     sizes = [own.events.shape[1] for own in rows]
-    if not tables and events.shape[1] > 1 and plan.entries(sizes) > max(2 * backend.block_entries(), _HELD_ENTRIES):
+    if not tables and events.shape[1] > 1 and plan.entries(sizes) > max(2 * blocks.block_entries(), _HELD_ENTRIES):
 
         def of_half(some: slice) -> Number:
             own = [rule if rule.shape[1] == 1 else rule[:, some] for rule in rules]
@@ -135,7 +134,7 @@ def _laid_out(
 def _by_counts(plan: Plan, own_rules: bool, number: int, fields: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     stage = plan.stages[number]
     fields = fields.reshape(len(fields), -1)
-    if own_rules or not (stage.step.kept or stage.work > _SEARCH_WORK):
+    if own_rules or not (stage.step.kept or stage.work > DUPLICATE_SEARCH_WORK):
         return np.arange(fields.shape[1], dtype=np.int32), fields
     places, examples = distinct(fields, fields.shape[1])
     return places.astype(np.int32), fields.take(examples, axis=1)
@@ -177,7 +176,7 @@ def _work(stage: Stage, step: Step, rows: Rows, recurs: bool) -> int:
 def _padded(rows: Rows, stage: Stage) -> Rows:
     """With a round number of rows, so that similar data reuse a compiled kernel."""
     size = rows.events.shape[1]
-    places = np.arange(bucket(size, 1 if size * stage.work < TRIFLE else 4))
+    places = np.arange(bucket(size, 1 if size * stage.work < TRIFLING_WORK else 4))
     events, misses, inputs = (x.take(places, axis=1, mode="wrap") for x in rows[:3])
     return Rows(events, misses, inputs, rows.rules)
 
@@ -187,12 +186,12 @@ def _with_powers(stage: Stage, rows: Rows) -> Step:
     step, size = stage.step, rows.events.shape[1]
     is_lone = len(step.cells) == 1 and not (step.inputs or step.shared or step.fixed or step.follows)
     has_own_rules = any(rule.shape[1] > 1 for rule in rows.rules)
-    if not is_lone or has_own_rules or step.kept == len(step.axes) or size * stage.points < TRIFLE:
+    if not is_lone or has_own_rules or step.kept == len(step.axes) or size * stage.points < TRIFLING_WORK:
         return step
     powers = bucket(int(max(rows.events.max(), rows.misses.max())) + 1, 16)
     summed = stage.points // stage.kept_points
     quicker = powers * (summed * (1 + powers / _PRODUCTS_A_TERM) + powers / 2) < size * summed
-    if not quicker or powers * summed > 4 * backend.block_entries():
+    if not quicker or powers * summed > 4 * blocks.block_entries():
         return step
     # p and q are linear in each weight w, so both are at least min(w, 1 − w) of their maxima: a floor under the sum.
     trials = int((rows.events + rows.misses).max())

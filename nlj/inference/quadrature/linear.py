@@ -22,7 +22,8 @@ from nlj.likelihood.gates import Chance, Gate, log_likelihood, with_true_zeros
 from nlj.model.lowering import outcomes
 from nlj.model.priors import UNIFORM
 from nlj.model.structure import Structure
-from nlj.util.backend import block_entries, bucket, on_device
+from nlj.util.backend import on_device
+from nlj.util.blocks import block_length, bucket, slices
 from nlj.util.distinct import distinct, same_flags
 from nlj.util.errors import InputError, TooLargeError
 from nlj.util.gauss_rules import Rule, nodes_for
@@ -185,8 +186,8 @@ def _same_layout(structure: Structure, cells: Cells, most_work: float) -> np.nda
     check_work(math.log2(2 * size * (work + 2**polarities * len(knots))), most_work)
 
     rule = UNIFORM.rule(size)
-    together = max(1, 4 * block_entries() // (size * len(knots) * (len(studies) + polarities)))
-    blocks = (cells.select(slice(start, start + together)) for start in range(0, cells.size, together))
+    together = block_length(size * len(knots) * (len(studies) + polarities) / 4)
+    blocks = map(cells.select, slices(cells.size, together))
     return np.concatenate([_average_over_polarities(studies, knots, rule, block) for block in blocks])
 
 

@@ -17,6 +17,7 @@ from nlj.inference.quadrature.windows import WINDOW_NODES
 from nlj.model.named_priors import Component
 from nlj.model.priors import Beta
 from nlj.model.structure import Structure
+from nlj.util.costs import MARGINALS_BUDGET
 from nlj.util.gauss_rules import Rule
 from nlj.util.sums import log_sum_exp
 
@@ -26,8 +27,10 @@ MAX_POINTS = 2**26
 """Of the widest cell, with a node for every trial of each weight."""
 _EDGES = np.sin(np.linspace(0, np.pi / 2, 8001)) ** 2
 """Of the bins in which an exact marginal is summed: closest at the ends, where a posterior can be narrowest."""
-_FINE_POINTS, _FINE_WORK, _FINE_ERROR = 64, 2**29, 1e-3
-"""Lattice points for smooth quantiles; the work that a posterior may take; and the error past which it is sampled."""
+_FINE_POINTS = 64
+"""So many lattice points give smooth quantiles."""
+_FINE_ERROR = 1e-3
+"""Past this error, a posterior is sampled."""
 _MASS_GOAL = 1e-6
 _MISPLACED_SDS = 3
 """How far from the mean the mass that is in error is taken to lie."""
@@ -154,7 +157,7 @@ def on_windows(mixture: Sequence[Component], cells: Cells, seed: int) -> Margina
 def _weighted_nodes(part: Component, cells: Cells, seed: int) -> _Cases:
     log_share, structure, priors, settled = part
     widest = weights_on(structure, cells.on).sum(1).max(initial=0)
-    check_work(widest * math.log2(WINDOW_NODES), _FINE_WORK / _FINE_POINTS)
+    check_work(widest * math.log2(WINDOW_NODES), MARGINALS_BUDGET / _FINE_POINTS)
     check_cost("unknown polarities", len(structure.unknown), laplace.MAX_POLARITIES)
     modes, left_out = heaviest(laplace.gaussians(structure, cells.likelihood(structure), priors))
     matters = modes.log_share(modes.data_set) > -_FAINT
@@ -164,11 +167,11 @@ def _weighted_nodes(part: Component, cells: Cells, seed: int) -> _Cases:
 
     keeping = [Windows.of(structure, cells, priors, modes, seed, (weight,)) for weight in range(len(priors))]
     work = len(left_out) * sum(windows.plan.work for windows in keeping)
-    check_cost("evaluations", _FINE_POINTS * work, _FINE_WORK)
-    whole = Windows.of(structure, cells, priors, modes, seed).refine(left_out + _MASS_GOAL, _FINE_WORK / 4)
+    check_cost("evaluations", _FINE_POINTS * work, MARGINALS_BUDGET)
+    whole = Windows.of(structure, cells, priors, modes, seed).refine(left_out + _MASS_GOAL, MARGINALS_BUDGET / 4)
     check_cost("error, on a ridge", _normalised(whole.log_integrals) @ whole.errors, _FINE_ERROR)
 
-    affordable = 2 ** int(math.log2(_FINE_WORK / (work + 1)))
+    affordable = 2 ** int(math.log2(MARGINALS_BUDGET / (work + 1)))
     points = int(np.clip(whole.points.max(), _FINE_POINTS, affordable))
     mode, point = np.indices((len(left_out), points)).reshape(2, -1)
     nodes = []

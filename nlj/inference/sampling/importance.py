@@ -11,11 +11,11 @@ import numpy as np
 
 from nlj.inference.quadrature.windows import log_fading
 from nlj.inference.sampling.proposals import SLOTS, Draws, Proposal
-from nlj.likelihood.complete import PRODUCTS_PER_WORK
 from nlj.likelihood.gates import Chance, with_true_zeros
 from nlj.likelihood.protocol import Likelihood
 from nlj.model.priors import Density
-from nlj.util.backend import Number, is_small, namespace, put, run, uniforms, while_loop
+from nlj.util.backend import Number, namespace, put, run, uniforms, while_loop
+from nlj.util.costs import IMPORTANCE_COMPILES, PRODUCTS_PER_WORK, PROPOSAL_WEIGHT_WORK, is_small
 from nlj.util.sums import log_sum_exp
 
 _SLOT_DRAWS = 128
@@ -27,7 +27,6 @@ _PARTS = 8
 """Uneven draws are split into so many, to see what a part misses of the whole."""
 _CHAIN_BATCHES = 16
 """That a posterior usually takes, over all of its chains."""
-_COMPILES, _WEIGHT_WORK = 6, 12
 
 
 class Estimate(NamedTuple):
@@ -54,14 +53,14 @@ class Sampler(NamedTuple):
     def work(self) -> float:
         """Of one draw."""
         modes, size, _ = self.proposal.origin.shape
-        return self.likelihood.work() + size * (_WEIGHT_WORK + size / PRODUCTS_PER_WORK) * (1 + modes) / 2
+        return self.likelihood.work() + size * (PROPOSAL_WEIGHT_WORK + size / PRODUCTS_PER_WORK) * (1 + modes) / 2
 
     def log_evidence(self, goal: float, seed: int, most_work: float, like_cases: int = 1) -> Estimate:
         """`like_cases` is how many such the whole job has."""
         most_batches = np.clip(most_work // (self.work * self.draws), 1, _MOST_DRAWS // self.draws)
         variance = _LEAST_VARIANCE + _VARIANCE_A_WEIGHT * len(self.density.a)
         expected = np.clip(variance / max(goal, 1e-9) ** 2, self.draws, most_batches * self.draws)
-        small = is_small(like_cases * expected * self.work, _COMPILES)
+        small = is_small(like_cases * expected * self.work, IMPORTANCE_COMPILES)
         found = run(_until_precise, small, self, np.int64(seed), np.float64(goal), most_batches)
         return _estimate(found.log_importances[: found.batches].ravel(), seed)
 
@@ -69,7 +68,7 @@ class Sampler(NamedTuple):
         """Batches `[draw, weight]` of the chain, thinned so that it seldom repeats."""
         rng = np.random.default_rng(seed)
         thin = int(np.ceil(2 / max(efficiency, _MIN_EFFICIENCY)))
-        small = is_small(_CHAIN_BATCHES * length * thin * self.work, _COMPILES)
+        small = is_small(_CHAIN_BATCHES * length * thin * self.work, IMPORTANCE_COMPILES)
         current, height = None, -np.inf
         kept: list[np.ndarray] = []
         for batch in count():

@@ -16,11 +16,11 @@ import numpy as np
 from jax import Array, lax
 
 from nlj.likelihood.circuits import Weights
-from nlj.likelihood.complete import PRODUCTS_PER_WORK
 from nlj.likelihood.gates import times_log
 from nlj.likelihood.protocol import Likelihood
 from nlj.model.priors import FAIR_COIN, Prior
 from nlj.util.backend import Number, choose, in_threads, run
+from nlj.util.costs import PARTICLE_WEIGHT_WORK, PRODUCTS_PER_WORK
 from nlj.util.sums import log_sum_exp
 
 ISLANDS, _CHAINS, _KEPT = 16, 32, 16
@@ -49,7 +49,6 @@ _NORMAL_SHARES = (0.5, 0.1587, 0.8413, 0.0062, 0.9938)
 """Under the normal scores 0, ∓1 and ∓2.5."""
 _TINY = 1e-12
 _MOST_ROUNDS = 10_000
-_COORDINATE_WORK = 16
 _INDEPENDENT_VARIANCE = 1.5 / _PARTICLES
 """What a round adds to the variance of an island's log evidence, if its chains are long enough."""
 _LENGTHENING = 3
@@ -361,7 +360,7 @@ class Sampler:
     def _work(self, rounds: float) -> float:
         size = len(self._priors)
         moves = rounds * len(_CYCLE) * self._thin * _PARTICLES * ISLANDS
-        return moves * (self._likelihood.work() + size * _COORDINATE_WORK + 2 * size**2 / PRODUCTS_PER_WORK)
+        return moves * (self._likelihood.work() + size * PARTICLE_WEIGHT_WORK + 2 * size**2 / PRODUCTS_PER_WORK)
 
     def least_work(self, trials: float) -> float:
         """Roughly, of one pass: each weight's posterior narrows by the root of its trials."""
