@@ -53,7 +53,7 @@ from .queries.network import Network as Network
 from .sweeps.running import sweep as sweep
 from .sweeps.simulation import simulate as simulate
 from .sweeps.summaries import Sweep as Sweep
-from .util.devices import info as info
 from .util.errors import ConvergenceError as ConvergenceError
 from .util.errors import InputError as InputError
 from .util.errors import TooLargeError as TooLargeError
+from .util.installation import info as info

@@ -61,10 +61,7 @@ def least_squares(
 
     first = (starts.reshape(parameters, -1) - low) / span
     options = Options(tolerance, centres_idle=False)
-    found = maximise(objective, first, options, lanes).reshape(-1, problems, tries)
-    points = found[:-2]
-    values = found[-2]
-    converged = found[-1] > 0
+    points, values, converged = maximise(objective, first, options, lanes).reshaped(problems, tries)
     winner = np.nan_to_num(values, nan=-np.inf).argmax(1)
     best = points[:, np.arange(problems), winner]
     shortfall = values[np.arange(problems), winner, None] - values

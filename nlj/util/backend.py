@@ -11,7 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, contextmanager
 from functools import cache, lru_cache, reduce
 from types import ModuleType
-from typing import Any, TypeAlias, TypeVar
+from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -213,10 +213,10 @@ def work_through(
     wanted: Number,
     begin: Callable[[Number], Any],
     step: Callable[[Any, Number], Any],
-    finish: Callable[[Any], Number],
-    results: Number,
+    finish: Callable[[Any], State],
+    results: State,
     lanes: int,
-) -> Number:
+) -> State:
     """Iterate many problems, each until its own state is `done`, about `lanes` of them at a time.
 
     A lane that has finished takes the next problem in the queue, so none waits for the slowest.
@@ -225,38 +225,60 @@ def work_through(
         wanted: `[problem]`: which to solve.
         begin: the first states of the problems with these numbers.
         step: the next states, from the states and their problems' numbers.
-        finish: from states, their columns of `results[field, problem]`. Other problems' columns stay as they are.
+        finish: the results of some states: a record like `results`.
+        results: a record with the problems along each field's last axis. Those that are not wanted stay as they are.
     """
-    if namespace(wanted, results) is np:
-        waiting = np.flatnonzero(wanted)
-        problems, state = waiting[:0], None
-        while len(problems) or len(waiting):
-            if len(waiting) and len(problems) <= lanes // 2:
-                new, waiting = np.split(waiting, [lanes - len(problems)])
-                begun = begin(new)
-                state = jax.tree.map(lambda *both: np.concatenate(both, -1), state, begun) if len(problems) else begun
-                problems = np.concatenate([problems, new])
-            state = step(state, problems)
-            if state.done.any():
-                results[:, problems[state.done]] = finish(state)[:, state.done]
-                going = np.flatnonzero(~state.done)
-                state, problems = jax.tree.map(lambda x, going=going: x.take(going, -1), (state, problems))
-        return results
+    through = _through_on_host if namespace(wanted, *jax.tree.leaves(results)) is np else _through_on_device
+    return through(wanted, begin, step, finish, results, lanes)
 
+
+def _through_on_host(wanted: Number, begin: Any, step: Any, finish: Any, results: State, lanes: int) -> State:
+    """The batch shrinks as problems finish, and is filled up when half of its lanes are free."""
+    waiting = np.flatnonzero(wanted)
+    problems, state = waiting[:0], None
+    while len(problems) or len(waiting):
+        if len(waiting) and len(problems) <= lanes // 2:
+            new, waiting = np.split(waiting, [lanes - len(problems)])
+            begun = begin(new)
+            state = jax.tree.map(lambda *both: np.concatenate(both, -1), state, begun) if len(problems) else begun
+            problems = np.concatenate([problems, new])
+        state = step(state, problems)
+        if state.done.any():
+            for field, found in zip(jax.tree.leaves(results), jax.tree.leaves(finish(state)), strict=True):
+                field[..., problems[state.done]] = found[..., state.done]
+            going = np.flatnonzero(~state.done)
+            state, problems = jax.tree.map(lambda x, going=going: x.take(going, -1), (state, problems))
+    return results
+
+
+class _Lanes(NamedTuple):
+    state: Any
+    problems: Array
+    """`[lane]`: its problem's number, or one past the last if it is free."""
+    taken: Array
+    """How many problems have left the queue."""
+    results: Any
+    """With the problems along the first axis, where XLA scatters quickest."""
+
+
+def _through_on_device(wanted: Number, begin: Any, step: Any, finish: Any, results: State, lanes: int) -> State:
+    """The batch keeps its shape, and a free lane is filled at once."""
     idle = len(wanted)
-    lanes = min(lanes, len(wanted))
     (queue,) = jnp.nonzero(wanted, size=idle + 1, fill_value=idle)
-
-    def advance(carry: tuple[Any, Array, Array, Array]) -> tuple[Any, Array, Array, Array]:
-        state, problems, taken, rows = carry
-        free = problems == idle
-        problems = jnp.where(free, queue[jnp.minimum(taken + free.cumsum() - 1, idle)], problems)
-        real = jnp.minimum(problems, idle - 1)
-        state = step(choose(free, begin(real), state), real)
-        rows = put(rows, jnp.where(state.done, problems, idle), finish(state).T)
-        return state, jnp.where(state.done, idle, problems), taken + free.sum(), rows
-
     total = wanted.sum()
-    nothing = jnp.full(lanes, idle, queue.dtype)
-    first = jax.tree.map(jnp.zeros_like, jax.eval_shape(begin, nothing)), nothing, jnp.zeros_like(total), results.T
-    return lax.while_loop(lambda carry: (carry[2] < total) | (carry[1] < idle).any(), advance, first)[3].T
+
+    def advance(before: _Lanes) -> _Lanes:
+        is_free = before.problems == idle
+        next_in_queue = queue[jnp.minimum(before.taken + is_free.cumsum() - 1, idle)]
+        problems = jnp.where(is_free, next_in_queue, before.problems)
+        real = jnp.minimum(problems, idle - 1)
+        state = step(choose(is_free, begin(real), before.state), real)
+        finished = jnp.where(state.done, problems, idle)
+        filled = jax.tree.map(lambda field, found: put(field, finished, found.T), before.results, finish(state))
+        return _Lanes(state, jnp.where(state.done, idle, problems), before.taken + is_free.sum(), filled)
+
+    all_free = jnp.full(min(lanes, idle), idle, queue.dtype)
+    blank = jax.tree.map(jnp.zeros_like, jax.eval_shape(begin, all_free))
+    first = _Lanes(blank, all_free, jnp.zeros_like(total), jax.tree.map(jnp.transpose, results))
+    last = lax.while_loop(lambda now: (now.taken < total) | (now.problems < idle).any(), advance, first)
+    return jax.tree.map(jnp.transpose, last.results)

@@ -1,8 +1,8 @@
 """Which weights the data identify, and profile-likelihood intervals for them.
 
 A weight's interval spans all its values at which the other weights can keep the log-likelihood within a `drop` of its
-maximum. The profile is followed outward from every mode within that drop. On rugged or weak data, **probes** from fresh
-starts just past each limit then look for a branch that reaches further.
+maximum. The profile is followed outward from every mode within that drop. On data that are weak or may be multimodal,
+**probes** from fresh starts just past each limit then look for a branch that reaches further.
 """
 
 from statistics import NormalDist
@@ -12,7 +12,7 @@ import numpy as np
 
 from nlj.dataset.cells import Cells
 from nlj.inference.optimise import newton, profile
-from nlj.inference.optimise.modes import NARROW, OFF_FACES, Modes, Search
+from nlj.inference.optimise.modes import OFF_FACES, RESOLUTION, Modes, Search
 from nlj.inference.optimise.newton import RIDGE
 from nlj.likelihood.circuits import Weights
 from nlj.likelihood.gates import box
@@ -27,20 +27,22 @@ if TYPE_CHECKING:
     from nlj.likelihood.incomplete import Incomplete
 
 FLAT = 1e-9
-"""A weight that can move by `NARROW` at no more cost than this is not identified."""
+"""A weight that can move by `RESOLUTION` at no more cost than this is not identified."""
 _NULL = 1e-9
 """An eigenvalue of a correlation matrix that is under this is 0."""
 _SUSPECT_INFLATION = 1e5
-"""Of a weight's variance by its correlation with the others. Past it, the profile is asked whether it is flat."""
+"""If correlation with the others inflates a weight's variance more than this, its profile is tested for flatness."""
 _LONGEST_FIRST_MOVE = 0.3
 _WIDE = 0.75
-"""A data set with a wider interval than this is probed, even if it is not rugged."""
+"""A data set with a wider interval than this is probed, even if it seems to have one mode."""
 _MOST_PROBE_ROUNDS = 4
 _EVALUATIONS = 4
-"""Of a typical limit."""
+"""A typical limit takes so many evaluations."""
 _STRONG = 0.9
+_SIMPLE_PROBES = 2
+"""The first probes are the opposite of the maximum, and strong weights. They find most of the other branches."""
 _JITTER = 1e-10
-"""On the diagonal of a correlation matrix, so that a singular one has an inverse."""
+"""This is added to the diagonal of a correlation matrix, so that a singular one has an inverse."""
 _SIDES = np.array([-1, 1])
 
 
@@ -59,8 +61,18 @@ class _Quadratic(NamedTuple):
     """`[weight, held weight, data set]`: how the others follow the held one."""
     slope: Number
     curvature: Number
-    """Of the profile."""
+    """The profile's own."""
     suspect: Number
+    """Whether the profile may be flat."""
+
+
+class _Rounds(NamedTuple):
+    """The state of the search for limits: first from the modes, and then from rounds of probes."""
+
+    number: Number
+    reached: Number
+    """`[side, weight, data set]`: the furthest limit so far, times its side's sign."""
+    going: Number
 
 
 def drop_for(level: float) -> float:
@@ -77,7 +89,7 @@ def dimensions(structure: Structure, cells: Cells, polarities: np.ndarray) -> np
 
 
 def dimensions_with_gaps(likelihood: "Incomplete") -> np.ndarray:
-    """The same, of the probabilities of the rows as they were observed. In layers, every weight counts."""
+    """As `dimensions`, for the probabilities of the rows as they were observed. In layers, every weight counts."""
     if likelihood.stacking is None:
         return np.full(likelihood.size, len(likelihood.guess))
     return _ranks(likelihood, np.zeros((0, likelihood.size)))
@@ -106,7 +118,7 @@ def _correlations_of_slopes(likelihood: Likelihood, polarities: np.ndarray) -> n
 
 
 def work(likelihood: Likelihood) -> float:
-    """For one data set."""
+    """The work of finding one data set's intervals."""
     return 2 * likelihood.features * _EVALUATIONS * likelihood.work(1 if _shares_metric(likelihood) else 2)
 
 
@@ -117,11 +129,12 @@ def _shares_metric(likelihood: Likelihood) -> bool:
 
 def find(likelihood: Likelihood, search: Search, best: Modes, drop: float) -> Intervals:
     """With a `drop` of 0, only the weights that are not identified get limits."""
-    if not search.turns.shape[1]:
+    if not search.weights:
         nothing = namespace(best.values).zeros((2, 0, likelihood.size))
         return Intervals(nothing[0] > 0, nothing)
-    starts = search.starts[1 : 1 + _MOST_PROBE_ROUNDS, : search.turns.shape[1], -len(best.values) :, 0]
-    probes = 0 if is_traced(best) else best.rugged.sum() * starts[:1, 0].size * TYPICAL_NEWTON_STEPS / _EVALUATIONS
+    starts = search.spare_starts(_MOST_PROBE_ROUNDS, len(best.values))
+    probed = 0 if is_traced(best) else best.may_be_multimodal.sum()
+    probes = probed * starts[:1, 0].size * TYPICAL_NEWTON_STEPS / _EVALUATIONS
     small = likelihood.is_small((likelihood.size + probes) * work(likelihood))
     return likelihood.map(_intervals, small, (starts, np.float64(drop)), best)
 
@@ -138,7 +151,7 @@ def _intervals(likelihood: Likelihood, shared: tuple[Number, Number], best: Mode
         is_flat, drop = item
         wanted = xp.where(is_flat, suspect, before.identified & (drop > 0)) & best.converged[None]
         limits = _spans(likelihood, best, quadratic, starts, drop, wanted, is_flat)
-        identified = xp.where(is_flat, limits[1] - limits[0] < NARROW, before.identified)
+        identified = xp.where(is_flat, limits[1] - limits[0] < RESOLUTION, before.identified)
         return Intervals(identified, xp.where((is_flat | wanted)[None], limits, before.limits)), None
 
     nothing = Intervals(suspect, xp.stack([quadratic.slope] * 2))
@@ -150,7 +163,7 @@ def _quadratic(likelihood: Likelihood, weights: Number, polarities: Number) -> _
     xp = namespace(weights)
     at = likelihood.derivatives(Weights.of(weights), polarities, xp.arange(likelihood.size))
     # A weight that its gradient presses against a face is held there as if by a spring.
-    spring = abs(at.gradient) / NARROW
+    spring = abs(at.gradient) / RESOLUTION
     identity = np.eye(len(weights))[..., None]
     unit = (at.information + spring + RIDGE) ** -0.5
     scaled = (at.curvature + identity * (spring + RIDGE)[None]) * unit[None] * unit[:, None]
@@ -169,7 +182,7 @@ def _quadratic(likelihood: Likelihood, weights: Number, polarities: Number) -> _
 
 
 def _inverse(matrices: Number) -> Number:
-    """Of `[row, column, data set]`, by the sweep operator. In jaxlib 0.10, batched LAPACK calls can deadlock a CPU."""
+    """Invert `[row, column, data set]` by the sweep operator. In jaxlib 0.10, batched LAPACK calls can deadlock."""
     xp = namespace(matrices)
     places = np.arange(len(matrices))[:, None]
     if matrices.shape[2] == 1:
@@ -202,26 +215,26 @@ def _spans(
     # With signs that point outward, the furthest limit on either side is a maximum.
     reached = xp.where(in_reach[None, None], sides[..., None] * modes[None], -np.inf).max(2)
     edges = xp.array([-box(modes.dtype)[0], box(modes.dtype)[1]])[:, None, None]
-    # The first two probes are the opposite of the maximum, and strong weights. Most other branches are found by those.
     simple = xp.stack([1 - modes[:, 0], 0 * modes[:, 0] + _STRONG], axis=1).clip(OFF_FACES, 1 - OFF_FACES)
-    is_simple = np.arange(modes.shape[1]) < 2
+    is_simple = np.arange(modes.shape[1]) < _SIMPLE_PROBES
 
-    def one_round(state: tuple[Number, Number, Number]) -> tuple[Number, Number, Number]:
+    def one_round(state: _Rounds) -> _Rounds:
         number, reached, going = state
         probing, origins = number > 0, modes
         if len(starts):
-            table = starts[xp.maximum(number - 1, 0)][:, 2:, None]
-            probes = xp.concatenate([simple, xp.where(xp.isnan(table), modes[:, :1], table)], axis=1)
+            of_round = starts[xp.maximum(number - 1, 0)]
+            drawn = of_round[:, _SIMPLE_PROBES:, None]
+            probes = xp.concatenate([simple, xp.where(xp.isnan(drawn), modes[:, :1], drawn)], axis=1)
             origins = xp.where(probing, probes, modes)
         is_wide = (reached.sum(0) > _WIDE).any(0)
-        used = xp.where(probing, best.rugged[None] | (is_wide[None] & is_simple[:, None]), in_reach)
+        used = xp.where(probing, best.may_be_multimodal[None] | (is_wide[None] & is_simple[:, None]), in_reach)
         chosen = (going & (reached < edges))[None] & used[:, None, None]
         found = _limits(likelihood, best, quadratic, origins, floor, reached, chosen, probing, is_flat)
         further = xp.maximum(reached, found.max(0))
-        return number + 1, further, going & (~probing | (further > reached + NARROW**2))
+        return _Rounds(number + 1, further, going & (~probing | (further > reached + RESOLUTION**2)))
 
-    start = xp.zeros((), "int32"), reached, xp.stack([wanted] * 2)
-    return sides * while_loop(lambda state: (state[0] <= len(starts)) & state[2].any(), one_round, start)[1]
+    start = _Rounds(xp.zeros((), "int32"), reached, xp.stack([wanted] * 2))
+    return sides * while_loop(lambda now: (now.number <= len(starts)) & now.going.any(), one_round, start).reached
 
 
 def _limits(
@@ -253,8 +266,8 @@ def _limits(
         line = line_of(problems)
         inside = xp.where(probing, line.distance(line.sign * reached[side, weight, data_set]), 0)
         guess = profile.root(line.fall, quadratic.slope[weight, data_set], quadratic.curvature[weight, data_set] / 2)
-        distance = xp.where(probing, inside * (1 + NARROW), xp.minimum(guess, _LONGEST_FIRST_MOVE))
-        distance = xp.where(is_flat, inside + xp.where(probing, 10 * NARROW, NARROW / 3), distance)
+        distance = xp.where(probing, inside * (1 + RESOLUTION), xp.minimum(guess, _LONGEST_FIRST_MOVE))
+        distance = xp.where(is_flat, inside + xp.where(probing, 10 * RESOLUTION, RESOLUTION / 3), distance)
         tangent = quadratic.tangents[:, weight, data_set] * ((origin == 0) & ~probing)[None]
         return profile.begin(line, origins[:, origin, data_set], tangent, inside, distance, options)
 
@@ -266,8 +279,8 @@ def _limits(
         wanted.ravel(),
         begin,
         lambda trace, problems: profile.step(trace, line_of(problems), objective, problems, options),
-        lambda trace: trace.limit[None],
-        xp.zeros((1, wanted.size), floor.dtype),
+        lambda trace: trace.limit,
+        xp.zeros(wanted.size, floor.dtype),
         likelihood.lanes(order=2 if quadratic.metric is None else 1),
     )
     return xp.where(wanted, _SIDES[None, :, None, None] * limits.reshape(wanted.shape), -np.inf)

@@ -16,12 +16,13 @@ from nlj.util.blocks import split
 from nlj.util.errors import TooLargeError
 from nlj.util.limits import MAX_LAPLACE_WEIGHTS
 
-MAX_POLARITIES = 8
+MOST_POLARITIES = 8
+"""Modes are listed for each choice of up to so many unknown polarities."""
 NEGLIGIBLE = 30.0
 """A mode with this many nats less mass than its data set's heaviest adds nothing, however rough the approximation."""
 _TOLERANCE = 1e-4
 _SAME_MODE = 1 / 4
-"""In standard deviations."""
+"""Modes that are closer than so many standard deviations are one."""
 _RIDGE_NARROWING = 4.0
 """A weight lies across a ridge if knowing the others narrows it this many times."""
 
@@ -41,7 +42,7 @@ class Gaussians(NamedTuple):
     """`[mode, weight]`: each logit's standard deviation."""
     on_ridge: np.ndarray
     log_mass: np.ndarray
-    """Of likelihood × prior. Where a point mass lies near the mode, it is rough."""
+    """The log of the integral of likelihood × prior. Where a point mass lies near the mode, it is rough."""
 
     def select(self, modes: np.ndarray | slice) -> "Gaussians":
         return Gaussians(*(field[modes] for field in self))
@@ -58,11 +59,11 @@ def can_list_modes(structure: Structure, priors: tuple[Prior, ...]) -> bool:
             f"there are {len(priors):,} weights; where no exact grid reaches, the limit is {MAX_LAPLACE_WEIGHTS:,}"
         )
     is_smooth = bool(priors) and not any(prior.is_boolean for prior in priors)
-    return is_smooth and len(structure.unknown) <= MAX_POLARITIES
+    return is_smooth and len(structure.unknown) <= MOST_POLARITIES
 
 
 def in_logits(priors: tuple[Prior, ...]) -> PseudoCounts:
-    """The logit's Jacobian is one more event and one more miss."""
+    """The priors as densities of the logits. The Jacobian is one more event and one more miss."""
     density = densities(priors)
     return PseudoCounts(density.a[:, None], density.b[:, None], density.tilt[:, None])
 
@@ -82,10 +83,10 @@ def approximate(weights: np.ndarray, at: Derivatives, prior: PseudoCounts) -> tu
 def gaussians(
     structure: Structure, likelihood: Likelihood, priors: tuple[Prior, ...], start: np.ndarray | None = None
 ) -> Gaussians:
-    """Of every mode that is not negligible."""
+    """The Gaussian at every mode that is not negligible."""
     density, size = densities(priors), len(priors)
     prior = PseudoCounts(*(x[:, None] for x in (*density.without_spikes(), density.tilt)))
-    search = Search.of(structure, likelihood, prior, _TOLERANCE, MAX_POLARITIES)
+    search = Search.of(structure, likelihood, prior, _TOLERANCE, MOST_POLARITIES)
     modes = (search if start is None else search.only_from(start)).run(likelihood)
     # A broad mode can be lower than a narrow one, by up to the log of the trials for each weight, and still be heavier.
     heights = modes.values.transpose(2, 1, 0)

@@ -18,13 +18,16 @@ from nlj.util.progress import spinner
 
 
 def pseudo_counts(priors: Sequence[Prior]) -> PseudoCounts | None:
-    """Of Beta priors; None if they are all uniform."""
+    """Beta priors as counts; None if they are all uniform."""
     shapes = np.reshape([(prior.body.a, prior.body.b, 1) for prior in priors], (-1, 3)) - 1
     return PseudoCounts(*shapes.T[..., None]) if shapes.any() else None
 
 
 class Maximum:
-    """With a `prior`, its weights have the greatest posterior density. Each likelihood has some of the data sets."""
+    """The best weights for each data set: by likelihood, or with a `prior` by posterior density.
+
+    Each of the likelihoods has some of the data sets.
+    """
 
     def __init__(
         self,

@@ -23,10 +23,12 @@ MAX_STEPS = 400
 RIDGE = 1e-6
 """Curvature that every weight is given, so that one on which nothing depends stays where it is."""
 _PINNED_STEPS = 12
-"""For which a weight that starts on a face is held there, at most."""
+"""A weight that starts on a face is held there for at most so many steps."""
 
 # Damping
-_LEAST_DAMPING, _CALM_DAMPING, _FIRST_DAMPING, _MOST_DAMPING = 1e-10, 0.02, 0.1, 1e12
+_LEAST_DAMPING, _FIRST_DAMPING, _MOST_DAMPING = 1e-10, 0.1, 1e12
+_LIGHT_DAMPING = 0.02
+"""Under this, a step is as good as Newton's own."""
 _EASING, _STIFFENING = 8, 6
 """The factors by which the damping falls after a good step, and grows after a bad one."""
 _GOOD_SHARE = 1 / 4
@@ -54,9 +56,9 @@ _MOST_SOLVES, _NOTABLE_LOSS = 3, 1 / 8
 _SPOILT = 1 / 100
 """Newton's step is given up if it gains under this share of what one weight's own step does, on average."""
 _METRIC_ACCURACY = 1e-4
-"""Of a solve with a curvature that is itself rough."""
+"""A solve with a curvature that is itself rough needs no more accuracy than this."""
 _LONG_WAY_POWER = 8
-"""So high that only a step of nearly all the room upward departs from the straight line."""
+"""This power is so high that only a step of nearly all the room upward departs from the straight line."""
 _TINY_WEIGHT, _ABOUT_DOUBLING, _LEAP = 1e-3, 0.05, 30
 """A tiny weight whose step would double it, to within this, is multiplied by the last."""
 
@@ -64,7 +66,7 @@ _STALE_GAIN, _STALE_STEPS = 1e-3, 8
 """A costly curvature is used again until a step gains this share of the objective, or for this many steps."""
 
 Objective: TypeAlias = Callable[[Number, Number, bool], Derivatives]
-"""From weights `[weight, lane]`, the lanes' problems, and whether the curvature is wanted."""
+"""The function to maximise. It takes `weights[weight, lane]`, the lanes' problems, and whether to give a curvature."""
 
 
 class Options(NamedTuple):
@@ -79,9 +81,24 @@ class Options(NamedTuple):
     """Whether a weight on which nothing depends ends at ½, so that starts which differ only there agree."""
 
 
-class Ascent(NamedTuple):
+class Maxima(NamedTuple):
+    """Where each problem's ascent ended."""
+
     weights: Number
-    """The best so far."""
+    """`[weight, problem]`"""
+    value: Number
+    converged: Number
+
+    def reshaped(self, *problems: int) -> "Maxima":
+        """The same, with the problems laid out on axes of these lengths."""
+        return Maxima(*(field.reshape(*field.shape[:-1], *problems) for field in self))
+
+
+class Ascent(NamedTuple):
+    """The state of a batch of ascents between two steps."""
+
+    weights: Number
+    """The best weights so far."""
     at: Derivatives
     trial: Number
     """Where the next step leads."""
@@ -93,16 +110,16 @@ class Ascent(NamedTuple):
     done: Number
 
     @property
-    def is_calm(self) -> Number:
+    def is_lightly_damped(self) -> Number:
         """Whether the quadratic model has been holding."""
-        return self.damping < _CALM_DAMPING
+        return self.damping < _LIGHT_DAMPING
 
     @property
-    def summit(self) -> tuple[Number, Number]:
+    def maximum(self) -> tuple[Number, Number]:
         """The weights and the value. After convergence one more step, if short, squares the error."""
         xp = namespace(self.gain)
         is_short = (abs(self.trial - self.weights) < _LONGEST_LAST_STEP).all(0)
-        safe = self.converged & self.is_calm & is_short
+        safe = self.converged & self.is_lightly_damped & is_short
         return xp.where(safe[None], self.trial, self.weights), self.at.value + xp.where(safe, self.gain / 2, 0)
 
 
@@ -112,6 +129,27 @@ class _Proposal(NamedTuple):
     steepness: Number
     """The gain of each weight's own undamped step, summed."""
     is_newtons: Number
+
+
+class _Clipped(NamedTuple):
+    """Newton's step, as solved for so far with some weights stopped short."""
+
+    solves: Number
+    change: Number
+    is_loose: Number
+    """`[weight, lane]`: whether it has not been stopped."""
+    has_lost_gain: Number
+
+
+class _Solve(NamedTuple):
+    """The state of conjugate gradients."""
+
+    iterations: Number
+    solution: Number
+    residual: Number
+    direction: Number
+    error: Number
+    going: Number
 
 
 class _Pinned(NamedTuple):
@@ -160,7 +198,7 @@ def _has_converged(before: Ascent, proposal: _Proposal, damping: Number, toleran
     left = proposal.gain
     if options.is_costly:  # it is enough that the gain after this step would be small, at the rate of the last two
         left = left * (left / (before.gain + tolerance)).clip(_BEST_RATE, 1)
-    by_newton = proposal.is_newtons & (damping < _CALM_DAMPING) & (left < tolerance)
+    by_newton = proposal.is_newtons & (damping < _LIGHT_DAMPING) & (left < tolerance)
     # A damped step says nothing of how near the maximum is: then the gradient alone must show it.
     by_gradient = proposal.steepness < _GRADIENT_MARGIN * tolerance
     has_stalled = (damping > _MOST_DAMPING) | (before.steps > _PATIENCE)
@@ -176,7 +214,9 @@ def _evaluate(state: Ascent, objective: Objective, problems: Number, options: Op
         ratio = ((found.information + RIDGE) / (state.at.information + RIDGE)) ** 0.5
         return found._replace(curvature=state.at.curvature * ratio[None] * ratio[:, None])
 
-    stale = (state.steps % _STALE_STEPS == 0) | (state.gain > _STALE_GAIN * abs(state.at.value)) | ~state.is_calm
+    stale = (
+        (state.steps % _STALE_STEPS == 0) | (state.gain > _STALE_GAIN * abs(state.at.value)) | ~state.is_lightly_damped
+    )
     return either(stale.any(), lambda: objective(state.trial, problems, True), with_old_curvature)
 
 
@@ -219,17 +259,17 @@ def _propose(weights: Number, at: Derivatives, damping: Number, held: Number, op
     def times(vector: Number) -> Number:
         return curving(vector) + diagonal * vector
 
-    def solve(state: tuple[Number, ...]) -> tuple[Number, ...]:
+    def solve(before: _Clipped) -> _Clipped:
         """A weight that the others would drag too far is stopped, and if that matters they are solved for again."""
-        count, change, loose, _ = state
-        stopped = change * ~loose
+        loose = before.is_loose
+        stopped = before.change * ~loose
         wanted = stopped + _conjugate_gradients(times, gradient - times(stopped), inverse * loose, accuracy)
         change = xp.minimum(xp.maximum(wanted, least), most)
         lost = ((change - wanted) ** 2 * at.information).sum(0) > _NOTABLE_LOSS * (gradient * change).sum(0)
-        return count + 1, change, loose & ~((change != wanted) & lost[None]), lost
+        return _Clipped(before.solves + 1, change, loose & ~((change != wanted) & lost[None]), lost)
 
-    start = 0, 0 * gradient, free, xp.ones_like(free[0])
-    _, change, _, _ = while_loop(lambda state: (state[0] < _MOST_SOLVES) & state[3].any(), solve, start)
+    start = _Clipped(0, 0 * gradient, free, xp.ones_like(free[0]))
+    change = while_loop(lambda now: (now.solves < _MOST_SOLVES) & now.has_lost_gain.any(), solve, start).change
     gain, own_gain = (gradient * change).sum(0), (gradient * alone).sum(0)
     # Each weight's own step is always uphill. It takes over where the box has spoilt Newton's.
     is_newtons = gain >= _SPOILT * own_gain / len(weights)
@@ -254,7 +294,7 @@ def _conjugate_gradients(times: Callable[[Number], Number], target: Number, inve
     first = (target**2 * inverse).sum(0)
     tiny = np.finfo(target.dtype).tiny
 
-    def iterate(state: tuple[Number, ...]) -> tuple[Number, ...]:
+    def iterate(state: _Solve) -> _Solve:
         count, solution, residual, direction, error, going = state
         image = times(direction)
         curvature = (direction * image).sum(0)
@@ -263,21 +303,22 @@ def _conjugate_gradients(times: Callable[[Number], Number], target: Number, inve
         scaled = residual * inverse
         left = (residual * scaled).sum(0)
         going &= (curvature > 0) & (left > accuracy * first)
-        return count + 1, solution, residual, scaled + (going * left / (error + tiny))[None] * direction, left, going
+        direction = scaled + (going * left / (error + tiny))[None] * direction
+        return _Solve(count + 1, solution, residual, direction, left, going)
 
-    start = 0, 0 * target, target, target * inverse, first, first > 0
-    return while_loop(lambda state: (state[0] < 2 * len(target)) & state[5].any(), iterate, start)[1]
+    start = _Solve(0, 0 * target, target, target * inverse, first, first > 0)
+    return while_loop(lambda now: (now.iterations < 2 * len(target)) & now.going.any(), iterate, start).solution
 
 
-def maximise(objective: Objective, starts: Number, options: Options, lanes: int, wanted: Number = None) -> Number:
-    """From `starts[weight, problem]`: rows of the best weights, then the value, then 1 if the ascent converged.
+def maximise(objective: Objective, starts: Number, options: Options, lanes: int, wanted: Number = None) -> Maxima:
+    """Climb from each of `starts[weight, problem]`, about `lanes` of them at a time.
 
     A problem that is not `wanted` has the value −∞. A weight that starts on 0 or 1 is held there until the others have
     converged: on a face it can hide a cell from them, and so make a mode that no path from inside would lead to.
     """
     xp = namespace(starts)
-    nothing = xp.zeros((1, starts.shape[1]), starts.dtype)
-    wanted = nothing[0] == 0 if wanted is None else wanted
+    problems = starts.shape[1]
+    wanted = xp.ones(problems, bool) if wanted is None else wanted
 
     def first(problems: Number) -> _Pinned:
         start = starts.take(problems, axis=1, mode="clip")
@@ -289,25 +330,26 @@ def maximise(objective: Objective, starts: Number, options: Options, lanes: int,
         afresh = _Pinned(begin(ascent.weights, options), state.held & False)
         return choose(~released, _Pinned(ascent, state.held), afresh)
 
-    def finish(pinned: _Pinned) -> Number:
+    def finish(pinned: _Pinned) -> Maxima:
         state = pinned.ascent
-        weights, value = state.summit
+        weights, value = state.maximum
         # A maximum that lies on a face, with no slope there, is approached and never reached.
         accuracy = (options.tolerance + rounding(value)) ** 0.5
         reach = xp.minimum(_FACE_MARGIN * accuracy, _FACE_REACH)[None] / (state.at.information + 1) ** 0.5
         weights = inside_box(xp.where(weights < reach, 0, xp.where(1 - weights < reach, 1, weights)))
         if options.centres_idle:
             weights = xp.where((state.at.information == 0) & (on_faces(weights) == weights), 0.5, weights)
-        return xp.concatenate([weights, value[None], state.converged[None].astype(value.dtype)])
+        return Maxima(weights, value, state.converged)
 
     if not len(starts):  # every weight is fixed
-        value = objective(starts, xp.arange(len(wanted)), False).value
-        return xp.stack([xp.where(wanted, value, -np.inf), wanted.astype(value.dtype)])
-    return work_through(wanted, first, advance, finish, xp.concatenate([starts, nothing - np.inf, nothing]), lanes)
+        value = objective(starts, xp.arange(problems), False).value
+        return Maxima(starts, xp.where(wanted, value, -np.inf), wanted)
+    unsolved = Maxima(starts.copy(), xp.full(problems, -np.inf, starts.dtype), xp.zeros(problems, bool))
+    return work_through(wanted, first, advance, finish, unsolved, lanes)
 
 
 def on_faces(weights: Number) -> Number:
-    """With 0 and 1 in place of the ends of the box."""
+    """The weights, with 0 and 1 in place of the ends of the box."""
     xp = namespace(weights)
     low, high = box(weights.dtype)
     return xp.where(weights <= low, 0, xp.where(weights >= high, 1, weights))

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from nlj.inference.optimise import newton
-from nlj.inference.optimise.modes import NARROW, OFF_FACES
+from nlj.inference.optimise.modes import OFF_FACES, RESOLUTION
 from nlj.inference.optimise.newton import Ascent, Objective, Options
 from nlj.likelihood.gates import box, inside_box
 from nlj.util.backend import Number, choose, namespace
@@ -19,9 +19,14 @@ _BOLD_MOVES, _BOLD_REACH, _MOST_MOVES = 5, 0.1, 100
 _SURE = 1e-3
 """A point is known to be inside or outside when the gain that is left is this share of its distance from the floor."""
 _ACCURACY, _ACCURACY_IN_A_METRIC = 1e-3, 1e-2
-"""As a share of the fall. One more step is then taken unseen, which about squares the error."""
+"""A limit is settled within this share of the fall. One more step, taken unseen, about squares the error."""
 _NEAR_FLOOR = 0.5
-"""In nats. A point that is further under the floor may be on another branch, and is no guide to the next."""
+"""A point that is more nats than this under the floor may be on another branch, and is no guide to the next."""
+_FLAT_BRACKET, _RELATIVE_BRACKET = RESOLUTION**2, RESOLUTION**3
+"""A bracket this narrow is closed. The end of a level stretch need only be placed well within the resolution; an
+interval's limit is printed, and may be tiny, so its bracket is a share of the weight."""
+_SMALLEST_SCALE = RESOLUTION**2
+"""A weight under this is bracketed as if it were this large."""
 _TOWARDS_EDGE = 0.8
 """Where a bracket that ends at the edge of the box is cut. A profile falls ever more steeply there."""
 
@@ -36,7 +41,7 @@ class Line(NamedTuple):
     """`[weight, lane]`"""
     floor: Number
     fall: Number
-    """From the mode to the floor."""
+    """How far the floor lies under the mode."""
     is_flat: Number
     """Whether the fall is next to nothing, so that the limit is the end of a level stretch."""
     is_probe: Number
@@ -59,6 +64,8 @@ class Line(NamedTuple):
 
 
 class Trace(NamedTuple):
+    """How far each lane has followed its profile."""
+
     ascent: Ascent
     nearest: Number
     """The last weights that were found on the profile, not far under the floor."""
@@ -73,7 +80,7 @@ class Trace(NamedTuple):
 
 
 def begin(line: Line, start: Number, tangent: Number, inside: Number, distance: Number, options: Options) -> Trace:
-    """At a first `distance`, to which the other weights go from `start` along a `tangent`.
+    """Start at a first `distance`, to which the other weights go from `start` along a `tangent`.
 
     For a probe or a flat profile that point is a test: the lane gives up if it is under the floor.
     """
@@ -83,6 +90,7 @@ def begin(line: Line, start: Number, tangent: Number, inside: Number, distance: 
 
 
 def step(trace: Trace, line: Line, objective: Objective, problems: Number, options: Options) -> Trace:
+    """Take one Newton step in the other weights, narrow the bracket, and move the held weight if it is time to."""
     xp = namespace(trace.inside)
     ascent = newton.step(trace.ascent, objective, problems, options, line.held)
     here = line.of_held(ascent.weights)
@@ -91,7 +99,7 @@ def step(trace: Trace, line: Line, objective: Objective, problems: Number, optio
     at_edge = here == line.edge
     is_test = (line.is_probe | line.is_flat) & (trace.moves == 0)
 
-    known = ascent.done | (ascent.is_calm & (ascent.gain < _SURE * abs(spare)))
+    known = ascent.done | (ascent.is_lightly_damped & (ascent.gain < _SURE * abs(spare)))
     is_inside = (ascent.at.value >= line.floor) | (known & (spare >= 0))
     inside = xp.where(is_inside, xp.maximum(distance, trace.inside), trace.inside)
     outside = xp.where(known & (spare < 0), distance, trace.outside)
@@ -99,19 +107,18 @@ def step(trace: Trace, line: Line, objective: Objective, problems: Number, optio
     guess = _by_parabola(line, distance, spare, slope)
     trusted = (guess > inside) & (guess < xp.minimum(outside, room)) & ~at_edge
     trusted &= (trace.moves < 2 * _BOLD_MOVES) | (trace.moves % 2 == 0)  # with a cut now and then, it cannot creep
-    far = xp.where(outside < np.inf, outside, distance)
-    cut = inside + (far - inside) * xp.where(far >= room, _TOWARDS_EDGE, 0.5)
-    target = line.weight(xp.where(trusted, guess, xp.where((outside < np.inf) | (spare < 0), cut, room)))
+    target = line.weight(xp.where(trusted, guess, _by_cutting(inside, outside, distance, room, spare)))
 
     accuracy = _ACCURACY if options.metric is None else _ACCURACY_IN_A_METRIC
-    settled = trusted & ascent.is_calm & (abs(spare) + ascent.gain < accuracy * line.fall)
-    closed = outside - inside < xp.where(line.is_flat, NARROW**2, NARROW**3 * xp.maximum(here, NARROW**2))
+    settled = trusted & ascent.is_lightly_damped & (abs(spare) + ascent.gain < accuracy * line.fall)
+    tolerance = xp.where(line.is_flat, _FLAT_BRACKET, _RELATIVE_BRACKET * xp.maximum(here, _SMALLEST_SCALE))
+    closed = outside - inside < tolerance
     failed = trace.moves > _MOST_MOVES
     done = settled | closed | failed | (inside >= room) | (is_test & (outside < np.inf))
     limit = xp.where(failed, np.nan, line.weight(xp.where(settled, guess, inside)))
 
     is_close = (ascent.gain < 2 * line.fall) & (abs(ascent.trial - ascent.weights).max(0) < _BOLD_REACH)
-    bold = (trace.moves < _BOLD_MOVES) & ascent.is_calm & is_close & ~(is_test | line.is_probe | at_edge)
+    bold = (trace.moves < _BOLD_MOVES) & ascent.is_lightly_damped & is_close & ~(is_test | line.is_probe | at_edge)
     moving = known | bold
     nearest = choose(moving & (spare > -xp.maximum(line.fall, _NEAR_FLOOR)), ascent.trial, trace.nearest)
     ascent = choose(moving, newton.begin(_by_secant(line, nearest, target), options), ascent)
@@ -119,12 +126,12 @@ def step(trace: Trace, line: Line, objective: Objective, problems: Number, optio
 
 
 def _height_and_slope(line: Line, ascent: Ascent, options: Options) -> tuple[Number, Number]:
-    """Of the profile, over the floor and downward. The quadratic model gives them before the others get there."""
+    """The profile's height over the floor, and its slope downward, as the quadratic model foresees them."""
     xp = namespace(ascent.gain)
     change = ascent.trial - ascent.weights
     gradient = ascent.at.gradient - newton.times_curvature(ascent.at, options)(change)
     rise = xp.clip(((ascent.at.gradient + gradient) * change).sum(0) / 2, ascent.gain / 2, ascent.gain)
-    return ascent.at.value + ascent.is_calm * rise - line.floor, -line.sign * line.of_held(gradient)
+    return ascent.at.value + ascent.is_lightly_damped * rise - line.floor, -line.sign * line.of_held(gradient)
 
 
 def _by_parabola(line: Line, distance: Number, spare: Number, slope: Number) -> Number:
@@ -132,6 +139,15 @@ def _by_parabola(line: Line, distance: Number, spare: Number, slope: Number) -> 
     xp, fallen = namespace(spare), line.fall - spare
     bend = xp.where(line.is_flat, slope**2 / (4 * fallen), xp.maximum(slope * distance - fallen, 0) / distance**2)
     return distance + root(spare, slope, bend)
+
+
+def _by_cutting(inside: Number, outside: Number, distance: Number, room: Number, spare: Number) -> Number:
+    """A distance within the bracket; or the edge of the box, while nothing has been seen under the floor."""
+    xp = namespace(inside)
+    is_bracketed = outside < np.inf
+    far = xp.where(is_bracketed, outside, distance)
+    cut = inside + (far - inside) * xp.where(far >= room, _TOWARDS_EDGE, 0.5)
+    return xp.where(is_bracketed | (spare < 0), cut, room)
 
 
 def root(fall: Number, slope: Number, bend: Number) -> Number:

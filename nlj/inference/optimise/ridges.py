@@ -34,13 +34,13 @@ def equally_good(likelihood: Likelihood, best: Modes, identified: np.ndarray) ->
     small = likelihood.is_small(count * wanted.sum() * TYPICAL_NEWTON_STEPS * likelihood.work(2))
     climbed = likelihood.map(_climbed, small, None, (starts, best.points[size:, 0], wanted))
     has_same_polarities = (best.points[size:] == best.points[size:, :1]).all(0)
-    points = np.concatenate([best.points[:size], climbed[:size]], axis=1)
-    values = np.concatenate([np.where(has_same_polarities, best.values, -np.inf), climbed[size]])
+    points = np.concatenate([best.points[:size], climbed.weights], axis=1)
+    values = np.concatenate([np.where(has_same_polarities, best.values, -np.inf), climbed.value])
     as_high = values >= values[:1] - same_height(values[:1], _TOLERANCE)
     return newton.on_faces(np.where(as_high[None], points, points[:, :1]))
 
 
-def _climbed(likelihood: Likelihood, _: None, own: tuple[Number, Number, Number]) -> Number:
+def _climbed(likelihood: Likelihood, _: None, own: tuple[Number, Number, Number]) -> newton.Maxima:
     starts, polarities, wanted = own
     xp = namespace(starts)
     flat = starts.reshape(len(starts), -1)
@@ -51,4 +51,4 @@ def _climbed(likelihood: Likelihood, _: None, own: tuple[Number, Number, Number]
 
     options = newton.Options(_TOLERANCE, likelihood.has_costly_curvature, centres_idle=False)
     found = newton.maximise(objective, flat, options, likelihood.lanes(2), xp.tile(wanted, starts.shape[1]))
-    return found.reshape(-1, *starts.shape[1:])
+    return found.reshaped(*starts.shape[1:])

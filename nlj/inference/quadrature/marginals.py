@@ -158,7 +158,7 @@ def _weighted_nodes(part: Component, cells: Cells, seed: int) -> _Cases:
     log_share, structure, priors, settled = part
     widest = weights_on(structure, cells.on).sum(1).max(initial=0)
     check_work(widest * math.log2(WINDOW_NODES), MARGINALS_BUDGET / _FINE_POINTS)
-    check_cost("unknown polarities", len(structure.unknown), laplace.MAX_POLARITIES)
+    check_cost("unknown polarities", len(structure.unknown), laplace.MOST_POLARITIES)
     modes, left_out = heaviest(laplace.gaussians(structure, cells.likelihood(structure), priors))
     matters = modes.log_share(modes.data_set) > -_FAINT
     modes = modes.select(matters)
