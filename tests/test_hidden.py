@@ -13,7 +13,7 @@ from scipy.special import expit, logit
 
 import nlj
 from nlj.learning.hidden_em import Sample
-from nlj.learning.hidden_kernel import Layer, Rows
+from nlj.learning.hidden_kernel import EffectRows, Layer
 from nlj.learning.hidden_residuals import residuals_within
 
 TWO_CAUSES = np.array([0.4, 0.2]), np.array([[0.1] * 6, [0.8, 0.7, 0.6, 0.5, 0, 0], [0, 0, 0.5, 0.6, 0.7, 0.8]])
@@ -123,7 +123,7 @@ def test_blocks_that_skip_states_lose_nothing(monkeypatch):
     rng = np.random.default_rng(0)
     start = Layer(*planted("strong", rng, causes=6, effects=40))
     on, is_seen = draw(*start, 1000, rng), rng.random((1000, 40)) < 0.9
-    sample = Sample(Rows(on & is_seen, ~on & is_seen, rng.integers(1, 4, 1000) * 1.0))
+    sample = Sample(EffectRows(on & is_seen, ~on & is_seen, rng.integers(1, 4, 1000) * 1.0))
     sparse = sample.grouped(start).em(start, 6, 0.1, double=True)
     monkeypatch.setattr("nlj.learning.hidden_em._SPARSE_STATES", np.inf)
     full = sample.em(start, 6, 0.1, double=True)
@@ -133,7 +133,7 @@ def test_blocks_that_skip_states_lose_nothing(monkeypatch):
 
 def test_compiled_kernels_agree_with_numpy(monkeypatch):
     on = draw(*TWO_CAUSES, 500, np.random.default_rng(0))
-    sample, start = Sample(Rows(on, ~on, np.ones(500))), Layer(*TWO_CAUSES)
+    sample, start = Sample(EffectRows(on, ~on, np.ones(500))), Layer(*TWO_CAUSES)
 
     def results():
         return [

@@ -30,7 +30,7 @@ def log_model_prior(given: Sequence[float] | None, models: int) -> np.ndarray:
 
 
 def support_and_probability(log_evidence: np.ndarray, log_prior: Any = 0.0) -> tuple[np.ndarray, np.ndarray]:
-    """From `[data set, model]`."""
+    """Each model's support and posterior probability, from `log_evidence[data set, model]`."""
     with np.errstate(invalid="ignore"):  # −∞ minus −∞ is rightly undefined
         joint = log_evidence + log_prior
         odds = np.exp(joint - joint.max(1, keepdims=True))

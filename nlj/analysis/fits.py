@@ -98,7 +98,7 @@ class Fit:
 
     @cached_property
     def _fitted(self) -> list[tuple[Graph, np.ndarray, np.ndarray | None]]:
-        """For each group: the graph with its polarities settled, its features' weights, and their alternatives."""
+        """Each group's graph with its polarities settled, its features' weights, and their alternatives."""
         graph, estimates = self._graph, self._estimates
         alternatives = estimates.alternatives() if estimates.alternatives else [None] * self._groups.size
         return [

@@ -40,7 +40,7 @@ def _by_each_formula(dataset: Dataset, suspects: np.ndarray) -> str | None:
 
 
 def _by_summing(dataset: Dataset, suspects: np.ndarray) -> str | None:
-    from nlj.queries.findings import Evidence
+    from nlj.queries.findings import Findings
     from nlj.queries.questions import Questions
 
     graph = dataset.graph
@@ -48,9 +48,9 @@ def _by_summing(dataset: Dataset, suspects: np.ndarray) -> str | None:
         return None
     cases, case, row, repeats = dataset.trials.distinct
     entries = np.flatnonzero(suspects[row] & (repeats > 0))
-    evidence = Evidence(cases.select(case[entries]), dataset.table.rows_alone(row[entries]))
+    findings = Findings(cases.select(case[entries]), dataset.table.rows_alone(row[entries]))
     try:
-        Questions(graph, np.nan_to_num(graph.fixed, nan=_ANY_WEIGHT)).check_possible(evidence)
+        Questions(graph, np.nan_to_num(graph.fixed, nan=_ANY_WEIGHT)).check_possible(findings)
     except InputError as error:
         return f"{error}. For an effect with other causes, start its formula with 1 +"
     return None

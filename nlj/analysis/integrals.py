@@ -78,7 +78,7 @@ def _distinct_data_sets(counts: Cells | Completions) -> tuple[np.ndarray | slice
 
 
 def integrators(graphs: Sequence[Graph], choice: Choice, accuracy: Accuracy, combine: str) -> list[Integrator]:
-    """Of models that are compared."""
+    """An integrator for each of some models that are compared."""
     priors = priors_over(choice, graphs)
     return [Integrator(graph, prior, accuracy, combine) for graph, prior in zip(graphs, priors, strict=True)]
 

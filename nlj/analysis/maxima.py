@@ -37,7 +37,7 @@ class Estimates:
     polarities: np.ndarray
     log_likelihood: np.ndarray
     intervals: Callable[[float], Intervals]
-    """From the fall in log-likelihood at their ends. At 0, only `identified` is wanted."""
+    """Finds intervals, given the fall in log-likelihood at their ends. At 0, only `identified` is wanted."""
     dimensions: Callable[[], np.ndarray]
     """How many combinations of the weights the data can tell apart."""
     alternatives: Callable[[], Sequence[np.ndarray | None]] | None = None

@@ -31,7 +31,7 @@ logger = logging.getLogger(__name__)
 _EDGE = 1e-9
 _ADAM = optax.scale_by_adam(b2=0.99, eps=1e-12)
 _LEAST_STEPS = 300
-"""Of the first round."""
+"""The first round takes at least so many steps."""
 _FIRST_RATE, _GENTLER = 0.03, 0.6
 """The learning rate that the first round starts with, and the factor on it for each later one."""
 _OFF_FACES = 1e-3
@@ -40,7 +40,7 @@ _LEAST_VARIANCE = 1e-4
 _SPARSE_CAUSES, _SPARSE_SHARE = 32, 1 / 8
 """An array with more causes than this, and fewer 1s, is quicker as a sparse matrix."""
 _PART_ENTRIES = 2**22
-"""Of the input, converted or checked at once."""
+"""So many entries of the input are converted or checked at once."""
 _LEAST_BATCH = 16
 MAX_GAP = 0.05
 """The log-likelihood still to be gained for each weight: a tenth of what chance alone would leave."""

@@ -74,7 +74,7 @@ def dataset_of(model: Model, data: Data, options: DataOptions) -> Dataset:
 
 
 def one_formula(model: Description, job: str) -> Description:
-    """For a job that is about the terms of one effect."""
+    """The model, which must be a single formula, since the job is about the terms of one effect."""
     if len(model.effects) > 1:
         raise InputError(f"{job} takes one formula, and not a network of {len(model.effects):,}")
     return model

@@ -152,15 +152,15 @@ def _check_effects_seen(graph: Graph, table: Table) -> None:
 
 def _summed(causes: Causes, node: int, rows: np.ndarray, predictor: Predictor) -> np.ndarray:
     """A node's probability in rows where a cause is unknown, given all that they have but what the node causes."""
-    from nlj.queries.findings import Evidence, reader_of
+    from nlj.queries.findings import Findings, reader_of
     from nlj.queries.network import averaged_marginals
 
     graph = causes.graph
-    evidence = Evidence(_before(graph, node, causes.observations.cases.select(rows)), causes.table.rows_alone(rows))
+    findings = Findings(_before(graph, node, causes.observations.cases.select(rows)), causes.table.rows_alone(rows))
     reader = reader_of(graph)
-    reader.check_causes_known(evidence, [node])
+    reader.check_causes_known(findings, [node])
     reader.check_skipped_unobserved(causes.table)
-    return averaged_marginals(predictor.networks(causes.with_gaps), evidence, None, graph.names[node])[1][0]
+    return averaged_marginals(predictor.networks(causes.with_gaps), findings, None, graph.names[node])[1][0]
 
 
 def _before(graph: Graph, node: int, cases: Cases) -> Cases:

@@ -59,7 +59,10 @@ def _by_direction(directions: np.ndarray, of_rows: Callable[[int, np.ndarray], N
 def with_link(
     counts: np.ndarray, directions: np.ndarray, choice: Choice, integrator: Integrator, moment: bool = False
 ) -> list[Number]:
-    """From `counts` in the order of `COUNTS`. With `moment`, the integrand is multiplied by the cause's weight."""
+    """The log evidence of the graph with the link, from `counts` in the order of `COUNTS`.
+
+    With `moment`, the integrand is multiplied by the cause's weight.
+    """
     check_names(choice, [_LINK[GENERATIVE]])
 
     def of_rows(direction: int, rows: np.ndarray) -> Number:
@@ -72,7 +75,7 @@ def with_link(
 
 
 def _pooled(logs: list[Number], directions: np.ndarray) -> Number:
-    """Over both directions. A table that asks about both counts each once, with the link and without."""
+    """The log evidence over both directions. A table that asks about both counts each once in each graph."""
     return logs[0] if not directions.any() else namespace(*logs).logaddexp(*logs)
 
 
@@ -105,7 +108,7 @@ def averaged_strength(counts: np.ndarray, directions: np.ndarray, choice: Choice
 
 
 def link_probability(support: Number) -> Number:
-    """When the two graphs were equally probable."""
+    """The link's posterior probability, if the two graphs were equally probable."""
     xp = namespace(support)
     with np.errstate(invalid="ignore"):
         return xp.exp(-xp.logaddexp(0, -support))

@@ -44,7 +44,7 @@ class WeightTable:
         return len(self._features)
 
     def by_name(self, values: np.ndarray, name: str, groups: Groups) -> Any:
-        """From `[group, free weight]`: a Series by weight, or with `by=` a frame of groups by weights."""
+        """`values[group, free weight]` as a Series by weight, or with `by=` a frame of groups by weights."""
         names = pd.Index(self.names, name="term")
         return pd.DataFrame(values, groups.index(), names) if groups.labels else pd.Series(values[0], names, name=name)
 
@@ -64,7 +64,7 @@ class WeightTable:
         return by_gate[:, self.graph.first_gates[self._firsts]].ravel()
 
     def records(self, polarities: np.ndarray, columns: dict[str, Any], groups: Groups) -> pd.DataFrame:
-        """For each group and record: the group's labels, any `effect`, the `term`, its `gate`, and these columns."""
+        """A row for each group and record: its labels, any `effect`, the `term`, its `gate`, and these columns."""
         graph = self.graph
         labels = [label for node in graph.nodes for label in node.labels]
         terms = [tie if isinstance(tie := graph.ties[first], str) else labels[first] for first in self._firsts.tolist()]

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 import numpy as np
 import pandas as pd
 
-from nlj.background.panels import Observations
+from nlj.background.panels import PanelData
 from nlj.util.display import as_html
 from nlj.util.errors import InputError
 
@@ -27,7 +27,7 @@ class Beliefs:
     """`[…, effect]`: that the preventer of the effect's category is present."""
     cause: np.ndarray
     generative: np.ndarray
-    """That the generative hidden cause is present."""
+    """The probability that the generative hidden cause is present."""
     together: np.ndarray | None
     """`[…, effect, effect]`: that two effects are in one category."""
     method: str
@@ -59,7 +59,7 @@ class Beliefs:
         )
 
 
-def refuse_impossible(observations: Observations, trial: int) -> NoReturn:
+def refuse_impossible(observations: PanelData, trial: int) -> NoReturn:
     raise InputError(
         f"these observations are impossible ({observations.describe(trial)}) with weights or rates fixed at 0 or 1. "
         "Move them inside that range, or give them priors"

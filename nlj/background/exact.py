@@ -14,7 +14,7 @@ from nlj.background import panel_kernel as kernel
 from nlj.background.beliefs import Beliefs, refuse_impossible
 from nlj.background.hyperparameters import CIRCUIT, Gamma, Hyperparameters
 from nlj.background.panel_kernel import Panel, Setting
-from nlj.background.panels import ASKED, OFF, ON, Observations
+from nlj.background.panels import ASKED, OFF, ON, PanelData
 from nlj.background.partition_moves import FeatureModel, membership
 from nlj.background.partitions import Features, Lattice, lattice_cost, log_crp, make_lattice
 from nlj.likelihood.gates import log_zero
@@ -31,7 +31,7 @@ USUAL_WORK = 4e11
 _ELEMENTWISE = 40
 """What an operation on one number costs, in those multiply-adds."""
 _OPERATIONS, _ARRAYS = 10, 8
-"""For each effect and point of the grid: the operations that it takes, and the numbers that are held."""
+"""Each effect and point of the grid takes so many operations, and holds so many numbers."""
 _FEWEST_POINTS = 16
 _BLOCKS_A_CALL = 4
 
@@ -50,7 +50,7 @@ class Job(NamedTuple):
 
 def infer(
     settings: Sequence[Hyperparameters],
-    observations: Observations,
+    observations: PanelData,
     features: Features,
     as_printed: bool,
     together: bool,
@@ -131,7 +131,7 @@ def stack_settings(settings: tuple[Hyperparameters, ...], effects: int, categori
     )
 
 
-def make_panels(observations: Observations) -> Panel:
+def make_panels(observations: PanelData) -> Panel:
     cause, states = observations.cause, observations.states
     options = np.stack([cause == ON, cause != OFF], axis=1)[:, : 1 + (cause == ASKED).any()]
     return Panel((states == ON).astype(float), (states == OFF).astype(float), options.astype(float))

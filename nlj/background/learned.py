@@ -12,7 +12,7 @@ import pandas as pd
 
 from nlj.background.beliefs import Beliefs
 from nlj.background.hyperparameters import Hyperparameters, encode_features
-from nlj.background.panels import ASKED, Observations, from_arrays
+from nlj.background.panels import ASKED, PanelData, from_arrays
 from nlj.io.columns import Column
 from nlj.io.table import Data, Marks, Table, with_results
 from nlj.util.backend import on_device
@@ -33,7 +33,7 @@ class Learned:
     _table: Table
     _places: tuple[np.ndarray, np.ndarray]
     """Each row's trial and effect."""
-    _observations: Observations
+    _observations: PanelData
     _levels: dict[str, list[Any]]
     beliefs: Beliefs
     """The arrays behind the frames, with one leading axis for the trials."""

@@ -17,7 +17,7 @@ from nlj.background.beliefs import Beliefs
 from nlj.background.hyperparameters import Hyperparameters, declare_levels, encode_features, parse_hyperparameter
 from nlj.background.learned import Learned
 from nlj.background.options import Sampling
-from nlj.background.panels import ASKED, COLUMNS, Observations, from_arrays, from_table
+from nlj.background.panels import ASKED, COLUMNS, PanelData, from_arrays, from_table
 from nlj.background.partitions import Features
 from nlj.inference.sampling.mcmc import check_method
 from nlj.io.table import Data, Marks, Names, Table, as_list
@@ -206,7 +206,7 @@ class Background:
         places = trial_of, effect_of
         return Learned(self.settings[0], table, places, observations, levels, found, partial(beliefs, together=True))
 
-    def _with_categories(self, observations: Observations) -> Observations:
+    def _with_categories(self, observations: PanelData) -> PanelData:
         objects = observations.objects
         if self.shared + (objects.categories is not None) + bool(objects.features) > 1:
             raise InputError("features, known categories and one shared preventer are three models: choose one")
@@ -214,11 +214,11 @@ class Background:
             return observations
         return replace(observations, objects=replace(objects, categories=np.zeros(len(objects.names), int)))
 
-    def _features(self, observations: Observations) -> Features:
+    def _features(self, observations: PanelData) -> Features:
         objects = observations.objects
         return encode_features(objects.features, declare_levels(objects, self.levels), len(objects.names))
 
-    def _panels(self, observations: Observations, method: str, sampling: Sampling | None, together: bool) -> Beliefs:
+    def _panels(self, observations: PanelData, method: str, sampling: Sampling | None, together: bool) -> Beliefs:
         """Beliefs with the axes `[setting, panel, …]`."""
         if check_method(method) != "sampled":
             insists = method == "exact" or self.as_printed
@@ -235,7 +235,7 @@ class Background:
         rows = [[self._sample(setting, panel, sampling).as_panel() for panel in panels] for setting in self.settings]
         return Beliefs.join([Beliefs.join(row, axis=1) for row in rows], axis=0)
 
-    def _sample(self, setting: Hyperparameters, observations: Observations, sampling: Sampling | None) -> Beliefs:
+    def _sample(self, setting: Hyperparameters, observations: PanelData, sampling: Sampling | None) -> Beliefs:
         from nlj.background.sampler import sample  # NumPyro takes as long to import as JAX
 
         if self.as_printed:

@@ -60,7 +60,7 @@ class Beliefs(NamedTuple):
 
 
 Given = Callable[[Array, Chance], tuple[Array, Array, Callable[[Array], Array]]]
-"""From log-likelihoods `[prevented or not, effect, point]` and the preventer's rate at each point: the panel's
+"""Takes log-likelihoods `[prevented or not, effect, point]` and the preventer's rate at each point. Gives the panel's
 log-likelihood, the chance that each effect is prevented, and the function from the points' weights to `sets`."""
 
 

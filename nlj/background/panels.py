@@ -36,7 +36,7 @@ class Objects:
 
 
 @dataclass(frozen=True)
-class Observations:
+class PanelData:
     objects: Objects
     states: np.ndarray
     """`[trial, effect]`: OFF, ON, ASKED or UNSEEN."""
@@ -45,7 +45,7 @@ class Observations:
     trials: Sequence[Any] | None = None
     """The trials' names, if they have any."""
 
-    def trial(self, position: int) -> "Observations":
+    def trial(self, position: int) -> "PanelData":
         return replace(self, states=self.states[position, None], cause=self.cause[position, None], trials=None)
 
     def describe(self, trial: int) -> str:
@@ -78,7 +78,7 @@ def _checked(cells: Any, name: str) -> np.ndarray:
     return codes
 
 
-def from_arrays(cause: Any, effects: Any, features: Any, categories: Any) -> Observations:
+def from_arrays(cause: Any, effects: Any, features: Any, categories: Any) -> PanelData:
     """Panels of the same effects: `effects` is `[effect]` or `[panel, effect]`, and `cause` one state or `[panel]`."""
     names = list(effects.keys()) if isinstance(effects, Mapping | pd.Series | pd.DataFrame) else None
     states = _checked(list(effects.values()) if isinstance(effects, Mapping) else effects, "an effect's state")
@@ -98,7 +98,7 @@ def from_arrays(cause: Any, effects: Any, features: Any, categories: Any) -> Obs
     objects = _objects(names or list(range(size)), np.arange(size), columns, category)
     states = np.broadcast_to(states, (*panels, size)).reshape(-1, size)
     causes = np.broadcast_to(causes, panels).ravel()
-    return Observations(objects, states, causes, range(len(states)) if panels else None)
+    return PanelData(objects, states, causes, range(len(states)) if panels else None)
 
 
 def _feature_columns(features: Any) -> list[Column]:
@@ -111,7 +111,7 @@ def _feature_columns(features: Any) -> list[Column]:
 
 def from_table(
     table: Table, cause: Any, features: list[str], categories: str | None
-) -> tuple[Observations, np.ndarray, np.ndarray]:
+) -> tuple[PanelData, np.ndarray, np.ndarray]:
     """Rows of `state`, with `effect`, `trial` and `cause` if there are many; and each row's trial and effect."""
     many = "trial" in table
     trial_of, trials = table["trial"].levels if many else (np.zeros(len(table), int), [None])
@@ -130,7 +130,7 @@ def from_table(
     causes = _causes(table, cause, trial_of, len(trials))
     category = None if categories is None else table[categories]
     objects = _objects(names, effect_of, [table[name] for name in features], category)
-    return Observations(objects, states, np.minimum(causes, ASKED), trials if many else None), trial_of, effect_of
+    return PanelData(objects, states, np.minimum(causes, ASKED), trials if many else None), trial_of, effect_of
 
 
 def _causes(table: Table, cause: Any, trial_of: np.ndarray, trials: int) -> np.ndarray:

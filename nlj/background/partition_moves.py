@@ -57,7 +57,7 @@ class Target(NamedTuple):
         return self.log_rates[1] - self.log_rates[0] + jnp.matmul(members, self.log_ratios, precision=HIGHEST)
 
     def log_density(self, members: Array) -> Array:
-        """Up to a constant."""
+        """The log-density, up to a constant."""
         trials = (jax.nn.softplus(self.log_odds(members)) + self.log_rates[0]).sum()
         return trials + log_crp(members.sum(1), self.alpha) + self.features.mix(self.features.by_category(members))[0]
 

@@ -19,7 +19,7 @@ from nlj.util.backend import Number
 
 HIGHEST = lax.Precision.HIGHEST
 _GATHER_COST, _STEP_COST = 40, 10**5
-"""In multiply-adds: of fetching an entry of the triangular matrix, and of one step of a loop."""
+"""Fetching an entry of the triangular matrix, and one step of a loop, take as long as so many multiply-adds."""
 
 
 class Features(NamedTuple):

@@ -15,7 +15,7 @@ from nlj.background.chains import Chains
 from nlj.background.hyperparameters import Gamma, Hyperparameters
 from nlj.background.mixture import TINY, Trials, Weights, explain, mixture
 from nlj.background.options import Sampling
-from nlj.background.panels import ASKED, OFF, ON, Observations
+from nlj.background.panels import ASKED, OFF, ON, PanelData
 from nlj.background.partition_moves import FeatureModel
 from nlj.background.partitions import Features
 from nlj.background.transition import BATCH, WARM_UP, Draw
@@ -32,7 +32,7 @@ MAX_RELEVANCE_ERROR = 0.02
 _SPARE_DEVIATIONS = 5
 
 
-def make_trials(setting: Hyperparameters, observations: Observations, features: Features, slots: int) -> Trials:
+def make_trials(setting: Hyperparameters, observations: PanelData, features: Features, slots: int) -> Trials:
     """The data as the model takes them. Call it with 64-bit JAX on."""
     cause = observations.cause
     present = np.where(cause == ASKED, setting.cause_rate, cause)
@@ -45,7 +45,7 @@ def make_trials(setting: Hyperparameters, observations: Observations, features: 
     return Trials(on, off, prior, model, observations.objects.categories, causes, slots)
 
 
-def check_possible(setting: Hyperparameters, observations: Observations, trials: Trials) -> None:
+def check_possible(setting: Hyperparameters, observations: PanelData, trials: Trials) -> None:
     """A trial is impossible if its likelihood rests on what stands for 0, even with a preventer for each effect."""
     means = {name: getattr(setting, name).mean for name in setting.weights}
     if not {0, 1} & set(means.values()):
@@ -58,7 +58,7 @@ def check_possible(setting: Hyperparameters, observations: Observations, trials:
         refuse_impossible(observations, int(impossible.argmax()))
 
 
-def sample(setting: Hyperparameters, observations: Observations, features: Features, options: Sampling) -> Beliefs:
+def sample(setting: Hyperparameters, observations: PanelData, features: Features, options: Sampling) -> Beliefs:
     """Beliefs with the axes `[trial, …]`, but for `together`, which all trials share."""
     size = observations.states.shape[1]
     with on_device():
@@ -70,7 +70,7 @@ def sample(setting: Hyperparameters, observations: Observations, features: Featu
     return beliefs
 
 
-def _first_slots(setting: Hyperparameters, observations: Observations) -> int:
+def _first_slots(setting: Hyperparameters, observations: PanelData) -> int:
     """Room for the categories. Among n objects their number is near Poisson's, with the mean α·log(1 + n/α)."""
     if (categories := observations.objects.categories) is not None:
         return int(categories.max()) + 1
@@ -84,7 +84,7 @@ class _SlotsFilledError(Exception):
     """The limit on categories must never shape an answer."""
 
 
-def _run(setting: Hyperparameters, observations: Observations, trials: Trials, options: Sampling) -> Beliefs | None:
+def _run(setting: Hyperparameters, observations: PanelData, trials: Trials, options: Sampling) -> Beliefs | None:
     """None if a chain fills every slot."""
     asked = observations.states == ASKED
     model = options.model or mixture

@@ -57,7 +57,7 @@ class Chain:
         self.centre, self.unravel = ravel_pytree(self._centres())
 
     def _centres(self) -> dict[str, Array]:
-        """Of the continuous sites' priors, unconstrained."""
+        """The centres of the continuous sites' priors, unconstrained."""
         model = self.given(jnp.zeros(self.trials.on.shape[1], int))
         sites = handlers.trace(handlers.substitute(model, substitute_fn=_centre)).get_trace()
         free = [site for site in sites.values() if site["type"] == "sample" and not site["is_observed"]]
@@ -71,7 +71,7 @@ class Chain:
         return lambda position: potential_energy(self.given(partition, hidden), (), {}, self.unravel(position))
 
     def start(self, key: Array) -> State:
-        """At the priors' centres, with one category. Nothing here is random, but NumPyro's state holds keys."""
+        """A state at the priors' centres, with one category. Nothing is random, but NumPyro's state holds keys."""
         partition = jnp.zeros(self.trials.on.shape[1], int)
         if not len(self.centre):
             return State(partition, None)

@@ -43,7 +43,7 @@ class World(NamedTuple):
     category: Number
     """`[effect]`"""
     features: Number
-    """For each feature that is drawn, `[effect]`: its level."""
+    """Each effect's level, as `[effect]` for each feature that is drawn."""
     cause: Number
     """`[trial]`"""
     states: Number
@@ -92,7 +92,7 @@ def _given_features(
 def draw_worlds(
     law: Law, seed: Array, condition: Array, replicates: Array, effects: int, trials: int, levels: tuple[int, ...]
 ) -> World:
-    """With a leading axis for the replicates. `levels` counts those of each feature that is to be drawn."""
+    """Draw worlds, with the replicates on the first axis. `levels` counts those of each feature that is to be drawn."""
 
     def one(replicate: Array) -> World:
         keys = iter(jax.random.split(data_set_key(seed, condition, replicate), _KEYS + _KEYS_A_FEATURE * len(levels)))

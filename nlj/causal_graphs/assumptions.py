@@ -33,7 +33,7 @@ Weight: TypeAlias = str | np.ndarray
 """`OWN`, `SHARED`, or its value in each row."""
 
 
-class Rows(NamedTuple):
+class NodeRows(NamedTuple):
     """Trials, group after group. Sets of nodes are numbers, as in `dags`."""
 
     present: np.ndarray
@@ -43,7 +43,7 @@ class Rows(NamedTuple):
     group: np.ndarray
 
     @classmethod
-    def of(cls, seen: Dataset) -> "Rows":
+    def of(cls, seen: Dataset) -> "NodeRows":
         values, is_set = seen.trials.source.cases
         bits = 2 ** np.arange(len(values))
         fields = bits @ values, bits @ ~is_set, seen.trials.of_row, seen.groups.of_row
@@ -72,7 +72,7 @@ class Assumptions:
     preventive: bool
     background_prior: Prior
     link_priors: tuple[Prior, ...]
-    """By cause."""
+    """The prior of each cause's links."""
 
     def _are(self, *kinds: str) -> Pair:
         return Pair(*(isinstance(weight, str) and weight in kinds for weight in (self.background, self.link)))
@@ -151,7 +151,7 @@ def _check_nodes(names: list[str], taken: set[str]) -> None:
 
 
 def weight_by_row(weight: float | str, seen: Dataset) -> Weight:
-    """In the order of `Rows`."""
+    """The weight on each row, in the order of `NodeRows`."""
     if not isinstance(weight, str):
         return np.full(len(seen.table), weight)
     if weight in (OWN, SHARED):
@@ -174,7 +174,7 @@ def most_parents(given: int | None, nodes: int) -> int:
 def weight_priors(
     given: PriorText, nodes: Sequence[str], weights: Mapping[str, float | str]
 ) -> tuple[Prior, tuple[Prior, ...]]:
-    """Of the backgrounds, and of each cause's links."""
+    """The prior of the backgrounds, and that of each cause's links."""
     choice = parse_prior(given)
     if isinstance(choice, Named):
         choice = {".": choice}

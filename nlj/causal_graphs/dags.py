@@ -46,7 +46,7 @@ def every_dag(nodes: int, most: int) -> np.ndarray:
 
 
 def _is_acyclic(parents: np.ndarray) -> np.ndarray:
-    """Among the nodes of `parents[node, graph]`. Nodes with no parent left are taken away, until none remains."""
+    """Which of `parents[node, graph]` have no cycle. Nodes with no parent left are taken away, until none remains."""
     bits = 2 ** np.arange(len(parents))
     remaining = np.full(parents.shape[1], bits.sum())
     for _ in bits:

@@ -25,7 +25,7 @@ from nlj.io.table import DO_PREFIX, Data, Marks, Names, Table, as_list
 from nlj.model.graph import Graph
 from nlj.model.named_priors import GraphPrior, PriorText, parse_prior, priors_over
 from nlj.model.variables import Indicator, Variable, by_column
-from nlj.queries.findings import Evidence
+from nlj.queries.findings import Findings
 from nlj.queries.questions import Questions
 from nlj.util.blocks import places
 from nlj.util.errors import InputError, TooLargeError
@@ -107,7 +107,7 @@ def design(
     for model, (graph, own_prior) in enumerate(zip(graphs, priors_over(choice, graphs), strict=True)):
         own = _as_cases_of(graph, variables, trials)
         if _is_known(graph):
-            logs = Questions(graph, graph.fixed).log_prob(Evidence(own, None))
+            logs = Questions(graph, graph.fixed).log_prob(Findings(own, None))
         else:
             so_far = _each_group(observed[model]) if observed else [(own.select(slice(0)), np.zeros(0))]
             logs = _with_one_more(graph, own_prior, list(so_far), own, accuracy)

@@ -15,7 +15,7 @@ from nlj.util.sums import log_sum_exp
 
 
 def formulas(families: Families, names: Sequence[str], graph: np.ndarray, data_set: int) -> str:
-    """Of the graph with `graph[node]`'s families. Each node has its most probable polarities."""
+    """The formulas of the graph with `graph[node]`'s families. Each node has its most probable polarities."""
     tallies, shared = families.tallies, families.assumed.shared
     common = tallies.levels[:, tallies.last_level[data_set]]
     grid, of_points = NOTHING_SHARED, np.ones(1)

@@ -46,7 +46,7 @@ class Experiments:
 
     @classmethod
     def of(cls, variables: Sequence[str], most: int | None, always: int = 0) -> "Experiments":
-        """With the set `always`, and at most so many of the other variables: by default, all but one."""
+        """The interventions that set `always`, and at most so many other variables: by default, all but one."""
         if most is not None and (most < 0 or most != int(most)):
             raise InputError(f"most must be a whole number from 0 up, not {most}")
         others = len(variables) - always.bit_count()

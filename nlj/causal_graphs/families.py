@@ -35,7 +35,7 @@ from nlj.util.progress import tracked
 _BLOCK_ENTRIES, _BLOCK_INTEGRALS = 2**22, 512
 """The most in one batch: families × entries of the tallies, and integrals."""
 _SPARE_NODES = 8
-"""Of a Gauss rule, for few trials."""
+"""A Gauss rule has so many more nodes, for the sake of few trials."""
 _LEAST_LOG = np.finfo(float).min / 4
 """Stands for log 0 where logs are subtracted."""
 _COST_OF_A_PARENT = 8.0
@@ -82,7 +82,7 @@ def gauss_nodes(prior: Prior, degree: float, fineness: float) -> int:
 
 
 def count_families(assumed: Assumptions) -> int:
-    """With each choice of their polarities."""
+    """How many families there are, with each choice of their polarities."""
     choices = 2 if assumed.preventive else 1
     sizes = range(assumed.most_parents + 1)
     return assumed.nodes * sum(math.comb(assumed.nodes - 1, size) * choices**size for size in sizes)

@@ -164,7 +164,7 @@ def _edges(of_families: np.ndarray, sets: np.ndarray) -> np.ndarray:
 
 
 def _of_products(scores: Integrals, sets: np.ndarray) -> tuple[_Sums, Integrals]:
-    """With the best graph's evidence."""
+    """The sums over graphs whose evidence is a product of their families', and the best graph's evidence."""
     total = dags.DagSum(scores.log_evidence, sets)
     of_families, rounding = total.probabilities()
     spread = np.sqrt((of_families * scores.error**2).sum(1)).sum(0)

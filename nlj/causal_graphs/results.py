@@ -11,7 +11,7 @@ import pandas as pd
 
 from nlj.analysis.comparisons import note_errors, running_labels
 from nlj.causal_graphs import assumptions, dags, estimates, next_trial
-from nlj.causal_graphs.assumptions import Assumptions, Rows
+from nlj.causal_graphs.assumptions import Assumptions, NodeRows
 from nlj.causal_graphs.consensus import Consensus, consensus
 from nlj.causal_graphs.experiments import Experiments
 from nlj.causal_graphs.families import Families, count_families
@@ -33,7 +33,7 @@ from nlj.util.progress import progress_bar
 logger = logging.getLogger(__name__)
 
 _MANY_FAMILIES, _THEIR_GOAL = 250, 0.01
-"""Past so many integrals for each data set, the error to aim for in each."""
+"""Past so many integrals for each data set, each aims for this error."""
 
 
 @dataclass(frozen=True)
@@ -215,7 +215,7 @@ def graphs(
     accuracy = Accuracy(tolerance, seed)
     if tolerance is None and any(assumed.own) and count_families(assumed) > _MANY_FAMILIES:
         accuracy = Accuracy(_THEIR_GOAL, seed, patient=False)
-    families = Families(Tallies(Rows.of(seen), by_trial, assumed), assumed, accuracy)
+    families = Families(Tallies(NodeRows.of(seen), by_trial, assumed), assumed, accuracy)
     is_listed = len(names) <= MAX_LISTED_NODES
     with progress_bar(progress):
         posterior = Listing(families) if is_listed else Summed(families)

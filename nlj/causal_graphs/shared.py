@@ -21,7 +21,7 @@ from nlj.util.sums import log_sum_exp
 Result = TypeVar("Result")
 
 NEGLIGIBLE = 21.0
-"""In nats under the highest point of a posterior."""
+"""A point that lies so many nats under the highest of a posterior adds nothing."""
 _QUICK_DEGREE = MAX_GRID_NODES / 8
 """Past this, making an exact rule is itself slow."""
 _PROBES = 16
@@ -39,9 +39,9 @@ class Grids:
     families: Families
     data_sets: np.ndarray
     terms: float
-    """Of the sum over graphs at each point."""
+    """How many terms the sum over graphs has at each point."""
     ranges: tuple[tuple[float, float], ...] = _EVERYWHERE
-    """Of the background and of the link."""
+    """The ranges of the background and of the link."""
 
     @property
     def first_fineness(self) -> float:
@@ -55,7 +55,7 @@ class Grids:
 
     @property
     def _exact_fineness(self) -> float:
-        """From which every rule is exact."""
+        """The fineness from which every rule is exact."""
         assumed = self.families.assumed
         degree = self._degrees.max()
         return max(prior.nodes(degree) for prior in (assumed.background_prior, *assumed.link_priors)) / degree**0.5
@@ -146,7 +146,7 @@ def _some_nodes(rule: Rule, places: np.ndarray) -> Rule:
 
 
 def _around(places: np.ndarray, kept: np.ndarray) -> tuple[int, int]:
-    """From the place before the first that is kept to the one after the last."""
+    """The span from the place before the first that is kept to the one after the last."""
     return int(places[max(kept.min() - 1, 0)]), int(places[min(kept.max() + 1, len(places) - 1)])
 
 
@@ -157,7 +157,7 @@ def _range_of(rule: Rule, span: tuple[int, int]) -> tuple[float, float]:
 
 
 class SharedPosterior(NamedTuple):
-    """Of the shared weights in one data set, on that part of a grid where they may lie."""
+    """The shared weights' posterior in one data set, on that part of a grid where they may lie."""
 
     grid: SharedGrid
     scores: np.ndarray

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from nlj.causal_graphs import dags
-from nlj.causal_graphs.assumptions import Assumptions, Rows
+from nlj.causal_graphs.assumptions import Assumptions, NodeRows
 from nlj.util.distinct import distinct
 
 
@@ -37,13 +37,13 @@ class Batch(NamedTuple):
 
 
 class Tallies:
-    """Of several data sets: one for each group or, `by_trial`, for each row with those of its group before it.
+    """The counts of several data sets: one a group or, `by_trial`, one a row with those of its group before it.
 
     A **level** is one pair of known weights, and a **pattern** is a distinct trial. An **entry** is a row, if
     `by_trial`, and otherwise all of a group's trials of one pattern.
     """
 
-    def __init__(self, rows: Rows, by_trial: bool, assumed: Assumptions) -> None:
+    def __init__(self, rows: NodeRows, by_trial: bool, assumed: Assumptions) -> None:
         self._assumed, self._by_trial = assumed, by_trial
         count = len(rows.group)
         weights = assumed.background, assumed.link

@@ -134,7 +134,7 @@ def ratings(
 
 
 def _check_options(given: dict[str, Any]) -> None:
-    """Before any work is done: theories and networks each have options that the other would ignore."""
+    """Refuse, before any work, an option of theories that networks would ignore, or the reverse."""
     check_level(given["level"])
     if given["figure"] and not given["plot"]:
         raise InputError("--figure says what to draw: name a file for it with --plot")

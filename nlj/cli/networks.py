@@ -17,7 +17,7 @@ from nlj.util.errors import InputError
 if TYPE_CHECKING:
     import pandas as pd
 
-    from nlj.queries.findings import Evidence
+    from nlj.queries.findings import Findings
 
 Model = Annotated[
     str,
@@ -64,22 +64,22 @@ def query(
     settings = states(do, "--do")
     changed = states(had, "--had")
     net = nlj.network(model)
-    evidence = _evidence(net, cases, seen, settings, na, sheet)
+    findings = _evidence(net, cases, seen, settings, na, sheet)
     if log_prob:
-        records = _log_prob_records(net, evidence)
+        records = _log_prob_records(net, findings)
     else:
-        records = answerer_of(net).query_records(evidence, changed, column_names(ask) or None)
+        records = answerer_of(net).query_records(findings, changed, column_names(ask) or None)
     with showing(records, as_json):
         save_drawing(net, plot, given=seen, do=settings, had=changed)
 
 
-def _log_prob_records(net: nlj.Network, evidence: Evidence) -> pd.DataFrame:
+def _log_prob_records(net: nlj.Network, findings: Findings) -> pd.DataFrame:
     import pandas as pd
 
     from nlj.queries.network import answerer_of
 
-    rows = {} if evidence.table is None else {"row": evidence.table.frame.index.to_flat_index()}
-    return pd.DataFrame({**rows, "log_prob": answerer_of(net).log_prob(evidence)})
+    rows = {} if findings.table is None else {"row": findings.table.frame.index.to_flat_index()}
+    return pd.DataFrame({**rows, "log_prob": answerer_of(net).log_prob(findings)})
 
 
 def why(
@@ -105,8 +105,8 @@ def why(
         effect = effect.rpartition("=")[0].strip()
     seen, settings = states(given, "--given"), states(do, "--do")
     net = nlj.network(model)
-    evidence = _evidence(net, cases, seen, settings, na, sheet)
-    show(answerer_of(net).why_records(evidence, effect, column_names(ask) or None, stability), as_json)
+    findings = _evidence(net, cases, seen, settings, na, sheet)
+    show(answerer_of(net).why_records(findings, effect, column_names(ask) or None, stability), as_json)
 
 
 def draw(
@@ -131,14 +131,14 @@ def draw(
 
 def _evidence(
     net: nlj.Network, cases: str | None, seen: dict[str, str], settings: dict[str, str], na: Na, sheet: Sheet
-) -> Evidence:
+) -> Findings:
     """The values of the options hold in every case of the file."""
     from nlj.queries.findings import reader_of
 
     reader = reader_of(net.graph)
-    evidence = reader.read(nlj.File(cases, sheet) if cases else None, settings, marks(na))
-    reader.observe(evidence, seen)
-    return evidence
+    findings = reader.read(nlj.File(cases, sheet) if cases else None, settings, marks(na))
+    reader.observe(findings, seen)
+    return findings
 
 
 def _check_is_file(cases: str | None) -> None:

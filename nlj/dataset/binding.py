@@ -41,7 +41,7 @@ class Binding:
         self._gap_values = gap_values
         self._hidden = hidden
         self._effects: dict[str, Indicator] = {}
-        """By `_key`."""
+        """The effects that have been read, by `_key`."""
         self._columns: dict[tuple[int, str], Column] = {}
         self._literals: dict[Factor, list[Literal]] = {}
 
@@ -68,7 +68,7 @@ class Binding:
         return self._columns[key]
 
     def _effect(self, effect: Indicator) -> Indicator:
-        """With its level as the column has it. A misspelt level would be an effect that never happens."""
+        """The effect, with its level as the column has it. A misspelt level would never happen."""
         if not self._has_column(effect.column):
             return plain_effect(effect)
         if effect.trials and effect.trials not in self._table:  # a saved model of counts, on single trials

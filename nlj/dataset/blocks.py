@@ -105,7 +105,7 @@ def _like_nodes(graph: Graph, nodes: list[int], kinds: Sequence[Hashable]) -> li
 
 
 def _complete_blocks(trials: Trials, members: list[int], data_sets: DataSets, may_keep_rows: bool) -> Iterator[Block]:
-    """Like nodes whose parents are known. Their features stay packed as bits from the rows to the likelihood."""
+    """Blocks of like nodes whose parents are known. Their features stay packed as bits up to the likelihood."""
     graph = trials.graph
     structure = graph.nodes[members[0]]
     nodes = np.array(members)[:, None]

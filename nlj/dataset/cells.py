@@ -32,7 +32,7 @@ class Cells:
 
     @classmethod
     def of(cls, on: np.ndarray, events: Number, trials: Number) -> "Cells":
-        """From the Boolean `on[cell, feature]`."""
+        """The cells whose features are the Boolean `on[cell, feature]`."""
         return cls(np.packbits(on, axis=1).T, on.shape[1], events, trials)
 
     @cached_property
@@ -89,7 +89,7 @@ class Cells:
         return Cells.of(self.on & features, self.events, self.trials).merged()
 
     def merged(self) -> "Cells":
-        """With one cell for each distinct pattern."""
+        """The same counts, with one cell for each distinct pattern."""
         cell, examples = distinct(self.packed, self.packed.shape[1])
         order = np.argsort(cell, kind="stable")
         starts = np.searchsorted(cell[order], np.arange(len(examples)))
@@ -107,7 +107,7 @@ class Design(NamedTuple):
 
     @classmethod
     def of(cls, structure: Structure, packed: np.ndarray) -> "Design":
-        """With one cell for each distinct row of `packed[byte, row]`."""
+        """The design that has one cell for each distinct row of `packed[byte, row]`."""
         cell_of_row, examples = distinct(packed, packed.shape[1])
         check_entries(len(examples), structure, MAX_DESIGN_ENTRIES)
         return cls(structure, packed[:, examples], cell_of_row)
@@ -123,5 +123,5 @@ class Design(NamedTuple):
         return self.cells(None, None).on
 
     def cells(self, events: Number, trials: Number) -> Cells:
-        """With counts `[cell, data set]`."""
+        """This design's cells, with counts `[cell, data set]`."""
         return Cells(self.packed, self.structure.size, events, trials)

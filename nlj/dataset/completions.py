@@ -66,7 +66,7 @@ class Completed(NamedTuple):
 
 
 class Components:
-    """Of some nodes. A **component** is the unknowns of one case that formulas join.
+    """The components of some nodes. A **component** is the unknowns of one case that formulas join.
 
     Those that have the same unknowns, amid the same known values, are of one **kind**, and only its example is
     completed. Kinds are ordered by size. The completions of one size are laid out as `[state, kind]`.
@@ -160,7 +160,7 @@ def _check_size(outcomes: int, most_unknowns: int) -> None:
 
 
 def _starts(lengths: np.ndarray) -> np.ndarray:
-    """Of runs laid end to end."""
+    """Where each of these runs starts, if they are laid end to end."""
     return lengths.cumsum() - lengths
 
 

@@ -55,7 +55,7 @@ def apply_gaps(
 
 
 def _by_column(table: Table, indicators: Iterable[Indicator]) -> dict[str, list[Indicator]]:
-    """By the columns' own names. A condition that cells spell out is one of their levels."""
+    """The indicators, under their columns' own names. A condition that cells spell out is one of their levels."""
     found: dict[str, list[Indicator]] = {}
     for indicator in indicators:
         column = table[indicator.column]

@@ -45,7 +45,7 @@ def _holds(column: Column, indicator: Indicator) -> np.ndarray:
 
 
 def _is_present(column: Column, indicator: Indicator) -> np.ndarray:
-    """Of a binary variable, by 0 and 1 or by the names of its states."""
+    """Where a binary variable is present, whether its column has 0 and 1 or the names of its states."""
     if indicator.lenient:
         return column.holds(True, False)
     if not indicator.states:

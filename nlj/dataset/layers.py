@@ -57,7 +57,7 @@ class Layer(NamedTuple):
         return np.ravel_multi_index((is_present, cell, member), self.known.shape[:-1])
 
     def cells(self) -> Cells:
-        """Of the known rows. The data sets are those of the first member, then of the second, and so on."""
+        """The cells of the known rows. The data sets are those of the first member, then of the second, and so on."""
         absent, present = self.known.reshape(2, len(self.on), -1)
         return Cells.of(self.on, present, absent + present)
 
@@ -119,7 +119,7 @@ class Overlay:
         return self.cases.values == 1
 
     def components(self, nodes: list[int]) -> Components | None:
-        """Of the unknowns among these nodes, if there are any."""
+        """The components of the unknowns among these nodes, if there are any."""
         if not self.touched[nodes].any():
             return None
         unknown = np.zeros(self.unknown.shape, bool)

@@ -65,7 +65,7 @@ class Selection:
         return self._dataset(model, self.graph_of(model), self.table)
 
     def datasets(self, models: Sequence[Description], anonymous: bool = False) -> list[Dataset]:
-        """Of models that are compared, or of one.
+        """A data set for each of some models that are compared, or for one.
 
         With `anonymous`, a group's levels may take the names of others, which leaves its evidence as it is.
         """

@@ -22,7 +22,7 @@ from nlj.util.errors import InputError, TooLargeError
 from nlj.util.limits import MAX_PACKED_ENTRIES
 
 
-class Counts(NamedTuple):
+class EffectCounts(NamedTuple):
     """One node's. Each is `[row]`."""
 
     events: np.ndarray
@@ -45,7 +45,7 @@ class Trials:
     source: CaseSource
     repeats: np.ndarray | None = None
     """`[row]`: how many times each occurred. None stands for once."""
-    counts: Mapping[int, Counts] = field(default_factory=dict)
+    counts: Mapping[int, EffectCounts] = field(default_factory=dict)
     """By node, for the effects of the form `k/n`. The source leaves their values unknown."""
 
     def __post_init__(self) -> None:
@@ -67,7 +67,7 @@ class Trials:
     def _repeated(self, amounts: np.ndarray) -> np.ndarray:
         return amounts if self.repeats is None else amounts * self.repeats
 
-    def of_node(self, node: int) -> Counts:
+    def of_node(self, node: int) -> EffectCounts:
         """A formula does not count where its effect is unknown, or was set."""
         is_set = self.source.where_set(node)
         if node in self.counts:
@@ -77,7 +77,7 @@ class Trials:
             is_once = self.repeats is None and not self.counts
             events = (values == 1).astype(float) if is_once else (values == 1) * self.of_row
             trials = (values != UNKNOWN) * self.of_row if self.source.has_unknowns(node) else self.of_row
-        return Counts(events, trials) if is_set is None else Counts(events * ~is_set, trials * ~is_set)
+        return EffectCounts(events, trials) if is_set is None else EffectCounts(events * ~is_set, trials * ~is_set)
 
     def informative(self) -> np.ndarray:
         """`[row]`: its trials in which some formula counts."""
@@ -107,7 +107,7 @@ class Trials:
         return DistinctCases(cases.select(examples), case, row, repeats)
 
     def _as_cases(self) -> tuple[Cases, np.ndarray, np.ndarray]:
-        """With each one's row and repeats. A row's trials are lined up, with each effect's events first."""
+        """The cases, with each one's row and repeats. A row's trials are lined up, with each effect's events first."""
         if not self.counts:
             return self.source.cases, np.arange(self.source.size), self.of_row
         nodes = list(self.counts)
@@ -126,8 +126,8 @@ def check_entries(rows: int, structure: Structure, limit: int) -> None:
         raise TooLargeError(f"{rows:,} rows by {structure.size:,} terms is past the limit of {limit:,} entries")
 
 
-def read_counts(table: Table, effect: Indicator) -> Counts:
-    """Of an effect of the form `k/n`. A row with a gap in either has no trials."""
+def read_counts(table: Table, effect: Indicator) -> EffectCounts:
+    """The events and trials of an effect of the form `k/n`. A row with a gap in either has no trials."""
     columns = table[effect.column], table[str(effect.trials)]
     if not any(column.has_gaps for column in columns):
         events, trials = (column.counts() for column in columns)
@@ -137,4 +137,4 @@ def read_counts(table: Table, effect: Indicator) -> Counts:
         for counts, column in zip((events, trials), columns, strict=True):
             counts[is_known] = Column(column.name, column.series[is_known], column.notation).counts()
     check_events(events, trials, columns[1].name, columns[0].refuse)
-    return Counts(events, trials)
+    return EffectCounts(events, trials)

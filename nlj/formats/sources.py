@@ -111,7 +111,7 @@ def _of_formulas(text: str) -> Network:
 
 
 def _structure_of(formula: str, text: str) -> Structure:
-    """Of one of the formulas in a text."""
+    """The structure of one of the formulas in a text."""
     effect, tilde, _ = formula.partition("~")
     if not tilde:
         raise InputError(
@@ -124,7 +124,7 @@ def _structure_of(formula: str, text: str) -> Structure:
 
 
 def _line_of(effect: str, text: str) -> str:
-    """For a message: where an effect's formula starts, if the text has several lines."""
+    """Words for a message that say where an effect's formula starts, if the text has several lines."""
     lines = text.splitlines()
     for number, line in enumerate(lines if len(lines) > 1 else [], 1):
         if effect.strip() in line and any(formula.startswith(f"{effect}~") for formula in split_formulas(line)):
@@ -143,7 +143,7 @@ def _of_file(path: Path) -> Network:
 
 
 def listed_circuits(source: Any) -> list[Circuit]:
-    """Of a circuit, a network, or a sequence or a mapping of circuits."""
+    """The circuits of a circuit, a network, or a sequence or a mapping of circuits."""
     if isinstance(source, Circuit):
         return [source]
     if isinstance(source, Ensemble):

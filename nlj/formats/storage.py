@@ -30,13 +30,13 @@ CIRCUIT, NETWORK, ENSEMBLE = "nlj-circuit", "nlj-network", "nlj-ensemble"
 VERSIONS = {CIRCUIT: 3, NETWORK: 2, ENSEMBLE: 2}
 _BYTES_FOR_A_GATE = 60
 _MAX_DEPTH = 2 * (MAX_NESTING + 1)
-"""Of chains. Each level of a formula can add two: its own, and that of an &."""
+"""Chains nest at most so deep. Each level of a formula can add two: its own, and that of an &."""
 _OPTIONAL_KEYS = ("lenient", "negated", "trials")
 _GATES = {name: gate for gate, name in GATE_NAMES.items()}
 
 
 def write(model: Circuit | Network | Ensemble, path: str | os.PathLike[str]) -> None:
-    """With its weights at full precision."""
+    """Save a model, with its weights at full precision."""
     if isinstance(model, Circuit):
         content = _circuit_content(model.structure, model.ties, model.weights, model.alternatives)
     else:

@@ -34,7 +34,7 @@ _DATA_SETS_IN_A_CELL = 160
 _MOST_WASTE, _NEGLIGIBLE_WORK = 4, 1 / 64
 """Data sets share a grid up to so many times the size that their median needs, plus this share of the budget."""
 _LEAST_BLOCK = 64
-"""Points."""
+"""A block has at least so many points."""
 
 
 def integrate(structure: Structure, counts: Completions, priors: tuple[Prior, ...], accuracy: Accuracy) -> Integrals:

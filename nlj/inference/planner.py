@@ -26,7 +26,7 @@ _SLOW_RULE = 1024
 """Nodes past which making a Gauss rule takes longer than compiling a kernel."""
 _LEAST_SAMPLED_ERROR = 1e-3
 _FEW_TRIALS = 8
-"""For each node of a window."""
+"""With no more trials than this for each node of a window, an exact grid is no larger."""
 _BARRIER_STEP = 30.0
 """The factor by which each stage lowers the barrier at a polytope's faces."""
 _CELLS_JUDGED = 4096
@@ -49,7 +49,7 @@ def integrate(mixture: Sequence[Component], counts: Cells | Completions, accurac
 
 
 def _product(structure: Structure, cells: Cells, priors: tuple[Prior, ...], accuracy: Accuracy) -> Integrals:
-    """Under one product of priors."""
+    """The marginal likelihoods under one product of priors."""
     closed, cells = exact.closed_forms(structure, cells, priors)
     if not len(cells.on):
         return Integrals.exactly(with_true_zeros(closed))
@@ -121,7 +121,7 @@ def integrate_linear(structure: Structure, cells: Cells, accuracy: Accuracy) -> 
 
 
 def _sample_linear(structure: Structure, cells: Cells, accuracy: Accuracy) -> Integrals:
-    """On one data set. The prior's normaliser is the same integral with no data, for each choice of polarities."""
+    """Sample one data set's integral. The normaliser is the same with no data, for each choice of polarities."""
     constant, cells = linear.without_constants(structure, cells)
     priors = (Prior(),) * len(structure.weight_names)
     parts = []

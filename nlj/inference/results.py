@@ -15,7 +15,7 @@ from nlj.util.sums import log_sum_exp
 METHODS = np.array(["exact", "adaptive", "sampled"], object)
 EXACT, ADAPTIVE, SAMPLED = range(3)
 LEAST_ERROR = 1e-9
-"""That any approximation claims."""
+"""No approximation claims a smaller error."""
 _GRID_GOAL, _SAMPLER_GOAL = 1e-6, 0.01
 _WORK = {EXACT: EXACT_BUDGET, ADAPTIVE: ADAPTIVE_BUDGET, SAMPLED: SAMPLED_BUDGET}
 _LOOSE_GOAL, _HASTE = 1e-3, 8

@@ -48,7 +48,7 @@ def _without_gap(states: States) -> list[str]:
 
 
 def is_present(indicator: Indicator, states: States) -> np.ndarray:
-    """For each state of its column, whether an indicator holds."""
+    """Whether an indicator holds, for each state of its column."""
     return Variable(indicator.column, states).holds(indicator)
 
 

@@ -267,7 +267,7 @@ class Column:
         return self._measured
 
     def numbers(self) -> np.ndarray:
-        """Of a column with no gaps, such as ratings, which may well have three decimals."""
+        """The numbers in a column with no gaps, such as ratings, which may well have three decimals."""
         if self.notation.separator == "," and self.has_unclear_marks:
             self._refuse_unclear(",", "write it with a decimal point, or with neither")
         self.refuse_any(~np.isfinite(self._measured), "is not a number")
@@ -363,7 +363,7 @@ class Column:
         return ~found if negated else found
 
     def _place_of(self, level: bool | str) -> int:
-        """Among the levels; or past the last, if it is none of them."""
+        """Its place among the levels; or past the last, if it is none of them."""
         lacking = len(self.levels.values)
         truth = level if isinstance(level, bool) else None
         if isinstance(level, str):

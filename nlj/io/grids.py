@@ -32,7 +32,7 @@ _NOT_TABLES = {
 }
 _NO_WORD = re.compile(r"[\W\d]*(e?[\W\d]|true|false|inf|infinity|nan)[\W\d]*", re.IGNORECASE)
 _COUNTER = re.compile(r"id\b|trial|subj|partic|row|case|item|index|num|\b(n[or]|obs|pp)\b|#|^$")
-"""In the name of a column that counts 1, 2, 3."""
+"""A column that counts 1, 2, 3 usually has one of these in its name."""
 _NO_ROW_NAME = re.compile(r"-.*\d|0([.,]\d*)?|\d+[.,]\d{3,}")
 """A negative number, a 0, or a measurement."""
 _END_MARKS = {"```", "end of file"}

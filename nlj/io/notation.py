@@ -10,7 +10,7 @@ import pandas as pd
 from nlj.util.values import Value, as_truth, as_truths, find_missing, fold, level_key, parse_value
 
 FREE = "free"
-"""Among the 0s and 1s that a variable was set to: that it was not set."""
+"""Among the 0s and 1s that a variable was set to, this says that it was not set."""
 _INTERVENTION = re.compile(r"do(?:[-_. ](.+)| ?\((.+)\))", re.IGNORECASE)
 
 
@@ -33,7 +33,7 @@ class Notation:
     untyped: bool = False
     """Whether numbers come as text."""
     separator: str | None = None
-    """Between the cells of a text file."""
+    """What lies between the cells of a text file."""
     guessed_encoding: bool = False
     """Whether letters outside ASCII may have been read as others."""
     from_file: bool = False

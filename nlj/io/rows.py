@@ -18,15 +18,15 @@ logger = logging.getLogger(__name__)
 _SAMPLE_ROWS = 100
 _SEVERAL = 3
 _IMPORT_ID = re.compile(r"""\{\s*["']ImportId["']\s*:""")
-"""In the third header row of a Qualtrics export. The second has the questions."""
+"""This marks the third header row of a Qualtrics export. The second has the questions."""
 _QUALTRICS = {"startdate", "enddate", "recordeddate", "responseid"}
 _DATE_OR_ID = re.compile(r"\d|^r_")
 _SURVEYMONKEY = {"respondent id", "collector id"}
 _RULE = re.compile(r":?-{2,}:?")
-"""Under the header of a Markdown table."""
+"""A Markdown table has this under its header."""
 _UNNAMED = re.compile(r"column \d+|unnamed: \d+")
 _ROUNDING = 1e-13
-"""Of a sum of decimals."""
+"""A sum of decimals may be out by this much."""
 _TOTAL = re.compile(r"(grand )?(total[es]?|sum(me)?|all|overall|gesamt(ergebnis)?|somme|suma|totaal|итого|合计|合計):?")
 _THOUSANDS_MARK = re.compile(r"[.,](?=\d{3}\b)")
 

@@ -12,7 +12,7 @@ from nlj.judgments.transform import MIN_CONDITIONS, calibrate
 MAX_BLOCKS = 200
 """More conditions than this are left out in so many random blocks, and not one by one."""
 ALL = -1
-"""In place of a direction."""
+"""This stands for all the directions together."""
 _FIELDS = (
     *("conditions", "gamma", "r", "lower", "upper", "rmse", "raw_r"),
     *("difference", "difference_lower", "difference_upper", "held_out_conditions", "held_out_r", "held_out_rmse"),

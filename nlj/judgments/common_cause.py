@@ -15,7 +15,7 @@ from nlj.background.exact import make_panels, stack_settings
 from nlj.background.hyperparameters import CIRCUIT, Gamma, Hyperparameters, encode_features
 from nlj.background.model import Background
 from nlj.background.panel_kernel import Panel, Setting, known_categories, unknown_categories
-from nlj.background.panels import ASKED, OFF, ON, Objects, Observations
+from nlj.background.panels import ASKED, OFF, ON, Objects, PanelData
 from nlj.background.partitions import make_lattice
 from nlj.dataset.selection import DataOptions
 from nlj.io.table import Data, Marks, as_list
@@ -33,10 +33,10 @@ from nlj.util.progress import spinner
 from nlj.util.values import fold
 
 _TOLERANCE = 1e-4
-"""Of the mean square error, on a scale of 100."""
+"""The fit's tolerance in the mean square error, on a scale of 100."""
 _BLOCK_ENTRIES = 2**20
 _STATES = np.array([OFF, ON, ASKED])
-"""By a value of `Cases`: 0, 1, or −1 for one that is unknown."""
+"""The state for each value of `Cases`: 0, 1, or −1 for one that is unknown."""
 _REACH = 8.0
 """Parameters stay within this of 0 on the log or logit scale: the best fit is often a limit, such as a fixed weight."""
 _TITLE = "The background, fitted to judgments"
@@ -52,9 +52,9 @@ class BackgroundFit:
     and the mean that is `predicted`."""
     error: float
     held_out_error: float
-    """Of each rating, predicted by a fit that has not seen its participant."""
+    """The error of each rating, predicted by a fit that has not seen its participant."""
     held_out_mean_error: float
-    """Of each question's mean rating among the participants that a fit has not seen."""
+    """The error of each question's mean rating among the participants that a fit has not seen."""
     free: tuple[str, ...]
     """The hyperparameters that were fitted."""
 
@@ -146,7 +146,7 @@ def _panels(start: Background, judgments: Judgments, effects: list[str]) -> Pane
     states = _STATES[judgments.given.values.T]
     as_given = np.array([0, 1, None])[judgments.given.values.T]
     start.infer(as_given[:, 0], as_given[:, 1:])  # refuses what is impossible
-    return make_panels(Observations(Objects(effects, {}, {}, None), states[:, 1:], states[:, 0]))
+    return make_panels(PanelData(Objects(effects, {}, {}, None), states[:, 1:], states[:, 0]))
 
 
 def _free(start: Background, names: Sequence[str] | None) -> tuple[str, ...]:

@@ -55,7 +55,7 @@ class Conditions(NamedTuple):
     """One group's. Every array but those of `answers` has one entry a condition."""
 
     first_row: np.ndarray
-    """Its place in `Rows`."""
+    """Its place in `RatedRows`."""
     direction: np.ndarray
     sign: np.ndarray
     unsigned: np.ndarray
@@ -74,12 +74,12 @@ class Conditions(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Rows:
+class RatedRows:
     """A table of ratings. Every array has one entry a row."""
 
     table: Table
     columns: Columns
-    """With the defaults filled in."""
+    """The columns, with the defaults filled in."""
     counts: np.ndarray | None
     """`[4, row]`, if the rows have 2×2 tables."""
     direction: np.ndarray
@@ -146,7 +146,7 @@ def _means(codes: np.ndarray, values: np.ndarray) -> np.ndarray:
     return np.bincount(codes, values) / np.bincount(codes)
 
 
-def read_rows(data: Data, columns: Columns, options: DataOptions) -> Rows:
+def read_rows(data: Data, columns: Columns, options: DataOptions) -> RatedRows:
     needed = [columns.rating, *columns.theories, *columns.condition, *as_list(options.by)]
     spread = as_list(columns.sd) + as_list(columns.n)
     cells = [name for cell in as_list(columns.cells) for part in cell.split(",") for name in part.split("/")]
@@ -179,7 +179,7 @@ def read_rows(data: Data, columns: Columns, options: DataOptions) -> Rows:
         person = table[columns.participant].levels[0]
         condition = _same_conditions(table, columns, counts, own, [direction, study.of_row, sign > 0, unsigned])
     sd, n = _spread(table, columns)
-    return Rows(table, columns, counts, direction, sign, unsigned, study, person, condition, rating, sd, n, own)
+    return RatedRows(table, columns, counts, direction, sign, unsigned, study, person, condition, rating, sd, n, own)
 
 
 def _without_tables(

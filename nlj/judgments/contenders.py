@@ -11,7 +11,7 @@ from nlj.analysis.two_graphs import PlannedIntegrals
 from nlj.inference.results import Accuracy
 from nlj.judgments import theories
 from nlj.judgments.agreement import Folds
-from nlj.judgments.conditions import Conditions, Rows
+from nlj.judgments.conditions import Conditions, RatedRows
 from nlj.judgments.fitted_prior import Group, Surface, fit_priors, tabulate
 from nlj.model.named_priors import Named
 from nlj.util.distinct import distinct
@@ -19,7 +19,7 @@ from nlj.util.errors import InputError
 
 
 class Theory(NamedTuple):
-    """In one group."""
+    """One theory, as it is applied to one group."""
 
     name: str
     prior: str | None
@@ -69,7 +69,7 @@ def _users(name: str, values: np.ndarray, conditions: Conditions) -> Theory:
 
 
 def find_contenders(
-    rows: Rows, priors: list[Named], family: str | None, accuracy: Accuracy, progress: Progress
+    rows: RatedRows, priors: list[Named], family: str | None, accuracy: Accuracy, progress: Progress
 ) -> Contenders:
     if rows.counts is None:
         if family:

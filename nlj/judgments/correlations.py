@@ -18,7 +18,7 @@ _BLOCK = 2**22
 _DOWN_AND_UP = np.array([[-1], [1]])
 _LARGEST_R = 1 - 1e-15
 _SAME_THEORY = 1e-9
-"""Of z, in every replicate."""
+"""Two theories are one if their z differs by less than this in every replicate."""
 _FLAT = 1e-24
 """A variance under this share of the mean square is rounding."""
 _LOST_DEGREES = 3
@@ -32,7 +32,7 @@ class Intervals(NamedTuple):
     lower: np.ndarray
     upper: np.ndarray
     difference: np.ndarray
-    """From the highest r."""
+    """Each theory's difference from the highest r."""
     difference_lower: np.ndarray
     difference_upper: np.ndarray
 

@@ -80,7 +80,7 @@ class Enumeration:
         return present[:, 0], absent[:, :1] * present[:, 1:] - present[:, :1] * absent[:, 1:]
 
     def _of_node(self, node: int, weights: np.ndarray, states: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """In those states: the chance of its value `[state, 1, lane]`, and the slopes `[state, feature, lane]`."""
+        """The node's chance of its value there, `[state, 1, lane]`, and its slopes `[state, feature, lane]`."""
         size, lanes = weights.shape
         trials = np.repeat(weights[:, None], 1 + 2 * size, axis=1)  # as they are, with each at 1, and with each at 0
         features = np.arange(size)

@@ -28,7 +28,7 @@ _LENGTH, _TOLERANCE = 100, 1e-4
 _DIGITS = 12
 """A point that rounding left just inside a bound is put on it."""
 _STEP = 1e-6
-"""Of the finite differences."""
+"""The step of the finite differences."""
 _TINY = 1e-30
 """Added to a sum of squares that may be 0, before dividing by it."""
 _INSIDE = 0.999
@@ -54,7 +54,7 @@ _MOST_ODDS, _ODDS_RANGE = 999, 1e7
 
 
 def _of_log_odds(scale: np.ndarray) -> np.ndarray:
-    """From 0 to 0.999 as the scale goes from 0 to log 10⁷; like a logistic but for the first 10⁻⁴."""
+    """A share that goes from 0 to 0.999 as the scale goes from 0 to log 10⁷: a logistic, but for the first 10⁻⁴."""
     odds = np.expm1(scale) * (_MOST_ODDS / (_ODDS_RANGE - 1))
     return odds / (1 + odds)
 
@@ -74,7 +74,7 @@ class Surface(NamedTuple):
     at_nodes: np.ndarray
     """`[node, part, table]`, of `theories.smooth_parts`."""
     exact: Callable[[Named, np.ndarray], np.ndarray]
-    """From a prior and some of the tables."""
+    """Gives the theory's values from a prior and some of the tables."""
 
     def prior(self, point: np.ndarray) -> Named:
         pairs = zip(_AXES[self.family], point, strict=True)
@@ -135,7 +135,7 @@ class Group(NamedTuple):
 
 
 def fit_priors(surface: Surface, groups: Sequence[Group]) -> Iterator[tuple[Named, np.ndarray]]:
-    """For each group: the prior of its first fit, and the theory's values `[fit, condition]` under each fit's prior.
+    """Each group's prior in its first fit, and the theory's values `[fit, condition]` under each fit's prior.
 
     The first is rounded, and its values are integrated anew, so that naming that prior gives the same scores.
     """
@@ -171,7 +171,7 @@ def _climb(surface: Surface, groups: Sequence[Group]) -> np.ndarray:
 
 
 class _Residuals:
-    """Of many fits, by variable projection (Golub & Pereyra 1973): each direction's line is solved for, not climbed.
+    """The residuals of many fits, by variable projection (Golub & Pereyra 1973): each line is solved for, not climbed.
 
     With the ratings y and the transformed values x centred within a direction, they are y − b·x, where
     b = max(0, x·y) / x·x. A point holds the prior's coordinates, and then each direction's log γ.

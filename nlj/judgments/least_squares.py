@@ -10,11 +10,11 @@ from nlj.inference.optimise.newton import Options, maximise
 from nlj.likelihood.protocol import Derivatives
 
 Residuals: TypeAlias = Callable[[np.ndarray, np.ndarray], tuple[np.ndarray, np.ndarray]]
-"""From points `[parameter, lane]` and the lanes' problems: the residuals `[residual, lane]`, and their slopes
+"""Takes points `[parameter, lane]` and the lanes' problems. Gives the residuals `[residual, lane]`, and their slopes
 `[residual, parameter, lane]`."""
 
 _TIED, _AGREED = 100, 10_000
-"""In tolerances: how near to the best a start must end to fit as well, and to confirm it."""
+"""A start must end within so many tolerances of the best to fit as well, and to confirm it."""
 
 
 class Solution(NamedTuple):

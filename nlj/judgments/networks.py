@@ -22,7 +22,7 @@ from nlj.judgments.probabilities import Fitted, Model, errors, fit_probabilities
 from nlj.judgments.questions import Judgments, read_judgments
 from nlj.model.graph import Graph
 from nlj.queries.engine import padded
-from nlj.queries.findings import Evidence, Reader, reader_of
+from nlj.queries.findings import Findings, Reader, reader_of
 from nlj.queries.network import Network
 from nlj.queries.primitives import primitives_of
 from nlj.queries.questions import Questions
@@ -36,12 +36,12 @@ from nlj.util.errors import check_seed
 from nlj.util.progress import spinner
 
 _TOLERANCE = 1e-10
-"""Of the mean square error, on a scale of 100."""
+"""The fit's tolerance in the mean square error, on a scale of 100."""
 _FEWEST_STARTS, _MOST_STARTS = 6, 48
 _CANDIDATES = 8
 """Random points, of which the best is a start."""
 _MOST_LANES, _CALL_ENTRIES = 64, 2**22
-"""In one call of the compiled model. Few enough that little is wasted on the last starts to settle."""
+"""One call of the compiled model has at most so many: few enough that little is wasted on the last starts to settle."""
 _SAME_PROBABILITY, _SAME_WEIGHT = 1e-9, 1e-3
 
 
@@ -55,7 +55,7 @@ class JudgmentFit:
 
     @property
     def weights(self) -> pd.Series | pd.DataFrame:
-        """By name or term, and with `by` a row for each group. Where `identified` is false, others fit as well."""
+        """The weights by name or term, with a row for each group. Where not `identified`, others fit as well."""
         return self._by_weight(self._fitted.points.T, "weight")
 
     @property
@@ -211,9 +211,9 @@ def _check_questions(reader: Reader, judgments: Judgments, both: Cases) -> None:
         advice = f"is asked about, so it needs a formula, such as {name} ~ 1"
         judgments.table["query"].refuse(int(first[is_cause.argmax()]), advice)
     frame = judgments.table.frame
-    reader.check_causes_known(Evidence(both, Table(frame.iloc[np.tile(first, 2)])))
+    reader.check_causes_known(Findings(both, Table(frame.iloc[np.tile(first, 2)])))
     halves = graph.by_feature(np.full(len(graph.weight_names), 0.5))
-    Questions(graph, halves).check_possible(Evidence(judgments.given, Table(frame.iloc[first])))
+    Questions(graph, halves).check_possible(Findings(judgments.given, Table(frame.iloc[first])))
 
 
 def _candidates(size: int, seed: int) -> np.ndarray:

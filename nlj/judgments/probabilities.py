@@ -19,7 +19,7 @@ from nlj.util.progress import progress_bar
 logger = logging.getLogger(__name__)
 
 Model: TypeAlias = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]
-"""From points `[parameter, lane]`: probabilities `[question, lane]`, and slopes `[question, parameter, lane]`."""
+"""Takes points `[parameter, lane]`. Gives chances `[question, lane]` and slopes `[question, parameter, lane]`."""
 
 _PERCENT = 100
 

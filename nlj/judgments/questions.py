@@ -27,7 +27,7 @@ class Judgments:
     table: Table
     """The rows that are used."""
     is_used: np.ndarray
-    """For each row of the data."""
+    """Whether each row of the data is used."""
     groups: Groups
     person: np.ndarray | None
     rating: np.ndarray

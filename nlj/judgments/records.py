@@ -9,7 +9,7 @@ import pandas as pd
 from nlj.analysis.tables_2x2 import DIRECTION_NAMES
 from nlj.io.table import Groups, with_results
 from nlj.judgments.agreement import ALL, Predictions, Scores
-from nlj.judgments.conditions import Conditions, Rows
+from nlj.judgments.conditions import Conditions, RatedRows
 from nlj.judgments.contenders import Theory
 from nlj.util.values import fold
 
@@ -20,7 +20,7 @@ _TIED = 1e-9
 
 
 class Scored(NamedTuple):
-    """One group."""
+    """One group's scores."""
 
     conditions: Conditions
     theories: list[Theory]
@@ -29,7 +29,7 @@ class Scored(NamedTuple):
     predictions: Predictions
 
 
-def score_records(rows: Rows, groups: Groups, scored: Sequence[Scored]) -> pd.DataFrame:
+def score_records(rows: RatedRows, groups: Groups, scored: Sequence[Scored]) -> pd.DataFrame:
     def fields(own: Scored) -> Fields:
         columns = _leading(rows, own.theories, np.array(list(own.scores)))
         for name in next(iter(own.scores.values())):
@@ -41,7 +41,7 @@ def score_records(rows: Rows, groups: Groups, scored: Sequence[Scored]) -> pd.Da
     return _frame(groups, [fields(own) for own in scored])
 
 
-def prediction_records(rows: Rows, groups: Groups, scored: Sequence[Scored]) -> pd.DataFrame:
+def prediction_records(rows: RatedRows, groups: Groups, scored: Sequence[Scored]) -> pd.DataFrame:
     is_by_study = fold(rows.columns.study) in map(fold, groups.labels)
     studies = [] if is_by_study else list(rows.study.labels.values())
     labels = rows.labels()
@@ -88,7 +88,7 @@ def _best(scored: Scored) -> Fields:
     }
 
 
-def _leading(rows: Rows, theories: list[Theory], directions: np.ndarray) -> Fields:
+def _leading(rows: RatedRows, theories: list[Theory], directions: np.ndarray) -> Fields:
     """Of one record for each theory and each of `directions`."""
     is_directed = rows.counts is not None or rows.columns.direction is not None
     words = np.where(is_directed & (directions != ALL), DIRECTION_NAMES[directions], "all")

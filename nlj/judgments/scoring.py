@@ -16,7 +16,7 @@ from nlj.dataset.selection import DataOptions
 from nlj.inference.results import Accuracy
 from nlj.io.table import Data, Groups, Marks, Names, as_list
 from nlj.judgments.agreement import make_folds, score
-from nlj.judgments.conditions import Columns, Conditions, Rows, read_rows
+from nlj.judgments.conditions import Columns, Conditions, RatedRows, read_rows
 from nlj.judgments.contenders import Contenders, find_contenders
 from nlj.judgments.correlations import correlation
 from nlj.judgments.records import Scored, best_records, prediction_records, score_records
@@ -46,7 +46,7 @@ class Ratings:
     """For each `condition`: its `direction`, `study` and first `row`; the mean `rating`, with its `sd` over `n` people;
     the theory's `value`; and the rating that it `predicted`, and that it predicted when `held_out`."""
     level: float
-    """Of the intervals."""
+    """The level of the intervals."""
     _each_person: Callable[[], tuple[pd.DataFrame, pd.DataFrame]] = field(compare=False)
 
     def __repr__(self) -> str:
@@ -112,7 +112,7 @@ def ratings(
             no default.
         study: the column of studies, each of which is held out in turn. By default `study`, if there is one. Without
             studies each condition is.
-        participant: the column of people; by default `participant`, if there is one. Rows with the same counts,
+        participant: the column of people; by default `participant`, if there is one. RatedRows with the same counts,
             direction and study are then one condition.
         condition: columns that name the conditions, and tell them apart where the counts do not.
         sd, n: for rows of means, the columns of their standard deviations and numbers of people, for error bars.
@@ -165,14 +165,14 @@ def _score_groups(
 
 
 def _score_people(
-    rows: Rows, contenders: Contenders, by: list[str], level: float, seed: int
+    rows: RatedRows, contenders: Contenders, by: list[str], level: float, seed: int
 ) -> tuple[pd.DataFrame, pd.DataFrame]:
     groups = rows.table.groups(by)
     scored = _score_groups(contenders, groups, list(rows.by_group(groups)), level, seed)
     return score_records(rows, groups, scored), best_records(groups, scored)
 
 
-def _check_prevention(rows: Rows) -> None:
+def _check_prevention(rows: RatedRows) -> None:
     """Over all groups together, since one person's ratings may well run backwards."""
     if rows.counts is None:
         return

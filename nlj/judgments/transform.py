@@ -11,7 +11,7 @@ _FLAT = 1e-12
 """A variance under this share of the mean square is rounding."""
 _ROUNDING = 1e-9
 _NO_CORRELATION = -2
-"""Under any real one."""
+"""This is lower than any real correlation."""
 _SAME_FIT = 1e-12
 """Correlations that are this close are tied."""
 
@@ -31,7 +31,7 @@ class Lines(NamedTuple):
 
 
 def fit_lines(x: np.ndarray, y: np.ndarray, weights: np.ndarray) -> Lines:
-    """Of `y[condition]` on each column of `x[condition, column]`, for each of `weights[fit, condition]`."""
+    """Regress `y[condition]` on each column of `x[condition, column]`, for each of `weights[fit, condition]`."""
     shares = weights / np.maximum(weights.sum(1, keepdims=True), 1)
     centre_x, centre_y = x.mean(0), y.mean()
     x, y = x - centre_x, (y - centre_y)[:, None]

@@ -8,7 +8,7 @@ import numpy as np
 
 from nlj.learning import gains as rules
 from nlj.learning.hypotheses import Conjunction, RuleList, Scored, Term
-from nlj.learning.literals import Rows
+from nlj.learning.literals import CodedRows
 from nlj.likelihood.chains import part
 from nlj.util.backend import run
 from nlj.util.blocks import bucket
@@ -21,13 +21,13 @@ _SURE_SIZE = 2
 _REPEATS = 6
 """A beam looks through this many times its width of extensions, as several lead to one conjunction."""
 _EDITS = 2
-"""Of each gate."""
+"""So many edits of each gate are tried."""
 
 
 class Context:
     """A chain in every row: the chance of the row's outcome before each gate, and what the gates after it do."""
 
-    def __init__(self, rows: Rows, chain: RuleList) -> None:
+    def __init__(self, rows: CodedRows, chain: RuleList) -> None:
         self.rows, self.chain = rows, chain
         self.counts = rows.counts.astype(np.float32)
         self.agrees = np.array([~rows.outcomes, rows.outcomes], float)
@@ -42,7 +42,7 @@ class Context:
         return self.before[place] if place < len(self.before) else self.chance
 
     def leverage(self, place: int, generative: bool) -> np.ndarray:
-        """Of a new gate."""
+        """The leverage of a new gate."""
         return rules.leverage(self.chance_before(place), part(self.after, place - 1), self.agrees[int(generative)])
 
     def own_leverages(self) -> np.ndarray:
@@ -57,7 +57,7 @@ class Context:
 class Beam(NamedTuple):
     width: int
     kept: int
-    """Of its conjunctions, how many are worth a refit."""
+    """How many of its conjunctions are worth a refit."""
 
 
 class Option(NamedTuple):
@@ -80,7 +80,7 @@ def additions(context: Context, generative: bool, beam: Beam) -> Iterator[RuleLi
                 yield chain.inserting(place, Term(option.literals, generative), option.weight)
 
 
-def _beam_search(rows: Rows, gains: np.ndarray, width: int) -> dict[Conjunction, float]:
+def _beam_search(rows: CodedRows, gains: np.ndarray, width: int) -> dict[Conjunction, float]:
     """Conjunctions, grown a literal at a time, with their scores."""
     seeds = [Conjunction()]
     found: dict[Conjunction, float] = {}
@@ -153,20 +153,20 @@ def moves(context: Context) -> list[Scored]:
     return found
 
 
-def _log_prior(rows: Rows, conjunction: Conjunction) -> float:
-    """Of a first gate: its size is geometric, and its literals are drawn one by one in any order."""
+def _log_prior(rows: CodedRows, conjunction: Conjunction) -> float:
+    """The log prior of a first gate: its size is geometric, and its literals are drawn one by one in any order."""
     size = len(conjunction)
     return sum(map(rows.literals.log_priors.item, conjunction)) + math.lgamma(size + 1) - size * math.log(2)
 
 
-def _weighed(rows: Rows, conjunction: Conjunction, gains: np.ndarray) -> Option:
+def _weighed(rows: CodedRows, conjunction: Conjunction, gains: np.ndarray) -> Option:
     sums = gains @ rows.on(conjunction).astype(np.float32)
     best = sums.argmax()
     return Option(float(sums[best]) + _log_prior(rows, conjunction), conjunction, float(_TRIED[best]))
 
 
-def _sharpened(rows: Rows, conjunction: Conjunction, gains: np.ndarray) -> Option:
-    """With each threshold in turn at the best of all its column's cuts."""
+def _sharpened(rows: CodedRows, conjunction: Conjunction, gains: np.ndarray) -> Option:
+    """The conjunction, with each threshold in turn at the best of all its column's cuts."""
     literals = rows.literals
     option = _weighed(rows, conjunction, gains)
     for literal in filter(literals.has_fine_cuts, sorted(conjunction)):
@@ -179,7 +179,7 @@ def _sharpened(rows: Rows, conjunction: Conjunction, gains: np.ndarray) -> Optio
     return option
 
 
-def _extensions(rows: Rows, seeds: list[Conjunction], gains: np.ndarray) -> np.ndarray:
+def _extensions(rows: CodedRows, seeds: list[Conjunction], gains: np.ndarray) -> np.ndarray:
     """`[seed, scanned literal]`: the score of each seed with one more literal."""
     on = np.array([rows.on(seed) for seed in seeds])
     if not rows.on_host:  # few shapes, so few compiles
@@ -189,7 +189,7 @@ def _extensions(rows: Rows, seeds: list[Conjunction], gains: np.ndarray) -> np.n
     return sums + rows.scanned_priors + sizes[:, None]
 
 
-def _best_of(rows: Rows, seeds: list[Conjunction], scores: np.ndarray, most: int) -> dict[Conjunction, float]:
+def _best_of(rows: CodedRows, seeds: list[Conjunction], scores: np.ndarray, most: int) -> dict[Conjunction, float]:
     """The best distinct extensions, best first, from `scores[seed, scanned literal]`."""
     flat = scores.ravel()
     first = max(0, len(flat) - _REPEATS * most)

@@ -84,7 +84,7 @@ class NoisyLogicalClassifier(ClassifierMixin, BaseEstimator):
         return self
 
     def _frame(self, X: Any, reset: bool) -> pd.DataFrame:
-        """With the columns' names as the rules have them."""
+        """`X` as a frame, with the columns' names as the rules have them."""
         if hasattr(X, "columns"):
             frame = Table.read(X, []).frame
         else:

@@ -21,7 +21,7 @@ from nlj.util.blocks import slices
 _LEAST_CHANCE = 1e-30
 """Keeps a division finite where a row's outcome is impossible."""
 _LEAST_FACTOR = 1e-6
-"""Of a row's chance. Rounding in single precision must not take it to 0."""
+"""A row's chance is never multiplied by less. Rounding in single precision must not take it to 0."""
 _SMALL_PRODUCT, _LEAST_BLOCK = 2**19, 64
 """The multiply-adds of a product that BLAS takes as it lies; and the fewest rows that are worth a call."""
 _GATHERED_ENTRIES, _GATHERED_SHARE = 2**16, 0.35
@@ -42,7 +42,7 @@ class Scan(NamedTuple):
         return self.with_seconds(firsts).reshape(*values.shape[:-1], -1)
 
     def with_seconds(self, firsts: Number) -> Number:
-        """From the sums over each pair's first literal. Its second has what is left of the whole, but for gaps."""
+        """The sums of both literals of each pair, from the first's. The second has what is left, but for gaps."""
         seconds = firsts[..., :1] - firsts
         if self.gaps is not None:
             seconds -= namespace(firsts).where(self.gaps[None] > 0, firsts[:, self.gaps], 0)

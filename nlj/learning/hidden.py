@@ -15,7 +15,7 @@ from nlj.dataset.selection import DataOptions, Selection, select_rows
 from nlj.inference.optimise.intervals import Intervals
 from nlj.io.table import Data, Table, as_list
 from nlj.learning.hidden_em import Sample
-from nlj.learning.hidden_kernel import Layer, Rows
+from nlj.learning.hidden_kernel import EffectRows, Layer
 from nlj.learning.hidden_search import find_causes, link_numbers
 from nlj.model.graph import Graph
 from nlj.model.structure import noisy_or
@@ -125,7 +125,7 @@ def learn_hidden(data: Data, most: int, options: DataOptions, seed: int = 0, pro
     return fit
 
 
-def _read(data: Data, most: int, options: DataOptions) -> tuple[Selection, list[str], Rows]:
+def _read(data: Data, most: int, options: DataOptions) -> tuple[Selection, list[str], EffectRows]:
     """The table, the effects' names, and the distinct rows. An effect that was set says as little as a gap does."""
     others = [*as_list(options.drop), *as_list(options.count)]
     table = Table.read(data, others, options.na)
@@ -147,7 +147,7 @@ def _read(data: Data, most: int, options: DataOptions) -> tuple[Selection, list[
     used = (counts > 0) & (on | off).any(1)[examples]
     if not used.any():
         raise InputError("no row has anything to learn from")
-    rows = Rows(on[examples[used]], off[examples[used]], counts[used])
+    rows = EffectRows(on[examples[used]], off[examples[used]], counts[used])
     if not (seen := (rows.on | rows.off).any(0)).all():
         raise InputError(f"column {effects[seen.argmin()]!r} is never observed: leave it out with --drop")
     return selection, effects, rows

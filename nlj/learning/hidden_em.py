@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 import numpy as np
 
 from nlj.learning import hidden_kernel as hidden_causes
-from nlj.learning.hidden_kernel import PSEUDO_COUNT, Ascent, Layer, Rows
+from nlj.learning.hidden_kernel import PSEUDO_COUNT, Ascent, EffectRows, Layer
 from nlj.util import backend
 from nlj.util.blocks import block_length, even_length, slices
 from nlj.util.costs import EM_COMPILES, is_small
@@ -15,7 +15,7 @@ from nlj.util.progress import tracked
 _BATCH = 128
 """Rows in a step of stepwise EM."""
 _STEP_SIZES = np.r_[1.0, np.full(80, 0.5), 2 / np.arange(5, 45)]
-"""Of stepwise EM: long steps whose noise shakes causes loose, then shorter ones that average it away."""
+"""Stepwise EM takes long steps whose noise shakes causes loose, then shorter ones that average it away."""
 _USUAL_PASSES = 15
 _EFFECTS_PER_EXPONENTIAL = 64
 """A row's products with a state cost as much as its exponential at so many effects."""
@@ -37,7 +37,7 @@ _NEGLIGIBLE_COUNT = 2e-4
 """A block does without a state in which none of its rows has this much of a count, times the tolerance."""
 
 
-def _by_block(kernel: Callable[..., np.ndarray], layer: Layer, blocks: Rows, *arguments: float) -> np.ndarray:
+def _by_block(kernel: Callable[..., np.ndarray], layer: Layer, blocks: EffectRows, *arguments: float) -> np.ndarray:
     """A kernel's results for each block, in NumPy and on every core."""
     size = len(blocks.counts)
 
@@ -50,30 +50,30 @@ def _by_block(kernel: Callable[..., np.ndarray], layer: Layer, blocks: Rows, *ar
 class Sample:
     """Distinct rows with their counts."""
 
-    def __init__(self, rows: Rows) -> None:
+    def __init__(self, rows: EffectRows) -> None:
         self.rows = rows
         self.size, self.effects = rows.on.shape
         self.total = rows.counts.sum()
         self._dtype = np.float32 if self.total * self.effects < _SINGLE_PRECISION_CELLS else np.float64
 
     def _work(self, layer: Layer, rows: int) -> float:
-        """In the units of `util.costs`."""
+        """The work of one pass, in the units of `util.costs`."""
         return rows * 2**layer.causes * (1 + self.effects / _EFFECTS_PER_EXPONENTIAL) / 2
 
     def _on_host(self, layer: Layer, rows: int) -> bool:
         """Whether NumPy goes over so many rows. On a CPU, XLA's products are no quicker, and cannot skip states."""
         return is_small(self._work(layer, rows), EM_COMPILES, numpy_keeps_up=True)
 
-    def _blocks(self, layer: Layer, on_host: bool) -> Rows:
-        """Of equal length. The last is filled out with rows whose count is 0."""
+    def _blocks(self, layer: Layer, on_host: bool) -> EffectRows:
+        """The rows, in blocks of equal length. The last is filled out with rows whose count is 0."""
         room = _CACHED_ENTRIES if on_host else None
         length = even_length(self.size, block_length(max(2**layer.causes, self.effects), room, _LEAST_BLOCK))
         blocks = math.ceil(self.size / length)
         padding = [(0, blocks * length - self.size), (0, 0)]
         padded = self.rows if blocks * length == self.size else (np.pad(x, padding[: x.ndim]) for x in self.rows)
-        return Rows(*(field.reshape(blocks, length, *field.shape[1:]) for field in padded))
+        return EffectRows(*(field.reshape(blocks, length, *field.shape[1:]) for field in padded))
 
-    def slices(self) -> Iterator[Rows]:
+    def slices(self) -> Iterator[EffectRows]:
         return map(self.rows.select, slices(self.size, block_length(self.effects)))
 
     def means(self) -> np.ndarray:
@@ -150,7 +150,7 @@ class Sample:
         return drawn.mT.reshape(-1, draws)[: self.size]
 
     def variances(self, layer: Layer) -> Layer:
-        """Of each base rate and weight, from the inverse of the information, with that of the pseudo-counts added.
+        """The variance of each base rate and weight: the inverse of the information, pseudo-counts included.
 
         The rows can only measure a matrix well that is far smaller than their number. Many effects are therefore
         taken some at a time: the more there are, the surer each row's causes, and the less one tells of another.

@@ -13,9 +13,9 @@ from nlj.likelihood.circuits import matmul
 from nlj.util.backend import Number, either, namespace, put, scan, total, while_loop
 
 PSEUDO_COUNT = 0.5
-"""Of events and of failures, for every weight: it stays off 0 and 1 by half a trial."""
+"""Every weight has so many more events and failures, so it stays off 0 and 1 by half a trial."""
 _LEAST_LOG_SHARE = -50.0
-"""Of a state beside a row's likeliest. Lower ones change no sum, and would make slow subnormal numbers."""
+"""A state has at least this log share beside a row's likeliest. Less changes no sum, and makes slow subnormals."""
 _REVIVAL = 1e-3
 """Stepwise EM keeps links above this, since it multiplies them: one that a batch sent to 0 could never return."""
 _VANISHED = 1e-9
@@ -44,7 +44,7 @@ class Layer(NamedTuple):
         return self.weights[..., 1:, :]
 
 
-class Rows(NamedTuple):
+class EffectRows(NamedTuple):
     on: Number
     """`[…, row, effect]`: whether it was seen present."""
     off: Number
@@ -52,8 +52,8 @@ class Rows(NamedTuple):
     counts: Number
     """`[…, row]`"""
 
-    def select(self, places: Number) -> "Rows":
-        return Rows(*(field[places] for field in self))
+    def select(self, places: Number) -> "EffectRows":
+        return EffectRows(*(field[places] for field in self))
 
 
 class Expected(NamedTuple):
@@ -99,7 +99,7 @@ class _States(NamedTuple):
         log_prior = xp.concatenate([log_absent.sum(-1, keepdims=True), xp.log(layer.rates) - log_absent], axis=-1)
         return cls(present, xp.log(_chances(present, layer.weights)), xp.log1p(-layer.weights), log_prior)
 
-    def log_shares(self, rows: Rows) -> tuple[Number, Number]:
+    def log_shares(self, rows: EffectRows) -> tuple[Number, Number]:
         """`[state, row]`: the log-joint, less that of each row's likeliest state; and the latter."""
         dtype = self.present.dtype
         linear = self.log_prior[..., None] + matmul(self.log_failures, rows.off.astype(dtype, copy=False).mT)
@@ -109,7 +109,7 @@ class _States(NamedTuple):
         log_joint -= largest[..., None, :]
         return log_joint, largest
 
-    def posterior(self, rows: Rows) -> tuple[Number, Number]:
+    def posterior(self, rows: EffectRows) -> tuple[Number, Number]:
         """`[state, row]`: each row's count, shared out by its posterior; and the rows' log-likelihood."""
         xp = namespace(self.present)
         dtype = self.present.dtype
@@ -120,14 +120,14 @@ class _States(NamedTuple):
         shares *= (counts.astype(dtype) / totals)[..., None, :]
         return shares, (counts * (largest + xp.log(totals)).astype(counts.dtype)).sum(-1)
 
-    def expect(self, rows: Rows) -> tuple[Expected, Number]:
+    def expect(self, rows: EffectRows) -> tuple[Expected, Number]:
         """The E step on one block of rows, and its log-likelihood."""
         on, off = (flags.astype(self.present.dtype) for flags in (rows.on, rows.off))
-        shares, log_likelihood = self.posterior(Rows(on, off, rows.counts))
+        shares, log_likelihood = self.posterior(EffectRows(on, off, rows.counts))
         present = matmul(self.present.T, shares)
         return Expected(matmul(shares, on), matmul(present, off), present.sum(-1)), log_likelihood
 
-    def expect_among(self, rows: Rows, is_plausible: Number) -> tuple[Expected, Number]:
+    def expect_among(self, rows: EffectRows, is_plausible: Number) -> tuple[Expected, Number]:
         """As `expect`, but over only the states of this mask, if there is one: sparse EM (Neal & Hinton 1998)."""
         if is_plausible is None or is_plausible.all():
             return self.expect(rows)
@@ -136,18 +136,18 @@ class _States(NamedTuple):
         return expected._replace(on=put(np.zeros_like(self.log_chances), is_plausible, expected.on)), log_likelihood
 
 
-def likeliest_states(layer: Layer, blocks: Rows) -> Number:
+def likeliest_states(layer: Layer, blocks: EffectRows) -> Number:
     """`[block, row]`"""
     states = _States.of(layer)
     return scan(lambda _, rows: (None, states.log_shares(rows)[0].argmax(0)), None, blocks)[1]
 
 
-def plausible_states(layer: Layer, blocks: Rows, least: Number) -> Number:
+def plausible_states(layer: Layer, blocks: EffectRows, least: Number) -> Number:
     """`[block, state]`: whether some row may have more than `least` of its count in the state."""
     xp = namespace(*layer)
     states = _States.of(layer)
 
-    def of_block(_: None, rows: Rows) -> tuple[None, Number]:
+    def of_block(_: None, rows: EffectRows) -> tuple[None, Number]:
         log_shares, _largest = states.log_shares(rows)
         floors = xp.minimum(xp.log(least / rows.counts), 0).astype(log_shares.dtype)  # the likeliest state stays
         return None, (log_shares >= floors[None]).any(1)
@@ -155,11 +155,11 @@ def plausible_states(layer: Layer, blocks: Rows, least: Number) -> Number:
     return scan(of_block, None, blocks)[1]
 
 
-def draw_causes(layer: Layer, blocks: Rows, uniforms: Number) -> Number:
+def draw_causes(layer: Layer, blocks: EffectRows, uniforms: Number) -> Number:
     """`[block, draw, row]`: states from each row's posterior, by `uniforms` of that shape."""
     states = _States.of(layer)
 
-    def draw(_: None, item: tuple[Rows, Number]) -> tuple[None, Number]:
+    def draw(_: None, item: tuple[EffectRows, Number]) -> tuple[None, Number]:
         rows, own_uniforms = item
         cumulative = states.posterior(rows)[0].cumsum(0)
         levels = own_uniforms * cumulative[-1:]
@@ -168,7 +168,7 @@ def draw_causes(layer: Layer, blocks: Rows, uniforms: Number) -> Number:
     return scan(draw, None, (blocks, uniforms))[1]
 
 
-def information(layer: Layer, blocks: Rows, causes: Number, effects: Number) -> Number:
+def information(layer: Layer, blocks: EffectRows, causes: Number, effects: Number) -> Number:
     """Fisher's information about the base rates and then `weights[causes, effects]`: Σ score × scoreᵀ over the rows.
 
     A row's score is the posterior mean of what it would be if the causes were known (Fisher's identity).
@@ -177,7 +177,7 @@ def information(layer: Layer, blocks: Rows, causes: Number, effects: Number) -> 
     states = _States.of(layer)
     odds_against = states.present[:, causes] * xp.expm1(-states.log_chances[:, effects])
 
-    def of_block(rows: Rows) -> Number:
+    def of_block(rows: EffectRows) -> Number:
         posterior = states.posterior(rows._replace(counts=xp.ones_like(rows.counts)))[0].T
         present = matmul(posterior, states.present)
         of_rates = (present[:, 1:] - layer.rates[None]) / (layer.rates * (1 - layer.rates))[None]
@@ -189,7 +189,7 @@ def information(layer: Layer, blocks: Rows, causes: Number, effects: Number) -> 
 
 
 def _inside(chances: Number) -> Number:
-    """Where rounding leaves logarithms finite."""
+    """The chances, moved to where rounding leaves their logarithms finite."""
     xp = namespace(chances)
     return xp.minimum(xp.maximum(chances, _VANISHED**2), 1 - 2 * xp.finfo(chances.dtype).eps)
 
@@ -213,7 +213,7 @@ def _maximise(layer: Layer, expected: Expected, extra_events: Number, steps: int
     return Layer(_inside(rates), scan(step, layer.weights, xp.arange(steps))[0])
 
 
-def stepwise_em(layers: Layer, batches: Rows, step_sizes: Number) -> Layer:
+def stepwise_em(layers: Layer, batches: EffectRows, step_sizes: Number) -> Layer:
     """An M step after each batch of rows, on running means of the expected counts (Cappé & Moulines 2009).
 
     There are several layers. Each batch's counts sum to those of all the data.
@@ -222,7 +222,7 @@ def stepwise_em(layers: Layer, batches: Rows, step_sizes: Number) -> Layer:
     extra_events = xp.full_like(weights[..., 0], PSEUDO_COUNT)
     least_weights = put(xp.full_like(weights, _REVIVAL), np.s_[:, 0], 0)
 
-    def step(state: tuple[Layer, Expected], item: tuple[Rows, Number]) -> tuple[tuple[Layer, Expected], None]:
+    def step(state: tuple[Layer, Expected], item: tuple[EffectRows, Number]) -> tuple[tuple[Layer, Expected], None]:
         (layers, means), (rows, size) = state, item
         expected, _ = _States.of(layers).expect(rows)
         means = Expected(*(mean + size * (new - mean) for mean, new in zip(means, expected, strict=True)))
@@ -268,7 +268,7 @@ def _log_prior(layer: Layer, extra_events: Number) -> Number:
 
 
 def _extrapolate(old: Number, new: Number, momentum: Number) -> Number:
-    """Past `new`, in log-odds, and by at most 1."""
+    """A point past `new`, in log-odds, and by at most 1."""
     xp = namespace(new)
     change = (new * (1 - old) / xp.where(new > 0, old * (1 - new), 1)) ** momentum.astype(new.dtype)
     odds = new * xp.clip(change, 1 / math.e, math.e)
@@ -276,7 +276,7 @@ def _extrapolate(old: Number, new: Number, momentum: Number) -> Number:
 
 
 def ascend(
-    state: Ascent, blocks: Rows, is_plausible: Number, extra_events: Number, tolerance: Number, steps: Number
+    state: Ascent, blocks: EffectRows, is_plausible: Number, extra_events: Number, tolerance: Number, steps: Number
 ) -> Ascent:
     """Up to so many steps of EM with Nesterov's momentum, restarted when it overshoots (O'Donoghue & Candès 2015).
 

@@ -16,7 +16,7 @@ def without_causes(backgrounds: np.ndarray) -> Layer:
 
 
 def revived(layer: Layer) -> Layer:
-    """With every link."""
+    """The layer with every link restored."""
     return layer._replace(weights=np.vstack([layer.weights[0], np.maximum(layer.links, _FAINT_LINK)]))
 
 
@@ -41,7 +41,7 @@ def absorbed(layer: Layer, gone: np.ndarray) -> Layer:
 
 
 def _merged(layer: Layer, pair: np.ndarray) -> Layer:
-    """With one cause that is present when either of this mask is."""
+    """The layer with one cause for the pair in this mask, which is present when either of them is."""
     rate = 1 - np.prod(1 - layer.rates[pair])
     return extended(only(layer, ~pair), min(rate, _STRONGEST_START), _joint_chances(layer, pair) / rate)
 

@@ -9,7 +9,7 @@ from nlj.learning.hidden_kernel import Layer
 from nlj.util.blocks import block_length, slices
 
 _DRAWS = 4
-"""Of each row's causes."""
+"""Each row's causes are drawn so many times."""
 _RARE_EFFECT = 0.05
 """A deviation from a smaller chance counts for no more than one from this, or a single row could outweigh the rest."""
 
@@ -37,7 +37,7 @@ def residuals(sample: Sample, layer: Layer) -> np.ndarray:
 
 
 def residuals_within(sample: Sample, layer: Layer, rng: np.random.Generator) -> Iterator[np.ndarray]:
-    """For each cause, `[linked effect, linked effect]`: covariances among the rows that have it, in standard errors.
+    """Each cause's `[linked effect, linked effect]`: covariances among the rows that have it, in standard errors.
 
     Given causes drawn from their posterior, the effects are independent if the layer is right. Where one cause stands
     for two, they are not.

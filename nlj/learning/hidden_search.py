@@ -16,7 +16,7 @@ from scipy.special import gammaln
 
 from nlj.learning import hidden_moves as moves
 from nlj.learning.hidden_em import Sample
-from nlj.learning.hidden_kernel import Ascent, Layer, Rows
+from nlj.learning.hidden_kernel import Ascent, EffectRows, Layer
 from nlj.learning.hidden_residuals import residuals, residuals_within
 from nlj.util.limits import MAX_HIDDEN_CAUSES
 
@@ -34,11 +34,11 @@ _LEAST_LINKS = 2
 _LEAST_CASES = 2
 """A cause that stepwise EM leaves in fewer rows is dropped."""
 _LINK_MARGIN, _LEAST_LINK_COST = 1.5, 2.0
-"""In log-likelihood. The second is a link's two standard errors from 0."""
+"""Both are in log-likelihood. The second is a link's two standard errors from 0."""
 _NEW_RATE, _RANDOM_RATE = 0.05, 0.1
 """The first base rate of a cause that the residuals suggest, and of a random one."""
 _BACKGROUND_SHARE = 0.25
-"""Of each effect's frequency, in a start afresh. The rest is left for its causes to explain."""
+"""A fresh start gives the background this share of each effect's frequency, and leaves the rest to its causes."""
 _CHEAP_WORK, _MAX_IDLE_ROUNDS = 2**17, 4
 """Rows × states that rounds without gain may take in all, and their most."""
 _PILOT_ROWS, _PILOT_SHARE = 2**13, 0.25
@@ -104,7 +104,7 @@ def _leading(matrix: np.ndarray) -> tuple[float, np.ndarray]:
 class Search:
     """Holds the `best` layer so far."""
 
-    def __init__(self, rows: Rows, most: int, rng: np.random.Generator, report: Report) -> None:
+    def __init__(self, rows: EffectRows, most: int, rng: np.random.Generator, report: Report) -> None:
         self.sample = Sample(rows)
         self.most = most
         self.rng = rng
@@ -184,7 +184,7 @@ class Search:
         return [self.sample.em(moves.revived(start), _TRIAL_PASSES + _RANKING_PASSES, _TOLERANCE) for start in starts]
 
     def _with_a_new_cause(self, layer: Layer) -> Layer:
-        """Along the leading eigenvector, or around the worst pair."""
+        """The layer with one more cause: along the leading eigenvector, or around the worst pair."""
         excess = residuals(self.sample, layer)
         _, leading = _leading(excess)
         worst = excess.max(1).argmax()
@@ -195,7 +195,7 @@ class Search:
         return max(ends, key=lambda end: end.log_likelihood).layer
 
     def _with_a_split(self, layer: Layer) -> list[Layer]:
-        """Of the causes with the largest eigenvalues. By chance, that of n links grows as √n (Wigner's law)."""
+        """Layers that split a cause with a large eigenvalue. By chance, that of n links grows as √n (Wigner's law)."""
         options = []
         for cause, excess in enumerate(residuals_within(self.sample, layer, self.rng)):
             direction = np.zeros(self.sample.effects)
@@ -223,7 +223,7 @@ class Search:
             pass
 
     def run(self) -> None:
-        """Until random starts gain nothing: once, or where rounds are cheap and few rows leave many maxima, oftener."""
+        """Search until random starts gain nothing: once, or oftener where rounds are cheap and maxima are many."""
         self.improve(self.from_random_starts())
         self.follow_residuals()
         idle = 0
@@ -237,7 +237,7 @@ class Search:
                 break
 
 
-def find_causes(rows: Rows, most: int, seed: int, report: Report = lambda _: None) -> Layer:
+def find_causes(rows: EffectRows, most: int, seed: int, report: Report = lambda _: None) -> Layer:
     """The best layer of at most so many causes, commonest first."""
     rng = np.random.default_rng(seed)
     search = Search(rows, most, rng, report)

@@ -11,7 +11,7 @@ import numpy as np
 from nlj.learning.literals import Literals
 
 Conjunction = frozenset[int]
-"""Of the numbers of `Literals`."""
+"""A conjunction is a set of the numbers of `Literals`."""
 
 
 class Term(NamedTuple):
@@ -71,7 +71,7 @@ class RuleList(NamedTuple):
         return [*before_generators, *ends, len(kinds)]
 
     def literals(self) -> list[int]:
-        """With repeats."""
+        """The literals of all the gates, with repeats."""
         return [literal for term in self.terms for literal in term.literals]
 
     def uses(self, literals: Literals) -> Counter[int]:
@@ -93,5 +93,5 @@ def best_of(options: Iterable[Scored]) -> Scored:
 
 
 def ranked(options: Iterable[Scored]) -> list[Scored]:
-    """Best first."""
+    """The options, best first."""
     return sorted(options, key=attrgetter("score"), reverse=True)

@@ -13,19 +13,19 @@ import numpy as np
 
 from nlj.learning.candidates import Context
 from nlj.learning.hypotheses import BACKGROUND, Conjunction, RuleList, Term
-from nlj.learning.literals import Rows, opposite
+from nlj.learning.literals import CodedRows, opposite
 from nlj.likelihood.gates import Gate
 from nlj.model.completeness import represent
 
 MAX_ORDER = 6
 _MOST_ROWS = 2048
-"""Of more, only every so many are used."""
+"""Among more rows than this, only every so many are used."""
 _PRODUCTS, _PRODUCTS_PER_ROW = 2**28, 2**17
 """The multiply-adds that one order of interaction may take: the first, or the second for each row if that is more."""
 _MORE_FOR_PAIRS = 8
 """They may take so many times as much, being much the commonest."""
 _SIGNIFICANT = 3.0
-"""In nats, beyond the choice of the set."""
+"""An interaction must gain so many nats, beyond the choice of its set."""
 _TOLERANCES = (0.05, 0.15, 0.3)
 """How nearly a chain must give a table: a looser one is shorter."""
 _LEAST_WEIGHT, _STRONG = 0.02, 0.7
@@ -45,7 +45,7 @@ def starts(context: Context) -> Iterator[RuleList]:
         yield from _by_completeness(rows, splits)
 
 
-def _splits(rows: Rows) -> list[int]:
+def _splits(rows: CodedRows) -> list[int]:
     """Each column's literal that is nearest to being on in half of the trials."""
     firsts = rows.firsts[1:]
     shares = np.asarray(rows.counts.astype(np.float32) @ rows.scan.on)[1:] / rows.counts.sum()
@@ -53,7 +53,7 @@ def _splits(rows: Rows) -> list[int]:
     return by_balance[np.unique(rows.literals.column[by_balance], return_index=True)[1]].tolist()
 
 
-def _most_interacting(rows: Rows, splits: list[int], residuals: np.ndarray) -> list[int]:
+def _most_interacting(rows: CodedRows, splits: list[int], residuals: np.ndarray) -> list[int]:
     """Every set of one order is tried in one product, of the sets of half that order by those of the other half."""
     some = slice(None, None, math.ceil(len(rows) / _MOST_ROWS))
     signs = np.array([rows.holds(literal)[some] for literal in splits], np.int8) * 2 - 1
@@ -81,7 +81,7 @@ def _products(signs: np.ndarray, sets: np.ndarray) -> np.ndarray:
     return reduce(np.multiply, (signs[member] for member in sets.T)).astype(np.float32)
 
 
-def _states(rows: Rows, splits: list[int]) -> np.ndarray:
+def _states(rows: CodedRows, splits: list[int]) -> np.ndarray:
     """Each row's cell in the table of these literals, with the first in the highest bit."""
     return np.ravel_multi_index([rows.holds(literal).astype(np.intp) for literal in splits], (2,) * len(splits))
 
@@ -104,7 +104,7 @@ def _conjunction(settings: Iterable[tuple[int, int]]) -> Conjunction:
     return Conjunction(literal if is_on else opposite(literal) for literal, is_on in settings)
 
 
-def _by_completeness(rows: Rows, splits: list[int]) -> Iterator[RuleList]:
+def _by_completeness(rows: CodedRows, splits: list[int]) -> Iterator[RuleList]:
     """The completeness theorem's chains for the table of these literals, shrunk by one trial towards the base rate."""
     states = _states(rows, splits)
     size = 2 ** len(splits)

@@ -47,7 +47,7 @@ _MOSTLY_RARE = 0.9
 _CUTS, _LEAST_CUTS = 2**18, 255
 """The most cuts in all columns together, and what each column may have in any case."""
 _GAP_PRIOR = 0.2
-"""Of a numeric column's literals, the share that asks about its gaps."""
+"""This share of a numeric column's literals asks about its gaps."""
 
 
 def opposite(literal: int) -> int:
@@ -76,7 +76,7 @@ class _Coded(NamedTuple):
 
     @property
     def cuts(self) -> int:
-        """Of a column of numbers: one after each code but the last."""
+        """How many cuts a column of numbers has: one after each code but the last."""
         return self.bounds.shape[1] - 1
 
 
@@ -116,7 +116,7 @@ class Literals:
         self.log_priors = self.log_choice + np.log(np.where(self.absent, ABSENT, 1 - ABSENT))
 
     def holds(self, literal: int, codes: np.ndarray) -> np.ndarray:
-        """In each row of `codes[column, row]`."""
+        """Whether the literal holds in each row of `codes[column, row]`."""
         if literal in (ALWAYS, NEVER):
             return np.full(codes.shape[1], literal == ALWAYS)
         own = codes[self.column[literal]]
@@ -164,7 +164,7 @@ class Literals:
         return Literal(name, Threshold.of(comparison, _roundest(bounds[1, cut], bounds[0, cut + 1])))
 
 
-class Rows:
+class CodedRows:
     """Distinct rows, each with one outcome and its number of trials, and the literals that scans try on them."""
 
     def __init__(
@@ -175,9 +175,9 @@ class Rows:
         self.outcomes = outcomes
         self.counts = counts
         self.firsts = np.union1d([ALWAYS], scanned - scanned % 2)
-        """Of each scanned pair."""
+        """The first literal of each scanned pair."""
         self.scanned = np.r_[self.firsts, self.firsts + 1]
-        """In the order of `Scan.sums`."""
+        """The scanned literals, in the order of `Scan.sums`."""
         self.events, self.misses = counts * outcomes, counts * ~outcomes
         self.scanned_priors = literals.log_priors[self.scanned].astype(np.float32)
         self._on: dict[int, np.ndarray] = {}
@@ -215,29 +215,31 @@ class Rows:
         scan = Scan(np.ascontiguousarray(on.T).astype(np.float32), gaps if gaps.any() else None)
         return scan if self.on_host else jax.device_put(scan)
 
-    def scanning(self, literals: Collection[int]) -> "Rows":
+    def scanning(self, literals: Collection[int]) -> "CodedRows":
         """The same rows, with these literals among the scanned."""
         if set(literals) <= set(self.scanned.tolist()):
             return self
-        return Rows(self.literals, self.codes, self.outcomes, self.counts, np.r_[self.scanned, list(literals)])
+        return CodedRows(self.literals, self.codes, self.outcomes, self.counts, np.r_[self.scanned, list(literals)])
 
-    def expecting(self, probabilities: np.ndarray) -> "Rows":
+    def expecting(self, probabilities: np.ndarray) -> "CodedRows":
         """The same trials with their expected events. Every row's outcome is then the effect."""
-        rows = Rows(self.literals, self.codes, np.ones(len(self), bool), self.counts, self.scanned)
+        rows = CodedRows(self.literals, self.codes, np.ones(len(self), bool), self.counts, self.scanned)
         rows.events = self.counts * probabilities
         rows.misses = self.counts * (1 - probabilities)
         return rows
 
-    def focused(self, columns: Collection[int]) -> "Rows":
+    def focused(self, columns: Collection[int]) -> "CodedRows":
         """The rows that these columns tell apart: fewer, with the same likelihood for any rules on those columns."""
         cell, examples = distinct([self.outcomes, *(self.codes[i] - _RARE_CODE for i in columns)], len(self))
         scanned = self.scanned[np.isin(self.literals.column[self.scanned], list(columns))]
         codes = self.codes.take(examples, axis=1)
         counts = np.bincount(cell, self.counts)
-        return Rows(self.literals, codes, self.outcomes[examples], counts, scanned)
+        return CodedRows(self.literals, codes, self.outcomes[examples], counts, scanned)
 
 
-def read_rows(columns: Sequence[Column], categorical: Collection[str], events: np.ndarray, misses: np.ndarray) -> Rows:
+def read_rows(
+    columns: Sequence[Column], categorical: Collection[str], events: np.ndarray, misses: np.ndarray
+) -> CodedRows:
     """The result depends on the trials alone: not on their order, nor on whether like trials come as one count."""
     trials = events + misses
     most_cuts = max(_LEAST_CUTS, _CUTS // max(len(columns), 1))
@@ -256,7 +258,9 @@ def read_rows(columns: Sequence[Column], categorical: Collection[str], events: n
     counts = np.array([np.bincount(pattern, misses), np.bincount(pattern, events)])
     outcomes, patterns = np.nonzero(counts)
     _check_size(len(patterns), literals)
-    return Rows(literals, codes.take(examples[patterns], axis=1), outcomes > 0, counts[counts > 0], literals.scanned)
+    return CodedRows(
+        literals, codes.take(examples[patterns], axis=1), outcomes > 0, counts[counts > 0], literals.scanned
+    )
 
 
 def _hashes(codes: np.ndarray) -> np.ndarray:
@@ -356,7 +360,7 @@ def _thresholds(column: _Coded, trials: np.ndarray, quantiles: np.ndarray, first
 
 
 def _roundest(low: float, high: float) -> float:
-    """Of the numbers from `low` up to but not including `high`, one with few digits.
+    """A number with few digits, from `low` up to but not including `high`.
 
     >>> _roundest(0.4993, 0.5008), _roundest(50, 51), _roundest(3103, 3137)
     (0.5, 50.0, 3120.0)

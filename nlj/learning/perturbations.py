@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from itertools import combinations
 
 from nlj.learning.hypotheses import Conjunction, RuleList, Term
-from nlj.learning.literals import Rows, opposite
+from nlj.learning.literals import CodedRows, opposite
 
 _WEAK = 0.3
 """A gate of less weight may only be patching another."""
@@ -15,7 +15,7 @@ _FIRST_WEIGHT, _MERGED_WEIGHT = 0.5, 0.6
 """Where the refit of a new gate begins."""
 
 
-def perturbations(rows: Rows, chain: RuleList) -> Iterator[list[RuleList]]:
+def perturbations(rows: CodedRows, chain: RuleList) -> Iterator[list[RuleList]]:
     """Larger changes, each a list of alternatives, for the ways in which greedy choices go wrong.
 
     A cause taken with the wrong polarity gets patched by literals in other gates, so each such cause is taken out of
@@ -36,7 +36,7 @@ def perturbations(rows: Rows, chain: RuleList) -> Iterator[list[RuleList]]:
     yield from causes_set_apart(rows, chain)
 
 
-def causes_set_apart(rows: Rows, chain: RuleList) -> Iterator[list[RuleList]]:
+def causes_set_apart(rows: CodedRows, chain: RuleList) -> Iterator[list[RuleList]]:
     """For each column that has a gate to itself, or is in several: out of every gate, and into one of its own."""
     uses = chain.uses(rows.literals)
     alone = {rows.literals.column[min(term.literals)] for term in chain.terms if len(term.literals) == 1}
@@ -53,7 +53,7 @@ def causes_set_apart(rows: Rows, chain: RuleList) -> Iterator[list[RuleList]]:
 
 
 def _without_literals(chain: RuleList, literals: list[int]) -> RuleList:
-    """Of gates that are then alike, the strongest stays. One that has no literal left gives way to the background."""
+    """The chain without these literals. Of gates then alike the strongest stays; an empty one joins the background."""
     kept: dict[Conjunction, tuple[Term, float]] = {}
     for term, weight in chain.pairs():
         left = term.literals.difference(literals)
@@ -62,7 +62,7 @@ def _without_literals(chain: RuleList, literals: list[int]) -> RuleList:
     return RuleList.of(kept.values())
 
 
-def _turned(rows: Rows, chain: RuleList, place: int) -> Iterator[RuleList]:
+def _turned(rows: CodedRows, chain: RuleList, place: int) -> Iterator[RuleList]:
     """A gate with the other polarity and one literal denied: generating with A:B looks like preventing with A:B[0]."""
     term = chain.terms[place]
     rest = chain.without(place)
@@ -78,7 +78,7 @@ def _turned(rows: Rows, chain: RuleList, place: int) -> Iterator[RuleList]:
 
 
 def _merged(chain: RuleList) -> Iterator[list[RuleList]]:
-    """For a few sets of literals that gates share, the chain with one gate on that set in place of those gates."""
+    """The chain with one gate in place of those that share a set of literals, for a few such sets."""
     overlaps = (a.literals & b.literals for a, b in combinations(chain.terms, 2))
     shared = Counter(core for core in overlaps if len(core) > 1)
     cores = sorted(shared, key=lambda core: (-shared[core] * len(core), sorted(core)))[:_MOST_CORES]
@@ -91,7 +91,7 @@ def _merged(chain: RuleList) -> Iterator[list[RuleList]]:
 
 
 def _merged_on(chain: RuleList, core: Conjunction) -> list[RuleList]:
-    """With the new gate where the first of the old ones was, and then in each other place."""
+    """The chain with a gate on `core`: where the first of the old ones was, and then in each other place."""
     first = next((place for place, term in enumerate(chain.terms) if core <= term.literals), None)
     if first is None:
         return []

@@ -14,24 +14,24 @@ import numpy as np
 from nlj.inference.optimise import newton
 from nlj.learning.candidates import Context
 from nlj.learning.hypotheses import RuleList, Scored, Term, best_of, ranked
-from nlj.learning.literals import Rows
+from nlj.learning.literals import CodedRows
 from nlj.learning.scores import JEFFREYS, refit
 from nlj.likelihood.gates import Chance, log_likelihood
 
 _PRICE, _PRICE_PER_TRIAL = 0.25, 1 / 3000
-"""Of a literal, in nats: the sum of the first, and of the second for each trial."""
+"""A literal costs the first in nats, plus the second for each trial."""
 _SURCHARGE = 2
 """What a literal past the readable ones costs in addition, in prices."""
 _POOL = 600
 """The commonest rules among the draws."""
 _REFITS = 3
-"""Of the most promising changes, at each step."""
+"""So many of the most promising changes are refitted at each step."""
 _ROUGHLY = newton.Options(tolerance=0.3, max_steps=8)
 _MIN_GAIN = 0.05
 _LEAST_CHANCE = 1e-9
 """Where many strong gates are on together, a chance rounds to 1."""
 _LEAST_WEIGHT, _MOST_WEIGHT = 0.01, 0.9
-"""Of a new gate, before its refit."""
+"""A new gate's weight lies between these, before its refit."""
 _PRIOR_INFORMATION = 1
 """About a new gate's weight, so that a rule which adds nothing to the others divides by no zero."""
 
@@ -52,20 +52,20 @@ class Price(NamedTuple):
     """So many can be taken in at a glance. Any more cost several times as much."""
 
     @classmethod
-    def on(cls, rows: Rows, readable: float = np.inf) -> "Price":
+    def on(cls, rows: CodedRows, readable: float = np.inf) -> "Price":
         return cls(_PRICE + _PRICE_PER_TRIAL * rows.counts.sum(), readable)
 
     def of(self, literals: Any) -> Any:
         return self.each * (literals + _SURCHARGE * np.maximum(literals - self.readable, 0))
 
 
-def net_fit(expected: Rows, chain: RuleList, price: Price) -> float:
+def net_fit(expected: CodedRows, chain: RuleList, price: Price) -> float:
     """A chain's expected log-likelihood, less the price of its literals."""
     p = Context(expected, chain).chance.clip(_LEAST_CHANCE, 1 - _LEAST_CHANCE)
     return log_likelihood(Chance(p, 1 - p), expected.events, expected.misses).sum() - price.of(len(chain.literals()))
 
 
-def project(expected: Rows, start: RuleList, draws: list[RuleList], price: Price, max_gates: int) -> RuleList:
+def project(expected: CodedRows, start: RuleList, draws: list[RuleList], price: Price, max_gates: int) -> RuleList:
     """From `start`, add, exchange or remove a gate while `net_fit` rises."""
     commonest = [term for term, _ in Counter(term for chain in draws for term in chain.terms[1:]).most_common(_POOL)]
     by_polarity = [[term for term in commonest if term.generative == generative] for generative in (True, False)]
@@ -75,7 +75,7 @@ def project(expected: Rows, start: RuleList, draws: list[RuleList], price: Price
     return _stepwise(expected, start, pools, price, max_gates)
 
 
-def _stepwise(expected: Rows, start: RuleList, pools: list[_Pool], price: Price, max_gates: int) -> RuleList:
+def _stepwise(expected: CodedRows, start: RuleList, pools: list[_Pool], price: Price, max_gates: int) -> RuleList:
     current = _best(expected, [start], price)
     while True:
         model = _Linearised(Context(expected, current.chain), price)
@@ -87,7 +87,7 @@ def _stepwise(expected: Rows, start: RuleList, pools: list[_Pool], price: Price,
         current = found
 
 
-def _best(expected: Rows, chains: list[RuleList], price: Price) -> Scored:
+def _best(expected: CodedRows, chains: list[RuleList], price: Price) -> Scored:
     weights = refit(expected, chains, JEFFREYS, _ROUGHLY)[0]
     fitted = (chain.with_weights(own) for chain, own in zip(chains, weights.T, strict=True))
     return best_of(Scored(net_fit(expected, chain, price), chain) for chain in fitted)
@@ -111,7 +111,7 @@ class _Linearised:
         """The background stays."""
 
     def _cost(self, more: np.ndarray) -> np.ndarray:
-        """Of so many more literals."""
+        """The cost of so many more literals."""
         return self.price.of(self.sizes.sum() + more) - self.price.of(self.sizes.sum())
 
     def removals(self) -> Iterator[Scored]:
@@ -123,7 +123,7 @@ class _Linearised:
             yield Scored(gains[gate], self._towards(others).without(gate))
 
     def newcomers(self, pool: _Pool) -> Iterator[Scored]:
-        """For each place, the best rule to add; and the best to add in exchange for a gate."""
+        """The best rule to add in each place; and the best to add in exchange for a gate."""
         taken = self.chain.conjunctions()
         generative = pool.terms[0].generative
         sizes = np.array([[len(term.literals)] for term in pool.terms])
@@ -147,7 +147,7 @@ class _Linearised:
                 yield Scored(exchanged[rule, gate], longer.without(gate + (gate >= place)))
 
     def _profiled(self, pool: _Pool, place: int, generative: bool) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Of each rule's weight in that place, with the gates' weights profiled out by a Schur complement.
+        """The slopes in each rule's weight in that place, with the gates' weights profiled out by a Schur complement.
 
         Returns:
             Its gradient and its information, `[rule, 1]`; and how far each gate's weight falls for a unit of it.

@@ -18,7 +18,7 @@ from nlj.inference.optimise.intervals import Intervals
 from nlj.io.table import Data, Marks
 from nlj.learning.candidates import Context
 from nlj.learning.hypotheses import RuleList, Term
-from nlj.learning.literals import Literals, Rows
+from nlj.learning.literals import CodedRows, Literals
 from nlj.learning.scores import refit
 from nlj.learning.selection import Choice
 from nlj.likelihood.gates import Gate
@@ -41,7 +41,7 @@ def _dataset(left: str, terms: Sequence[Term], literals: Literals, selection: Se
     return selection.dataset(Description(text, graph=Graph.of([lenient])))
 
 
-def fit_of_rules(left: str, choice: Choice, rows: Rows, selection: Selection) -> Fit:
+def fit_of_rules(left: str, choice: Choice, rows: CodedRows, selection: Selection) -> Fit:
     """The most probable chain, at its weights' mode in logits. The data asked for each rule, so none is left open."""
     dataset = _dataset(left, choice.chain.terms, rows.literals, selection)
     if choice.expected is not None:
@@ -51,7 +51,7 @@ def fit_of_rules(left: str, choice: Choice, rows: Rows, selection: Selection) ->
     return Fit(dataset, replace(estimates, alternatives=None))
 
 
-def _projected(choice: Choice, expected: Rows, rows: Rows) -> Estimates:
+def _projected(choice: Choice, expected: CodedRows, rows: CodedRows) -> Estimates:
     """The mode on the expected trials, with the log-likelihood of the real ones.
 
     It is no maximum of that likelihood, so its intervals are Laplace's, in logits.
@@ -75,7 +75,7 @@ class Average:
         ensemble: the circuits, which `nlj.predict` and `nlj.save` take as they do one circuit.
     """
 
-    def __init__(self, left: str, chains: list[RuleList], rows: Rows, selection: Selection) -> None:
+    def __init__(self, left: str, chains: list[RuleList], rows: CodedRows, selection: Selection) -> None:
         conjunctions = list(dict.fromkeys(term.literals for chain in chains for term in chain.terms))
         places = {conjunction: place for place, conjunction in enumerate(conjunctions)}
         members = []

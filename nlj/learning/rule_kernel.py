@@ -19,7 +19,7 @@ FILLED = 0.2
 """The prior chance that a gate has a literal in a position after its first."""
 
 
-class Trials(NamedTuple):
+class DeviceRows(NamedTuple):
     literals: Scan
     on: Number
     """`[literal, row]`, Boolean."""
@@ -62,12 +62,12 @@ class Moves(NamedTuple):
     log_uniforms: Number
 
 
-def sweep(trials: Trials, slots: Slots, moves: Moves) -> tuple[Slots, Number]:
+def sweep(trials: DeviceRows, slots: Slots, moves: Moves) -> tuple[Slots, Number]:
     """The next state, and `[chain, row]`: its chance of each row's outcome."""
     xp = namespace(slots.logits)
 
     def is_occupied(literals: Number) -> Number:
-        """In any of the chains. Where the data call for few gates, most slots are not, and cost far less."""
+        """Whether any chain uses a slot. Where the data call for few gates, most are unused, and cost far less."""
         return (literals[0] != trials.never).any()
 
     def prepend(later: Affine, slot: Slots) -> tuple[Affine, Affine]:
@@ -101,7 +101,7 @@ def _weights(logits: Number) -> Number:
     return (1 / (1 + namespace(logits).exp(-logits)))[..., None]
 
 
-def _draw_literal(trials: Trials, literals: Number, by_row: Number, move: Moves) -> tuple[Number, Number]:
+def _draw_literal(trials: DeviceRows, literals: Number, by_row: Number, move: Moves) -> tuple[Number, Number]:
     """The slot's literals with one drawn afresh, and the rows in which it is then on."""
     xp = namespace(by_row)
     is_drawn = np.arange(len(literals))[:, None] == move.position[None]
@@ -122,7 +122,7 @@ def _draw_literal(trials: Trials, literals: Number, by_row: Number, move: Moves)
     return xp.where(is_drawn, drawn[None], literals), seed & trials.on[drawn]
 
 
-def _step_weights(trials: Trials, logits: Number, leverages: Number, gain: Number, move: Moves) -> Number:
+def _step_weights(trials: DeviceRows, logits: Number, leverages: Number, gain: Number, move: Moves) -> Number:
     """Random-walk Metropolis, from `logits` at which the gate has this `gain`."""
     xp, (a, b) = namespace(logits), trials.prior
 

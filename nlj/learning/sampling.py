@@ -10,8 +10,8 @@ import numpy as np
 from scipy.special import expit, logit
 
 from nlj.learning.hypotheses import BACKGROUND, RuleList, Term
-from nlj.learning.literals import ALWAYS, NEVER, Rows
-from nlj.learning.rule_kernel import FILLED, Moves, Slots, Trials, sweep
+from nlj.learning.literals import ALWAYS, NEVER, CodedRows
+from nlj.learning.rule_kernel import FILLED, DeviceRows, Moves, Slots, sweep
 from nlj.model.ensembles import LEAST_CHANCE
 from nlj.model.priors import Beta
 from nlj.util.backend import run
@@ -23,9 +23,9 @@ _MOST_OCCUPIED = 0.7
 _NEXT_POSITION = 0.3
 """How often a position is drawn afresh, beside the one before it."""
 _STEPS = 2
-"""Of Metropolis, for each weight in a sweep."""
+"""Each weight takes so many Metropolis steps in a sweep."""
 _SHORTEST_STEP, _LONGEST_STEP = 8.0, 2.5
-"""In a logit. The first is to be divided by the root of the number of trials."""
+"""The steps are in a logit. The first is to be divided by the root of the number of trials."""
 _SINGLE_PRECISION = 1e6
 """Up to this many trials, a sum of their log-likelihoods in single precision is right to a small part of a nat."""
 
@@ -50,7 +50,7 @@ class Draws(NamedTuple):
 
 
 def sample(
-    rows: Rows,
+    rows: CodedRows,
     start: RuleList,
     prior: ChainPrior,
     max_gates: int,
@@ -75,15 +75,15 @@ def sample(
     return Draws(chains, expit(np.where(rows.outcomes, log_odds, -log_odds) / len(chains)))
 
 
-def _trials(rows: Rows, prior: Beta) -> Trials:
+def _trials(rows: CodedRows, prior: Beta) -> DeviceRows:
     dtype = np.float32 if rows.counts.sum() < _SINGLE_PRECISION else np.float64
     on = np.array([rows.literals.holds(literal, rows.codes) for literal in rows.scanned.tolist()])
     log_priors = rows.scanned_priors - np.logaddexp.reduce(rows.scanned_priors)
     log_priors, counts, shapes = (np.asarray(x, dtype) for x in (log_priors, rows.counts, [prior.a, prior.b]))
-    return Trials(rows.scan, on if rows.on_host else jax.device_put(on), log_priors, rows.outcomes, counts, shapes)
+    return DeviceRows(rows.scan, on if rows.on_host else jax.device_put(on), log_priors, rows.outcomes, counts, shapes)
 
 
-def _first_slots(rows: Rows, start: RuleList, max_gates: int, chains: int, dtype: np.dtype) -> Slots:
+def _first_slots(rows: CodedRows, start: RuleList, max_gates: int, chains: int, dtype: np.dtype) -> Slots:
     """The gates of `start` are spread evenly, so that new ones can come between them."""
     gates = start.gates
     size = 1 + min(max_gates, max(_SLOTS, 2 * gates))
@@ -100,7 +100,7 @@ def _first_slots(rows: Rows, start: RuleList, max_gates: int, chains: int, dtype
     return Slots(literals, logits, generative)
 
 
-def _next_moves(rng: np.random.Generator, trials: Trials, slots: Slots, occupied: float) -> tuple[Slots, Moves]:
+def _next_moves(rng: np.random.Generator, trials: DeviceRows, slots: Slots, occupied: float) -> tuple[Slots, Moves]:
     """The slots, with the empty ones' weights and polarities drawn from the prior; and a sweep's random numbers."""
     (count, positions, chains), dtype = slots.literals.shape, slots.logits.dtype
     shape = (count, chains)
@@ -128,7 +128,7 @@ def _chain(slots: Slots, chain: int, terms: Callable[[tuple[int, ...], bool], Te
     return RuleList.of((term, weight) for term, weight in zip(drawn, weights, strict=True) if term)
 
 
-def _term(rows: Rows, scanned: tuple[int, ...], generative: bool) -> Term | None:
+def _term(rows: CodedRows, scanned: tuple[int, ...], generative: bool) -> Term | None:
     """A slot's gate, unless it is on in no row."""
     literals = set(rows.scanned[list(scanned)].tolist()) - {ALWAYS}
     return Term(rows.literals.simplified(literals), generative) if rows.on(literals).any() else None

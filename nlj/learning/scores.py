@@ -13,7 +13,7 @@ from scipy.special import betaln
 from nlj.inference.optimise import laplace, newton
 from nlj.inference.optimise.modes import PseudoCounts, posterior_derivatives
 from nlj.learning.hypotheses import BACKGROUND, Conjunction, RuleList, Scored, Term
-from nlj.learning.literals import ABSENT, Literals, Rows
+from nlj.learning.literals import ABSENT, CodedRows, Literals
 from nlj.likelihood.complete import Complete
 from nlj.likelihood.protocol import Derivatives, Likelihood
 from nlj.model.priors import Beta, Prior
@@ -23,7 +23,7 @@ from nlj.util.costs import NEWTON_COMPILES, TYPICAL_NEWTON_STEPS, is_small
 from nlj.util.distinct import distinct
 
 JEFFREYS = Beta(0.5, 0.5)
-"""For rules: a real cause is as often strong as weak."""
+"""The prior of a rule's weight: a real cause is as often strong as weak."""
 _WEAK = [Beta(0.5, b) for b in (1, 2, 4, 8)]
 """Priors for the weights of a chain that has every cause."""
 _LOG_DENSE = math.log(0.05 / (2 * len(_WEAK)))
@@ -39,7 +39,7 @@ _URN = 2
 _ROUGHLY = newton.Options(tolerance=0.05, max_steps=25)
 
 
-def evidences(rows: Rows, chains: list[RuleList], prior: Beta = JEFFREYS) -> Iterator[Scored]:
+def evidences(rows: CodedRows, chains: list[RuleList], prior: Beta = JEFFREYS) -> Iterator[Scored]:
     """Each chain refitted, with Laplace's approximation in logits, where it also holds near 0 and 1."""
     gates = max((len(chain.terms) for chain in chains), default=1)
     together = block_length(gates * min(len(rows), 2**gates))
@@ -65,7 +65,7 @@ def _laplace_of_prior(prior: Beta) -> float:
 
 
 def refit(
-    rows: Rows, chains: list[RuleList], prior: Beta = JEFFREYS, options: newton.Options = _ROUGHLY
+    rows: CodedRows, chains: list[RuleList], prior: Beta = JEFFREYS, options: newton.Options = _ROUGHLY
 ) -> tuple[np.ndarray, Derivatives]:
     """`[gate, chain]`: the weights at the mode in logits, from the chains' own; and the derivatives there."""
     collapsed = [_collapse(rows, chain) for chain in chains]
@@ -102,7 +102,7 @@ def _ascent(options: newton.Options) -> Callable[..., tuple[Number, Derivatives]
     return ascend
 
 
-def _collapse(rows: Rows, chain: RuleList) -> tuple[np.ndarray, np.ndarray]:
+def _collapse(rows: CodedRows, chain: RuleList) -> tuple[np.ndarray, np.ndarray]:
     """`on[gate, cell]` and `[events or misses, cell]`, where a cell is all the rows with the same gates on."""
     on = np.array([rows.on(term.literals) for term in chain.terms])
     cell, examples = distinct(on[1:], on.shape[1])
@@ -110,7 +110,7 @@ def _collapse(rows: Rows, chain: RuleList) -> tuple[np.ndarray, np.ndarray]:
 
 
 def log_prior(literals: Literals, chain: RuleList) -> float:
-    """Of its structure. Gates tend to resemble one another, so their sizes and absences follow Pólya's urn."""
+    """The log prior of its structure. Gates tend to be alike, so their sizes and absences follow Pólya's urn."""
     terms = chain.terms[1:]
     of_length = -math.log((chain.gates + 1) * (chain.gates + 2))
     of_polarities = sum(math.log(_GENERATIVE if term.generative else 1 - _GENERATIVE) for term in terms)
@@ -121,7 +121,7 @@ def log_prior(literals: Literals, chain: RuleList) -> float:
     return of_length + of_polarities + of_sizes + _log_literals(literals, chain.literals()) + log_orders
 
 
-def dense_chains(rows: Rows, max_gates: int) -> Iterator[tuple[Scored, Beta]]:
+def dense_chains(rows: CodedRows, max_gates: int) -> Iterator[tuple[Scored, Beta]]:
     """The rival to a few rules: every column is a weak cause. No one of its gates need pay for itself in a search."""
     literals = rows.literals
     columns = range(len(rows.codes))

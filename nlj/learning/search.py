@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable
 from nlj.learning.candidates import Beam, Context, additions, edits, moves, removals
 from nlj.learning.hypotheses import EMPTY, Key, RuleList, Scored, best_of, ranked
 from nlj.learning.interactions import starts
-from nlj.learning.literals import Rows
+from nlj.learning.literals import CodedRows
 from nlj.learning.perturbations import causes_set_apart, perturbations
 from nlj.learning.scores import evidences, log_prior
 
@@ -19,13 +19,13 @@ _BOTH = (True, False)
 _NARROW_BEAM, _WIDE_BEAM = Beam(width=4, kept=2), Beam(width=12, kept=4)
 _OPENING_GATES = 4
 _QUICK_ROUNDS = 4
-"""Of revisions, in the quick search."""
+"""The quick search has so many rounds of revisions."""
 _REVISIONS = 12
 """How many are refitted at a time."""
 _HOPELESS = 8.0
-"""In nats: a gate that loses this much counts as two that lose."""
+"""A gate that loses so many nats counts as two that lose."""
 _WITHIN_REACH = 20.0
-"""In nats: a fresh start that is further behind is not followed up."""
+"""A fresh start that is more nats than this behind is not followed up."""
 _FEW_ENTRIES, _MANY_ENTRIES = 2**18, 2**23
 """Rows × scanned literals. Past the first, quick revisions and fresh runs keep to the columns that have proved of use;
 past the second, every beam is narrow."""
@@ -34,10 +34,14 @@ _CERTAIN = 0.05
 
 
 class Search:
-    """On some rows. It often comes back to a chain, so what it finds of each is kept."""
+    """The search for rules on some rows. It often comes back to a chain, so what it finds of each is kept."""
 
     def __init__(
-        self, rows: Rows, max_gates: int, report: Callable[[RuleList], None], scored: dict[Key, Scored] | None = None
+        self,
+        rows: CodedRows,
+        max_gates: int,
+        report: Callable[[RuleList], None],
+        scored: dict[Key, Scored] | None = None,
     ) -> None:
         """`scored` may be shared among searches of the same trials."""
         self.rows, self.max_gates, self.report = rows, max_gates, report
@@ -89,7 +93,7 @@ class Search:
         return current if current is first else self.narrowed(current).revise(current, _QUICK_ROUNDS)
 
     def thorough(self, known: Scored) -> Scored:
-        """From a `known` chain, and from none.
+        """The best chain from a `known` one, and from none.
 
         Greedy choices of one polarity can hide a simpler circuit of the other, so each also gets a run to itself.
         """
@@ -163,7 +167,7 @@ class Search:
         return current
 
     def best_revision(self, chain: RuleList) -> Scored:
-        """Or the chain itself."""
+        """The best revision of a chain, or the chain itself."""
         if (key := chain.key()) not in self._revised:
             context = Context(self.rows, chain)
             options = ranked([*removals(context), *moves(context), *edits(context)])

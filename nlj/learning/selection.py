@@ -7,7 +7,7 @@ import numpy as np
 
 from nlj.learning.candidates import Context
 from nlj.learning.hypotheses import EMPTY, RuleList, Scored
-from nlj.learning.literals import Rows
+from nlj.learning.literals import CodedRows
 from nlj.learning.projection import Price, net_fit, project
 from nlj.learning.sampling import ChainPrior, Draws, Effort, sample
 from nlj.learning.scores import JEFFREYS, dense_chains, log_prior
@@ -36,26 +36,26 @@ _DIFFUSE = ChainPrior(Beta(2, 2), gates=28)
 _READABLE = 20
 """Literals, in a chain that is only an approximation."""
 _SPARE_GATES = 2
-"""That draws around a chain are expected to have beyond its own."""
+"""Draws around a chain are expected to have so many gates beyond its own."""
 _FOR_ONE, _FOR_AVERAGE = Effort(chains=4, discarded=5, kept=11), Effort(chains=8, discarded=20, kept=25)
 
 
 class Choice(NamedTuple):
     chain: RuleList
     prior: Beta
-    expected: Rows | None = None
+    expected: CodedRows | None = None
     """If the chain is a projection, the rows to which it was fitted."""
 
     @property
     def nearby(self) -> ChainPrior:
-        """For chains like this one."""
+        """A prior for chains like this one."""
         return ChainPrior(self.prior, gates=self.chain.gates + _SPARE_GATES)
 
 
 class Learner:
     """`report` is told what it is doing."""
 
-    def __init__(self, rows: Rows, max_gates: int, seed: int, report: Callable[[str], None]) -> None:
+    def __init__(self, rows: CodedRows, max_gates: int, seed: int, report: Callable[[str], None]) -> None:
         self.rows, self.max_gates, self.seed, self.report = rows, max_gates, seed, report
         self.search = Search(rows, max_gates, lambda chain: report(f"Searching: {chain.gates} rules"))
         self.negligible = _NEGLIGIBLE * rows.counts.sum()

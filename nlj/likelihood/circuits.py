@@ -89,7 +89,7 @@ class Weights(NamedTuple):
     q: Number
     log_q: Number
     certain: Number = None
-    """For JAX to differentiate: 1 + q where q is 0, and elsewhere 0. Those weights then have a `log_q` of 0."""
+    """This is 1 + q where q is 0, and elsewhere 0, for JAX to differentiate. Those weights then have a `log_q` of 0."""
 
     @classmethod
     def of(cls, p: Number, q: Number = None) -> "Weights":

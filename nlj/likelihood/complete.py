@@ -22,7 +22,7 @@ _LEAST_BLOCK = 128
 _COMPILED_ARRAYS, _NUMPY_ARRAYS = 32, 8
 """A block is shared among so many arrays of lanes. NumPy's are longer, since each of its calls has a price."""
 _LEAST_GUESS, _LEAST_BACKGROUND = 0.01, 0.05
-"""In a first guess: any feature's θ; and the background's, as a share of that of all the trials."""
+"""A first guess gives any feature at least this θ; and the background this share of the θ of all the trials."""
 _OUTSIDE = 1e40
 """The linear rival's penalty for each unit by which a cell's probability leaves [0, 1]."""
 
@@ -73,7 +73,7 @@ class Complete(Likelihood):
 
     @classmethod
     def of_chains(cls, on: Number, events: Number, misses: Number) -> "Complete":
-        """Of a different chain for each data set, from `on[gate, cell, data set]`. Every polarity is unknown."""
+        """A different chain for each data set, from `on[gate, cell, data set]`. Every polarity is unknown."""
         layout = Layout((Segment(0, len(on), False),), 2 + np.arange(len(on)))
         return cls(layout, on, Counts(events[None], misses[None]))
 
@@ -192,7 +192,7 @@ class Complete(Likelihood):
 
 
 def _linear_chance(on: Number, signed: Number) -> tuple[Chance, Number]:
-    """With each problem's penalty for leaving the polytope."""
+    """The linear rival's chance, and each problem's penalty for leaving the polytope."""
     xp = namespace(signed)
     total = matmul(on[..., 0].T, signed)
     tiny = np.finfo(total.dtype).tiny

@@ -170,7 +170,7 @@ def times_log(count: Number, probability: Number) -> Number:
 
 
 def log_or_minus_infinity(probability: Number) -> Number:
-    """For JAX to differentiate: at 0 the gradient is 0 rather than NaN, which would spread to every other value."""
+    """A log that JAX can differentiate: at 0 its gradient is 0 rather than NaN, which would spread to every value."""
     return jnp.where(probability == 0, -jnp.inf, jnp.log(jnp.where(probability == 0, 1, probability)))
 
 

@@ -138,7 +138,7 @@ class Incomplete(Likelihood):
             start += members * features
 
     def _logs(self, of_parts: list[Chance], problems: int) -> tuple[Number, list[Number], Number]:
-        """Of the outcomes; of the completions, by size; and of the components. The last axis is the problems'."""
+        """The log-probabilities of the outcomes, the completions by size, and the components. Problems are last."""
         xp = namespace(of_parts[0].p)
         logs = finite_log(xp.concatenate([x.reshape(-1, problems) for p, q in of_parts for x in (q, p)]))
         joint = self.by_size(self.outcomes @ logs)
@@ -227,7 +227,7 @@ class _Rows(NamedTuple):
     components: Number
     """`[component]`: how often each occurred."""
     posteriors: list[Number]
-    """For each size, `[completion, component]`."""
+    """The completions' posterior probabilities: `[completion, component]` for each size."""
     completions: Number
     """`[completion]`: how often each is expected to have occurred."""
 

@@ -37,7 +37,7 @@ class Derivatives(NamedTuple):
     """`[weight, weight, problem]`: minus the Hessian."""
 
     def plus_prior(self, weights: Chance, events: Number, misses: Number, tilt: Number = 0.0) -> "Derivatives":
-        """With events·log w + misses·log(1 − w) + tilt·w added for each weight."""
+        """The same, with events·log w + misses·log(1 − w) + tilt·w added for each weight."""
         xp, (p, q) = namespace(weights.p), weights
         log_q = xp.where(p < 0.5, xp.log1p(-p), xp.log(q))
         information = events / p**2 + misses / q**2

@@ -15,7 +15,7 @@ from nlj.likelihood.gates import log_or_minus_infinity
 
 _LOG_2 = math.log(2)
 _LEAST_EXPONENT = -(2**29)
-"""Of a zero that has no derivatives. Two of them still add without overflow."""
+"""A zero that has no derivatives has this exponent. Two of them still add without overflow."""
 
 
 @jax.tree_util.register_dataclass
@@ -44,7 +44,7 @@ class Scaled:
         return Scaled(*jnp.broadcast_arrays(self.mantissa * other, exponent))
 
     def __add__(self, other: "Scaled") -> "Scaled":
-        """At the larger exponent; but a zero does not count beside a number, whose digits it would push out."""
+        """The sum has the larger exponent. A zero does not count beside a number, whose digits it would push out."""
         larger = jnp.maximum(self.exponent, other.exponent)
         common = jnp.where(self.mantissa == 0, other.exponent, self.exponent)
         common = jnp.where((self.mantissa == 0) == (other.mantissa == 0), larger, common)

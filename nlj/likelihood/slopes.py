@@ -12,7 +12,7 @@ from nlj.util.backend import Number, namespace
 
 
 def least_chance(like: Number) -> float:
-    """Under a chance that is divided by. It leaves room for a count over its square."""
+    """The floor under a chance that is divided by. It leaves room for a count over its square."""
     return np.finfo(like.dtype).tiny ** 0.4
 
 
@@ -48,7 +48,7 @@ class Slopes(NamedTuple):
         )
 
     def chain_rule(self, residual: Number, stiffness: Number, second: bool) -> Derivatives:
-        """Of a function whose derivative in each cell's p is `residual`, and whose second is −`stiffness`."""
+        """The derivatives of a function whose first in each cell's p is `residual`, and second −`stiffness`."""
         layout, on, _, slopes, crossed = self
         residual = residual[None]
         stiffness = stiffness[None]
@@ -69,7 +69,7 @@ class Slopes(NamedTuple):
 
 
 def with_curvature(found: Derivatives, upper: Number) -> Derivatives:
-    """From its upper triangle. p is linear in each weight, so the diagonal is the information."""
+    """The derivatives, with a curvature from its upper triangle. p is linear in each weight: the diagonal is known."""
     xp = namespace(upper)
     row = np.arange(len(upper))[:, None, None]
     column = np.arange(len(upper))[None, :, None]

@@ -30,7 +30,7 @@ from nlj.util.messages import excerpt, listing
 SHOWN_GATES = 40
 _ROWS_A_STATE = 4
 _ROWS_A_COPY = 2**10
-"""Of a table that rows look up. A gradient adds a copy's rows one by one, and in float32 a longer sum would drift."""
+"""So many rows look up one copy of a table. A gradient adds them one by one, and a longer float32 sum would drift."""
 EXACT = 1e-13
 """Probabilities this close differ by rounding alone."""
 
@@ -45,7 +45,7 @@ class Circuit:
     """
 
     error: float | None = None
-    """From `represent`: the largest difference from the table that it was given."""
+    """The largest difference from the table that `represent` was given, if it made this circuit."""
 
     def __init__(
         self,
@@ -60,7 +60,7 @@ class Circuit:
         self.ties = ties
         """Which weights a fit would leave fixed, or shared."""
         self.alternatives = alternatives
-        """From a fit that left weights open: `[alternative, weight]`, all as good."""
+        """Other weights that fit as well, `[alternative, weight]`, if a fit left some open."""
 
     @classmethod
     def of(cls, structure: Structure, weights: Any, alternatives: np.ndarray | None = None) -> "Circuit":
@@ -158,7 +158,7 @@ class Circuit:
         return jnp.where(self.left_open(_table), np.nan, _table(self)) if self.open_terms else _table(self)
 
     def log_likelihood(self, events: ArrayLike, trials: ArrayLike) -> Any:
-        """Of counts in every state: arrays of the shape of `table(circuit)`, or one number of trials for all."""
+        """The log-likelihood of counts in every state: arrays shaped as `table(circuit)`, or one number of trials."""
         size = len(self.structure.inputs)
         self.check_determined("a likelihood over all states")
         if size > MAX_DEVICE_TABLE_CAUSES:
@@ -191,7 +191,7 @@ class Circuit:
         return bare._in_blocks(kernel, x)
 
     def _in_blocks(self, kernel: Callable[["Circuit", Array], Any], x: np.ndarray) -> Any:
-        """On the host. Where the kernel is compiled, rows are repeated to fill a block, so that shapes recur."""
+        """Run a kernel from the host. If it is compiled, rows are repeated to fill a block, so that shapes recur."""
         batch, size = x.shape[:-1], x.shape[-1]
         rows = x.reshape(math.prod(batch), size)
         at_least_one = max(len(rows), 1)

@@ -34,6 +34,14 @@ _WORKING_COPIES = 8
 """The memory that finding a table's gates takes, in tables."""
 
 
+class _Choice(NamedTuple):
+    """Baselines with their cost. The fewest gates are best, and then the fewest changes from those preferred."""
+
+    gates: int
+    changes: int
+    baselines: Baselines
+
+
 class _Gates(NamedTuple):
     """The gates of one size of feature, `[feature, table]`. A weight of 0 is no gate."""
 
@@ -127,10 +135,10 @@ def _best_baselines(
     """
     preferred = tuple(own[0] for own in choices)
 
-    def best_of(options: set[Baselines]) -> tuple[int, int, Baselines]:
+    def best_of(options: set[Baselines]) -> _Choice:
         listed = list(options)
         changed = [sum(a != b for a, b in zip(option, preferred, strict=True)) for option in listed]
-        return min(zip(count_gates(listed), changed, listed, strict=True))
+        return min(map(_Choice, count_gates(listed), changed, listed))
 
     def nearest_allowed(place: int) -> Baselines:
         row = map(int, np.unravel_index(place, target.shape))
@@ -140,16 +148,16 @@ def _best_baselines(
         return {(*baselines[:axis], state, *baselines[axis + 1 :]) for axis, own in enumerate(choices) for state in own}
 
     if tries_all:
-        return best_of(set(product(*choices)))[-1]
+        return best_of(set(product(*choices))).baselines
     ends = int(target.argmin()), int(target.argmax())
     best = best_of({preferred, *(nearest_allowed(place) for end in ends for place in (end, target.size - 1 - end))})
-    while (options := neighbours(best[-1]) - {best[-1]}) and (better := best_of(options)) < best:
+    while (options := neighbours(best.baselines) - {best.baselines}) and (better := best_of(options)) < best:
         best = better
-    return best[-1]
+    return best.baselines
 
 
 def _solve(targets: np.ndarray, chain: GrowingChain, tolerance: float) -> Iterator[_Gates]:
-    """For binary `targets[state, table]`."""
+    """The gates that give binary `targets[state, table]`."""
     sizes = np.bitwise_count(np.arange(len(targets), dtype=np.uint32))
     for size in range(sizes[-1] + 1):
         masks = np.flatnonzero(sizes == size)[::-1].astype(np.uint32)  # the paper's order: AB, AC, BC

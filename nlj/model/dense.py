@@ -20,7 +20,7 @@ _ARRAYS_FOR_A_GRADIENT = 8
 
 
 def table(structure: Structure, weights: Array) -> Array:
-    """With one axis for each cause."""
+    """The effect's probability in every state, with one axis for each cause."""
     route = routes.choose(structure)
     size = len(structure.inputs)
     if isinstance(route, routes.Runs):

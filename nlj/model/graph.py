@@ -176,7 +176,7 @@ class Graph:
 
     @cached_property
     def ties(self) -> list[Tie]:
-        """As a structure's, for all the features."""
+        """The ties of all the features, in the form that a structure has."""
         return [tie for node in self.nodes for tie in node.ties or (None,) * node.size]
 
     @cached_property
@@ -247,7 +247,7 @@ class Graph:
         return self if all(map(operator.is_, nodes, self.nodes)) else Graph.of(nodes, self.skipped)
 
     def ancestors(self, variables: Iterable[int]) -> list[int]:
-        """In order of their numbers. One of these variables is among them only if it leads to another."""
+        """The ancestors, in numerical order. One of these variables is among them only if it leads to another."""
         found: set[int] = set()
         waiting = list(variables)
         while waiting:

@@ -26,7 +26,7 @@ _ENTRIES_AT_ONCE = 2**16
 _GATES_FOR_A_WEIGHT = 100
 """At a weight of this ÷ the number of gates, the chance that none of them fires is e⁻¹⁰⁰, and does not underflow."""
 _FIRST_POLARITY = 2
-"""Among a layout's signs, after 0 for a preventer and 1 for a generative gate."""
+"""Unknown polarities start here among a layout's signs, after 0 for a preventer and 1 for a generative gate."""
 _ABSENT, _PRESENT = 0, 1
 _GATES = tuple(Gate)
 
@@ -93,7 +93,7 @@ def inner_weights(structure: Structure) -> np.ndarray:
 
 
 def outcomes(structure: Structure, on: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """For each row of `on[cell, feature]`: whether the effect can be present, and whether it can be absent."""
+    """Whether the effect can be present, and whether it can be absent, for each row of `on[cell, feature]`."""
     if structure.tree is None and structure.ties is None:
         return np.any(on[:, structure.gate != Gate.AND_NOT], axis=1), np.ones(len(on), bool)
     weights = structure.by_feature(inner_weights(structure))[:, None]
@@ -212,7 +212,7 @@ def _segments(structure: Structure, shortest_run: int) -> Iterator[Segment]:
 
 
 class _Test(NamedTuple):
-    """Of a hidden state, with the places of the tests that follow."""
+    """A test of a hidden state, with the places of the tests that follow."""
 
     state: int
     if_fires: int
@@ -263,7 +263,7 @@ def _diagram(tests: list[_Test]) -> Diagram:
     reads = list(dict.fromkeys(test.state for test in reversed(proper)))
 
     def next_node(place: int, read: int, fired: int) -> tuple[int, int]:
-        """After all the tests whose states have been read."""
+        """The node that comes after all the tests whose states have been read."""
         while place > _PRESENT and read >> (test := tests[place]).state & 1:
             place = test.if_fires if fired >> test.state & 1 else test.if_not
         return place, fired & still_read[place]

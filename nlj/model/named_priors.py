@@ -154,7 +154,7 @@ class GraphPrior:
     def __init__(self, choice: Choice, graph: Graph, rivals: Sequence[Graph] = ()) -> None:
         self._graph = graph
         self._by_node: list[list[Component]] = []
-        """Under sparse-strong, each node's own mixture."""
+        """Each node's own mixture, under sparse-strong."""
         self.kinds: Sequence[Hashable]
         """One for each free weight, which is equal for weights whose priors are."""
         if isinstance(choice, dict) or choice.family != SPARSE_STRONG:
@@ -191,7 +191,7 @@ class GraphPrior:
 
 
 def priors_over(choice: Choice, graphs: Sequence[Graph]) -> list[GraphPrior]:
-    """Of models that are compared, or of one."""
+    """The priors of some models that are compared, or of one."""
     check_names(choice, graphs)
     return [GraphPrior(choice, graph, graphs) for graph in graphs]
 
@@ -202,7 +202,7 @@ def for_strength(choice: Choice) -> Choice:
 
 
 def _directions_asked(graph: Graph, rivals: Sequence[Graph]) -> list[tuple[Gate, ...]]:
-    """For each node: the gates that its cause may have, or if it has none, that its cause has in the rivals."""
+    """The gates that each node's cause may have, or if it has none, that its cause has in the rivals."""
     of_rivals: dict[str, set[int]] = {}
     for node in (node for rival in rivals for node in rival.nodes):
         of_rivals.setdefault(fold(node.effect.column), set()).update(node.gate[1:2].tolist())

@@ -81,7 +81,7 @@ class Beta:
 
 
 def log_beta(a: Any, b: Any) -> Any:
-    """By Stirling's series, in a form with nothing to cancel: three log-gammas would lose two digits of 10¹² trials."""
+    """log B(a, b) by Stirling's series, in which nothing cancels: three log-gammas lose two digits of 10¹² trials."""
     small = np.minimum(a, b)
     large = np.maximum(a, b)
     total = small + large
@@ -157,7 +157,7 @@ class Prior:
         return rule._replace(log_mass=log_mass + self.power * _log(rule.p) if self.power else log_mass)
 
     def density(self, trials: float, unseen_events: float) -> Density:
-        """For data of so many trials. A spike's floor is the weight at which they would have `unseen_events`."""
+        """The density for so many trials. A spike's floor is the weight at which they would have `unseen_events`."""
         zero, one = self.ends or (0.0, 0.0)
         a, b = self.body.a + self.power, self.body.b
         tilt = self.tilt or 0.0
@@ -184,7 +184,7 @@ class Prior:
 
 
 def densities(priors: tuple[Prior, ...], trials: float = 0, unseen_events: float = _UNSEEN_EVENTS) -> Density:
-    """With one entry a weight."""
+    """The priors' densities, as one record with an entry for each weight."""
     known = {prior: prior.density(trials, unseen_events) for prior in set(priors)}
     return Density(*np.array([known[prior] for prior in priors], float).reshape(-1, len(Density._fields)).T)
 

@@ -13,7 +13,7 @@ from nlj.model.ties import FIXED, Tie
 from nlj.model.variables import UNNAMED, Indicator
 
 GUARD = -1
-"""In place of a graph's feature: one of weight 1 that is on in all of a node's cells, and in no others."""
+"""This stands for an extra feature of weight 1, which is on in all of a node's cells, and in no others."""
 
 
 class Stack(NamedTuple):
@@ -49,7 +49,7 @@ def stacked(graph: Graph, nodes: Sequence[int]) -> Stack:
 
 
 def chain_of(graph: Graph, nodes: Sequence[int]) -> Stack:
-    """For nodes that are evaluated apart: only the weights of this one mean anything."""
+    """A stack for nodes that are evaluated apart: only its weights mean anything."""
     builder = _Builder(graph)
     for node in nodes:
         for feature in range(graph.starts[node], graph.starts[node + 1]):

@@ -347,7 +347,7 @@ _shared_arrays = lru_cache(maxsize=1024)(_arrays)
 def plain_chain(
     effect: Indicator, inputs: Sequence[Indicator], literals: Sequence[Iterable[int]], gates: Sequence[int]
 ) -> Structure:
-    """With no parentheses: a gate for each feature, in order."""
+    """A structure with no parentheses: a gate for each feature, in order."""
     return build(effect, inputs, literals, gates, [ROOT] * len(gates), range(len(gates)))
 
 

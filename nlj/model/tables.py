@@ -24,7 +24,7 @@ from nlj.util.limits import MAX_TABLE_CAUSES, MAX_TABLE_WORK
 _CACHED = 2**15
 """Entries of a block that stays in a core's cache."""
 _FEWEST_ROWS = 4
-"""Of a block of a matrix product."""
+"""A block of a matrix product has at least so many rows."""
 _SHARE_OF_MEMORY = 0.8
 _BYTES = np.dtype(float).itemsize
 _GIB = 2**30
@@ -112,7 +112,7 @@ class GrowingChain:
         self._compose_high_bits_and_apply(masks, descending)
 
     def _compose_low_bits(self, masks: np.ndarray, descending: bool) -> None:
-        """Within each row that has a gate."""
+        """Compose the gates within each row that has one."""
         keep, decided = (x.reshape(self._square) for x in (self._maps.keep, self._maps.decided.p))
         _, columns, chains = self._square
         with_gates = np.flatnonzero(np.bincount(masks // np.uint32(columns), minlength=1))

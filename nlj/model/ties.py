@@ -10,7 +10,7 @@ from nlj.util.backend import Number, namespace
 Tie: TypeAlias = float | str | None
 """A feature's fixed weight, the name of a weight that it shares, or None for a weight of its own."""
 FIXED = -1
-"""In place of a free weight's number."""
+"""A fixed weight has this in place of a free weight's number."""
 
 
 def free_weights(ties: Sequence[Tie], labels: Sequence[str]) -> list[str]:

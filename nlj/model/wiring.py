@@ -37,7 +37,7 @@ class _Tree:
         self.nodes: list[tuple[int, Gate, int]] = []
         """Each one's parent, gate and feature."""
         self.weights: dict[int, float | str] = {}
-        """By feature: those that the formula fixes or names."""
+        """The weights that the formula fixes or names, by feature."""
         self._literals = literals
         self._places: dict[frozenset[Literal], int] = {}
 
@@ -199,7 +199,7 @@ def wire_binary(terms: str) -> Structure:
 
 
 def _count(operand: Product, literals: Literals) -> int:
-    """Of its features: each term is left out, or gives one of its own."""
+    """The number of its features: each term is left out, or gives one of its own."""
     return math.prod(1 + math.prod(len(literals(factor)) for factor in term) for term in operand.terms) - 1
 
 

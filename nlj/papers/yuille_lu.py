@@ -18,7 +18,7 @@ MODELS = ("noisy-logical", "linear")
 class Condition(NamedTuple):
     name: str
     headaches: tuple[tuple[int, int], ...]
-    """For each study: without the medicine, then with it."""
+    """Each study's headaches: without the medicine, then with it."""
     people: bool
     """Whether people answer the experiment's question with yes."""
     linear: bool

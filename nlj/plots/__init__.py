@@ -148,7 +148,7 @@ def box(axes: Axes, place: Any, label: str, frame: dict[str, Any] | None = None,
 
 
 def arrow(start: Text, end: Text, **line: Any) -> None:
-    """From the edge of one `box` to that of another."""
+    """Draw an arrow from the edge of one `box` to that of another."""
     ends = {"patchA": start.get_bbox_patch(), "patchB": end.get_bbox_patch()}
     line = {"arrowstyle": "-|>", "color": GREY} | ends | line
     axes: Any = start.axes
@@ -167,7 +167,7 @@ def columns_before(frame: pd.DataFrame, column: str) -> list[str]:
 
 
 def term_name(term: str) -> str:
-    """In words: `1`, `e ~ 1` and `e ~ a` are the background, that of e, and a → e."""
+    """A term in words: `1`, `e ~ 1` and `e ~ a` are the background, that of e, and a → e."""
     effect, _, own = term.rpartition(" ~ ")
     if own == "1":
         return f"background of {effect}" if effect else "background"

@@ -20,11 +20,11 @@ from nlj.util.errors import TooLargeError
 from nlj.util.limits import MAX_DRAWN_GATES
 
 _LINE, _LONGEST_TERM = 48, 20
-"""In characters."""
+"""A line and a term have at most so many characters."""
 _CHARACTER = 0.058
 """A typical one's width."""
 _AT_STATES, _AT_WEIGHTS, _FEATURES_END = 3.2, 2.7, 2.2
-"""Across."""
+"""These lie so far across."""
 _COLUMN_GAP, _EFFECT_GAP, _MARGIN = 1.6, 1.3, 0.6
 _GATE_HEIGHT = 0.5
 _INCHES_ACROSS, _INCHES_DOWN, _INCHES_A_LINE = 1.3, 0.6, 0.2

@@ -20,7 +20,7 @@ from nlj.plots.figure import NotebookFigure
 
 _SIGNS = {Gate.OR: "+", Gate.AND_NOT: "−", Gate.EITHER: "±"}
 _SIGN_PLACE = 0.55
-"""Of the way from the effect to a feature."""
+"""A sign stands this share of the way from the effect to a feature."""
 _INCHES_ACROSS = 10
 
 

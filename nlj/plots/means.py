@@ -15,7 +15,7 @@ _INCHES_A_CONDITION, _WIDEST = 0.3, 14
 _NARROWEST = 7
 """The room of a block of few conditions, in conditions."""
 _MOST_BARS = 130
-"""In all. More have no room for names or for gaps between them, and are put in the order of their ratings."""
+"""More bars than this have no room for names or for gaps between them, and are put in the order of their ratings."""
 _LEVEL_CHARACTERS = 5
 """Longer names are turned on their side."""
 _PEOPLE = "#B8B8B8"

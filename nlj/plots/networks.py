@@ -24,7 +24,7 @@ from nlj.util.limits import MAX_DRAWN_VARIABLES
 
 _MOST_LABELLED_LINKS = 60
 _SWEEPS = 6
-"""Of the search for an order within the layers."""
+"""The search for an order within the layers makes so many sweeps."""
 _MOST_TABLED = 12
 """Parents, up to which a node's table may settle the way that a cause acts."""
 _ALONG_A_LINK = np.array([0.5, 0.36, 0.62, 0.26, 0.7])
@@ -34,13 +34,13 @@ _BEND = 0.3
 _DARKEST_SHADE = 0.45
 _LONGEST_NAME = 18
 _LEAST_WIDTH, _MARGIN = 3.2, 0.3
-"""Inches."""
+"""Both are in inches."""
 _INCHES_ACROSS, _INCHES_DOWN = 1.35, 1.15
 _STYLES: dict[str, tuple[str, Any]] = {"raises": (BLUE, "-"), "lowers": (RED, "--"), "does both": (GREY, ":")}
 
 
 class _Influence(NamedTuple):
-    """Of a cause on an effect."""
+    """The influence of a cause on an effect."""
 
     kind: str
     """A key of `_STYLES`."""
@@ -86,7 +86,7 @@ def draw(
 
 
 def _marks(net: Network, given: Values, do: Values, had: Values) -> dict[int, str]:
-    """By variable. What was seen need not hold in a counterfactual world, so there it has no mark."""
+    """Each variable's mark. What was seen need not hold in a counterfactual world, so there it has none."""
     reader = reader_of(net.graph)
     seen = dict.fromkeys(reader.states(given, "given"), "seen")
     settings = dict.fromkeys(reader.states(do, "do"), "set")
@@ -125,7 +125,7 @@ def layered(parents: Sequence[Sequence[int]]) -> np.ndarray:
 
 
 def _depths(links: np.ndarray) -> np.ndarray:
-    """From `links[cause, effect]`: the longest path to each variable, but a root is just above its highest effect."""
+    """The longest path to each variable in `links[cause, effect]`; but a root is just above its highest effect."""
     down = np.zeros(len(links), int)
     while not np.array_equal(down, deeper := (links * (down[:, None] + 1)).max(0)):
         down = deeper
@@ -162,7 +162,7 @@ def _draw_links(axes: Axes, net: Network, boxes: list[Text]) -> None:
 
 
 def _influences(structure: Structure, weights: np.ndarray) -> dict[int, _Influence]:
-    """For each input that a gate reads."""
+    """The influence of each input that a gate reads."""
     influences = {}
     for place, uses in _uses(structure).items():
         ways = {raises for raises, _ in uses}

@@ -36,7 +36,7 @@ _DIRECTIONS = {"generative": "generative", "preventive": "preventive", "either":
 
 
 def of_ratings(result: Ratings, kind: str | None = None, ax: Where = None) -> Figure:
-    """By default `conditions`; or `best`, where groups are too many to set side by side."""
+    """A figure of ratings: by default `conditions`, or `best` where groups are too many to set side by side."""
     figures = {"conditions": _conditions, "scatter": _scatter, "best": _best}
     blocks = (result.scores.direction != "all").sum() or len(result.scores)
     is_crowded = blocks > MOST_BLOCKS * _theory_numbers(result.scores).nunique()

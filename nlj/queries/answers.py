@@ -12,7 +12,7 @@ from nlj.io.table import Names
 from nlj.model.alternatives import disagree
 from nlj.model.graph import Graph
 from nlj.model.variables import means_present
-from nlj.queries.findings import Evidence, Values, reader_of
+from nlj.queries.findings import Findings, Values, reader_of
 from nlj.queries.questions import Questions
 from nlj.queries.skipped import check_none_above, check_none_needed, check_none_observed
 from nlj.queries.worlds import with_settings
@@ -33,64 +33,64 @@ class Answerer:
         others = [] if alternatives is None else list(alternatives)
         self._questions = [Questions(graph, each) for each in (weights, *others)]
 
-    def log_prob(self, evidence: Evidence) -> np.ndarray:
-        check_none_observed(self.graph, evidence.cases)
-        self.reader.check_causes_known(evidence)
-        return self._agreed(lambda questions: questions.log_prob(evidence))
+    def log_prob(self, findings: Findings) -> np.ndarray:
+        check_none_observed(self.graph, findings.cases)
+        self.reader.check_causes_known(findings)
+        return self._agreed(lambda questions: questions.log_prob(findings))
 
-    def marginals(self, evidence: Evidence, had: Values, ask: Names) -> tuple[np.ndarray, np.ndarray]:
+    def marginals(self, findings: Findings, had: Values, ask: Names) -> tuple[np.ndarray, np.ndarray]:
         """The numbers of the variables asked, and their probabilities `[variable, case]`."""
         nodes = len(self.graph.nodes)
         asked = self.reader.asked(ask)
         changed = self.reader.states(had, "had")
         needed = asked[:nodes] if ask is None else asked
-        check_none_needed(self.graph, evidence.cases, needed, changed)
+        check_none_needed(self.graph, findings.cases, needed, changed)
         if changed:
-            is_open = self.reader.left_open(evidence.cases, changed)
-            self._check_both_worlds_known(evidence, changed, is_open, needed)
+            is_open = self.reader.left_open(findings.cases, changed)
+            self._check_both_worlds_known(findings, changed, is_open, needed)
             self._note_counterfactuals()
         else:
-            self.reader.check_causes_known(evidence, needed)
-        found = self._agreed(lambda questions: questions.marginals(evidence, asked, changed))
+            self.reader.check_causes_known(findings, needed)
+        found = self._agreed(lambda questions: questions.marginals(findings, asked, changed))
         if ask is None and len(asked) > nodes:  # a cause that nothing needed may be unknown
-            is_unknown = evidence.cases.values == UNKNOWN
+            is_unknown = findings.cases.values == UNKNOWN
             is_unknown[:nodes] = False
             is_unknown[list(changed)] = False
             found[(is_unknown | is_open) if changed else is_unknown] = np.nan
         return asked, found
 
     def _check_both_worlds_known(
-        self, evidence: Evidence, changed: dict[int, int], is_open: np.ndarray, asked: np.ndarray
+        self, findings: Findings, changed: dict[int, int], is_open: np.ndarray, asked: np.ndarray
     ) -> None:
-        """The actual world needs the causes of the evidence, and the other those of what is asked."""
-        self.reader.check_causes_known(evidence)
-        other = with_settings(evidence.cases, changed)
+        """The actual world needs the causes of the findings, and the other those of what is asked."""
+        self.reader.check_causes_known(findings)
+        other = with_settings(findings.cases, changed)
         effects = slice(len(self.graph.nodes))
         other.values[effects][~other.is_set[effects]] = UNKNOWN
         if is_open.any() and (found := first_true(is_open & relevant(self.graph, other, asked))):
             place, case = found
             name = self.graph.indicators[place].column
             raise InputError(
-                f"{evidence.where(case)}had leaves it open which state {name} would have been in, and the answer "
+                f"{findings.where(case)}had leaves it open which state {name} would have been in, and the answer "
                 f"depends on {self.graph.names[place]}: give {name} a value, or say that too"
             )
-        self.reader.check_causes_known(evidence._replace(cases=other), asked)
+        self.reader.check_causes_known(findings._replace(cases=other), asked)
 
-    def query_records(self, evidence: Evidence, had: Values, ask: Names) -> pd.DataFrame:
+    def query_records(self, findings: Findings, had: Values, ask: Names) -> pd.DataFrame:
         """One answer a row. Unless they are asked for, the variables that the question states are left out."""
-        asked, found = self.marginals(evidence, had, ask)
+        asked, found = self.marginals(findings, had, ask)
         is_shown = np.ones(found.shape, bool)
         if ask is None:
-            is_shown = ~evidence.cases.is_set if had else evidence.cases.values == UNKNOWN
+            is_shown = ~findings.cases.is_set if had else findings.cases.values == UNKNOWN
             is_shown[list(self.reader.states(had, "had"))] = False
         if is_shown.size and not is_shown.any():
             logger.info("Every variable is given or set, so none is left to answer.")
         self._note_states(asked[is_shown.any(1)])
         row, place = np.nonzero(is_shown.T)
         records = pd.DataFrame({"variable": self.reader.index[asked[place]], "probability": found[place, row]})
-        return _with_rows(records, evidence, row)
+        return _with_rows(records, findings, row)
 
-    def why_records(self, evidence: Evidence, effect: str, ask: Names, stability: float | None) -> pd.DataFrame:
+    def why_records(self, findings: Findings, effect: str, ask: Names, stability: float | None) -> pd.DataFrame:
         """One row for each case and cause."""
         if stability is not None and not (isinstance(stability, int | float | np.number) and 0 <= stability <= 1):
             raise InputError(f"the stability is a probability from 0 to 1, not {stability!r}")
@@ -100,22 +100,22 @@ class Answerer:
         if ask is None:
             check_none_above(self.graph, node)
         causes = self._without_levels(node, self._causes_of(node, ask))
-        if (is_unknown := evidence.cases.values[node] == UNKNOWN).any():
-            where = evidence.where(int(is_unknown.argmax()))
+        if (is_unknown := findings.cases.values[node] == UNKNOWN).any():
+            where = findings.where(int(is_unknown.argmax()))
             raise InputError(f"{where}the effect must be given, as in --given {self.graph.names[node]}=1")
         for cause in causes:
-            check_none_needed(self.graph, evidence.cases, [node], [cause])
-        self.reader.check_causes_known(evidence, causes)
+            check_none_needed(self.graph, findings.cases, [node], [cause])
+        self.reader.check_causes_known(findings, causes)
         self._note_counterfactuals()
 
-        measures = {"necessity": self._agreed(lambda each: each.necessity(evidence, node, causes))}
+        measures = {"necessity": self._agreed(lambda each: each.necessity(findings, node, causes))}
         if stability is not None:
             self._note_constant(causes)
-            measures["effect_size"] = self._agreed(lambda each: each.effect_size(evidence, node, causes, stability))
+            measures["effect_size"] = self._agreed(lambda each: each.effect_size(findings, node, causes, stability))
         row, place = np.divmod(np.arange(measures["necessity"].size), len(causes))
         columns = {"cause": self.reader.index.array[np.array(causes)[place]]}
         columns |= {name: by_cause.T.ravel() for name, by_cause in measures.items()}
-        return _with_rows(pd.DataFrame(columns), evidence, row)
+        return _with_rows(pd.DataFrame(columns), findings, row)
 
     def _causes_of(self, effect: int, ask: Names) -> list[int]:
         names = self.graph.names
@@ -147,7 +147,7 @@ class Answerer:
         return np.where(is_open, np.nan, first)
 
     def _note_states(self, shown: np.ndarray) -> None:
-        """Of a Bayes net's states such as LOW and HIGH, nothing else says which one a probability is of."""
+        """Say which of a Bayes net's states, such as LOW and HIGH, a probability is of. Nothing else does."""
         unclear = []
         for variable in (self.graph.indicators[place] for place in shown):
             if variable.level is None and variable.states and not means_present(variable.states[1]):
@@ -170,7 +170,7 @@ class Answerer:
             )
 
 
-def _with_rows(records: pd.DataFrame, evidence: Evidence, row: np.ndarray) -> pd.DataFrame:
-    if evidence.table is not None:
-        records.insert(0, "row", evidence.table.frame.index.to_flat_index()[row])
+def _with_rows(records: pd.DataFrame, findings: Findings, row: np.ndarray) -> pd.DataFrame:
+    if findings.table is not None:
+        records.insert(0, "row", findings.table.frame.index.to_flat_index()[row])
     return records

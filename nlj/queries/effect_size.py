@@ -22,7 +22,7 @@ from nlj.util.limits import MAX_UNCERTAIN_COINS
 from nlj.util.progress import tracked
 
 _MOST_WORLD_BYTES = 2**29
-"""For the states of all the variables and coins in all the worlds."""
+"""The states of all the variables and coins in all the worlds may take so many bytes."""
 _COINS_AT_ONCE = 4
 """Resampled by one matrix product. Fewer take more passes over the worlds, and more take more arithmetic."""
 
@@ -91,7 +91,7 @@ class _Worlds:
         self._check_size()
         self._priors = [np.array([1 - weights[feature], weights[feature]]) for feature in self._coins]
         self._transitions = [stability * np.eye(2) + (1 - stability) * prior[None] for prior in self._priors]
-        """For each coin, `[actual value, resampled value]`."""
+        """Each coin's chances, `[actual value, resampled value]`."""
         coins = len(self._coins)
         self._bits = [np.tile(np.arange(2 ** (bit + 1)) >= 2**bit, 2 ** (coins - 1 - bit)) for bit in range(coins)]
         """Each bit of the worlds' numbers."""

@@ -12,7 +12,7 @@ from nlj.queries.junction_tree import LOGARITHMS, PLAIN, Semiring
 from nlj.queries.primitives import Primitives
 from nlj.queries.propagation import Parameters, Propagation, Result
 from nlj.queries.reduction import Pattern
-from nlj.queries.tree_plan import COUNTED_ENTRIES, PLANNING, Plan, plan_of
+from nlj.queries.tree_plan import COUNTED_ENTRIES, PLANNING, TreePlan, plan_of
 from nlj.util import backend
 from nlj.util.backend import in_threads, run
 from nlj.util.blocks import block_length, even_length, places
@@ -23,7 +23,7 @@ from nlj.util.progress import tracked
 UNDERFLOW = math.log(1e-250)
 """Under this, a sum of plain numbers may have lost terms that matter."""
 NOTHING = np.zeros(0, np.intp)
-"""To ask for, where only the evidence's probability is wanted."""
+"""This is asked for where only the probability of the findings is wanted."""
 _MOST_FOR_ANY_PATTERN = 512
 """Variables. A larger network is never planned whole just to save planning for each query."""
 _VARIABLE_ENTRIES = 8
@@ -50,7 +50,7 @@ class Answers(NamedTuple):
 
 
 class Engine:
-    """Of a network at fixed weights. A variable that has no formula must be known wherever it matters.
+    """Exact inference in a network at fixed weights. A variable that has no formula must be known wherever it matters.
 
     If it is `guarded`, a case that underflows is done again in logarithms. If not, any log-probability under
     `UNDERFLOW` may be too low.
@@ -85,15 +85,15 @@ class Engine:
                 return self._by_ratios(leaves[asked], cases, asked)
         return self._run(plan, cases, asked)
 
-    def _plan_for_any_pattern(self, cases: Cases) -> Plan | None:
-        """If it is quicker to run than another would be to make."""
+    def _plan_for_any_pattern(self, cases: Cases) -> TreePlan | None:
+        """A plan that serves any findings, if it is quicker to run than another would be to make."""
         size = cases.values.shape[1]
         if self.net.size > _MOST_FOR_ANY_PATTERN or size * _VARIABLE_ENTRIES > PLANNING:
             return None
         plan = plan_of(self.net, Pattern.of_any(cases.is_set.max(1)), size)
         return plan if plan.entries * size <= PLANNING * self.net.size else None
 
-    def _groups_to_plan_apart(self, plan: Plan, cases: Cases, is_asked: np.ndarray) -> list[np.ndarray]:
+    def _groups_to_plan_apart(self, plan: TreePlan, cases: Cases, is_asked: np.ndarray) -> list[np.ndarray]:
         """A plan for all the cases has an axis for every finding that is present in any of them."""
         size = cases.values.shape[1]
         if size == 1:
@@ -117,7 +117,7 @@ class Engine:
             found.fill(rows, self.answer(cases.select(rows), asked))
         return found
 
-    def _leaves_to_answer_apart(self, plan: Plan, size: int) -> np.ndarray:
+    def _leaves_to_answer_apart(self, plan: TreePlan, size: int) -> np.ndarray:
         """`[variable]`: the noisy-ORs that are in the tree only because they are asked, if that costs too much."""
         reduction, pattern = plan.reduction, plan.reduction.pattern
         leaves = pattern.asked & self.net.is_noisy_or & ~(pattern.seen | pattern.ever_set | reduction.is_read)
@@ -129,7 +129,7 @@ class Engine:
         return leaves if without.is_feasible and is_cheaper else np.zeros_like(leaves)
 
     def _by_ratios(self, is_leaf: np.ndarray, cases: Cases, asked: np.ndarray) -> Answers:
-        """P(leaf absent | evidence) is a ratio of two probabilities, and an absent noisy-OR widens nothing."""
+        """P(leaf absent | findings) is a ratio of two probabilities, and an absent noisy-OR widens nothing."""
         size = cases.values.shape[1]
         log_prob, of_others = self.answer(cases, asked[~is_leaf])
         marginals = np.zeros((len(asked), size))
@@ -144,7 +144,7 @@ class Engine:
             marginals[leaves[leaf], row] = 0 - np.expm1(np.minimum(log_absent, 0))
         return Answers(log_prob, marginals)
 
-    def _run(self, plan: Plan, cases: Cases, asked: np.ndarray) -> Answers:
+    def _run(self, plan: TreePlan, cases: Cases, asked: np.ndarray) -> Answers:
         found, least = self._in_blocks(plan, PLAIN, cases, asked)
         if self._guarded and len(again := np.flatnonzero(least < UNDERFLOW)):
             unfolded = plan_of(self.net, plan.reduction.pattern, len(least), folds=False)
@@ -152,8 +152,8 @@ class Engine:
             found.fill(again, redone)
         return found
 
-    def _in_blocks(self, plan: Plan, ring: Semiring, cases: Cases, asked: np.ndarray) -> tuple[Answers, np.ndarray]:
-        """With the log of each case's smallest sum."""
+    def _in_blocks(self, plan: TreePlan, ring: Semiring, cases: Cases, asked: np.ndarray) -> tuple[Answers, np.ndarray]:
+        """The answers, and the log of each case's smallest sum."""
         plan.check_feasible()
         kinds = plan.reduction
         size = cases.values.shape[1]
@@ -185,8 +185,8 @@ class Engine:
         return found, least
 
 
-def _work(plan: Plan) -> int:
-    """Of one case."""
+def _work(plan: TreePlan) -> int:
+    """The work of one case."""
     return int(min(plan.entries, COUNTED_ENTRIES)) + _VARIABLE_ENTRIES * (1 + len(plan.reduction.used))
 
 

@@ -35,7 +35,7 @@ Given: TypeAlias = Data
 """`Values` for one case, or a table of cases."""
 
 
-class Evidence(NamedTuple):
+class Findings(NamedTuple):
     cases: Cases
     table: Table | None
     """None for one case."""
@@ -44,15 +44,15 @@ class Evidence(NamedTuple):
         """The start of a message about one case."""
         return "" if self.table is None else f"row {self.table.frame.index[case]}: "
 
-    def select(self, rows: np.ndarray) -> "Evidence":
-        """Of its table only the rows' numbers are kept, for messages."""
+    def select(self, rows: np.ndarray) -> "Findings":
+        """The findings of some rows. Only their numbers are kept of the table, for messages."""
         table = None if self.table is None else self.table.rows_alone(rows)
-        return Evidence(self.cases.select(rows), table)
+        return Findings(self.cases.select(rows), table)
 
 
-class TracedEvidence(NamedTuple):
-    stand_in: Evidence
-    """With a 1 for each value that is traced."""
+class TracedFindings(NamedTuple):
+    stand_in: Findings
+    """The same findings, with a 1 for each value that is traced."""
     values: Any
     """`[variable, case]`: the true ones."""
     is_binary: Any
@@ -60,7 +60,7 @@ class TracedEvidence(NamedTuple):
 
 
 class Reader:
-    """Of names, values and tables, for one graph."""
+    """Reads names, values and tables as findings in one graph."""
 
     def __init__(self, graph: Graph) -> None:
         self.graph = graph
@@ -73,7 +73,7 @@ class Reader:
 
     @cached_property
     def _by_spelling(self) -> dict[str, list[int]]:
-        """In any letter case. A column's name stands for all of its levels."""
+        """The variables by their names, in any letter case. A column's name stands for all of its levels."""
         found = defaultdict(list)
         for place, indicator in enumerate(self.graph.indicators):
             for name in {fold(indicator.column), fold(indicator)}:
@@ -190,36 +190,36 @@ class Reader:
             is_open[[place for place in places if place not in changed]] = has_moved
         return is_open
 
-    def read(self, given: Given, do: Values, na: Marks = None, is_design: bool = False) -> Evidence:
+    def read(self, given: Given, do: Values, na: Marks = None, is_design: bool = False) -> Findings:
         """A design may have any columns, or none that names a variable."""
         if isinstance(given, str) and "=" in given and not os.path.exists(os.path.expanduser(given)):
             raise _not_values(given, "given")
-        evidence = self._read_case(given) if _is_one_case(given) else self._read_table(given, na, is_design)
-        self._impose(evidence, self.states(do, "do"), sets=True)
-        return evidence
+        findings = self._read_case(given) if _is_one_case(given) else self._read_table(given, na, is_design)
+        self._impose(findings, self.states(do, "do"), sets=True)
+        return findings
 
-    def observe(self, evidence: Evidence, given: Values) -> None:
+    def observe(self, findings: Findings, given: Values) -> None:
         """Add the same observations to every case."""
-        self._impose(evidence, self.states(given, "given"), sets=False)
+        self._impose(findings, self.states(given, "given"), sets=False)
 
-    def _impose(self, evidence: Evidence, states: dict[int, int], sets: bool) -> None:
+    def _impose(self, findings: Findings, states: dict[int, int], sets: bool) -> None:
         for place, state in states.items():
-            if (clashes := evidence.cases.values[place] == 1 - state).any():
+            if (clashes := findings.cases.values[place] == 1 - state).any():
                 case = int(clashes.argmax())
-                problem = _clash(self.graph.names[place], state, sets, was_set=evidence.cases.is_set[place, case])
-                raise InputError(evidence.where(case) + problem)
-            evidence.cases.values[place] = state
-            evidence.cases.is_set[place] |= sets
+                problem = _clash(self.graph.names[place], state, sets, was_set=findings.cases.is_set[place, case])
+                raise InputError(findings.where(case) + problem)
+            findings.cases.values[place] = state
+            findings.cases.is_set[place] |= sets
 
-    def _read_case(self, given: Values) -> Evidence:
+    def _read_case(self, given: Values) -> Findings:
         states = self.states(given, "given")
         values = np.full((len(self.graph.indicators), 1), UNKNOWN, np.int8)
         values[list(states), 0] = list(states.values())
-        return Evidence(Cases(values, np.zeros(values.shape, bool)), None)
+        return Findings(Cases(values, np.zeros(values.shape, bool)), None)
 
-    def _read_table(self, data: Data, na: Marks, is_design: bool) -> Evidence:
+    def _read_table(self, data: Data, na: Marks, is_design: bool) -> Findings:
         table = read_table(data, self.graph.indicators, na=na)
-        if table.notation.untyped:  # in a file an empty row is layout; in a frame, it is a case with no evidence
+        if table.notation.untyped:  # in a file an empty row is layout; in a frame, it is a case with no findings
             table = _without_layout(table)
         self.check_skipped_unobserved(table)
         refuse_misspelt_setters(table, self.graph.indicators_of)
@@ -233,7 +233,7 @@ class Reader:
             if effect.has_named_level and effect.column in table:
                 values = cases.values[node]
                 note_other_levels(table[effect.column], effect, 1.0 * (values == 1), 1.0 * (values != UNKNOWN))
-        return Evidence(cases, table)
+        return Findings(cases, table)
 
     def _check_no_counts(self, table: Table) -> None:
         for effect in (node.effect for node in self.graph.nodes):
@@ -256,8 +256,8 @@ class Reader:
     def _columns(self) -> set[str]:
         return {fold(variable.column) for variable in self.graph.indicators}
 
-    def read_traced(self, given: Values, do: Values) -> TracedEvidence:
-        """Of values that JAX is tracing, which are 0 or 1 and may have one axis."""
+    def read_traced(self, given: Values, do: Values) -> TracedFindings:
+        """The findings among values that JAX is tracing, which are 0 or 1 and may have one axis."""
         seen, settings = as_dict(given), as_dict(do)
         arrays = {name: jnp.asarray(x) for name, x in (seen | settings).items() if is_traced(x) or np.ndim(x)}
         shape = jnp.broadcast_shapes(*(array.shape for array in arrays.values()))
@@ -281,7 +281,7 @@ class Reader:
             own = values[np.array(self.graph.indicators_of[column])][:, None]
             is_state = ((own == UNKNOWN) | (own == self._truths(column)[..., None])).all(0).any(0)
             is_binary &= is_state.reshape(shape)
-        return TracedEvidence(Evidence(cases, None), values, is_binary)
+        return TracedFindings(Findings(cases, None), values, is_binary)
 
     def _place_of_bits(self, name: str) -> int:
         place = self.places(name)[0]
@@ -290,12 +290,12 @@ class Reader:
             raise InputError(f"a traced value is 0 or 1, so it cannot be one of {name}: give it for {variable}")
         return place
 
-    def check_causes_known(self, evidence: Evidence, asked: Sequence[int] | np.ndarray = ()) -> None:
+    def check_causes_known(self, findings: Findings, asked: Sequence[int] | np.ndarray = ()) -> None:
         """A cause that has no formula must be known in each case where it leads to something observed or asked."""
-        if lacking := first_lacking_cause(self.graph, evidence.cases, asked):
+        if lacking := first_lacking_cause(self.graph, findings.cases, asked):
             cause, case = lacking
             self._check_not_skipped(self.graph.indicators[cause].column)
-            raise InputError(evidence.where(case) + how_to_supply(self.graph, cause))
+            raise InputError(findings.where(case) + how_to_supply(self.graph, cause))
 
 
 @lru_cache(maxsize=16)
@@ -312,7 +312,7 @@ def _not_values(values: Any, what: str) -> InputError:
 
 
 def _clash(name: str, state: int, sets: bool, was_set: bool) -> str:
-    """To see a variable one way and set it the other is to ask a counterfactual."""
+    """The message for a variable that is seen one way and set the other, which is to ask a counterfactual."""
     verbs = {True: "set to", False: "given as"}
     problem = f"{name} is {verbs[bool(was_set)]} {1 - state}, and cannot also be {verbs[sets]} {state}"
     if sets == was_set:
@@ -325,7 +325,7 @@ def _clash(name: str, state: int, sets: bool, was_set: bool) -> str:
 
 
 def _without_layout(table: Table) -> Table:
-    """Without a file's empty rows. Among columns that only set variables, such a row may have meant to set none."""
+    """The table without a file's empty rows. Among columns that only set variables, one may have meant to set none."""
     filled = table.without_blank_rows()
     is_all_settings = all(map(intervened_on, table.names))
     if is_all_settings and len(filled) and filled.frame.index[-1] != table.frame.index[len(filled) - 1]:

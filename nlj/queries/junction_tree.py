@@ -1,4 +1,4 @@
-"""Sums over a tree of cliques: one pass up for the evidence's probability, and one back for all the marginals.
+"""Sums over a tree of cliques: one pass up for the probability of the findings, and one back for all the marginals.
 
 The pass back divides by each message, as in Hugin (Jensen, Lauritzen & Olesen 1990). An array has an axis for each
 variable of its clique, of length 1 if it does not depend on that one, and the cases last. Nothing is ever subtracted.
@@ -91,13 +91,13 @@ LOGARITHMS = Semiring(
 
 
 Gates = list[tuple[int, int]]
-"""For each: the number of states of the axes before its noisy-OR's, and the place of its weight."""
+"""Each gate is the number of states of the axes before its noisy-OR's, and the place of its weight."""
 Source = tuple[int, tuple[int, ...], tuple[int, ...]]
-"""Of one of a clique's operands: its number, the operand's shape there, and the axes that it lacks."""
+"""Where one of a clique's operands comes from: its number, the operand's shape there, and the axes that it lacks."""
 _OFF, _ON = (slice(None), 0), (slice(None), 1)
 
 
-class Step(NamedTuple):
+class CliqueStep(NamedTuple):
     """A clique, with the shapes that its arrays need."""
 
     own: tuple[int, ...]
@@ -107,9 +107,9 @@ class Step(NamedTuple):
     starts: list[Source]
     """The variables whose states are those of a noisy-OR before its first gate."""
     gates: tuple[Gates, Gates] | None
-    """Of its one own variable, when that is absent and when it is present."""
+    """The gates of its one own variable, when that is absent and when it is present."""
     causes: list[tuple[int, Gates]]
-    """Plain ones."""
+    """Its plain causes, with their gates."""
 
 
 def shape_in(scope: Sequence[int], variables: Sequence[int]) -> tuple[int, ...]:
@@ -119,7 +119,7 @@ def shape_in(scope: Sequence[int], variables: Sequence[int]) -> tuple[int, ...]:
 
 def steps_of(
     cliques: Sequence[Clique], gates: dict[int, list[tuple[int, int, int]]], starts: dict[int, tuple[int, int]]
-) -> list[Step]:
+) -> list[CliqueStep]:
     """`gates` has for each cause its state, noisy-OR and link; and `starts` for some tables a variable and noisy-OR."""
 
     def acting(cause: int, state: int, scope: tuple[int, ...]) -> Gates:
@@ -129,14 +129,14 @@ def steps_of(
         lacking = [axis for axis, variable in enumerate(scope) if variable not in variables]
         return number, shape_in(scope, variables), tuple(lacking)
 
-    def step_of(clique: Clique) -> Step:
+    def step_of(clique: Clique) -> CliqueStep:
         scope = clique.scope
         axes = tuple(range(len(scope)))
         by_state = None
         if clique.own and scope[0] in gates:
             by_state = acting(scope[0], 0, clique.separator), acting(scope[0], 1, clique.separator)
         started = [starts[table] for table in clique.tables if table in starts]
-        return Step(
+        return CliqueStep(
             own=axes[: clique.own],
             separator=axes[clique.own :],
             children=[source(child, cliques[child].separator, scope) for child in clique.children],
@@ -201,12 +201,12 @@ def _multiplied(matrices: Number, message: np.ndarray, gates: Gates) -> np.ndarr
     return message.reshape(shape)
 
 
-class Sums:
-    """Of one block of cases. Making it is the pass up."""
+class CliqueSums:
+    """The cliques' sums for one block of cases. Making it is the pass up."""
 
     def __init__(
         self,
-        steps: Sequence[Step],
+        steps: Sequence[CliqueStep],
         factors: Sequence[list[Number]],
         causes: Number,
         transitions: Transitions,
@@ -234,8 +234,8 @@ class Sums:
         self.least: Number = logs.min(0)
         """`[case]`: the log of the smallest sum over one connected part."""
 
-    def _product(self, step: Step, factors: list[Number]) -> Number:
-        """Of a clique's factors and its children's messages."""
+    def _product(self, step: CliqueStep, factors: list[Number]) -> Number:
+        """The product of a clique's factors and its children's messages."""
         take = self._messages.__getitem__ if self._keep else self._messages.pop
         operands = factors + [take(child).reshape(shape) for child, shape, _ in step.children]
         operands += [self._causes[:, variable].reshape(shape) for variable, shape, _ in step.starts]
@@ -246,7 +246,7 @@ class Sums:
             self._products.append(product)
         return product
 
-    def _summed(self, step: Step, product: Number) -> Number:
+    def _summed(self, step: CliqueStep, product: Number) -> Number:
         ring, forward = self._ring, self._transitions.forward
         if step.gates:
             by_state = zip(product, step.gates, strict=True)
@@ -273,7 +273,7 @@ class Sums:
         of_cliques: list[Number] = []
         of_causes: list[Number] = []
         for place, step in reversed(list(enumerate(self._steps))):
-            # The chance of all the other evidence, for each state of the separator, over that of the whole.
+            # The chance of all the other findings, for each state of the separator, over that of the whole.
             outside = from_parent.pop(place) if step.separator else ring.over(ring.one, self._messages[place])
             belief = ring.times(self._products.pop(), self._spread(step, outside, of_causes))
             if step.own:
@@ -286,7 +286,7 @@ class Sums:
         by_cause = xp.array(of_causes[::-1]).reshape(-1, cases)
         return ring.plain(by_clique), ring.plain(by_cause)
 
-    def _spread(self, step: Step, outside: Number, of_causes: list[Number]) -> Number:
+    def _spread(self, step: CliqueStep, outside: Number, of_causes: list[Number]) -> Number:
         """The transpose of `_summed`. Each plain cause's posterior is added to `of_causes` on the way."""
         ring, backward = self._ring, self._transitions.backward
         if step.gates:

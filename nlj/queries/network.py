@@ -18,10 +18,10 @@ from nlj.model.graph import Graph, term_key
 from nlj.model.ties import FIXED
 from nlj.queries.answers import Answerer
 from nlj.queries.engine import padded
-from nlj.queries.findings import Evidence, Given, Values, reader_of
+from nlj.queries.findings import Findings, Given, Values, reader_of
 from nlj.queries.primitives import primitives_of
 from nlj.queries.reduction import Pattern
-from nlj.queries.samples import Sampler, check_sample_size
+from nlj.queries.samples import WorldSampler, check_sample_size
 from nlj.queries.skipped import check_none_observed
 from nlj.queries.traced import traced_log_prob
 from nlj.util.backend import is_traced, namespace
@@ -54,7 +54,7 @@ class Network:
         self.graph = graph
         self.weights = weights
         self.alternatives = alternatives
-        """From a fit that left weights open: `[alternative, term]`, all as good."""
+        """Other weights that fit as well, `[alternative, term]`, if a fit left some open."""
         self.from_tables = from_tables
         """Whether its circuits were found for a Bayes net's tables, which do not settle counterfactuals."""
 
@@ -93,7 +93,7 @@ class Network:
 
     @property
     def circuits(self) -> dict[str, Circuit]:
-        """By effect."""
+        """Each effect's circuit, by the effect's name."""
         _known_weights(self, "a circuit")
         return {self.graph.names[node]: self.circuit_of(node) for node in range(len(self.graph.nodes))}
 
@@ -180,21 +180,21 @@ class Network:
             stand_in, values, is_binary = reader.read_traced(given, do)
             found = self._traced_log_prob(stand_in, values)
             return jnp.where(is_binary, found.reshape(is_binary.shape), np.nan)
-        evidence = reader.read(given, do, na)
+        findings = reader.read(given, do, na)
         if is_traced(self.weights):
-            found = self._traced_log_prob(evidence, evidence.cases.values)
+            found = self._traced_log_prob(findings, findings.cases.values)
         else:
-            found = answerer_of(self).log_prob(evidence)
-        return found[0] if evidence.table is None else found
+            found = answerer_of(self).log_prob(findings)
+        return found[0] if findings.table is None else found
 
-    def _traced_log_prob(self, evidence: Evidence, values: Any) -> Any:
-        """The evidence says which variables are known, and `values[variable, case]` what they are."""
-        check_none_observed(self.graph, evidence.cases)
-        reader_of(self.graph).check_causes_known(evidence)
+    def _traced_log_prob(self, findings: Findings, values: Any) -> Any:
+        """The findings say which variables are known, and `values[variable, case]` what they are."""
+        check_none_observed(self.graph, findings.cases)
+        reader_of(self.graph).check_causes_known(findings)
         net = primitives_of(self.graph)
         weights = self.weights if is_traced(self.weights) else _known_weights(self, "a trace")
-        pattern = Pattern.of(padded(evidence.cases, net.size), asked=np.zeros(net.size, bool))
-        cases = padded(evidence.cases._replace(values=values), net.size)
+        pattern = Pattern.of(padded(findings.cases, net.size), asked=np.zeros(net.size, bool))
+        cases = padded(findings.cases._replace(values=values), net.size)
         found = traced_log_prob(net, pattern, weights, cases)
         if self.alternatives is None:
             return found
@@ -220,8 +220,8 @@ class Network:
             stability: with it comes `effect_size` (Quillien & Lucas 2023), over worlds in which each hidden coin keeps
                 its actual value with this chance.
         """
-        evidence = reader_of(self.graph).read(given, do, na)
-        return answerer_of(self).why_records(evidence, effect, ask, stability)
+        findings = reader_of(self.graph).read(given, do, na)
+        return answerer_of(self).why_records(findings, effect, ask, stability)
 
     def sample(self, size: int | None = None, given: Given = None, *, do: Values = None, seed: int = 0) -> pd.DataFrame:
         """Random cases, as a table that `fit` and `query` read: a column for each variable, and `do_A` if A was set.
@@ -234,7 +234,7 @@ class Network:
         repeats = 1 if size is None else size
         if not isinstance(repeats, int | np.integer) or repeats < 0:
             raise InputError(f"the size of a sample is a whole number, not {size!r}")
-        sampler = Sampler(self.graph, given, do)
+        sampler = WorldSampler(self.graph, given, do)
         check_sample_size(self.graph, sampler.size * int(repeats))
         rows = np.repeat(np.arange(sampler.size), repeats)
         return sampler.table(rows, determined_weights(self, "a sample"), [seed])
@@ -275,30 +275,30 @@ def averaged_query(
 ) -> pd.Series | pd.DataFrame:
     """`Network.query` of a mixture of networks that have the same variables."""
     reader = reader_of(networks[0].graph)
-    evidence = reader.read(given, do, na)
-    asked, found = averaged_marginals(networks, evidence, had, ask)
+    findings = reader.read(given, do, na)
+    asked, found = averaged_marginals(networks, findings, had, ask)
     variables = reader.index if ask is None else reader.index[asked]
-    if evidence.table is None:
+    if findings.table is None:
         return pd.Series(found[:, 0], variables, name="probability")
-    return pd.DataFrame(found.T, evidence.table.frame.index, variables)
+    return pd.DataFrame(found.T, findings.table.frame.index, variables)
 
 
 def averaged_marginals(
-    networks: Sequence[Network], evidence: Evidence, had: Values, ask: Names
+    networks: Sequence[Network], findings: Findings, had: Values, ask: Names
 ) -> tuple[np.ndarray, np.ndarray]:
-    """`Answerer.marginals` of a mixture in equal shares. By Bayes's rule, each counts by its chance of the evidence."""
+    """`Answerer.marginals` of a mixture in equal shares. By Bayes's rule, each counts by its chance of the findings."""
     if len(networks) == 1:
-        return answerer_of(networks[0]).marginals(evidence, had, ask)
-    logs = np.array([answerer_of(net).log_prob(evidence) for net in networks])
+        return answerer_of(networks[0]).marginals(findings, had, ask)
+    logs = np.array([answerer_of(net).log_prob(findings) for net in networks])
     if (is_impossible := logs.max(0) == -np.inf).any():
-        answerer_of(networks[0]).marginals(evidence.select(np.flatnonzero(is_impossible)), had, ask)  # refuses it
+        answerer_of(networks[0]).marginals(findings.select(np.flatnonzero(is_impossible)), had, ask)  # refuses it
     shares = np.exp(logs - log_sum_exp(logs, 0, keepdims=True))
 
     asked = reader_of(networks[0].graph).asked(ask)
-    total = np.zeros((len(asked), evidence.cases.size))
+    total = np.zeros((len(asked), findings.cases.size))
     for net, share in zip(networks, shares, strict=True):
         if len(cases := np.flatnonzero(share)):
-            own = evidence if len(cases) == len(share) else evidence.select(cases)
+            own = findings if len(cases) == len(share) else findings.select(cases)
             total[:, cases] += share[None, cases] * answerer_of(net).marginals(own, had, ask)[1]
     return asked, total
 

@@ -51,7 +51,7 @@ class _Links(NamedTuple):
 
 
 class Unary:
-    """What the evidence, the known causes and the silent effects say of each variable, at `log_q[feature]`."""
+    """What the findings, the known causes and the silent effects say of each variable, at `log_q[feature]`."""
 
     def __init__(self, reduction: Reduction, log_q: Number) -> None:
         self._reduction = reduction
@@ -80,7 +80,7 @@ class Unary:
         return Sparse(rows, links.child, links.log_q, (2 * uncertain, silent))
 
     def potentials(self, values: Number, is_set: Number) -> Potentials:
-        """Of cases `[used variable, case]`."""
+        """The potentials of cases `[used variable, case]`."""
         kinds, cases = self._reduction, values.shape[1]
         xp = namespace(values, self._known_links.values)
         holds = xp.concatenate([values == 0, values == 1, xp.ones((1, cases), bool)]).astype(self._dtype)
@@ -113,7 +113,7 @@ class Unary:
 
 
 class Folding:
-    """Of causes into backgrounds, and back (Heckerman 1989). A cause is **idle** if it does not fire its one link."""
+    """Folds causes into backgrounds and back (Heckerman 1989). A cause is **idle** if it does not fire its one link."""
 
     def __init__(self, reduction: Reduction, log_q: Number) -> None:
         links = _Links.of(reduction, reduction.folded_links, log_q)

@@ -37,7 +37,7 @@ class Family(NamedTuple):
 
     parents: tuple[int, ...]
     table: Callable[[Number], Number]
-    """From the network's weights, P(variable | parents): `[parent 1, …, parent n, variable]`."""
+    """Gives P(variable | parents) from the network's weights, as `[parent 1, …, parent n, variable]`."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -116,7 +116,7 @@ def primitives_of(graph: Graph, with_tables: bool = True) -> Primitives:
 
 
 class Builder:
-    """Of `Primitives`, a node at a time, causes first."""
+    """Builds `Primitives`, a node at a time, causes first."""
 
     def __init__(self, graph: Graph) -> None:
         self.graph = graph

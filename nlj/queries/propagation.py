@@ -6,17 +6,17 @@ from typing import NamedTuple
 import numpy as np
 
 from nlj.likelihood.gates import log_zero
-from nlj.queries.junction_tree import Semiring, Sums, Transitions, shape_in
+from nlj.queries.junction_tree import CliqueSums, Semiring, Transitions, shape_in
 from nlj.queries.potentials import Folding, Unary
 from nlj.queries.primitives import Primitives
-from nlj.queries.reduction import KNOWN, NoisyOr, Table
-from nlj.queries.tree_plan import Plan
+from nlj.queries.reduction import KNOWN, FactorTable, NoisyOr
+from nlj.queries.tree_plan import TreePlan
 from nlj.util.backend import Number, namespace, put
 
 
 class Result(NamedTuple):
     log_prob: Number
-    """`[case]`: of the evidence."""
+    """`[case]`: the log-probability of the findings."""
     least: Number
     """`[case]`: the log of the smallest sum that was taken, by which to tell an underflow."""
     marginals: Number = None
@@ -27,15 +27,15 @@ class _Arranged(NamedTuple):
     """A table on the axes of its clique."""
 
     values: Number
-    """With the states of its known parents on the last axis."""
+    """The table's numbers, with the states of its known parents on the last axis."""
     known: np.ndarray
-    """Their rows."""
+    """The rows of its known parents."""
     owner: int | None
-    """As a row."""
+    """The row of the variable whose table it is."""
 
     @property
     def is_constant(self) -> bool:
-        """Among the cases."""
+        """Whether it is the same in all the cases."""
         return self.owner is None and not len(self.known)
 
 
@@ -51,7 +51,7 @@ class Parameters:
 
 
 class Propagation:
-    def __init__(self, plan: Plan, parameters: Parameters, ring: Semiring) -> None:
+    def __init__(self, plan: TreePlan, parameters: Parameters, ring: Semiring) -> None:
         self._plan = plan
         self._ring = ring
         self._family_table = parameters.family_table
@@ -70,7 +70,7 @@ class Propagation:
             self._constants.append([reduce(ring.times, constants)] if constants else [])
             self._varying.append([table for table in tables if not table.is_constant])
 
-    def _arranged(self, table: Table, scope: tuple[int, ...]) -> _Arranged:
+    def _arranged(self, table: FactorTable, scope: tuple[int, ...]) -> _Arranged:
         reduction, places = self._plan.reduction, table.places
         known = np.zeros(0, np.intp)
         if table.source is None:
@@ -100,7 +100,7 @@ class Propagation:
         return xp.concatenate([xp.exp(log_absent), 0 - xp.expm1(log_absent)], axis=-1)
 
     def log_prob(self, values: Number, is_set: Number) -> Result:
-        """Of cases `[used variable, case]`."""
+        """The log-probability of cases `[used variable, case]`."""
         return self._run(values, is_set, with_marginals=False)
 
     def marginals(self, values: Number, is_set: Number) -> Result:
@@ -130,8 +130,8 @@ class Propagation:
         marginals.append(posteriors[1, : kinds.first_background])
         return result._replace(marginals=xp.concatenate(marginals))
 
-    def _pass_up(self, logs: Number, values: Number, is_set: Number, keep: bool) -> Sums:
-        """From the potentials `logs[state, variable of the tree, case]`."""
+    def _pass_up(self, logs: Number, values: Number, is_set: Number, keep: bool) -> CliqueSums:
+        """Sum towards the root, from the potentials `logs[state, variable of the tree, case]`."""
         plan = self._plan
         ring = self._ring
         cases = values.shape[1]
@@ -146,9 +146,9 @@ class Propagation:
                 factors[-1].append(own[start:stop].reshape(*shape, cases))
                 start = stop
         causes = ring.of_log(logs[:, :, None]) if len(plan.without_axes) else None
-        return Sums(plan.steps, factors, causes, self._transitions, ring, keep)
+        return CliqueSums(plan.steps, factors, causes, self._transitions, ring, keep)
 
-    def _pass_back(self, sums: Sums) -> Number:
+    def _pass_back(self, sums: CliqueSums) -> Number:
         """`[state, variable of the tree, case]`: the posteriors."""
         of_cliques, present = sums.posteriors()
         by_state = (self._plan.own_states.T @ of_cliques).reshape(2, -1, of_cliques.shape[-1])

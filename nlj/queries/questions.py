@@ -9,7 +9,7 @@ from nlj.dataset.cases import UNKNOWN, Cases
 from nlj.model.graph import Graph
 from nlj.queries.effect_size import effect_sizes
 from nlj.queries.engine import NOTHING, UNDERFLOW, Engine, padded
-from nlj.queries.findings import Evidence
+from nlj.queries.findings import Findings
 from nlj.queries.primitives import primitives_of
 from nlj.queries.twins import Twins, twins_of
 from nlj.queries.worlds import with_settings
@@ -19,11 +19,11 @@ from nlj.util.messages import listing
 from nlj.util.progress import tracked
 
 _BLOCKS_AT_ONCE = 16
-"""Of the engine's, so that its threads are busy while the cases of `necessity` take little memory."""
+"""`necessity` takes so many of the engine's blocks at once, to keep its threads busy in little memory."""
 
 
 class Questions:
-    """Of a graph at one vector of weights. It keeps what one question prepares for the next."""
+    """Answers questions to a graph at one vector of weights. It keeps what one question prepares for the next."""
 
     def __init__(self, graph: Graph, weights: np.ndarray) -> None:
         self.graph = graph
@@ -34,44 +34,44 @@ class Questions:
     def _engine(self) -> Engine:
         return Engine(primitives_of(self.graph), self.weights)
 
-    def log_prob(self, evidence: Evidence) -> np.ndarray:
-        return self._engine.answer(evidence.cases, NOTHING).log_prob
+    def log_prob(self, findings: Findings) -> np.ndarray:
+        return self._engine.answer(findings.cases, NOTHING).log_prob
 
-    def check_possible(self, evidence: Evidence) -> None:
-        self._refuse_impossible(evidence, self.log_prob(evidence))
+    def check_possible(self, findings: Findings) -> None:
+        self._refuse_impossible(findings, self.log_prob(findings))
 
-    def marginals(self, evidence: Evidence, asked: np.ndarray, had: dict[int, int]) -> np.ndarray:
+    def marginals(self, findings: Findings, asked: np.ndarray, had: dict[int, int]) -> np.ndarray:
         """`[asked variable, case]`, in the world where those of `had` were set, if there are any."""
         if had:
             twins = twins_of(self.graph, tuple(sorted(had)), tuple(asked.tolist()))
             twin = twins.twin.tolist()
             # One that is its own twin leads to nothing that is asked.
             settings = {twin[variable]: state for variable, state in had.items() if twin[variable] != variable}
-            cases = with_settings(_in_two_worlds(twins, evidence.cases), settings)
+            cases = with_settings(_in_two_worlds(twins, findings.cases), settings)
             answers = self._twin_engine(twins.net, True).answer(cases, twins.twin[asked])
         else:
-            answers = self._engine.answer(evidence.cases, asked)
-        self._refuse_impossible(evidence, answers.log_prob)
+            answers = self._engine.answer(findings.cases, asked)
+        self._refuse_impossible(findings, answers.log_prob)
         return answers.marginals
 
-    def necessity(self, evidence: Evidence, effect: int, causes: list[int]) -> np.ndarray:
-        """`[cause, case]`: Σ over a of P(cause = a, and the effect would differ had it been 1 − a | evidence).
+    def necessity(self, findings: Findings, effect: int, causes: list[int]) -> np.ndarray:
+        """`[cause, case]`: Σ over a of P(cause = a, and the effect would differ had it been 1 − a | findings).
 
         With the cause and the effect seen present, it is Pearl's (1999) probability of necessity.
         """
-        kind, examples = evidence.cases.distinct()
-        cases = evidence.cases.select(examples)
+        kind, examples = findings.cases.distinct()
+        cases = findings.cases.select(examples)
         # Half the reversals of a monotone network are impossible, and to tell that from an underflow is slow. Either
-        # counts as 0, unless the evidence itself is nearly as unlikely.
+        # counts as 0, unless the findings themselves are nearly as unlikely.
         found, log_prob = self._necessity(cases, effect, causes, guarded=False)
         if len(again := np.flatnonzero(log_prob < UNDERFLOW)):
             found[:, again], log_prob[again] = self._necessity(cases.select(again), effect, causes, guarded=True)
-        self._refuse_impossible(evidence, log_prob[kind])
+        self._refuse_impossible(findings, log_prob[kind])
         found[:, cases.is_set[effect]] = 0
         return found.clip(0, 1)[:, kind]
 
     def _necessity(self, cases: Cases, effect: int, causes: list[int], guarded: bool) -> tuple[np.ndarray, np.ndarray]:
-        """With the log-probability of each case."""
+        """The necessities, and the log-probability of each case."""
         twins = twins_of(self.graph, tuple(causes), (effect,))
         engine = self._twin_engine(twins.net, guarded)
         both = _in_two_worlds(twins, cases)
@@ -87,18 +87,18 @@ class Questions:
                 np.add.at(found, (cause, row), np.exp(logs[: len(row)] - log_prob[row]))
         return found, log_prob
 
-    def effect_size(self, evidence: Evidence, effect: int, causes: list[int], stability: float) -> np.ndarray:
-        """`[cause, case]`, of evidence that is possible."""
-        kind, examples = evidence.cases.distinct()
-        cases = evidence.cases.select(examples)
+    def effect_size(self, findings: Findings, effect: int, causes: list[int], stability: float) -> np.ndarray:
+        """`[cause, case]`, for findings that are possible."""
+        kind, examples = findings.cases.distinct()
+        cases = findings.cases.select(examples)
         log_prob = self._engine.answer(cases, NOTHING).log_prob
         return effect_sizes(self.graph, self.weights, cases, log_prob, effect, causes, stability)[:, kind]
 
-    def _refuse_impossible(self, evidence: Evidence, log_prob: np.ndarray) -> None:
+    def _refuse_impossible(self, findings: Findings, log_prob: np.ndarray) -> None:
         if not (is_impossible := log_prob == -np.inf).any():
             return
         row = int(is_impossible.argmax())
-        culprit, values = self._first_impossible(evidence.cases.select(np.array([row])))
+        culprit, values = self._first_impossible(findings.cases.select(np.array([row])))
         ancestors = set(self.graph.ancestors([culprit]))
         others = [variable for variable in np.flatnonzero(values != UNKNOWN).tolist() if variable != culprit]
         others.sort(key=lambda variable: variable not in ancestors)
@@ -108,7 +108,7 @@ class Questions:
 
         given = f", given {listing(list(map(stated, others)))}" if others else ""
         problem = f"the evidence is impossible in this network: {stated(culprit)} has probability 0{given}"
-        raise InputError(evidence.where(row) + problem)
+        raise InputError(findings.where(row) + problem)
 
     def _first_impossible(self, case: Cases) -> tuple[int, np.ndarray]:
         """The first observation, causes first, that those before it rule out; and the case's values up to it."""

@@ -16,14 +16,14 @@ from nlj.dataset.cases import UNKNOWN, Cases
 from nlj.queries.primitives import ALWAYS, CERTAIN, Primitives
 
 KNOWN = -1
-"""In place of a place in the tree."""
+"""A known variable has this for its place in the tree."""
 
 
 class Pattern(NamedTuple):
     """What some cases have in common. Each is `[variable]`."""
 
     known: np.ndarray
-    """In every case."""
+    """Whether each variable is known in every case."""
     seen: np.ndarray
     """Observed in some case."""
     present: np.ndarray
@@ -42,7 +42,7 @@ class Pattern(NamedTuple):
 
     @classmethod
     def of_any(cls, ever_set: np.ndarray) -> "Pattern":
-        """One that suits all evidence and all questions."""
+        """A pattern that suits all findings and all questions."""
         none = np.zeros_like(ever_set)
         every = np.ones_like(ever_set)
         return cls(known=none, seen=every, present=every, ever_set=ever_set, always_set=none, asked=every)
@@ -61,15 +61,15 @@ class NoisyOr(NamedTuple):
 
     @property
     def all_links(self) -> list[tuple[int, int, int]]:
-        """With the background as a cause that never fails."""
+        """The links, and the background as a cause that never fails."""
         return self.links if self.background is None else [*self.links, (self.background, 1, CERTAIN)]
 
 
-class Table(NamedTuple):
+class FactorTable(NamedTuple):
     """A factor of the tree."""
 
     places: tuple[int, ...]
-    """Of its axes in the tree. A known parent's is `KNOWN`."""
+    """The places of its axes in the tree. A known parent's is `KNOWN`."""
     source: int | NoisyOr | None
     """The variable whose family it is; a noisy-OR, over some of its causes; or None, for two equal variables."""
     owner: int | None
@@ -119,12 +119,12 @@ class Reduction:
         self._sort_links(np.flatnonzero(modelled[net.child]), kinds)
         self.first_background = self.inner.stop - self.roots.start
         self.size = self.first_background + len(self.with_background)
-        """Of the tree, in variables."""
+        """How many variables the tree has."""
 
     def _kinds(
         self, relevant: np.ndarray, modelled: np.ndarray, parents: np.ndarray, children: np.ndarray, folds: bool
     ) -> _Kinds:
-        """From the edges that lead from an unknown variable to one whose formula counts."""
+        """Sort the variables, by the edges that lead from an unknown variable to one whose formula counts."""
         net, pattern = self.net, self.pattern
         silent = modelled & net.is_noisy_or & ~(pattern.present | pattern.asked | self.is_read)
         is_root = modelled & net.is_noisy_or & ~silent & ~net.flags(children)
@@ -174,16 +174,16 @@ class Reduction:
         return found
 
     @cached_property
-    def family_tables(self) -> list[Table]:
-        """Of the inner variables that are no noisy-ORs."""
+    def family_tables(self) -> list[FactorTable]:
+        """The tables of the inner variables that are no noisy-ORs."""
         tables = []
         as_parent = np.where(self.known, KNOWN, self._place)
         for variable in self.used[self.inner].tolist():
             if family := self.net.families.get(variable):
                 places = (*as_parent[list(family.parents)].tolist(), int(self._place[variable]))
-                tables.append(Table(places, variable, self.owner(variable)))
+                tables.append(FactorTable(places, variable, self.owner(variable)))
         return tables
 
     def owner(self, variable: int) -> int | None:
-        """As a `Table` has it."""
+        """The variable, as the `owner` of a `FactorTable` names it."""
         return variable if self.pattern.ever_set[variable] else None

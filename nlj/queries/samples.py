@@ -46,35 +46,35 @@ def every_state(graph: Graph, repeats: int, do: Values = None) -> pd.DataFrame |
     return pd.DataFrame({cause.column: own for cause, own in zip(causes, states, strict=True)})
 
 
-class Sampler:
-    """Under a design: one case or a table of them, which give the causes that have no formula and set others."""
+class WorldSampler:
+    """Draws worlds under a design: one case or a table of them, which give causes with no formula and set others."""
 
     def __init__(self, graph: Graph, design: Given, do: Values = None, na: Marks = None) -> None:
         reader = reader_of(graph)
         self.graph = graph
-        self.evidence = reader.read(design, do, na, is_design=True)
-        self.size = self.evidence.cases.values.shape[1]
+        self.findings = reader.read(design, do, na, is_design=True)
+        self.size = self.findings.cases.values.shape[1]
         self._check_effects_unobserved()
-        check_none_needed(graph, self.evidence.cases, range(len(graph.nodes)))
-        reader.check_causes_known(self.evidence, range(len(graph.nodes)))
+        check_none_needed(graph, self.findings.cases, range(len(graph.nodes)))
+        reader.check_causes_known(self.findings, range(len(graph.nodes)))
         self._design = self._repeated_columns(design, do)
 
     def _check_effects_unobserved(self) -> None:
-        values, is_set = self.evidence.cases
+        values, is_set = self.findings.cases
         nodes = len(self.graph.nodes)
         if observed := first_true((values[:nodes] != UNKNOWN) & ~is_set[:nodes]):
             node, case = observed
             name = self.graph.indicators[node].column
             raise InputError(
-                f"{self.evidence.where(case)}{name} has a formula, so it is drawn. To set it, use {DO_PREFIX}{name}"
+                f"{self.findings.where(case)}{name} has a formula, so it is drawn. To set it, use {DO_PREFIX}{name}"
             )
 
     def _repeated_columns(self, design: Given, do: Values) -> pd.DataFrame:
         """What a sample repeats of its design: all but the effects and their settings, which it writes itself."""
-        if self.evidence.table is None:
+        if self.findings.table is None:
             columns = [(name, [value]) for name, value in as_dict(design).items()]
         else:
-            columns = [(name, cells.array) for name, cells in self.evidence.table.own_columns()]
+            columns = [(name, cells.array) for name, cells in self.findings.table.own_columns()]
         settings = as_dict(do)
         replaced = set(map(fold, settings))
         columns = [(name, cells) for name, cells in columns if fold(name) not in replaced]
@@ -86,7 +86,7 @@ class Sampler:
 
     def table(self, rows: np.ndarray, weights: np.ndarray, key: Sequence[int], start: int = 0) -> pd.DataFrame:
         """A case for each of these rows of the design, from `weights[feature]` or `weights[feature, case]`."""
-        cases = self.evidence.cases.select(rows)
+        cases = self.findings.cases.select(rows)
 
         def coin(feature: int) -> np.ndarray:
             return uniforms([*key, feature], start, len(rows)) < weights[feature]
@@ -98,7 +98,7 @@ class Sampler:
             name, level = effect.column, effect.level
             has_level = present != effect.negated
             effects[name] = present.astype(np.int8) if level is None else np.where(has_level, level, OTHER_LEVEL)
-            if self.evidence.cases.is_set[node].any():
+            if self.findings.cases.is_set[node].any():
                 settings[DO_PREFIX + name] = pd.Series(effects[name]).convert_dtypes().where(cases.is_set[node])
         design = self._design.iloc[rows].reset_index(drop=True)
         return pd.concat([design, pd.DataFrame(effects | settings)], axis=1)

@@ -39,7 +39,7 @@ def check_none_needed(graph: Graph, cases: Cases, asked: Iterable[int], changed:
         parents = {name: own for name, own in _parents_by_name(graph).items() if name not in were_set}
         known = _names(graph, is_known[:, row]) - _names(graph, ~is_known[:, row])
         observed = _names(graph, is_known[:, row]) - were_set
-        # A counterfactual depends on the coins of every node, and so on whatever the evidence says of any of them.
+        # A counterfactual depends on the coins of every node, and so on whatever the findings say of any of them.
         wanted = parents.keys() if changed else asked_names
         _refuse_any(graph, observed & _requisite(parents, known, observed, wanted - known))
         between = _reached(_reversed(parents), changed_names) & _reached(parents, asked_names)

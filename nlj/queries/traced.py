@@ -15,7 +15,7 @@ from nlj.queries.junction_tree import LOGARITHMS
 from nlj.queries.primitives import Primitives
 from nlj.queries.propagation import Parameters, Propagation
 from nlj.queries.reduction import Pattern
-from nlj.queries.tree_plan import Plan, plan_of
+from nlj.queries.tree_plan import TreePlan, plan_of
 from nlj.util.backend import Number
 
 
@@ -28,7 +28,7 @@ def traced_log_prob(net: Primitives, pattern: Pattern, weights: Number, cases: C
 
 
 @lru_cache(maxsize=16)
-def _differentiable(plan: Plan) -> Callable[[Array, Array, np.ndarray], Array]:
+def _differentiable(plan: TreePlan) -> Callable[[Array, Array, np.ndarray], Array]:
     def log_prob(weights: Array, values: Array, is_set: Array) -> Array:
         propagation = Propagation(plan, Parameters(plan.reduction.net, weights), LOGARITHMS)
         return with_true_zeros(propagation.log_prob(values, is_set).log_prob)

@@ -14,9 +14,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nlj.queries.junction_tree import Step, steps_of
+from nlj.queries.junction_tree import CliqueStep, steps_of
 from nlj.queries.primitives import Primitives
-from nlj.queries.reduction import KNOWN, NoisyOr, Pattern, Reduction, Table
+from nlj.queries.reduction import KNOWN, FactorTable, NoisyOr, Pattern, Reduction
 from nlj.queries.triangulation import Bucket, Clique, Problem, cliques_of, eliminate
 from nlj.util.errors import TooLargeError
 from nlj.util.limits import MAX_CLIQUE_ENTRIES, MAX_SUMMED_VARIABLES
@@ -40,14 +40,14 @@ _SMALL_FOR_FEW, _SMALL_FOR_MANY = 8, 3
 
 
 class Factors:
-    """Of a reduction, in which the `gated` noisy-ORs have gates and the others are tables."""
+    """The factors of a reduction, in which the `gated` noisy-ORs have gates and the others are tables."""
 
     def __init__(self, reduction: Reduction, gated: frozenset[int]) -> None:
         self.tables = list(reduction.family_tables)
         self.size = reduction.size
-        """In axes: the tree's variables, and then any that gates need."""
+        """How many axes there are: the tree's variables, and then any that gates need."""
         self.gates: dict[int, list[tuple[int, int, int]]] = defaultdict(list)
-        """For each cause: the state in which it acts, the noisy-OR, and the weight's place in `gate_features`."""
+        """Each cause's gates: the state in which it acts, the noisy-OR, and the weight's place in `gate_features`."""
         self.gate_features: list[int] = []
         self.starts: dict[int, tuple[int, int]] = {}
         """The tables that are just a background's potential, on its noisy-OR's axis: each one's background and axis."""
@@ -56,7 +56,7 @@ class Factors:
                 self._add_gates(noisy_or, reduction.owner(variable), reduction.is_read[variable])
             else:
                 causes = dict.fromkeys(cause for cause, _, _ in noisy_or.all_links)
-                self.tables.append(Table((*causes, noisy_or.place), noisy_or, reduction.owner(variable)))
+                self.tables.append(FactorTable((*causes, noisy_or.place), noisy_or, reduction.owner(variable)))
         self.problem = self._problem()
 
     def _add_gates(self, noisy_or: NoisyOr, owner: int | None, is_read: bool) -> None:
@@ -64,10 +64,10 @@ class Factors:
         if owner is not None or is_read:  # "on so far" must be an axis of its own
             axis = self.size
             self.size += 1
-            self.tables.append(Table((axis, noisy_or.place), None, owner))
+            self.tables.append(FactorTable((axis, noisy_or.place), None, owner))
         if noisy_or.background is not None:
             self.starts[len(self.tables)] = noisy_or.background, axis
-        self.tables.append(Table((axis,), NoisyOr(axis, noisy_or.leaks, links=[]), None))
+        self.tables.append(FactorTable((axis,), NoisyOr(axis, noisy_or.leaks, links=[]), None))
         for cause, state, feature in noisy_or.links:
             self.gates[cause].append((state, axis, len(self.gate_features)))
             self.gate_features.append(feature)
@@ -81,10 +81,10 @@ class Factors:
 
 
 @dataclass(frozen=True, eq=False)
-class Plan:
+class TreePlan:
     reduction: Reduction
     entries: float
-    """Of all its cliques. Past `MAX_CLIQUE_ENTRIES` there are none."""
+    """The entries of all its cliques. Past `MAX_CLIQUE_ENTRIES` the cliques are not made."""
     factors: Factors
     cliques: list[Clique]
 
@@ -111,7 +111,7 @@ class Plan:
         )
 
     @cached_property
-    def steps(self) -> list[Step]:
+    def steps(self) -> list[CliqueStep]:
         return steps_of(self.cliques, self.factors.gates, self.factors.starts)
 
     @cached_property
@@ -135,25 +135,25 @@ class Plan:
         return Sparse.of_ones(np.array(rows, np.intp), np.array(columns, np.intp), (row, 2 * size))
 
 
-def plan_of(net: Primitives, pattern: Pattern, cases: int, folds: bool = True) -> Plan:
+def plan_of(net: Primitives, pattern: Pattern, cases: int, folds: bool = True) -> TreePlan:
     """The more cases there are, the longer it is worth searching for a small tree."""
     rounded = _CASES_STEP ** int(math.log(max(cases, 1), _CASES_STEP))
     return _plan(net, np.array(pattern).tobytes(), rounded, folds)
 
 
 @lru_cache(maxsize=64)
-def _plan(net: Primitives, flags: bytes, cases: int, folds: bool) -> Plan:
+def _plan(net: Primitives, flags: bytes, cases: int, folds: bool) -> TreePlan:
     pattern = Pattern(*np.frombuffer(flags, bool).reshape(-1, net.size))
     reduction = Reduction(net, pattern, folds)
     best = _Search(reduction).best_for(cases)
     if best.entries > MAX_CLIQUE_ENTRIES:
-        return Plan(reduction, best.entries, best.factors, [])
+        return TreePlan(reduction, best.entries, best.factors, [])
     cliques = cliques_of(best.factors.problem, best.buckets, _SMALL_FOR_FEW if cases == 1 else _SMALL_FOR_MANY)
-    return Plan(reduction, sum(clique.entries for clique in cliques), best.factors, cliques)
+    return TreePlan(reduction, sum(clique.entries for clique in cliques), best.factors, cliques)
 
 
 class _Order(NamedTuple):
-    """Of elimination, with the way in which it was found."""
+    """An order of elimination, with the way in which it was found."""
 
     factors: Factors
     sweeps: bool

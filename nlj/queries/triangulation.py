@@ -54,7 +54,7 @@ class Bucket(NamedTuple):
 
 class Clique(NamedTuple):
     scope: tuple[int, ...]
-    """In order of elimination."""
+    """Its variables, in order of elimination."""
     own: int
     """How many of these it sums out: one if it applies gates, and none if it has plain causes."""
     tables: tuple[int, ...]
@@ -183,10 +183,10 @@ class _Elimination:
         self.entries = 0
         self._gates = {cause: set(noisy_ors) for cause, noisy_ors in problem.gates.items()}
         self._scopes = list(map(_set_of, problem.tables))
-        """Of each factor."""
+        """Each factor's variables."""
         self._factors_of: list[set[int]] = [set() for _ in range(problem.size)]
         self._awaited: dict[int, int] = {}
-        """For each variable, those that must be summed out before it."""
+        """The variables that must be summed out before each one."""
         self._holder: dict[int, int] = {}
         """For each noisy-OR that has gates, the factor that has its axis."""
         self._readers: dict[int, list[int]] = {}

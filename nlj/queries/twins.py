@@ -18,7 +18,7 @@ from nlj.model.structure import Structure
 from nlj.queries.primitives import Builder, Family, Primitives, is_tabled
 
 _NARROW_NOISY_OR = 4
-"""Parents."""
+"""A noisy-OR with up to so many parents is narrow."""
 _MOST_AXES, _FEW_DIFFERING = 16, 2
 """A twin's table has an axis for each parent and each parent's twin: so many, unless few of them are twins."""
 _BLOCK = 2**13

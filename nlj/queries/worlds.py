@@ -27,7 +27,7 @@ class Mechanism:
 
         never_present = np.flatnonzero(is_drawn & ~net.flags(net.child)).tolist()
         self.links: dict[int, Links] = {variable: [] for variable in never_present}
-        """Of each noisy-OR that is drawn, causes first."""
+        """The links of each noisy-OR that is drawn, causes first."""
         kept = np.stack([net.child, net.literal, net.feature], axis=1)[is_drawn[net.child]]
         for child, literal, feature in kept.tolist():
             self.links.setdefault(child, []).append((literal, feature))

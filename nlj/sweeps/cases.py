@@ -17,7 +17,7 @@ from nlj.model.graph import Graph
 from nlj.model.named_priors import parse_prior
 from nlj.model.priors import Prior
 from nlj.queries.network import Network
-from nlj.queries.samples import Sampler, check_sample_size, uniforms
+from nlj.queries.samples import WorldSampler, check_sample_size, uniforms
 from nlj.sweeps.experiments import shard_size
 from nlj.sweeps.of_models import Analysed, Fitted, models_in
 from nlj.sweeps.spec import Spec
@@ -56,7 +56,7 @@ class CaseDraws:
         self._trial_columns = {effect.trials for model in models for effect in model.effects if effect.trials}
 
         has_design = truth.cells.columns or truth.cells.causes
-        self._sampler = Sampler(self._graph, truth.cells.frame if has_design else None)
+        self._sampler = WorldSampler(self._graph, truth.cells.frame if has_design else None)
         check_sample_size(self._graph, self._sampler.size * trials)
         self._rows = np.repeat(np.arange(self._sampler.size), trials)
         """For each case of a data set, its row of the design."""
@@ -70,7 +70,7 @@ class CaseDraws:
         return shard_size(min(_SHARD_CELLS // (len(self._rows) * len(self._graph.indicators)), _MOST_IN_A_SHARD))
 
     def _datasets(self, texts: list[str], cases: pd.DataFrame) -> list[Dataset]:
-        """Of models that are compared, or of one."""
+        """A data set for each of some models that are compared, or for one."""
         if not (models := list(map(Description.of_text, texts))):
             return []
         hidden = [effect.column for model in models for effect in model.effects if fold(effect.column) in self._hidden]
@@ -83,7 +83,7 @@ class CaseDraws:
         return integrators([dataset.graph for dataset in datasets], *how) if datasets else []
 
     def _draw(self, data_sets: np.ndarray) -> tuple[np.ndarray, pd.DataFrame]:
-        """Of consecutive data sets: their free `weights[data set, weight]`, and their cases."""
+        """Draw consecutive data sets: their free `weights[data set, weight]`, and their cases."""
         points, replicates = np.divmod(data_sets, self._spec["replicates"])
         drawn = [self._draw_at(point, replicates[points == point]) for point in np.unique(points).tolist()]
         weights, frames = zip(*drawn, strict=True)

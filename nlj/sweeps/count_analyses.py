@@ -90,7 +90,7 @@ class Comparison:
         self.work = self.entries / COUNT_DRAW_WORK + sum(map(_planned_work, planned))
 
     def on_device(self, events: Array) -> list[Array]:
-        """From `events[cell, data set]`: for each model its log evidences, or else the events in its own cells."""
+        """Each model's log evidences of `events[cell, data set]`, or else the events in its own cells."""
         own = (_in_own_cells(design, events) for design in self._designs)
         return [self._resident[model](x) if model in self._resident else x for model, x in enumerate(own)]
 
@@ -143,7 +143,7 @@ class Fits:
         )
 
     def on_device(self, events: Array) -> Fitted | Array:
-        """From `events[cell, data set]`: the results, or for a job too small to compile the events in its own cells."""
+        """The fits of `events[cell, data set]`, or for a job too small to compile the events in its own cells."""
         own = _in_own_cells(self._design, events)
         places = jnp.arange(events.shape[1])
         if not self._resident:

@@ -12,7 +12,7 @@ MAX_SHARD = 2**17
 _CPU_BATCH_ENTRIES = 2**19
 """A CPU is quickest on what its caches hold, however much memory it has."""
 _BYTES_AN_ENTRY = 256
-"""Of a device's memory, for each number of a batch: a kernel holds many arrays of that size."""
+"""Each number of a batch takes so much of a device's memory: a kernel holds many arrays of that size."""
 
 
 class Columns(NamedTuple):
@@ -20,7 +20,7 @@ class Columns(NamedTuple):
 
     of_data_set: dict[str, np.ndarray]
     of_model: dict[str, dict[str, np.ndarray]]
-    """By model, then by column."""
+    """The results, by model and then by column."""
 
 
 class Experiment(Protocol):
@@ -32,7 +32,7 @@ class Experiment(Protocol):
     results: dict[str, list[str]]
     """By model, its columns."""
     shard_size: int
-    """From the spec alone: data sets that take seconds at most."""
+    """So many data sets take seconds at most. It follows from the spec alone."""
 
     def run(self, data_sets: np.ndarray, batch: int | None) -> Columns: ...
 

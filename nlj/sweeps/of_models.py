@@ -54,7 +54,7 @@ class Draws(Protocol):
     """The graphs of the models that are fitted."""
 
     def shard_size(self, columns: int) -> int:
-        """For results of so many columns."""
+        """How many data sets a shard has, if their results have so many columns."""
 
     def analyse(self, data_sets: np.ndarray, batch: int | None, most: int) -> Analysed:
         """No call has more than the `most` data sets."""
@@ -197,5 +197,5 @@ def _keys_of(graph: Graph) -> list[tuple[str, frozenset[str]]]:
 
 
 def _gates_of(graph: Graph) -> list[Gate]:
-    """For each feature."""
+    """Each feature's gate."""
     return list(map(Gate, np.concatenate([node.gate for node in graph.nodes])[graph.first_gates]))

@@ -21,7 +21,7 @@ from nlj.model.circuits import Circuit
 from nlj.model.graph import Graph
 from nlj.queries.findings import Values
 from nlj.queries.network import Network, determined_weights
-from nlj.queries.samples import Sampler, check_sample_size, every_state
+from nlj.queries.samples import WorldSampler, check_sample_size, every_state
 from nlj.util.backend import on_device
 from nlj.util.errors import InputError, TooLargeError, check_seed
 from nlj.util.limits import MAX_CELL_TRIALS, MAX_SIMULATED_EFFECTS, MAX_SIMULATED_ROWS
@@ -141,8 +141,8 @@ def _from_network(
 ) -> pd.DataFrame:
     if design is None and not isinstance(trials, str):
         design = every_state(net.graph, trials * replicates, do)
-    sampler = Sampler(net.graph, design, do, na)
-    table = sampler.evidence.table
+    sampler = WorldSampler(net.graph, design, do, na)
+    table = sampler.findings.table
     if not isinstance(trials, str):
         n = np.full(sampler.size, trials)
         if table is not None and "trials" in table:

@@ -127,7 +127,7 @@ def _makers(spec: Spec, given: dict[str, Any]) -> Iterator[Callable[[int], Exper
 
 @lru_cache(maxsize=1)
 def study_of(spec: str) -> Study:
-    """From a checked spec as JSON. A worker keeps its study, and so its compiled kernels, from shard to shard."""
+    """The study of a checked spec in JSON. A worker keeps it, and so its compiled kernels, from shard to shard."""
     return Study(json.loads(spec))
 
 

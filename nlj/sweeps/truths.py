@@ -105,7 +105,7 @@ class WeightGrid:
 
 
 class Truth:
-    """By default its design is every state of the causes that have no formula."""
+    """A model that data are drawn from. By default its design is every state of the causes that have no formula."""
 
     def __init__(self, spec: Spec, given: dict[str, Any], causes: int, naming: Naming) -> None:
         self.text = given["formula"]

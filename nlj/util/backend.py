@@ -49,7 +49,7 @@ def is_traced(*trees: Any) -> bool:
 
 @contextmanager
 def on_device() -> Iterator[None]:
-    """Around JAX's share of a public call: float64, and an error that a user can act on if memory runs out."""
+    """A context for JAX's share of a public call: float64, and an error that a user can act on if memory runs out."""
     try:
         with jax.enable_x64(True):
             yield
@@ -123,7 +123,7 @@ def in_threads(function: Callable[[Any], Any], items: Sequence[Any]) -> list[Any
 
 
 def one_blas_thread() -> AbstractContextManager[Any]:
-    """Around many small matrix products. BLAS's threads spin between them, ten times slower if the cores are busy."""
+    """A context for many small matrix products. BLAS's threads spin between them, ten times slower on busy cores."""
     from threadpoolctl import threadpool_limits
 
     return threadpool_limits(1, "blas")
@@ -195,7 +195,7 @@ def choose(mask: Number, if_true: State, if_false: State) -> State:
 
 
 def uniforms(xp: ModuleType, seed: Number, batch: Number, shape: tuple[int, ...]) -> Number:
-    """In single precision, and inside (0, 1). Each library has its own stream for a seed and a batch."""
+    """Uniform numbers inside (0, 1), in float32. Each library has its own stream for a seed and a batch."""
     if xp is np:
         return np.random.default_rng([int(seed), int(batch)]).random(shape, np.float32) + np.float32(2**-25)
     return jax.random.uniform(jax.random.fold_in(jax.random.key(seed), batch), shape, jnp.float32) + 2**-24

@@ -94,7 +94,7 @@ class _Line:
                     self.wipe()
 
     def wipe(self) -> None:
-        """Until another bar is shown."""
+        """Clear the line until another bar is shown."""
         with self._lock:
             if self._drawer is not None:
                 self._wiped.set()

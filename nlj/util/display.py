@@ -32,7 +32,7 @@ def as_text(title: str, *frames: pd.DataFrame) -> str:
 
 
 def as_html(title: str, *frames: pd.DataFrame) -> str:
-    """For `_repr_html_`. Users' text is escaped, and kept from MathJax, which would read a `$` as its own."""
+    """HTML for `_repr_html_`. Users' text is escaped, and kept from MathJax, which would read a `$` as its own."""
     import pandas as pd
 
     limits = {"max_rows": pd.get_option("display.max_rows"), "max_cols": pd.get_option("display.max_columns") or None}

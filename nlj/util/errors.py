@@ -42,7 +42,7 @@ def check_level(level: float) -> float:
 
 
 def install_command(extra: str) -> str:
-    """From wherever this copy came: a package of the same name in a registry would be someone else's."""
+    """The command that installs an extra from wherever this copy came: a registry's nlj would be someone else's."""
     from importlib import metadata
     from urllib.request import url2pathname
 

@@ -43,7 +43,7 @@ def _one_block(key: Array, n: Array, p: Array, most: int) -> Array:
 
 
 def weights_from_priors(key: Array, priors: np.ndarray) -> Array:
-    """From `priors[4, weight]`: a Beta's shapes, and the masses on 0 and 1."""
+    """Draw weights from `priors[4, weight]`: a Beta's shapes, and the masses on 0 and 1."""
     a, b, zero, one = priors
     ends_key, body_key = jax.random.split(key)
     if ((a == 1) | (b == 1)).all():  # the quantiles are then a power, and JAX's sampler takes seconds to compile

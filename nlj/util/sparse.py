@@ -46,7 +46,7 @@ class Sparse:
         return csr_array((self.values, (self.rows, self.columns)), self.shape)
 
     def __matmul__(self, dense: Number) -> Number:
-        """With `dense[column, problem]`."""
+        """The product with `dense[column, problem]`."""
         if namespace(self.values, dense) is np:
             if dense.shape[1:] == (1,) and 0 < len(self.values) <= _FEW_VALUES:
                 return np.bincount(self.rows, self.values * dense[self.columns, 0], self.shape[0])[:, None]

@@ -114,7 +114,7 @@ def _with_long_axes_inmost(log_integrand: Callable[[Operands], Number], operands
 
 
 def broadcast_sum(terms: Sequence[Number]) -> Number:
-    """Of arrays that broadcast together. Each is added to the smallest that spans it, so that few sums are large."""
+    """The sum of arrays that broadcast together. Each is added to the smallest that spans it, so few sums are large."""
     waiting = sorted(terms, key=lambda term: term.size)
     while len(waiting) > 1:
         smallest = waiting.pop(0)

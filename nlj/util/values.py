@@ -89,7 +89,7 @@ def guarded(cell: object) -> object:
 
 
 def plain_form(text: object) -> str:
-    """Without what typing adds by accident: spaces, full-width letters, a full stop after a word."""
+    """The text without what typing adds by accident: spaces, full-width letters, a full stop after a word."""
     text = _stripped(unicodedata.normalize("NFKC", str(text)))
     return text[:-1] if text.endswith(".") and text[-2:-1].isalpha() else text
 

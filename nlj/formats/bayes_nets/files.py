@@ -60,7 +60,7 @@ def write_nodes(nodes: Sequence[Node], path: str | os.PathLike[str]) -> None:
 
 
 def _read_xmlbif(content: bytes) -> list[Node]:
-    """With pgmpy: pyAgrum prefers a property of its own to the states that are listed."""
+    """The nodes, as pgmpy reads them: pyAgrum prefers a property of its own to the states that are listed."""
     require_extra("pgmpy", "networks")
     from pgmpy.readwrite import XMLBIFReader
 

@@ -28,7 +28,7 @@ class _StandIns:
     def __init__(self, text: str) -> None:
         self._serials = {"nan": 0}  # pyAgrum fills a table that is too short with zeros
         self.text = _TOKEN.sub(self._stand_in, text.replace("\u00a0", " "))
-        """With every line where it was, for pyAgrum's messages."""
+        """The text keeps every line where it was, for pyAgrum's messages."""
         self._words = list(self._serials)
 
     def _stand_in(self, token: re.Match[str]) -> str:

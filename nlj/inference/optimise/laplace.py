@@ -69,7 +69,7 @@ def in_logits(priors: tuple[Prior, ...]) -> PseudoCounts:
 
 
 def approximate(weights: np.ndarray, at: Derivatives, prior: PseudoCounts) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """At `weights[weight, mode]`: log ∫ of the Gaussian; each logit's spread; and that over its conditional one."""
+    """The Gaussian at `weights[weight, mode]`: its log ∫, each logit's spread, and that over its conditional one."""
     unit = np.sqrt(at.information).T
     values, vectors = np.linalg.eigh(at.curvature.transpose(2, 0, 1) / (unit[:, None] * unit[..., None]))
     # No direction is much flatter than the prior alone leaves it. An ascent that stopped short can make one seem so.

@@ -71,7 +71,7 @@ class Maximum:
 
     @property
     def most_likely_polarities(self) -> list[np.ndarray]:
-        """For each likelihood, `[unknown, data set]`."""
+        """The best polarities without the prior, as `[unknown, data set]` for each likelihood."""
         return [best.points[self.weights.shape[1] :, 0] for _, best in self._most_likely]
 
     @spinner("Following profiles")

@@ -28,7 +28,7 @@ interval's limit is printed, and may be tiny, so its bracket is a share of the w
 _SMALLEST_SCALE = RESOLUTION**2
 """A weight under this is bracketed as if it were this large."""
 _TOWARDS_EDGE = 0.8
-"""Where a bracket that ends at the edge of the box is cut. A profile falls ever more steeply there."""
+"""A bracket that ends at the edge of the box is cut at this share of its length. A profile is steepest there."""
 
 
 class Line(NamedTuple):

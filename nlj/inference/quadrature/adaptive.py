@@ -27,7 +27,7 @@ from nlj.util.sums import log_sum_exp
 
 LATTICES = 3
 _GENERATOR, _BITS = 17797, 20
-"""Of a Korobov lattice. It is odd, so every axis is evenly refined at every power of two."""
+"""A Korobov lattice's generator and bits. It is odd, so every axis is evenly refined at every power of two."""
 _MANY_POINTS = 32
 _QUICK_GRID = 2**17
 """A grid of less work than this starts with four points on each lattice."""
@@ -49,11 +49,11 @@ _ROUGH_SPREAD, _ROUGH_GAIN, _FINE_GAIN = 1e-6, 3, 100
 _SHARE_MARGIN, _LOOSEST_GOAL = 3, 0.3
 """A case with little of the mass has a goal that is looser by its share, less so many nats."""
 _HOPELESS_ERROR = 0.1
-"""From the modes that windows leave out. Past it they are not tried."""
+"""Windows are not tried if the modes that they would leave out give more error than this."""
 _LAPLACE_DOUBT = 1e4
 """The error of a case for which Laplace's approximation stands in."""
 _EDGE = 1e-9
-"""Of an offset, from 0 and 1, where a window's node is at infinity."""
+"""An offset stays this far from 0 and 1, where a window's node is at infinity."""
 
 
 def window_nodes(goal: float) -> int:
@@ -67,12 +67,12 @@ class Refined(NamedTuple):
     log_integrals: np.ndarray
     errors: np.ndarray
     points: np.ndarray
-    """On each lattice."""
+    """How many points each lattice has."""
 
 
 @dataclass(frozen=True)
 class Windows:
-    """Around some modes that share a plan. A **row** is one of them, with one point of one lattice."""
+    """The windows around some modes that share a plan. A **row** is one mode, with one point of one lattice."""
 
     plan: Plan
     axes: list[Axis]
@@ -154,7 +154,7 @@ class Windows:
         return np.concatenate([rule, ends[:, None].repeat(len(modes), axis=1)], axis=2)
 
     def _block_size(self, rows: int) -> int | None:
-        """Of a compiled kernel, which has a few sizes; or None if so few rows are quicker in NumPy."""
+        """The rows in a call of a compiled kernel, which has a few sizes; or None if so few are quicker in NumPy."""
         if grid.is_small_grid(self.plan, rows * self.plan.work, len(self.modes.case)):
             return None
         unit = LATTICES * self.first_points

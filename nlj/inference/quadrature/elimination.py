@@ -56,10 +56,10 @@ class Step(NamedTuple):
 @dataclass(frozen=True)
 class Program:
     steps: tuple[Step, ...]
-    """In an order that puts inputs first."""
+    """The steps come in an order that puts inputs first."""
 
 
-class Rows(NamedTuple):
+class StepRows(NamedTuple):
     """What each row of a step is made from."""
 
     events: Number
@@ -72,7 +72,7 @@ class Rows(NamedTuple):
     `[field, row, 1]`: the offset of its window, then its prior's `Density`."""
 
 
-def eliminate(program: Program, rows: Sequence[Rows | None], known: Sequence[Number]) -> list[Number]:
+def eliminate(program: Program, rows: Sequence[StepRows | None], known: Sequence[Number]) -> list[Number]:
     """Each step's log-sums, `[row, kept axes…]`. A step whose `rows` are None is taken from `known`."""
     results: list[Number] = []
     for step, own, result in zip(program.steps, rows, known, strict=True):
@@ -81,14 +81,14 @@ def eliminate(program: Program, rows: Sequence[Rows | None], known: Sequence[Num
     return results
 
 
-def _run_by_rows(step: Step, rows: Rows, earlier: list[Number]) -> Number:
+def _run_by_rows(step: Step, rows: StepRows, earlier: list[Number]) -> Number:
     """Each row copies its inputs. Where a compiled step would copy too much, it takes some rows at a time."""
     if not is_traced(rows, earlier) or any(rule.shape[1] > 1 for rule in rows.rules):
         return _run(step, rows, earlier)
 
     def of_some(fields: list[Number]) -> Number:
         events, misses, inputs = (field.T for field in fields)
-        return _run(step, Rows(events, misses, inputs, rows.rules), earlier)
+        return _run(step, StepRows(events, misses, inputs, rows.rules), earlier)
 
     size = rows.events.shape[1]
     copied = size * sum(copies * math.prod(earlier[source].shape[1:]) for source, _, copies in step.inputs)
@@ -96,7 +96,7 @@ def _run_by_rows(step: Step, rows: Rows, earlier: list[Number]) -> Number:
     return blockwise(of_some, fields, [(0, size)], copied // _COPIED_BLOCKS, kept=1)
 
 
-def _run(step: Step, rows: Rows, earlier: list[Number]) -> Number:
+def _run(step: Step, rows: StepRows, earlier: list[Number]) -> Number:
     rules = rows.rules[: len(rows.rules) - step.follows]
     dtype = rows.rules[0].dtype
     shape = (rows.events.shape[1], *(rule.shape[-1] for rule in rules))
@@ -148,7 +148,7 @@ def _spread(result: Number, axes: tuple[int, ...], shape: tuple[int, ...]) -> Nu
 
 
 def _from_powers(
-    step: Step, nodes: list[Chance], log_masses: list[Number], rows: Rows, shape: tuple[int, ...]
+    step: Step, nodes: list[Chance], log_masses: list[Number], rows: StepRows, shape: tuple[int, ...]
 ) -> Number:
     """Σ mass·pᵏ·qᵐ for every k and m at once, as one matrix product for each kept point.
 

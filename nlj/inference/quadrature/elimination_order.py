@@ -48,7 +48,7 @@ def check_work(log2_work: float, limit: float = MAX_GRID_WORK) -> None:
 
 
 class Axis(NamedTuple):
-    """Of a **variable**: a free weight or, numbered after those, an unknown polarity."""
+    """The axis of a **variable**: a free weight or, numbered after those, an unknown polarity."""
 
     kind: object
     """Variables whose axes are equal have the same rule, unless each row has its own, and so can share a step."""
@@ -66,7 +66,7 @@ class Stage(NamedTuple):
     variables: np.ndarray
     """`[axis, instance]`"""
     inputs: list[np.ndarray]
-    """For each input, `[copy, instance]` → instance of the earlier step."""
+    """Each input has a map from `[copy, instance]` to an instance of the earlier step."""
     points: int
     kept_points: int
     work: int
@@ -87,7 +87,7 @@ class Plan:
 
     @property
     def work(self) -> int:
-        """For one data set."""
+        """The work of one data set."""
         return sum(stage.instances * stage.work for stage in self.stages)
 
     @property
@@ -120,7 +120,7 @@ def weights_on(structure: Structure, on: np.ndarray) -> np.ndarray:
 
 
 class _Result(NamedTuple):
-    """Of one sum, as a factor of a later one."""
+    """The result of one sum, as a factor of a later one."""
 
     step: int
     instance: int

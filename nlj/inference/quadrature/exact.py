@@ -50,7 +50,7 @@ _RESIDENT_WORK, _RESIDENT_NODES = 2**17, 1100
 class Grid(NamedTuple):
     plan: Plan
     priors: tuple[Prior, ...]
-    """Of each variable."""
+    """Each variable's prior."""
     axes: list[Axis]
 
     @classmethod
@@ -62,7 +62,7 @@ class Grid(NamedTuple):
         nodes: Sequence[int],
         keep: tuple[int, ...] = (),
     ) -> "Grid":
-        """With these numbers of nodes for the weights, and two for each unknown polarity."""
+        """The grid with these numbers of nodes for the weights, and two for each unknown polarity."""
         check_cost("nodes for one weight, one for every two trials", max(nodes, default=0), MAX_GRID_NODES)
         every = (*priors, *[FAIR_COIN] * len(structure.unknown))
         sizes = [*nodes, *[2] * len(structure.unknown)]
@@ -108,7 +108,7 @@ def degrees(structure: Structure, cells: Cells) -> np.ndarray:
 
 
 def nodes_needed(priors: tuple[Prior, ...], degrees: np.ndarray) -> np.ndarray:
-    """For `degrees[weight, …]`. Two at least, so that the limit on work also bounds a grid's rank."""
+    """The nodes that are exact for `degrees[weight, …]`. Two at least, so that the limit on work also bounds a rank."""
     if priors and all(prior is priors[0] for prior in priors):
         return np.maximum(priors[0].nodes(degrees), 2)
     nodes = [prior.nodes(degree) for prior, degree in zip(priors, degrees, strict=True)]
@@ -178,7 +178,7 @@ def _smaller_half(structure: Structure, cells: Cells) -> np.ndarray | None:
 
 
 def _round_grid(structure: Structure, cells: Cells, priors: tuple[Prior, ...], most_work: float) -> tuple[Grid, float]:
-    """With its work. Round sizes let studies share a step, and data sets a kernel: the roundest that cost little."""
+    """The roundest grid that costs little more, and its work. Studies then share a step, and data sets a kernel."""
     nodes = nodes_needed(priors, degrees(structure, cells).max(1)).astype(int).tolist()
 
     def with_work(nodes: list[int]) -> tuple[Grid, float]:

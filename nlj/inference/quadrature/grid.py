@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nlj.inference.quadrature.elimination import Program, Rows, Step, eliminate
+from nlj.inference.quadrature.elimination import Program, Step, StepRows, eliminate
 from nlj.inference.quadrature.elimination_order import Plan, Stage
 from nlj.likelihood.gates import Chance, log_likelihood
 from nlj.util import blocks
@@ -29,10 +29,10 @@ _MAX_TABLE = 2**22
 _HELD_ENTRIES = 2**24
 """Between steps, before the data sets are halved. The halves do not share a table of powers."""
 _LEAST_LOG = -650
-"""Of a sum that is taken outside log space."""
+"""A sum that is taken outside log space is trusted down to this log."""
 
 Numbering = Callable[[int, Number], tuple[Number, Number]]
-"""From a step's number and `fields[field, instance, data set]`: each one's row, and the rows' own fields."""
+"""Takes a step's number and `fields[field, instance, data set]`, and gives each one's row, and the rows' own fields."""
 
 
 class Outcomes(NamedTuple):
@@ -79,7 +79,7 @@ def log_sums(
     """log Σ masses × likelihood: `[data set]`, with an axis more for each variable that the plan keeps.
 
     Args:
-        rules: for each variable, `[3, 1 or data set, node]`, as in `Rows`.
+        rules: for each variable, `[3, 1 or data set, node]`, as in `StepRows`.
         events, trials: `[cell, data set]`.
         tables: for traced events, from `tabulate`. All data sets then have the same `trials[cell, 1]`.
         small: whether to run in NumPy, if the caller knows the whole job and this is a part.
@@ -115,7 +115,7 @@ def log_sums(
 
 def _laid_out(
     plan: Plan, rules: Sequence[Number], events: Number, misses: Number, numbering: Numbering
-) -> tuple[list[Rows], list[Number]]:
+) -> tuple[list[StepRows], list[Number]]:
     """For each step, its rows, and `[instance, data set]` → row."""
     xp = namespace(events)
     rows = []
@@ -126,7 +126,7 @@ def _laid_out(
         own = [[rules[variable] for variable in axis] for axis in stage.variables.tolist()]
         joined = [axis[0] if axis[0].shape[1] == 1 else np.concatenate(axis, axis=1) for axis in own]
         cells = len(stage.cells)
-        rows.append(Rows(fields[:cells], fields[cells : 2 * cells], fields[2 * cells :], joined))
+        rows.append(StepRows(fields[:cells], fields[cells : 2 * cells], fields[2 * cells :], joined))
         row_of.append(places.reshape(stage.instances, -1))
     return rows, row_of
 
@@ -158,7 +158,7 @@ def _by_outcome(
     return table.first[:-1, None] + (digits * strides[..., None]).sum(0), np.r_[every[:cells], misses, every[cells:]]
 
 
-def _eliminated(program: Program, rows: list[Rows], now: list[Rows | None], small: bool) -> list[Number]:
+def _eliminated(program: Program, rows: list[StepRows], now: list[StepRows | None], small: bool) -> list[Number]:
     """The steps that can be run `now` are; any others become part of the caller's trace."""
     results = run(eliminate, small, program, now, [None] * len(rows)) if rows else []
     if all(now):
@@ -167,21 +167,21 @@ def _eliminated(program: Program, rows: list[Rows], now: list[Rows | None], smal
     return run(eliminate, small, program, later, results)
 
 
-def _work(stage: Stage, step: Step, rows: Rows, recurs: bool) -> int:
+def _work(stage: Stage, step: Step, rows: StepRows, recurs: bool) -> int:
     """Most of a table of powers is a matrix product, and one use of XLA's on a CPU does not repay a compile."""
     is_no_quicker = step.powers and on_cpu() and not recurs
     return rows.events.shape[1] * (stage.kept_points if is_no_quicker else stage.work)
 
 
-def _padded(rows: Rows, stage: Stage) -> Rows:
-    """With a round number of rows, so that similar data reuse a compiled kernel."""
+def _padded(rows: StepRows, stage: Stage) -> StepRows:
+    """The rows, filled out to a round number, so that similar data reuse a compiled kernel."""
     size = rows.events.shape[1]
     places = np.arange(bucket(size, 1 if size * stage.work < TRIFLING_WORK else 4))
     events, misses, inputs = (x.take(places, axis=1, mode="wrap") for x in rows[:3])
-    return Rows(events, misses, inputs, rows.rules)
+    return StepRows(events, misses, inputs, rows.rules)
 
 
-def _with_powers(stage: Stage, rows: Rows) -> Step:
+def _with_powers(stage: Stage, rows: StepRows) -> Step:
     """Read a lone cell from a table of powers, where that is quicker and cannot underflow."""
     step, size = stage.step, rows.events.shape[1]
     is_lone = len(step.cells) == 1 and not (step.inputs or step.shared or step.fixed or step.follows)

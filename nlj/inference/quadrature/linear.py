@@ -40,9 +40,9 @@ class _Study(NamedTuple):
 
     cells: np.ndarray
     nodes: list[int]
-    """For each own weight, outermost first."""
+    """How many nodes each own weight has, outermost first."""
     regions: dict[int, list[tuple[np.ndarray, list[Piece]]]]
-    """By the shared weight's sign, then for each choice of own polarities: the cells' sums and the pieces."""
+    """The cells' sums and the pieces, by the shared weight's sign and then for each choice of own polarities."""
 
 
 class Sums(NamedTuple):
@@ -74,7 +74,7 @@ def check_meaning(structure: Structure) -> None:
 
 
 def choices_of_polarities(structure: Structure) -> list[Structure]:
-    """For the routes that take them one at a time."""
+    """A structure for each choice of the unknown polarities, for the routes that take them one at a time."""
     if (unknown := len(structure.unknown)) > MAX_LISTED_LINEAR_POLARITIES:
         raise TooLargeError(
             f"there are {unknown} unknown polarities; a linear model of this kind can have "

@@ -24,9 +24,9 @@ from nlj.util.sums import log_sum_exp
 MAX_WEIGHTS = 12
 MAX_NODES = 2048
 MAX_POINTS = 2**26
-"""Of the widest cell, with a node for every trial of each weight."""
+"""The widest cell's grid may have so many points, with a node for every trial of each weight."""
 _EDGES = np.sin(np.linspace(0, np.pi / 2, 8001)) ** 2
-"""Of the bins in which an exact marginal is summed: closest at the ends, where a posterior can be narrowest."""
+"""An exact marginal is summed in bins with these edges: closest at the ends, where a posterior can be narrowest."""
 _FINE_POINTS = 64
 """So many lattice points give smooth quantiles."""
 _FINE_ERROR = 1e-3
@@ -45,7 +45,7 @@ class Marginal:
     nodes: np.ndarray
     masses: np.ndarray
     error: float = 0.0
-    """Of the mean."""
+    """The error of the mean."""
 
     @property
     def mean(self) -> float:
@@ -105,7 +105,7 @@ def _normalised(logs: np.ndarray) -> np.ndarray:
 
 
 def exactly(structure: Structure, cells: Cells, priors: Sequence[Beta], most_points: float = MAX_POINTS) -> Marginals:
-    """For one data set. The kept weight has a node for each trial, and the others half as many."""
+    """One data set's exact marginals. The kept weight has a node for each trial, and the others half as many."""
     degrees = exact.degrees(structure, cells)[:, 0].astype(int)
     nodes = degrees + np.array([math.ceil(prior.a) + math.ceil(prior.b) for prior in priors], int)
     check_cost("weights", len(nodes), MAX_WEIGHTS)
@@ -138,7 +138,7 @@ class _Cases(NamedTuple):
 
 
 def on_windows(mixture: Sequence[Component], cells: Cells, seed: int) -> Marginals:
-    """For one data set. Shifted grids put a weight's nodes so close together that they give its quantiles too."""
+    """One data set's marginals. Shifted grids put a weight's nodes so close that they give its quantiles too."""
     parts = [_weighted_nodes(part, cells, seed) for part in mixture]
     log_masses = np.concatenate([part.log_masses for part in parts])
     shares = _normalised(log_masses)

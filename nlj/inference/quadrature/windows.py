@@ -16,7 +16,7 @@ from nlj.util.gauss_rules import Rule
 
 WINDOW_NODES = 16
 _WIDTH = 5.5
-"""In standard deviations."""
+"""A window's width, in standard deviations."""
 _LOGIT_RANGE, _BISECTIONS, _NEWTON_STEPS = 48.0, 10, 4
 """The search for a ridge's crest: bisection of this range on either side of ½, and then Newton's method."""
 _TINY, _MOST_LOG = 1e-300, 300
@@ -85,10 +85,11 @@ def follow_ridge(cells: Sequence[CellLine], offset: Number, density: Density) ->
         return sum(log_likelihood(cell.at(w), cell.events, cell.misses) for cell in cells)
 
     def approach(state: tuple[Number, Number], move: tuple[Number, Number]) -> tuple[tuple[Number, Number], None]:
-        gradient, curvature = gradient_and_curvature(state[0])
+        centre, _ = state
+        gradient, curvature = gradient_and_curvature(centre)
         longest, bisects = move
         newtons = xp.clip(gradient / curvature, -longest, longest)
-        return (state[0] + xp.where(bisects, xp.sign(gradient) * longest, newtons), curvature), None
+        return (centre + xp.where(bisects, xp.sign(gradient) * longest, newtons), curvature), None
 
     start = xp.zeros_like(gradient_and_curvature(xp.zeros_like(offset))[0])
     moves = np.arange(_BISECTIONS + _NEWTON_STEPS)

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from nlj.inference.quadrature.windows import log_fading
-from nlj.inference.sampling.proposals import SLOTS, Draws, Proposal
+from nlj.inference.sampling.proposals import SLOTS, Proposal, Proposed
 from nlj.likelihood.gates import Chance, with_true_zeros
 from nlj.likelihood.protocol import Likelihood
 from nlj.model.priors import Density
@@ -29,7 +29,7 @@ _CHAIN_BATCHES = 16
 """That a posterior usually takes, over all of its chains."""
 
 
-class Estimate(NamedTuple):
+class SampledEvidence(NamedTuple):
     log_evidence: float
     error: float
     efficiency: float
@@ -37,7 +37,7 @@ class Estimate(NamedTuple):
 
 
 class Sampler(NamedTuple):
-    """Of one case: a data set with its polarities."""
+    """An importance sampler for one case: a data set with its polarities."""
 
     likelihood: Likelihood
     density: Density
@@ -46,16 +46,16 @@ class Sampler(NamedTuple):
 
     @property
     def draws(self) -> int:
-        """In one batch."""
+        """How many draws one batch has."""
         return len(self.proposal.origin) * SLOTS * _SLOT_DRAWS
 
     @property
     def work(self) -> float:
-        """Of one draw."""
+        """The work of one draw."""
         modes, size, _ = self.proposal.origin.shape
         return self.likelihood.work() + size * (PROPOSAL_WEIGHT_WORK + size / PRODUCTS_PER_WORK) * (1 + modes) / 2
 
-    def log_evidence(self, goal: float, seed: int, most_work: float, like_cases: int = 1) -> Estimate:
+    def log_evidence(self, goal: float, seed: int, most_work: float, like_cases: int = 1) -> SampledEvidence:
         """`like_cases` is how many such the whole job has."""
         most_batches = np.clip(most_work // (self.work * self.draws), 1, _MOST_DRAWS // self.draws)
         variance = _LEAST_VARIANCE + _VARIANCE_A_WEIGHT * len(self.density.a)
@@ -97,7 +97,7 @@ def _weighted_draws(sampler: Sampler, seed: Number, batch: Number) -> tuple[Numb
     return draws.weights.p, log_likelihood + log_prior - proposal.log_density(draws)
 
 
-def _log_prior(density: Density, draws: Draws, has_atoms: bool) -> Number:
+def _log_prior(density: Density, draws: Proposed, has_atoms: bool) -> Number:
     p, q, log_q, _ = draws.weights
     xp = namespace(p)
     prior = Density(*(field[:, None] for field in density))
@@ -111,7 +111,7 @@ def _log_prior(density: Density, draws: Draws, has_atoms: bool) -> Number:
 class _Sample(NamedTuple):
     batches: Number
     log_sum: Number
-    """Of the importances; and of their squares."""
+    """The log of the importances' sum; the next field is that of their squares."""
     log_sum_of_squares: Number
     log_importances: Number
     """`[batch, draw]`, with room for the most batches."""
@@ -140,20 +140,20 @@ def _until_precise(sampler: Sampler, seed: Number, goal: Number, most_batches: N
     return while_loop(is_rough, add, _Sample(xp.zeros((), int), nothing, nothing, room))
 
 
-def _estimate(log_importances: np.ndarray, seed: int) -> Estimate:
+def _estimate(log_importances: np.ndarray, seed: int) -> SampledEvidence:
     draws = len(log_importances)
     value = float(log_sum_exp(log_importances, 0) - np.log(draws))
     if with_true_zeros(log_importances.max()) == -np.inf:  # every draw was on point masses that rule the data out
-        return Estimate(value, np.inf, 0)
+        return SampledEvidence(value, np.inf, 0)
     variance = np.exp(log_importances - value).var()
     error = float(np.sqrt(variance / draws))
     efficiency = 1 / (1 + variance)
     if efficiency > _MIN_EFFICIENCY and _tail_shape(log_importances) < _MAX_TAIL_SHAPE:
-        return Estimate(value, error, efficiency)
+        return SampledEvidence(value, error, efficiency)
     # What a part of the draws typically misses of the whole, the whole may well miss of the integral.
     parts = np.random.default_rng(seed).permutation(log_importances).reshape(_PARTS, -1)
     shortfall = value - (log_sum_exp(parts, 1) - np.log(draws / _PARTS)).mean()
-    return Estimate(value, 2 * float(np.hypot(error, shortfall)), 0)
+    return SampledEvidence(value, 2 * float(np.hypot(error, shortfall)), 0)
 
 
 def _tail_shape(log_weights: np.ndarray) -> float:

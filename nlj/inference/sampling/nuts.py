@@ -20,7 +20,7 @@ from nlj.util.backend import Number
 
 _WARM_UP = 250
 _LEAST_PRECISION = 0.1
-"""Of any direction in the logits: about what the prior alone gives."""
+"""Any direction in the logits has at least this precision: about what the prior alone gives."""
 
 
 class Target(NamedTuple):

@@ -28,9 +28,9 @@ _SITE_UPDATES = 8
 _LEAST_PRECISION = 0.02
 """The share of a weight's precision that is left to its normal, so that an exponential or flat law is still one."""
 _LEAST_VARIANCE = 1e-4
-"""Of a cut normal, as a share of the whole one's."""
+"""A cut normal keeps at least this share of the whole one's variance."""
 _FARTHEST_MEAN = 10.0
-"""In standard deviations outside the box. Further out, the mass inside would underflow in single precision."""
+"""A mean lies at most so many standard deviations outside the box, or the mass inside would underflow in float32."""
 _FARTHEST_END = 38
 """In standard deviations, where a normal's density underflows in double precision."""
 _NEAR_ONE, _NEAR_AN_ATOM = 5.5, 10
@@ -42,7 +42,7 @@ _CHUNK = 32
 """Weights whose pull on all later ones is one matrix product."""
 
 
-class Draws(NamedTuple):
+class Proposed(NamedTuple):
     """Each array is `[weight, draw]`."""
 
     weights: Weights
@@ -67,8 +67,8 @@ class Proposal(NamedTuple):
     shift: Number
     spread: Number
 
-    def draw(self, uniforms: Number) -> Draws:
-        """From uniform numbers `[mode, slot, weight, draw]`."""
+    def draw(self, uniforms: Number) -> Proposed:
+        """Turn uniform numbers `[mode, slot, weight, draw]` into draws."""
         xp = namespace(self.origin)
         x = _coordinates(self, uniforms)
         is_zero, is_one = (x == self.bounds[:, None, end] for end in (0, 1))
@@ -77,10 +77,10 @@ class Proposal(NamedTuple):
         p = xp.where(in_theta, -xp.expm1(-x), x)
         q = xp.where(in_theta, xp.exp(-x), 1 - x)
         log_q = xp.maximum(xp.where(in_theta, -x, xp.log1p(-x)), LEAST_LOG)
-        by_slot = Draws(Weights(p, q, log_q), is_zero, is_one)
+        by_slot = Proposed(Weights(p, q, log_q), is_zero, is_one)
         return jax.tree.map(lambda each: xp.moveaxis(each, 2, 0).reshape(each.shape[2], -1), by_slot)
 
-    def log_density(self, draws: Draws) -> Number:
+    def log_density(self, draws: Proposed) -> Number:
         """`[draw]`, under the whole mixture."""
         xp = namespace(self.origin)
         p, log_q = draws.weights.p[None], draws.weights.log_q[None]
@@ -150,7 +150,7 @@ class _Cut(NamedTuple):
 
 
 def _by_end(arrays: Number) -> Number:
-    """From `[mode, low or high, …]` to `[low or high, mode, 1, …]`."""
+    """Rearrange `[mode, low or high, …]` as `[low or high, mode, 1, …]`."""
     return jax.tree.map(lambda x: x.swapaxes(0, 1)[:, :, None], arrays)
 
 
@@ -165,7 +165,7 @@ def _normal(z: Number) -> Number:
 
 
 def proposal_for(likelihood: Likelihood, modes: Gaussians, density: Density) -> Proposal | None:
-    """For the modes of one case. None if a curvature is too far from a Gaussian's."""
+    """A proposal around the modes of one case. None if a curvature is too far from a Gaussian's."""
     weights = modes.weights[..., None]
     conditional = np.diagonal(modes.curvature, 0, 1, 2)[..., None] ** -0.5
     marginal = modes.spread[..., None] * weights * (1 - weights)

@@ -33,15 +33,15 @@ _BATCH = 250
 _FAINT = 12.0
 """A mode with this many nats less mass than its data set has is not sampled."""
 _MASS_GOAL = 0.005
-"""For the shares by which a posterior mixes its parts."""
+"""The shares by which a posterior mixes its parts are found to within this error."""
 _SPIKE_REACH, _SPIKE_EVENTS = 7, 1e-3
-"""In standard deviations; and the expected events under which a prior's spike is drawn as a point mass."""
+"""A spike's reach in standard deviations; and the expected events under which it is drawn as a point mass."""
 _MOST_MIXTURE_MODES = 4
 """Like hidden causes can trade places, in more ways than a search keeps modes. More than this are a sign of that."""
 _ROUGH_ERROR, _ROUGH_GOALS = 0.1, 10
 """Importance sampling stands if its error is under this, or under so many times the goal."""
 _LEAST_DOUBTED_SHARE = 1e-4
-"""Of the mass, in cases whose draws are too uneven to trust."""
+"""Cases whose draws are too uneven to trust matter if they have this share of the mass."""
 _LOST_MODE_ERRORS = 3
 """SMC has lost a mode if it falls so many errors short of importance sampling."""
 _IMPOSSIBLE = -1e30
@@ -50,7 +50,7 @@ _NUTS_WEIGHTS = 10
 
 
 class Batch(NamedTuple):
-    """Of one chain, `[draw, …]`; or of all, `[chain, draw, …]`."""
+    """Draws of one chain, `[draw, …]`; or of all, `[chain, draw, …]`."""
 
     weights: np.ndarray
     polarities: np.ndarray
@@ -59,12 +59,12 @@ class Batch(NamedTuple):
 
 
 Chain = Callable[[int], Iterator[Batch]]
-"""From a seed."""
+"""A chain gives batches of draws from a seed."""
 
 
 class _Case(NamedTuple):
     sampler: importance.Sampler
-    estimate: importance.Estimate
+    estimate: importance.SampledEvidence
 
     def chain(self, seed: int) -> Iterator[Batch]:
         for weights in self.sampler.chain(seed, _BATCH, self.estimate.efficiency):
@@ -86,7 +86,7 @@ def _mass_in_spikes(modes: Gaussians, density: Density) -> float:
 
 
 class Sampling:
-    """Of one data set under one product of priors. `modes` is None where no search can list them."""
+    """The samplers for one data set under one product of priors. `modes` is None where no search can list them."""
 
     def __init__(
         self,
@@ -163,7 +163,7 @@ class Sampling:
         return value, error
 
     def log_evidence(self, known_error: float = np.inf) -> tuple[float, float]:
-        """With its error. `known_error` is that of an answer which the caller has already."""
+        """The log evidence and its error. `known_error` is that of an answer which the caller has already."""
         value, error, trusted = self._by_importance
         will_do = trusted and error <= max(_ROUGH_GOALS * self._goal, _ROUGH_ERROR)
         if will_do or (min(error, known_error) < 1 and self._smc_work > self._work):

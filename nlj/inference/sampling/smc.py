@@ -26,7 +26,7 @@ from nlj.util.sums import log_sum_exp
 ISLANDS, _CHAINS, _KEPT = 16, 32, 16
 """Each island resamples so many chains, and keeps so many states of each."""
 _PARTICLES = _CHAINS * _KEPT
-"""Of one island."""
+"""One island has so many particles."""
 _RESAMPLED = 4 * _CHAINS
 """An island's resample, to which proposals are fitted, and from which its chains start."""
 _REDRAW, _WALK, _REDRAW_ONE, _STAY = range(4)
@@ -42,11 +42,11 @@ _ACCEPTANCE, _POOR_ACCEPTANCE = 0.3, 0.1
 _ADAPTATION, _POOR_SHRINK, _LONGEST_STEP = 3, 0.6, 3
 """A step size's logarithm moves by the first times its miss of the acceptance rate, and further if that is poor."""
 _STEP_OCTAVES = (-2.5, 1.5)
-"""Around the step size. Several lengths serve several scales."""
+"""Steps range over these octaves around the step size. Several lengths serve several scales."""
 _BINS = 64
 _FAR_SCORE = 2.5
 _NORMAL_SHARES = (0.5, 0.1587, 0.8413, 0.0062, 0.9938)
-"""Under the normal scores 0, ∓1 and ∓2.5."""
+"""A normal distribution has these shares under the scores 0, ∓1 and ∓2.5."""
 _TINY = 1e-12
 _MOST_ROUNDS = 10_000
 _INDEPENDENT_VARIANCE = 1.5 / _PARTICLES
@@ -72,7 +72,7 @@ class Latent(NamedTuple):
     power: Number
 
     def weights(self, x: Array) -> tuple[Weights, Array]:
-        """With the prior's log-density."""
+        """The weights at `x`, and the prior's log-density."""
         below = jnp.minimum(x, 0)
         above = jnp.maximum(x, 0)
         u, v = jnp.exp(below), jnp.exp(-above)  # the Beta variable is u / (u + v)
@@ -110,7 +110,7 @@ class _Margins(NamedTuple):
         return slope, curvature
 
     def from_scores(self, scores: Array) -> tuple[Array, Array]:
-        """With the Jacobian."""
+        """The coordinates that have these normal scores, and the Jacobian."""
         slope, curvature = self._side(scores)
         return self.median + scores * (slope + curvature * abs(scores)), slope + 2 * curvature * abs(scores)
 
@@ -125,11 +125,11 @@ class _Reference(NamedTuple):
 
     margins: _Margins
     mean: Array
-    """Of the normal scores; and a square root of their covariance, with its inverse."""
+    """The mean of the normal scores. The next fields are a square root of their covariance, and its inverse."""
     root: Array
     inverse_root: Array
     straight_root: Array
-    """Of the covariance in `_straightened` coordinates."""
+    """A square root of the covariance in `_straightened` coordinates."""
 
     @classmethod
     def of(cls, x: Array, linear: bool) -> "_Reference":
@@ -264,7 +264,7 @@ def _move(
 
 
 def _next_increment(values: Array, most: Array) -> Array:
-    """Of the inverse temperature: what halves the effective sample. It can be 1e-290, if the data rule most out."""
+    """The rise in inverse temperature that halves the effective sample. It can be 1e-290, if the data rule most out."""
     gaps = (values - values.max(1, keepdims=True)).ravel()
 
     def is_gentle(increment: Array) -> Array:
@@ -337,7 +337,7 @@ def _one_pass(likelihood: Likelihood, latent: Latent, from_prior: Array, thin: A
 
 
 def _pooled(islands: np.ndarray, rounds: float) -> tuple[float, float, float]:
-    """From the islands' log evidences: the log of their mean, its standard error, and an allowance for its bias."""
+    """The log of the islands' mean evidence, its standard error, and an allowance for its bias."""
     value = float(log_sum_exp(islands, 0) - np.log(len(islands)))
     noise = np.exp(islands - value).std(ddof=1) / np.sqrt(len(islands) - 6)  # as wide as Student's t in its tails
     # Islands differ more than independent draws would if the chains are too short. A rare, large one is then likely
@@ -347,7 +347,7 @@ def _pooled(islands: np.ndarray, rounds: float) -> tuple[float, float, float]:
 
 
 class Sampler:
-    """Of one data set, over its weights and `unknown` polarities."""
+    """Sequential Monte Carlo for one data set, over its weights and `unknown` polarities."""
 
     def __init__(self, likelihood: Likelihood, priors: tuple[Prior, ...], unknown: int) -> None:
         self._likelihood = likelihood
@@ -376,7 +376,7 @@ class Sampler:
         return run(_one_pass, False, self._likelihood, self._latent, from_prior, self._thin, rng.integers(2**63))
 
     def log_evidence(self, goal: float, seed: int, most_work: float) -> tuple[float, float]:
-        """With its standard error. Passes are added, or their chains made longer, until the goal or the work is met."""
+        """The log evidence and its error. Passes grow in number or length until the goal or the work is met."""
         rng = np.random.default_rng(seed)
         passes, wanted, spent = list[_Pass](), 1, 0.0
         while True:
