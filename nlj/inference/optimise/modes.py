@@ -245,35 +245,15 @@ class _Picking(NamedTuple):
 
 
 def _search(likelihood: Likelihood, search: Search, wanted: Number) -> Modes:
-    guess = likelihood.guess
-    xp = namespace(guess)
-    size = len(guess)
-    dtype = guess.dtype
+    xp, dtype = namespace(likelihood.guess), likelihood.guess.dtype
     search = jax.tree.map(lambda x: x.astype(dtype), search)
     rounds, coordinates, count, choices = search.starts.shape
     cases = (choices, likelihood.size)
-    options = newton.Options(search.tolerance, likelihood.has_costly_curvature)
-    lanes = likelihood.lanes(2)
-    is_weak = likelihood.trials() < _FEW_TRIALS * size
+    is_weak = likelihood.trials() < _FEW_TRIALS * search.weights
 
     def one_round(state: _Progress) -> _Progress:
-        first = state.round == 0
-        best = state.modes.points[:, 0]
-        idle = xp.einsum("uw,wcd->ucd", search.turns, newton.on_faces(best[:size]) == 0) > 0
-        weights = xp.where(first, guess[:, None], best[:size].clip(OFF_FACES / 2, 1 - OFF_FACES / 2))
-        base = xp.concatenate([weights, xp.where(idle, 1 - best[size:], best[size:])])
-        table = search.starts[state.round][..., None]
-        starts = xp.where(xp.isnan(table), base[:, None], table).reshape(coordinates, count * state.going.size)
-        used = (~first | (search.first_round > 0))[:, None, None] & state.going[None]
-
-        def objective(weights: Number, problems: Number, second: bool) -> Derivatives:
-            polarities = starts[size:].take(problems, axis=1, mode="clip")
-            data_sets = problems % likelihood.size
-            return posterior_derivatives(likelihood, search.prior, weights, polarities, data_sets, second)
-
-        maxima = newton.maximise(objective, starts[:size], options, lanes, used.ravel())
-        points = xp.concatenate([maxima.weights, starts[size:]])
-        found = _Peaks(*maxima._replace(weights=points).reshaped(count, *cases))
+        used = ((state.round > 0) | (search.first_round > 0))[:, None, None] & state.going[None]
+        found = _climb(likelihood, search, _starts_of_round(likelihood, search, state), used)
         if rounds * count == 1:
             return state._replace(round=state.round + 1, modes=found)
         modes, new_heights = _merged(state.modes, found, search.tolerance)
@@ -291,6 +271,33 @@ def _search(likelihood: Likelihood, search: Search, wanted: Number) -> Modes:
     if likelihood.ties is not None:
         values = _unless_ruled_out(likelihood, points, values)
     return Modes(points, values, converged[0], end.may_be_multimodal)
+
+
+def _starts_of_round(likelihood: Likelihood, search: Search, state: _Progress) -> Number:
+    """`[coordinate, start, choice, data set]`: the round's starts, with the best mode so far in place of NaN."""
+    xp = namespace(likelihood.guess)
+    best = state.modes.points[:, 0]
+    weights, polarities = best[: search.weights], best[search.weights :]
+    is_idle = xp.einsum("uw,wcd->ucd", search.turns, newton.on_faces(weights) == 0) > 0
+    weights = xp.where(state.round == 0, likelihood.guess[:, None], weights.clip(OFF_FACES / 2, 1 - OFF_FACES / 2))
+    base = xp.concatenate([weights, xp.where(is_idle, 1 - polarities, polarities)])
+    drawn = search.starts[state.round][..., None]
+    return xp.where(xp.isnan(drawn), base[:, None], drawn)
+
+
+def _climb(likelihood: Likelihood, search: Search, starts: Number, used: Number) -> _Peaks:
+    """Ascend from the starts that are `used[start, choice, data set]`. Each keeps its polarities."""
+    flat = starts.reshape(len(starts), used.size)
+    first_weights, polarities = flat[: search.weights], flat[search.weights :]
+
+    def objective(weights: Number, problems: Number, second: bool) -> Derivatives:
+        own = polarities.take(problems, axis=1, mode="clip")
+        return posterior_derivatives(likelihood, search.prior, weights, own, problems % likelihood.size, second)
+
+    options = newton.Options(search.tolerance, likelihood.has_costly_curvature)
+    found = newton.maximise(objective, first_weights, options, likelihood.lanes(2), used.ravel()).reshaped(*used.shape)
+    points = namespace(starts).concatenate([found.weights, starts[search.weights :]])
+    return _Peaks(points, found.value, found.converged)
 
 
 def _unless_ruled_out(likelihood: Likelihood, points: Number, values: Number) -> Number:

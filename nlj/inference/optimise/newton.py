@@ -131,6 +131,19 @@ class _Proposal(NamedTuple):
     is_newtons: Number
 
 
+class _Room(NamedTuple):
+    """How far each weight is from the faces. A change is in the units of the weights, though it is made in θ."""
+
+    up: Number
+    """1 − w"""
+    down: Number
+    """θ·(1 − w)"""
+    reach_down: Number
+    """How far down the other weights may drag it."""
+    repulsion: Number
+    """The strength of Coleman and Li's term at 0."""
+
+
 class _Clipped(NamedTuple):
     """Newton's step, as solved for so far with some weights stopped short."""
 
@@ -230,51 +243,65 @@ def times_curvature(at: Derivatives, options: Options) -> Callable[[Number], Num
 
 
 def _propose(weights: Number, at: Derivatives, damping: Number, held: Number, options: Options) -> _Proposal:
-    """A change is in the units of the weights, so the room is 1 − w upward and θ·(1 − w) downward."""
+    """The next step: Newton's, damped and kept inside the box."""
     xp = namespace(weights)
     low, high = box(weights.dtype)
     upward = at.gradient > 0
     free = ~(held | xp.where(upward, weights >= high, weights <= low))
     gradient = at.gradient * free
-    keep, theta = 1 - weights, -xp.log1p(-weights)
-    room_down = theta * keep
-
-    repulsion, reach_down = 1 / theta, _FARTHEST * room_down
-    if options.is_costly:  # the log-likelihood is self-concordant, so it is nearly quadratic within a standard error
-        is_near_zero = (room_down**2 * at.information < 1) & (theta < 1)
-        repulsion = xp.where(is_near_zero, 1, repulsion)
-        reach_down = xp.where(is_near_zero, room_down, reach_down)
-    # In θ the curvature has a term more, gradient / keep. Upward that is Coleman and Li's own.
-    bending = abs(gradient) / keep * xp.where(upward, 1, repulsion - 1)
+    room = _room(weights, at, options)
+    # In θ the curvature has a term more, gradient / (1 − w). Upward that is Coleman and Li's own.
+    bending = abs(gradient) / room.up * xp.where(upward, 1, room.repulsion - 1)
     diagonal = xp.maximum(bending, -_MOST_FLATTENING * at.information) + RIDGE
     steepness = (gradient**2 / (at.information + diagonal)).sum(0)
     diagonal += damping[None] * at.information
     inverse = free / (at.information + diagonal)
-    alone = (gradient * inverse).clip(-room_down, keep)
-    least = xp.minimum(-reach_down, alone)
-    most = xp.maximum(_FARTHEST * keep, alone)
-    curving = times_curvature(at, options)
-    accuracy = _METRIC_ACCURACY if options.metric is not None else np.finfo(weights.dtype).eps ** 0.6
-
-    def times(vector: Number) -> Number:
-        return curving(vector) + diagonal * vector
-
-    def solve(before: _Clipped) -> _Clipped:
-        """A weight that the others would drag too far is stopped, and if that matters they are solved for again."""
-        loose = before.is_loose
-        stopped = before.change * ~loose
-        wanted = stopped + _conjugate_gradients(times, gradient - times(stopped), inverse * loose, accuracy)
-        change = xp.minimum(xp.maximum(wanted, least), most)
-        lost = ((change - wanted) ** 2 * at.information).sum(0) > _NOTABLE_LOSS * (gradient * change).sum(0)
-        return _Clipped(before.solves + 1, change, loose & ~((change != wanted) & lost[None]), lost)
-
-    start = _Clipped(0, 0 * gradient, free, xp.ones_like(free[0]))
-    change = while_loop(lambda now: (now.solves < _MOST_SOLVES) & now.has_lost_gain.any(), solve, start).change
+    alone = (gradient * inverse).clip(-room.down, room.up)
+    bounds = xp.minimum(-room.reach_down, alone), xp.maximum(_FARTHEST * room.up, alone)
+    change = _bounded_solution(at._replace(gradient=gradient), diagonal, inverse, free, bounds, options)
     gain, own_gain = (gradient * change).sum(0), (gradient * alone).sum(0)
     # Each weight's own step is always uphill. It takes over where the box has spoilt Newton's.
     is_newtons = gain >= _SPOILT * own_gain / len(weights)
     change, gain = choose(is_newtons, (change, gain), (alone, own_gain))
     return _Proposal(inside_box(_moved(weights, change)), gain, steepness, is_newtons)
+
+
+def _room(weights: Number, at: Derivatives, options: Options) -> _Room:
+    xp = namespace(weights)
+    up, theta = 1 - weights, -xp.log1p(-weights)
+    down = theta * up
+    if not options.is_costly:
+        return _Room(up, down, _FARTHEST * down, 1 / theta)
+    # The log-likelihood is self-concordant, so it is nearly quadratic within a standard error.
+    is_near_zero = (down**2 * at.information < 1) & (theta < 1)
+    return _Room(up, down, xp.where(is_near_zero, down, _FARTHEST * down), xp.where(is_near_zero, 1, 1 / theta))
+
+
+def _bounded_solution(
+    at: Derivatives, diagonal: Number, inverse: Number, free: Number, bounds: tuple[Number, Number], options: Options
+) -> Number:
+    """Solve (curvature + diagonal)·change = gradient for the `free` weights, preconditioned by `inverse`.
+
+    A weight that the others would drag past its bounds is stopped, and if that matters they are solved for again.
+    """
+    xp = namespace(diagonal)
+    least, most = bounds
+    curving = times_curvature(at, options)
+    accuracy = _METRIC_ACCURACY if options.metric is not None else np.finfo(diagonal.dtype).eps ** 0.6
+
+    def times(vector: Number) -> Number:
+        return curving(vector) + diagonal * vector
+
+    def solve(before: _Clipped) -> _Clipped:
+        loose = before.is_loose
+        stopped = before.change * ~loose
+        wanted = stopped + _conjugate_gradients(times, at.gradient - times(stopped), inverse * loose, accuracy)
+        change = xp.minimum(xp.maximum(wanted, least), most)
+        lost = ((change - wanted) ** 2 * at.information).sum(0) > _NOTABLE_LOSS * (at.gradient * change).sum(0)
+        return _Clipped(before.solves + 1, change, loose & ~((change != wanted) & lost[None]), lost)
+
+    start = _Clipped(0, 0 * at.gradient, free, xp.ones_like(free[0]))
+    return while_loop(lambda now: (now.solves < _MOST_SOLVES) & now.has_lost_gain.any(), solve, start).change
 
 
 def _moved(weights: Number, change: Number) -> Number:

@@ -7,6 +7,8 @@ one row for each distinct set of counts, whichever data sets or studies they cam
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
+from types import ModuleType
 from typing import NamedTuple
 
 import jax
@@ -96,48 +98,71 @@ def _run_by_rows(step: Step, rows: StepRows, earlier: list[Number]) -> Number:
     return blockwise(of_some, fields, [(0, size)], copied // _COPIED_BLOCKS, kept=1)
 
 
+class _Integrand(NamedTuple):
+    """The arrays of one step, each of which broadcasts to `[row, axes…]`."""
+
+    nodes: list[Chance]
+    terms: list[Number]
+    """Logs that are added as they are: the summed axes' masses, and the results of earlier steps."""
+    events: list[Number]
+    """One for each cell, as are the `misses`."""
+    misses: list[Number]
+    follower: list[Number]
+    """The fields of the rule of an axis that follows, if there is one."""
+
+
 def _run(step: Step, rows: StepRows, earlier: list[Number]) -> Number:
     rules = rows.rules[: len(rows.rules) - step.follows]
     dtype = rows.rules[0].dtype
     shape = (rows.events.shape[1], *(rule.shape[-1] for rule in rules))
-    xp = namespace(*rows.rules, rows.events, *earlier)
-    rank = len(shape)
-    kept = 1 + step.kept
-    spread = [
-        rule.reshape(3, -1, *(size if i == axis else 1 for i, size in enumerate(shape[1:])))
-        for axis, rule in enumerate(rules)
-    ]
-    nodes = [Chance(rule[0], rule[1]) for rule in spread]
-    terms = [rule[2] for rule in spread[step.kept :]]
+    spread = [_along_its_axis(rule, axis, len(rules)) for axis, rule in enumerate(rules)]
+    nodes = [Chance(p, q) for p, q, _ in spread]
+    log_masses = [log_mass for _, _, log_mass in spread[step.kept :]]
     if step.powers:
-        return _from_powers(step, nodes, terms, rows, shape)
+        return _from_powers(step, nodes, log_masses, rows, shape)
 
-    start = 0
+    def by_row(field: Number) -> list[Number]:
+        return [along(0, len(shape), row.astype(dtype)) for row in field]
+
+    terms = log_masses + _inputs(step, rows, earlier, shape)
+    follower = by_row(rows.rules[-1]) if step.follows else []
+    integrand = _Integrand(nodes, terms, by_row(rows.events), by_row(rows.misses), follower)
+    xp = namespace(*rows.rules, rows.events, *earlier)
+    return log_sum(partial(_log_integrand, step, xp, dtype), integrand, shape, 1 + step.kept)
+
+
+def _along_its_axis(rule: Number, axis: int, axes: int) -> Number:
+    """`rule[field, row, node]`, with its nodes along one of so many axes."""
+    return rule.reshape(*rule.shape[:2], *(rule.shape[2] if other == axis else 1 for other in range(axes)))
+
+
+def _inputs(step: Step, rows: StepRows, earlier: list[Number], shape: tuple[int, ...]) -> list[Number]:
+    """The log of each input: the sum of its copies' rows in an earlier result."""
+    found, start = [], 0
     for source, axes, copies in step.inputs:
         taken = earlier[source][rows.inputs[start : start + copies]]
-        terms.append(_spread(taken[0] if copies == 1 else taken.sum(0), axes, shape))
+        found.append(_spread(taken[0] if copies == 1 else taken.sum(0), axes, shape))
         start += copies
-    counts = [[along(0, rank, row.astype(dtype)) for row in field] for field in (rows.events, rows.misses)]
-    follower = [along(0, rank, row) for row in rows.rules[-1]] if step.follows else []
+    return found
 
-    def log_integrand(operands: tuple[list[Chance], list[Number], list[list[Number]], list[Number]]) -> Number:
-        nodes, terms, counts, follower = operands
-        ends = [[Chance(*map(dtype.type, end))] for end in ((0, 1), (1, 0))] if step.follows else [[]]
-        states = step.states(nodes + ends[0])
-        likelihoods = []
-        lines = []
-        for cell, events, misses in zip(step.cells, *counts, strict=True):
-            if step.follows and len(nodes) in states_read(cell):
-                low, high = (evaluate(cell, step.states(nodes + end)) for end in ends)
-                lines.append(CellLine(low, high, events, misses))
-            else:
-                for count, parts in zip((events, misses), factors(cell, states), strict=True):
-                    likelihoods += [times_log(count, xp.asarray(part, dtype)) for part in parts]
-        if lines:
-            likelihoods.append(follow_ridge(lines, follower[0], Density(*follower[1:])))
-        return broadcast_sum(terms + likelihoods)
 
-    return log_sum(log_integrand, (nodes, terms, counts, follower), shape, kept)
+def _log_integrand(step: Step, xp: ModuleType, dtype: np.dtype, integrand: _Integrand) -> Number:
+    nodes = integrand.nodes
+    # A cell's chance is linear in the weight that follows, so its values at 0 and at 1 say all.
+    ends = [[Chance(*map(dtype.type, end))] for end in ((0, 1), (1, 0))] if step.follows else [[]]
+    states = step.states(nodes + ends[0])
+    likelihoods, lines = [], []
+    for cell, events, misses in zip(step.cells, integrand.events, integrand.misses, strict=True):
+        if step.follows and len(nodes) in states_read(cell):
+            low, high = (evaluate(cell, step.states(nodes + end)) for end in ends)
+            lines.append(CellLine(low, high, events, misses))
+        else:
+            for count, parts in zip((events, misses), factors(cell, states), strict=True):
+                likelihoods += [times_log(count, xp.asarray(part, dtype)) for part in parts]
+    if lines:
+        offset, *density = integrand.follower
+        likelihoods.append(follow_ridge(lines, offset, Density(*density)))
+    return broadcast_sum(integrand.terms + likelihoods)
 
 
 def _spread(result: Number, axes: tuple[int, ...], shape: tuple[int, ...]) -> Number:

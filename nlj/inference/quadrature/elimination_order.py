@@ -181,17 +181,7 @@ def _step(
     variables = [*kept, *(variable for variable in summed if variable not in followers), *followers]
     axis_of = {variable: axis for axis, variable in enumerate(variables)}
 
-    # The first state that has an axis's weight takes that axis's number. Others follow, and then fixed states.
-    number: dict[int, int] = {}
-    sharing, fixed = [], []
-    for state in sorted({state for cell in cells for state in states_read(logic.cells[cell])}):
-        if (variable := logic.variable_of[state]) == FIXED:
-            fixed.append(state)
-        elif axis_of[variable] in number.values():
-            sharing.append(state)
-        else:
-            number[state] = axis_of[variable]
-    number |= {state: place for place, state in enumerate(sharing + fixed, len(variables))}
+    number, sharing, fixed = _numbered_states(logic, cells, axis_of)
     local = {cell: renumber(logic.cells[cell], number.__getitem__) for cell in cells}
     cells = sorted(cells, key=lambda cell: repr(local[cell]))
 
@@ -207,6 +197,26 @@ def _step(
         follows=bool(followers),
     )
     return step, _Instance(cells, variables, list(inputs.values()))
+
+
+def _numbered_states(
+    logic: _Logic, cells: list[int], axis_of: dict[int, int]
+) -> tuple[dict[int, int], list[int], list[int]]:
+    """The new number of each state that these cells read; and the states that share an axis, and the fixed ones.
+
+    The first state that has an axis's weight takes that axis's number. Those that share follow, and then the fixed.
+    """
+    number: dict[int, int] = {}
+    sharing, fixed = [], []
+    for state in sorted({state for cell in cells for state in states_read(logic.cells[cell])}):
+        if (variable := logic.variable_of[state]) == FIXED:
+            fixed.append(state)
+        elif axis_of[variable] in number.values():
+            sharing.append(state)
+        else:
+            number[state] = axis_of[variable]
+    number |= {state: place for place, state in enumerate(sharing + fixed, len(axis_of))}
+    return number, sharing, fixed
 
 
 def _stage(step: Step, instances: list[_Instance], axes: tuple[Axis, ...]) -> Stage:
