@@ -4,6 +4,7 @@ import importlib.util
 import os
 import platform
 import resource
+import shutil
 import statistics
 import subprocess
 import sys
@@ -34,8 +35,20 @@ def released(version="0.2.0"):
     archive = subprocess.run(command, cwd=ROOT, stdout=subprocess.PIPE, check=True).stdout
     with tempfile.TemporaryDirectory() as folder:
         subprocess.run(["tar", "-x", "-C", folder], input=archive, check=True)
-        subprocess.run([sys.executable, "-m", "compileall", "-q", folder], check=True)
-        yield os.environ | {"PYTHONPATH": folder}
+        yield _importing_from(folder)
+
+
+@contextmanager
+def working_copy():
+    """The same for a copy of this checkout, so that it too starts from bytecode, as an installed package does."""
+    with tempfile.TemporaryDirectory() as folder:
+        shutil.copytree(ROOT / "nlj", Path(folder) / "nlj")
+        yield _importing_from(folder)
+
+
+def _importing_from(folder):
+    subprocess.run([sys.executable, "-m", "compileall", "-q", folder], check=True)
+    return os.environ | {"PYTHONPATH": folder}
 
 
 def once(job):

@@ -17,7 +17,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from harness import experiment_2, once, peak_megabytes, released
+from harness import experiment_2, once, peak_megabytes, released, working_copy
 
 import nlj
 
@@ -473,15 +473,15 @@ def shown(figure):
     return "" if np.isnan(figure) else f"{figure:.2g}" if figure < 10 else f"{figure:.0f}"
 
 
-def row(name):
-    return list(map(shown, measured(name, dict(os.environ))))
+def row(checkout, name):
+    return list(map(shown, measured(name, checkout)))
 
 
-def row_beside(release, name):
+def row_beside(release, checkout, name):
     """One process's times vary by a tenth, so a row that looks slower is run again, and each side's least counts."""
     old = new = np.inf
     for _ in range(ATTEMPTS):
-        old, new = np.minimum(old, measured(name, release)), np.minimum(new, measured(name, dict(os.environ)))
+        old, new = np.minimum(old, measured(name, release)), np.minimum(new, measured(name, checkout))
         if not (new > SLOWER * old).any():
             break
     marks = np.where(new > SLOWER * old, " !", "")
@@ -489,10 +489,11 @@ def row_beside(release, name):
 
 
 def main(words):
-    if words[:1] != ["--beside"]:
-        return table(row, words)
-    with released("0.3.0") as release:
-        return table(partial(row_beside, release), words[1:])
+    with working_copy() as checkout:
+        if words[:1] != ["--beside"]:
+            return table(partial(row, checkout), words)
+        with released("0.3.0") as release:
+            return table(partial(row_beside, release, checkout), words[1:])
 
 
 def table(measure, words):

@@ -1,13 +1,13 @@
 from .analysis.contingency import causal_support as causal_support
 from .analysis.contingency import support as support
 from .analysis.estimation import fit as fit
-from .analysis.estimation import posterior as posterior
 from .analysis.evidence import Evidence as Evidence
 from .analysis.evidence import compare as compare
 from .analysis.evidence import evidence as evidence
 from .analysis.fits import Fit as Fit
 from .analysis.minibatch import fit_minibatch as fit_minibatch
 from .analysis.posteriors import Posterior as Posterior
+from .analysis.posteriors import posterior as posterior
 from .analysis.predictions import predict as predict
 from .analysis.subsets import SubsetComparison as SubsetComparison
 from .analysis.subsets import compare_subsets as compare_subsets

@@ -52,7 +52,7 @@ def records(
         "probability": probability.ravel(),
         "possible": values.ravel() > -np.inf,
     }
-    return with_results(repeated(labels, len(models)), results)
+    return with_results(repeated(labels, len(models)), results, copy=False, index=pd.RangeIndex(values.size))
 
 
 def running_labels(dataset: Dataset) -> pd.DataFrame:

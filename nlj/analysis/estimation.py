@@ -1,14 +1,12 @@
-"""`fit` and `posterior`, of one formula or of a network."""
+"""`fit`: the weights of one formula or of a network."""
 
 import logging
 
 from nlj.analysis.fits import Fit
 from nlj.analysis.maxima import maximise
 from nlj.analysis.models import dataset_of
-from nlj.analysis.posteriors import Posterior, posterior_of
 from nlj.dataset.selection import DataOptions
 from nlj.formats.formulas import Model
-from nlj.inference.sampling.mcmc import Draws
 from nlj.io.table import Data, Marks, Names
 from nlj.model.named_priors import PriorText, by_weight, check_names, parse_prior
 from nlj.util.errors import InputError, check_seed
@@ -60,35 +58,3 @@ def has_mode(prior: PriorText) -> bool:
     choice = parse_prior(prior)
     named = choice.values() if isinstance(choice, dict) else [choice]
     return all(each.family in ("uniform", "beta") and min(each.parameters, default=1) >= 1 for each in named)
-
-
-def posterior(
-    formula: Model,
-    data: Data,
-    *,
-    by: Names = None,
-    prior: PriorText = "uniform",
-    count: str | None = None,
-    drop: Names = None,
-    missing: str = "error",
-    na: Marks = None,
-    hidden: Names = None,
-    do: str | None = None,
-    method: str = "auto",
-    seed: int = 0,
-    draws: int = 1000,
-    max_draws: int = 16_000,
-    progress: bool = True,
-) -> Posterior:
-    """The posterior of the weights. The first arguments are those of `evidence`.
-
-    >>> posterior("k/n ~ 1 + A", {"A": [0, 1], "k": [2, 6], "n": [8, 8]}).mean.round(3).to_dict()
-    {'1': 0.322, 'A': 0.556}
-
-    Args:
-        method: `exact`, `sampled`, or `auto` to choose from the cost.
-        draws: for each of four chains. They double until the chains have mixed, or past `max_draws` are refused.
-    """
-    sampling = Draws(seed, draws, max_draws, progress)
-    dataset = dataset_of(formula, data, DataOptions(by, count, drop, missing, na, hidden, do))
-    return posterior_of(dataset, prior, method, sampling)

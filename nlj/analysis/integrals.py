@@ -13,7 +13,7 @@ from nlj.dataset.datasets import Dataset
 from nlj.dataset.entangled import Completions
 from nlj.inference.planner import integrate, integrate_linear
 from nlj.inference.quadrature import linear
-from nlj.inference.results import Accuracy, Integrals
+from nlj.inference.results import EXACT, Accuracy, Integrals
 from nlj.model.graph import Graph
 from nlj.model.named_priors import Choice, GraphPrior, priors_over
 from nlj.model.structure import Structure
@@ -45,7 +45,7 @@ class Integrator:
 
     def of_blocks(self, blocks: Iterable[Block], data_sets: int) -> Integrals:
         """Errors add in full, since blocks that share a seed are not independent."""
-        total = Integrals.exactly(np.zeros(data_sets))
+        total = Integrals(np.zeros(data_sets), np.zeros(data_sets), np.full(data_sets, EXACT))
         for block in blocks:
             found = self.of_counts(block.structure, block.nodes[0], block.counts)
             values, errors, methods = map(block.by_member, found)

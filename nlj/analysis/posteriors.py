@@ -10,10 +10,13 @@ import pandas as pd
 
 from nlj.analysis.integrals import Integrator
 from nlj.analysis.maxima import possible_blocks, refuse_impossible
+from nlj.analysis.models import dataset_of
 from nlj.analysis.predictions import Predictions, predict_rows
 from nlj.analysis.weight_tables import WeightTable
 from nlj.dataset.blocks import Block
 from nlj.dataset.datasets import Dataset
+from nlj.dataset.selection import DataOptions
+from nlj.formats.formulas import Model
 from nlj.inference.posteriors import BlockPosterior, block_posterior, mean_chances
 from nlj.inference.results import Accuracy
 from nlj.inference.sampling.mcmc import Draws, check_method
@@ -252,3 +255,35 @@ def _check_some_polarities_fit(dataset: Dataset, blocks: list[Block], priors: Gr
         rough = Integrator(dataset.graph, priors, Accuracy(1.0, seed, patient=False))
         logs = rough.of_blocks(doubtful, dataset.groups.size).log_evidence
         refuse_impossible(dataset, with_true_zeros(logs) == -np.inf)
+
+
+def posterior(
+    formula: Model,
+    data: Data,
+    *,
+    by: Names = None,
+    prior: PriorText = "uniform",
+    count: str | None = None,
+    drop: Names = None,
+    missing: str = "error",
+    na: Marks = None,
+    hidden: Names = None,
+    do: str | None = None,
+    method: str = "auto",
+    seed: int = 0,
+    draws: int = 1000,
+    max_draws: int = 16_000,
+    progress: bool = True,
+) -> Posterior:
+    """The posterior of the weights. The first arguments are those of `evidence`.
+
+    >>> posterior("k/n ~ 1 + A", {"A": [0, 1], "k": [2, 6], "n": [8, 8]}).mean.round(3).to_dict()
+    {'1': 0.322, 'A': 0.556}
+
+    Args:
+        method: `exact`, `sampled`, or `auto` to choose from the cost.
+        draws: for each of four chains. They double until the chains have mixed, or past `max_draws` are refused.
+    """
+    sampling = Draws(seed, draws, max_draws, progress)
+    dataset = dataset_of(formula, data, DataOptions(by, count, drop, missing, na, hidden, do))
+    return posterior_of(dataset, prior, method, sampling)

@@ -125,7 +125,7 @@ def _complete_blocks(trials: Trials, members: list[int], data_sets: DataSets, ma
     amounts = [Amount(sorting[graph.parents[node]], own) for node in members for own in trials.of_node(node)]
     cell = design.cell_of_row.reshape(len(examples), -1)
     for tally in tallies(cell, design.size, amounts, data_sets, _CELL_ENTRIES // len(members)):
-        events, totals = (np.hstack(tally.counts[first::2]) for first in (0, 1))
+        events, totals = (np.concatenate(tally.counts[first::2], axis=1) for first in (0, 1))
         cells = Cells(design.packed[:, tally.kinds], structure.size, events, totals)
         yield Block(structure, nodes, weights, tally.data_sets, cells.only(totals.any(1)))
 

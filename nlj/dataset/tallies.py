@@ -72,7 +72,7 @@ def tallies(
             # Trial by trial, the rows of a group that began earlier all go to the first data set.
             places = kind if len(some) == 1 else kind * len(some) + (data_set - some.start).clip(0)[None]
             shape = len(kept), len(some)
-            sums = [np.bincount(places[i], of_row[rows], shape[0] * shape[1]).reshape(shape) for i, of_row in amounts]
+            sums = [_sums(places[i], of_row[rows], shape[0] * shape[1]).reshape(shape) for i, of_row in amounts]
             if data_sets.since is not None:
                 since = (data_sets.since[some.start : some.stop] - some.start).clip(0)
                 sums = [_running_sums(each, since) for each in sums]
@@ -86,7 +86,14 @@ def tallies(
                 half, np.flatnonzero(is_own) if isinstance(rows, slice) else rows[is_own], renumbered, kept[used]
             )
 
-    return split(range(data_sets.size), slice(None), kind, np.arange(kinds))
+    return split(range(data_sets.size), slice(None), kind.astype(np.intp, copy=False), np.arange(kinds))
+
+
+def _sums(places: np.ndarray, amounts: np.ndarray, size: int) -> np.ndarray:
+    """The total at each place. One amount that is broadcast over all the rows needs only their count."""
+    if len(amounts) and amounts.strides == (0,):
+        return np.bincount(places, minlength=size) * amounts[0]
+    return np.bincount(places, amounts, size)
 
 
 def _used(kind: np.ndarray, kinds: int) -> tuple[np.ndarray, np.ndarray]:

@@ -102,6 +102,9 @@ def suits_windows(structure: Structure, cells: Cells, priors: tuple[Prior, ...],
     if accuracy.goal(ADAPTIVE) < LEAST_ERROR or cells.trials.sum(0).max() <= _FEW_TRIALS * window or not priors:
         return np.zeros(cells.size, bool)
     nodes = exact.nodes_needed(priors, exact.degrees(structure, cells))
+    most_nodes = nodes.max(1).tolist()
+    if max(most_nodes) <= _SLOW_RULE and cells.size * math.prod(most_nodes) <= QUICK_WORK:
+        return np.zeros(cells.size, bool)
     on = weights_on(structure, cells.on[:: 1 + len(cells.on) // _CELLS_JUDGED])
     whole, windowed = ((on @ np.log2(x)).max(0).clip(max=_MOST_BITS) for x in (nodes, np.minimum(nodes, window)))
     small_bits = _SMALL_GRID_BITS if cells.size < _MANY_DATA_SETS else _SHARED_GRID_BITS

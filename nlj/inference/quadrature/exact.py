@@ -123,6 +123,8 @@ def closed_forms(structure: Structure, cells: Cells, priors: tuple[Prior, ...]) 
     if structure.ties is not None:
         uses = structure.shares @ (uses @ structure.shares)
     lone = np.flatnonzero((cells.on.sum(1) == 1) & cells.on[:, uses == 1].any(1))
+    if not len(lone):
+        return total, cells
     for cell, state in zip(lone, expressions(structure, cells.on[lone]), strict=True):
         if isinstance(state, int) and (weight := structure.weight_of[state]) != FIXED and priors[weight].tilt is None:
             total += priors[weight].log_moment(cells.events[cell], cells.trials[cell] - cells.events[cell])

@@ -47,7 +47,8 @@ class Outcomes(NamedTuple):
 
 def is_small_grid(plan: Plan, work: float, data_sets: int) -> bool:
     """A job of many data sets compiles sooner: it has few plans to compile, and is more often one of a series."""
-    return is_small(work * np.clip(data_sets / _FEW_DATA_SETS, 1, _MOST_HASTE), plan.compiles)
+    haste = min(max(data_sets / _FEW_DATA_SETS, 1), _MOST_HASTE)
+    return is_small(work * haste, plan.compiles)
 
 
 def tabulate(plan: Plan, trials: np.ndarray, data_sets: int) -> list[Outcomes | None]:
