@@ -91,3 +91,8 @@ def test_second_run_uses_a_private_cache(tmp_path):
     assert runs[0].stdout == runs[1].stdout
     kernel, *_ = tmp_path.rglob("*integrate_piece*-cache")
     assert kernel.parent.stat().st_mode & 0o777 == 0o700
+
+
+def test_the_analysis_of_ratings_needs_no_jax():
+    code = "import sys, nlj.judgments.factorial, nlj.io.writing; assert 'jax' not in sys.modules"
+    subprocess.run([sys.executable, "-c", code], check=True)

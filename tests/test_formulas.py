@@ -7,7 +7,8 @@ import pytest
 
 import nlj
 from nlj.dataset.descriptions import Description
-from nlj.dataset.selection import DataOptions, read_datasets
+from nlj.dataset.options import DataOptions
+from nlj.dataset.selection import read_datasets
 from nlj.model.syntax import parse
 
 DATA = pd.DataFrame(

@@ -14,7 +14,7 @@ from scipy.special import logsumexp
 
 import nlj
 from nlj.analysis.models import dataset_of
-from nlj.dataset.selection import DataOptions
+from nlj.dataset.options import DataOptions
 from nlj.inference import incomplete
 from nlj.likelihood.circuits import Weights
 from nlj.model.priors import Prior

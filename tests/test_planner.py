@@ -7,7 +7,7 @@ import pytest
 
 import nlj
 from nlj.analysis.models import dataset_of
-from nlj.dataset.selection import DataOptions
+from nlj.dataset.options import DataOptions
 from nlj.inference import results
 from nlj.inference.optimise import laplace
 from nlj.inference.sampling import smc

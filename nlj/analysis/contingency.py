@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 from nlj.analysis.comparisons import note_errors
 from nlj.analysis.tables_2x2 import COUNTS, DIRECTION_NAMES, parse_directions, read_tables
 from nlj.analysis.two_graphs import PlannedIntegrals, averaged_strength, link_strength, link_support
-from nlj.dataset.selection import DataOptions
+from nlj.dataset.options import DataOptions
 from nlj.inference.results import METHODS, Accuracy
 from nlj.io.columns import check_counts, check_events
 from nlj.io.table import Data, Marks, with_results

@@ -5,7 +5,7 @@ import logging
 from nlj.analysis.fits import Fit
 from nlj.analysis.maxima import maximise
 from nlj.analysis.models import dataset_of
-from nlj.dataset.selection import DataOptions
+from nlj.dataset.options import DataOptions
 from nlj.formats.formulas import Model
 from nlj.io.table import Data, Marks, Names
 from nlj.model.named_priors import PriorText, by_weight, check_names, parse_prior

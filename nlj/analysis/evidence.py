@@ -10,7 +10,8 @@ from nlj.analysis.comparisons import log_model_prior, records, running_labels
 from nlj.analysis.integrals import marginal_likelihoods
 from nlj.analysis.models import described
 from nlj.dataset.datasets import Dataset
-from nlj.dataset.selection import DataOptions, read_datasets
+from nlj.dataset.options import DataOptions
+from nlj.dataset.selection import read_datasets
 from nlj.formats.formulas import Model
 from nlj.inference.results import METHODS, Accuracy, Integrals, by_model
 from nlj.io.table import Data, Marks, Names

@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING
 
 from nlj.dataset.datasets import Dataset
 from nlj.dataset.descriptions import Description
-from nlj.dataset.selection import DataOptions, read_datasets
+from nlj.dataset.options import DataOptions
+from nlj.dataset.selection import read_datasets
 from nlj.formats.formulas import SAVED, Model, formulas_in
 from nlj.io.table import Data
 from nlj.model.graph import Graph

@@ -15,7 +15,7 @@ from nlj.analysis.predictions import Predictions, predict_rows
 from nlj.analysis.weight_tables import WeightTable
 from nlj.dataset.blocks import Block
 from nlj.dataset.datasets import Dataset
-from nlj.dataset.selection import DataOptions
+from nlj.dataset.options import DataOptions
 from nlj.formats.formulas import Model
 from nlj.inference.posteriors import BlockPosterior, block_posterior, mean_chances
 from nlj.inference.results import Accuracy

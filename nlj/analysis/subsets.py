@@ -7,7 +7,8 @@ import pandas as pd
 
 from nlj.analysis.comparisons import note_errors, records
 from nlj.analysis.models import described, one_formula
-from nlj.dataset.selection import DataOptions, read_datasets
+from nlj.dataset.options import DataOptions
+from nlj.dataset.selection import read_datasets
 from nlj.formats.formulas import Model
 from nlj.inference.results import Accuracy, Integrals, joined
 from nlj.inference.subsets import every_subset, subsets_of

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from nlj.dataset.selection import DataOptions
+from nlj.dataset.options import DataOptions
 from nlj.io.columns import Column, check_events
 from nlj.io.table import Data, Table
 from nlj.util.errors import InputError

@@ -8,7 +8,8 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from nlj.analysis.models import described, one_formula
-from nlj.dataset.selection import DataOptions, read_datasets
+from nlj.dataset.options import DataOptions
+from nlj.dataset.selection import read_datasets
 from nlj.formats.formulas import Model
 from nlj.inference.quadrature import exact
 from nlj.io.table import Data, Marks, Names

@@ -11,7 +11,8 @@ from nlj.dataset.datasets import Dataset
 from nlj.dataset.descriptions import independent
 from nlj.dataset.gaps import DROP, ERROR
 from nlj.dataset.observations import read_table
-from nlj.dataset.selection import DataOptions, read_datasets
+from nlj.dataset.options import DataOptions
+from nlj.dataset.selection import read_datasets
 from nlj.io.table import Data, as_list
 from nlj.model.named_priors import Named, PriorText, parse_prior
 from nlj.model.priors import Prior

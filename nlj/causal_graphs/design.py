@@ -16,7 +16,8 @@ from nlj.dataset.blocks import blocks_of, case_tallies
 from nlj.dataset.cases import UNKNOWN, Cases
 from nlj.dataset.datasets import Dataset
 from nlj.dataset.descriptions import Description
-from nlj.dataset.selection import DataOptions, check_same_effects, hidden_variables, read_datasets
+from nlj.dataset.options import DataOptions
+from nlj.dataset.selection import check_same_effects, hidden_variables, read_datasets
 from nlj.dataset.tallies import DataSets
 from nlj.dataset.trials import Trials
 from nlj.formats.formulas import Model

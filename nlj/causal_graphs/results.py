@@ -18,7 +18,7 @@ from nlj.causal_graphs.families import Families, count_families
 from nlj.causal_graphs.posterior import Listing, Summed
 from nlj.causal_graphs.tallies import Tallies
 from nlj.dataset.datasets import Dataset
-from nlj.dataset.selection import DataOptions
+from nlj.dataset.options import DataOptions
 from nlj.formats.sources import network
 from nlj.inference.results import METHODS, Accuracy
 from nlj.io.table import Data, Marks, Names, as_list, repeated, with_results

@@ -13,9 +13,10 @@ from nlj.dataset.gaps import KEEP, LEVEL, apply_gaps, note_gaps
 from nlj.dataset.indicators import note_other_levels
 from nlj.dataset.interventions import refuse_misspelt_setters, setters_in, with_set_values
 from nlj.dataset.observations import Observations, read_table
+from nlj.dataset.options import DataOptions
 from nlj.dataset.terms import refuse_split_names
 from nlj.dataset.trials import Trials, read_counts
-from nlj.io.table import DO_PREFIX, Data, Groups, Marks, Names, Table, as_list
+from nlj.io.table import DO_PREFIX, Data, Groups, Names, Table, as_list
 from nlj.model.conditions import OTHER_LEVEL
 from nlj.model.graph import Graph
 from nlj.model.syntax import Formula, quote
@@ -25,20 +26,6 @@ from nlj.util.messages import listing, suggestion
 from nlj.util.values import fold
 
 logger = logging.getLogger(__name__)
-
-
-@dataclass(frozen=True)
-class DataOptions:
-    """How a job takes its rows from a table. The fields are the public functions' arguments of these names."""
-
-    by: Names = None
-    count: str | None = None
-    drop: Names = None
-    missing: str | None = "error"
-    """None is `error`, for a job that offers no choice."""
-    na: Marks = None
-    hidden: Names = None
-    do: str | None = None
 
 
 @dataclass(frozen=True)

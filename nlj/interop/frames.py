@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from nlj.dataset.selection import DataOptions
+from nlj.dataset.options import DataOptions
 from nlj.interop.probability_tables import as_rows, read_probabilities
 from nlj.interop.to_nodes import chances_by_state
 from nlj.interop.variables import states_by_column

@@ -5,7 +5,7 @@ import logging
 import numpy as np
 import pandas as pd
 
-from nlj.dataset.selection import DataOptions
+from nlj.dataset.options import DataOptions
 from nlj.io.table import Data, Table, as_list, with_results
 from nlj.model import tables
 from nlj.model.circuits import EXACT, Circuit

@@ -17,7 +17,7 @@ from nlj.background.model import Background
 from nlj.background.panel_kernel import Panel, Setting, known_categories, unknown_categories
 from nlj.background.panels import ASKED, OFF, ON, Objects, PanelData
 from nlj.background.partitions import make_lattice
-from nlj.dataset.selection import DataOptions
+from nlj.dataset.options import DataOptions
 from nlj.io.table import Data, Marks, as_list
 from nlj.judgments.probabilities import errors, fit_probabilities, question_means
 from nlj.judgments.questions import QUERY, Judgments, read_judgments

@@ -11,7 +11,7 @@ import pandas as pd
 
 from nlj.analysis.tables_2x2 import COUNTS, DIRECTIONS, parse_directions, read_tables
 from nlj.analysis.two_graphs import EITHER, GENERATIVE, PREVENTIVE
-from nlj.dataset.selection import DataOptions
+from nlj.dataset.options import DataOptions
 from nlj.io.table import Data, Groups, Table, as_list
 from nlj.judgments.transform import MIN_CONDITIONS
 from nlj.util.distinct import distinct, distinct_in_order

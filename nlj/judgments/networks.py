@@ -11,7 +11,7 @@ from jax import Array
 
 from nlj.analysis.models import graph_with_weights
 from nlj.dataset.cases import Cases
-from nlj.dataset.selection import DataOptions
+from nlj.dataset.options import DataOptions
 from nlj.formats import sources
 from nlj.inference.optimise.modes import OFF_FACES
 from nlj.inference.optimise.newton import on_faces

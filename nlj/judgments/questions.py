@@ -9,7 +9,7 @@ import pandas as pd
 from nlj.dataset.cases import UNKNOWN, Cases
 from nlj.dataset.interventions import refuse_misspelt_setters
 from nlj.dataset.observations import Observations, read_table
-from nlj.dataset.selection import DataOptions
+from nlj.dataset.options import DataOptions
 from nlj.io.table import Data, Groups, Table, as_list
 from nlj.model.variables import Indicator
 from nlj.util.distinct import distinct_in_order

@@ -12,7 +12,7 @@ import pandas as pd
 from nlj.analysis.tables_2x2 import DIRECTION_NAMES
 from nlj.analysis.traced_evidence import check_family
 from nlj.analysis.two_graphs import GENERATIVE
-from nlj.dataset.selection import DataOptions
+from nlj.dataset.options import DataOptions
 from nlj.inference.results import Accuracy
 from nlj.io.table import Data, Groups, Marks, Names, as_list
 from nlj.judgments.agreement import make_folds, score

@@ -9,7 +9,7 @@ import pandas as pd
 from nlj.analysis.predictions import predictions_of
 from nlj.dataset.descriptions import Description
 from nlj.dataset.gaps import LEVEL
-from nlj.dataset.selection import DataOptions
+from nlj.dataset.options import DataOptions
 from nlj.io.notation import intervened_on
 from nlj.io.table import Names, Table, as_list
 from nlj.learning.results import Average

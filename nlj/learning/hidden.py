@@ -11,7 +11,8 @@ import numpy as np
 from nlj.analysis.fits import Fit
 from nlj.analysis.maxima import Estimates
 from nlj.dataset.descriptions import Description, independent
-from nlj.dataset.selection import DataOptions, Selection, select_rows
+from nlj.dataset.options import DataOptions
+from nlj.dataset.selection import Selection, select_rows
 from nlj.inference.optimise.intervals import Intervals
 from nlj.io.table import Data, Table, as_list
 from nlj.learning.hidden_em import Sample

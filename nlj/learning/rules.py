@@ -7,7 +7,8 @@ import numpy as np
 from nlj.analysis.fits import Fit
 from nlj.dataset.descriptions import Description
 from nlj.dataset.gaps import KEEP, LEVEL
-from nlj.dataset.selection import DataOptions, Selection, select_rows
+from nlj.dataset.options import DataOptions
+from nlj.dataset.selection import Selection, select_rows
 from nlj.io.notation import intervened_on
 from nlj.io.table import Data, Marks, Names, Table, as_list
 from nlj.learning.hidden import learn_hidden

@@ -10,7 +10,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure, FigureBase
 
 from nlj.dataset.descriptions import Description
-from nlj.dataset.selection import DataOptions, read_datasets
+from nlj.dataset.options import DataOptions
+from nlj.dataset.selection import read_datasets
 from nlj.likelihood.gates import Gate
 from nlj.model.structure import Structure
 from nlj.papers import Reproduction

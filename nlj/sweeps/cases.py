@@ -8,7 +8,8 @@ from nlj.analysis.maxima import maximise
 from nlj.dataset.datasets import Dataset
 from nlj.dataset.descriptions import Description
 from nlj.dataset.gaps import KEEP
-from nlj.dataset.selection import DataOptions, select_rows
+from nlj.dataset.options import DataOptions
+from nlj.dataset.selection import select_rows
 from nlj.inference.optimise.intervals import drop_for
 from nlj.inference.results import Accuracy
 from nlj.io.notation import intervened_on

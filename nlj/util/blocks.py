@@ -4,11 +4,11 @@ import math
 
 import numpy as np
 
-from nlj.util import devices
-
 
 def block_entries() -> int:
     """How many numbers to work on at once: what a CPU keeps in cache, or enough to fill an accelerator."""
+    from nlj.util import devices  # it imports JAX, which a job with a `room` of its own may not need
+
     return 2**20 if devices.on_cpu() else 2**26
 
 
