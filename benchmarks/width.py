@@ -5,6 +5,7 @@ warm one. Words choose the jobs whose names have them. The result is a Markdown 
 first, each figure follows the last release's, and is marked if it is over a fifth more.
 """
 
+import gc
 import json
 import os
 import statistics
@@ -450,7 +451,11 @@ JOBS["info"] = (lambda _: (nlj.info, ["info"]), None)
 def in_this_process(name):
     make, size = JOBS[name]
     call, command = make(size)
-    first, later = once(call), [once(call)]
+    # A full collection takes 0.1 s beside JAX. Without these, one that the setup left due would fall on either side.
+    gc.collect()
+    first = once(call)
+    gc.collect()
+    later = [once(call)]
     while sum(later) < LATER_SECONDS:
         later.append(once(call))
     print(json.dumps({"command": command, "times": [first, statistics.median(later)], "peak": peak_megabytes()}))
