@@ -3,6 +3,8 @@ import os
 from functools import partial
 from pathlib import Path
 
+from nlj.learning.sampling import Effort
+
 # Each worker has a core, and BLAS threads that wait for another's spend it spinning. This must precede NumPy's import.
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
@@ -105,3 +107,10 @@ def run(capsys, monkeypatch, tmp_path):
         return stop.value.code, *capsys.readouterr()
 
     return command
+
+
+@pytest.fixture
+def briefly(monkeypatch):
+    """For tests of what goes in and comes out, whatever is drawn."""
+    monkeypatch.setattr("nlj.learning.selection._FOR_ONE", Effort(2, 1, 1))
+    monkeypatch.setattr("nlj.learning.selection._FOR_AVERAGE", Effort(4, 2, 3))

@@ -159,7 +159,7 @@ def test_compressed_files_and_their_limit(evidence, monkeypatch, name, pack):
     assert evidence(pack(CSV.encode()), name=name) == EXPECTED
     with pytest.raises(nlj.InputError, match=name):
         evidence(pack(CSV.encode())[:-12], name=name)
-    monkeypatch.setattr(files, "LIMIT", files.LIMIT._replace(bytes=2000))
+    monkeypatch.setattr(files, "TABLE_LIMIT", files.TABLE_LIMIT._replace(bytes=2000))
     with pytest.raises(nlj.TooLargeError):
         evidence(pack(CSV.encode() * 100), name=name)
 
@@ -198,7 +198,7 @@ def test_a_hidden_sheet_is_no_rival(tmp_path):
 
 def test_a_parquet_file_is_as_large_as_its_cells(tmp_path, monkeypatch):
     pd.DataFrame({"y": [1] * 3000}).to_parquet(path := tmp_path / "data.parquet")
-    monkeypatch.setattr(files, "LIMIT", files.LIMIT._replace(bytes=2000))
+    monkeypatch.setattr(files, "TABLE_LIMIT", files.TABLE_LIMIT._replace(bytes=2000))
     assert path.stat().st_size < 2000
     with pytest.raises(nlj.TooLargeError, match="limit for a file"):
         nlj.evidence("y ~ 1", path)
@@ -298,5 +298,5 @@ def test_the_classifier_keeps_every_cut():
     assert nlj.NoisyLogicalClassifier().fit(coded, y).score(coded, y) == 1
     spaced = pd.DataFrame({" B": y})
     assert nlj.NoisyLogicalClassifier().fit(spaced, y).score(spaced, y) == 1
-    times, late = 1.7e12 + np.arange(200.0)[:, None], np.arange(200) >= 100
-    assert nlj.NoisyLogicalClassifier().fit(times, late).formula_ == "effect ~ 1 + x0[>1700000000099]"
+    times, late = 1.7e12 + np.arange(200.0)[:, None] // 2, np.arange(200) >= 100
+    assert nlj.NoisyLogicalClassifier().fit(times, late).formula_ == "effect ~ 1 + x0[>1700000000049]"

@@ -69,11 +69,14 @@ def saved_text(path):
         nlj.to_bif(net, path)
     else:
         getattr(nlj.to_pyagrum(net), "save" + path.suffix[1:].upper())(str(path))
-    return path.read_text()
+    if path.suffix == ".xdsl":
+        return path.read_text().replace("aGrUM", "GeNIe")
+    return "# order: pyagrum\n" * (path.suffix == ".uai") + path.read_text()
 
 
 @pytest.mark.parametrize(
-    ("suffix", "attempts"), [("json", 300), ("csv", 60), ("uai", 150), ("net", 150), ("bifxml", 100), ("bif", 200)]
+    ("suffix", "attempts"),
+    [("json", 300), ("csv", 60), ("uai", 150), ("net", 150), ("bifxml", 100), ("xdsl", 100), ("bif", 200)],
 )
 def test_a_damaged_file_gives_a_network_or_a_clear_error(tmp_path, suffix, attempts):
     rng, path = np.random.default_rng(0), tmp_path / f"wet.{suffix}"

@@ -216,7 +216,7 @@ def test_a_group_that_no_graph_explains_leaves_the_others_alone(size, caplog):
         ({"nodes": ["A", "b"], "background": "A"}, "is a node"),
         ({"background": 1.5}, "from 0 to 1"),
         ({"background": "shard"}, "shared"),
-        ({"link": "n"}, "is no weight"),
+        ({"link": "n"}, "is not a weight"),
         ({"max_parents": -1}, "whole number"),
         ({"max_parents": "2"}, "whole number"),
         ({"link": 0.8, "prior": {"link": "beta(2,2)"}}, "no unknown weight"),

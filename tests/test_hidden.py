@@ -161,6 +161,15 @@ def test_the_command(run):
     assert answers[0]["probability"] < 0.3 < 0.8 < answers[1]["probability"]
 
 
+def test_odd_columns_are_left_out_and_slips_refused(caplog):
+    data = pd.DataFrame({"a": [0, 1] * 10, "b": [0, 1] * 10, "age": range(30, 50), "c": None})
+    assert set(nlj.learn(data, hidden=1).summary().effect) - {"h1"} == {"a", "b"}
+    assert "'age': it is not binary" in caplog.text
+    assert "'c': it is never observed" in caplog.text
+    with pytest.raises(nlj.InputError, match=r"'d', row 19: 2 is not binary.*--drop"):
+        nlj.learn(data.assign(d=[0, 1] * 9 + [0, 2]), hidden=1)
+
+
 @pytest.mark.parametrize(
     ("columns", "options", "message"),
     [
@@ -169,8 +178,6 @@ def test_the_command(run):
         ({}, {"hidden": 17}, "limit is 16"),
         ({}, {"effect": "a"}, "all the columns"),
         ({}, {"drop": "a"}, "two or more columns"),
-        ({"age": [31, 47]}, {}, "'age'.*not binary.*--drop"),
-        ({"c": [None, None]}, {}, "'c' is never observed"),
         ({"c": [1, None]}, {"missing": "error"}, "'c'.*is missing"),
         ({"n": [0, 0]}, {"count": "n"}, "no row"),
         ({f"c{i}": [0, 1] for i in range(600)}, {"hidden": 16}, "limit is 15"),

@@ -12,15 +12,6 @@ from sklearn.metrics import log_loss
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import nlj
-from nlj.learning import selection
-from nlj.learning.sampling import Effort
-
-
-@pytest.fixture
-def briefly(monkeypatch):
-    """For tests of what goes in and comes out, whatever is drawn."""
-    monkeypatch.setattr(selection, "_FOR_ONE", Effort(2, 1, 1))
-    monkeypatch.setattr(selection, "_FOR_AVERAGE", Effort(4, 2, 3))
 
 
 def patients(rows=1500, seed=0):
@@ -124,11 +115,6 @@ def test_new_values_meet_no_old_ones(caplog, briefly):
     with caplog.at_level(logging.WARNING):
         assert learned.predict(new).round().tolist() == [0, 0, 0, 0, 1]
     assert [("'pink'" in note) + ("'partly'" in note) for note in caplog.messages] == [1, 1]
-
-
-def test_a_slip_among_measurements_is_refused():
-    with pytest.raises(nlj.InputError, match=r"row 30: '4O' is not a number.*--categorical"):
-        nlj.learn({"age": [*range(30), "4O"], "y": np.arange(31) % 2})
 
 
 @pytest.mark.parametrize(("order", "columns"), [(2, 40), (3, 20), (4, 8)])

@@ -15,7 +15,7 @@ import pytest
 from pgmpy.factors.discrete import TabularCPD
 from pgmpy.inference import VariableElimination
 from pgmpy.models import DiscreteBayesianNetwork
-from pgmpy.readwrite import BIFReader, BIFWriter, NETWriter, UAIWriter, XMLBIFWriter
+from pgmpy.readwrite import BIFReader, BIFWriter, NETWriter, UAIWriter, XDSLWriter, XMLBIFWriter
 
 import nlj
 from nlj import circuit
@@ -55,6 +55,11 @@ XML = """<?xml version="1.0" encoding="ISO-8859-1"?><BIF VERSION="0.3"><NETWORK>
 <DEFINITION><FOR>rain</FOR><TABLE>0.5 0.5</TABLE></DEFINITION>
 <DEFINITION><FOR>wet</FOR><GIVEN>rain</GIVEN><TABLE>0.8123456789012 0.1876543210988 0.1 0.9</TABLE></DEFINITION>
 </NETWORK></BIF>"""
+XDSL = """<?xml version="1.0" encoding="ISO-8859-1"?><smile version="1.0" id="n"><nodes>
+<cpt id="rain"><state id="très fort"/><state id="no"/><probabilities>0.5 0.5</probabilities></cpt>
+<cpt id="wet"><state id="yes"/><state id="no"/><parents>rain</parents>
+<probabilities>0.8123456789012 0.1876543210988 0.1 0.9</probabilities></cpt>
+</nodes><extensions><genie><node id="wet"><name>Wet grass</name></node></genie></extensions></smile>"""
 WET = pytest.approx([0.8123456789012, 0.1], abs=1e-15)
 
 
@@ -231,13 +236,15 @@ def test_recoding_finds_the_baseline_level():
     assert found.weights == pytest.approx([0.1, 0.3, 0.8, 0.5, 0.9, 0.4])
 
 
-@pytest.mark.parametrize("suffix", ["bif", "bifxml", "net", "uai"])
+@pytest.mark.parametrize("suffix", ["bif", "bifxml", "net", "uai", "xdsl"])
 @pytest.mark.parametrize("writer", ["pgmpy", "pyagrum"])
 def test_files_that_each_library_writes(writer, suffix, tmp_path):
     parents = {"a": ["0", "1"], "b": ["0", "1", "2"]}
     p = np.array([[1.2345678901e-7, 0.2, 0.123456789012], [0.4, 0.5, 0.6]])
     path = tmp_path / f"net.{suffix}"
-    if writer == "pgmpy":
+    if writer == "pgmpy" and suffix == "xdsl":
+        XDSLWriter(pgmpy_network(parents, p)).write(str(path))
+    elif writer == "pgmpy":
         kind = {"bif": BIFWriter, "bifxml": XMLBIFWriter, "net": NETWriter, "uai": UAIWriter}[suffix]
         path.write_text(str(kind(pgmpy_network(parents, p))))
     else:
@@ -245,6 +252,14 @@ def test_files_that_each_library_writes(writer, suffix, tmp_path):
         for a, b in np.ndindex(p.shape):
             net.cpt("y")[{"a": a, "b": b}] = [1 - p[a, b], p[a, b]]
         pyagrum.saveBN(net, str(path))
+    if (writer, suffix) == ("pyagrum", "xdsl"):  # its first parent changes fastest, and the format's last does
+        with pytest.raises(nlj.InputError, match="pyAgrum wrote it"):
+            nlj.from_network(path)
+        return
+    if suffix == "uai":
+        with pytest.raises(nlj.InputError, match=f"'# order: {writer}'"):
+            nlj.from_network(path)
+        path.write_text(f"# order: {writer}\n{path.read_text()}")
     (packed := tmp_path / f"NET.{suffix}.gz".upper()).write_bytes(gzip.compress(path.read_bytes()))
     a, b, y = ("var_0", "var_2", "var_1") if (writer, suffix) == ("pgmpy", "uai") else "aby"
     found = chances(nlj.from_network(packed)[y], [{a: i, b: j} for i, j in product(*parents.values())])
@@ -252,10 +267,11 @@ def test_files_that_each_library_writes(writer, suffix, tmp_path):
     assert found == pytest.approx(p.ravel(), abs=1e-6 if rounded_by_its_writer else 1e-15)
 
 
-def test_uai_as_it_is_specified(tmp_path):
+@pytest.mark.parametrize("kind", ["BAYES", "MARKOV"])
+def test_uai_as_it_is_specified(tmp_path, kind):
     """The last variable of a table's list changes fastest. The tables come in any order."""
     rows = " ".join(f"{1 - p} {p}" for p in (1e-7, 0.2, 0.3, 0.4, 0.5, 0.6))
-    (tmp_path / "n.uai").write_text(f"BAYES 3 2 3 2 3  3 0 1 2  1 0  1 1  12 {rows}  2 .5 .5  3 .2 .3 .5")
+    (tmp_path / "n.uai").write_text(f"{kind} 3 2 3 2 3  3 0 1 2  1 0  1 1  12 {rows}  2 .5 .5  3 .2 .3 .5")
     found = chances(
         nlj.from_network(tmp_path / "n.uai")["var_2"], [{"var_0": a, "var_1": b} for a in "01" for b in "012"]
     )
@@ -289,6 +305,17 @@ def test_uai_as_it_is_specified(tmp_path):
         ("n.net", HUGIN, "rain"),
         ("n.net", HUGIN.encode("cp1252"), "rain"),
         ("n.xml", XML.encode("latin-1"), "rain"),
+        ("n.xdsl", XDSL.encode("latin-1"), "rain"),
+        ("n.xml", XDSL.encode("latin-1"), "rain"),
+        ("n.net", HUGIN.replace("net {", "class lawn { inputs = ();").replace("10; }", "10;") + "}", "rain"),
+        ("n.net", HUGIN.replace("0.8123456789012 0.1876543210988", "81.23456789012 18.76543210988"), "rain"),
+        ("n.net", HUGIN.replace("0.1 0.9", "3 27").replace(".5 5.e-1", "1 1"), "rain"),
+        (
+            "n.bif",
+            "Bayesian network of one variable\n" + RAIN.replace("}\nprob", "}\nA probability (of rain):\nprob"),
+            "rain",
+        ),
+        ("n.bif", RAIN.replace("yes, no", '"a lot, (or more)" "no"').replace("(yes)", '("a lot, (or more)")'), "rain"),
     ],
     ids=lambda value: value if len(value) < 20 else "",
 )
@@ -299,6 +326,69 @@ def test_spellings_of_one_network(name, text, cause, tmp_path):
     assert nlj.table(wet)[::-1] == WET
     if not name.lower().endswith((".bif", ".txt", ".gz")):
         assert wet.structure.inputs[0].states == ("no", "très fort")
+
+
+@pytest.mark.parametrize(
+    ("text", "rival", "standard", "other"),
+    [
+        ("BAYES 2 2 2 2 1 0 2 0 1 2 .5 .5 4 .7 .3 .3 .7", None, 0.3, None),
+        ("BAYES 2 4 2 2 1 0 2 0 1 4 .4 .2 .2 .2 8 .6 .4 .8 .2 .4 .6 .2 .8", "pgmpy", 0.2, 0.6),
+        ("BAYES 3 2 2 2 3 # a dog\n1 0 1 1 3 0 1 2 2 .5 .5 2 .5 .5 8 .9 .1 .8 .2 .7 .3 .6 .4", "pyagrum", 0.2, 0.3),
+    ],
+)
+def test_uai_is_never_read_in_a_guessed_order(tmp_path, text, rival, standard, other):
+    def chance(heading):
+        (tmp_path / "n.uai").write_text(heading + text)
+        *_, last = nlj.from_network(tmp_path / "n.uai").values()
+        return chances(last, [{"var_0": "0", "var_1": "1"} if len(last.causes) == 2 else {"var_0": first}])
+
+    first = "0" if rival is None else "1"
+    assert chance("# Order: standard\n") == pytest.approx([standard])
+    if rival is None:
+        assert chance("") == pytest.approx([standard])
+        return
+    with pytest.raises(nlj.InputError, match=f"order that {rival} writes"):
+        chance("")
+    assert chance(f"# order: {rival}\n") == pytest.approx([other])
+
+
+INTERVAL_FILES = {
+    "cut.bif": """variable age { type discrete [2] { (0,40], (40,80] }; } variable y { type discrete [2] { no, yes }; }
+        probability (age) { table .5, .5; } probability (y | age) { ((0,40]) .9, .1; ((40,80]) .3, .7; }""",
+    **{
+        name: f"""node age {{ {states} }} node y {{ states = ("no" "yes"); }} potential (age) {{ data = (.5 .5); }}
+        potential (y | age) {{ data = ((.9 .1) (.3 .7)); }}"""
+        for name, states in {
+            "quoted.net": 'states = ("(0,40]" "(40, 80]");',
+            "bare.net": "states = ((0,40] (40,80]);",
+            "pyagrum.net": "states = ([0;40[ [40;80] );",
+            "hugin.net": 'subtype = interval; states = ("" ""); state_values = (0 40 80);',
+        }.items()
+    },
+}
+
+
+@pytest.mark.parametrize("name", INTERVAL_FILES)
+def test_states_that_are_intervals(tmp_path, name):
+    (tmp_path / name).write_text(INTERVAL_FILES[name])
+    net = nlj.network(tmp_path / name)
+    young, old = net.circuits["age"].structure.effect.states
+    assert ("0" in young and "40" in young, "80" in old) == (True, True)
+    assert net.query({"age": [young, old]}, ask="y").y.tolist() == pytest.approx([0.1, 0.7])
+
+
+def test_a_deterministic_node_of_genies(tmp_path):
+    node = '<deterministic id="z"><state id="no"/><state id="yes"/><parents>rain wet</parents>'
+    node += "<resultingstates>no yes no no</resultingstates></deterministic></nodes>"
+    (tmp_path / "n.xdsl").write_bytes(XDSL.replace("</nodes>", node).encode("latin-1"))
+    assert nlj.network(tmp_path / "n.xdsl").query(ask="z").item() == pytest.approx(0.5 * 0.1876543210988)
+
+
+def test_what_is_no_bayes_net_is_named():
+    with pytest.raises(nlj.InputError, match="influence diagram"):
+        nlj.from_network(pyagrum.fastID("a->*d->$u"))
+    with pytest.raises(nlj.InputError, match="takes a Circuit"):
+        nlj.NoisyLogical(nlj.network("a ~ 1{0.5}; b ~ a{0.5}"), np.ones((1, 1)))
 
 
 def test_a_whole_table_is_in_the_order_that_pgmpy_reads(tmp_path):
@@ -337,14 +427,28 @@ BAD_FILES = [
     ("n.bif", RAIN[:-3], "'probability.* does not start a well-formed"),
     ("n.bif", "", "no variable"),
     ("n.bif", WIDE, r"limit is 24 parents and 2\^24 rows"),
-    ("n.net", HUGIN.replace("(0.1 0.9)", "(0.1 0.9) (1 0)"), "too many numbers in the table of wet"),
+    ("n.net", HUGIN.replace("(0.1 0.9)", "(0.1 0.9) (1 0)"), "the table of wet has 6 numbers, and needs 4"),
     ("n.net", HUGIN.replace("(0.1 0.9)", "(0.1 0.9"), "line 9"),
     ("n.net", HUGIN + "potential (rain) { data = (1 0); }", "rain has two tables"),
     ("n.xml", XML.replace("<FOR>rain", "<FOR>wet"), "wet has two tables"),
     ("n.xml", XML[:-9], "as XMLBIF"),
-    ("n.uai", "MARKOV 1 2 1 1 0 2 1 1", "starts with BAYES"),
+    ("n.uai", "MARKOV 1 2 1 1 0 2 1 1", "only if its factors are a Bayes net's tables"),
+    ("n.uai", "CSP 1 2 1 1 0 2 1 1", "starts with BAYES"),
     ("n.uai", "BAYES 1 2 1 1 0 2 1", "ends too soon"),
-    ("n.xdsl", "<smile/>", "as XDSL.*Save it as BIF"),
+    ("n.dne", "bnet n {}", "as DNE.*Save it as BIF"),
+    ("n.xml", "<html><body/></html>", "no Bayes net: it starts with <html>"),
+    ("n.xml", XML.replace("<VARIABLE>", '<VARIABLE TYPE="decision">', 1), "rain is a decision node"),
+    (
+        "n.xdsl",
+        XDSL.replace('cpt id="wet"', 'noisymax id="wet"').replace("</cpt>\n</nodes>", "</noisymax></nodes>"),
+        "wet is a noisy-MAX",
+    ),
+    ("n.xdsl", XDSL.replace("</nodes>", '</nodes><dynamic><cpt id="wet" order="1"/></dynamic>'), "dynamic"),
+    ("n.net", HUGIN + "utility u { }", "line 11: .*a utility node"),
+    ("n.net", HUGIN.replace("(0.1 0.9)", "(0.2 0.9)"), "do not sum to 1"),
+    ("n.net", HUGIN.replace("data = (.5 5.e-1);", ""), "rain is not written out"),
+    ("n.net", f"class a {{ {HUGIN} instance b : c (); }}", "an instance of another class"),
+    ("n.bif", RAIN.replace("variable wet", "varible wet"), "'varible wet {' does not start"),
 ]
 
 

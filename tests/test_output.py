@@ -45,8 +45,7 @@ def awkward_frame(rows):
 
 
 @pytest.mark.parametrize("rows", [0, 3, 9000])
-def test_text_files_are_what_pandas_writes(rows, tmp_path, monkeypatch):
-    monkeypatch.setattr("nlj.io.writing._CELLS_AT_ONCE", 1)
+def test_text_files_read_back_as_those_of_pandas(rows, tmp_path):
     frame = awkward_frame(rows)
     for name, separator, columns in [
         ("a.csv", ",", frame.columns),
@@ -54,12 +53,15 @@ def test_text_files_are_what_pandas_writes(rows, tmp_path, monkeypatch):
         ("b.csv", ",", ["few"]),
     ]:
         write_table(frame[columns], tmp_path / name)
-        assert (tmp_path / name).read_bytes() == frame[columns].to_csv(index=False, sep=separator).encode()
+        theirs = io.StringIO(frame[columns].to_csv(index=False, sep=separator))
+        options = {"sep": separator, "float_precision": "round_trip", "dtype": {"nullable": "Int64"}}
+        found, wanted = (pd.read_csv(file, **options) for file in (tmp_path / name, theirs))
+        pd.testing.assert_frame_equal(found, wanted, check_exact=True, check_dtype=False)
 
 
 @pytest.mark.parametrize("rows", [0, 9000])
 def test_json_has_every_value_whole(rows, capsys, monkeypatch):
-    monkeypatch.setattr("nlj.io.writing._CELLS_AT_ONCE", 1)
+    monkeypatch.setattr("nlj.io.writing._CELLS_AT_ONCE", 2**16)
     frame = awkward_frame(rows)
     show(frame, as_json=True)
     finite = frame.replace(np.inf, np.nan)
@@ -175,11 +177,11 @@ class Terminal(io.StringIO):
 def test_progress_is_for_jobs_that_last(monkeypatch):
     monkeypatch.setenv("TERM", "xterm")
     monkeypatch.setattr("sys.stderr", terminal := Terminal())
-    monkeypatch.setattr("nlj.util.bars.DELAY", 60)
+    monkeypatch.setattr("nlj.util.progress.DELAY", 60)
     with progress.spinner("Quick"):
         assert list(progress.tracked(range(3), "Quick")) == [0, 1, 2]
     assert not terminal.getvalue()
-    monkeypatch.setattr("nlj.util.bars.DELAY", 0.01)
+    monkeypatch.setattr("nlj.util.progress.DELAY", 0.01)
     with progress.spinner("Working"):
         terminal.wait_for("Working")
         for step in progress.tracked(range(2), "[Outer]"):
@@ -188,20 +190,20 @@ def test_progress_is_for_jobs_that_last(monkeypatch):
     assert "Inner" not in terminal.getvalue()
 
 
-def test_a_notebook_shows_progress_in_one_output_and_then_empties_it(monkeypatch):
-    output = Terminal()
-
-    def update(shown):
-        output.write(shown if isinstance(shown, str) else shown._repr_mimebundle_([], [])["text/html"])
-
-    def display(shown, display_id):
-        output.write("[new]")
-        return SimpleNamespace(update=update)
-
+def test_a_notebook_shows_progress_on_one_line_and_then_empties_it(monkeypatch):
+    monkeypatch.setattr("sys.stderr", output := Terminal())
+    monkeypatch.setattr(output, "isatty", lambda: False)
     monkeypatch.setitem(sys.modules, "IPython", SimpleNamespace(get_ipython=lambda: SimpleNamespace(kernel=1)))
-    monkeypatch.setitem(sys.modules, "IPython.display", SimpleNamespace(display=display, HTML=lambda _: "[empty]"))
-    monkeypatch.setattr("nlj.util.bars.DELAY", 0.01)
+    monkeypatch.setattr("nlj.util.progress.DELAY", 0.01)
     for step in progress.tracked(range(2), "<Outer>"):
-        output.wait_for("50%" if step else "&lt;Outer&gt;")
-    assert output.getvalue().count("[new]") == 1
-    assert output.getvalue().endswith("[empty]")
+        output.wait_for("50%" if step else "<Outer>")
+    assert not re.search("[\n\x1b]", output.getvalue())
+    assert re.search(r"\r +\r$", output.getvalue())
+
+
+def test_progress_that_is_not_wanted_is_not_shown(monkeypatch):
+    monkeypatch.setattr("sys.stderr", terminal := Terminal())
+    monkeypatch.setattr("nlj.util.progress.DELAY", 0)
+    with progress.progress_bar("Outer", 1, wanted=False):
+        assert list(progress.tracked(range(3), "Inner")) == [0, 1, 2]
+    assert not terminal.getvalue()

@@ -549,7 +549,7 @@ def test_the_figure_shows_each_probability_and_weight():
 
 
 def test_the_command_line(run, tmp_path):
-    (tmp_path / "cases.csv").write_text("Monday's cases\nday;WET;do_rain\nMon;yes;\n;;\nTue;yes;no\n")
+    (tmp_path / "cases.csv").write_text("Monday's cases\nday;WET;do_rain\nMon;yes;\n\nTue;yes;no\n")
     status, out, notes = run("query", LAWN, "cases.csv", "--json")
     assert (status, "'day'" in notes) == (0, True)
     assert pd.read_json(io.StringIO(out)).round(3).to_numpy().tolist() == [

@@ -216,7 +216,9 @@ def test_dask_workers_of_which_one_is_killed(long_rows, tmp_path, monkeypatch):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "3,5")
     monkeypatch.setattr(cluster, "local_cluster", lambda n: clusters.append(start(n)) or clusters[0])
     monkeypatch.setattr(Folder, "write", write_and_kill)
+    environment = dict(os.environ)
     nlj.sweep(LONG, tmp_path, workers=2)
+    assert dict(os.environ) == environment
     assert (hosts, sorted(gpus)) == ({"127.0.0.1"}, ["3", "5"])
     same_rows(tmp_path, long_rows)
 

@@ -110,12 +110,11 @@ def _trained(
     steps = epochs * batches.count
     shuffled = (batch for _ in range(epochs) for batch in batches(rng.permutation(len(batches.y))))
     moments = _ADAM.init(weights)
-    with progress_bar(progress) as bar:
-        task = bar.add_task("Fitting", total=steps)
+    with progress_bar("Fitting", steps, progress) as bar:
         for step, batch in enumerate(shuffled):
             own_rate = np.float64(rate * (1 - step / steps) ** 2)
             weights, moments, _ = _step(batches.structure, weights, moments, batch, own_rate)
-            bar.advance(task)
+            bar.update()
     return np.asarray(weights)
 
 

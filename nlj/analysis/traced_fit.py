@@ -60,6 +60,7 @@ def fit_function(formula: Model, design: Data, *, seed: int = 0) -> Callable[[Ar
     size = len(structure.weight_names)
 
     @jax.custom_batching.custom_vmap
+    @jax.default_matmul_precision("highest")  # a GPU would otherwise multiply float32 to three digits
     def of_batch(counts: Array) -> Estimate:
         """From `counts[data set, events or trials, row]`."""
         valid = ((counts[:, 0] >= 0) & (counts[:, 0] <= counts[:, 1])).all(1)

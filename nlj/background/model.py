@@ -176,7 +176,7 @@ class Background:
         if self._varied:
             raise InputError(f"learn takes one setting, but there is a list for {', '.join(self._varied)}")
         by = as_list(by)
-        table = Table.read(data, [*COLUMNS, *as_list(features), *as_list(categories), *by], na).complete(by)
+        table = Table.read(data, [*COLUMNS, *as_list(features), *as_list(categories), *by], na).by_case().complete(by)
         groups = table.groups(by)
         parts = (Table(rows, table.notation) for _, rows in table.frame.groupby(groups.of_row))
         found = [

@@ -157,11 +157,7 @@ def weight_by_row(weight: float | str, seen: Dataset) -> Weight:
         return np.full(len(seen.table), weight)
     if weight in (OWN, SHARED):
         return weight
-    column = seen.table[weight]
-    values = column.numbers()
-    if (outside := (values < 0) | (values > 1)).any():
-        column.refuse(int(outside.argmax()), "is no weight: those are from 0 to 1")
-    return values[seen.groups.order].astype(float)
+    return seen.table[weight].probabilities("a weight")[seen.groups.order]
 
 
 def most_parents(given: int | None, nodes: int) -> int:

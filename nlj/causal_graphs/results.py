@@ -28,7 +28,7 @@ from nlj.queries.network import Network
 from nlj.util.display import as_html
 from nlj.util.errors import InputError, TooLargeError
 from nlj.util.limits import MAX_LISTED_NODES
-from nlj.util.progress import progress_bar
+from nlj.util.progress import quiet
 
 logger = logging.getLogger(__name__)
 
@@ -126,7 +126,7 @@ class Graphs:
                 f"there are {len(self.nodes)}. Name the rival networks in design"
             )
         experiments = Experiments.of(self.nodes, most)
-        with progress_bar(self._progress):
+        with quiet(not self._progress):
             marginal, expected = next_trial.moments(self._posterior, experiments)
         return experiments.records(marginal, expected, self.labels)
 
@@ -217,7 +217,7 @@ def graphs(
         accuracy = Accuracy(_THEIR_GOAL, seed, patient=False)
     families = Families(Tallies(NodeRows.of(seen), by_trial, assumed), assumed, accuracy)
     is_listed = len(names) <= MAX_LISTED_NODES
-    with progress_bar(progress):
+    with quiet(not progress):
         posterior = Listing(families) if is_listed else Summed(families)
     note_errors("a graph", posterior.evidence.error, Accuracy(tolerance and tolerance * len(names)))
     _note_impossible(np.isnan(posterior.probability[:, 0]), seen, by_trial)

@@ -20,7 +20,8 @@ _CACHE_FAULT = re.compile("Error (reading|writing) persistent compilation cache 
 def main() -> None:
     gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     from nlj.cli.app import app
-    from nlj.cli.output import printable, show_notes
+    from nlj.cli.output import show_notes
+    from nlj.util.display import printable
 
     # JAX would take most of a GPU at once, and leave too little for a sweep's worker on it.
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")

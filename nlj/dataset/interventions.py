@@ -15,7 +15,9 @@ from nlj.util.errors import InputError
 from nlj.util.messages import suggestion
 from nlj.util.values import fold
 
-_NOTHING_SET = {"none", "-", "obs", "observe", "observation"}
+_NOTHING_SET = {"none", "nothing", "no intervention", "-", "obs", "observe", "observed", "observation", "observational"}
+_AROUND_NAMES = re.compile(r"""^(?:do|c|set)(?=\()|[][(){}'"]""")
+"""Python and R write a list of names with these, as in `['A', 'B']`, `c("A", "B")` and `do(A)`."""
 _NEARLY = 0.75
 """The similarity, by `difflib`, from which one name is taken for a slip for another."""
 
@@ -68,10 +70,10 @@ def listed_in(column: Column, variables: Sequence[str], others: Iterable[str]) -
     """By variable, the rows whose cell names it. A cell may name `others` too."""
     spellings = {fold(variable): variable for variable in variables}
     allowed = {*spellings, *_NOTHING_SET, *map(fold, others)}
-    codes, cells = pd.factorize(column.series.where(~column.is_missing))
+    codes, cells = np.where(column.is_missing, -1, column.spelt.codes), column.spellings
     codes_of: dict[str, list[int]] = {}
-    for code, cell in enumerate(cells):
-        for name in _names_in(fold(cell), allowed):
+    for code in pd.unique(codes[codes >= 0]).tolist():
+        for name in _names_in(fold(cells[code]), allowed):
             if name not in allowed:
                 advice = suggestion(name, variables, "variables")
                 column.refuse_any(codes == code, f"should list the variables set: {advice}")
@@ -82,4 +84,5 @@ def listed_in(column: Column, variables: Sequence[str], others: Iterable[str]) -
 def _names_in(cell: str, known: Collection[str]) -> Iterator[str]:
     """Spaces separate names too, but for those within a known one."""
     for part in map(str.strip, re.split(r"[,;|+]", cell)):
-        yield from [part] if part in known else part.split()
+        bare = part if part in known else _AROUND_NAMES.sub("", part).strip()
+        yield from [bare] if bare in known else bare.split()

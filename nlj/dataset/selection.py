@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
+from functools import reduce
 
 import numpy as np
 
@@ -110,6 +111,11 @@ def select_rows(models: Sequence[Description], data: Data, options: DataOptions)
     trials = [effect.trials for effect in effects if effect.trials]
     table = read_table(data, [*effects, *causes], [*trials, *reserved], options.na)
 
+    events = [effect.column for effect in effects if effect.trials]
+    weights = table.case_weights([*events, *trials, *as_list(options.count)], as_list(options.drop))
+    counts = [*as_list(options.count), *as_list(weights)]
+    labels += as_list(weights)
+
     variables = dict.fromkeys(each.column for each in (*effects, *causes))
     refuse_split_names(table, [formula for model in models for formula in model.formulas], hidden)
     refuse_misspelt_setters(table, [*variables, *hidden], [*trials, *reserved])
@@ -130,7 +136,7 @@ def select_rows(models: Sequence[Description], data: Data, options: DataOptions)
     if options.missing != LEVEL:
         note_gaps(table, [*effects, *causes], gap_values)
 
-    repeats = None if options.count is None else table[options.count].counts()
+    repeats = reduce(np.multiply, (table[name].counts() for name in counts)) if counts else None
     return Selection(table, repeats, table.groups(as_list(options.by)), dots, gap_values, hidden, options.do)
 
 

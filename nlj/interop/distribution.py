@@ -12,6 +12,7 @@ from numpyro.distributions.util import validate_sample
 from nlj.dataset.causes import read_causes
 from nlj.model.circuits import Circuit, checked_binary
 from nlj.model.graph import Graph
+from nlj.util.errors import InputError
 
 
 class NoisyLogical(Distribution):
@@ -30,6 +31,10 @@ class NoisyLogical(Distribution):
     pytree_aux_fields = ("structure",)
 
     def __init__(self, circuit: Circuit, x: ArrayLike, *, validate_args: bool | None = None) -> None:
+        if not isinstance(circuit, Circuit):
+            raise InputError(
+                f"NoisyLogical takes a Circuit, such as one of a network's circuits, not {type(circuit).__name__}"
+            )
         if hasattr(x, "columns") or isinstance(x, Mapping):
             causes = read_causes(Graph.of([circuit.structure]), x)
             circuit, (x, _) = circuit.with_gap_states(causes.with_gaps), causes.of_node(0)

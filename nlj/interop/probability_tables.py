@@ -29,8 +29,7 @@ def read_probabilities(data: Data, name: str, options: DataOptions) -> tuple[np.
         logger.info("The causes are %s.", ", ".join(causes))
     table = table.complete(causes)
     states = _numbered_states(table, causes)
-    values = table[name].numbers()
-    table[name].refuse_any((values < 0) | (values > 1 + EXACT), "is not a probability from 0 to 1")
+    values = table[name].probabilities("a probability", slack=EXACT)
 
     probabilities = np.full(2 ** len(causes), np.nan)
     probabilities[states[::-1]] = values[::-1]  # of several assignments to one place, the last stays

@@ -3,28 +3,33 @@
 import re
 from collections import defaultdict
 from collections.abc import Callable
+from dataclasses import replace
 from functools import cached_property
 from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 import pandas as pd
 
+from nlj.io.frames import plain
 from nlj.io.notation import USUAL, Notation
 from nlj.model.conditions import Condition, Gap, Threshold, as_condition
 from nlj.util.errors import InputError
 from nlj.util.limits import MAX_COUNT
 from nlj.util.messages import excerpt, suggestion
+from nlj.util.units import Quantity, as_quantity
 from nlj.util.values import (
     MAX_EXACT_FLOAT,
     as_doubles,
     as_number,
     as_truth,
     as_truths,
+    clean,
     fold,
     is_number,
     level_key,
     parse_value,
     plain_form,
+    thousands_mark,
 )
 
 MAX_NUMBERS_AMONG_LEVELS = 10
@@ -35,7 +40,7 @@ _LONGEST_CODE = 2
 """Letters. In a word that has more, case carries no meaning."""
 _FEW_CATEGORIES = 4
 _CODE_FOR_A_GAP = re.compile(r"-9+|-?9{2,}")
-_IN_THOUSANDS = re.compile(r"\s*-?[1-9]\d{0,2}([.,])\d{3}(\1\d{3})*\s*")
+_WORDS_OF_A_PHRASE = re.compile(r"[^\W\d_]+")
 _INFINITIES = {sign + word: float(sign + word) for sign in ("", "+", "-") for word in ("inf", "infinity")}
 _CORRECT_IT = "Correct it, or if it marks a gap, list it in --na"
 
@@ -78,7 +83,7 @@ class Column:
 
     def __init__(self, name: str, series: pd.Series, notation: Notation = USUAL) -> None:
         self.name, self.notation = name, notation
-        self._unlabelled = series
+        self._unlabelled = series = plain(series)
         self.series = notation.labelled(name, series) if notation.value_labels else series
         self._is_numeric = holds_numbers(self.series.dtype) and not notation.na  # 99 may be a mark
 
@@ -128,8 +133,10 @@ class Column:
         codes, spellings = self.spelt
         if self._is_numeric and spellings.dtype.kind != "f":
             return Coded(codes, spellings.tolist())
-        if self.notation.separator == "," and self._marked_as_thousands:
-            spellings = [text.replace(",", "") for text in spellings]
+        if mark := self._thousands_mark:
+            spellings = [
+                x.replace(mark, "") if isinstance(x, str) and thousands_mark(x) == mark else x for x in spellings
+            ]
         values = [parse_value(spelling) for spelling in spellings]
         missing = self.notation.find_missing(self.name, values)
         places: dict[Any, int] = {}
@@ -211,16 +218,63 @@ class Column:
 
     @cached_property
     def _measured(self) -> np.ndarray:
-        """Each row's number, which for a labelled column is its code; NaN for a gap or a word."""
+        """Each row's number, without any unit; NaN for a gap or a word."""
+        if (numerals := self._numerals) is not self:
+            return np.where(self.is_missing, np.nan, numerals._measured)
         if self._is_numeric:
             return as_doubles(self.series.to_numpy())
         if self.series.dtype.kind in "iuf" and not self.notation.na:  # pandas' types that have a null
-            is_single = self.series.dtype.kind == "f" and self.series.dtype.itemsize < np.dtype(float).itemsize
-            return as_doubles(self.series.to_numpy(np.float32 if is_single else float, na_value=np.nan))
-        column = self if self.series is self._unlabelled else Column(self.name, self._unlabelled)
-        codes, values = column.parsed
+            return self.series.to_numpy(float, na_value=np.nan)
+        codes, values = self.parsed
         numbers = [_INFINITIES.get(fold(x), as_number(x)) if isinstance(x, str) else x for x in values]
-        return np.where(self.is_missing, np.nan, np.array([*numbers, np.nan], float)[codes])
+        return np.array([*numbers, np.nan], float)[codes]
+
+    @cached_property
+    def _numerals(self) -> "Column":
+        """The column whose cells spell this one's numbers: itself, its codes, or its cells less their unit."""
+        if self.name in self.notation.value_labels:
+            codes = self._unlabelled.mask(self.is_missing)
+            return Column(self.name, self.notation.measured(self.name, codes))._numerals
+        if len(self._units) != 1 or "" in self._units:
+            return self
+        texts = np.array([*(each and each.number for each in self._quantities), None], object)
+        has_point = any(each and each.has_decimal_point for each in self._quantities)
+        notation = replace(self.notation, separator=",") if has_point else self.notation
+        return Column(self.name, pd.Series(texts[self.spelt.codes], self.series.index, object), notation)
+
+    @cached_property
+    def _quantities(self) -> list[Quantity | None]:
+        """Each spelling's number and unit, or None for a gap. There are none unless a unit is all that is no number."""
+        if self.series.dtype.kind in "biufmM":
+            return []
+        words = [value for value in self.parsed.values if isinstance(value, str) and not is_number(value)]
+        if not words or not all(map(as_quantity, words)):
+            return []
+        is_gap = np.zeros(len(self.spellings) + 1, bool)
+        is_gap[self.spelt.codes] = self.is_missing
+        return [None if gap else as_quantity(clean(str(x))) for x, gap in zip(self.spellings, is_gap, strict=False)]
+
+    @cached_property
+    def _units(self) -> dict[str, int]:
+        """Each unit, with the place of a spelling that has it. A bare 0 is in any unit."""
+        units: dict[str, int] = {}
+        for place, each in enumerate(self._quantities):
+            if each and (each.unit or parse_value(each.number) != 0):
+                units.setdefault(each.unit, place)
+        return units
+
+    def _refuse_words(self, problem: str) -> None:
+        if len(self._units) > 1:
+            (unit, first), (_, other), *_ = sorted(self._units.items(), key=lambda entry: bool(entry[0]))
+            like = excerpt(str(self.spellings[first]).strip())
+            mismatch = f"has another unit than {like}" if unit else f"is not a plain number, as {like} is"
+            self.refuse(self.spelt.first_row(other), f"{mismatch}: correct it, or write the whole column in one unit")
+        self.refuse_any(self.is_word, problem)
+
+    def _refuse_units(self, problem: str) -> None:
+        for unit, place in self._units.items():
+            if unit:
+                self.refuse(self.spelt.first_row(place), problem)
 
     @property
     def is_word(self) -> np.ndarray:
@@ -240,19 +294,30 @@ class Column:
     def distinct_numbers(self) -> int:
         return len(np.unique(self._measured[~np.isnan(self._measured)]))
 
-    @cached_property
-    def _marked_as_thousands(self) -> list[str]:
+    def _grouped_by(self, mark: str) -> list[str]:
         """The cells such as 45,000; but none if a cell such as 0,625 or 1,5 shows that mark to be the decimal one."""
         if self.series.dtype.kind in "biuf":
             return []
-        mark = self.notation.grouping_mark
         marked = [cell for cell in self.spellings if isinstance(cell, str) and mark in cell]
-        return marked if all(map(_IN_THOUSANDS.fullmatch, marked)) else []
+        return marked if all(thousands_mark(cell) == mark for cell in marked) else []
 
-    @property
+    @cached_property
+    def _thousands_mark(self) -> str | None:
+        """The mark that surely separates thousands: in a file of commas, or where a cell such as 1,520.25 shows it."""
+        for mark, decimal in (",.", ".,"):
+            grouped = self._grouped_by(mark)
+            if any(decimal in cell for cell in grouped) or (grouped and mark == self.notation.separator):
+                return mark
+        return None
+
+    @cached_property
     def has_unclear_marks(self) -> bool:
         """Whether cells such as 1,625 could be decimals or thousands. Between commas, 1,200,000 settles it."""
-        marks = [cell.count(self.notation.grouping_mark) for cell in self._marked_as_thousands]
+        mark = self.notation.grouping_mark
+        grouped = self._grouped_by(mark)
+        if any("," in cell and "." in cell for cell in grouped):
+            return False
+        marks = [cell.count(mark) for cell in grouped]
         return 1 in marks and (self.notation.separator != "," or max(marks) == 1)
 
     def _refuse_unclear(self, marks: str, advice: str) -> None:
@@ -261,23 +326,35 @@ class Column:
 
     def measurements(self, advice: str = "") -> np.ndarray:
         """The numbers that thresholds cut, with NaN for a gap. Between commas, "45,000" is a whole number."""
-        self.refuse_any(self.is_word, _sentences("is not a number, as a threshold needs", _CORRECT_IT, advice))
-        if self.notation.separator != "," and self.has_unclear_marks:
-            self._refuse_unclear(self.notation.grouping_mark, "write it with no separator, or with a fourth decimal")
+        self._refuse_words(_sentences("is not a number, as a threshold needs", _CORRECT_IT, advice))
+        numerals = self._numerals
+        if numerals.notation.separator != "," and numerals.has_unclear_marks:
+            advice = "write it with no separator, or with a fourth decimal"
+            numerals._refuse_unclear(numerals.notation.grouping_mark, advice)
         return self._measured
 
     def numbers(self) -> np.ndarray:
         """The numbers in a column with no gaps, such as ratings, which may well have three decimals."""
-        if self.notation.separator == "," and self.has_unclear_marks:
-            self._refuse_unclear(",", "write it with a decimal point, or with neither")
+        self._refuse_words("is not a number")
+        if self._numerals.notation.separator == "," and self._numerals.has_unclear_marks:
+            self._numerals._refuse_unclear(",", "write it with a decimal point, or with neither")
         self.refuse_any(~np.isfinite(self._measured), "is not a number")
         return self._measured.copy()
+
+    def probabilities(self, what: str, slack: float = 0) -> np.ndarray:
+        """`numbers` from 0 to 1, which messages call `what`. They take no unit, since 0.5% would be read as ½."""
+        problem = f"is not {what} from 0 to 1"
+        self._refuse_units(problem)
+        numbers = self.numbers()
+        self.refuse_any((numbers < 0) | (numbers > 1 + slack), problem)
+        return numbers
 
     def counts(self) -> np.ndarray:
         if self._is_numeric:
             numbers = self.series.to_numpy()
         else:
-            if self.notation.separator != ",":
+            self._refuse_units("is not a number")
+            if self.notation.separator != "," and not self._thousands_mark:
                 self._refuse_unclear(".,", "write whole counts without either")
             numbers = self._measured
             self.refuse_any(~np.isfinite(numbers), "is not a number")
@@ -302,7 +379,7 @@ class Column:
         if len(same) == len(values):
             return Coded(codes, values)
         for first, *others in same.values():
-            if others and not self.is_binary and not _is_one_word(list(map(plain_form, [first, *others]))):
+            if others and not self.is_binary and not _is_one_phrase(list(map(plain_form, [first, *others]))):
                 problem = f"differs from {first!r} in letter case alone: spell them alike, or rename one"
                 self.refuse(self.parsed.first_row(values.index(others[0])), problem)
         places = {key: place for place, key in enumerate(same)}
@@ -415,8 +492,17 @@ def _zeros_and_ones(cells: np.ndarray) -> Coded | None:
     return Coded(bits, [False, True] if cells.dtype == bool else [0, 1])
 
 
-def _is_one_word(spellings: list[str]) -> bool:
-    """Whether these are one word capitalised in the usual ways (Drug, DRUG), rather than codes (AA, Aa, aa)."""
+def _is_one_phrase(spellings: list[str]) -> bool:
+    """Whether these are the same words capitalised in usual ways (Drug, DRUG), rather than codes (AA, Aa, aa)."""
+    if len(set(spellings)) == 1:
+        return True
+    if sum(map(str.isalpha, spellings[0])) <= _LONGEST_CODE:
+        return False
+    return all(map(_is_one_word, zip(*map(_WORDS_OF_A_PHRASE.findall, spellings), strict=False)))
+
+
+def _is_one_word(spellings: tuple[str, ...]) -> bool:
     word = spellings[0].lower()
-    usual = {word, word.upper(), word.title(), word.capitalize()}
-    return len(set(spellings)) == 1 or (sum(map(str.isalpha, word)) > _LONGEST_CODE and usual.issuperset(spellings))
+    is_genotype = len(word) == 2 and word[0] == word[1] and word.capitalize() in spellings
+    is_usual = {word, word.upper(), word.capitalize()}.issuperset(spellings)
+    return len(set(spellings)) == 1 or (is_usual and not is_genotype)

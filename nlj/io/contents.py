@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from nlj.util.errors import InputError, TooLargeError, reason_for
+from nlj.util.limits import MAX_FILE_BYTES
 
 logger = logging.getLogger(__name__)
 
@@ -32,9 +33,11 @@ _COMPRESSIONS: dict[bytes, Callable[[io.BytesIO], Any]] = {
 _ENCODINGS = (
     *("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"),
     *(f"cp{page}" for page in (874, 932, 949, *range(1250, 1259))),  # Windows
-    *("gb18030", "big5", "euc-jp", "koi8-r", "iso8859-2", "mac-roman", "cp437", "cp850", "cp858"),
+    *("gb18030", "big5"),  # which include Windows's pages for Chinese
 )
-"""What people save. Left to itself, chardet reads `RT+ASA` as UTF-7."""
+"""What people save today. Left to itself, chardet reads `RT+ASA` as UTF-7, and `café` in a page of DOS's."""
+_CONTROLS_IN_TEXT = bytes.maketrans(b"\x1a\x1b", b"  ")
+"""DOS's end of file and the escape key, which chardet takes for signs of a binary file."""
 
 
 class SizeLimit(NamedTuple):
@@ -46,6 +49,11 @@ class SizeLimit(NamedTuple):
     def check(self, size: int) -> None:
         if size > self.bytes:
             raise TooLargeError(self.message)
+
+
+TABLE_LIMIT = SizeLimit(
+    MAX_FILE_BYTES, f"the limit for a file is {MAX_FILE_BYTES >> 30} GiB, unpacked: pass its counts, or a frame"
+)
 
 
 @contextmanager
@@ -116,7 +124,8 @@ def is_guess(encoding: str) -> bool:
 def as_text(content: bytes) -> io.TextIOWrapper:
     from chardet import detect
 
-    found = detect(content, max_bytes=len(content) + 1, prefer_superset=False, include_encodings=_ENCODINGS)
+    sample = content.translate(_CONTROLS_IN_TEXT)
+    found = detect(sample, max_bytes=len(content) + 1, prefer_superset=False, include_encodings=_ENCODINGS)
     if (encoding := found["encoding"]) is None:
         raise InputError(
             f"this is not text, but {found['mime_type']}. A file of another format needs its usual suffix, such as "

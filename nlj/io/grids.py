@@ -10,6 +10,8 @@ from typing import Any, NamedTuple, NoReturn, TextIO
 
 import pandas as pd
 
+from nlj.io.contents import as_text, is_guess
+from nlj.io.notation import Notation
 from nlj.util.errors import InputError
 from nlj.util.values import clean, fold
 
@@ -37,6 +39,7 @@ _NO_ROW_NAME = re.compile(r"-.*\d|0([.,]\d*)?|\d+[.,]\d{3,}")
 """A negative number, a 0, or a measurement."""
 _END_MARKS = {"```", "end of file"}
 """Markdown's and Gorilla's."""
+_MEND_QUOTE = "Remove it, or put the whole cell in quotes and double this one"
 
 
 def refuse_format(name: str) -> NoReturn:
@@ -112,8 +115,9 @@ def _read_top(lines: list[str], dialect: dict[str, Any], wanted: set[str]) -> _R
     return _Reading(dialect, top, find_header(top, wanted))
 
 
-def read_text(text: TextIO, wanted: set[str]) -> tuple[pd.DataFrame, str]:
-    """The table in a text, and its separator: the one under which a row has the `wanted` names."""
+def read_text(content: bytes, wanted: set[str]) -> tuple[pd.DataFrame, Notation]:
+    """The table in a text. Its separator is the one under which a row has the `wanted` names."""
+    text = as_text(content)
     lines = text.readlines(_TOP_CHARACTERS)
     start = "".join(lines)
     if not start.strip():
@@ -124,9 +128,10 @@ def read_text(text: TextIO, wanted: set[str]) -> tuple[pd.DataFrame, str]:
     for name, pattern in _NOT_TABLES.items():
         if pattern.match(start) and not reading.merit().has_table:
             refuse_format(name)
-    text.seek(0)
-    kinds = reading.column_types()
-    grid = pd.read_csv(text, names=list(kinds), dtype=kinds, na_filter=False, skip_blank_lines=False, **reading.dialect)
+    grid = _read_grid(text, reading)
+    separator = reading.dialect["delimiter"]
+    if b'"' in content and len(grid) <= max(content.count(end, 0, -2) for end in (b"\n", b"\r")):  # cells span lines
+        _refuse_swallowed_rows(grid, reading.width, separator)
     names = reading.names
     body = grid.iloc[reading.header.row + 1 :]
     if _has_row_names(body, reading, start, wanted):
@@ -134,7 +139,50 @@ def read_text(text: TextIO, wanted: set[str]) -> tuple[pd.DataFrame, str]:
     for _, cells in body.iloc[:, len(names) :].items():
         if (row := _first_filled(cells)) is not None:
             raise InputError(f"row {row + 1} has the value {cells[row][:60]!r} past the {reading.width} named columns")
-    return as_table(names, body.iloc[:, : len(names)]), reading.dialect["delimiter"]
+    bare = _rows_of_bare_separators(text, body, separator)
+    notation = Notation(
+        untyped=True, separator=separator, guessed_encoding=is_guess(text.encoding), bare_separators=bare
+    )
+    return as_table(names, body.iloc[:, : len(names)]), notation
+
+
+def _read_grid(text: TextIO, reading: _Reading) -> pd.DataFrame:
+    text.seek(0)
+    kinds = reading.column_types()
+    options = {"names": list(kinds), "dtype": kinds, "na_filter": False, "skip_blank_lines": False}
+    try:
+        return pd.read_csv(text, **options, **reading.dialect)
+    except pd.errors.ParserError as error:
+        if found := re.search(r"EOF inside string starting at row (\d+)", str(error)):
+            raise InputError(f"row {int(found[1]) + 1} opens a quote that is never closed. {_MEND_QUOTE}") from None
+        raise
+
+
+def _refuse_swallowed_rows(grid: pd.DataFrame, width: int, separator: str) -> None:
+    """A cell may have line breaks within quotes. But if its lines have the shape of rows, a quote has gone astray."""
+    for place, cells in grid.items():
+        for row, cell in cells[cells.str.contains("\n", regex=False)].items():
+            first, *whole, _ = cell.split("\n")
+            widths = {line.count(separator) + 1 for line in whole if line}
+            if place + first.count(separator) + 1 >= width and all(each >= width for each in widths):
+                raise InputError(
+                    f"row {row + 1} opens a quote that takes in the next {len(whole) + 1:,} lines. {_MEND_QUOTE}"
+                )
+
+
+def _rows_of_bare_separators(text: TextIO, body: pd.DataFrame, separator: str) -> list[int]:
+    """pandas reads them as it does an empty line, so where there are blank rows, the text is looked at again."""
+    blank = body
+    for place in body.columns:
+        if (blank := blank[blank[place] == ""]).empty or separator == " ":
+            return []
+    text.seek(0)
+    starts_line = f"\n{separator}"
+    if starts_line not in text.read():
+        return []
+    text.seek(0)
+    rows = set(blank.index)
+    return [row + 1 for row, cells in enumerate(csv.reader(text, delimiter=separator)) if row in rows and cells[1:]]
 
 
 def _has_row_names(body: pd.DataFrame, reading: _Reading, start: str, wanted: set[str]) -> bool:
@@ -156,13 +204,13 @@ def _has_row_names(body: pd.DataFrame, reading: _Reading, start: str, wanted: se
     # Either R's last column is empty, or each row ends with a separator. A job has no use for an empty column.
     quotes_numbers = re.search(rf'{re.escape(separator)}"\d+"', start)  # which R does not
     looks_like_r = (is_quoted and not quotes_numbers) or (is_numbered and not _COUNTER.search(fold(reading.names[0])))
-    if looks_like_r or (fold(reading.names[-1]) not in wanted and _could_be_row_names(names)):
+    is_in_doubt = fold(reading.names[-1]) not in wanted or (could_be and not is_numbered)
+    if looks_like_r or (is_in_doubt and _could_be_row_names(names)):
         raise InputError(
             f"row {names.index[0] + 1} and those below have one cell more than the header, and the last is empty. If "
             f"the first column holds R's row names, give it a name; if not, end the header with a separator too"
         )
-    if could_be and not is_numbered and _could_be_row_names(names):
-        logger.warning("Each row ends with a spare separator. If it starts with R's row name, give that column a name.")
+
     return False
 
 

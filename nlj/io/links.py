@@ -1,43 +1,71 @@
-"""A network of noisy-ORs ↔ a table of links, with the columns `cause`, `effect` and `weight`.
+"""A network of noisy-ORs and their preventers ↔ a table of links: `cause`, `effect`, `weight` and any `sign`.
 
 A cell names a variable as it is. The cause `1` is a background or a base rate. `site[b]` and `age[>50]` mean what they
 do in a formula, and so do backquotes, which a name needs if it would otherwise be read as one of these.
+A preventive link can block all of its effect's generative ones, whatever the order of the rows.
 """
 
+import re
 from collections import Counter
 from contextlib import suppress
-from itertools import pairwise
+from itertools import chain, pairwise
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
+from nlj.io.columns import Column
 from nlj.io.table import Data, Table
+from nlj.likelihood.gates import Gate
 from nlj.model.graph import Graph, check_size, check_spellings
-from nlj.model.structure import Structure, noisy_or
+from nlj.model.structure import SIGNS, Structure, plain_chain
 from nlj.model.syntax import parse, quote
 from nlj.model.variables import Indicator
 from nlj.util.errors import InputError
-from nlj.util.values import as_truth, clean, level_key, parse_value
+from nlj.util.values import as_truth, clean, fold, level_key, parse_value
 
 BACKGROUND = "1"
-_COLUMNS = ("cause", "effect", "weight")
+_ENDS = (("cause", "effect"), ("from", "to"), ("source", "target"), ("parent", "child"))
+_WEIGHTS = ("weight", "strength", "probability")
+_SIGN_COLUMNS = ("sign", "gate", "polarity")
+_GATE_OF_SIGN = {
+    **dict.fromkeys(("+", "1", "or", "noisy-or", "positive", "generative", "generates", "causes"), Gate.OR),
+    **dict.fromkeys(("excitatory", "activation", "activates", "promotes", "increases"), Gate.OR),
+    **dict.fromkeys(("-", "\u2212", "\u2013", "-1", "and-not", "noisy-and-not", "negative"), Gate.AND_NOT),
+    **dict.fromkeys(("preventive", "preventative", "prevents", "inhibitory", "inhibition", "inhibits"), Gate.AND_NOT),
+    "decreases": Gate.AND_NOT,
+}
+_NO_SIGN = -1
 _SHOWN_COLUMNS = 12
+
+
+class _Links(NamedTuple):
+    cause: Column
+    effect: Column
+    weight: Column
+    others: list[Column]
 
 
 def links_of(graph: Graph, weights: np.ndarray) -> pd.DataFrame:
     graph.check_whole("a table of links")
     names = list(map(_cell_for, graph.indicators))
-    causes, effects = [], []
+    causes, effects, signs = [], [], []
     places: list[int] = []
     for node, (structure, parents) in enumerate(zip(graph.nodes, graph.parents, strict=True)):
         rows = structure.literals()
-        if not structure.is_noisy_or or any(len(row) > 1 or min(row, default=1) < 0 for row in rows):
-            raise InputError(f"links hold noisy-ORs of single causes, and {structure.effect} is not one")
+        gates = structure.gate.tolist()
+        has_preventers_last = structure.tree is None and gates == sorted(gates) and Gate.EITHER not in gates
+        if not has_preventers_last or any(len(row) > 1 or min(row, default=1) < 0 for row in rows):
+            raise InputError(
+                f"links hold noisy-ORs of single causes, with any preventers last, and {structure.effect} is not one"
+            )
+        signs += [SIGNS[gate] for gate in gates or [Gate.OR]]
         # A node that has no gate is never present, which takes a background of weight 0 to say.
         causes += [names[parents[row[0] - 1]] if row else BACKGROUND for row in rows] or [BACKGROUND]
         effects += [names[node]] * max(len(rows), 1)
         places += range(*graph.starts[node : node + 2]) or [-1]
-    return pd.DataFrame({"cause": causes, "effect": effects, "weight": np.append(weights, 0)[places]})
+    links = pd.DataFrame({"cause": causes, "effect": effects, "weight": np.append(weights, 0)[places]})
+    return links.assign(sign=signs) if SIGNS[Gate.AND_NOT] in signs else links
 
 
 def _cell_for(indicator: Indicator) -> str:
@@ -65,41 +93,63 @@ def _is_whole_number(name: str) -> bool:
 
 def read_links(data: Data) -> tuple[Graph, np.ndarray]:
     """The graph and its weights."""
-    table = _read_table(data)
-    weights = table["weight"].numbers()
-    table["weight"].refuse_any((weights < 0) | (weights > 1), "is not a weight from 0 to 1")
+    links = _read_table(data)
+    weights = links.weight.probabilities("a weight")
 
-    names, effect, cause = _numbered(table)
+    names, effect, cause = _numbered(links)
     if (is_repeat := pd.Index(effect * len(names) + cause).duplicated()).any():
         row = int(is_repeat.argmax())
-        table["cause"].refuse(row, f"is linked to {names[effect[row]]!r} a second time")
+        links.cause.refuse(row, f"is linked to {names[effect[row]]!r} a second time")
     if BACKGROUND in names:
-        _check_background(table, names, effect, cause)
+        _check_background(links, names, effect, cause)
 
     indicators = _indicators_in(names, effects=int(effect.max()) + 1)
-    order = np.argsort(effect, kind="stable")
-    causes = [indicators[number] for number in cause[order].tolist()]
+    gates = _gates(links)
+    order = np.lexsort((gates, effect))
+    ordered = list(zip((indicators[number] for number in cause[order].tolist()), gates[order].tolist(), strict=True))
     bounds = pairwise([0, *np.bincount(effect).cumsum().tolist()])
-    graph = Graph.of([_noisy_or_of(indicators[node], causes[start:end]) for node, (start, end) in enumerate(bounds)])
+    graph = Graph.of([_chain_of(indicators[node], ordered[start:end]) for node, (start, end) in enumerate(bounds)])
     check_spellings(graph)
     return graph, weights[order].astype(float)
 
 
-def _read_table(data: Data) -> Table:
-    table = Table.read(data, _COLUMNS, na=[""])  # a variable may be called NA or None
-    if absent := [name for name in _COLUMNS if name not in table]:
+def _read_table(data: Data) -> _Links:
+    table = Table.read(data, [*chain(*_ENDS), *_WEIGHTS], na=[""])  # a variable may be called NA or None
+    ends = next((pair for pair in _ENDS if all(name in table for name in pair)), _ENDS[0])
+    names = (*ends, next((name for name in _WEIGHTS if name in table), _WEIGHTS[0]))
+    if absent := [name for name in names if name not in table]:
         raise InputError(
-            f"a table of links needs the columns cause, effect and weight, and this has no {absent[0]!r}: its columns "
-            f"are {', '.join(map(repr, table.names[:_SHOWN_COLUMNS]))}. A file of formulas has the suffix .nlj"
+            "a table of links needs the columns cause and effect (or from and to, or source and target) and weight, "
+            f"and this has no {absent[0]!r}: its columns are {', '.join(map(repr, table.names[:_SHOWN_COLUMNS]))}. "
+            "A file of formulas has the suffix .nlj"
         )
-    table = table.complete(_COLUMNS)
+    table = table.complete(names)
     check_size(0, len(table))
-    return table
+    places = list(map(table.place_of, names))
+    cause, effect, weight = map(table.at, places)
+    return _Links(cause, effect, weight, [table.at(place) for place in range(len(table.names)) if place not in places])
 
 
-def _numbered(links: Table) -> tuple[list[str], np.ndarray, np.ndarray]:
+def _gates(links: _Links) -> np.ndarray:
+    """`[link]`: its gate, from any column that is called a sign, or has a preventer's sign in any cell."""
+    found: list[np.ndarray] = []
+    for column in links.others:
+        keys = [re.sub("[ _]", "-", level_key(cell)) for cell in column.spellings]
+        # Under another name, a dash among notes or a -1 among numbers is no sign.
+        is_all_signs = set(keys) <= {"", *_GATE_OF_SIGN} and len(set(keys) - {"", "-"}) > 0
+        has_a_word = any(_GATE_OF_SIGN.get(key) == Gate.AND_NOT and key[0].isalpha() for key in keys)
+        has_preventers = Gate.AND_NOT in map(_GATE_OF_SIGN.get, keys)
+        if fold(column.name) in _SIGN_COLUMNS or (has_preventers and (is_all_signs or has_a_word)):
+            gates = np.array([*(_GATE_OF_SIGN.get(key or "+", _NO_SIGN) for key in keys), Gate.OR])[column.spelt.codes]
+            column.refuse_any(gates == _NO_SIGN, "is no sign of a link: write + or -")
+            column.refuse_any(gates != (found or [gates])[0], "disagrees with the link's other sign")
+            found.append(gates)
+    return found[0] if found else np.full(len(links.cause), Gate.OR)
+
+
+def _numbered(links: _Links) -> tuple[list[str], np.ndarray, np.ndarray]:
     """The names, effects first, and the numbers of each link's effect and cause. Letter case makes no new name."""
-    cells = np.concatenate([links[name].series.to_numpy(object) for name in ("effect", "cause")])
+    cells = np.concatenate([column.series.to_numpy(object) for column in (links.effect, links.cause)])
     spelling_of_cell, spellings = pd.factorize(cells)
     numbers, _ = pd.factorize(np.array(list(map(level_key, spellings)), object))
     _, firsts = np.unique(numbers, return_index=True)
@@ -112,11 +162,11 @@ def _name(cell: object) -> str:
     return clean(cell) if isinstance(cell, str) and level_key(cell) != BACKGROUND else level_key(cell)
 
 
-def _check_background(table: Table, names: list[str], effect: np.ndarray, cause: np.ndarray) -> None:
+def _check_background(links: _Links, names: list[str], effect: np.ndarray, cause: np.ndarray) -> None:
     background = names.index(BACKGROUND)
-    table["effect"].refuse_any(effect == background, "is the background, which is only ever a cause")
+    links.effect.refuse_any(effect == background, "is the background, which is only ever a cause")
     if others := [name for name in names if name != BACKGROUND and _is_whole_number(name)]:
-        table["cause"].refuse_any(
+        links.cause.refuse_any(
             cause == background,
             f"could be the background or a node, since another is called {others[0]}. Give the nodes names, or write "
             f"their numbers in backquotes, as in `{others[0]}`",
@@ -132,12 +182,16 @@ def _indicators_in(names: list[str], effects: int) -> list[Indicator | None]:
     return [None if name == BACKGROUND else Indicator(name) if own.column in are_names else own for name, own in pairs]
 
 
-def _noisy_or_of(effect: Indicator | None, causes: list[Indicator | None]) -> Structure:
+def _chain_of(effect: Indicator | None, links: list[tuple[Indicator | None, int]]) -> Structure:
+    """The structure whose links are these causes and gates, with the generative ones first."""
     assert effect is not None
+    gates = [gate for _, gate in links]
+    if gates[0] != Gate.OR:
+        raise InputError(f"every link to {effect} is preventive, so nothing makes it happen: give it one from 1")
     inputs: list[Indicator] = []
     literals: list[tuple[int, ...]] = []
-    for cause in causes:
+    for cause, _ in links:
         if cause is not None:
             inputs.append(cause)
         literals.append(() if cause is None else (len(inputs),))
-    return noisy_or(effect, inputs, literals)
+    return plain_chain(effect, inputs, literals, gates)

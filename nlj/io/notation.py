@@ -7,6 +7,7 @@ from itertools import compress
 
 import pandas as pd
 
+from nlj.util.units import have_one_unit
 from nlj.util.values import Value, as_truth, as_truths, find_missing, fold, level_key, parse_value
 
 FREE = "free"
@@ -29,7 +30,11 @@ class Notation:
     levels: Mapping[str, Collection[str]] = field(default_factory=dict)
     """Those that the job names in each column."""
     value_labels: Mapping[str, Mapping[Value, str]] = field(default_factory=dict)
-    """What a Stata or SPSS file calls each column's codes."""
+    """What a Stata or SPSS file calls each column's codes, by the column's exact name."""
+    case_weights: str | None = None
+    """The column by which an SPSS file weights its rows."""
+    bare_separators: Collection[int] = ()
+    """The rows of a text that have separators and nothing else, as a case of which nothing is known is written."""
     untyped: bool = False
     """Whether numbers come as text."""
     separator: str | None = None
@@ -37,6 +42,8 @@ class Notation:
     guessed_encoding: bool = False
     """Whether letters outside ASCII may have been read as others."""
     from_file: bool = False
+    has_settings: bool = True
+    """Whether a column such as `do_A` records interventions. Among a classifier's features it is one more."""
 
     @property
     def grouping_mark(self) -> str:
@@ -46,7 +53,7 @@ class Notation:
     def find_missing(self, column: str, values: list[Value]) -> list[bool]:
         named = self.levels.get(fold(column), ())
         gaps = find_missing(values, self.na, named)
-        if not intervened_on(str(column)) or FREE in named:
+        if not (self.has_settings and intervened_on(str(column))) or FREE in named:
             return gaps
         with_free = [gap or fold(value) == FREE for value, gap in zip(values, gaps, strict=True)]
         settings = [value for value, gap in zip(values, with_free, strict=True) if not gap]
@@ -55,7 +62,7 @@ class Notation:
 
     def labelled(self, column: str, codes: pd.Series) -> pd.Series:
         """A Stata or SPSS column as its labels, unless the job names its codes or they serve better."""
-        if not (labels := self.value_labels.get(fold(column))):
+        if not (labels := self.value_labels.get(column)):
             return codes
         label_values = [parse_value(label) for label in labels.values()]
         gaps = list(compress(labels, self.find_missing(column, label_values)))
@@ -70,6 +77,12 @@ class Notation:
         if names_label or (not names_code and _labels_serve(labels, present)):
             return codes.map({code: labels.get(code, code) for code in present})
         return codes
+
+    def measured(self, column: str, codes: pd.Series) -> pd.Series:
+        """What a Stata or SPSS column measures: its codes, unless their labels are numbers in one unit."""
+        labels = self.value_labels.get(column, {})
+        found = codes.dropna().unique().tolist() if labels else []
+        return codes.map(labels) if have_one_unit(str(labels.get(code, "")).strip() for code in found) else codes
 
 
 USUAL = Notation()

@@ -12,7 +12,9 @@ import numpy as np
 import pandas as pd
 
 from nlj.io.columns import Column
-from nlj.io.files import File, from_arrow, read_file
+from nlj.io.contents import TABLE_LIMIT
+from nlj.io.files import File, read_file
+from nlj.io.frames import as_frame
 from nlj.io.notation import USUAL, Notation, intervened_on
 from nlj.io.output_columns import typed
 from nlj.io.rows import find_header_rows
@@ -103,7 +105,7 @@ class Table:
         """Whether any column is named as `do_A` is."""
         for place, name in enumerate(self.names):
             self._places[fold(name)].append(place)
-            if variable := intervened_on(name):
+            if notation.has_settings and (variable := intervened_on(name)):
                 self.has_settings = True
                 if fold(DO_PREFIX + variable) != fold(name):
                     self._places[fold(DO_PREFIX + variable)].append(place)
@@ -145,7 +147,7 @@ class Table:
         """A column or a level that a job names may be absent, and one that was decoded wrongly would pass for that."""
         _check_letters({fold(name) for name in wanted if not intervened_on(str(name))}, self.names)
         for name, levels in self.notation.levels.items():
-            if name in self and not all(map(str.isascii, levels)):
+            if name in self:
                 _check_letters(levels, self[name].spellings)
 
     def __len__(self) -> int:
@@ -226,6 +228,38 @@ class Table:
         blank = self._blank_rows()
         return self._select(~blank) if blank.any() else self
 
+    def without_empty_lines(self) -> "Table":
+        """The rows of a file that are cases. A row of bare separators is one, of which nothing is known."""
+        filled = self.without_blank_rows()
+        if not self.notation.bare_separators:
+            return filled
+        rows = filled.frame.index.union(list(self.notation.bare_separators))
+        return Table(filled.frame.astype(object).reindex(rows, fill_value=""), self.notation)
+
+    def case_weights(self, counts: Iterable[str] = (), dropped: Iterable[str] = ()) -> str | None:
+        """The column by which the file weights its rows, unless the job already takes it for one of its `counts`.
+
+        Weights that are not whole, such as a survey's, are no counts. They are refused, unless they are `dropped`.
+        """
+        name = self.notation.case_weights
+        if name is None or fold(name) in map(fold, counts):
+            return None
+        column = self[name].without_gaps()
+        if (is_fraction := column.numbers() % 1 != 0).any() and fold(name) in map(fold, dropped):
+            return None
+        problem = f"is this case's weight, and is no whole count. Turn weighting off, or ignore it with --drop {name}"
+        column.refuse_any(is_fraction, problem)
+        return name
+
+    def by_case(self) -> "Table":
+        """The table with each row as often as the file's weights say, for a job that takes no column of counts."""
+        if (name := self.case_weights()) is None:
+            return self
+        counts = self[name].counts()
+        TABLE_LIMIT.check(int(counts.sum()) * len(self.names) * np.dtype(float).itemsize)
+        rows = np.arange(len(self)).repeat(counts.astype(int))
+        return Table(self.frame.iloc[rows], replace(self.notation, case_weights=None))
+
     def _blank_rows(self) -> np.ndarray:
         blank = np.ones(len(self), bool)
         for place in range(len(self.names)):
@@ -245,13 +279,15 @@ class Table:
 
     @property
     def variables(self) -> list[str]:
-        """The columns' names, but for a first column of row names, as R and pandas write it."""
+        """The columns' names, but for case weights, and for a first column of row names as R and pandas write it."""
         has_row_names = self.names and self.names[0] in _UNNAMED and len(self.at(0).spellings) == len(self)
-        return self.names[1:] if has_row_names else self.names
+        return [name for name in self.names[1 if has_row_names else 0 :] if name != self.notation.case_weights]
 
     @property
     def possible_causes(self) -> list[str]:
         """`variables`, but for a column such as `do_A`, which records interventions on the column `A`."""
+        if not self.has_settings:
+            return self.variables
         return [name for name in self.variables if not ((variable := intervened_on(name)) and variable in self)]
 
     def groups(self, by: Sequence[str]) -> Groups:
@@ -267,11 +303,15 @@ class Table:
 
 def _check_letters(sought: Collection[str], found: Iterable[str]) -> None:
     spellings = {fold(text): text for text in found if not text.isascii()}
+    strangers = {key: text for key, text in spellings.items() if key not in sought}
     lacking = [key for key in sought if not key.isascii() and key not in spellings]
-    if lacking and (strangers := [text for key, text in spellings.items() if key not in sought]):
+    doubts = [f"{excerpt(text)} but not {excerpt(min(lacking))}" for text in strangers.values() if lacking]
+    for key, text in strangers.items():  # such as a no-break space, read as a letter
+        if (twin := key.encode("ascii", "ignore").decode().strip()) in sought:
+            doubts.append(f"{excerpt(text)}, which is nearly {excerpt(twin)}")
+    if doubts:
         raise InputError(
-            f"the file has {excerpt(strangers[0])} but not {excerpt(min(lacking))}. It is not UTF-8, so its letters "
-            "may have been misread: save it as UTF-8"
+            f"the file has {doubts[0]}. It is not UTF-8, so its letters may have been misread: save it as UTF-8"
         )
 
 
@@ -295,25 +335,7 @@ def _read_source(data: Data, wanted: Collection[str]) -> tuple[pd.DataFrame, Not
     if isinstance(data, str | os.PathLike | File):
         frame, notation = read_file(data if isinstance(data, File) else File(data), wanted)
         return frame, replace(notation, from_file=True)
-    if isinstance(data, pd.DataFrame):
-        return data, USUAL
-    try:
-        if hasattr(data, "get_columns"):  # Polars, which converts without PyArrow
-            return pd.DataFrame({column.name: _from_polars(column) for column in data.get_columns()}), USUAL
-        if hasattr(data, "__arrow_c_stream__"):
-            return from_arrow(data), USUAL
-        if isinstance(data, Mapping) and data and all(map(pd.api.types.is_scalar, data.values())):  # one row
-            return pd.DataFrame([data]), USUAL
-        if isinstance(data, Mapping | list | np.ndarray):
-            return pd.DataFrame(data), USUAL
-    except ValueError as error:
-        raise InputError(f"the data do not make a table: {error}") from None
-    raise InputError(f"data must be a path or a data frame, not {type(data).__name__}")
-
-
-def _from_polars(column: Any) -> Any:
-    """Beside a null, NumPy would make floats of integers, and round long identifiers."""
-    return pd.array(column.to_list()) if column.dtype.is_integer() and column.null_count() else column.to_numpy()
+    return as_frame(data), USUAL
 
 
 def repeated(labels: Mapping[str, Any], times: int) -> list[tuple[str, Any]]:

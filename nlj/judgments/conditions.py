@@ -151,7 +151,7 @@ def read_rows(data: Data, columns: Columns, options: DataOptions) -> RatedRows:
     spread = as_list(columns.sd) + as_list(columns.n)
     cells = [name for cell in as_list(columns.cells) for part in cell.split(",") for name in part.split("/")]
     usual = [columns.study or "study", columns.participant or "participant"]
-    table = Table.read(data, [*(cells or [*_ABCD, *COUNTS]), *needed, *usual, *spread], options.na)
+    table = Table.read(data, [*(cells or [*_ABCD, *COUNTS]), *needed, *usual, *spread], options.na).by_case()
     columns = columns._replace(
         study=columns.study or ("study" if "study" in table else None),
         participant=columns.participant or ("participant" if "participant" in table else None),

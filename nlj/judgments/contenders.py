@@ -5,7 +5,6 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
-from rich.progress import Progress
 
 from nlj.analysis.two_graphs import PlannedIntegrals
 from nlj.inference.results import Accuracy
@@ -68,9 +67,7 @@ def _users(name: str, values: np.ndarray, conditions: Conditions) -> Theory:
     return Theory(name, None, (values * conditions.sign / unit)[None], values)
 
 
-def find_contenders(
-    rows: RatedRows, priors: list[Named], family: str | None, accuracy: Accuracy, progress: Progress
-) -> Contenders:
+def find_contenders(rows: RatedRows, priors: list[Named], family: str | None, accuracy: Accuracy) -> Contenders:
     if rows.counts is None:
         if family:
             raise InputError("a prior is fitted to support and strength, which need a 2×2 table in each row")
@@ -90,4 +87,4 @@ def find_contenders(
                 raise InputError(f"row {row} cannot occur under the prior {prior}")
     taken = {name for name, _ in values}
     own_names = [f"input_{name}" if name in taken else name for name in rows.columns.theories]
-    return Contenders(own_names, table_of_row, values, tabulate(family, *tables, accuracy, progress) if family else {})
+    return Contenders(own_names, table_of_row, values, tabulate(family, *tables, accuracy) if family else {})

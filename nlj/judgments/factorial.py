@@ -163,7 +163,7 @@ def _resample(rng: np.random.Generator, people: int, samples: int) -> np.ndarray
 
 def _read(data: Data, names: tuple[str, ...], na: Marks) -> pd.DataFrame:
     """The last of the names is the column of numbers."""
-    table = Table.read(data, names, na).complete(names)
+    table = Table.read(data, names, na).by_case().complete(names)
     columns = {factor: table[factor].counts().astype(int) for factor in FACTORS}
     columns["cause"] = table["cause"].binary().astype(int)
     if "participant" in names:

@@ -11,7 +11,6 @@ from typing import NamedTuple
 
 import numpy as np
 from numpy.polynomial.chebyshev import chebpts2, chebvander
-from rich.progress import Progress
 
 from nlj.analysis.two_graphs import PlannedIntegrals
 from nlj.inference.results import Accuracy
@@ -21,6 +20,7 @@ from nlj.judgments.least_squares import least_squares
 from nlj.judgments.transform import GAMMAS, MIN_CONDITIONS, fit_lines, transformed
 from nlj.model.named_priors import SPARSE_STRONG, Named
 from nlj.util.distinct import same_values
+from nlj.util.progress import tracked
 
 FITTED = ("support", "strength")
 _LENGTH, _TOLERANCE = 100, 1e-4
@@ -107,9 +107,7 @@ def _nodes(family: str) -> np.ndarray:
     return np.array(list(product(*(chebpts2(axis.nodes) for axis in _AXES[family]))))
 
 
-def tabulate(
-    family: str, counts: np.ndarray, directions: np.ndarray, accuracy: Accuracy, progress: Progress
-) -> dict[str, Surface]:
+def tabulate(family: str, counts: np.ndarray, directions: np.ndarray, accuracy: Accuracy) -> dict[str, Surface]:
     nodes = _nodes(family)
 
     def exact(theory: str, prior: Named, tables: np.ndarray) -> np.ndarray:
@@ -119,7 +117,7 @@ def tabulate(
     shape = len(nodes), 2, len(directions)
     surfaces = {theory: Surface(family, np.empty(shape), partial(exact, theory)) for theory in FITTED}
     integrals = PlannedIntegrals(accuracy, len(directions))
-    for node in progress.track(range(len(nodes)), description="Trying priors"):
+    for node in tracked(range(len(nodes)), "Trying priors"):
         for theory, surface in surfaces.items():
             prior = surface.prior(nodes[node])
             surface.at_nodes[node] = theories.smooth_parts(theory, counts, directions, prior, integrals)

@@ -4,10 +4,10 @@ from collections.abc import Callable
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
-from rich.progress import Progress
 
 from nlj.inference.optimise.newton import Options, maximise
 from nlj.likelihood.protocol import Derivatives
+from nlj.util.progress import progress_bar
 
 Residuals: TypeAlias = Callable[[np.ndarray, np.ndarray], tuple[np.ndarray, np.ndarray]]
 """Takes points `[parameter, lane]` and the lanes' problems. Gives the residuals `[residual, lane]`, and their slopes
@@ -31,7 +31,6 @@ def least_squares(
     bounds: np.ndarray,
     tolerance: float,
     lanes: int | None = None,
-    progress: Progress | None = None,
 ) -> Solution:
     """Each problem's best minimum from `starts[parameter, problem, start]`, within `bounds[low or high, parameter]`.
 
@@ -47,12 +46,10 @@ def least_squares(
     if not parameters:
         return Solution(starts[..., 0], starts, np.ones(problems, bool))
     lanes = lanes or problems * tries
-    task = None if progress is None else progress.add_task("Fitting", total=problems * tries)
 
     def objective(points: np.ndarray, numbers: np.ndarray, _: bool) -> Derivatives:
-        if progress is not None and task is not None:
-            begun = min((numbers[0] // lanes + 1) * lanes, problems * tries)
-            progress.update(task, completed=begun - len(numbers))
+        finished = numbers[-1] + 1 - len(numbers)  # starts are taken in order
+        bar.update(finished - bar.n)
         misses, slopes = residuals(low + span * points, numbers // tries)
         slopes = slopes * span
         gradient = -np.einsum("rpn,rn->pn", slopes, misses)
@@ -61,7 +58,8 @@ def least_squares(
 
     first = (starts.reshape(parameters, -1) - low) / span
     options = Options(tolerance, centres_idle=False)
-    points, values, converged = maximise(objective, first, options, lanes).reshaped(problems, tries)
+    with progress_bar("Fitting", problems * tries) as bar:
+        points, values, converged = maximise(objective, first, options, lanes).reshaped(problems, tries)
     winner = np.nan_to_num(values, nan=-np.inf).argmax(1)
     best = points[:, np.arange(problems), winner]
     shortfall = values[np.arange(problems), winner, None] - values

@@ -14,7 +14,7 @@ from nlj.util.blocks import block_length
 from nlj.util.distinct import distinct
 from nlj.util.errors import ConvergenceError, InputError, TooLargeError
 from nlj.util.limits import MAX_JUDGMENT_SLOPES
-from nlj.util.progress import progress_bar
+from nlj.util.progress import tracked
 
 logger = logging.getLogger(__name__)
 
@@ -78,10 +78,9 @@ def fit_probabilities(
         return batch[:, squares.argmin(1)]
 
     lanes = block_length((1 + parameters) * max(questions, parameters))
-    with progress_bar() as progress:
-        batches = progress.track(candidates.swapaxes(0, 1), description="Choosing starts")
-        starts = np.stack([best_of(batch, model(batch)[0]) for batch in batches], axis=-1)
-        found = least_squares(residuals, starts, bounds, tolerance, lanes, progress)
+    batches = tracked(candidates.swapaxes(0, 1), "Choosing starts")
+    starts = np.stack([best_of(batch, model(batch)[0]) for batch in batches], axis=-1)
+    found = least_squares(residuals, starts, bounds, tolerance, lanes)
     _check_settled(groups, np.unique(group_of_fit[~found.settled]))
 
     predicted = model(found.points)[0] * judgments.scale

@@ -69,7 +69,7 @@ def read_judgments(
         raise InputError(f"the scale is the rating that means certainty, such as 100 or 1, not {scale}")
     columns = [variable.column for variable in variables]
     others = [QUERY, rating, participant or "participant", *as_list(options.by)]
-    whole = read_table(data, variables, others, options.na)
+    whole = read_table(data, variables, others, options.na).by_case()
     refuse_misspelt_setters(whole, columns, others)
     if not whole.frame.index.is_unique:
         whole = Table(whole.frame.reset_index(drop=True), whole.notation)

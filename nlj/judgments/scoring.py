@@ -25,7 +25,7 @@ from nlj.judgments.transform import MIN_CONDITIONS
 from nlj.model.named_priors import parse_named
 from nlj.util.display import as_html, as_text
 from nlj.util.errors import InputError, check_level
-from nlj.util.progress import progress_bar, spinner
+from nlj.util.progress import spinner, tracked
 from nlj.util.values import fold
 
 logger = logging.getLogger(__name__)
@@ -135,8 +135,7 @@ def ratings(
         where = " in every group" * bool(by)
         raise InputError(f"a fit needs {MIN_CONDITIONS} conditions in one direction; there are fewer{where}")
     _check_prevention(rows)
-    with progress_bar() as progress:
-        contenders = find_contenders(rows, named, family, accuracy, progress)
+    contenders = find_contenders(rows, named, family, accuracy)
     scored = _score_groups(contenders, groups, conditions, level, seed)
 
     scores = score_records(rows, groups, scored)
@@ -157,10 +156,9 @@ def _score_groups(
     folds = [make_folds(own, seed) for own in conditions]
     scored = []
     each_group = zip(conditions, folds, contenders.by_group(conditions, folds), strict=True)
-    with progress_bar() as progress:
-        for own, own_folds, theories in progress.track(each_group, groups.size, description="Scoring"):
-            found = score(own, [theory.values for theory in theories], own_folds, level, seed)
-            scored.append(Scored(own, theories, own_folds.unit, *found))
+    for own, own_folds, theories in tracked(each_group, "Scoring", groups.size):
+        found = score(own, [theory.values for theory in theories], own_folds, level, seed)
+        scored.append(Scored(own, theories, own_folds.unit, *found))
     return scored
 
 

@@ -10,7 +10,7 @@ from nlj.analysis.predictions import predictions_of
 from nlj.dataset.descriptions import Description
 from nlj.dataset.gaps import LEVEL
 from nlj.dataset.options import DataOptions
-from nlj.io.notation import intervened_on
+from nlj.io.notation import Notation, intervened_on
 from nlj.io.table import Names, Table, as_list
 from nlj.learning.results import Average
 from nlj.learning.rules import learn_from, rows_for_rules
@@ -23,6 +23,8 @@ from sklearn.base import BaseEstimator, ClassifierMixin  # noqa: E402
 from sklearn.utils import check_array, check_consistent_length, check_random_state  # noqa: E402
 from sklearn.utils.multiclass import check_classification_targets, type_of_target  # noqa: E402
 from sklearn.utils.validation import check_is_fitted, validate_data  # noqa: E402
+
+_FEATURES = Notation(has_settings=False)
 
 
 class NoisyLogicalClassifier(ClassifierMixin, BaseEstimator):
@@ -54,7 +56,10 @@ class NoisyLogicalClassifier(ClassifierMixin, BaseEstimator):
         return tags
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> "NoisyLogicalClassifier":
-        """A row's `sample_weight` is the number of trials that it stands for, which need not be whole."""
+        """A row's `sample_weight` is the number of trials that it stands for, which need not be whole.
+
+        Weights that average under 1, as a booster's do, are shares, and are scaled to average 1.
+        """
         y = validate_data(self, y=y)
         causes = self._frame(X, reset=True)
         weights = _checked_weights(sample_weight, len(y))
@@ -68,7 +73,8 @@ class NoisyLogicalClassifier(ClassifierMixin, BaseEstimator):
 
         effect = default_effect([fold(intervened_on(name) or name) for name in self._names])
         everything = Description.of_text(f"{effect} ~ .")
-        selection = rows_for_rules(everything, Table(causes.assign(**{effect: labels})), DataOptions(missing=LEVEL))
+        table = Table(causes.assign(**{effect: labels}), _FEATURES)
+        selection = rows_for_rules(everything, table, DataOptions(missing=LEVEL))
         selection = replace(selection, repeats=weights)
         seed = self.random_state if isinstance(self.random_state, int) else _drawn_seed(self.random_state)
         categorical = as_list(self.categorical)
@@ -97,7 +103,7 @@ class NoisyLogicalClassifier(ClassifierMixin, BaseEstimator):
 
     def predict_proba(self, X: Any) -> np.ndarray:
         check_is_fitted(self)
-        p = predictions_of(self.circuit_, Table(self._frame(X, reset=False))).probabilities[0]
+        p = predictions_of(self.circuit_, Table(self._frame(X, reset=False), _FEATURES)).probabilities[0]
         return np.column_stack([1 - p, p])
 
     def predict(self, X: Any) -> np.ndarray:
@@ -113,7 +119,7 @@ def _checked_weights(sample_weight: Any, rows: int) -> np.ndarray:
     )
     if weights.ndim != 1 or not weights.any():
         raise InputError("sample_weight must have one number for each row, and not every weight can be zero")
-    return weights
+    return weights * max(1, np.count_nonzero(weights) / weights.sum())
 
 
 def _drawn_seed(random_state: Any) -> int:

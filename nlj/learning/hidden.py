@@ -14,7 +14,9 @@ from nlj.dataset.descriptions import Description, independent
 from nlj.dataset.options import DataOptions
 from nlj.dataset.selection import Selection, select_rows
 from nlj.inference.optimise.intervals import Intervals
+from nlj.io.columns import Column
 from nlj.io.table import Data, Table, as_list
+from nlj.learning.columns import note_left_out
 from nlj.learning.hidden_em import Sample
 from nlj.learning.hidden_kernel import EffectRows, Layer
 from nlj.learning.hidden_search import find_causes, link_numbers
@@ -22,15 +24,16 @@ from nlj.model.graph import Graph
 from nlj.model.structure import noisy_or
 from nlj.model.variables import Indicator
 from nlj.queries.network import Network
-from nlj.util.backend import one_blas_thread
 from nlj.util.distinct import distinct_flags
 from nlj.util.errors import InputError, TooLargeError, check_seed
 from nlj.util.limits import MAX_HIDDEN_CAUSES, MAX_HIDDEN_CELLS, MAX_HIDDEN_EFFECTS, MAX_HIDDEN_TABLE
+from nlj.util.process import one_blas_thread
 from nlj.util.progress import progress_bar, spinner
-from nlj.util.values import fold
+from nlj.util.values import as_truth, fold
 
 logger = logging.getLogger(__name__)
 
+_NEARLY_BINARY = 0.9
 _LINKS_TO_IDENTIFY = 3
 """Two effects have three free frequencies, which cannot settle a base rate, two links and two backgrounds."""
 
@@ -69,7 +72,7 @@ def _estimates(layer: Layer, sample: Sample) -> Estimates:
 
     @cache
     def variances() -> np.ndarray:
-        with spinner("Finding intervals"), one_blas_thread():
+        with spinner("Finding intervals"), one_blas_thread:
             return by_term(sample.variances(layer))
 
     def intervals(drop: float) -> Intervals:
@@ -117,9 +120,8 @@ def learn_hidden(data: Data, most: int, options: DataOptions, seed: int = 0, pro
         )
     check_seed(seed)
     selection, effects, rows = _read(data, most, options)
-    with progress_bar(progress) as bar, one_blas_thread():
-        task = bar.add_task("Searching", total=None)
-        layer = find_causes(rows, most, seed, lambda stage: bar.update(task, description=f"Searching: {stage}"))
+    with progress_bar("Searching", wanted=progress) as bar, one_blas_thread:
+        layer = find_causes(rows, most, seed, lambda stage: bar.set_description_str(f"Searching: {stage}", False))
         fit = HiddenFit(layer, Sample(rows), selection, effects)
     if layer.causes == most:
         logger.info("The data support as many hidden causes as were allowed, and may have more.")
@@ -133,9 +135,10 @@ def _read(data: Data, most: int, options: DataOptions) -> tuple[Selection, list[
     left_out = {table[name].name for name in others}
     effects = [name for name in table.possible_causes if name not in left_out]
     _check_size(len(table), len(effects), most)
-    for name in effects:
-        if not table[name].is_binary:
-            table[name].binary("If this column is no effect, leave it out with --drop")
+    reasons = {name: reason for name in effects if (reason := _reason_to_leave_out(table[name]))}
+    note_left_out(reasons)
+    effects = [name for name in effects if name not in reasons]
+    _check_size(len(table), len(effects), most)
     model = independent(effects)
     selection = select_rows([model], table, options)
     trials = selection.dataset(model).trials
@@ -152,6 +155,19 @@ def _read(data: Data, most: int, options: DataOptions) -> tuple[Selection, list[
     if not (seen := (rows.on | rows.off).any(0)).all():
         raise InputError(f"column {effects[seen.argmin()]!r} is never observed: leave it out with --drop")
     return selection, effects, rows
+
+
+def _reason_to_leave_out(column: Column) -> str | None:
+    """A column that is binary but for a few cells has slips, which are refused."""
+    if column.is_missing.all():
+        return "it is never observed"
+    if column.is_binary:
+        return None
+    codes, values = column.parsed
+    is_truth = np.array([as_truth(value) is not None for value in values])
+    if is_truth[codes[codes >= 0]].mean() > _NEARLY_BINARY:
+        column.binary("If this column is no effect, leave it out with --drop")
+    return "it is not binary"
 
 
 def _check_size(rows: int, effects: int, most: int) -> None:

@@ -15,12 +15,13 @@ import numpy as np
 import pandas as pd
 
 from nlj.io.columns import MAX_NUMBERS_AMONG_LEVELS, Column
+from nlj.learning.columns import has_dates, is_serial_number, note_left_out
 from nlj.learning.gains import Scan
 from nlj.model.conditions import GAP, Threshold
 from nlj.model.variables import Literal
 from nlj.util.costs import LITERAL_SCAN_WORK, is_small
 from nlj.util.distinct import distinct
-from nlj.util.errors import TooLargeError
+from nlj.util.errors import InputError, TooLargeError
 from nlj.util.limits import MAX_SCANNED_ENTRIES
 from nlj.util.messages import listing
 from nlj.util.values import as_truths, fold
@@ -44,6 +45,8 @@ _COARSE_PRIOR = 0.75
 """The share of a column's prior that its coarse cuts have to themselves."""
 _MOSTLY_RARE = 0.9
 """A column with this share of values that never recur gets a note."""
+_MANY_LEVELS = 1000
+"""A column with more, that would alone take a table past the limit, is left out."""
 _CUTS, _LEAST_CUTS = 2**18, 255
 """The most cuts in all columns together, and what each column may have in any case."""
 _GAP_PRIOR = 0.2
@@ -243,13 +246,17 @@ def read_rows(
     """The result depends on the trials alone: not on their order, nor on whether like trials come as one count."""
     trials = events + misses
     most_cuts = max(_LEAST_CUTS, _CUTS // max(len(columns), 1))
-    coded = [
-        _code_levels(column, trials) if _has_levels(column, categorical) else _code_numbers(column, trials, most_cuts)
-        for column in columns
-    ]
+    coded, reasons = [], {}
+    for column in columns:
+        try:
+            coded.append(_coded(column, column.name in categorical, trials, most_cuts))
+        except InputError as error:
+            if column.name in categorical:
+                raise
+            reasons[column.name] = str(error)
+    note_left_out(reasons)
     if names := [repr(column.name) for column in coded if (column.codes == _RARE_CODE).mean() > _MOSTLY_RARE]:
         logger.info("Hardly any value recurs in %s, and a rule needs one that does.", listing(names))
-    coded = [column for column in coded if np.ptp(column.codes.compress(trials > 0), axis=0) > 0]
     literals = Literals(coded, trials)
     widest = max([1, *(int(column.codes.max()) for column in coded)])
     codes = np.array([column.codes for column in coded], np.min_scalar_type(_RARE_CODE - widest - 1))
@@ -279,10 +286,25 @@ def _check_size(rows: int, literals: Literals) -> None:
         )
 
 
-def _has_levels(column: Column, categorical: Collection[str]) -> bool:
-    is_declared = isinstance(column.series.dtype, pd.CategoricalDtype) and not column.notation.from_file
-    if is_declared or column.name in categorical:
-        return True
+def _coded(column: Column, is_categorical: bool, trials: np.ndarray, most_cuts: int) -> _Coded:
+    """Raises an `InputError` that says why, if no rule can be made of this column."""
+    is_categorical |= isinstance(column.series.dtype, pd.CategoricalDtype) and not column.notation.from_file
+    if not is_categorical and has_dates(column):
+        raise InputError("it holds dates. For a threshold, give them as numbers, such as years or days")
+    if is_categorical or _has_levels(column):
+        coded = _code_levels(column, trials)
+    elif is_serial_number(column, trials):
+        raise InputError("it is a serial number, which says only how the rows were sorted")
+    else:
+        coded = _code_numbers(column, trials, most_cuts)
+    if not np.ptp(seen := coded.codes.compress(trials > 0)):
+        raise InputError("no value recurs in it" if seen[0] == _RARE_CODE else "it is the same in every row")
+    if 2 * len(coded.levels) * len(seen) > MAX_SCANNED_ENTRIES and len(coded.levels) > _MANY_LEVELS:
+        raise TooLargeError(f"its {len(coded.levels):,} levels are too many to try on so many rows")
+    return coded
+
+
+def _has_levels(column: Column) -> bool:
     if not column.is_word.any():
         numbers = column.measurements()
         return bool(((numbers == 0) | (numbers == 1) | np.isnan(numbers)).all())
@@ -303,7 +325,7 @@ def _code_levels(column: Column, trials: np.ndarray) -> _Coded:
 
 def _code_numbers(column: Column, trials: np.ndarray, most_cuts: int) -> _Coded:
     """A number's code is its rank among the distinct ones. Where they are too many, neighbours share a code."""
-    numbers = column.measurements("If these are levels, use --categorical; if they are no cause, --drop")
+    numbers = column.measurements()
     known = ~np.isnan(numbers) & (trials > 0)
     values, ranks = np.unique(numbers[known], return_inverse=True)
     together = max(1, math.ceil(len(values) / most_cuts))

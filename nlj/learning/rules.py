@@ -1,5 +1,6 @@
 """Learn the circuit itself from data."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -105,12 +106,11 @@ def learn_from(
     check_seed(seed)
     if not trials.any():
         raise InputError("there are no trials to learn from: every count is zero")
-    with progress_bar(progress) as bar:
-        task = bar.add_task("Reading the columns", total=None)
+    with progress_bar("Reading the columns", wanted=progress) as bar:
         columns = [selection.table[name] for name in selection.dots[formula]]
         forced = {selection.table[name].name for name in categorical}
         rows = read_rows(columns, forced, events, trials - events)
-        learner = Learner(rows, max_gates, seed, lambda text: bar.update(task, description=text))
+        learner = Learner(rows, max_gates, seed, partial(bar.set_description_str, refresh=False))
         if average:
             return Average(formula.left, learner.many_chains(), rows, selection)
         return fit_of_rules(formula.left, learner.one_chain(), rows, selection)

@@ -19,7 +19,7 @@ from nlj.model.structure import Structure
 from nlj.model.ties import Tie
 from nlj.model.variables import term_parts
 from nlj.model.wiring import wire_formula
-from nlj.util.backend import is_traced, namespace, run
+from nlj.util.backend import is_traced, nan_where, run
 from nlj.util.blocks import block_length, bucket, split
 from nlj.util.costs import CALLS_FOR_A_COMPILE, is_small
 from nlj.util.display import as_html
@@ -135,12 +135,12 @@ class Circuit:
         xp = jnp if _has_jax((present, effect)) else np
         y = checked_binary(effect, "an effect")
         y, present, absent = xp.broadcast_arrays(xp.asarray(y), present, absent)
-        return self._blanked(xp.where(y == 1, present, xp.where(y == 0, absent, np.nan)), x)
+        return self._blanked(nan_where((y != 0) & (y != 1), xp.where(y == 1, present, absent)), x)
 
     def _blanked(self, values: Any, x: ArrayLike) -> Any:
         if self.alternatives is None:
             return values
-        return namespace(values).where(self.left_open(lambda other: other(x)), np.nan, values)
+        return nan_where(self.left_open(lambda other: other(x)), values)
 
     def sample(self, key: Array, x: ArrayLike, shape: tuple[int, ...] = ()) -> Array:
         """Effects drawn at `x`, as 0 or 1, with `shape` in front."""
@@ -155,7 +155,7 @@ class Circuit:
             raise TooLargeError(
                 f"a table of 2^{len(self.causes)} states is past the limit, 2^{MAX_DEVICE_TABLE_CAUSES}"
             )
-        return jnp.where(self.left_open(_table), np.nan, _table(self)) if self.open_terms else _table(self)
+        return nan_where(self.left_open(_table), _table(self)) if self.open_terms else _table(self)
 
     def log_likelihood(self, events: ArrayLike, trials: ArrayLike) -> Any:
         """The log-likelihood of counts in every state: arrays shaped as `table(circuit)`, or one number of trials."""

@@ -219,8 +219,8 @@ class Reader:
 
     def _read_table(self, data: Data, na: Marks, is_design: bool) -> Findings:
         table = read_table(data, self.graph.indicators, na=na)
-        if table.notation.untyped:  # in a file an empty row is layout; in a frame, it is a case with no findings
-            table = _without_layout(table)
+        if table.notation.untyped:  # in a frame an empty row is a case with no findings
+            table = _without_layout(table) if is_design else table.without_empty_lines()
         self.check_skipped_unobserved(table)
         refuse_misspelt_setters(table, self.graph.indicators_of)
         if not is_design:

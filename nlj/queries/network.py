@@ -24,7 +24,7 @@ from nlj.queries.reduction import Pattern
 from nlj.queries.samples import WorldSampler, check_sample_size
 from nlj.queries.skipped import check_none_observed
 from nlj.queries.traced import traced_log_prob
-from nlj.util.backend import is_traced, namespace
+from nlj.util.backend import is_traced, namespace, nan_where
 from nlj.util.display import as_html
 from nlj.util.errors import InputError, check_seed
 from nlj.util.messages import listing, suggestion
@@ -179,7 +179,7 @@ class Network:
         if any(isinstance(named, Mapping) and is_traced(list(named.values())) for named in (given, do)):
             stand_in, values, is_binary = reader.read_traced(given, do)
             found = self._traced_log_prob(stand_in, values)
-            return jnp.where(is_binary, found.reshape(is_binary.shape), np.nan)
+            return nan_where(~is_binary, jnp.reshape(found, is_binary.shape))
         findings = reader.read(given, do, na)
         if is_traced(self.weights):
             found = self._traced_log_prob(findings, findings.cases.values)
@@ -199,7 +199,7 @@ class Network:
         if self.alternatives is None:
             return found
         others = [traced_log_prob(net, pattern, each.astype(found.dtype), cases) for each in self.alternatives]
-        return jnp.where(disagree(others), np.nan, found)
+        return nan_where(disagree(others), found)
 
     def why(
         self,

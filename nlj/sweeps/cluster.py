@@ -16,6 +16,7 @@ from nlj.sweeps.study import Shard
 from nlj.util.devices import visible_gpus
 from nlj.util.errors import InputError, require_extra
 from nlj.util.installation import installed_version
+from nlj.util.process import environment_kept
 
 logger = logging.getLogger(__name__)
 
@@ -89,6 +90,7 @@ def on_workers(
     # Dask logs tracebacks for the faults that are explained below.
     with silence_logging_cmgr(logging.CRITICAL), ExitStack() as stack:
         try:
+            stack.enter_context(environment_kept())  # Dask sets its workers' variables in this process
             where = scheduler if workers is None else stack.enter_context(local_cluster(workers))
             client = stack.enter_context(Client(where, set_as_default=False))
         except (OSError, ValueError, TypeError, RuntimeError) as error:  # the last two, from its TLS settings
@@ -115,7 +117,9 @@ def _task(spec: str, batch: int | None) -> Callable[[int, int], pa.Table]:
 
     def compute_shard(start: int, stop: int) -> Any:
         from nlj.sweeps import study
+        from nlj.util.process import keep_freed_memory
 
+        keep_freed_memory()
         return study.compute(spec, study.Shard(start, stop), batch)
 
     return compute_shard

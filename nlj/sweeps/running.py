@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 from nlj.sweeps.spec import read_spec
 from nlj.sweeps.summaries import Sweep
 from nlj.util.devices import cores
-from nlj.util.errors import InputError, TooLargeError, require_extra
+from nlj.util.errors import InputError, TooLargeError
 from nlj.util.limits import MAX_SHARDS, MAX_WORKERS
 from nlj.util.progress import progress_bar
 
@@ -44,7 +44,6 @@ def sweep(
         scheduler: the address of a Dask scheduler to join instead.
         batch: data sets on the devices at once; by default, from their memory. It does not change the results.
     """
-    require_extra("pyarrow", "parquet")
     from nlj.sweeps.cluster import described_versions, on_workers, own_versions
     from nlj.sweeps.folder import Folder
     from nlj.sweeps.study import study_of
@@ -94,12 +93,11 @@ def _write(folder: "Folder", tables: "Iterable[tuple[Shard, pa.Table]]", data_se
     """In threads, while the next are computed. Few wait, so memory does not grow."""
     writers = max(1, cores() // 2)
     writing = deque[Future[None]]()
-    with progress_bar(progress) as bar, ThreadPoolExecutor(writers) as pool:
-        task = bar.add_task("Sweeping", total=data_sets)
+    with progress_bar("Sweeping", data_sets, progress) as bar, ThreadPoolExecutor(writers) as pool:
         for shard, table in tables:
             while len(writing) >= writers:
                 writing.popleft().result()
             writing.append(pool.submit(folder.write, shard, table))
-            bar.advance(task, shard.stop - shard.start)
+            bar.update(shard.stop - shard.start)
         for write in writing:
             write.result()

@@ -12,7 +12,7 @@ import pandas as pd
 
 from nlj.model.variables import term_parts
 from nlj.util.display import as_html
-from nlj.util.errors import InputError, require_extra
+from nlj.util.errors import InputError
 
 logger = logging.getLogger(__name__)
 
@@ -26,7 +26,6 @@ class Sweep:
     """The results in a folder. Each summary starts with the columns of `conditions`."""
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
-        require_extra("pyarrow", "parquet")
         from nlj.sweeps.folder import Folder
 
         self._folder = Folder(path)

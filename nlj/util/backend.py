@@ -8,8 +8,8 @@ In a batch, the problems lie along the last axis of every array.
 import operator
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import AbstractContextManager, contextmanager
-from functools import cache, lru_cache, reduce
+from contextlib import contextmanager
+from functools import lru_cache, reduce
 from types import ModuleType
 from typing import Any, NamedTuple, TypeAlias, TypeVar
 
@@ -22,6 +22,7 @@ from jax.sharding import Mesh, PartitionSpec
 from nlj.util.blocks import padded_places
 from nlj.util.devices import cores, on_cpu
 from nlj.util.errors import TooLargeError
+from nlj.util.process import recycle_temporaries
 from nlj.util.progress import tracked
 
 Number: TypeAlias = Any
@@ -29,8 +30,6 @@ Number: TypeAlias = Any
 State = TypeVar("State")
 
 _UNROLLED = 8
-_RECYCLED_BYTES = 31 * 2**20
-"""Just under the most that glibc adapts to."""
 _DEVICE_THREADS = 4
 """Calls in flight on an accelerator, each with its own memory."""
 
@@ -69,20 +68,11 @@ def run(kernel: Callable[..., State], small: bool, *arguments: Any) -> State:
     if is_traced(arguments):
         return kernel(*jax.tree.map(jnp.asarray, arguments))
     if small:
-        _recycle_temporaries()
+        recycle_temporaries()
         with np.errstate(all="ignore"):  # kernels mask what they cannot compute, and JAX would not warn either
             return kernel(*arguments)
     with jax.core.eval_context(), on_device():
         return jax.device_get(compiled(kernel)(*arguments))
-
-
-@cache
-def _recycle_temporaries() -> None:
-    """glibc gives a freed array back to the system, unless it has seen a larger one freed (see `mallopt`).
-
-    Faulting it in again for every block doubles NumPy's time. One large array, which is never touched, ends that.
-    """
-    np.empty(_RECYCLED_BYTES, np.uint8)
 
 
 @lru_cache(maxsize=64)
@@ -112,21 +102,16 @@ def over_devices(kernel: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]
 def in_threads(function: Callable[[Any], Any], items: Sequence[Any]) -> list[Any]:
     """Each item's result, on the host. XLA keeps a loop over small arrays on one core, so calls share the cores."""
 
+    device = jax.default_device.value
+
     def one(item: Any) -> Any:
-        with on_device():  # the precision is each thread's own
+        with on_device(), jax.default_device(device):  # both settings are each thread's own
             return jax.device_get(function(item))
 
     if len(items) <= 1:
         return list(map(one, items))
     with ThreadPoolExecutor(cores() if on_cpu() else _DEVICE_THREADS) as pool:
         return list(tracked(pool.map(one, items), "Computing", len(items)))
-
-
-def one_blas_thread() -> AbstractContextManager[Any]:
-    """A context for many small matrix products. BLAS's threads spin between them, ten times slower on busy cores."""
-    from threadpoolctl import threadpool_limits
-
-    return threadpool_limits(1, "blas")
 
 
 def total(term: Callable[[Any], State], items: Any) -> State:
@@ -192,6 +177,16 @@ def choose(mask: Number, if_true: State, if_false: State) -> State:
         return if_true
     xp = namespace(mask)
     return jax.tree.map(lambda a, b: xp.where(mask.reshape(*[1] * (a.ndim - 1), -1), a, b), if_true, if_false)
+
+
+def nan_where(mask: Number, values: Number) -> Number:
+    """`values`, with NaN where `mask` is true. `jax.debug_nans` sees no NaN unless the result has one."""
+    return np.where(mask, np.nan, values) if namespace(mask, values) is np else _nan_where(mask, values)
+
+
+@jax.jit
+def _nan_where(mask: Array, values: Array) -> Array:
+    return jnp.where(mask, np.nan, values)
 
 
 def uniforms(xp: ModuleType, seed: Number, batch: Number, shape: tuple[int, ...]) -> Number:

@@ -13,7 +13,8 @@ from nlj.util.errors import InputError, install_command
 
 
 def on_cpu() -> bool:
-    return jax.default_backend() == "cpu"
+    chosen = jax.default_device.value  # a device, or a platform's name
+    return (jax.default_backend() if chosen is None else getattr(chosen, "platform", chosen)) == "cpu"
 
 
 def cores() -> int:

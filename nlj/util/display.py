@@ -44,3 +44,8 @@ def as_html(title: str, *frames: pd.DataFrame) -> str:
     shown = title if len(title) <= _MAX_CHARACTERS else title[:_MAX_CHARACTERS] + " …"
     heading = f'<pre style="white-space: pre-wrap">{escape(shown)}</pre>'
     return f'<div class="tex2jax_ignore mathjax_ignore">{heading}{"".join(tables)}</div>'
+
+
+def printable(text: str) -> str:
+    """Text with its control characters spelt out, so that a cell cannot drive the terminal."""
+    return text if text.isprintable() else "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)

@@ -14,7 +14,6 @@ _EXTRAS = {
     "cluster": "distributed",
     "excel": "python-calamine",
     "networks": "pgmpy",
-    "parquet": "pyarrow",
     "readstat": "pyreadstat",
     "sklearn": "scikit-learn",
     "cuda": "jax-cuda13-plugin",

@@ -7,11 +7,14 @@ from collections.abc import Collection, Sequence
 
 import numpy as np
 
+from nlj.util.units import have_one_unit
+
 Value = bool | int | float | str
 
 MAX_EXACT_FLOAT = 2**53
 """Floats hold every whole number under this."""
-_SINGLE_DIGITS = np.finfo(np.float32).precision
+_SINGLE_DIGITS = range(6, 10)
+"""Single precision holds any number of the fewest of these digits, and the most tell any two of its own apart."""
 _MOST_DECIMALS = 22
 """A float holds the powers of ten up to this one exactly."""
 
@@ -19,7 +22,7 @@ _WORDS = {"yes": True, "no": False, "true": True, "false": False}
 _PAIRS = [
     dict(zip(pair.split("/"), (True, False), strict=True))
     for pair in (
-        *("y/n", "t/f"),
+        *("y/n", "t/f", "present/absent", "positive/negative", "pos/neg"),
         # TRUE and FALSE, as Excel writes them in other languages
         *("wahr/falsch", "vrai/faux", "verdadero/falso", "verdadeiro/falso", "vero/falso", "waar/onwaar"),
         *("sant/falskt", "sand/falsk", "sann/usann", "tosi/epätosi", "prawda/fałsz", "pravda/nepravda", "истина/ложь"),
@@ -38,9 +41,13 @@ _GAP_AMONG_NUMBERS = re.compile(r"\?|\.[a-z]?|missing")
 _GAPS_AMONG_TRUTHS = {"None", "-", "--", "–", "—"}
 """Beside other numbers, these may mean zero."""
 _NUMBER = re.compile(r"[+-]?(\d{1,300}([.,]\d*)?|[.,]\d+)([eE][+-]?\d{1,3})?")
-_GROUPED = re.compile(r"[1-9]\d{0,2}(?:([ '’\u00a0\u202f])\d{3}(?:\1\d{3}){0,5}|([.,])\d{3}(?:\2\d{3}){1,5})")
-"""A whole number in groups of three digits. One point or comma alone could be a decimal mark."""
-_FORMULA_STARTS = ("=", "+", "-", "@")
+_GROUPED = re.compile(
+    r"""(?P<whole> [+-]? [1-9]\d{0,2} (?P<mark> [ '’\u00a0\u202f.,] ) \d{3} (?P<more> (?: (?P=mark) \d{3} ){0,5} ) )
+        (?: (?!(?P=mark)) [.,] (?P<decimals> \d{1,20} ) )?""",
+    re.VERBOSE,
+)
+"""A number whose whole part is in groups of three digits."""
+FORMULA_STARTS = ("=", "+", "-", "@")
 _SIGNS = str.maketrans("\u2212\uff0d\uff0e", "--.")
 _PADDED = re.compile(r"0\d+")
 _INVISIBLE = " \0\x1a\ufeff"
@@ -48,7 +55,6 @@ _INVISIBLE = " \0\x1a\ufeff"
 # These look at a whole column, a cell a line.
 _UNCLEAN_START = re.compile(r"\n[\0-\t\v- ']")
 _UNCLEAN_END = re.compile(r"\n[\0-\t\v- ]")
-_RISKY_START = re.compile(r"\n[^\S\n]*[-=+@]")
 _PLAIN_NUMBERS = re.compile(r"(?:(?:-?(?:0|[1-9][0-9]{0,14})(?:\.[0-9]+)?(?:e-[0-9]{1,2})?)?\n)*+")
 
 
@@ -59,7 +65,7 @@ def _stripped(text: str) -> str:
 def clean(text: str) -> str:
     """Without spaces around it or the apostrophe of `guarded`, and with each accent part of its letter."""
     text = _stripped(unicodedata.normalize("NFC", text))
-    return text[1:] if text.startswith("'") and text[1:].startswith(_FORMULA_STARTS) else text
+    return text[1:] if text.startswith("'") and text[1:].startswith(FORMULA_STARTS) else text
 
 
 def clean_all(texts: list[str]) -> list[str]:
@@ -77,14 +83,9 @@ def plain_numbers(texts: list[str]) -> np.ndarray | None:
     return np.array([text or "nan" for text in texts], object).astype(float)
 
 
-def are_safe(texts: list[str]) -> bool:
-    """Whether `guarded` would surely change none of these."""
-    return not _RISKY_START.search("\n".join(["", *texts]))
-
-
 def guarded(cell: object) -> object:
     """Text that a spreadsheet would run as a formula gets an apostrophe, which keeps it text. `clean` removes that."""
-    risky = isinstance(cell, str) and cell.lstrip().startswith(_FORMULA_STARTS) and not _NUMBER.fullmatch(cell)
+    risky = isinstance(cell, str) and cell.lstrip().startswith(FORMULA_STARTS) and not _NUMBER.fullmatch(cell)
     return f"'{str(cell).lstrip()}" if risky else cell
 
 
@@ -104,15 +105,22 @@ def parse_value(cell: object) -> Value:
     if isinstance(cell, bool | np.bool_):
         return bool(cell)
     text = clean(str(cell))
-    if _GROUPED.fullmatch(text):
-        return int(re.sub(r"\D", "", text))
     digits = text.translate(_SIGNS)
+    # One point or comma alone could be a decimal mark.
+    if (found := _GROUPED.fullmatch(digits)) and (found["mark"] not in ".," or found["more"] or found["decimals"]):
+        digits = found["whole"].replace(found["mark"], "") + (f".{found['decimals']}" if found["decimals"] else "")
     if not _NUMBER.fullmatch(digits) or _PADDED.fullmatch(text):
         return text
     if digits.lstrip("+-").isdecimal():
         return int(digits)
     number = float(digits.replace(",", "."))
     return int(number) if number.is_integer() and abs(number) < MAX_EXACT_FLOAT else number
+
+
+def thousands_mark(text: str) -> str | None:
+    """What lies between the groups of three digits, if this is such a number: the comma of 1,520 and of 1,520.25."""
+    found = _GROUPED.fullmatch(text.strip().translate(_SIGNS))
+    return found and found["mark"]
 
 
 def level_key(cell: object) -> str:
@@ -130,15 +138,26 @@ def is_number(value: Value) -> bool:
 
 
 def as_doubles(numbers: np.ndarray) -> np.ndarray:
-    """In double precision, where a single's 0.1 stays 0.1. As 0.10000000149 it would meet the threshold >0.1."""
+    """The numbers in double precision, as they print: a single's 0.1 as 0.10000000149 would meet the threshold >0.1."""
     doubles = numbers.astype(float, copy=False)
-    if numbers.dtype != np.float32:
+    if numbers.dtype.kind != "f" or numbers.dtype.itemsize >= doubles.dtype.itemsize:
         return doubles
-    with np.errstate(divide="ignore", invalid="ignore"):
-        decimals = _SINGLE_DIGITS - 1 - np.floor(np.log10(np.abs(doubles)))
+    left = np.flatnonzero(np.isfinite(doubles) & (doubles != 0))
+    # Printing takes the fewest digits that read back. Rounding does the same, at a tenth of the cost.
+    for digits in _SINGLE_DIGITS if numbers.dtype == np.float32 else ():
+        decimals = digits - 1 - np.floor(np.log10(np.abs(doubles[left])))
         scale = 10 ** decimals.clip(0, _MOST_DECIMALS)
-        rounded = np.rint(doubles * scale) / scale
-    return np.where(rounded.astype(np.float32) == numbers, rounded, doubles)
+        rounded = np.rint(doubles[left] * scale) / scale
+        with np.errstate(over="ignore"):
+            reads_back = (
+                (rounded.astype(numbers.dtype) == numbers[left]) & (decimals >= 0) & (decimals <= _MOST_DECIMALS)
+            )
+        is_huge = decimals < 0
+        doubles[left[reads_back]] = rounded[reads_back]
+        doubles[left[is_huge]] = numbers[left[is_huge]].astype(str).astype(float)
+        left = left[~reads_back & ~is_huge]
+    doubles[left] = numbers[left].astype(str).astype(float)
+    return doubles
 
 
 def as_truth(value: Value) -> bool | None:
@@ -174,7 +193,7 @@ def find_missing(values: Sequence[Value], na: Collection[str] | None = None, nam
         possible = gaps | among_numbers | among_truths
         others = [value for value in values if value not in possible]
         truths = set(as_truths(others))
-        if None not in truths or all(map(is_number, others)):
+        if None not in truths or all(map(is_number, others)) or have_one_unit(str(x) for x in others if x != 0):
             gaps |= among_numbers
         if truths == {False, True}:
             gaps |= among_truths

@@ -29,14 +29,21 @@ _IGNORED = re.compile(
 )
 _BLOCK = re.compile(
     r"""
-    network \b [^{}]* \{ [^{}]* \}
-    | variable \s (?P<name> [^{}]+ ) \{ \s* type [^{}]* \{ (?P<states> [^{}]* ) \} [\s;]* \}
-    | probability \s* \( (?P<family> [^{}]+ ) \) \s* \{ (?P<entries> [^{}]* ) \}
-    | (?P<stray> [^\s;] [^\n]{0,60} )
+    \b network \b [^{}\n]{0,1000} \s* \{ [^{}]* \}
+    | \b variable \s+ (?P<name> [^{}\n]{1,1000} ) \s* \{ \s* type [^{}]* \{ (?P<states> [^{}]* ) \} [\s;]* \}
+    | \b probability \s* \( (?P<family> [^{}()]+ (?: \( [^{}()]* \) [^{}()]* )* ) \) \s* \{ (?P<entries> [^{}]* ) \}
+    | (?P<stray> [{}] )
     """,
     re.VERBOSE,
 )
-_ENTRY = re.compile(r"(?:(?P<keyword>table|default)\s|\((?P<labels>[^()]*)\))(?P<numbers>[-+\d\s.,eE]*)")
+"""Other text between blocks is passed over, as in the format's first reader."""
+_ENTRY = re.compile(r"(?:(?P<keyword>table|default)\s|\((?P<labels>.*)\))(?P<numbers>[-+\d\s.,eE]*)", re.DOTALL)
+_INTERVAL = re.compile(r"[\[(]\s*[-+.\w]+\s*,\s*[-+.\w]+\s*[\])]")
+"""R's `cut` makes states such as (0,40], and bnlearn writes them without quotes."""
+_MARKS = " ,;|(){}"
+_STAND_INS = "".join(chr(0xF0000 + place) for place in range(len(_MARKS)))
+"""Within quotes or an interval the marks are no syntax, so characters for private use stand in for them."""
+_HIDE, _RESTORE = str.maketrans(_MARKS, _STAND_INS), str.maketrans(_STAND_INS, _MARKS)
 
 # What pyAgrum's grammar takes for a word. It also takes % inside one, which leaves room for an escape.
 _WORD = re.compile(r"(?:[A-Za-z_]|\d+[A-DF-Za-df-z_])[\w.?-]*", re.ASCII)
@@ -65,13 +72,15 @@ def read(text: str) -> list[Node]:
 
 def _blocks(text: str) -> tuple[dict[str, States], list[_Table]]:
     """Each variable's states, and the tables."""
-    text = _IGNORED.sub(lambda match: match["quoted"] or " ", text).replace('"', " ")
+    text = _IGNORED.sub(lambda match: (match["quoted"] or '"').translate(_HIDE), text).replace('"', " ")
     names, variables, tables = [], {}, []
     for block in _BLOCK.finditer(text):
         if block["stray"]:
-            raise InputError(f"{block['stray']!r} does not start a well-formed network, variable or probability block")
+            start = text[: block.end()].rpartition("}" if block["stray"] == "{" else "\n")[2].strip()
+            shown = start[-60:].translate(_RESTORE)
+            raise InputError(f"{shown!r} does not start a well-formed network, variable or probability block")
         if block["name"]:
-            names.append(block["name"].strip())
+            names.append(block["name"].strip().translate(_RESTORE))
             variables[names[-1]] = tuple(_words(block["states"]))
         if block["family"]:
             tables.append((block["family"], block["entries"]))
@@ -88,8 +97,9 @@ def _blocks(text: str) -> tuple[dict[str, States], list[_Table]]:
 
 def _words(text: str, known: Collection[str] = ()) -> list[str]:
     """A list is split at its commas, and if it has none at its spaces; unless it is one word that is known."""
+    text = _INTERVAL.sub(lambda interval: interval[0].translate(_HIDE), text)
     words = text.split(",") if "," in text or text.strip() in known else text.split()
-    return [word.strip() for word in words if word.strip()]
+    return [word.strip().translate(_RESTORE) for word in words if word.strip()]
 
 
 def _table(name: str, size: int, parents: dict[str, States], text: str) -> np.ndarray:

@@ -5,8 +5,9 @@ import io
 import os
 from collections.abc import Callable, Sequence
 from pathlib import Path
+from xml.etree import ElementTree
 
-from nlj.formats.bayes_nets import bif, hugin, uai
+from nlj.formats.bayes_nets import bif, hugin, uai, xdsl
 from nlj.formats.bayes_nets.libraries import pgmpy_errors
 from nlj.formats.bayes_nets.nodes import Node, check_declarations, checked_node
 from nlj.io.contents import READ_ERRORS, SizeLimit, as_text, read_content
@@ -18,8 +19,8 @@ from nlj.util.output_files import replacing
 _LIMIT = SizeLimit(MAX_BAYES_NET_BYTES, f"it is past the limit for a network, {MAX_BAYES_NET_BYTES >> 20} MiB")
 _FORMATS = {
     **dict.fromkeys((".bifxml", ".xmlbif", ".xml"), "XMLBIF"),
-    **{f".{name.lower()}": name for name in ("BIF", "NET", "UAI")},
-    **{f".{name.lower()}": name for name in ("XDSL", "DSL", "DNE", "XBN", "O3PRM", "JGUM", "BGUM")},  # are refused
+    **{f".{name.lower()}": name for name in ("BIF", "NET", "UAI", "XDSL")},
+    **{f".{name.lower()}": name for name in ("DSL", "DNE", "XBN", "O3PRM", "JGUM", "BGUM")},  # are refused
 }
 
 
@@ -33,7 +34,6 @@ def read_nodes(path: str | os.PathLike[str]) -> list[Node]:
     kind = format_of(path) or "BIF"
     try:
         if kind not in _READERS:
-            # In XDSL, for one, the two take a table's parents in opposite orders, and both drop noisy-MAX nodes.
             raise InputError(f"pgmpy and pyAgrum cannot be relied on for it. Save it as {', '.join(_READERS)}")
         content, _ = read_content(Path(path), _LIMIT)
         nodes = _READERS[kind](content)
@@ -59,6 +59,22 @@ def write_nodes(nodes: Sequence[Node], path: str | os.PathLike[str]) -> None:
         temporary.write_bytes(content)
 
 
+def _read_xml(content: bytes) -> list[Node]:
+    """XMLBIF or XDSL, as its first tag says. Both are saved as .xml."""
+    try:
+        root = ElementTree.fromstring(content)
+    except (ElementTree.ParseError, LookupError) as error:
+        raise InputError(f"it is not well-formed XML: {error}") from None
+    if root.tag == "smile":
+        return xdsl.read(root)
+    if root.find("NETWORK") is None:
+        raise InputError(f"this XML is no Bayes net: it starts with <{root.tag:.60}>, and has no <NETWORK> in that")
+    for variable in root.iter("VARIABLE"):
+        if (kind := variable.get("TYPE", "nature")).lower() in ("decision", "utility"):
+            raise InputError(f"{variable.findtext('NAME')} is a {kind} node, and nlj reads no influence diagrams")
+    return _read_xmlbif(content)
+
+
 def _read_xmlbif(content: bytes) -> list[Node]:
     """The nodes, as pgmpy reads them: pyAgrum prefers a property of its own to the states that are listed."""
     require_extra("pgmpy", "networks")
@@ -82,7 +98,8 @@ def _read_xmlbif(content: bytes) -> list[Node]:
 
 _READERS: dict[str, Callable[[bytes], list[Node]]] = {
     "BIF": lambda content: bif.read(as_text(content).read()),
-    "XMLBIF": _read_xmlbif,
+    "XMLBIF": _read_xml,
+    "XDSL": _read_xml,
     "NET": lambda content: hugin.read(as_text(content).read()),
     "UAI": lambda content: uai.read(as_text(content).read()),
 }

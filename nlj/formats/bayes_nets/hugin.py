@@ -1,91 +1,167 @@
-"""Hugin's NET text → nodes, through pyAgrum: pgmpy trips on comments, on labels and on states with spaces."""
+"""Hugin's NET text → nodes. Neither library reads all of it.
 
+pyAgrum keeps single precision and ASCII, and takes no class. pgmpy trips on comments, labels and states with spaces.
+"""
+
+import math
 import re
-import tempfile
-from collections.abc import Iterable
-from pathlib import Path
-from typing import Any
+from itertools import pairwise
+from typing import NamedTuple, NoReturn
 
 import numpy as np
 
-from nlj.formats.bayes_nets.libraries import pyagrum_table
-from nlj.formats.bayes_nets.nodes import Node, check_declarations, check_tables, checked_node
-from nlj.util.errors import InputError, require_extra
+from nlj.formats.bayes_nets.nodes import Node, States, check_declarations, check_tables, checked_node
+from nlj.util.errors import InputError
+from nlj.util.messages import excerpt
 
 _TOKEN = re.compile(
-    r'(?P<comment>%[^\n]*|//[^\n]*|/\*.*?\*/)|"(?:[^"\\]|\\.)*"|(?:[<>]=|[^\s(){};=|,"%])+|,', re.DOTALL
+    r"""(?P<comment> %[^\n]* | //[^\n]* | /\*.*?\*/ )
+    | "(?: [^"\\] | \\. )*"
+    | [\[(] [-+.\w]+ [,;] [-+.\w]+ [\[\]]   # an interval, as pyAgrum and bnlearn write it without quotes
+    | \[ [-+.\w]+ [,;] [-+.\w]+ \)
+    | (?: [<>]= | [^\s(){};=|,"%] )+
+    | [(){};=|]""",
+    re.DOTALL | re.VERBOSE,
 )
-_UNUSED = re.compile(r"\b(?!(?:states|data)\b)\w+\s*=[^;]*;|\bdiscrete(?=\s+node\b)")
-_FAMILY = re.compile(r"\bpotential\s*\(([^()]*)\)")
-_VARIABLE = re.compile(r"\bnode\s+(\w+)\s*\{(?:\s*states\s*=\s*\(([^()]*)\))?")
-_PYAGRUM_ERROR = re.compile(r":(\d+): *\d+ : error : (.*)")
-_STAND_IN = "nlj_"
+_NODE_WORDS = {"discrete", "node"}
+_NOT_READ = {
+    "continuous": "a continuous node",
+    "decision": "a decision node",
+    "utility": "a utility node",
+    "function": "a function node",
+    "instance": "an instance of another class",
+    "temporal": "a temporal clone",
+}
+
+Attributes = dict[str, list[str]]
+"""Each attribute's words, with its lists flattened."""
 
 
-class _StandIns:
-    """pyAgrum keeps only single precision and ASCII, so it is given a serial number for each number and odd word."""
+class _Contents(NamedTuple):
+    nodes: list[tuple[str, Attributes]]
+    potentials: list[tuple[list[str], Attributes]]
+    """Each one's node, then its parents."""
 
+
+class _Parser:
     def __init__(self, text: str) -> None:
-        self._serials = {"nan": 0}  # pyAgrum fills a table that is too short with zeros
-        self.text = _TOKEN.sub(self._stand_in, text.replace("\u00a0", " "))
-        """The text keeps every line where it was, for pyAgrum's messages."""
-        self._words = list(self._serials)
+        self._text = text
+        self._tokens = (token for token in _TOKEN.finditer(text) if not token["comment"])
+        self._position = 0
 
-    def _stand_in(self, token: re.Match[str]) -> str:
-        word = token[0]
-        if token["comment"] or word == ",":
-            return _blanked(token)
-        if word.isascii() and word.isidentifier() and not word.startswith(_STAND_IN):
-            return word
-        serial = self._serials.setdefault(word.removeprefix('"').removesuffix('"'), len(self._serials))
-        return f" {serial} " if word[0] in "0123456789+-." else f" {_STAND_IN}{serial} "
+    def contents(self) -> _Contents:
+        found = _Contents([], [])
+        classes = 0
+        while word := self._next():
+            if word in _NODE_WORDS:
+                self._node(word, found)
+            elif word == "potential":
+                self._expect("(")
+                family = [name for name in self._list() if name != "|"] or [""]
+                self._expect("{")
+                found.potentials.append((family, self._attributes()))
+            elif word == "net":
+                self._expect("{")
+                self._attributes()
+            elif word == "class" and not classes:
+                classes += 1
+                self._next()
+                self._expect("{")
+            elif word in _NOT_READ or word == "class":
+                self._refuse(
+                    f"nlj reads one network of discrete chance nodes, not {_NOT_READ.get(word, 'two classes')}"
+                )
+            elif word != "}" or not classes:  # an attribute of the class
+                self._value(word)
+        return found
 
-    def word(self, stand_in: str) -> str:
-        serial = stand_in.removeprefix(_STAND_IN)
-        return self._words[int(serial)] if serial.isdecimal() else stand_in
+    def _node(self, word: str, found: _Contents) -> None:
+        if word != "node" and (word := self._next()) != "node":
+            self._refuse(f"nlj reads discrete chance nodes, not {_NOT_READ.get(word, excerpt(word))}")
+        name = _unquoted(self._next())
+        self._expect("{")
+        found.nodes.append((name, self._attributes()))
 
-    def words(self, stand_ins: Iterable[str]) -> tuple[str, ...]:
-        return tuple(map(self.word, stand_ins))
+    def _attributes(self) -> Attributes:
+        """The attributes up to the end of a block."""
+        found = {}
+        while (name := self._next()) != "}":
+            found[name] = self._value(name)
+        return found
 
-    def numbers(self, serials: np.ndarray) -> np.ndarray:
-        return np.array([self._words[int(serial)] for serial in serials.flat], float)
+    def _value(self, name: str) -> list[str]:
+        if self._next() != "=":
+            self._refuse(f"{excerpt(name)} starts no node, potential or attribute" if name else "it ends too soon")
+        words = []
+        while (word := self._next()) != ";":
+            if word in ("", "{", "}", ")"):
+                self._refuse(f"{name} does not end with a semicolon")
+            words += self._list() if word == "(" else [_unquoted(word)]
+        return words
+
+    def _list(self) -> list[str]:
+        """The words up to the parenthesis that closes the one just read."""
+        words, depth = [], 1
+        while depth:
+            if (word := self._next()) in ("", ";", "{", "}"):
+                self._refuse("a parenthesis is not closed")
+            if word in ("(", ")"):
+                depth += 1 if word == "(" else -1
+            else:
+                words.append(_unquoted(word))
+        return words
+
+    def _next(self) -> str:
+        """The next token, or nothing at the end."""
+        if (token := next(self._tokens, None)) is None:
+            return ""
+        self._position = token.start()
+        return token[0]
+
+    def _expect(self, mark: str) -> None:
+        if (word := self._next()) != mark:
+            self._refuse(f"{excerpt(word)} stands where {mark} should" if word else "it ends too soon")
+
+    def _refuse(self, problem: str) -> NoReturn:
+        line = 1 + self._text.count("\n", 0, self._position)
+        raise InputError(f"line {line}: {problem}")
 
 
-def _blanked(found: re.Match[str]) -> str:
-    return " " + "\n" * found[0].count("\n")
+def _unquoted(word: str) -> str:
+    return re.sub(r'\\(["\\])', r"\1", word[1:-1]) if word.startswith('"') else word
 
 
 def read(text: str) -> list[Node]:
-    original = _StandIns(text)
-    text = _UNUSED.sub(_blanked, original.text)
-    families = [original.words(family.replace("|", " ").split()) or ("",) for family in _FAMILY.findall(text)]
-    variables = [(original.word(name), len(states.split())) for name, states in _VARIABLE.findall(text)]
-    check_declarations([name for name, _ in variables], families)
-    check_tables(dict(variables), families)  # pyAgrum makes a table before it looks for its numbers
-    net, warnings = _loaded(text)
-    if miscounted := re.search(r"(Too many|Not enough) data for cpt of node (\w+)", warnings):
-        raise InputError(f"{miscounted[1].lower()} numbers in the table of {original.word(miscounted[2])}")
-
-    nodes = []
-    for number in sorted(net.nodes()):
-        axes, table = pyagrum_table(net.cpt(number))
-        parents = {original.word(variable.name()): original.words(variable.labels()) for variable in axes}
-        name, states = parents.popitem()
-        nodes.append(checked_node(name, states, parents, original.numbers(table)))
-    return nodes
+    nodes, potentials = _Parser(text).contents()
+    families = [family for family, _ in potentials]
+    check_declarations([name for name, _ in nodes], families)
+    states = {name: _states(name, attributes) for name, attributes in nodes}
+    check_tables({name: len(own) for name, own in states.items()}, families)
+    found = {}
+    for (name, *parents), attributes in potentials:
+        if "data" not in attributes:
+            raise InputError(f"the table of {name} is not written out: have Hugin generate it, and save the file again")
+        numbers = _as_chances(np.array(attributes["data"], float), len(states[name]))
+        found[name] = checked_node(name, states[name], {parent: states[parent] for parent in parents}, numbers)
+    return [found[name] for name in states]
 
 
-def _loaded(text: str) -> tuple[Any, str]:
-    """pyAgrum's network, and its warnings. It reads only files."""
-    require_extra("pyagrum", "networks")
-    import pyagrum
+def _states(name: str, attributes: Attributes) -> States:
+    """A numbered or interval node may have values in place of names."""
+    names, values = attributes.get("states", []), attributes.get("state_values", [])
+    if not all(names) or not names:
+        is_interval = attributes.get("subtype") == ["interval"]
+        names = [f"[{low},{high})" for low, high in pairwise(values)] if is_interval else values
+    if not names:
+        raise InputError(f"node {name} does not name its states")
+    return tuple(names)
 
-    net = pyagrum.BayesNet()
-    with tempfile.TemporaryDirectory() as folder:
-        file = Path(folder, "network.net")
-        file.write_text(text, "utf-8")
-        try:
-            return net, net.loadNET(str(file))
-        except pyagrum.GumException as error:
-            found = _PYAGRUM_ERROR.search(str(error))
-            raise InputError(f"line {found[1]}: {found[2]}" if found else str(error).partition("\n")[0]) from None
+
+def _as_chances(numbers: np.ndarray, states: int) -> np.ndarray:
+    """Hugin scales each row to sum to 1, so a table may hold counts. Fractions that miss 1 are a slip, and stay."""
+    are_counts = (numbers > 1).any() or (numbers == np.rint(numbers)).all()
+    if not are_counts or numbers.size % states or not math.isfinite(numbers.sum()):
+        return numbers
+    rows = numbers.reshape(-1, states)
+    totals = rows.sum(1, keepdims=True)
+    return rows / np.where(totals > 0, totals, 1)

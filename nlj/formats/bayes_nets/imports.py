@@ -19,8 +19,8 @@ def from_network(source: Any, *, tolerance: float = EXACT, recode: bool = True) 
     no circuit of its own.
 
     Args:
-        source: the path of a BIF, XMLBIF, NET or UAI file, which may be gzipped; a pgmpy network or `TabularCPD`; or a
-            pyAgrum `BayesNet`.
+        source: the path of a BIF, XMLBIF, XDSL, NET or UAI file, which may be gzipped; a pgmpy network or
+            `TabularCPD`; or a pyAgrum `BayesNet`.
     """
     return circuits_of(nodes_in(source), tolerance, recode)
 

@@ -68,6 +68,8 @@ def nodes_of_library(source: Any) -> list[Node | NoisyOrNode]:
             with pgmpy_errors():
                 source.check_model()
         return nodes
+    if "pyagrum" in packages and hasattr(source, "isDecisionNode"):
+        raise InputError("this is an influence diagram, and nlj reads Bayes nets, whose nodes are all chance nodes")
     if "pyagrum" in packages and hasattr(source, "cpt"):
         return [_pyagrum_node(source.cpt(number)) for number in sorted(source.nodes())]
     raise InputError(f"a network is a file's path, or pgmpy's or pyAgrum's, not {type(source).__name__}")

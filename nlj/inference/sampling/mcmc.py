@@ -52,12 +52,12 @@ def run_chains(
     Each chain has a thread. Under `vmap` every one would take as long as the slowest at each step.
     """
     batches, wanted = list[Batch](), options.draws
-    with progress_bar(options.progress) as bar:
-        task = bar.add_task("Sampling", total=None)
+    with progress_bar("Sampling", wanted, options.progress) as bar:
         while True:
             while len(batches) * length < wanted:
                 batches.append(jax.tree.map(lambda *x: np.stack(x), *in_threads(next, chains)))
-                bar.update(task, completed=len(batches) * length, total=wanted)
+                bar.total = max(wanted, len(batches) * length)
+                bar.update(length)
             draws = jax.tree.map(lambda *x: np.concatenate(x, 1), *batches)
             if (complaint := next((text for text, passed in checks(draws).items() if not passed), None)) is None:
                 return draws
