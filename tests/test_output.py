@@ -54,7 +54,7 @@ def test_text_files_read_back_as_those_of_pandas(rows, tmp_path):
     ]:
         write_table(frame[columns], tmp_path / name)
         theirs = io.StringIO(frame[columns].to_csv(index=False, sep=separator))
-        options = {"sep": separator, "float_precision": "round_trip", "dtype": {"nullable": "Int64"}}
+        options = {"sep": separator, "engine": "pyarrow", "dtype": {"nullable": "Int64"}}
         found, wanted = (pd.read_csv(file, **options) for file in (tmp_path / name, theirs))
         pd.testing.assert_frame_equal(found, wanted, check_exact=True, check_dtype=False)
 

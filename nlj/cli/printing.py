@@ -1,6 +1,6 @@
 """A frame as aligned columns, never wrapped or cut.
 
-Each distinct value is spelt once, and Arrow lays out the rows. The printers of pandas and Rich take a hundred times as
+Each distinct value is spelt once, and Arrow lays out the rows. The printers of pandas and Rich take twenty times as
 long, and `predict` prints millions of rows.
 """
 
@@ -44,14 +44,27 @@ def _column(title: str, column: pd.Series) -> _Column:
     if column.dtype == object:  # hashing would take 1 and True for one value
         column = pd.Series(list(map(_text, cells(column))))
     codes, values = pd.factorize(column, use_na_sentinel=False)
-    is_numeric = column.dtype.kind in "iuf"
-    is_whole = is_numeric and not (values[np.isfinite(values.to_numpy(float, na_value=np.nan))] % 1).any()
-    texts = [title, "", *(_text(value, 0 if is_whole else _DECIMALS) for value in cells(pd.Series(values)))]
+    texts = _numbers(title, pd.Series(values)) if column.dtype.kind in "iuf" else _words(title, pd.Series(values))
+    return _Column(texts, (codes + 2).astype(np.min_scalar_type(len(texts))))
+
+
+def _numbers(title: str, values: pd.Series) -> pa.Array:
+    if values.dtype.kind == "f":
+        is_whole = not (values[np.isfinite(values.to_numpy(float, na_value=np.nan))] % 1).any()
+        texts = pa.array([_text(value, 0 if is_whole else _DECIMALS) for value in cells(values)], pa.string())
+    else:
+        texts = pa.array(values).cast(pa.string()).fill_null("")
+    width = max(cell_len(title), pc.max(pc.utf8_length(texts)).as_py() or 0)
+    head = pa.array([" " * (width - cell_len(title)) + title, "-" * width])
+    return pa.concat_arrays([head, pc.utf8_lpad(texts, width)])
+
+
+def _words(title: str, values: pd.Series) -> pa.Array:
+    texts = [title, *map(_text, cells(values))]
     widths = [len(text) if text.isascii() else cell_len(text) for text in texts]
-    width, pad = max(widths), str.rjust if is_numeric else str.ljust
-    padded = [pad(text, width - own + len(text)) for text, own in zip(texts, widths, strict=True)]
-    padded[1] = "-" * width
-    return _Column(pa.array(padded), (codes + 2).astype(np.min_scalar_type(len(texts))))
+    width = max(widths)
+    head, *padded = (text + " " * (width - own) for text, own in zip(texts, widths, strict=True))
+    return pa.array([head, "-" * width, *padded])
 
 
 def _text(cell: object, decimals: int = _DECIMALS) -> str:

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 
 from nlj.io.columns import Column
-from nlj.util.values import clean, clean_all, find_missing, fold, parse_value, plain_numbers
+from nlj.util.values import PLAIN_NUMBER, clean, clean_all, find_missing, fold, parse_value
 
 _FIRST_CELLS = 100
 """A word among these shows a column to be text."""
@@ -14,7 +14,7 @@ def typed(column: Column) -> pd.Series:
     series = column.series
     if not (column.notation.untyped or isinstance(series.dtype, pd.CategoricalDtype)):
         return series
-    if _is_plain_text(column) and (found := _typed_at_once(series.tolist())) is not None:
+    if _is_plain_text(column) and (found := _typed_at_once(series.astype("str"))) is not None:
         return found
     codes, values = column.parsed
     has_gaps = column.has_gaps
@@ -36,9 +36,10 @@ def _is_plain_text(column: Column) -> bool:
     return bool(pd.api.types.infer_dtype(column.series, skipna=False) == "string")
 
 
-def _typed_at_once(texts: list[str]) -> pd.Series | None:
+def _typed_at_once(texts: pd.Series) -> pd.Series | None:
     """For identifiers and measurements, whose many spellings would be slow to parse one by one."""
-    if (numbers := plain_numbers(texts)) is not None:
+    if texts.str.fullmatch(f"(?:{PLAIN_NUMBER})?").all():
+        numbers = texts.mask(texts == "").astype("float64[pyarrow]").to_numpy(float, na_value=np.nan)
         gaps = np.isnan(numbers)
         if gaps.all():
             return None
@@ -46,7 +47,7 @@ def _typed_at_once(texts: list[str]) -> pd.Series | None:
         nullable, plain = ("Int64", "int64") if is_whole else ("Float64", "float64")
         return pd.Series(numbers + 0).astype(nullable if gaps.any() else plain)  # adding 0 makes 0 of −0
     # A value that is no gap even among truths is none anywhere.
-    first = map(parse_value, texts[:_FIRST_CELLS])
+    first = map(parse_value, texts.head(_FIRST_CELLS))
     if any(isinstance(value, str) and not find_missing([value, 0, 1])[0] for value in first):
-        return pd.Series([text or None for text in clean_all(texts)])
+        return pd.Series([text or None for text in clean_all(texts.tolist())])
     return None

@@ -31,16 +31,27 @@ def cells(column: pd.Series) -> list[object]:
     return values
 
 
+def _record_type(keys: list[str]) -> Callable[..., object]:
+    """A struct is three times as quick as a dict, but its keys cannot hold what JSON must escape."""
+    import msgspec
+
+    fields = {f"field_{place}": key for place, key in enumerate(keys)}
+    try:
+        return msgspec.defstruct("Record", list(fields), rename=fields, gc=False)
+    except ValueError:
+        return lambda *row: dict(zip(keys, row, strict=True))
+
+
 def as_json(frame: pd.DataFrame) -> Iterator[str]:
     """An array of flat records, one a line. pandas's own keeps 15 decimal places, and so writes 1e-20 as 0."""
     import msgspec
 
-    keys = [str(name) for name in frame.columns]
+    record = _record_type([str(name) for name in frame.columns])
     encoder = msgspec.json.Encoder(enc_hook=lambda cell: cell.item() if isinstance(cell, np.generic) else str(cell))
     yield "["
     for rows in blocks_of_rows(frame):
-        by_row = zip(*(cells(column) for _, column in frame.iloc[rows].items()), strict=True)
-        lines = encoder.encode_lines([dict(zip(keys, row, strict=False)) for row in by_row]).decode()
+        columns = [cells(column) for _, column in frame.iloc[rows].items()]
+        lines = encoder.encode_lines(map(record, *columns)).decode()
         # As ASCII, it suits any console, and a cell cannot drive the terminal.
         lines = lines if lines.isascii() else _NOT_PRINTABLE_ASCII.sub(lambda text: json.dumps(text[0])[1:-1], lines)
         yield (",\n" if rows.start else "") + lines[:-1].replace("\n", ",\n")

@@ -55,7 +55,8 @@ _INVISIBLE = " \0\x1a\ufeff"
 # These look at a whole column, a cell a line.
 _UNCLEAN_START = re.compile(r"\n[\0-\t\v- ']")
 _UNCLEAN_END = re.compile(r"\n[\0-\t\v- ]")
-_PLAIN_NUMBERS = re.compile(r"(?:(?:-?(?:0|[1-9][0-9]{0,14})(?:\.[0-9]+)?(?:e-[0-9]{1,2})?)?\n)*+")
+PLAIN_NUMBER = r"-?(?:0|[1-9][0-9]{0,14})(?:\.[0-9]+)?(?:e-[0-9]{1,2})?"
+"""A number as a program writes it, for which `parse_value` is `float`."""
 
 
 def _stripped(text: str) -> str:
@@ -73,14 +74,6 @@ def clean_all(texts: list[str]) -> list[str]:
     lines = "\n".join(["", *texts, ""])
     is_clean = lines.isascii() and not _UNCLEAN_START.search(lines) and not _UNCLEAN_END.search(lines[::-1])
     return texts if is_clean and lines.count("\n") == len(texts) + 1 else list(map(clean, texts))
-
-
-def plain_numbers(texts: list[str]) -> np.ndarray | None:
-    """`parse_value` of each, with NaN for an empty one, if all are written as a program would. Floats hold them all."""
-    lines = "\n".join([*texts, ""])
-    if lines.count("\n") > len(texts) or not _PLAIN_NUMBERS.fullmatch(lines):
-        return None
-    return np.array([text or "nan" for text in texts], object).astype(float)
 
 
 def guarded(cell: object) -> object:
