@@ -264,6 +264,14 @@ def test_a_case_with_nothing_observed_gets_the_priors(tmp_path):
     for text, wanted in {",\n": {2: 0.2}, ",1\n\n,\n,0\n,\n\n": {2: 1, 4: 0.2, 5: 0, 6: 0.2}}.items():
         (tmp_path / "x.csv").write_text("a,b\n" + text)
         assert net.query(tmp_path / "x.csv").a.to_dict() == pytest.approx(wanted)
+    (tmp_path / "x.csv").write_text("name,b\nann,1\nbob,\n,\n,\n")
+    assert net.query(tmp_path / "x.csv").a.to_dict() == pytest.approx({2: 1, 3: 0.2})
+
+
+def test_a_finding_headed_in_words_is_not_left_out():
+    net = nlj.network("a ~ 1{0.2}; b ~ a{1}; sore_throat ~ a{0.5}")
+    with pytest.raises(nlj.InputError, match="did you mean 'sore_throat'"):
+        net.query(pd.DataFrame({"b": [1], "Sore throat": [1]}))
 
 
 LINKS = pd.DataFrame({"cause": ["p", "1", "1", "1", "a"], "effect": [*"epaee"], "weight": [0.8, 0.5, 0.5, 0.1, 0.6]})

@@ -68,7 +68,7 @@ def table(file: CircuitFile, as_json: AsJson = False, plot: Plot = None) -> None
 def represent(
     data: Annotated[
         str,
-        typer.Argument(metavar="DATA", help="A table with one row for each state, or a BIF, XMLBIF, NET or UAI file."),
+        typer.Argument(metavar="DATA", help="A table with one row for each state, or a Bayes net's file."),
     ],
     column: Annotated[str, typer.Option(metavar="NAME", help="The table's column of probabilities.")] = "probability",
     tolerance: Annotated[float, typer.Option(help="The largest error to accept, for a shorter circuit.")] = 1e-13,

@@ -2,6 +2,7 @@
 
 import logging
 import os
+import re
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from functools import cached_property, lru_cache
@@ -219,21 +220,31 @@ class Reader:
 
     def _read_table(self, data: Data, na: Marks, is_design: bool) -> Findings:
         table = read_table(data, self.graph.indicators, na=na)
+        others = [name for name in table.variables if not self._is_about_a_variable(name)]
         if table.notation.untyped:  # in a frame an empty row is a case with no findings
-            table = _without_layout(table) if is_design else table.without_empty_lines()
+            # Beside a column of labels, a case with no findings would have its label.
+            table = _without_layout(table) if is_design or others else table.without_empty_lines()
         self.check_skipped_unobserved(table)
         refuse_misspelt_setters(table, self.graph.indicators_of)
         if not is_design:
             self.check_names_a_variable(table)
             self._check_no_counts(table)
-            if others := [repr(name) for name in table.variables if not self._is_about_a_variable(name)]:
-                logger.warning("Left out, since they name no variable: %s.", listing(others))
+            self._check_none_respelt(others, table)
+            if others:
+                logger.warning("Left out, since they name no variable: %s.", listing(list(map(repr, others))))
         cases = Observations(table, self.graph.indicators).cases
         for node, effect in enumerate(self.graph.indicators[: len(self.graph.nodes)]):
             if effect.has_named_level and effect.column in table:
                 values = cases.values[node]
                 note_other_levels(table[effect.column], effect, 1.0 * (values == 1), 1.0 * (values != UNKNOWN))
         return Findings(cases, table)
+
+    def _check_none_respelt(self, others: list[str], table: Table) -> None:
+        """`Gauge low` for `gauge_low` would be left out, and its findings with it."""
+        unread = {_letters(each.column): each.column for each in self.graph.indicators if each.column not in table}
+        for name in others:
+            if variable := unread.get(_letters(name)):
+                raise InputError(f"column {name!r} names no variable: did you mean {variable!r}? If not, rename it")
 
     def _check_no_counts(self, table: Table) -> None:
         for effect in (node.effect for node in self.graph.nodes):
@@ -322,6 +333,10 @@ def _clash(name: str, state: int, sets: bool, was_set: bool) -> str:
         f"{problem}. For what would have happened had it been {setting}, use --given {name}={1 - setting} "
         f"--had {name}={setting}"
     )
+
+
+def _letters(name: str) -> str:
+    return re.sub(r"[\s_.-]", "", fold(name))
 
 
 def _without_layout(table: Table) -> Table:
