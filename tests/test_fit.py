@@ -1,5 +1,4 @@
 import json
-from functools import partial
 from itertools import product
 from pathlib import Path
 
@@ -152,7 +151,7 @@ def test_failures_are_errors(monkeypatch):
         nlj.fit("k/n ~ A", one_cause(2, 6))
     with pytest.raises(nlj.InputError, match="no maximum"):
         nlj.fit("k/n ~ 1", one_cause(2, 6), prior="beta(0.5,1)")
-    monkeypatch.setattr(newton, "Options", partial(newton.Options, max_steps=1))
+    monkeypatch.setattr(newton.Options, "on", lambda _, tolerance: newton.Options(tolerance, max_steps=1))
     with pytest.raises(nlj.ConvergenceError, match="did not converge"):
         nlj.fit("k/n ~ 1 + A", one_cause(2, 6))
 

@@ -17,7 +17,7 @@ from scipy import sparse
 from nlj.likelihood.circuits import Weights
 from nlj.likelihood.complete import Complete, Counts
 from nlj.likelihood.gates import Gate, with_true_zeros
-from nlj.likelihood.protocol import Derivatives
+from nlj.likelihood.protocol import Curvature, Derivatives
 from nlj.model.circuits import Circuit
 from nlj.model.lowering import features_on, layout_of
 from nlj.model.structure import Structure
@@ -192,13 +192,15 @@ def _derivatives(structure: Structure, weights: Array, batch: _Batch) -> Derivat
     if batch.features is None:
         on = features_on(structure, batch.on)[..., None].astype(weights.dtype)
         likelihood = Complete(layout_of(structure), on, Counts(*(x[None, :, None] for x in counts)))
-        found = likelihood.derivatives(Weights.of(weights[:, None]), jnp.zeros((0, 1)), jnp.zeros(1, int), second=False)
+        found = likelihood.derivatives(
+            Weights.of(weights[:, None]), jnp.zeros((0, 1)), jnp.zeros(1, int), Curvature.NONE
+        )
         return Derivatives(found.value[0], found.gradient[:, 0], found.information[:, 0])
     # Each sparse row is a short chain of its own, of the gates that are on in it.
     likelihood = Complete.of_chains(batch.on[:, None].astype(weights.dtype), *(x[None] for x in counts))
     generative = jnp.asarray(structure.gate == Gate.OR, weights.dtype)[batch.features]
     rows = jnp.arange(len(batch.y))
-    found = likelihood.derivatives(Weights.of(weights[batch.features]), generative, rows, second=False)
+    found = likelihood.derivatives(Weights.of(weights[batch.features]), generative, rows, Curvature.NONE)
     return Derivatives(found.value.sum(), *(jnp.zeros(structure.size).at[batch.features].add(x) for x in found[1:3]))
 
 

@@ -5,8 +5,9 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from nlj.inference.optimise.newton import Options, maximise
-from nlj.likelihood.protocol import Derivatives
+from nlj.inference.optimise.ascents import maximise
+from nlj.inference.optimise.newton import Options
+from nlj.likelihood.protocol import Curvature, Derivatives
 from nlj.util.progress import progress_bar
 
 Residuals: TypeAlias = Callable[[np.ndarray, np.ndarray], tuple[np.ndarray, np.ndarray]]
@@ -47,7 +48,7 @@ def least_squares(
         return Solution(starts[..., 0], starts, np.ones(problems, bool))
     lanes = lanes or problems * tries
 
-    def objective(points: np.ndarray, numbers: np.ndarray, _: bool) -> Derivatives:
+    def objective(points: np.ndarray, numbers: np.ndarray, _: Curvature) -> Derivatives:
         finished = numbers[-1] + 1 - len(numbers)  # starts are taken in order
         bar.update(finished - bar.n)
         misses, slopes = residuals(low + span * points, numbers // tries)
@@ -59,7 +60,7 @@ def least_squares(
     first = (starts.reshape(parameters, -1) - low) / span
     options = Options(tolerance, centres_idle=False)
     with progress_bar("Fitting", problems * tries) as bar:
-        points, values, converged = maximise(objective, first, options, lanes).reshaped(problems, tries)
+        points, values, converged, _ = maximise(objective, first, options, lanes).reshaped(problems, tries)
     winner = np.nan_to_num(values, nan=-np.inf).argmax(1)
     best = points[:, np.arange(problems), winner]
     shortfall = values[np.arange(problems), winner, None] - values

@@ -13,8 +13,8 @@ from nlj.analysis.models import graph_with_weights
 from nlj.dataset.cases import Cases
 from nlj.dataset.options import DataOptions
 from nlj.formats import sources
-from nlj.inference.optimise.modes import OFF_FACES
 from nlj.inference.optimise.newton import on_faces
+from nlj.inference.optimise.starts import OFF_FACES
 from nlj.io.table import Data, Marks, Names, Table, as_list, with_results
 from nlj.judgments.correlations import correlation
 from nlj.judgments.enumeration import Enumeration, can_list

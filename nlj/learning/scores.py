@@ -15,7 +15,7 @@ from nlj.inference.optimise.modes import PseudoCounts, posterior_derivatives
 from nlj.learning.hypotheses import BACKGROUND, Conjunction, RuleList, Scored, Term
 from nlj.learning.literals import ABSENT, CodedRows, Literals
 from nlj.likelihood.complete import Complete
-from nlj.likelihood.protocol import Derivatives, Likelihood
+from nlj.likelihood.protocol import Curvature, Derivatives, Likelihood
 from nlj.model.priors import Beta, Prior
 from nlj.util.backend import Number, namespace, run, while_loop
 from nlj.util.blocks import block_length, bucket, slices
@@ -91,8 +91,8 @@ def refit(
 @cache
 def _ascent(options: newton.Options) -> Callable[..., tuple[Number, Derivatives]]:
     def ascend(likelihood: Likelihood, prior: PseudoCounts, generative: Number, start: Number) -> Any:
-        def objective(weights: Number, which: Number, second: bool) -> Derivatives:
-            return posterior_derivatives(likelihood, prior, weights, generative[:, which], which, second)
+        def objective(weights: Number, which: Number, curvature: Curvature) -> Derivatives:
+            return posterior_derivatives(likelihood, prior, weights, generative[:, which], which, curvature)
 
         problems = namespace(start).arange(start.shape[1])
         step = partial(newton.step, objective=objective, problems=problems, options=options)

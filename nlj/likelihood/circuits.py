@@ -9,6 +9,8 @@ Arrays are `[feature or state, cell, problem]`. Derivatives are in each state's 
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import cached_property
+from itertools import accumulate, pairwise
 from typing import NamedTuple
 
 import jax
@@ -67,9 +69,20 @@ class Layout:
         """Whether it is a noisy-OR, and no more than a matrix product."""
         return self.diagram is None and not self.linear and len(self.segments) == 1 and self.segments[0].is_run
 
+    @cached_property
+    def has_known_polarities(self) -> bool:
+        return bool(self.signs.max() <= 1)
+
+    @cached_property
+    def features_of_states(self) -> list[slice]:
+        starts = [
+            first for start, stop, is_run in self.segments for first in ([start] if is_run else range(start, stop))
+        ]
+        return [slice(*ends) for ends in pairwise([*starts, self.segments[-1].stop])]
+
     def parts(self) -> list[tuple[slice, slice, bool]]:
         """Each segment's features and states, and whether it is a run."""
-        ends = np.cumsum(self.sizes).tolist()
+        ends = accumulate(self.sizes)
         return [
             (slice(start, stop), slice(end - size, end), is_run)
             for (start, stop, is_run), size, end in zip(self.segments, self.sizes, ends, strict=True)

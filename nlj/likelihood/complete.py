@@ -6,19 +6,26 @@ from typing import ClassVar, NamedTuple
 import jax
 import numpy as np
 
+from nlj.likelihood import tall_chains
 from nlj.likelihood.circuits import Layout, Segment, Weights, chances, matmul
 from nlj.likelihood.features import MOST_TABLED_BYTES, is_packed, sum_by_cell, sum_by_feature, sum_by_pair, unpacked
 from nlj.likelihood.gates import Chance, log_likelihood
-from nlj.likelihood.protocol import Derivatives, Likelihood, Ties
+from nlj.likelihood.protocol import Curvature, Derivatives, Likelihood, Sample, Saturated, Ties
 from nlj.likelihood.slopes import Slopes, in_weights, least_chance, log_likelihood_of_cells, with_curvature
 from nlj.util.backend import Number, is_traced, namespace
-from nlj.util.blocks import block_length, bucket
+from nlj.util.blocks import block_length, bucket, even_length
 from nlj.util.costs import DERIVATIVE_PASSES, NEWTON_WEIGHT_WORK, PRODUCTS_PER_WORK
 from nlj.util.sums import sum_over_blocks
 
-_DENSE_ENTRIES = 2**18
-"""Past this many features × cells, they are kept as bits."""
+_DENSE_ENTRIES, _DENSE_EVENTS = 2**21, 2**18
+"""Past this many features × cells, they are kept as bits. A noisy-OR can multiply bits, so it turns to them sooner."""
 _LEAST_BLOCK = 128
+_TALL_BLOCK = 1024
+"""A tall chain's lanes leave room for blocks of so many cells."""
+_TALL_CELLS = 32
+"""So many cells make a long enough inner loop for NumPy, however many problems there are."""
+_WORTH_A_SAMPLE, _SAMPLED_CELLS = 2**13, 50
+"""From this many features × cells, a sample saves time. It has so many cells for each weight."""
 _COMPILED_ARRAYS, _NUMPY_ARRAYS = 32, 8
 """A block is shared among so many arrays of lanes. NumPy's are longer, since each of its calls has a price."""
 _LEAST_GUESS, _LEAST_BACKGROUND = 0.01, 0.05
@@ -64,7 +71,7 @@ class Complete(Likelihood):
             packed, events = packed.take(kept, axis=1), events.take(kept, axis=0)
         events_on = sum_by_feature(packed, events, features)
         cells = _filled_out([packed[..., None], events[None], None if folds else misses[None]])
-        if features * cells[0].shape[1] <= _DENSE_ENTRIES:
+        if features * cells[0].shape[1] <= (_DENSE_EVENTS if folds else _DENSE_ENTRIES):
             cells[0] = unpacked(cells[0], features, events.dtype)
         guess = causal_powers(misses_on, misses_on + events_on, misses.sum(0)[None], trials.sum(0)[None])
         if ties is not None:
@@ -101,6 +108,35 @@ class Complete(Likelihood):
     def has_byte_tables(self) -> bool:
         return self.counts.misses is None and is_packed(self.on) and len(self.on) <= MOST_TABLED_BYTES
 
+    @property
+    def suits_numpy(self) -> bool:
+        return self.is_tall_chain(_TALL_CELLS) and self.size == 1
+
+    def is_tall_chain(self, problems: int) -> bool:
+        """Whether `tall_chains` can take so many problems, and they are few enough beside the cells."""
+        is_chain = self.layout.diagram is None and not self.is_linear and self.counts.misses is not None
+        is_tall = self.on.shape[2] == 1 and self.cells >= min(problems, _TALL_CELLS)
+        return (
+            is_chain and is_tall and namespace(self.on, self.counts.events) is np and self.layout.has_known_polarities
+        )
+
+    def sample(self, weights: int) -> Sample | None:
+        is_small = self.cells * self.features < _WORTH_A_SAMPLE
+        if is_small or self.size > 1 or self.is_linear or self.counts.misses is None:
+            return None
+        events, misses = self.counts.events[0, :, 0], self.counts.misses[0, :, 0]
+        single = np.dtype(np.float32)
+        on = unpacked(self.on, self.features, single) if is_packed(self.on) else self.on
+        chance = _chance_of_sampling(on[..., 0], events + misses, _SAMPLED_CELLS * weights)
+        # Systematic sampling, with Horvitz and Thompson's weights.
+        kept = np.flatnonzero(np.diff(np.floor(chance.cumsum(dtype=float) + 0.5), prepend=0))
+        share = float((events + misses)[kept].sum() / (events + misses).sum())
+        events, misses = ((x[kept] * share / chance[kept]).astype(single)[None, :, None] for x in (events, misses))
+        on = on.take(kept, axis=1).astype(single, copy=False)
+        return Sample(
+            Complete(self.layout, on, Counts(events, misses, None, self.guess.astype(single)), self.ties), share
+        )
+
     def trials(self) -> Number:
         """`[data set]`. Where misses are kept by feature, only those of the commonest feature count."""
         events, misses, misses_on, _ = self.counts
@@ -126,6 +162,8 @@ class Complete(Likelihood):
 
     def lanes(self, order: int) -> int:
         """Without curvatures, problems share matrix products, and blocks of cells."""
+        if self.suits_numpy:
+            return block_length(min(self.cells, _TALL_BLOCK) * self.features)
         entries = self.cells * self.width(2) + self.features**2 if order > 1 else _LEAST_BLOCK * self.width(order)
         arrays = _NUMPY_ARRAYS if namespace(self.counts.events) is np else _COMPILED_ARRAYS
         return block_length(arrays * entries)
@@ -140,8 +178,12 @@ class Complete(Likelihood):
             on = on if on.shape[2] == 1 else self.of_problems(on, data_sets)
             return function(on, *(x if x is None else self.of_problems(x[0], data_sets) for x in counts))
 
-        per_cell = 4 if tabled else self.features + len(data_sets) * self.width(order)
-        most = block_length(8 * per_cell, least=_LEAST_BLOCK)
+        if self.is_tall_chain(len(data_sets)):  # it makes many calls for each state, so its blocks are long
+            held = self.features if order > 1 else 4 + len(self.layout.signs) * order
+            most = even_length(self.cells, block_length(self.features + held * len(data_sets), least=_LEAST_BLOCK))
+        else:
+            per_cell = 4 if tabled else self.features + len(data_sets) * self.width(order)
+            most = block_length(8 * per_cell, least=_LEAST_BLOCK)
         return sum_over_blocks(of_block, (self.on, self.counts.events, self.counts.misses), 1, most)
 
     def value(self, weights: Weights, polarities: Number, data_sets: Number) -> Number:
@@ -151,6 +193,8 @@ class Complete(Likelihood):
             if self.layout.linear:
                 chance, penalty = _linear_chance(on, weights.p * (2 * self.layout.generative(polarities) - 1))
                 return log_likelihood_of_cells(chance, events, misses) - penalty
+            if self.is_tall_chain(len(data_sets)):
+                return tall_chains.value(self.layout, on[..., 0], weights, events, misses)
             return log_likelihood_of_cells(chances(self.layout, on, weights, polarities), events, misses)
 
         total = self._sum(of_block, data_sets, order=0)
@@ -159,15 +203,18 @@ class Complete(Likelihood):
         return total
 
     def derivatives(
-        self, weights: Weights, polarities: Number, data_sets: Number, second: bool = True, even: bool = False
+        self, weights: Weights, polarities: Number, data_sets: Number, curvature: Curvature = Curvature.EXACT
     ) -> Derivatives:
-
+        second, even = bool(curvature), curvature is Curvature.EVEN
         weights = weights if self.ties is None else self.ties.by_feature(weights, inside=True)
         generative = self.layout.generative(polarities) if self.layout.linear else 0
 
         def of_block(on: Number, events: Number, misses: Number) -> Derivatives:
             if misses is None and not even:
                 return _of_events(on[..., 0], weights.log_q, events, second)
+            if self.is_tall_chain(len(data_sets)) and not even:
+                products = {Curvature.EXACT: on.dtype, Curvature.ROUGH: np.float32}.get(curvature)
+                return tall_chains.derivatives(self.layout, on[..., 0], weights, events, misses, products)
             if self.layout.linear:
                 chance, penalty = _linear_chance(on, weights.p * (2 * generative - 1))
                 slopes = Slopes(self.layout, on, chance, 1 + 0 * chance.p[None], 0 * chance.p[None, None])
@@ -184,11 +231,22 @@ class Complete(Likelihood):
             found = found.plus_prior(Chance(*weights[:2]), 0.0, self.of_problems(self.counts.misses_on, data_sets))
         return found if self.ties is None else self.ties.by_weight(found)
 
-    def saturated(self) -> tuple[Number, Number]:
+    def saturated(self) -> Saturated:
+        xp = namespace(self.counts.events)
         events, misses = self.counts.events[0], self.counts.misses[0]
-        trials = namespace(events).maximum(events + misses, 1)
-        rates = Chance(events / trials, misses / trials)
-        return log_likelihood(rates, events, misses).sum(0), (events + misses > 0).sum(0)
+        has_trials = events + misses > 0
+        trials = xp.maximum(events + misses, 1)
+        value = log_likelihood(Chance(events / trials, misses / trials), events, misses).sum(0)
+        # By Wilks's theorem a cell of many trials leads by ½. One of one or two trials leads by up to log 2.
+        lead = has_trials * (0.5 + (2 * np.log(2) - 1).item() / xp.maximum(trials, 2))
+        return Saturated(value, has_trials.sum(0), lead.sum(0))
+
+
+def _chance_of_sampling(on: np.ndarray, trials: np.ndarray, size: int) -> np.ndarray:
+    """`[cell]`, for a sample of about this size in which each feature has an equal share, however rare it is."""
+    trials = trials.astype(on.dtype)
+    shares = trials * ((1 / np.maximum(on @ trials, 1)) @ on)
+    return np.minimum(shares * (size / shares.sum(dtype=float)), 1)
 
 
 def _linear_chance(on: Number, signed: Number) -> tuple[Chance, Number]:
@@ -213,11 +271,20 @@ def _of_events(on: Number, log_q: Number, events: Number, second: bool) -> Deriv
 
 
 def _filled_out(arrays: list[Number]) -> list[Number]:
-    """With empty cells added along axis 1, up to a round number that splits into even blocks."""
-    cells = arrays[0].shape[1]
+    """With cells added along axis 1, up to a round number that splits into even blocks.
+
+    They have no trials. They have the last cell's features, since with none their chance would be 0, which is slow.
+    """
+    on, *counts = arrays
+    cells = on.shape[1]
     if not (extra := bucket(max(cells, 1), 8) - cells):
         return arrays
-    return jax.tree.map(lambda x: namespace(x).pad(x, ((0, 0), (0, extra), (0, 0))), arrays)
+
+    def extended(x: Number, last: Number) -> Number:
+        return namespace(x).concatenate([x, namespace(x).broadcast_to(last, (len(x), extra, x.shape[2]))], axis=1)
+
+    filled = (x if x is None else extended(x, x.dtype.type(0)) for x in counts)
+    return [extended(on, on[:, -1:] if cells else np.uint8(0)), *filled]
 
 
 def causal_powers(misses_on: Number, trials_on: Number, misses: Number, trials: Number) -> Number:

@@ -181,9 +181,15 @@ def finite_log(probability: Number) -> Number:
     return xp.where(is_zero, log_zero(probability.dtype), xp.log(xp.where(is_zero, 1, probability)))
 
 
+@lru_cache
+def epsilon(dtype: DTypeLike) -> float:
+    return float(np.finfo(dtype).eps)
+
+
+@lru_cache
 def box(dtype: DTypeLike) -> tuple[float, float]:
     """The weights that stand for 0 and 1 in a search, so that likelihoods stay finite and can still be compared."""
-    eps = float(np.finfo(dtype).eps)
+    eps = epsilon(dtype)
     return eps**1.25, 1 - 4 * eps
 
 

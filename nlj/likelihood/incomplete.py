@@ -18,7 +18,7 @@ import numpy as np
 from nlj.likelihood.circuits import Layout, Weights, chances, matmul
 from nlj.likelihood.complete import Complete, Counts
 from nlj.likelihood.gates import Chance, finite_log
-from nlj.likelihood.protocol import Derivatives, Likelihood, Ties
+from nlj.likelihood.protocol import Curvature, Derivatives, Likelihood, Saturated, Ties
 from nlj.likelihood.slopes import Slopes, in_weights, least_chance
 from nlj.util.backend import Number, namespace
 from nlj.util.blocks import block_length
@@ -122,10 +122,10 @@ class Incomplete(Likelihood):
         entries = self.cells * width + (self.outcomes.shape[0] + self.features) * scores
         return block_length(entries if scores > 1 else 8 * entries)
 
-    def saturated(self) -> tuple[Number, Number]:
+    def saturated(self) -> Saturated:
         """Rows with different gaps have no saturated model in closed form, so no fit is judged to be bad."""
         nothing = 0 * self.trials()
-        return nothing - np.inf, nothing
+        return Saturated(nothing - np.inf, nothing, nothing)
 
     def _by_part(self, weights: Weights) -> Iterator[tuple[Part, Weights, Number]]:
         """With its weights `[feature, (member, problem)]`, and its polarities, of which none is unknown."""
@@ -160,9 +160,10 @@ class Incomplete(Likelihood):
         return sum((self.of_problems(counts, data_sets) * logs).sum(0) for counts, logs in pairs)
 
     def derivatives(
-        self, weights: Weights, polarities: Number, data_sets: Number, second: bool = True, even: bool = False
+        self, weights: Weights, polarities: Number, data_sets: Number, curvature: Curvature = Curvature.EXACT
     ) -> Derivatives:
         xp = namespace(weights.p)
+        second, even = bool(curvature), curvature is Curvature.EVEN
         problems = weights.p.shape[1]
         weights = weights if self.ties is None else self.ties.by_feature(weights, inside=True)
         counts, known = (self.of_problems(x, data_sets) for x in (self.counts.components, self.counts.known))
@@ -180,12 +181,12 @@ class Incomplete(Likelihood):
             found = _of_stack(self.stacking, slopes, _Rows(known, expected, counts, posteriors, mass), second, even)
             found = in_weights(found, 1 / weights.q)
         else:
-            found = self._as_if_known(by_part, expected, second, even)
+            found = self._as_if_known(by_part, expected, curvature)
         found = found._replace(value=(known * logs).sum(0) + (counts * totals).sum(0))
         return found if self.ties is None else self.ties.by_weight(found)
 
     def _as_if_known(
-        self, by_part: list[tuple[Part, Weights, Number]], expected: Number, second: bool, even: bool
+        self, by_part: list[tuple[Part, Weights, Number]], expected: Number, wanted: Curvature
     ) -> Derivatives:
         xp = namespace(expected)
         problems = expected.shape[1]
@@ -198,18 +199,18 @@ class Incomplete(Likelihood):
             members = len(part.members)
             features, cells, _ = part.on.shape
             misses, events = expected[start : start + 2 * cells * members].reshape(2, 1, cells, -1)
-            folds = part.layout.is_one_run and not even
+            folds = part.layout.is_one_run and wanted is not Curvature.EVEN
             counts = Counts(events, None, matmul(part.on[..., 0], misses[0])) if folds else Counts(events, misses)
-            own = part.circuit(counts).derivatives(weights, polarities, xp.arange(members * problems), second, even)
+            own = part.circuit(counts).derivatives(weights, polarities, xp.arange(members * problems), wanted)
             for listed, values in ((gradients, own.gradient), (informations, own.information)):
                 listed.append(values.reshape(features, members, problems).swapaxes(0, 1).reshape(-1, problems))
-            if second:
+            if wanted:
                 blocks = own.curvature.reshape(features, features, members, problems).transpose(2, 0, 1, 3)
                 whole = blocks[:, :, None] * np.eye(members)[:, None, :, None, None]
                 margins = (done, self.features - done - members * features)
                 rows.append(xp.pad(whole.reshape(members * features, -1, problems), ((0, 0), margins, (0, 0))))
             start, done = start + 2 * cells * members, done + members * features
-        curvature = xp.concatenate(rows) if second else None
+        curvature = xp.concatenate(rows) if wanted else None
         return Derivatives(0.0, xp.concatenate(gradients), xp.concatenate(informations), curvature)
 
 

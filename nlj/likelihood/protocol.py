@@ -5,7 +5,9 @@ A likelihood holds several data sets. A **problem** is some weights and polariti
 """
 
 from collections.abc import Callable
+from contextlib import nullcontext
 from dataclasses import replace
+from enum import Enum, auto
 from functools import cache
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypeVar
 
@@ -17,13 +19,32 @@ from nlj.likelihood.gates import Chance, inside_box
 from nlj.util.backend import Number, in_batches, is_traced, namespace, over_devices, run
 from nlj.util.blocks import block_length, bucket
 from nlj.util.costs import NEWTON_COMPILES, is_small
+from nlj.util.process import one_blas_thread
 
 Result = TypeVar("Result")
 
 _SET_ENTRIES = 2**9
 """About what a search holds for one small data set."""
-_COSTLY_CURVATURE = 2**22
+_THREADED_FEATURES = 128
+"""With fewer, a matrix product is too short to repay BLAS's threads."""
+_COSTLY_CURVATURE = 2**21
 """Rows × features². Past this, the curvature is most of a step's cost."""
+
+
+class Curvature(Enum):
+    """Which matrix of second derivatives is wanted."""
+
+    NONE = auto()
+    EXACT = auto()
+    """Minus the Hessian."""
+    ROUGH = auto()
+    """The same, but single precision will do."""
+    EVEN = auto()
+    """Σ slope·slopeᵀ over the cells that have trials, whatever their counts. Its null space is the moves that change no
+    observed probability."""
+
+    def __bool__(self) -> bool:
+        return self is not Curvature.NONE
 
 
 class Derivatives(NamedTuple):
@@ -50,6 +71,24 @@ class Derivatives(NamedTuple):
             self.information + information,
             curvature,
         )
+
+
+class Saturated(NamedTuple):
+    """The model in which every cell has its own probability. Each field is `[data set]`."""
+
+    value: Number
+    """Its ℓ, which no model exceeds."""
+    cells: Number
+    """How many have trials."""
+    lead: Number
+    """The most by which it is expected to exceed the true model."""
+
+
+class Sample(NamedTuple):
+    likelihood: "Likelihood"
+    """In single precision."""
+    share: float
+    """Its ℓ estimates this share of the whole data's."""
 
 
 class Ties(NamedTuple):
@@ -120,16 +159,11 @@ class Likelihood(Protocol):
         """ℓ for each column of `weights[weight, problem]` and `polarities[unknown, problem]`, 1 for generative."""
 
     def derivatives(
-        self, weights: Weights, polarities: Number, data_sets: Number, second: bool = True, even: bool = False
+        self, weights: Weights, polarities: Number, data_sets: Number, curvature: Curvature = Curvature.EXACT
     ) -> Derivatives:
-        """As `value`, for weights inside the box, with the curvature if `second`.
+        """As `value`, for weights inside the box."""
 
-        With `even`, the curvature is Σ slope·slopeᵀ over the cells that have trials, whatever their counts. Its null
-        space is the moves that change no observed probability.
-        """
-
-    def saturated(self) -> tuple[Number, Number]:
-        """`[data set]`: ℓ if every cell had its own probability, which no model exceeds; and the cells with trials."""
+    def saturated(self) -> Saturated: ...
 
     def work(self, order: int = 0) -> float:
         """The work of one problem with derivatives up to this order, in the units of `costs`."""
@@ -161,6 +195,10 @@ class Likelihood(Protocol):
     def has_costly_curvature(self) -> bool:
         return self.curvature_rows * self.features**2 > _COSTLY_CURVATURE
 
+    def sample(self, weights: int) -> Sample | None:
+        """A part of the data that is enough to place so many weights roughly. None if it would save no time."""
+        return None
+
     def of_problems(self, by_data_set: Number, data_sets: Number) -> Number:
         """An array's entries for these problems' data sets. With one data set, it broadcasts as it is."""
         return by_data_set if self.size == 1 else by_data_set.take(data_sets, axis=-1, mode="clip")
@@ -176,7 +214,8 @@ class Likelihood(Protocol):
         A large job runs in batches of one size, which are dealt out among the devices, or the cores.
         """
         if small or is_traced(self, own):
-            return run(kernel, True, self, shared, own)
+            with one_blas_thread if self.features < _THREADED_FEATURES else nullcontext():
+                return run(kernel, True, self, shared, own)
         most = block_length(max(_SET_ENTRIES, self.cells / 4))
         devices = jax.local_device_count()
         batch = -(-min(bucket(self.size), bucket(most + 1) // 2) // devices) * devices

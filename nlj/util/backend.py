@@ -29,6 +29,7 @@ Number: TypeAlias = Any
 """Anything that adds and multiplies: an array of NumPy's or JAX's, or a `Scaled` one."""
 State = TypeVar("State")
 
+_HOST_TYPES = {np.ndarray, np.bool_, int, float}
 _UNROLLED = 8
 _DEVICE_THREADS = 4
 """Calls in flight on an accelerator, each with its own memory."""
@@ -43,7 +44,8 @@ def namespace(*numbers: Number) -> ModuleType:
 
 
 def is_traced(*trees: Any) -> bool:
-    return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(trees))
+    kinds = set(map(type, jax.tree.leaves(trees))) - _HOST_TYPES
+    return bool(kinds) and any(issubclass(kind, jax.core.Tracer) for kind in kinds)
 
 
 @contextmanager

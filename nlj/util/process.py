@@ -7,6 +7,7 @@ import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from functools import cache
+from typing import Any
 
 import numpy as np
 
@@ -45,6 +46,14 @@ def environment_kept() -> Iterator[None]:
         os.environ.update(before)
 
 
+@cache
+def _thread_pools() -> Any:
+    """Finding the libraries takes as long as a small fit. NumPy's, which is the one that matters, is loaded by now."""
+    from threadpoolctl import ThreadpoolController
+
+    return ThreadpoolController()
+
+
 class _OneBlasThread:
     """A context for many small matrix products. BLAS's threads spin between them, ten times slower on busy cores.
 
@@ -57,11 +66,9 @@ class _OneBlasThread:
         self._limit = ExitStack()
 
     def __enter__(self) -> None:
-        from threadpoolctl import threadpool_limits
-
         with self._lock:
             if not self._calls:
-                self._limit.enter_context(threadpool_limits(1, "blas"))
+                self._limit.enter_context(_thread_pools().limit(limits=1, user_api="blas"))
             self._calls += 1
 
     def __exit__(self, *_: object) -> None:

@@ -12,11 +12,13 @@ import numpy as np
 
 from nlj.dataset.cells import Cells
 from nlj.inference.optimise import newton, profile
-from nlj.inference.optimise.modes import OFF_FACES, RESOLUTION, Modes, Search
+from nlj.inference.optimise.modes import Modes, Search
 from nlj.inference.optimise.newton import RIDGE
+from nlj.inference.optimise.peaks import RESOLUTION
+from nlj.inference.optimise.starts import OFF_FACES
 from nlj.likelihood.circuits import Weights
 from nlj.likelihood.gates import box
-from nlj.likelihood.protocol import Derivatives, Likelihood
+from nlj.likelihood.protocol import Curvature, Derivatives, Likelihood
 from nlj.model.structure import Structure
 from nlj.util.backend import Number, is_traced, namespace, scan, while_loop, work_through
 from nlj.util.costs import TYPICAL_NEWTON_STEPS
@@ -112,7 +114,7 @@ def _correlations_of_slopes(likelihood: Likelihood, polarities: np.ndarray) -> n
     point = np.random.default_rng(0).uniform(0.5, 1, (size, 1)).repeat(data_sets, axis=1)
     point /= np.sqrt(1 + (likelihood.features_per_cell() if likelihood.is_mixture else size))
     with np.errstate(all="ignore"):
-        at = likelihood.derivatives(Weights.of(point), polarities, np.arange(data_sets), even=True)
+        at = likelihood.derivatives(Weights.of(point), polarities, np.arange(data_sets), Curvature.EVEN)
     unit = np.where(at.information > _NULL**2, at.information, np.inf) ** -0.5
     return (at.curvature * unit[None] * unit[:, None]).transpose(2, 0, 1)
 
@@ -271,9 +273,9 @@ def _limits(
         tangent = quadratic.tangents[:, weight, data_set] * ((origin == 0) & ~probing)[None]
         return profile.begin(line, origins[:, origin, data_set], tangent, inside, distance, options)
 
-    def objective(weights: Number, problems: Number, second: bool) -> Derivatives:
+    def objective(weights: Number, problems: Number, curvature: Curvature) -> Derivatives:
         data_sets = problems % likelihood.size
-        return likelihood.derivatives(Weights.of(weights), best.points[size:, 0][:, data_sets], data_sets, second)
+        return likelihood.derivatives(Weights.of(weights), best.points[size:, 0][:, data_sets], data_sets, curvature)
 
     limits = work_through(
         wanted.ravel(),

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from nlj.inference.optimise.modes import PseudoCounts, Search, posterior_derivatives
-from nlj.likelihood.protocol import Derivatives, Likelihood
+from nlj.likelihood.protocol import Curvature, Derivatives, Likelihood
 from nlj.model.priors import Density, Prior, densities
 from nlj.model.structure import Structure
 from nlj.util.blocks import split
@@ -97,7 +97,7 @@ def gaussians(
     for some in split(np.arange(len(mode)), likelihood.lanes(2)):
         weights, polarities = points[:size, some], points[size:, some]
         with np.errstate(all="ignore"):
-            at = posterior_derivatives(likelihood, prior, weights, polarities, data_set[some], True)
+            at = posterior_derivatives(likelihood, prior, weights, polarities, data_set[some], Curvature.EXACT)
         parts.append((at.curvature.transpose(2, 0, 1), *approximate(weights, at, prior)))
     curvature, log_mass, spread, narrowing = map(np.concatenate, zip(*parts, strict=True))
     log_mass += _point_masses(density, points[:size].T, spread)

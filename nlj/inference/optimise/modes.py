@@ -1,8 +1,8 @@
 """Every mode of a likelihood or a posterior. Fits, intervals, marginal likelihoods and posteriors all start here.
 
 Newton's ascent runs from rounds of starts. A small round settles ample data on which its starts agree on a good fit.
-Data that are weak, or may be multimodal, get a larger round, and more for as long as they find new modes. A start is
-drawn over the whole box, near its corners or on a face, or is the best mode so far with some of its weights redrawn.
+Data that are weak, or may be multimodal, get a larger round, and more for as long as they find new modes. On many cells
+the starts first **scout** a sample of them, and only those that end apart go on to the whole data.
 """
 
 from dataclasses import dataclass, field, replace
@@ -13,38 +13,30 @@ import jax
 import numpy as np
 
 from nlj.inference.optimise import newton
+from nlj.inference.optimise.ascents import Summit, maximise
+from nlj.inference.optimise.peaks import Peaks, merged, same_height
+from nlj.inference.optimise.starts import OFF_FACES, spread_starts
 from nlj.likelihood.circuits import Weights
 from nlj.likelihood.gates import Chance, Gate, log_zero, with_true_zeros
-from nlj.likelihood.protocol import Derivatives, Likelihood
+from nlj.likelihood.protocol import Curvature, Derivatives, Likelihood, Sample, Saturated
 from nlj.model.structure import NO_FEATURE, Structure
 from nlj.model.ties import FIXED
-from nlj.util.backend import Number, is_traced, namespace, put, while_loop
+from nlj.util.backend import Number, choose, is_traced, namespace, while_loop
 from nlj.util.costs import MODES_BUDGET, TYPICAL_NEWTON_STEPS
 
 MOST_MODES = 8
 """At most so many modes of one case are kept."""
-RESOLUTION = 1e-3
-"""Weights that are closer than this count as one: two modes of one height are the same if no weight differs by more."""
 
 _FIT_TOLERANCE, _LISTED_IN_FITS = 1e-13, 5
 _FIRST_STARTS, _STARTS = 4, 40
 _LEAST_ROUNDS, _MOST_ROUNDS = 2, 6
 _ROUNDS_OF_POLARITIES = 4
 """A search has at least so many rounds where the choices of polarities are too many to list."""
-_KINDS = 4
-_ANYWHERE, _NEAR_CORNER, _NEAR_BEST, _ON_FACE = range(_KINDS)
-"""Starts take turns at these kinds. In the first round the last two are anywhere too."""
-_CORNER_SHARE = 0.85
-"""A start near a corner has this share of its weights at an end."""
-_WEAK, _STRONG, _BAND = 0.05, 0.75, 0.2
-"""The first round has a start with all its weights in a band above each of the first two."""
-_USUAL_FEATURES_PER_CELL = 4
-_FEW_TRIALS = 32
-"""Data with fewer trials than this for each weight can have a second mode that fits about as well as the first."""
-_TWIN_PENALTY = 10.0
-"""A ridge has any number of points of one height. In nats, how far they stand back for modes of other heights."""
-OFF_FACES = 0.02
-"""How far inside the box a start is. On a face, one weight can hide the slopes of others."""
+_FEW_TRIALS, _FEW_CELLS = 32, 8
+"""With fewer trials than the first for each weight, a second mode can fit about as well. That has been seen only with
+fewer cells than the second for each weight, or where the first mode leaves some weight vague."""
+_SCOUT_TOLERANCE, _SCOUT_MARGIN, _SCOUT_RESOLUTION = 0.3, 1e-4, 0.05
+"""A scout stops within so many nats of its mode, and is moved so far off the faces. Closer scouts count as one."""
 
 
 class PseudoCounts(NamedTuple):
@@ -82,6 +74,8 @@ class Search:
     prior: PseudoCounts | None
     tolerance: float = field(metadata={"static": True})
     trusts_first_round: bool = field(metadata={"static": True})
+    stops_early: bool = field(default=False, metadata={"static": True})
+    """Whether it ends after the first round, whatever that finds."""
 
     @classmethod
     def of(
@@ -108,7 +102,7 @@ class Search:
             rounds = int(np.clip(1 + affordable // count, 1 if listed else _ROUNDS_OF_POLARITIES, _MOST_ROUNDS))
         features_per_cell = 1 if needs_one_start else likelihood.features_per_cell()
         starts = np.zeros((rounds, size + unknown, count, choices.shape[1]))
-        starts[:, :size] = _spread_starts(rng, (rounds, size, count), features_per_cell)[..., None]
+        starts[:, :size] = spread_starts(rng, (rounds, size, count), features_per_cell)[..., None]
         turns = np.zeros((unknown, size))
         if listed:
             starts[:, size:] = choices[:, None]
@@ -154,9 +148,13 @@ class Search:
         is_small_anyway = likelihood.is_small(likelihood.size * self.work(likelihood, multimodal=True), is_one_ascent)
         if small and not is_small_anyway and not is_traced(likelihood):
             # The job's size turns on how many data sets need more than the first round.
-            first_round = likelihood.map(_search, small, replace(self, starts=self.starts[:1]), wanted)
-            in_doubt = first_round.may_be_multimodal.any(0).sum()
-            small = likelihood.is_small(in_doubt * self.work(likelihood, multimodal=True))
+            first_round = likelihood.map(_search, small, replace(self, stops_early=True), wanted)
+            is_unsettled = first_round.may_be_multimodal | ~first_round.converged
+            in_doubt = wanted & (is_unsettled.any(0) | _has_few_trials(likelihood, self))
+            if not in_doubt.any():
+                return first_round
+            small = likelihood.is_small(in_doubt.sum() * self.work(likelihood, multimodal=True))
+            return choose(in_doubt, likelihood.map(_search, small, self, in_doubt), first_round)
         return likelihood.map(_search, small, self, wanted)
 
 
@@ -166,26 +164,6 @@ def _is_concave(structure: Structure, prior: PseudoCounts | None) -> bool:
     only_prevents = (structure.gate[1:] == Gate.AND_NOT).all() or structure.size == 2
     is_noisy_and = structure.tree is None and structure.ties is None and only_prevents
     return bool((structure.is_noisy_or and (tilts >= 0).all()) or (is_noisy_and and not tilts.any()))
-
-
-def _spread_starts(rng: np.random.Generator, shape: tuple[int, int, int], features_per_cell: float) -> np.ndarray:
-    """`[round, weight, start]`. Where many features are on at once they start weaker, or no cell would be in doubt."""
-    rounds, size, count = shape
-    kind = np.arange(count) % _KINDS
-    inside = rng.random(shape)
-    corners = rng.integers(2, size=shape)
-    starts = np.where((kind == _NEAR_CORNER) & (rng.random(shape) < _CORNER_SHARE), corners, inside)
-    starts[0, :, 1:3] = (np.resize([0, _WEAK, _STRONG], count) + _BAND * inside[0])[:, 1:3]
-    weakening = max(1, features_per_cell / _USUAL_FEATURES_PER_CELL)
-    starts = 1 - (1 - starts.clip(OFF_FACES, 1 - OFF_FACES)) ** (1 / weakening)
-    starts[1:] = np.where((kind == _NEAR_BEST) & (corners[1:] > 0), np.nan, starts[1:])
-    # The weights take turns on a face: all of them twice at 1, and then once at 0.
-    pinned = product(range(1, rounds), np.flatnonzero(kind == _ON_FACE)) if size else ()
-    for turn, (later, start) in enumerate(pinned):
-        lap, weight = divmod(turn, size)
-        starts[later, weight, start] = lap % 3 < 2
-    starts[..., 0] = np.nan
-    return starts
 
 
 def best_case(modes: Modes) -> Modes:
@@ -213,35 +191,21 @@ def posterior_derivatives(
     weights: Number,
     polarities: Number,
     data_sets: Number,
-    second: bool,
+    curvature: Curvature,
 ) -> Derivatives:
-    found = likelihood.derivatives(Weights.of(weights), polarities, data_sets, second)
+    found = likelihood.derivatives(Weights.of(weights), polarities, data_sets, curvature)
     return found if prior is None else found.plus_prior(Chance(weights, 1 - weights), *prior)
-
-
-class _Peaks(NamedTuple):
-    """Points at which ascents ended. Each field ends with `[peak, choice, data set]`."""
-
-    points: Number
-    values: Number
-    converged: Number
 
 
 class _Progress(NamedTuple):
     round: Number
-    modes: _Peaks
+    modes: Peaks
     going: Number
     may_be_multimodal: Number
 
 
-class _Picking(NamedTuple):
-    """The state of choosing distinct modes from a pool, the highest first."""
-
-    count: Number
-    ranks: Number
-    """`[peak, choice, data set]`: the value by which each is yet to be chosen; −∞ once it is, or its twin."""
-    modes: _Peaks
-    new_heights: Number
+def _has_few_trials(likelihood: Likelihood, search: Search) -> Number:
+    return likelihood.trials() < _FEW_TRIALS * search.weights
 
 
 def _search(likelihood: Likelihood, search: Search, wanted: Number) -> Modes:
@@ -249,24 +213,31 @@ def _search(likelihood: Likelihood, search: Search, wanted: Number) -> Modes:
     search = jax.tree.map(lambda x: x.astype(dtype), search)
     rounds, coordinates, count, choices = search.starts.shape
     cases = (choices, likelihood.size)
-    is_weak = likelihood.trials() < _FEW_TRIALS * search.weights
+    most_rounds = 1 if search.stops_early else rounds
+    sample = likelihood.sample(search.weights) if xp is np and count > 1 else None
 
     def one_round(state: _Progress) -> _Progress:
         used = ((state.round > 0) | (search.first_round > 0))[:, None, None] & state.going[None]
-        found = _climb(likelihood, search, _starts_of_round(likelihood, search, state), used)
+        starts = _starts_of_round(likelihood, search, state)
+        if sample is not None:
+            starts, used = _scouted(sample, search, starts, used)
+        found, is_vague = _climb(likelihood, search, starts, used, state.modes)
         if rounds * count == 1:
             return state._replace(round=state.round + 1, modes=found)
-        modes, new_heights = _merged(state.modes, found, search.tolerance)
-        in_doubt = (new_heights > 1) | (not search.trusts_first_round) | _fits_badly(likelihood, search, modes)
+        modes, new_heights = merged(state.modes, found, search.tolerance)
+        saturated = likelihood.saturated()
+        in_doubt = (new_heights > 1) | (not search.trusts_first_round) | _fits_badly(saturated, search, modes)
         may_be_multimodal = state.may_be_multimodal | in_doubt
+        has_few_cells = saturated.cells < _FEW_CELLS * search.weights
+        is_weak = _has_few_trials(likelihood, search)[None] & (has_few_cells[None] | is_vague)
         is_fruitful = (new_heights > 0) | (state.round + 1 < _LEAST_ROUNDS)
-        going = state.going & (may_be_multimodal | is_weak[None]) & is_fruitful
+        going = state.going & (may_be_multimodal | is_weak | ~modes.converged[0]) & is_fruitful
         return _Progress(state.round + 1, modes, going, may_be_multimodal)
 
     shape = (min(MOST_MODES, rounds * count), *cases)
-    none = _Peaks(xp.ones((coordinates, *shape), dtype), xp.full(shape, -np.inf, dtype), xp.zeros(shape, bool))
+    none = Peaks(xp.ones((coordinates, *shape), dtype), xp.full(shape, -np.inf, dtype), xp.zeros(shape, bool))
     start = _Progress(xp.zeros((), "int32"), none, xp.broadcast_to(wanted, cases), xp.zeros(cases, bool))
-    end = while_loop(lambda state: (state.round < rounds) & state.going.any(), one_round, start)
+    end = while_loop(lambda state: (state.round < most_rounds) & state.going.any(), one_round, start)
     points, values, converged = end.modes
     if likelihood.ties is not None:
         values = _unless_ruled_out(likelihood, points, values)
@@ -285,19 +256,47 @@ def _starts_of_round(likelihood: Likelihood, search: Search, state: _Progress) -
     return xp.where(xp.isnan(drawn), base[:, None], drawn)
 
 
-def _climb(likelihood: Likelihood, search: Search, starts: Number, used: Number) -> _Peaks:
-    """Ascend from the starts that are `used[start, choice, data set]`. Each keeps its polarities."""
+def _scouted(sample: Sample, search: Search, starts: np.ndarray, used: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The starts, once they have climbed the sample's likelihood; and which of them have not met an earlier one."""
+    dtype = sample.likelihood.guess.dtype
+    prior = search.prior
+    if prior is not None:  # it keeps its size beside the data
+        prior = PseudoCounts(*((x * sample.share).astype(dtype) for x in prior))
+    roughly = replace(search, prior=prior, tolerance=_SCOUT_TOLERANCE)
+    ends, _ = _climb(sample.likelihood, roughly, starts.astype(dtype), used, None)
+    points = ends.points.astype(starts.dtype)
+    points[: search.weights] = points[: search.weights].clip(_SCOUT_MARGIN, 1 - _SCOUT_MARGIN)
+    goes_on = ends.values != -np.inf
+    for later, choice, _ in np.argwhere(goes_on)[1:]:
+        gaps = abs(points[:, :later, choice, 0] - points[:, later, choice]).max(0, initial=0)
+        goes_on[later, choice] = (gaps[goes_on[:later, choice, 0]] > _SCOUT_RESOLUTION).all()
+    return points, goes_on
+
+
+def _climb(
+    likelihood: Likelihood, search: Search, starts: Number, used: Number, known: Peaks | None
+) -> tuple[Peaks, Number]:
+    """Ascend from the starts that are `used[start, choice, data set]`; and for each case, whether any end is vague.
+
+    Each start keeps its polarities. If they all climb one function, those that near its best `known` mode stop.
+    """
+    xp = namespace(starts)
     flat = starts.reshape(len(starts), used.size)
     first_weights, polarities = flat[: search.weights], flat[search.weights :]
 
-    def objective(weights: Number, problems: Number, second: bool) -> Derivatives:
+    def objective(weights: Number, problems: Number, curvature: Curvature) -> Derivatives:
         own = polarities.take(problems, axis=1, mode="clip")
-        return posterior_derivatives(likelihood, search.prior, weights, own, problems % likelihood.size, second)
+        return posterior_derivatives(likelihood, search.prior, weights, own, problems % likelihood.size, curvature)
 
-    options = newton.Options(search.tolerance, likelihood.has_costly_curvature)
-    found = newton.maximise(objective, first_weights, options, likelihood.lanes(2), used.ravel()).reshaped(*used.shape)
-    points = namespace(starts).concatenate([found.weights, starts[search.weights :]])
-    return _Peaks(points, found.value, found.converged)
+    summit = None
+    if used.size == len(used) > 1 and not len(polarities):
+        summit = Summit(first_weights[:, :1], xp.full(1, -np.inf, starts.dtype))
+        if known is not None:
+            summit = Summit(known.points[:, 0, 0], xp.where(known.converged[0, 0], known.values[0, 0], -np.inf))
+    options = newton.Options.on(likelihood, search.tolerance)
+    found = maximise(objective, first_weights, options, likelihood.lanes(2), used.ravel(), summit).reshaped(*used.shape)
+    points = xp.concatenate([found.weights, starts[search.weights :]])
+    return Peaks(points, found.value, found.converged), found.is_vague.any(0)
 
 
 def _unless_ruled_out(likelihood: Likelihood, points: Number, values: Number) -> Number:
@@ -310,50 +309,12 @@ def _unless_ruled_out(likelihood: Likelihood, points: Number, values: Number) ->
     return xp.where(with_true_zeros(exact) == -np.inf, xp.minimum(values, log_zero(values.dtype)), values)
 
 
-def same_height(value: Number, tolerance: float) -> Number:
-    """Modes whose values differ by less than this are equally high."""
-    return 1e-8 + 10 * (tolerance + newton.rounding(value))
-
-
-def _merged(old: _Peaks, found: _Peaks, tolerance: float) -> tuple[_Peaks, Number]:
-    """The highest distinct modes of both, and how many new heights are among them."""
-    xp, kept = namespace(found.values), len(old.values)
-    pool = _Peaks(*(xp.concatenate(both, axis=-3) for both in zip(old, found, strict=True)))
-    values = xp.where(xp.isnan(pool.values), -np.inf, pool.values)
-    places = np.arange(len(values))[:, None, None]
-
-    def pick(before: _Picking) -> _Picking:
-        highest = before.ranks.max(0, keepdims=True)
-        is_highest = before.ranks >= highest - same_height(highest, tolerance)
-        place = (is_highest * (1 + pool.converged)).argmax(0)[None]  # of equals, the first that converged
-        point = xp.take_along_axis(pool.points, place[None], axis=1)
-        value = xp.where(highest > -np.inf, xp.take_along_axis(values, place, axis=0), -np.inf)
-        converged = xp.take_along_axis(pool.converged, place, axis=0)
-        is_as_high = abs(values - value) <= same_height(value, tolerance)
-        is_same = (places == place) | (is_as_high & (abs(pool.points - point) < RESOLUTION).all(0))
-        ranks = xp.where(is_as_high, xp.minimum(before.ranks, values - _TWIN_PENALTY), before.ranks)
-        was_penalised = highest <= value - _TWIN_PENALTY / 2
-        is_new = (value > -np.inf) & ~was_penalised & ~is_as_high[:kept].any(0, keepdims=True)
-        modes = _Peaks(
-            put(before.modes.points, np.s_[:, before.count], point[:, 0]),
-            put(before.modes.values, before.count, value[0]),
-            put(before.modes.converged, before.count, converged[0]),
-        )
-        return _Picking(before.count + 1, xp.where(is_same, -np.inf, ranks), modes, before.new_heights + is_new[0])
-
-    none = _Peaks(old.points.copy(), xp.full_like(old.values, -np.inf), old.converged.copy())
-    start = _Picking(xp.zeros((), "int32"), values, none, xp.zeros(values.shape[1:], "int32"))
-    end = while_loop(lambda now: (now.count < kept) & (now.ranks > -np.inf).any(), pick, start)
-    return end.modes, end.new_heights
-
-
-def _fits_badly(likelihood: Likelihood, search: Search, modes: _Peaks) -> Number:
+def _fits_badly(saturated: Saturated, search: Search, modes: Peaks) -> Number:
     """`[1, data set]`: whether the best mode lies further under the saturated model than chance would leave it."""
     xp = namespace(modes.values)
-    size = len(likelihood.guess)
+    size = search.weights
     heights = modes.values[0]
     weights = modes.points[:size, 0].reshape(size, heights.size)
     values = (heights.ravel() - prior_part(search.prior, weights)).reshape(heights.shape)
-    saturated, observed = likelihood.saturated()
-    expected = xp.maximum(observed - size, 0) / 2
-    return (saturated - values.max(0) > 1 + expected + 2 * xp.sqrt(expected))[None]
+    expected = xp.maximum(saturated.lead - size / 2, 0)
+    return (saturated.value - values.max(0) > 1 + expected + 2 * xp.sqrt(expected))[None]

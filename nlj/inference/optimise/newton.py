@@ -5,8 +5,8 @@ The diagonal has Levenberg and Marquardt's damping, which grows when a step fail
 Coleman & Li (1996), where room is the distance to the face that the gradient points at. That term keeps steps inside
 the box, and still reaches a maximum on a face quadratically.
 
-It is slow where the gradient on the face is next to 0, as it is for a cause that does nothing. So where steps are
-costly, a weight within a standard error of 0 goes without it, and is projected onto the face (Bertsekas 1982).
+It is slow where the gradient on the face is next to 0, as it is for a cause that does nothing. So on many
+cells, a weight within a standard error of 0 goes without it, and is projected onto the face (Bertsekas 1982).
 """
 
 from collections.abc import Callable
@@ -15,15 +15,17 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 
 from nlj.likelihood.circuits import matmul
-from nlj.likelihood.gates import box, inside_box
-from nlj.likelihood.protocol import Derivatives
-from nlj.util.backend import Number, choose, either, namespace, while_loop, work_through
+from nlj.likelihood.gates import box, epsilon, inside_box
+from nlj.likelihood.protocol import Curvature, Derivatives, Likelihood
+from nlj.util.backend import Number, choose, either, namespace, while_loop
 
 MAX_STEPS = 400
 RIDGE = 1e-6
 """Curvature that every weight is given, so that one on which nothing depends stays where it is."""
-_PINNED_STEPS = 12
-"""A weight that starts on a face is held there for at most so many steps."""
+_ROUGH_TOLERANCE = 0.01
+"""An ascent with a larger tolerance only has to find the right neighbourhood."""
+_MANY_CELLS = 32
+"""On fewer, the log-likelihood is far from a quadratic near the faces."""
 
 # Damping
 _LEAST_DAMPING, _FIRST_DAMPING, _MOST_DAMPING = 1e-10, 0.1, 1e12
@@ -43,8 +45,6 @@ _BEST_RATE = 1e-3
 """The most that the gain is trusted to fall by in one step."""
 _LONGEST_LAST_STEP = 0.01
 """From a weight of 1, a step that promises next to nothing can be long in θ, and lead across the whole box."""
-_FACE_MARGIN, _FACE_REACH = 10, 0.01
-"""A weight ends on a face that is within so many times the ascent's own accuracy, and so many standard errors."""
 
 # The length of a step
 _MOST_FLATTENING = 0.75
@@ -55,6 +55,8 @@ _MOST_SOLVES, _NOTABLE_LOSS = 3, 1 / 8
 """A step is solved for again if stopping some weights short has lost this share of its gain."""
 _SPOILT = 1 / 100
 """Newton's step is given up if it gains under this share of what one weight's own step does, on average."""
+_MOST_FACTORED = 256
+"""Up to this many weights in all lanes, factoring takes less time than NumPy's calls for conjugate gradients do."""
 _METRIC_ACCURACY = 1e-4
 """A solve with a curvature that is itself rough needs no more accuracy than this."""
 _LONG_WAY_POWER = 8
@@ -64,34 +66,35 @@ _TINY_WEIGHT, _ABOUT_DOUBLING, _LEAP = 1e-3, 0.05, 30
 
 _STALE_GAIN, _STALE_STEPS = 1e-3, 8
 """A costly curvature is used again until a step gains this share of the objective, or for this many steps."""
+_MOST_CORRECTION = 0.5
+"""A change of the gradient that departs from the curvature's by more than this share is rounding, or a bend."""
 
-Objective: TypeAlias = Callable[[Number, Number, bool], Derivatives]
-"""The function to maximise. It takes `weights[weight, lane]`, the lanes' problems, and whether to give a curvature."""
+Objective: TypeAlias = Callable[[Number, Number, Curvature], Derivatives]
+"""The function to maximise. It takes `weights[weight, lane]`, the lanes' problems, and which curvature to give."""
 
 
 class Options(NamedTuple):
     tolerance: Number
     """Stop when a full step would gain less than this."""
     is_costly: bool = False
-    """Whether there are so many data that curvatures are used again, and steps are bolder."""
+    """Whether there are so many data that curvatures are used again."""
+    is_bold: bool = False
+    """Whether there are so many cells that the quadratic model is trusted near the faces, and near the end."""
     metric: Number = None
     """`[weight, weight]`, with a diagonal near 1. Scaled by each problem's information, it is their curvature."""
     max_steps: int = MAX_STEPS
     centres_idle: bool = True
     """Whether a weight on which nothing depends ends at ½, so that starts which differ only there agree."""
 
+    @classmethod
+    def on(cls, likelihood: Likelihood, tolerance: float) -> "Options":
+        is_costly = likelihood.has_costly_curvature
+        return cls(tolerance, is_costly, is_bold=is_costly or likelihood.cells >= _MANY_CELLS)
 
-class Maxima(NamedTuple):
-    """Where each problem's ascent ended."""
-
-    weights: Number
-    """`[weight, problem]`"""
-    value: Number
-    converged: Number
-
-    def reshaped(self, *problems: int) -> "Maxima":
-        """The same, with the problems laid out on axes of these lengths."""
-        return Maxima(*(field.reshape(*field.shape[:-1], *problems) for field in self))
+    @property
+    def is_rough(self) -> bool:
+        """Whether it is enough to come within a good part of a standard error."""
+        return self.tolerance > _ROUGH_TOLERANCE
 
 
 class Ascent(NamedTuple):
@@ -165,18 +168,9 @@ class _Solve(NamedTuple):
     going: Number
 
 
-class _Pinned(NamedTuple):
-    ascent: Ascent
-    held: Number
-
-    @property
-    def done(self) -> Number:
-        return self.ascent.done
-
-
 def rounding(value: Number) -> Number:
     """Values of a log-likelihood that are closer than this cannot be told apart."""
-    return 100 * np.finfo(value.dtype).eps * abs(value)
+    return 100 * epsilon(value.dtype) * abs(value)
 
 
 def begin(start: Number, options: Options) -> Ascent:
@@ -209,7 +203,7 @@ def step(state: Ascent, objective: Objective, problems: Number, options: Options
 
 def _has_converged(before: Ascent, proposal: _Proposal, damping: Number, tolerance: Number, options: Options) -> Number:
     left = proposal.gain
-    if options.is_costly:  # it is enough that the gain after this step would be small, at the rate of the last two
+    if options.is_bold:  # it is enough that the gain after this step would be small, at the rate of the last two
         left = left * (left / (before.gain + tolerance)).clip(_BEST_RATE, 1)
     by_newton = proposal.is_newtons & (damping < _LIGHT_DAMPING) & (left < tolerance)
     # A damped step says nothing of how near the maximum is: then the gradient alone must show it.
@@ -220,17 +214,32 @@ def _has_converged(before: Ascent, proposal: _Proposal, damping: Number, toleran
 
 def _evaluate(state: Ascent, objective: Objective, problems: Number, options: Options) -> Derivatives:
     if not options.is_costly:
-        return objective(state.trial, problems, options.metric is None)
+        return objective(state.trial, problems, Curvature.EXACT if options.metric is None else Curvature.NONE)
 
     def with_old_curvature() -> Derivatives:
-        found = objective(state.trial, problems, False)
-        ratio = ((found.information + RIDGE) / (state.at.information + RIDGE)) ** 0.5
-        return found._replace(curvature=state.at.curvature * ratio[None] * ratio[:, None])
+        found = objective(state.trial, problems, Curvature.NONE)
+        return found._replace(curvature=_updated_curvature(state, found))
 
     stale = (
         (state.steps % _STALE_STEPS == 0) | (state.gain > _STALE_GAIN * abs(state.at.value)) | ~state.is_lightly_damped
     )
-    return either(stale.any(), lambda: objective(state.trial, problems, True), with_old_curvature)
+    return either(stale.any(), lambda: objective(state.trial, problems, Curvature.ROUGH), with_old_curvature)
+
+
+def _updated_curvature(before: Ascent, found: Derivatives) -> Number:
+    """The old curvature, scaled to the new information, with the correction of BFGS along the last step."""
+    xp = namespace(found.value)
+    ratio = ((found.information + RIDGE) / (before.at.information + RIDGE)) ** 0.5
+    scaled = before.at.curvature * ratio[None] * ratio[:, None]
+    change = before.trial - before.weights
+    foreseen, seen = (scaled * change[None]).sum(1), before.at.gradient - found.gradient
+    of_foreseen, of_seen = (foreseen * change).sum(0), (seen * change).sum(0)
+    is_sound = abs(of_seen - of_foreseen) < _MOST_CORRECTION * of_foreseen
+    foreseen, seen = (
+        x * (is_sound / xp.sqrt(xp.where(is_sound, size, 1)))[None]
+        for x, size in ((foreseen, of_foreseen), (seen, of_seen))
+    )
+    return scaled + seen[None] * seen[:, None] - foreseen[None] * foreseen[:, None]
 
 
 def times_curvature(at: Derivatives, options: Options) -> Callable[[Number], Number]:
@@ -270,7 +279,7 @@ def _room(weights: Number, at: Derivatives, options: Options) -> _Room:
     xp = namespace(weights)
     up, theta = 1 - weights, -xp.log1p(-weights)
     down = theta * up
-    if not options.is_costly:
+    if not options.is_bold:
         return _Room(up, down, _FARTHEST * down, 1 / theta)
     # The log-likelihood is self-concordant, so it is nearly quadratic within a standard error.
     is_near_zero = (down**2 * at.information < 1) & (theta < 1)
@@ -287,20 +296,27 @@ def _bounded_solution(
     xp = namespace(diagonal)
     least, most = bounds
     curving = times_curvature(at, options)
-    accuracy = _METRIC_ACCURACY if options.metric is not None else np.finfo(diagonal.dtype).eps ** 0.6
+    is_rough = options.metric is not None or options.is_rough
+    accuracy = _METRIC_ACCURACY if is_rough else epsilon(diagonal.dtype) ** 0.6
+    is_direct = xp is np and options.metric is None and diagonal.size <= _MOST_FACTORED
 
     def times(vector: Number) -> Number:
         return curving(vector) + diagonal * vector
 
     def solve(before: _Clipped) -> _Clipped:
         loose = before.is_loose
-        stopped = before.change * ~loose
-        wanted = stopped + _conjugate_gradients(times, at.gradient - times(stopped), inverse * loose, accuracy)
+        is_first = before is start  # a compiled loop cannot tell, and subtracts nothing
+        stopped = 0 if is_first else before.change * ~loose
+        target = at.gradient if is_first else at.gradient - times(stopped)
+        solution = _by_factoring(at.curvature, diagonal, loose, target) if is_direct else None
+        if solution is None:
+            solution = _conjugate_gradients(times, target, inverse * loose, accuracy)
+        wanted = stopped + solution
         change = xp.minimum(xp.maximum(wanted, least), most)
         lost = ((change - wanted) ** 2 * at.information).sum(0) > _NOTABLE_LOSS * (at.gradient * change).sum(0)
         return _Clipped(before.solves + 1, change, loose & ~((change != wanted) & lost[None]), lost)
 
-    start = _Clipped(0, 0 * at.gradient, free, xp.ones_like(free[0]))
+    start = _Clipped(0, 0 * at.gradient, free, free[0] | True)
     return while_loop(lambda now: (now.solves < _MOST_SOLVES) & now.has_lost_gain.any(), solve, start).change
 
 
@@ -313,6 +329,17 @@ def _moved(weights: Number, change: Number) -> Number:
     # Far under the maximum of events·log w, Newton's method would only double w at each step.
     creeps = (weights < _TINY_WEIGHT) & (abs(change / weights - 1) < _ABOUT_DOUBLING)
     return xp.where(creeps, _LEAP * weights, moved)
+
+
+def _by_factoring(curvature: np.ndarray, diagonal: np.ndarray, loose: np.ndarray, target: np.ndarray) -> Number:
+    """The `loose` weights' solution, from LAPACK. None if some direction curves upward."""
+    matrices = (curvature * (loose[None] & loose[:, None])).T
+    np.einsum("pww->wp", matrices)[:] += np.where(loose, diagonal, 1)
+    try:
+        np.linalg.cholesky(matrices)
+        return np.linalg.solve(matrices, (target * loose).T[..., None])[..., 0].T
+    except np.linalg.LinAlgError:
+        return None
 
 
 def _conjugate_gradients(times: Callable[[Number], Number], target: Number, inverse: Number, accuracy: float) -> Number:
@@ -335,44 +362,6 @@ def _conjugate_gradients(times: Callable[[Number], Number], target: Number, inve
 
     start = _Solve(0, 0 * target, target, target * inverse, first, first > 0)
     return while_loop(lambda now: (now.iterations < 2 * len(target)) & now.going.any(), iterate, start).solution
-
-
-def maximise(objective: Objective, starts: Number, options: Options, lanes: int, wanted: Number = None) -> Maxima:
-    """Climb from each of `starts[weight, problem]`, about `lanes` of them at a time.
-
-    A problem that is not `wanted` has the value −∞. A weight that starts on 0 or 1 is held there until the others have
-    converged: on a face it can hide a cell from them, and so make a mode that no path from inside would lead to.
-    """
-    xp = namespace(starts)
-    problems = starts.shape[1]
-    wanted = xp.ones(problems, bool) if wanted is None else wanted
-
-    def first(problems: Number) -> _Pinned:
-        start = starts.take(problems, axis=1, mode="clip")
-        return _Pinned(begin(start, options), (start == 0) | (start == 1))
-
-    def advance(state: _Pinned, problems: Number) -> _Pinned:
-        ascent = step(state.ascent, objective, problems, options, state.held)
-        released = (ascent.done | (ascent.steps >= _PINNED_STEPS)) & state.held.any(0)
-        afresh = _Pinned(begin(ascent.weights, options), state.held & False)
-        return choose(~released, _Pinned(ascent, state.held), afresh)
-
-    def finish(pinned: _Pinned) -> Maxima:
-        state = pinned.ascent
-        weights, value = state.maximum
-        # A maximum that lies on a face, with no slope there, is approached and never reached.
-        accuracy = (options.tolerance + rounding(value)) ** 0.5
-        reach = xp.minimum(_FACE_MARGIN * accuracy, _FACE_REACH)[None] / (state.at.information + 1) ** 0.5
-        weights = inside_box(xp.where(weights < reach, 0, xp.where(1 - weights < reach, 1, weights)))
-        if options.centres_idle:
-            weights = xp.where((state.at.information == 0) & (on_faces(weights) == weights), 0.5, weights)
-        return Maxima(weights, value, state.converged)
-
-    if not len(starts):  # every weight is fixed
-        value = objective(starts, xp.arange(problems), False).value
-        return Maxima(starts, xp.where(wanted, value, -np.inf), wanted)
-    unsolved = Maxima(starts.copy(), xp.full(problems, -np.inf, starts.dtype), xp.zeros(problems, bool))
-    return work_through(wanted, first, advance, finish, unsolved, lanes)
 
 
 def on_faces(weights: Number) -> Number:

@@ -9,8 +9,9 @@ from typing import NamedTuple
 import numpy as np
 
 from nlj.inference.optimise import newton
-from nlj.inference.optimise.modes import OFF_FACES, RESOLUTION
 from nlj.inference.optimise.newton import Ascent, Objective, Options
+from nlj.inference.optimise.peaks import RESOLUTION
+from nlj.inference.optimise.starts import OFF_FACES
 from nlj.likelihood.gates import box, inside_box
 from nlj.util.backend import Number, choose, namespace
 

@@ -3,9 +3,11 @@
 import numpy as np
 
 from nlj.inference.optimise import newton
-from nlj.inference.optimise.modes import Modes, posterior_derivatives, same_height
+from nlj.inference.optimise.ascents import Maxima, maximise
+from nlj.inference.optimise.modes import Modes, posterior_derivatives
+from nlj.inference.optimise.peaks import same_height
 from nlj.likelihood.gates import inside_box
-from nlj.likelihood.protocol import Derivatives, Likelihood
+from nlj.likelihood.protocol import Curvature, Derivatives, Likelihood
 from nlj.util.backend import Number, namespace
 from nlj.util.costs import TYPICAL_NEWTON_STEPS
 
@@ -40,15 +42,15 @@ def equally_good(likelihood: Likelihood, best: Modes, identified: np.ndarray) ->
     return newton.on_faces(np.where(as_high[None], points, points[:, :1]))
 
 
-def _climbed(likelihood: Likelihood, _: None, own: tuple[Number, Number, Number]) -> newton.Maxima:
+def _climbed(likelihood: Likelihood, _: None, own: tuple[Number, Number, Number]) -> Maxima:
     starts, polarities, wanted = own
     xp = namespace(starts)
     flat = starts.reshape(len(starts), -1)
 
-    def objective(weights: Number, problems: Number, second: bool) -> Derivatives:
+    def objective(weights: Number, problems: Number, curvature: Curvature) -> Derivatives:
         data_sets = problems % likelihood.size
-        return posterior_derivatives(likelihood, None, weights, polarities[:, data_sets], data_sets, second)
+        return posterior_derivatives(likelihood, None, weights, polarities[:, data_sets], data_sets, curvature)
 
-    options = newton.Options(_TOLERANCE, likelihood.has_costly_curvature, centres_idle=False)
-    found = newton.maximise(objective, flat, options, likelihood.lanes(2), xp.tile(wanted, starts.shape[1]))
+    options = newton.Options.on(likelihood, _TOLERANCE)._replace(centres_idle=False)
+    found = maximise(objective, flat, options, likelihood.lanes(2), xp.tile(wanted, starts.shape[1]))
     return found.reshaped(*starts.shape[1:])

@@ -15,7 +15,7 @@ from nlj.inference.optimise.laplace import Gaussians
 from nlj.inference.optimise.modes import PseudoCounts
 from nlj.likelihood.circuits import Weights
 from nlj.likelihood.gates import inside_box
-from nlj.likelihood.protocol import Likelihood
+from nlj.likelihood.protocol import Curvature, Likelihood
 from nlj.util.backend import Number
 
 _WARM_UP = 250
@@ -53,7 +53,7 @@ def _kernels(target: Target, key: Array) -> tuple[Any, Any]:
     def with_gradient(z: Array) -> tuple[Array, Array]:
         logits = (target.centre + target.spread @ z)[:, None]
         p, q = (inside_box(jax.nn.sigmoid(x)) for x in (logits, -logits))
-        at = target.likelihood.derivatives(Weights.of(p, q), target.polarities, jnp.zeros(1, int), second=False)
+        at = target.likelihood.derivatives(Weights.of(p, q), target.polarities, jnp.zeros(1, int), Curvature.NONE)
         # The prior's own part is taken in the logits, which reach further than the box.
         events, misses, tilt = target.prior
         log_prior = events * jax.nn.log_sigmoid(logits) + misses * jax.nn.log_sigmoid(-logits) + tilt * p
