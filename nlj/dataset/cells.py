@@ -15,8 +15,8 @@ from nlj.util.devices import on_cpu
 from nlj.util.distinct import distinct
 from nlj.util.limits import MAX_DESIGN_ENTRIES
 
-_CELLS_ALONE = 2**12
-"""With this many cells, a noisy-OR's data sets are quicker one at a time."""
+_ENTRIES_ALONE = 2**13
+"""With this many cells × features, data sets are quicker one at a time."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -75,14 +75,13 @@ class Cells:
         return likelihood_of(structure, np.ascontiguousarray(self.packed), self.events, self.trials, linear)
 
     def likelihoods(self, structure: Structure) -> list[Likelihood]:
-        """One for all the data sets; or on a CPU, for a noisy-OR on many cells, one each.
+        """One for all the data sets; or on a CPU, where there are many cells, one each.
 
-        Alone, each keeps just the cells that have its events, and is small enough for NumPy.
+        Alone, each keeps just its own cells, or for a noisy-OR those that have its events, and suits NumPy.
         """
-        if self.size == 1 or not (structure.is_noisy_or and on_cpu() and len(self.events) >= _CELLS_ALONE):
+        if self.size == 1 or not on_cpu() or self.trials.shape[0] * self.features < _ENTRIES_ALONE:
             return [self.likelihood(structure)]
-        each = zip(self.events.T[..., None], self.trials.T[..., None], strict=True)
-        return [self.with_counts(events, trials).likelihood(structure) for events, trials in each]
+        return [self.select(slice(place, place + 1)).likelihood(structure) for place in range(self.size)]
 
     def with_only(self, features: np.ndarray) -> "Cells":
         """The cells that are left when all other features are off."""

@@ -47,6 +47,17 @@ class Diagram(NamedTuple):
     if_not: Number
 
 
+class Step(NamedTuple):
+    """A gate of known polarity, whose operand reads consecutive states: one, or those of a chain in parentheses."""
+
+    sets: bool
+    start: int
+    stop: int
+    inner: "tuple[Step, ...] | None" = None
+    is_negated: bool = False
+    """Whether it acts when the inner chain is false."""
+
+
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class Layout:
@@ -58,6 +69,8 @@ class Layout:
     diagram: Diagram | None = None
     linear: bool = field(default=False, metadata={"static": True})
     """Whether this is the linear rival, in which weights add: one run, with a sign for each feature."""
+    nesting: tuple[Step, ...] = field(default=(), metadata={"static": True})
+    """The `steps` of a circuit that has a diagram."""
 
     @property
     def sizes(self) -> list[int]:
@@ -70,8 +83,16 @@ class Layout:
         return self.diagram is None and not self.linear and len(self.segments) == 1 and self.segments[0].is_run
 
     @cached_property
-    def has_known_polarities(self) -> bool:
-        return bool(self.signs.max() <= 1)
+    def steps(self) -> tuple[Step, ...]:
+        """The circuit as gates in order. There are none if a polarity is unknown, or a state is read twice."""
+        if self.diagram is not None or self.linear or self.signs.max() > 1:
+            return self.nesting
+        return tuple(Step(bool(sets), state, state + 1) for state, sets in enumerate(self.signs.tolist()))
+
+    @cached_property
+    def state_of_feature(self) -> np.ndarray:
+        sizes = [features.stop - features.start for features in self.features_of_states]
+        return np.arange(len(sizes)).repeat(sizes)
 
     @cached_property
     def features_of_states(self) -> list[slice]:

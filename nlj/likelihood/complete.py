@@ -12,9 +12,10 @@ from nlj.likelihood.features import MOST_TABLED_BYTES, is_packed, sum_by_cell, s
 from nlj.likelihood.gates import Chance, log_likelihood
 from nlj.likelihood.protocol import Curvature, Derivatives, Likelihood, Sample, Saturated, Ties
 from nlj.likelihood.slopes import Slopes, in_weights, least_chance, log_likelihood_of_cells, with_curvature
-from nlj.util.backend import Number, is_traced, namespace
-from nlj.util.blocks import block_length, bucket, even_length
+from nlj.util.backend import Number, in_host_threads, is_traced, namespace
+from nlj.util.blocks import block_length, bucket, even_length, slices
 from nlj.util.costs import DERIVATIVE_PASSES, NEWTON_WEIGHT_WORK, PRODUCTS_PER_WORK
+from nlj.util.devices import on_cpu
 from nlj.util.sums import sum_over_blocks
 
 _DENSE_ENTRIES, _DENSE_EVENTS = 2**21, 2**18
@@ -26,6 +27,8 @@ _TALL_CELLS = 32
 """So many cells make a long enough inner loop for NumPy, however many problems there are."""
 _WORTH_A_SAMPLE, _SAMPLED_CELLS = 2**13, 50
 """From this many features × cells, a sample saves time. It has so many cells for each weight."""
+_ROUGH_CELLS, _ROUGH_BLOCK, _CHECKED_PROBLEMS = 128, 2048, 8
+"""From so many cells, values are tried in single precision, in blocks of this many. So many of them are checked."""
 _COMPILED_ARRAYS, _NUMPY_ARRAYS = 32, 8
 """A block is shared among so many arrays of lanes. NumPy's are longer, since each of its calls has a price."""
 _LEAST_GUESS, _LEAST_BACKGROUND = 0.01, 0.05
@@ -114,11 +117,8 @@ class Complete(Likelihood):
 
     def is_tall_chain(self, problems: int) -> bool:
         """Whether `tall_chains` can take so many problems, and they are few enough beside the cells."""
-        is_chain = self.layout.diagram is None and not self.is_linear and self.counts.misses is not None
-        is_tall = self.on.shape[2] == 1 and self.cells >= min(problems, _TALL_CELLS)
-        return (
-            is_chain and is_tall and namespace(self.on, self.counts.events) is np and self.layout.has_known_polarities
-        )
+        is_tall = self.counts.misses is not None and self.on.shape[2] == 1 and self.cells >= min(problems, _TALL_CELLS)
+        return is_tall and namespace(self.on, self.counts.events) is np and bool(self.layout.steps)
 
     def sample(self, weights: int) -> Sample | None:
         is_small = self.cells * self.features < _WORTH_A_SAMPLE
@@ -149,7 +149,7 @@ class Complete(Likelihood):
         """About how many numbers one problem holds for each cell, with derivatives up to this order."""
         states = sum(self.layout.sizes)
         diagram = self.layout.diagram
-        if diagram is not None:
+        if diagram is not None and not (self.suits_numpy and on_cpu()):
             states = diagram.if_fires.size * (1 + len(diagram.reads) * (order > 1))
         return states + self.features * (order > 1) // 4
 
@@ -179,7 +179,7 @@ class Complete(Likelihood):
             return function(on, *(x if x is None else self.of_problems(x[0], data_sets) for x in counts))
 
         if self.is_tall_chain(len(data_sets)):  # it makes many calls for each state, so its blocks are long
-            held = self.features if order > 1 else 4 + len(self.layout.signs) * order
+            held = self.features if order > 1 else 4 + self.layout.steps[-1].stop * order
             most = even_length(self.cells, block_length(self.features + held * len(data_sets), least=_LEAST_BLOCK))
         else:
             per_cell = 4 if tabled else self.features + len(data_sets) * self.width(order)
@@ -202,6 +202,22 @@ class Complete(Likelihood):
             total += (self.of_problems(self.counts.misses_on, data_sets) * weights.log_q).sum(0)
         return total
 
+    def value_within(self, tolerance: Number, weights: Weights, polarities: Number, data_sets: Number) -> Number:
+        if not self.suits_numpy or self.cells < _ROUGH_CELLS:
+            return self.value(weights, polarities, data_sets)
+        by_feature = weights if self.ties is None else self.ties.by_feature(weights, inside=False)
+
+        def of_block(cells: slice) -> np.ndarray:
+            on, events, misses = (x[:, cells, 0] for x in (self.on, self.counts.events, self.counts.misses))
+            on = unpacked(on, self.features, np.dtype(np.float32)) if is_packed(on) else on
+            return tall_chains.rough_value(self.layout, on, by_feature, events.T, misses.T)
+
+        blocks = min(2 * -(-self.cells // (2 * _ROUGH_BLOCK)), self.cells)  # an even number, for the cores to share
+        rough = sum(in_host_threads(of_block, slices(self.cells, -(-self.cells // blocks))))
+        some = slice(None, None, max(len(data_sets) // _CHECKED_PROBLEMS, 1))
+        exact = self.value(Weights(*(x[:, some] for x in weights[:3])), polarities[:, some], data_sets[some])
+        return rough if (abs(rough[some] - exact) < tolerance).all() else self.value(weights, polarities, data_sets)
+
     def derivatives(
         self, weights: Weights, polarities: Number, data_sets: Number, curvature: Curvature = Curvature.EXACT
     ) -> Derivatives:
@@ -212,9 +228,8 @@ class Complete(Likelihood):
         def of_block(on: Number, events: Number, misses: Number) -> Derivatives:
             if misses is None and not even:
                 return _of_events(on[..., 0], weights.log_q, events, second)
-            if self.is_tall_chain(len(data_sets)) and not even:
-                products = {Curvature.EXACT: on.dtype, Curvature.ROUGH: np.float32}.get(curvature)
-                return tall_chains.derivatives(self.layout, on[..., 0], weights, events, misses, products)
+            if self.is_tall_chain(len(data_sets)):
+                return tall_chains.derivatives(self.layout, on[..., 0], weights, events, misses, curvature)
             if self.layout.linear:
                 chance, penalty = _linear_chance(on, weights.p * (2 * generative - 1))
                 slopes = Slopes(self.layout, on, chance, 1 + 0 * chance.p[None], 0 * chance.p[None, None])

@@ -182,12 +182,12 @@ def finite_log(probability: Number) -> Number:
 
 
 @lru_cache
-def epsilon(dtype: DTypeLike) -> float:
+def epsilon(dtype: np.dtype) -> float:
     return float(np.finfo(dtype).eps)
 
 
 @lru_cache
-def box(dtype: DTypeLike) -> tuple[float, float]:
+def box(dtype: np.dtype) -> tuple[float, float]:
     """The weights that stand for 0 and 1 in a search, so that likelihoods stay finite and can still be compared."""
     eps = epsilon(dtype)
     return eps**1.25, 1 - 4 * eps

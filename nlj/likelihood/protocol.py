@@ -195,6 +195,10 @@ class Likelihood(Protocol):
     def has_costly_curvature(self) -> bool:
         return self.curvature_rows * self.features**2 > _COSTLY_CURVATURE
 
+    def value_within(self, tolerance: Number, weights: Weights, polarities: Number, data_sets: Number) -> Number:
+        """`value` for many like problems, each of which may be off by about the `tolerance` if that saves time."""
+        return self.value(weights, polarities, data_sets)
+
     def sample(self, weights: int) -> Sample | None:
         """A part of the data that is enough to place so many weights roughly. None if it would save no time."""
         return None

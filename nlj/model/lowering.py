@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nlj.likelihood.circuits import Diagram, Layout, Segment, Weights, chances
+from nlj.likelihood.circuits import Diagram, Layout, Segment, Step, Weights, chances
 from nlj.likelihood.complete import Complete
 from nlj.likelihood.gates import Chance, Expression, Gate, Link, is_generative, is_negated
 from nlj.likelihood.protocol import Likelihood, Ties
@@ -181,7 +181,31 @@ def layout_of(structure: Structure, on_many_cells: bool = False) -> Layout:
         starts_state[start + 1 : stop] = not is_run
     if structure.tree is None:
         return Layout(segments, _signs(structure)[starts_state])
-    return Layout(segments, diagram=_diagram(_tests(structure, starts_state)))
+    return Layout(segments, diagram=_diagram(_tests(structure, starts_state)), nesting=_steps(structure, starts_state))
+
+
+def _steps(structure: Structure, starts_state: np.ndarray) -> tuple[Step, ...]:
+    """A circuit that has parentheses, as `Layout.steps` has it."""
+    feature_of = structure.nodes[1]
+    if len(structure.unknown) or (np.diff(feature_of[feature_of != NO_FEATURE]) != 1).any():
+        return ()
+    state_of = (starts_state.cumsum() - 1).tolist()
+
+    def chain(parent: int) -> Iterator[Step]:
+        for node in structure.children[parent].tolist():
+            gate, feature = int(structure.gate[node]), feature_of[node]
+            if feature == NO_FEATURE:
+                inner = tuple(chain(node))
+            elif not starts_state[feature]:
+                continue
+            else:
+                inner = (Step(True, state_of[feature], state_of[feature] + 1),)
+            is_plain = feature != NO_FEATURE and not is_negated(gate)
+            yield Step(
+                is_generative(gate), inner[0].start, inner[-1].stop, None if is_plain else inner, is_negated(gate)
+            )
+
+    return tuple(chain(ROOT))
 
 
 def _signs(structure: Structure) -> np.ndarray:

@@ -9,7 +9,7 @@ import operator
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from functools import lru_cache, reduce
+from functools import lru_cache, partial, reduce
 from types import ModuleType
 from typing import Any, NamedTuple, TypeAlias, TypeVar
 
@@ -22,7 +22,7 @@ from jax.sharding import Mesh, PartitionSpec
 from nlj.util.blocks import padded_places
 from nlj.util.devices import cores, on_cpu
 from nlj.util.errors import TooLargeError
-from nlj.util.process import recycle_temporaries
+from nlj.util.process import one_blas_thread, recycle_temporaries
 from nlj.util.progress import tracked
 
 Number: TypeAlias = Any
@@ -116,6 +116,14 @@ def in_threads(function: Callable[[Any], Any], items: Sequence[Any]) -> list[Any
         return list(tracked(pool.map(one, items), "Computing", len(items)))
 
 
+def in_host_threads(function: Callable[[Any], Any], items: Sequence[Any]) -> list[Any]:
+    """Each item's result from a NumPy kernel, with the cores shared among them."""
+    if len(items) == 1:
+        return [run(function, True, items[0])]
+    with one_blas_thread, ThreadPoolExecutor(cores()) as pool:
+        return list(pool.map(partial(run, function, True), items))
+
+
 def total(term: Callable[[Any], State], items: Any) -> State:
     """The sum of `term(item)` along the items' first axis. NumPy's terms share the cores, and are added in order."""
     leaves, shape = jax.tree.flatten(items)
@@ -127,11 +135,7 @@ def total(term: Callable[[Any], State], items: Any) -> State:
         zero = jax.tree.map(jnp.zeros_like, jax.eval_shape(term, jax.tree.map(lambda leaf: leaf[0], items)))
         return lax.scan(lambda sums, item: (add(sums, term(item)), None), zero, items)[0]
 
-    def one(item: Sequence[Any]) -> State:
-        return run(term, True, jax.tree.unflatten(shape, item))
-
-    with ThreadPoolExecutor(cores()) as pool:
-        return reduce(add, (pool.map if len(leaves[0]) > 1 else map)(one, zip(*leaves, strict=True)))
+    return reduce(add, in_host_threads(term, [jax.tree.unflatten(shape, item) for item in zip(*leaves, strict=True)]))
 
 
 def in_batches(function: Callable[[np.ndarray], State], size: int, batch: int, axis: int = -1) -> State:

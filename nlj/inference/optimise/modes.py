@@ -74,6 +74,7 @@ class Search:
     prior: PseudoCounts | None
     tolerance: float = field(metadata={"static": True})
     trusts_first_round: bool = field(metadata={"static": True})
+    is_nested: bool = field(metadata={"static": True})
     stops_early: bool = field(default=False, metadata={"static": True})
     """Whether it ends after the first round, whatever that finds."""
 
@@ -112,8 +113,10 @@ class Search:
             _, operands = structure.nodes
             own = np.where(operands == NO_FEATURE, FIXED, structure.weight_of[operands])[structure.unknown]
             turns = (own[:, None] == np.arange(size)).astype(float)
-        trusting = structure.tree is None and listed and likelihood.is_usually_unimodal
-        return cls(starts, np.arange(count) < _FIRST_STARTS, turns, prior, tolerance, trusting)
+        trusting = not len(structure.repeated) and listed and likelihood.is_usually_unimodal
+        return cls(
+            starts, np.arange(count) < _FIRST_STARTS, turns, prior, tolerance, trusting, structure.tree is not None
+        )
 
     @classmethod
     def for_maximum(
@@ -219,7 +222,7 @@ def _search(likelihood: Likelihood, search: Search, wanted: Number) -> Modes:
     def one_round(state: _Progress) -> _Progress:
         used = ((state.round > 0) | (search.first_round > 0))[:, None, None] & state.going[None]
         starts = _starts_of_round(likelihood, search, state)
-        if sample is not None:
+        if sample is not None and not state.may_be_multimodal.any():  # a sample can lack a mode of the whole
             starts, used = _scouted(sample, search, starts, used)
         found, is_vague = _climb(likelihood, search, starts, used, state.modes)
         if rounds * count == 1:
@@ -227,6 +230,7 @@ def _search(likelihood: Likelihood, search: Search, wanted: Number) -> Modes:
         modes, new_heights = merged(state.modes, found, search.tolerance)
         saturated = likelihood.saturated()
         in_doubt = (new_heights > 1) | (not search.trusts_first_round) | _fits_badly(saturated, search, modes)
+        in_doubt |= search.is_nested & is_vague  # a chain in parentheses may be idle here, and active at another mode
         may_be_multimodal = state.may_be_multimodal | in_doubt
         has_few_cells = saturated.cells < _FEW_CELLS * search.weights
         is_weak = _has_few_trials(likelihood, search)[None] & (has_few_cells[None] | is_vague)

@@ -9,8 +9,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from nlj.inference.optimise.laplace import Gaussians
 from nlj.inference.quadrature.windows import log_fading
-from nlj.inference.sampling.proposals import SLOTS, Proposal, Proposed
+from nlj.inference.sampling.proposals import SLOTS, Proposal, Proposed, proposal_for
+from nlj.likelihood.circuits import Weights
 from nlj.likelihood.gates import Chance, with_true_zeros
 from nlj.likelihood.protocol import Likelihood
 from nlj.model.priors import Density
@@ -23,8 +25,12 @@ _MOST_DRAWS = 2**20
 _MIN_EFFICIENCY, _MAX_TAIL_SHAPE = 0.02, 0.6
 _LEAST_VARIANCE, _VARIANCE_A_WEIGHT = 0.3, 0.02
 """The importances' usual relative variance, from which a job's size is foreseen."""
+_TILTED_WEIGHTS, _PILOT_BATCH = range(10, 300), 2**31 - 1
+"""With so many weights, a batch that no estimate uses tilts the proposal. Fewer gain little; more need more draws."""
 _PARTS = 8
 """Uneven draws are split into so many, to see what a part misses of the whole."""
+_ROUNDING_SHARE, _CHAIN_ROUNDING = 0.2, 2e-3
+"""The most by which a draw's log-likelihood may be rounded: as a share of the evidence's goal, and in a chain."""
 _CHAIN_BATCHES = 16
 """That a posterior usually takes, over all of its chains."""
 
@@ -55,12 +61,26 @@ class Sampler(NamedTuple):
         modes, size, _ = self.proposal.origin.shape
         return self.likelihood.work() + size * (PROPOSAL_WEIGHT_WORK + size / PRODUCTS_PER_WORK) * (1 + modes) / 2
 
+    @classmethod
+    def around(cls, modes: Gaussians, likelihood: Likelihood, density: Density, seed: int) -> "Sampler | None":
+        """For the modes of one case. None if they have no proposal."""
+        if (proposal := proposal_for(likelihood, modes, density)) is None:
+            return None
+        pilot = cls(likelihood, density, proposal, modes.polarities[0])
+        if len(density.a) not in _TILTED_WEIGHTS or proposal.atoms is not None:
+            return pilot
+        small = is_small(pilot.draws * pilot.work, IMPORTANCE_COMPILES, likelihood.suits_numpy)
+        weights, logs = run(_weighted_draws, small, pilot, np.int64(seed), np.int64(_PILOT_BATCH), _CHAIN_ROUNDING)
+        if not np.isfinite(logs).all():
+            return pilot
+        return pilot._replace(proposal=proposal_for(likelihood, modes, density, proposal.tilts(weights, logs)))
+
     def log_evidence(self, goal: float, seed: int, most_work: float, like_cases: int = 1) -> SampledEvidence:
         """`like_cases` is how many such the whole job has."""
         most_batches = np.clip(most_work // (self.work * self.draws), 1, _MOST_DRAWS // self.draws)
         variance = _LEAST_VARIANCE + _VARIANCE_A_WEIGHT * len(self.density.a)
         expected = np.clip(variance / max(goal, 1e-9) ** 2, self.draws, most_batches * self.draws)
-        small = is_small(like_cases * expected * self.work, IMPORTANCE_COMPILES)
+        small = is_small(like_cases * expected * self.work, IMPORTANCE_COMPILES, self.likelihood.suits_numpy)
         found = run(_until_precise, small, self, np.int64(seed), np.float64(goal), most_batches)
         return _estimate(found.log_importances[: found.batches].ravel(), seed)
 
@@ -68,16 +88,16 @@ class Sampler(NamedTuple):
         """Batches `[draw, weight]` of the chain, thinned so that it seldom repeats."""
         rng = np.random.default_rng(seed)
         thin = int(np.ceil(2 / max(efficiency, _MIN_EFFICIENCY)))
-        small = is_small(_CHAIN_BATCHES * length * thin * self.work, IMPORTANCE_COMPILES)
+        small = is_small(_CHAIN_BATCHES * length * thin * self.work, IMPORTANCE_COMPILES, self.likelihood.suits_numpy)
         current, height = None, -np.inf
         kept: list[np.ndarray] = []
         for batch in count():
-            weights, logs = run(_weighted_draws, small, self, np.int64(seed), np.int64(batch))
+            weights, logs = run(_weighted_draws, small, self, np.int64(seed), np.int64(batch), _CHAIN_ROUNDING)
             order = rng.permutation(len(logs)).tolist()
             allowances = rng.exponential(size=len(logs)).tolist()
             for turn, (draw, allowance) in enumerate(zip(order, allowances, strict=True)):
                 if logs[draw] + allowance > height:
-                    current, height = weights[:, draw], logs[draw]
+                    current, height = weights.p[:, draw], logs[draw]
                 if turn % thin == thin - 1:
                     kept.append(np.array(current))
                 if len(kept) == length:
@@ -85,16 +105,16 @@ class Sampler(NamedTuple):
                     kept = []
 
 
-def _weighted_draws(sampler: Sampler, seed: Number, batch: Number) -> tuple[Number, Number]:
-    """One batch: `weights[weight, draw]`, and the log of each draw's importance."""
+def _weighted_draws(sampler: Sampler, seed: Number, batch: Number, tolerance: Number) -> tuple[Weights, Number]:
+    """One batch: `weights[weight, draw]`, and the log of each draw's importance, to within the `tolerance`."""
     likelihood, density, proposal, polarities = sampler
     xp = namespace(proposal.origin)
     modes, size, _ = proposal.origin.shape
     draws = proposal.draw(uniforms(xp, seed, batch, (modes, SLOTS, size, _SLOT_DRAWS)))
     signs = xp.broadcast_to(polarities[:, None], (len(polarities), sampler.draws))
-    log_likelihood = likelihood.value(draws.weights, signs, xp.zeros(sampler.draws, int))
+    log_likelihood = likelihood.value_within(tolerance, draws.weights, signs, xp.zeros(sampler.draws, int))
     log_prior = _log_prior(density, draws, has_atoms=proposal.atoms is not None)
-    return draws.weights.p, log_likelihood + log_prior - proposal.log_density(draws)
+    return draws.weights, log_likelihood + log_prior - proposal.log_density(draws)
 
 
 def _log_prior(density: Density, draws: Proposed, has_atoms: bool) -> Number:
@@ -127,7 +147,7 @@ def _until_precise(sampler: Sampler, seed: Number, goal: Number, most_batches: N
         return (sample.batches == 0) | (imprecise & (sample.batches < most_batches))
 
     def add(sample: _Sample) -> _Sample:
-        _, logs = _weighted_draws(sampler, seed, sample.batches)
+        _, logs = _weighted_draws(sampler, seed, sample.batches, _ROUNDING_SHARE * goal)
         return _Sample(
             sample.batches + 1,
             xp.logaddexp(sample.log_sum, log_sum_exp(logs, 0)),

@@ -38,6 +38,8 @@ _NEAR_ONE, _NEAR_AN_ATOM = 5.5, 10
 _MOST_THETA = 700
 _LEAST_SHARE, _MOST_LOG_ATOM = 0.01, 30
 _SINGLE_ROUNDING = 1e-7
+_MOST_UNEXPLAINED = 0.8
+"""A tilt that leaves more than this share of the log importances' variance is not worth its noise."""
 _CHUNK = 32
 """Weights whose pull on all later ones is one matrix product."""
 
@@ -80,11 +82,34 @@ class Proposal(NamedTuple):
         by_slot = Proposed(Weights(p, q, log_q), is_zero, is_one)
         return jax.tree.map(lambda each: xp.moveaxis(each, 2, 0).reshape(each.shape[2], -1), by_slot)
 
+    def coordinates(self, weights: Weights) -> Number:
+        """`[mode, weight, draw]`, around each mode."""
+        xp = namespace(self.origin)
+        return (xp.where(self.in_theta, -weights.log_q[None], weights.p[None]) - self.origin) / self.unit
+
+    def tilts(self, weights: Weights, log_importances: np.ndarray) -> np.ndarray:
+        """`[mode, weight]`: the slope that each Gaussian lacks, from a batch of its draws (Richard & Zhang 2007).
+
+        A posterior's skew moves its mass off the mode. With many weights that is most of the importances' variance.
+        """
+        modes, size, _ = self.origin.shape
+        own_draws = np.arange(len(log_importances)).reshape(modes, SLOTS, -1)[:, _IS_WIDE == 0].reshape(modes, -1)
+        tilts = np.zeros((modes, size))
+        for tilt, x, own in zip(tilts, self.coordinates(weights), own_draws, strict=True):
+            logs = np.maximum(log_importances[own] - log_importances[own].max(), -_FARTHEST_END)
+            say = np.exp(logs / 4)  # in the sum of squares, the root of the importance
+            design = np.c_[np.ones(len(own)), x[:, own].T] * say[:, None]
+            fitted = np.linalg.lstsq(design, logs * say)[0]
+            left = np.sum((logs * say - design @ fitted) ** 2) / (len(own) - size)
+            if left < _MOST_UNEXPLAINED * np.mean((say * (logs - np.average(logs, weights=say**2))) ** 2):
+                tilt[:] = fitted[1:]
+        return tilts
+
     def log_density(self, draws: Proposed) -> Number:
         """`[draw]`, under the whole mixture."""
         xp = namespace(self.origin)
-        p, log_q = draws.weights.p[None], draws.weights.log_q[None]
-        x = ((xp.where(self.in_theta, -log_q, p) - self.origin) / self.unit).astype("float32")[:, None]
+        log_q = draws.weights.log_q[None]
+        x = self.coordinates(draws.weights).astype("float32")[:, None]
         cut = _Cut.of(self.shift + matmul(self.pull, x), self.spread, *_by_end((self.bounds, self.atoms)))
         own = -(((x - cut.mean) / cut.scale) ** 2) / 2 - xp.log((2 * np.pi) ** 0.5 * self.spread * cut.total)
         log_jacobian = xp.log(self.unit) + self.in_theta * log_q
@@ -164,7 +189,7 @@ def _normal(z: Number) -> Number:
     return namespace(z).exp(-(z**2) / 2) / (2 * np.pi) ** 0.5
 
 
-def proposal_for(likelihood: Likelihood, modes: Gaussians, density: Density) -> Proposal | None:
+def proposal_for(likelihood: Likelihood, modes: Gaussians, density: Density, tilts: Number = 0.0) -> Proposal | None:
     """A proposal around the modes of one case. None if a curvature is too far from a Gaussian's."""
     weights = modes.weights[..., None]
     conditional = np.diagonal(modes.curvature, 0, 1, 2)[..., None] ** -0.5
@@ -187,7 +212,8 @@ def proposal_for(likelihood: Likelihood, modes: Gaussians, density: Density) -> 
     barrier = np.stack([near_zero - near_one, near_zero**2 + near_one**2], axis=1)
 
     widenings = 1, 1 + _WIDENING / np.sqrt(weights.shape[1])
-    each_mode = zip(precision, barrier[..., 0], bounds[..., 0], atoms[..., 0], strict=True)
+    slopes = tilts - barrier[:, 0, :, 0]
+    each_mode = zip(precision, slopes, barrier[..., 0], bounds[..., 0], atoms[..., 0], strict=True)
     parts = [[_conditionals(*own, widening) for widening in widenings] for own in each_mode]
     pull, shift, spread = (np.array([[each[i] for each in pair] for pair in parts], np.float32) for i in range(3))
     single_atoms = atoms.astype(np.float32) if masses.any() else None
@@ -214,10 +240,15 @@ def _possible_ends(likelihood: Likelihood, modes: Gaussians) -> np.ndarray:
 
 
 def _conditionals(
-    precision: np.ndarray, barrier: np.ndarray, bounds: np.ndarray, atoms: np.ndarray, widening: float
+    precision: np.ndarray,
+    slope: np.ndarray,
+    barrier: np.ndarray,
+    bounds: np.ndarray,
+    atoms: np.ndarray,
+    widening: float,
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """One Gaussian's `pull`, `shift` and `spread`."""
-    slope = -barrier[0] / widening
+    slope = slope / widening
     curvature = (precision - np.diag(barrier[1])) / widening
     site_slopes, site_curvatures = _sites(slope, curvature, barrier / widening, bounds, atoms)
     whole = curvature + np.diag(site_curvatures)

@@ -16,7 +16,6 @@ from nlj.inference.optimise import laplace
 from nlj.inference.optimise.laplace import Gaussians
 from nlj.inference.results import SAMPLED, Accuracy
 from nlj.inference.sampling import importance, mcmc, smc
-from nlj.inference.sampling.proposals import proposal_for
 from nlj.likelihood.protocol import Likelihood
 from nlj.model.named_priors import Component
 from nlj.model.priors import Density, Prior, densities
@@ -119,12 +118,11 @@ class Sampling:
         cases: list[_Case] = []
         for case in np.unique(modes.case):
             own = modes.select(modes.case == case)
-            if (proposal := proposal_for(self._likelihood, own, density)) is None:
+            seed = (self._seed + len(cases)) % 2**63
+            if (sampler := importance.Sampler.around(own, self._likelihood, density, seed)) is None:
                 return []
-            sampler = importance.Sampler(self._likelihood, density, proposal, own.polarities[0])
             share = shares[modes.case == case].sum()
             goal = self._goal / math.sqrt(share)  # independent errors of this size add up to the whole goal
-            seed = (self._seed + len(cases)) % 2**63
             cases.append(_Case(sampler, sampler.log_evidence(goal, seed, self._work * share / 2, self._like_sets)))
         return cases
 
