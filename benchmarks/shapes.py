@@ -231,7 +231,7 @@ DIRECTLY = """
 import json, sys, time, nlj
 start = time.perf_counter()
 ((analysis, formulas),) = json.loads(sys.argv[1])["analysis"].items()
-formulas, by = [formula.replace("y ~", "y/trials ~") for formula in formulas], ["condition", "replicate"]
+formulas, by = [formula.replace("y ~", "y/trials ~") for formula in formulas], "data_set"
 if analysis == "compare":
     nlj.compare(formulas, sys.argv[2], by=by)
 for formula in formulas * (analysis == "fit"):
@@ -251,7 +251,7 @@ def sweeps():
                 with tempfile.TemporaryDirectory() as folder:
                     out, data = f"{folder}/sweep", f"{folder}/data.parquet"
                     ours = float(subprocess.check_output([sys.executable, "-c", SWEEP, spec, out]))
-                    nlj.Sweep(out).data().to_parquet(data)
+                    nlj.Sweep(out).data(np.arange(12 * replicates)).to_parquet(data)
                     times.append((ours, float(subprocess.check_output([sys.executable, "-c", DIRECTLY, spec, data]))))
             ours, direct = np.transpose(times)
             figures = {"median_s": np.median(ours), "direct_s": np.median(direct)}

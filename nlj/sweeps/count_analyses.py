@@ -26,7 +26,7 @@ from nlj.model.named_priors import parse_prior
 from nlj.sweeps.of_models import Fitted
 from nlj.sweeps.truths import Truth
 from nlj.util.backend import Number, namespace
-from nlj.util.costs import COUNT_DRAW_WORK, NEWTON_COMPILES, is_small
+from nlj.util.costs import COUNT_DRAW_WORK, NEWTON_COMPILES, SWEEP_COMPILES, is_small
 from nlj.util.distinct import distinct
 from nlj.util.errors import InputError
 from nlj.util.values import fold
@@ -59,8 +59,12 @@ def _distinct_columns(events: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return events[:, examples], places
 
 
-def _in_own_cells(design: Design, events: Array) -> Array:
+def _in_own_cells(design: Design, events: Number) -> Number:
     """From the experiment's `events[cell, data set]`, those of the cells that a model tells apart."""
+    if namespace(events) is np:
+        own = np.zeros((len(design.on), events.shape[1]), int)
+        np.add.at(own, design.cell_of_row, events)
+        return own
     if len(events) <= _FUSED_CELLS:  # XLA fuses these sums, and not a scatter
         return jnp.stack([events[design.cell_of_row == cell].sum(0) for cell in range(len(design.on))])
     return jax.ops.segment_sum(events.astype(int), design.cell_of_row, len(design.on))
@@ -85,6 +89,8 @@ class Comparison:
             with suppress(TooCostlyError):
                 mixture = self._integrators[model].prior.mixture()
                 self._resident[model] = OfTracedCounts(mixture, design.on, self._trials[model], data_sets)
+        if is_small(data_sets * sum(evidence.planned_work for evidence in self._resident.values()), SWEEP_COMPILES):
+            self._resident = {}
         self.entries = sum(evidence.entries for evidence in self._resident.values())
         planned = (design for model, design in enumerate(self._designs) if model not in self._resident)
         self.work = self.entries / COUNT_DRAW_WORK + sum(map(_planned_work, planned))
@@ -145,9 +151,9 @@ class Fits:
     def on_device(self, events: Array) -> Fitted | Array:
         """The fits of `events[cell, data set]`, or for a job too small to compile the events in its own cells."""
         own = _in_own_cells(self._design, events)
-        places = jnp.arange(events.shape[1])
         if not self._resident:
             return own
+        places = jnp.arange(events.shape[1])
         if self._outcomes > _RECURRING_OUTCOMES:
             return self._fitted(own, places >= 0)
         keys = jnp.ravel_multi_index(tuple(own), tuple(self._trials[:, 0] + 1), mode="clip")

@@ -39,6 +39,8 @@ IMPORTANCE_COMPILES = 6
 """A loop of importance sampling."""
 EM_COMPILES = 8
 """A loop of EM. It is matrix products, at which NumPy is quick, so a compile pays off late."""
+SWEEP_COMPILES = 8
+"""One experiment's draws, with its comparison."""
 CLIQUE_COMPILES = 1 / 2
 """One clique of a junction tree."""
 CALLS_FOR_A_COMPILE = 16

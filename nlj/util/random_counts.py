@@ -6,7 +6,7 @@ import numpy as np
 from jax import Array, lax
 from jax.typing import ArrayLike
 
-_INVERTED = 64
+MOST_INVERTED = 64
 """Up to this many trials, walking the distribution function in one fused loop beats rejection."""
 _BLOCK = 2**13
 
@@ -26,7 +26,7 @@ def binomial(key: Array, trials: ArrayLike, p: Array, most: int) -> Array:
 
 
 def _one_block(key: Array, n: Array, p: Array, most: int) -> Array:
-    if most > _INVERTED:
+    if most > MOST_INVERTED:
         return jax.random.binomial(key, n, p.clip(0, 1), dtype=p.dtype).astype(jnp.int32)
     # Count the rarer outcome, so that the first mass cannot underflow.
     rare = jnp.minimum(p, 1 - p).clip(0)

@@ -43,6 +43,8 @@ UNEVEN = 1.5
 """The ratio of trials past which data sets may be better taken apart."""
 _ROUNDING_COST = 1.25
 """The factor by which round sizes may raise the work."""
+_PLANNED_WORK = 200
+"""The planner takes this much work for each data set, apart from its grid."""
 _RESIDENT_WORK, _RESIDENT_NODES = 2**17, 1100
 """For one simulated data set, its share of the tables included. Past these, windows are quicker."""
 
@@ -237,12 +239,15 @@ class OfTracedCounts:
         self._parts = []
         self._trials = trials[:, None]
         self.entries = 0
+        self.planned_work = float(_PLANNED_WORK)
+        """What the planner would take for one data set."""
         for part in mixture:
             found = _tight_grid(part, Cells.of(on, 0 * self._trials, self._trials))
             work = 0.0
             tables = grid.tabulate(found.plan, trials, data_sets)
             for stage, table in zip(found.plan.stages, tables, strict=True):
                 work += stage.work * (table.first[-1] / data_sets if table else stage.instances)
+                self.planned_work += stage.work * stage.instances
                 self.entries += stage.instances * (4 if table else stage.points)
             check_cost("evaluations for each data set", work, _RESIDENT_WORK)
             check_cost("nodes", max((axis.size for axis in found.axes), default=0), _RESIDENT_NODES)
