@@ -169,7 +169,7 @@ def _sharpened(rows: CodedRows, conjunction: Conjunction, gains: np.ndarray) -> 
     """The conjunction, with each threshold in turn at the best of all its column's cuts."""
     literals = rows.literals
     option = _weighed(rows, conjunction, gains)
-    for literal in filter(literals.has_fine_cuts, sorted(conjunction)):
+    for literal in filter(literals.has_fine_cuts, sorted(conjunction) if rows.has_all_cuts else ()):
         others = option.literals - {literal}
         cuts = literals.other_cuts(literal)
         own = gains[_TRIED.searchsorted(np.float32(option.weight))] * rows.on(others)

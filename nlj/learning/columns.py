@@ -49,7 +49,7 @@ def is_serial_number(column: Column, trials: np.ndarray) -> bool:
 
 def has_dates(column: Column) -> bool:
     """Whether it holds more dates than could be a few sessions' labels."""
-    values = column.parsed.values
+    values = column.parsed.values if column.is_word.any() else []
     is_many = len(values) > MAX_NUMBERS_AMONG_LEVELS
     return is_many and all(isinstance(value, str) and _DATE.fullmatch(fold(value)) for value in values)
 

@@ -171,8 +171,16 @@ class CodedRows:
     """Distinct rows, each with one outcome and its number of trials, and the literals that scans try on them."""
 
     def __init__(
-        self, literals: Literals, codes: np.ndarray, outcomes: np.ndarray, counts: np.ndarray, scanned: np.ndarray
+        self,
+        literals: Literals,
+        codes: np.ndarray,
+        outcomes: np.ndarray,
+        counts: np.ndarray,
+        scanned: np.ndarray,
+        has_all_cuts: bool = True,
     ) -> None:
+        """Without `has_all_cuts`, a row stands for others that only the scanned literals cannot tell from it."""
+        self.has_all_cuts = has_all_cuts
         self.literals = literals
         self.codes = codes
         self.outcomes = outcomes
@@ -233,11 +241,19 @@ class CodedRows:
 
     def focused(self, columns: Collection[int]) -> "CodedRows":
         """The rows that these columns tell apart: fewer, with the same likelihood for any rules on those columns."""
-        cell, examples = distinct([self.outcomes, *(self.codes[i] - _RARE_CODE for i in columns)], len(self))
         scanned = self.scanned[np.isin(self.literals.column[self.scanned], list(columns))]
+        return self._merged([self.codes[i] - _RARE_CODE for i in columns], scanned, has_all_cuts=True)
+
+    def of_literals(self, literals: Collection[int]) -> "CodedRows":
+        """The same for rules of just these literals and their opposites. Measurements then tell few rows apart."""
+        scanned = np.unique([[literal, opposite(literal), self.literals.gap[literal]] for literal in literals])
+        return self._merged(list(map(self.holds, scanned.tolist())), scanned, has_all_cuts=False)
+
+    def _merged(self, keys: list[np.ndarray], scanned: np.ndarray, has_all_cuts: bool) -> "CodedRows":
+        cell, examples = distinct([self.outcomes, *keys], len(self))
         codes = self.codes.take(examples, axis=1)
         counts = np.bincount(cell, self.counts)
-        return CodedRows(self.literals, codes, self.outcomes[examples], counts, scanned)
+        return CodedRows(self.literals, codes, self.outcomes[examples], counts, scanned, has_all_cuts)
 
 
 def read_rows(

@@ -22,13 +22,17 @@ _QUICK_ROUNDS = 4
 """The quick search has so many rounds of revisions."""
 _REVISIONS = 12
 """How many are refitted at a time."""
+_PATIENCE = 2
+"""A climb goes on past so many additions that lose."""
 _HOPELESS = 8.0
 """A gate that loses so many nats counts as two that lose."""
 _WITHIN_REACH = 20.0
 """A fresh start that is more nats than this behind is not followed up."""
 _FEW_ENTRIES, _MANY_ENTRIES = 2**18, 2**23
 """Rows × scanned literals. Past the first, quick revisions and fresh runs keep to the columns that have proved of use;
-past the second, every beam is narrow."""
+past the second, every beam is narrow, and a climb over all the columns ends at its first loss."""
+_NEAR_ENTRIES = 2**20
+"""Past this in those columns, fresh runs and escapes keep to the literals that have proved of use."""
 _CERTAIN = 0.05
 """A weight so near 0 or 1 is plain logic."""
 
@@ -97,11 +101,12 @@ class Search:
 
         Greedy choices of one polarity can hide a simpler circuit of the other, so each also gets a run to itself.
         """
-        known = self.climb(self.revise(known), _BOTH)
-        afresh = self.narrowed(known)
+        patience = _PATIENCE if self.entries < _MANY_ENTRIES else 0
+        known = self.climb(self.revise(known), _BOTH, patience)
+        afresh = self.nearest(known) if self.entries > _FEW_ENTRIES else self
         one_sided = best_of(afresh.climb(self.start(), (generative,), patience=1) for generative in _BOTH)
         current = afresh.climb(one_sided, _BOTH)
-        current = self.climb(current, _BOTH) if _is_better(current, known) else known
+        current = self.climb(current, _BOTH, patience) if _is_better(current, known) else known
         while _is_better(better := self.way_on(current), current):
             current = self.climb(self.revise(better), _BOTH, patience=0)
         return current
@@ -111,7 +116,7 @@ class Search:
         # Plain logic that already fits every row has no wrong polarity to patch.
         is_logic = all(min(weight, 1 - weight) < _CERTAIN for weight in current.chain.weights)
         if not is_logic and current.chain.gates <= MANY_GATES:
-            escaped = self.near(current).escape(current)
+            escaped = self.nearest(current).escape(current)
             if _is_better(escaped, current):
                 return escaped
         regrown = self.regrow(current)
@@ -123,6 +128,12 @@ class Search:
         if self._near is None or self._near[0] != columns:
             self._near = columns, Search(self.rows.focused(columns), self.max_gates, self.report, self._scored)
         return self._near[1]
+
+    def nearest(self, current: Scored) -> "Search":
+        """`near`; or if that is still large, the search among this chain's own literals."""
+        if (near := self.near(current)).entries < _NEAR_ENTRIES:
+            return near
+        return Search(near.rows.of_literals(current.chain.literals()), self.max_gates, self.report, self._scored)
 
     def narrowed(self, current: Scored) -> "Search":
         return self.near(current) if self.entries > _FEW_ENTRIES else self
@@ -176,7 +187,7 @@ class Search:
             self._revised[key] = self.best([chain, *list(promising.values())[:_REVISIONS]])
         return self._revised[key]
 
-    def climb(self, current: Scored, polarities: tuple[bool, ...], patience: int = 2) -> Scored:
+    def climb(self, current: Scored, polarities: tuple[bool, ...], patience: int = _PATIENCE) -> Scored:
         """Add the best gate, and revise while that helps. A few additions may lose: gates can pay off only together."""
         best, losses = current, 0
         while losses <= patience and current.chain.gates < self.max_gates:
