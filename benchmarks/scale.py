@@ -139,14 +139,26 @@ def calibration():
     sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests"))
     from known_integrals import FAMILIES
 
+    _calibrate("within 3 stated errors", FAMILIES, range(1000, 1200))
+
+
+def hidden_calibration():
+    """Like hidden causes with shared weights, on large counts."""
+    sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests"))
+    from known_integrals import like_hidden_causes
+
+    _calibrate("hidden causes, within 3 stated errors", [like_hidden_causes], range(60))
+
+
+def _calibrate(job, families, seeds):
     problems, covered = Counter(), Counter()
-    for seed in range(1000, 1200):
-        formula, data, options, value = FAMILIES[seed % len(FAMILIES)](np.random.default_rng(seed))
+    for seed in seeds:
+        formula, data, options, value = families[seed % len(families)](np.random.default_rng(seed))
         found = nlj.evidence(formula, data, seed=seed, **options)
         problems[found.method] += 1
         covered[found.method] += bool(abs(found.log_evidence - value) <= (3 * found.error or 1e-9))
-    report("within 3 stated errors", **{method: f"{covered[method]} of {count}" for method, count in problems.items()})
+    report(job, **{method: f"{covered[method]} of {count}" for method, count in problems.items()})
 
 
 if __name__ == "__main__":
-    run_jobs([kale, large_table, mixed_gates, hundred_weights, hundred_mixed_weights, calibration])
+    run_jobs([kale, large_table, mixed_gates, hundred_weights, hundred_mixed_weights, calibration, hidden_calibration])

@@ -82,3 +82,28 @@ def mixed_circuit(rng):
 
 
 FAMILIES = (large_table, wide_noisy_or, ridge, mixed_circuit, large_table, wide_noisy_or, linear_table, wide_noisy_or)
+
+
+def like_hidden_causes(rng, causes=None):
+    """Each has one weight for all the effects, so only a row's number of effects matters. Half of the fits are bad."""
+    causes, effects, rows = causes or rng.choice([2, 2, 2, 3]), 5, int(10 ** rng.uniform(3.3, 4.3))
+    present = np.array(list(product((0, 1), repeat=causes)))
+    of_causes = np.where(present, 0.3, 0.7).prod(1)
+
+    def chances(weights):
+        """Of one row with each number of effects."""
+        absent = [0.95 * math.prod(1 - weight * on for weight, on in zip(weights, own, strict=True)) for own in present]
+        for k in range(effects + 1):
+            yield sum(p * (1 - q) ** k * q ** (effects - k) for p, q in zip(of_causes, absent, strict=True))
+
+    shares = np.array(list(chances(rng.random(causes)))) * [math.comb(effects, k) for k in range(effects + 1)]
+    counts = rng.multinomial(rows, rng.dirichlet(30 * shares + 0.1) if rng.random() < 0.5 else shares)
+    nodes, masses = np.polynomial.legendre.leggauss(600 if causes == 2 else 220)
+    logs = sum(n * np.log(p) for n, p in zip(counts, chances(np.ix_(*[(nodes + 1) / 2] * causes)), strict=True))
+    value = logs.max() + math.log((np.exp(logs - logs.max()) * math.prod(np.ix_(*[masses / 2] * causes))).sum())
+
+    hidden = [f"H{i}" for i in range(causes)]
+    data = pd.DataFrame(np.tri(effects + 1, effects, -1, int)).add_prefix("x")
+    terms = " + ".join(f"{name}{{w{name}}}" for name in hidden)
+    formula = f"{', '.join(hidden)} ~ 1{{0.3}}; {', '.join(data)} ~ 1{{0.05}} + {terms}"
+    return formula, data.assign(n=counts), {"hidden": hidden, "count": "n"}, value

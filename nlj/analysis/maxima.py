@@ -64,6 +64,11 @@ def possible_blocks(dataset: Dataset, kinds: Sequence[Hashable], may_keep_rows: 
             raise TooLargeError(f"{size:,} weights must be fitted together, and the limit is {most:,}")
         is_impossible[block.data_sets] |= block.by_member(block.counts.impossible(block.structure)).any(0)
     refuse_impossible(dataset, is_impossible)
+    if any(not isinstance(block.counts, Cells) and block.counts.swaps for block in blocks):
+        logger.info(
+            "Some hidden causes can trade places, so their labels are arbitrary: a fit is one of several that are as "
+            "good, and a posterior is the same for each of them."
+        )
     return blocks
 
 

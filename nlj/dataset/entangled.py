@@ -6,9 +6,11 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from nlj.dataset.cases import UNKNOWN
 from nlj.dataset.cells import Cells
 from nlj.dataset.completions import Components
 from nlj.dataset.layers import Layer, Overlay, in_one_stack
+from nlj.dataset.symmetries import swaps
 from nlj.likelihood.circuits import Weights
 from nlj.likelihood.gates import with_true_zeros
 from nlj.likelihood.incomplete import Incomplete, IncompleteCounts, Part, Stacking
@@ -33,6 +35,8 @@ class Completions:
     """The counts of a block that has unknown values. It answers as `Cells` do for a block that has none."""
 
     _likelihood: Incomplete
+    swaps: tuple[np.ndarray, ...] = ()
+    """Permutations of the weights that exchange two hidden causes, and leave the likelihood as it is."""
 
     @property
     def size(self) -> int:
@@ -55,7 +59,7 @@ class Completions:
 
     def select(self, data_sets: np.ndarray | slice) -> "Completions":
         counts = IncompleteCounts(*(field[:, data_sets] for field in self._likelihood.counts))
-        return Completions(replace(self._likelihood, counts=counts))
+        return Completions(replace(self._likelihood, counts=counts), self.swaps)
 
     def impossible(self, structure: Structure) -> np.ndarray:
         """Which data sets no weights could produce."""
@@ -104,7 +108,9 @@ def entangled(overlay: Overlay, nodes: list[int]) -> tuple[Stack, Cells | Comple
         stacking=_stacking(stack, layers, parts[0][1], completions) if is_stacked else None,
         is_usually_unimodal=_is_usually_unimodal(overlay, nodes),
     )
-    return stack, Completions(likelihood)
+    hidden = [node for node in nodes if (overlay.cases.values[node] == UNKNOWN).all()]
+    with np.errstate(all="ignore"):
+        return stack, Completions(likelihood, tuple(swaps(graph, stack, hidden, likelihood)))
 
 
 def _can_stack(overlay: Overlay, nodes: list[int], components: Components | None) -> bool:

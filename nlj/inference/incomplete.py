@@ -75,7 +75,7 @@ def _sampled(structure: Structure, counts: Completions, priors: tuple[Prior, ...
     for data_set in range(counts.size):
         likelihood = counts.select(np.array([data_set])).likelihood()
         own_modes = None if modes is None else modes.select(modes.data_set == data_set)
-        sampling = Sampling(structure, likelihood, priors, own_modes, accuracy, counts.size)
+        sampling = Sampling(structure, likelihood, priors, own_modes, accuracy, counts.size, counts.swaps)
         values[data_set], errors[data_set] = sampling.log_evidence()
     return Integrals(values, errors, np.full(counts.size, SAMPLED))
 

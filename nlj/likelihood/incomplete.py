@@ -24,8 +24,10 @@ from nlj.util.backend import Number, namespace
 from nlj.util.blocks import block_length
 from nlj.util.costs import PRODUCTS_PER_WORK, SPARSE_ENTRY_WORK
 from nlj.util.sparse import Sparse
-from nlj.util.sums import log_sum_exp
+from nlj.util.sums import join_over_blocks, log_sum_exp
 
+_LEAST_LANES = 16
+"""With fewer problems at a time, their matrix product waits on memory."""
 _FEW_FEATURES = 64
 """Up to this many, the products of the completions' scores cost less than the scores, which a gradient needs too."""
 
@@ -156,8 +158,11 @@ class Incomplete(Likelihood):
         return totals, logs
 
     def value(self, weights: Weights, polarities: Number, data_sets: Number) -> Number:
-        pairs = zip((self.counts.components, self.counts.known), self.log_factors(weights), strict=True)
-        return sum((self.of_problems(counts, data_sets) * logs).sum(0) for counts, logs in pairs)
+        def of_block(block: tuple[Weights, Number]) -> Number:
+            pairs = zip((self.counts.components, self.counts.known), self.log_factors(block[0]), strict=True)
+            return sum((self.of_problems(counts, block[1]) * logs).sum(0) for counts, logs in pairs)
+
+        return join_over_blocks(of_block, (weights, data_sets), max(8 * self.lanes(0), _LEAST_LANES))
 
     def derivatives(
         self, weights: Weights, polarities: Number, data_sets: Number, curvature: Curvature = Curvature.EXACT

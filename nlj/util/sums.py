@@ -78,6 +78,23 @@ def sum_over_blocks(function: Callable[[Operands], Sums], operands: Operands, ax
     return lax.fori_loop(0, length // width, lambda block, total: add(total, block * width, width), zeros)
 
 
+def join_over_blocks(function: Callable[[Operands], Number], operands: Operands, most: int) -> Number:
+    """`function(operands)`, a vector along their last axis, from blocks of at most `most` along it."""
+    leaves = jax.tree.leaves(operands)
+    if (length := leaves[0].shape[-1]) <= most:
+        return function(operands)
+    if namespace(*leaves) is np:
+        parts = (jax.tree.map(operator.itemgetter((..., some)), operands) for some in blocks.slices(length, most))
+        return np.concatenate(list(map(function, parts)))
+
+    def of_places(places: Number) -> Number:
+        return function(jax.tree.map(lambda x: jnp.take(x, places, -1), operands))
+
+    return lax.map(of_places, jnp.array(blocks.padded_places(length, blocks.even_length(length, most)))).ravel()[
+        :length
+    ]
+
+
 def log_sum(log_integrand: Callable[[Operands], Number], operands: Operands, shape: Sequence[int], kept: int) -> Number:
     """log Σ exp `log_integrand(operands)` over every axis of `shape` after the first `kept`.
 

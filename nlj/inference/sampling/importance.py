@@ -12,6 +12,7 @@ import numpy as np
 from nlj.inference.optimise.laplace import Gaussians
 from nlj.inference.quadrature.windows import log_fading
 from nlj.inference.sampling.proposals import SLOTS, Proposal, Proposed, proposal_for
+from nlj.inference.sampling.symmetry import Shares, Symmetry
 from nlj.likelihood.circuits import Weights
 from nlj.likelihood.gates import Chance, with_true_zeros
 from nlj.likelihood.protocol import Likelihood
@@ -49,6 +50,8 @@ class Sampler(NamedTuple):
     density: Density
     proposal: Proposal
     polarities: np.ndarray
+    shares: Shares | None
+    """Under a symmetry, they confine it to its own modes."""
 
     @property
     def draws(self) -> int:
@@ -62,11 +65,13 @@ class Sampler(NamedTuple):
         return self.likelihood.work() + size * (PROPOSAL_WEIGHT_WORK + size / PRODUCTS_PER_WORK) * (1 + modes) / 2
 
     @classmethod
-    def around(cls, modes: Gaussians, likelihood: Likelihood, density: Density, seed: int) -> "Sampler | None":
+    def around(
+        cls, modes: Gaussians, likelihood: Likelihood, density: Density, symmetry: Symmetry, seed: int
+    ) -> "Sampler | None":
         """For the modes of one case. None if they have no proposal."""
         if (proposal := proposal_for(likelihood, modes, density)) is None:
             return None
-        pilot = cls(likelihood, density, proposal, modes.polarities[0])
+        pilot = cls(likelihood, density, proposal, modes.polarities[0], symmetry.shares(modes))
         if len(density.a) not in _TILTED_WEIGHTS or proposal.atoms is not None:
             return pilot
         small = is_small(pilot.draws * pilot.work, IMPORTANCE_COMPILES, likelihood.suits_numpy)
@@ -107,13 +112,15 @@ class Sampler(NamedTuple):
 
 def _weighted_draws(sampler: Sampler, seed: Number, batch: Number, tolerance: Number) -> tuple[Weights, Number]:
     """One batch: `weights[weight, draw]`, and the log of each draw's importance, to within the `tolerance`."""
-    likelihood, density, proposal, polarities = sampler
+    likelihood, density, proposal, polarities, shares = sampler
     xp = namespace(proposal.origin)
     modes, size, _ = proposal.origin.shape
     draws = proposal.draw(uniforms(xp, seed, batch, (modes, SLOTS, size, _SLOT_DRAWS)))
     signs = xp.broadcast_to(polarities[:, None], (len(polarities), sampler.draws))
     log_likelihood = likelihood.value_within(tolerance, draws.weights, signs, xp.zeros(sampler.draws, int))
     log_prior = _log_prior(density, draws, has_atoms=proposal.atoms is not None)
+    if shares is not None:
+        log_prior += shares.log_share(draws.weights.p)
     return draws.weights, log_likelihood + log_prior - proposal.log_density(draws)
 
 

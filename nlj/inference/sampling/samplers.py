@@ -16,6 +16,7 @@ from nlj.inference.optimise import laplace
 from nlj.inference.optimise.laplace import Gaussians
 from nlj.inference.results import SAMPLED, Accuracy
 from nlj.inference.sampling import importance, mcmc, smc
+from nlj.inference.sampling.symmetry import Symmetry
 from nlj.likelihood.protocol import Likelihood
 from nlj.model.named_priors import Component
 from nlj.model.priors import Density, Prior, densities
@@ -36,7 +37,9 @@ _MASS_GOAL = 0.005
 _SPIKE_REACH, _SPIKE_EVENTS = 7, 1e-3
 """A spike's reach in standard deviations; and the expected events under which it is drawn as a point mass."""
 _MOST_MIXTURE_MODES = 4
-"""Like hidden causes can trade places, in more ways than a search keeps modes. More than this are a sign of that."""
+"""More modes than this, none an image of another, are a sign that the search has not kept them all."""
+_UNEVEN_ERROR = 0.3
+"""The least error that is stated of an importance sample which failed its checks."""
 _ROUGH_ERROR, _ROUGH_GOALS = 0.1, 10
 """Importance sampling stands if its error is under this, or under so many times the goal."""
 _LEAST_DOUBTED_SHARE = 1e-4
@@ -95,8 +98,11 @@ class Sampling:
         modes: Gaussians | None,
         accuracy: Accuracy,
         like_sets: int = 1,
+        swaps: Sequence[np.ndarray] = (),
     ) -> None:
-        """`like_sets` is how many such data sets the whole job has."""
+        """`like_sets` is how many such data sets the whole job has. The `swaps` leave the likelihood as it is."""
+        self.symmetry = Symmetry.of(swaps, priors)
+        modes = modes and self.symmetry.distinct(modes)
         self._likelihood = likelihood
         self._priors = priors
         self._unknown = len(structure.unknown)
@@ -119,7 +125,7 @@ class Sampling:
         for case in np.unique(modes.case):
             own = modes.select(modes.case == case)
             seed = (self._seed + len(cases)) % 2**63
-            if (sampler := importance.Sampler.around(own, self._likelihood, density, seed)) is None:
+            if (sampler := importance.Sampler.around(own, self._likelihood, density, self.symmetry, seed)) is None:
                 return []
             share = shares[modes.case == case].sum()
             goal = self._goal / math.sqrt(share)  # independent errors of this size add up to the whole goal
@@ -134,12 +140,15 @@ class Sampling:
         total = log_sum_exp(values, 0)
         shares = np.exp(values - total)
         unseen = _mass_in_spikes(modes, densities(self._priors))
-        is_trusted = (
-            shares[efficiencies == 0].sum() < self._goal / _ROUGH_GOALS + _LEAST_DOUBTED_SHARE
-            and (self._likelihood.is_usually_unimodal or len(modes.case) <= _MOST_MIXTURE_MODES)
-            and unseen < _ROUGH_ERROR
-        )
-        return _Found(total - self._unknown * math.log(2), math.hypot(*shares * errors, unseen), is_trusted)
+        error = math.hypot(*shares * errors, unseen)
+        is_even = shares[efficiencies == 0].sum() < self._goal / _ROUGH_GOALS + _LEAST_DOUBTED_SHARE
+        has_all_modes = self._likelihood.is_usually_unimodal or len(modes.case) <= _MOST_MIXTURE_MODES
+        if not is_even:
+            error = max(error, _UNEVEN_ERROR)
+        if not has_all_modes:  # there may be as many again for each that was found
+            error = max(error, math.log(len(modes.case)))
+        is_trusted = is_even and has_all_modes and unseen < _ROUGH_ERROR
+        return _Found(total - self._unknown * math.log(2), error, is_trusted)
 
     @cached_property
     def _smc_work(self) -> float:
@@ -164,7 +173,8 @@ class Sampling:
         """The log evidence and its error. `known_error` is that of an answer which the caller has already."""
         value, error, trusted = self._by_importance
         will_do = trusted and error <= max(_ROUGH_GOALS * self._goal, _ROUGH_ERROR)
-        if will_do or (min(error, known_error) < 1 and self._smc_work > self._work):
+        is_smc_too_slow = self._smc_work > (self._work if min(error, known_error) < 1 else MAX_SMC_WORK)
+        if will_do or (is_smc_too_slow and min(error, known_error) < np.inf):
             return value, error
         return self._by_smc(self._goal, self._work) or (value, error)
 
@@ -175,6 +185,13 @@ class Sampling:
 
     def chains(self, second_choice: bool = False) -> list[tuple[float, Chain]]:
         """Parts of the posterior, each with its log mass."""
+        return [(mass, partial(self._shuffled, chain)) for mass, chain in self._chains(second_choice)]
+
+    def _shuffled(self, chain: Chain, seed: int) -> Iterator[Batch]:
+        rng = np.random.default_rng([seed, 1])
+        return (batch._replace(weights=self.symmetry.shuffled(batch.weights, rng)) for batch in chain(seed))
+
+    def _chains(self, second_choice: bool) -> list[tuple[float, Chain]]:
         value, _, trusted = self._by_importance
         if not trusted or (second_choice and self.has_second_choice):
             is_smooth = all(prior.ends is None for prior in self._priors)
@@ -211,7 +228,8 @@ def posterior_draws(mixture: Sequence[Component], cells: "Cells | Completions", 
     for _, structure, priors, _ in mixture:
         likelihood = cells.likelihood(structure)
         modes = laplace.gaussians(structure, likelihood, priors) if laplace.can_list_modes(structure, priors) else None
-        samplings.append(Sampling(structure, likelihood, priors, modes, accuracy))
+        swaps = () if isinstance(cells, Cells) else cells.swaps
+        samplings.append(Sampling(structure, likelihood, priors, modes, accuracy, swaps=swaps))
 
     def attempt(second_choice: bool) -> Batch:
         parts = [
@@ -219,7 +237,7 @@ def posterior_draws(mixture: Sequence[Component], cells: "Cells | Completions", 
             for part, sampling in zip(mixture, samplings, strict=True)
             for log_mass, chain in sampling.chains(second_choice)
         ]
-        return _run_mixture(parts, names, options)
+        return _run_mixture(parts, names, samplings[0].symmetry, options)
 
     try:
         return attempt(second_choice=False)
@@ -230,7 +248,9 @@ def posterior_draws(mixture: Sequence[Component], cells: "Cells | Completions", 
         return attempt(second_choice=True)
 
 
-def _run_mixture(parts: Sequence[tuple[float, Chain]], names: Sequence[str], options: mcmc.Draws) -> Batch:
+def _run_mixture(
+    parts: Sequence[tuple[float, Chain]], names: Sequence[str], symmetry: Symmetry, options: mcmc.Draws
+) -> Batch:
     log_masses = np.array([log_mass for log_mass, _ in parts])
     shares = np.exp(log_masses - log_sum_exp(log_masses, 0))
 
@@ -241,7 +261,7 @@ def _run_mixture(parts: Sequence[tuple[float, Chain]], names: Sequence[str], opt
             yield Batch(*map(np.array, zip(*draws, strict=True)))
 
     def checks(draws: Batch) -> dict[str, bool]:
-        series = np.moveaxis(draws.weights if names else draws.polarities, 2, 0)
+        series = np.moveaxis(symmetry.sorted(draws.weights) if names else draws.polarities, 2, 0)
         labels = names or [f"polarity {number + 1}" for number in range(len(series))]
         summary = mcmc.diagnose(dict(zip(labels, series, strict=True)))
         return mcmc.mixing_checks(summary, draws.diverging, MAX_R_HAT, MIN_EFFECTIVE_DRAWS)
