@@ -15,6 +15,7 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
+from unittest import mock
 
 import numpy as np
 import pandas as pd
@@ -53,7 +54,9 @@ def table(short, on_gpu):
 
     def run():
         with jax.enable_x64(True):
-            return flat(model).block_until_ready()
+            found = flat(model)
+            jax.device_get(found[:1])
+            return found
 
     def corner(found):
         with jax.enable_x64(True):
@@ -169,6 +172,27 @@ def bandwidth(device, short):
     return 2 * numbers[0].nbytes / warm(lambda: numbers.append(add(numbers.pop()).block_until_ready()), 0.1)
 
 
+def host_share(job):
+    """The share of a call's time in which no thread waits for compiled code. No accelerator can shorten that part."""
+    import jax
+
+    waits, device_get = [], jax.device_get
+
+    def timed(arrays):
+        start = time.perf_counter()
+        jax.block_until_ready(arrays)
+        waits.append((start, time.perf_counter()))
+        return device_get(arrays)
+
+    with mock.patch.object(jax, "device_get", timed):
+        seconds = once(job.run)
+    waited = reached = 0
+    for start, end in sorted(waits):
+        waited += max(end - max(start, reached), 0)
+        reached = max(reached, end)
+    return 1 - waited / seconds
+
+
 def measure(name, short):
     import jax
 
@@ -184,7 +208,7 @@ def measure(name, short):
     peak = (device.memory_stats() or {}).get("peak_bytes_in_use", 0) / 2**20 or peak_megabytes()
     seconds = float(np.median(times))
     figures = {"job": name, "device": device.device_kind, "per_second": job.items / seconds, "of": job.unit}
-    figures |= {"compile_s": compile_s, "peak_mb": peak}
+    figures |= {"compile_s": compile_s, "peak_mb": peak, "host_share": host_share(job)}
     figures["bandwidth_share"] = job.moved / seconds / bandwidth(device, short) if job.moved else None
     return {"figures": figures, "values": values, "tolerance": job.tolerance}
 

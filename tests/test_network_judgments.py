@@ -146,3 +146,29 @@ def test_a_fixed_weight_is_taken_as_it_was_changed():
     net = nlj.network("e ~ 1{0.1} + c").with_weights({"e ~ 1": 0.5})
     found = nlj.fit_judgments(net, {"query": ["e"], "c": [1], "rating": [75]})
     assert found.weights["e ~ c"] == pytest.approx(0.5, abs=1e-5)
+
+
+def random_ratings(seed, variables):
+    rng, size = np.random.default_rng(seed), len(variables)
+    asked = rng.integers(size, size=rng.integers(3, 13))
+    given = rng.choice([0, 1, np.nan], (len(asked), size))
+    given[np.arange(len(asked)), asked] = np.nan
+    frame = pd.DataFrame(given, columns=list(variables))
+    return frame.assign(query=frame.columns[asked], rating=rng.integers(0, 101, len(asked)))
+
+
+def test_a_weight_that_can_move_off_its_face_is_not_identified():
+    formula, data = "A, B ~ 1; C ~ 1 + A + B", random_ratings(212, "ABC")
+    fit = nlj.fit_judgments(formula, data)
+    moved = nlj.fit_judgments(formula.replace("+ B", "+ B{0.05}"), data)
+    assert moved.scores.rmse[0] == pytest.approx(fit.scores.rmse[0], abs=1e-7)
+    assert not fit.identified["C ~ B"]
+
+
+def test_starts_that_disagree_get_more_rounds():
+    fit = nlj.fit_judgments("A, B ~ 1; C ~ 1 + A + B; D ~ 1 + C", random_ratings(288, "ABCD"))
+    assert fit.scores.rmse[0] < 12.34  # the first starts end at 12.62
+
+
+def test_a_least_error_that_is_only_a_limit_is_settled():
+    assert nlj.fit_judgments("A, B ~ 1; C ~ 1 + A + B", random_ratings(134, "ABC")).weights["C ~ 1"] < 1e-6

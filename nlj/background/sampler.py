@@ -22,6 +22,7 @@ from nlj.background.transition import BATCH, WARM_UP, Draw
 from nlj.inference.sampling.mcmc import CHAINS, mixing_checks, run_chains, standard_error
 from nlj.util.backend import on_device
 from nlj.util.blocks import bucket
+from nlj.util.devices import on_host_device
 
 logger = logging.getLogger(__name__)
 
@@ -61,7 +62,7 @@ def check_possible(setting: Hyperparameters, observations: PanelData, trials: Tr
 def sample(setting: Hyperparameters, observations: PanelData, features: Features, options: Sampling) -> Beliefs:
     """Beliefs with the axes `[trial, …]`, but for `together`, which all trials share."""
     size = observations.states.shape[1]
-    with on_device():
+    with on_device(), on_host_device():
         trials = make_trials(setting, observations, features, _first_slots(setting, observations))
         check_possible(setting, observations, trials)
         while (beliefs := _run(setting, observations, trials, options)) is None:

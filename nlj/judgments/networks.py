@@ -14,6 +14,7 @@ from nlj.dataset.cases import Cases
 from nlj.dataset.options import DataOptions
 from nlj.formats import sources
 from nlj.inference.optimise.newton import on_faces
+from nlj.inference.optimise.peaks import RESOLUTION
 from nlj.inference.optimise.starts import OFF_FACES
 from nlj.io.table import Data, Marks, Names, Table, as_list, with_results
 from nlj.judgments.correlations import correlation
@@ -42,7 +43,7 @@ _CANDIDATES = 8
 """Random points, of which the best is a start."""
 _MOST_LANES, _CALL_ENTRIES = 64, 2**22
 """One call of the compiled model has at most so many: few enough that little is wasted on the last starts to settle."""
-_SAME_PROBABILITY, _SAME_WEIGHT = 1e-9, 1e-3
+_SAME_PROBABILITY = 1e-9
 
 
 @dataclass(frozen=True, repr=False)
@@ -60,12 +61,12 @@ class JudgmentFit:
 
     @property
     def identified(self) -> pd.Series | pd.DataFrame:
-        """Whether all the starts that reached the least error agree on a weight."""
+        """Whether all the points that reach the least error agree on a weight."""
         return self._by_weight(self._identified, "identified")
 
     @cached_property
     def _identified(self) -> np.ndarray:
-        return np.ptp(self._fitted.ties, axis=2).T < _SAME_WEIGHT
+        return np.ptp(self._fitted.ties, axis=2).T < RESOLUTION
 
     def _by_weight(self, values: np.ndarray, name: str) -> pd.Series | pd.DataFrame:
         terms = pd.Index(self._graph.weight_names, name="term")

@@ -48,8 +48,8 @@ def fit_probabilities(
 ) -> Fitted:
     """Each fit starts from the best of each batch of `candidates[parameter, batch, candidate]`, by its own error.
 
-    A held-out fit thus owes nothing to the fit of everyone. The sum of squares over ratings is, but for a constant,
-    that over the questions' means, weighted by their counts.
+    With more than one batch, the search is a thorough one. A held-out fit owes nothing to the fit of everyone.
+    The sum of squares over ratings is, but for a constant, that over the questions' means, weighted by their counts.
 
     Args:
         bounds: `[low or high, parameter]`.
@@ -80,7 +80,7 @@ def fit_probabilities(
     lanes = block_length((1 + parameters) * max(questions, parameters))
     batches = tracked(candidates.swapaxes(0, 1), "Choosing starts")
     starts = np.stack([best_of(batch, model(batch)[0]) for batch in batches], axis=-1)
-    found = least_squares(residuals, starts, bounds, tolerance, lanes)
+    found = least_squares(residuals, starts, bounds, tolerance, lanes, seed if candidates.shape[1] > 1 else None)
     _check_settled(groups, np.unique(group_of_fit[~found.settled]))
 
     predicted = model(found.points)[0] * judgments.scale

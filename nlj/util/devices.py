@@ -2,7 +2,7 @@
 
 import os
 import sys
-from contextlib import suppress
+from contextlib import AbstractContextManager, nullcontext, suppress
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -15,6 +15,14 @@ from nlj.util.errors import InputError, install_command
 def on_cpu() -> bool:
     chosen = jax.default_device.value  # a device, or a platform's name
     return (jax.default_backend() if chosen is None else getattr(chosen, "platform", chosen)) == "cpu"
+
+
+def on_host_device() -> AbstractContextManager[Any]:
+    """A context for a job of many small steps in turn, which a CPU takes quicker than an accelerator does."""
+    try:
+        return jax.default_device(jax.local_devices(backend="cpu")[0]) if not on_cpu() else nullcontext()
+    except RuntimeError:  # JAX_PLATFORMS has left the CPU out
+        return nullcontext()
 
 
 def cores() -> int:

@@ -176,6 +176,8 @@ def best_case(modes: Modes) -> Modes:
     """
     xp = namespace(modes.values)
     heights = modes.values[0]
+    if len(heights) == 1:
+        return jax.tree.map(lambda x: x[..., 0, :], modes)
     as_high = heights >= heights.max(0, keepdims=True) - same_height(heights, 0.0)
     listed_polarities = len(heights).bit_length() - 1
     weights = modes.points[: len(modes.points) - listed_polarities, 0]
