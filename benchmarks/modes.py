@@ -17,6 +17,8 @@ sys.path.append(str(Path(__file__).resolve().parents[1] / "tests"))
 from hidden_states import MODELS, Problems
 
 DATA_SETS, STARTS, EM_STEPS = int(os.environ.get("NLJ_DATA_SETS", 20_000)), 48, 120
+ALONE = 300
+"""So many of each model's data sets are also fitted one at a time, which has shortcuts of its own."""
 PRIORS = ["uniform", "beta(0.001,1)", "beta(0.5,0.5)", "beta(200,2)", "logical(0.5)"]
 
 
@@ -30,7 +32,9 @@ def against_em():
         least = np.concatenate(
             [problems.least_evidence(x, rng, some) for (_, x), some in zip(ends, blocks, strict=True)]
         )
-        fitted = nlj.fit(problems.formula, problems.frame, by="set").log_likelihood
+        fitted = nlj.fit(problems.formula, problems.frame, by="set").log_likelihood.to_numpy(copy=True)
+        for place, (_, own) in enumerate(problems.frame.query(f"set < {ALONE}").groupby("set")):
+            fitted[place] = min(fitted[place], nlj.fit(problems.formula, own).log_likelihood)
         found = nlj.evidence(problems.formula, problems.frame, by="set", tolerance=0.2)
         report(
             problems.formula,

@@ -61,6 +61,7 @@ def _quick_compiles(request, monkeypatch):
 def compiled(monkeypatch):
     """No job is then small enough for NumPy."""
     monkeypatch.setattr("nlj.util.costs.COMPILE_WORK", 0)
+    monkeypatch.setattr("nlj.likelihood.complete.Complete.suits_numpy", False)
 
 
 @pytest.fixture(scope="session")

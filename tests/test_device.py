@@ -41,7 +41,7 @@ def test_importance_sampling_is_one_call_however_many_draws(kernel_calls, compil
         assert found.error <= tolerance
         assert found.log_evidence == pytest.approx(value, abs=3 * found.error)
         counts.append(len(kernel_calls))
-    assert counts == [2, 4]  # the search, and the sampler
+    assert counts == [3, 6]  # the search, the pilot batch, and the sampler
 
 
 def test_fit_function_under_jit_and_vmap():

@@ -110,6 +110,7 @@ def test_an_accelerator_scores_and_draws_as_numpy_does(compiled, kernel_calls, m
         draws = sampling.sample(rows, EMPTY, PRIOR, 5, sampling.Effort(2, 1, 1), 0, lambda _: None)
         return [x.terms for x in options], [x.score for x in scores.evidences(rows, options)], draws.pooled
 
+    monkeypatch.setattr("nlj.inference.optimise.newton._MOST_FACTORED", 0)  # so that both take the same rough steps
     monkeypatch.setattr("nlj.util.devices.on_cpu", lambda: True)
     expected = work()
     assert not kernel_calls

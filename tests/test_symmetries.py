@@ -11,6 +11,7 @@ from known_integrals import like_hidden_causes
 import nlj
 from nlj.inference import incomplete
 from nlj.inference.sampling import importance, samplers
+from nlj.likelihood.incomplete import Incomplete
 
 
 def planted(causes, rows=1500):
@@ -34,11 +35,15 @@ def test_evidence_agrees_with_a_dense_grid(seed, monkeypatch):
     assert abs(found.log_evidence - value) < 3.5 * found.error < 0.1
 
 
-def test_images_that_overlap_count_once(monkeypatch):
+@pytest.mark.parametrize("is_compiled", [False, True])
+def test_images_that_overlap_count_once(is_compiled, monkeypatch):
     formula = "A, B, C ~ 1{0.3}; x, y ~ 1{0.05} + A{a} + B{b} + C{c}"
     data = {"x": [0, 1, 0, 1], "y": [0, 0, 1, 1], "n": [14, 4, 3, 9]}
     exact = nlj.evidence(formula, data, hidden=list("ABC"), count="n")
     monkeypatch.setattr(incomplete, "_MAX_NODES", 0)
+    if is_compiled:  # in blocks of problems, too
+        monkeypatch.setattr(importance, "is_small", lambda *_: False)
+        monkeypatch.setattr(Incomplete, "lanes", lambda *_: 40)
     sampled = nlj.evidence(formula, data, hidden=list("ABC"), count="n")
     assert (exact.method, sampled.method) == ("exact", "sampled")
     assert abs(sampled.log_evidence - exact.log_evidence) < 3 * sampled.error < 0.1

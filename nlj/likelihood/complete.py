@@ -213,7 +213,7 @@ class Complete(Likelihood):
             return tall_chains.rough_value(self.layout, on, by_feature, events.T, misses.T)
 
         blocks = min(2 * -(-self.cells // (2 * _ROUGH_BLOCK)), self.cells)  # an even number, for the cores to share
-        rough = sum(in_host_threads(of_block, slices(self.cells, -(-self.cells // blocks))))
+        rough = np.sum(in_host_threads(of_block, slices(self.cells, -(-self.cells // blocks))), 0)
         some = slice(None, None, max(len(data_sets) // _CHECKED_PROBLEMS, 1))
         exact = self.value(Weights(*(x[:, some] for x in weights[:3])), polarities[:, some], data_sets[some])
         return rough if (abs(rough[some] - exact) < tolerance).all() else self.value(weights, polarities, data_sets)

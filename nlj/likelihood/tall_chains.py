@@ -128,15 +128,16 @@ def rough_value(layout: Layout, on: np.ndarray, weights: Weights, events: np.nda
 
     def of_problems(some: slice) -> np.ndarray:
         p = chance_of(layout.steps, True, some)
-        logs = (np.log(np.maximum(x, np.float32(least_chance(on)), out=x), out=x) for x in (1 - p, p))
-        return sum((log @ counts[:, 0]).astype(float) for log, counts in zip(logs, (misses, events), strict=True))
+        log_q, log_p = (np.log(np.maximum(x, np.float32(least_chance(on)), out=x), out=x) for x in (1 - p, p))
+        return (log_q @ misses[:, 0]).astype(float) + log_p @ events[:, 0]
 
     return np.concatenate(list(map(of_problems, slices(q.shape[1], block_length(on.shape[1], _ROUGH_ENTRIES)))))
 
 
 def _log_likelihood(chance: Chance, events: np.ndarray, misses: np.ndarray) -> np.ndarray:
     """The plain sum will do, unless a chance is 0, or so near 1 in most trials that its rounding would show."""
-    plain = np.vecdot(events.T, np.log(chance.p)) + np.vecdot(misses.T, np.log(chance.q))
+    with np.errstate(divide="ignore", invalid="ignore"):
+        plain = np.vecdot(events.T, np.log(chance.p)) + np.vecdot(misses.T, np.log(chance.q))
     is_precise = (plain > -np.inf) & (plain < -_LEAST_SURPRISE * (events + misses).sum(0))
     return plain if is_precise.all() else log_likelihood_of_cells(Chance(chance.p.T, chance.q.T), events, misses)
 

@@ -78,7 +78,9 @@ class Sampler(NamedTuple):
         weights, logs = run(_weighted_draws, small, pilot, np.int64(seed), np.int64(_PILOT_BATCH), _CHAIN_ROUNDING)
         if not np.isfinite(logs).all():
             return pilot
-        return pilot._replace(proposal=proposal_for(likelihood, modes, density, proposal.tilts(weights, logs)))
+        return pilot._replace(
+            proposal=proposal_for(likelihood, modes, density, proposal.tilts(weights, logs)) or proposal
+        )
 
     def log_evidence(self, goal: float, seed: int, most_work: float, like_cases: int = 1) -> SampledEvidence:
         """`like_cases` is how many such the whole job has."""
