@@ -100,6 +100,9 @@ class _GroupPosterior:
         own = Batch(weights[..., self._graph.weights_of(node)], polarities[..., self._graph.polarities_of(node)], _)
         return mean_chances(structure, on, own)[state]
 
+    def is_independent(self, node: int) -> bool:
+        return node in self._of_lone_nodes
+
     def networks(self, with_gaps: Collection[str] = ()) -> list["Network"]:
         from nlj.queries.network import Network
 

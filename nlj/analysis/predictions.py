@@ -81,6 +81,9 @@ class Predictor(Protocol):
     def given_causes(self, node: int, x: np.ndarray, with_gaps: Collection[str]) -> np.ndarray:
         """`[row]`: a node's probability at its inputs `x[row, input]`."""
 
+    def is_independent(self, node: int) -> bool:
+        """Whether what is uncertain of a node's weights says nothing of any other's."""
+
     def networks(self, with_gaps: Collection[str]) -> Sequence["Network"]:
         """The networks over which an answer is averaged, for rows in which some causes are unknown."""
 
@@ -106,6 +109,9 @@ class PointPredictor(NamedTuple):
             logger.warning("%s rows have no probability: the fitted data left %s not identified.", f"{empty:,}", terms)
         return found
 
+    def is_independent(self, node: int) -> bool:
+        return True
+
     def networks(self, with_gaps: Collection[str]) -> Sequence["Network"]:
         return [self.model.with_gap_states(with_gaps)]
 
@@ -121,18 +127,26 @@ def predict_rows(
     rows_of = list(groups.find(table)) if groups and labels else [(0, slice(None))]
 
     found = np.empty((len(graph.nodes), len(table)))
-    for node in tracked(range(len(graph.nodes)), "Effects"):
-        x, is_unknown = causes.of_node(node)
-        for group, rows in rows_of:
-            found[node, rows] = predictors[group].given_causes(node, x[rows], causes.with_gaps)
-        if (is_set := causes.observations.where_set(node)) is not None:
-            found[node, is_set] = causes.observations.values_of(node)[is_set]
-            is_unknown = None if is_unknown is None else is_unknown & ~is_set
-        if is_unknown is None:
-            continue
-        for group, rows in rows_of:
-            if len(unsettled := np.arange(len(table))[rows][is_unknown[rows]]):
-                found[node, unsettled] = _summed(causes, node, unsettled, predictors[group])
+    for first in tracked([node for node in range(len(graph.nodes)) if not graph.earlier(node)], "Effects"):
+        siblings = graph.siblings(first)
+        is_unsettled, untried = np.zeros(len(table), bool), np.ones(len(table))
+        for node in siblings:
+            x, is_unknown = causes.of_node(node)
+            for group, rows in rows_of:
+                found[node, rows] = predictors[group].given_causes(node, x[rows], causes.with_gaps)
+                if len(siblings) > 1 and not predictors[group].is_independent(node):
+                    is_unsettled[rows] = True
+            if len(siblings) > 1:  # a formula that is never tried may have no prediction
+                fires = np.where(untried == 0, 0, found[node])
+                found[node], untried = untried * fires, untried * (1 - fires)
+            is_unsettled |= False if is_unknown is None else is_unknown
+        if (is_set := causes.observations.where_set(first)) is not None:
+            for node in siblings:
+                found[node, is_set] = causes.observations.values_of(node)[is_set]
+            is_unsettled &= ~is_set
+        for group, rows in rows_of if is_unsettled.any() else ():
+            if len(unsettled := np.arange(len(table))[rows][is_unsettled[rows]]):
+                found[np.ix_(siblings, unsettled)] = _summed(causes, first, unsettled, predictors[group])
     return Predictions(table, graph.names[: len(graph.nodes)], found)
 
 
@@ -151,7 +165,7 @@ def _check_effects_seen(graph: Graph, table: Table) -> None:
 
 
 def _summed(causes: Causes, node: int, rows: np.ndarray, predictor: Predictor) -> np.ndarray:
-    """A node's probability in rows where a cause is unknown, given all that they have but what the node causes."""
+    """The probabilities of a node's siblings in some rows, given all that those have but what the node causes."""
     from nlj.queries.findings import Findings, reader_of
     from nlj.queries.network import averaged_marginals
 
@@ -160,7 +174,8 @@ def _summed(causes: Causes, node: int, rows: np.ndarray, predictor: Predictor) -
     reader = reader_of(graph)
     reader.check_causes_known(findings, [node])
     reader.check_skipped_unobserved(causes.table)
-    return averaged_marginals(predictor.networks(causes.with_gaps), findings, None, graph.names[node])[1][0]
+    asked = [graph.names[sibling] for sibling in graph.siblings(node)]
+    return averaged_marginals(predictor.networks(causes.with_gaps), findings, None, asked)[1]
 
 
 def _before(graph: Graph, node: int, cases: Cases) -> Cases:

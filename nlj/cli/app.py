@@ -55,7 +55,7 @@ def _add(group: typer.Typer, *commands: Callable[..., None]) -> None:
 
 
 _add(app, comparison.compare, comparison.support, graphs.graphs, graphs.design, fitting.fit, learning.learn)
-_add(app, networks.query, networks.why, networks.draw)
+_add(app, networks.query, networks.explain, networks.next_test, networks.why, networks.draw)
 _add(app, circuits.predict, circuits.table, circuits.represent, circuits.export)
 _add(app, background.background, background.fit_background, judgments.ratings)
 _add(app, sweeps.simulate, sweeps.sweep, papers.reproduce, sweeps.info)

@@ -84,15 +84,14 @@ def represent(
     as_json: AsJson = False,
     plot: Plot = None,
 ) -> None:
-    """Find a circuit that has a given table, or one for each two-state node of a Bayes net."""
+    """Find a circuit that has a given table, or those of a Bayes net's nodes."""
     import pandas as pd
 
     from nlj.formats.bayes_nets.files import format_of
     from nlj.model.circuits import SHOWN_GATES
 
     is_network = format_of(data) is not None
-    whole_network = is_network and node is None
-    if plot and whole_network:
+    if plot and is_network and node is None:
         raise InputError("--plot draws one circuit: choose it with --node")
     if is_network and effect:
         raise InputError("a network names its effects: choose one with --node")
@@ -102,6 +101,9 @@ def represent(
         columns: dict[str, Any] = {"effect": effect, "column": column, "drop": column_names(drop), "na": marks(na)}
         chosen = [nlj.represent(nlj.File(data, sheet), tolerance=tolerance, recode=bool(recode), **columns)]
         _check_node(node, [chosen[0].effect])
+    whole_network = is_network and (node is None or len(chosen) > 1)
+    if plot and whole_network:
+        raise InputError(f"--plot draws one circuit, and {node} has one for each state")
     records = [(c.effect, c.structure.size, c.error, c.written(None if as_json else SHOWN_GATES)) for c in chosen]
     frame = pd.DataFrame(records, columns=["effect", "gates", "error", "circuit"])
     if is_network:
@@ -116,16 +118,16 @@ def represent(
 
 def _of_network(path: str, node: str | None, tolerance: float, recode: bool) -> list[nlj.Circuit]:
     from nlj.formats.bayes_nets.files import read_nodes
-    from nlj.formats.bayes_nets.to_circuits import circuit_of
+    from nlj.formats.bayes_nets.to_circuits import circuits_of
 
     if node is None:
         return list(nlj.from_network(path, tolerance=tolerance, recode=recode).values())
     nodes = {each.name: each for each in read_nodes(path)}
     _check_node(node, nodes)
-    circuit = circuit_of(nodes[node], tolerance, recode)
-    if binary := [variable for variable in circuit.structure.inputs if variable.level is None]:
+    circuits = circuits_of([nodes[node]], tolerance, recode)
+    if binary := [variable for variable in circuits[0].structure.inputs if variable.level is None]:
         logger.info("A cause is present at %s.", ", ".join(f"{v.column} = {_present_state(v)}" for v in binary))
-    return [circuit]
+    return circuits
 
 
 def _check_node(node: str | None, names: Collection[str]) -> None:
@@ -143,7 +145,8 @@ def _paths_in(folder: Path, circuits: list[nlj.Circuit]) -> Iterator[Path]:
     """A file for each node. On macOS and Windows, names that differ in case alone would be one file."""
     uses = Counter[str]()
     for circuit in circuits:
-        name = quote(circuit.structure.effect.column, safe="")
+        effect = circuit.structure.effect
+        name = quote(effect.column if effect.level is None else f"{effect.column}-{effect.level}", safe="")
         uses[name.lower()] += 1
         yield folder / (f"{name}.json" if uses[name.lower()] == 1 else f"{name}+{uses[name.lower()]}.json")
 

@@ -1,4 +1,4 @@
-"""`nlj query`, `why` and `draw`."""
+"""`nlj query`, `explain`, `next-test`, `why` and `draw`."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ import typer
 
 import nlj
 from nlj.cli.files import save_drawing
-from nlj.cli.options import AsJson, Na, Plot, Sheet, column_names, marks, states
+from nlj.cli.options import AsJson, Na, Plot, Seed, Sheet, column_names, marks, states
 from nlj.cli.output import show, showing
 from nlj.util.errors import InputError
 
@@ -47,6 +47,11 @@ def query(
     log_prob: Annotated[
         bool, typer.Option("--log-prob", help="Give the log-probability of each case's evidence instead.")
     ] = False,
+    method: Annotated[
+        str, typer.Option(metavar="auto|exact|sampled", help="By default exact where that is in reach.")
+    ] = "auto",
+    tolerance: Annotated[float, typer.Option(help="Three standard errors of a sampled answer are within this.")] = 0.03,
+    seed: Seed = 0,
     na: Na = None,
     sheet: Sheet = None,
     as_json: AsJson = False,
@@ -54,8 +59,12 @@ def query(
 ) -> None:
     """Give each variable's probability in a network: diagnose, intervene, or ask what would have happened."""
     from nlj.queries.network import answerer_of
+    from nlj.queries.options import SAMPLED, Route
 
+    route = Route(method, tolerance, seed)
     _check_is_file(cases)
+    if log_prob and method == SAMPLED:
+        raise InputError("--log-prob is exact: leave out --method")
     if plot and cases:
         raise InputError("--plot draws one case: state it with --given")
     if log_prob and (had or ask):
@@ -68,7 +77,7 @@ def query(
     if log_prob:
         records = _log_prob_records(net, findings)
     else:
-        records = answerer_of(net).query_records(findings, changed, column_names(ask) or None)
+        records = answerer_of(net).query_records(findings, changed, column_names(ask) or None, route)
     with showing(records, as_json):
         save_drawing(net, plot, given=seen, do=settings, had=changed)
 
@@ -80,6 +89,47 @@ def _log_prob_records(net: nlj.Network, findings: Findings) -> pd.DataFrame:
 
     rows = {} if findings.table is None else {"row": findings.table.frame.index.to_flat_index()}
     return pd.DataFrame({**rows, "log_prob": answerer_of(net).log_prob(findings)})
+
+
+def explain(
+    model: Model,
+    cases: CasesFile = None,
+    given: Given = None,
+    do: Do = None,
+    ask: Annotated[
+        list[str] | None, typer.Option(metavar="VARIABLES", help="Of these alone, with the others summed out.")
+    ] = None,
+    top: Annotated[int, typer.Option(metavar="N", help="How many to list.")] = 5,
+    seed: Seed = 0,
+    na: Na = None,
+    sheet: Sheet = None,
+    as_json: AsJson = False,
+) -> None:
+    """List the most probable joint states of what is unknown, given the findings."""
+    from nlj.queries.network import answerer_of
+    from nlj.queries.options import Route
+
+    net, findings = _network_and_evidence(model, cases, given, do, na, sheet)
+    show(answerer_of(net).explanations(findings, column_names(ask) or None, top, Route(seed=seed)), as_json)
+
+
+def next_test(
+    model: Model,
+    ask: Annotated[list[str], typer.Option(metavar="VARIABLES", help="What a test should tell about.")],
+    cases: CasesFile = None,
+    given: Given = None,
+    do: Do = None,
+    seed: Seed = 0,
+    na: Na = None,
+    sheet: Sheet = None,
+    as_json: AsJson = False,
+) -> None:
+    """Rank the variables that could be observed next, by the bits that each would tell."""
+    from nlj.queries.network import answerer_of
+    from nlj.queries.options import Route
+
+    net, findings = _network_and_evidence(model, cases, given, do, na, sheet)
+    show(answerer_of(net).tests(findings, column_names(ask), Route(seed=seed)), as_json)
 
 
 def why(
@@ -99,13 +149,10 @@ def why(
     """Say how far an observed effect was owed to each of its causes."""
     from nlj.queries.network import answerer_of
 
-    _check_is_file(cases)
     if "=" in effect.rpartition("]")[2]:  # and not just in a threshold, as in age[>=50]
         given = [*(given or []), effect]
         effect = effect.rpartition("=")[0].strip()
-    seen, settings = states(given, "--given"), states(do, "--do")
-    net = nlj.network(model)
-    findings = _evidence(net, cases, seen, settings, na, sheet)
+    net, findings = _network_and_evidence(model, cases, given, do, na, sheet)
     show(answerer_of(net).why_records(findings, effect, column_names(ask) or None, stability), as_json)
 
 
@@ -127,6 +174,15 @@ def draw(
     has_free_weights = is_formulas(model) and nlj.network(model).graph.weight_names
     is_graph = has_free_weights or any(case.values())
     save_drawing(nlj.network(model) if is_graph else read_model(model), out, **case)
+
+
+def _network_and_evidence(
+    model: str, cases: str | None, given: Given, do: Do, na: Na, sheet: Sheet
+) -> tuple[nlj.Network, Findings]:
+    _check_is_file(cases)
+    seen, settings = states(given, "--given"), states(do, "--do")
+    net = nlj.network(model)
+    return net, _evidence(net, cases, seen, settings, na, sheet)
 
 
 def _evidence(

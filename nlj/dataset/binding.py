@@ -11,13 +11,13 @@ from nlj.dataset.terms import literals_of, refuse_two_level_text, states_of
 from nlj.io.columns import Column
 from nlj.io.table import DO_PREFIX, Groups, Table
 from nlj.model.conditions import OTHER_LEVEL, Condition
-from nlj.model.graph import Graph, plain_effect, within_limits
+from nlj.model.graph import Graph, plain_effect, with_several_formulas, within_limits
 from nlj.model.structure import Structure
 from nlj.model.syntax import Factor, Formula, quote
 from nlj.model.variables import Indicator, Literal
 from nlj.model.wiring import literals_without_data, wire
 from nlj.util.errors import InputError
-from nlj.util.values import fold, level_key
+from nlj.util.values import fold, level_key, parse_value
 
 _FEW_LEVELS = 4
 """A column with no more keeps its own levels in every group."""
@@ -40,14 +40,21 @@ class Binding:
         self._dots = dots
         self._gap_values = gap_values
         self._hidden = hidden
-        self._effects: dict[str, Indicator] = {}
+        self._effects: dict[str, list[Indicator]] = {}
         """The effects that have been read, by `_key`."""
+        self._model_effects: list[Indicator] = []
+        self._with_levels: set[str] = set()
+        """The columns that have several formulas."""
         self._columns: dict[tuple[int, str], Column] = {}
         self._literals: dict[Factor, list[Literal]] = {}
 
     def graph_of(self, model: Description) -> Graph:
+        self._model_effects = model.effects
+        self._with_levels = with_several_formulas(model.effects)
         effects = list(map(self._effect, model.effects))
-        self._effects = {self._key(effect.column): effect for effect in effects}
+        self._effects = {}
+        for effect in effects:
+            self._effects.setdefault(self._key(effect.column), []).append(effect)
         if model.graph is not None:
             return self._fitted_to_table(model.graph, effects)
         structures = map(self._structure, model.formulas, effects)
@@ -69,6 +76,8 @@ class Binding:
 
     def _effect(self, effect: Indicator) -> Indicator:
         """The effect, with its level as the column has it. A misspelt level would never happen."""
+        if effect.column in self._with_levels:
+            return self._level(effect)
         if not self._has_column(effect.column):
             return plain_effect(effect)
         if effect.trials and effect.trials not in self._table:  # a saved model of counts, on single trials
@@ -85,18 +94,31 @@ class Binding:
             return plain_effect(effect._replace(level=str(int(level))))
         return effect._replace(level=level, states=None if isinstance(level, Condition) else (OTHER_LEVEL, level))
 
+    def _level(self, effect: Indicator) -> Indicator:
+        """One of a column's several. A rare one may not occur, so it is refused only if it looks like a slip."""
+        if effect.states or not effect.has_named_level:
+            return effect
+        level = str(parse_value(effect.level))
+        if self._has_column(effect.column):
+            column = self._column(effect.column, self._table)
+            others = {level_key(each.level) for each in self._model_effects if each.column == effect.column}
+            if not column.is_binary and not others.issuperset(map(level_key, column.levels.values)):
+                column.find_level(level)
+        return effect._replace(level=level)
+
     def _structure(self, formula: Formula, effect: Indicator) -> Structure:
-        as_written = literals_without_data(formula, None)
+        as_written = literals_without_data(formula, None, self._with_levels)
 
         def literals(factor: Factor) -> Sequence[Literal]:
             if factor.column is None:
                 return [literal for name in self._dots[formula] for literal in literals(Factor(name))]
             if factor in self._literals:
                 return self._literals[factor]
-            if (other := self._effects.get(self._key(factor.column))) is not None:
-                if other is effect:
+            if others := self._effects.get(self._key(factor.column)):
+                if any(other is effect for other in others):
                     raise InputError(f"column {effect.column!r} is the effect, and cannot also be one of its causes")
-                return _of_effect(other, factor) or [each._replace(column=other.column) for each in as_written(factor)]
+                named = [literal for other in others for literal in _of_effect(other, factor)]
+                return named or [each._replace(column=others[0].column) for each in as_written(factor)]
             if not self._has_column(factor.column):
                 return as_written(factor)
             self._literals[factor] = literals_of(self._column(factor.column, self._table), factor)
@@ -130,6 +152,7 @@ class Binding:
     def _fitted_to_table(self, graph: Graph, effects: list[Indicator]) -> Graph:
         """A graph that was wired with no data, or on other data, as its formulas would be wired on these."""
         renamed = {old.effect.column: new for old, new in zip(graph.nodes, effects, strict=True) if old.effect != new}
+        renamed = {column: effect for column, effect in renamed.items() if column not in self._with_levels}
 
         def on_table(node: Structure) -> Structure:
             node = self._with_states(node)

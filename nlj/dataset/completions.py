@@ -4,9 +4,11 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 
 from nlj.dataset.cases import UNKNOWN, Cases, first_true
 from nlj.model.graph import Graph
+from nlj.model.parent_rows import state_of
 from nlj.model.syntax import quote
 from nlj.util.distinct import distinct
 from nlj.util.errors import TooLargeError
@@ -14,7 +16,7 @@ from nlj.util.limits import MAX_COMPLETED_OUTCOMES
 from nlj.util.messages import suggestion
 from nlj.util.sparse import Sparse
 
-_MOST_UNKNOWNS = 40
+_MOST_BITS = 40
 """A larger component is far past the limit, and is counted as of this size so that nothing overflows."""
 
 
@@ -22,9 +24,11 @@ def relevant(graph: Graph, cases: Cases, asked: Sequence[int] | np.ndarray = ())
     """`[variable, case]`: whether it is observed or `asked`, or leads to one that is by way of none that was set."""
     matters = (cases.values != UNKNOWN) & ~cases.is_set
     matters[list(asked)] = True
+    for siblings in map(list, set(graph.levels.values())):
+        matters[siblings] = matters[siblings].any(0)
     is_settled = matters.min(1, initial=True).tolist()
     for node in reversed(graph.order):
-        if parents := [parent for parent in graph.parents[node] if not is_settled[parent]]:
+        if parents := [parent for parent in graph.depends_on[node] if not is_settled[parent]]:
             matters[parents] |= matters[node] & ~cases.is_set[node]
     return matters
 
@@ -79,20 +83,25 @@ class Components:
         self._values = values
         self._unknown = unknown
         self._touched = touched
-        self._families = {node: [*graph.parents[node], node] for node in touched}
+        self._graph = graph
+        self._families = {node: [*graph.parents[node], *graph.earlier(node), node] for node in touched}
         of_unknown, self._component = self._connect()
-        sizes = np.bincount(of_unknown)
-        self._bit = np.zeros(unknown.shape, np.int8)
-        """`[variable, case]`: an unknown's place in its component."""
-        self._bit[unknown] = _ranks(of_unknown, sizes).clip(max=_MOST_UNKNOWNS)
+        # A column's state is one digit of a completion's number. Its first level stands for it.
+        variables = np.nonzero(unknown)[0]
+        radices = np.array([1 if graph.earlier(each) else graph.count_states(each) for each in range(len(unknown))])
+        bits = np.log2(radices)[variables]
+        sizes = np.bincount(of_unknown, bits)
+        self._place_value = np.zeros(unknown.shape, np.int64)
+        """`[variable, case]`: that of an unknown's digit."""
+        self._place_value[unknown] = _power_of_two(_sums_before(of_unknown, bits))
 
-        kind, examples = self._kinds(sizes)
+        kind, examples = self._kinds(_power_of_two(sizes))
         self._states = np.zeros(len(sizes), int)
         """`[component]`: how many completions it has, if it is the example of its kind."""
-        self._states[examples] = 1 << sizes[examples].clip(max=_MOST_UNKNOWNS)
+        self._states[examples] = _power_of_two(sizes[examples])
         self.entries = {node: int(self._states[own].sum()) for node, own in self._component.items()}
-        """By node, the completions that its formula counts in."""
-        _check_size(sum(self.entries.values()), sizes.max())
+        """By node, the completions that its formula may count in."""
+        _check_size(sum(self.entries.values()), int(np.bincount(of_unknown, bits > 0).max()))
 
         states, kinds = np.unique(self._states[examples], return_counts=True)
         self.sizes = tuple(zip(states.tolist(), kinds.tolist(), strict=True))
@@ -143,11 +152,17 @@ class Components:
         component = np.repeat(self._component[node], repeats)
         state = _counting(repeats)
         present = (self._values[family] == 1).take(cases, axis=1)
+        graph, parents = self._graph, len(self._graph.parents[node])
         for place, variable in enumerate(family):
             if self._unknown[variable].any():
-                is_up = (state >> self._bit[variable, cases]) & 1 == 1
-                present[place] |= self._unknown[variable, cases] & is_up
-        return Completed(self._first[component] + state * self._stride[component], present)
+                place_value = np.maximum(self._place_value[graph.siblings(variable)[0]], 1)[cases]
+                digit = state // place_value % graph.count_states(variable)
+                present[place] |= self._unknown[variable, cases] & (digit == state_of(graph, variable))
+        completion = self._first[component] + state * self._stride[component]
+        if not graph.earlier(node):
+            return Completed(completion, present)
+        is_tried = ~present[parents:-1].any(0)
+        return Completed(completion[is_tried], np.vstack([present[:parents], present[-1:]])[:, is_tried])
 
 
 def _check_size(outcomes: int, most_unknowns: int) -> None:
@@ -169,8 +184,10 @@ def _counting(lengths: np.ndarray) -> np.ndarray:
     return np.arange(lengths.sum()) - np.repeat(_starts(lengths), lengths)
 
 
-def _ranks(groups: np.ndarray, sizes: np.ndarray) -> np.ndarray:
-    """Each item's place among those of its group."""
-    ranks = np.empty(len(groups), int)
-    ranks[np.argsort(groups, kind="stable")] = _counting(sizes)
-    return ranks
+def _sums_before(groups: np.ndarray, values: np.ndarray) -> np.ndarray:
+    """For each item, the sum of the values of the earlier ones in its group."""
+    return pd.Series(values).groupby(groups).cumsum().to_numpy() - values
+
+
+def _power_of_two(bits: np.ndarray) -> np.ndarray:
+    return np.exp2(bits.clip(max=_MOST_BITS)).round().astype(np.int64)

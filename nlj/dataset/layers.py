@@ -90,12 +90,14 @@ class Relevance(NamedTuple):
         nodes = len(graph.nodes)
         matters = relevant(graph, cases)
         counted = (matters & ~cases.is_set)[:nodes]
+        for node in graph.levels:  # a formula is not tried once an earlier one has fired
+            counted[node] &= ~(cases.values[list(graph.earlier(node))] == 1).any(0)
         unknown = matters & (cases.values == UNKNOWN)
         touched = counted & unknown[:nodes]
         bonds = []
         has_unknowns = unknown.any(1).tolist()
         for node, parents in enumerate(graph.parents):
-            for parent in parents:
+            for parent in (*parents, *graph.earlier(node)):
                 if has_unknowns[parent] and (meets := counted[node] & unknown[parent]).any():
                     touched[node] |= meets
                     bonds.append((node, parent))

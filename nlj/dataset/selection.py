@@ -77,7 +77,7 @@ class Selection:
     def note_other_levels(self, dataset: Dataset) -> None:
         for node, structure in enumerate(dataset.graph.nodes):
             effect = structure.effect
-            if effect.has_named_level and effect.column not in self.hidden:
+            if dataset.graph.leaves_others(node) and effect.column not in self.hidden:
                 note_other_levels(self.table[effect.column], effect, *dataset.trials.of_node(node))
 
 

@@ -68,8 +68,10 @@ class Trials:
         return amounts if self.repeats is None else amounts * self.repeats
 
     def of_node(self, node: int) -> EffectCounts:
-        """A formula does not count where its effect is unknown, or was set."""
+        """A formula does not count where its effect is unknown, or was set, or has an earlier level."""
         is_set = self.source.where_set(node)
+        for earlier in self.graph.earlier(node):
+            is_set = (self.source.values_of(earlier) == 1) | (False if is_set is None else is_set)
         if node in self.counts:
             events, trials = map(self._repeated, self.counts[node])
         else:

@@ -5,6 +5,7 @@ import os
 import re
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -19,11 +20,12 @@ from nlj.io.links import read_links
 from nlj.model.alternatives import combined
 from nlj.model.circuits import EXACT, Circuit, circuit
 from nlj.model.ensembles import Ensemble
-from nlj.model.graph import Graph, SkippedNode, check_spellings, formulas_of, within_limits
+from nlj.model.graph import Graph, check_spellings, formulas_of, with_several_formulas, within_limits
 from nlj.model.structure import Structure
-from nlj.model.syntax import split_formulas
+from nlj.model.syntax import parse, split_formulas
 from nlj.model.ties import Tie, ties_at
-from nlj.model.wiring import wire_formula
+from nlj.model.variables import Indicator
+from nlj.model.wiring import effect_of, wire_formula
 from nlj.queries.network import Network
 from nlj.util.errors import InputError
 from nlj.util.output_files import replacing
@@ -105,12 +107,21 @@ def _of_formulas(text: str) -> Network:
     formulas = formulas_of(text)
     if not formulas:
         raise InputError("there is no formula")
-    graph = Graph.of(within_limits((_structure_of(formula, text) for formula in formulas), formulas))
+    with_levels = with_several_formulas(_levels_among(formulas))
+    graph = Graph.of(within_limits((_structure_of(formula, text, with_levels) for formula in formulas), formulas))
     check_spellings(graph)
     return Network(graph, graph.fixed.copy())
 
 
-def _structure_of(formula: str, text: str) -> Structure:
+def _levels_among(formulas: list[str]) -> Iterator[Indicator]:
+    """The effects that have a level. A formula that cannot be parsed is refused later, with its line."""
+    for left, _, _ in (formula.partition("~") for formula in formulas):
+        if "[" in left:
+            with suppress(InputError):
+                yield effect_of(parse(f"{left} ~ 1"))
+
+
+def _structure_of(formula: str, text: str, with_levels: set[str]) -> Structure:
     """The structure of one of the formulas in a text."""
     effect, tilde, _ = formula.partition("~")
     if not tilde:
@@ -118,7 +129,7 @@ def _structure_of(formula: str, text: str) -> Structure:
             f"each formula of a network starts with its effect, as in y ~ 1 + A, and {formula[:60]!r} does not"
         )
     try:
-        return wire_formula(formula)
+        return wire_formula(formula, with_levels=with_levels)
     except InputError as error:
         raise type(error)(f"in the formula of {effect.strip()[:60]}{_line_of(effect, text)}: {error}") from None
 
@@ -157,14 +168,14 @@ def listed_circuits(source: Any) -> list[Circuit]:
     return listed
 
 
-def joined(circuits: Sequence[Circuit], skipped: Sequence[SkippedNode] = ()) -> Network:
+def joined(circuits: Sequence[Circuit]) -> Network:
     """The network of circuits that may feed one another."""
     for each in circuits:
         if np.ndim(each.weights) > 1:
             raise InputError(f"a network takes one vector of weights for {each.effect}")
     by_circuit = [np.asarray(each.weights, float) for each in circuits]
     ties = _joined_ties(circuits, by_circuit)
-    graph = Graph.of([each.structure.with_ties(own) for each, own in zip(circuits, ties, strict=True)], skipped)
+    graph = Graph.of([each.structure.with_ties(own) for each, own in zip(circuits, ties, strict=True)])
     check_spellings(graph)
     weights = np.concatenate(by_circuit)
     parts = enumerate(each.alternatives for each in circuits)
@@ -193,10 +204,7 @@ def _of_bayes_net(source: Any) -> Network:
     from nlj.formats.bayes_nets.imports import nodes_in
     from nlj.formats.bayes_nets.to_circuits import circuits_of
 
-    nodes = nodes_in(source)
-    circuits = circuits_of(nodes, EXACT, recode=True)
-    skipped = [SkippedNode(node.name, tuple(node.parents)) for node in nodes if node.name not in circuits]
-    found = joined(list(circuits.values()), skipped)
+    found = joined(circuits_of(nodes_in(source), EXACT, recode=True, keeps_tables=True))
     found.from_tables = True
     return found
 

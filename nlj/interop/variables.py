@@ -9,6 +9,7 @@ import numpy as np
 from nlj.formats.bayes_nets.nodes import Node, States
 from nlj.model.circuits import Circuit
 from nlj.model.conditions import OTHER_LEVEL, Gap
+from nlj.model.graph import with_several_formulas
 from nlj.model.variables import Indicator, Variable, by_column, same_states
 from nlj.util.errors import InputError
 from nlj.util.messages import listing
@@ -25,9 +26,12 @@ def states_by_column(circuits: Sequence[Circuit]) -> dict[str, States]:
     """All the levels of a column are states of one variable. A binary one lists its absence first."""
     indicators = (each for circuit in circuits for each in (circuit.structure.effect, *circuit.structure.inputs))
     found = {column: _states(own) for column, own in by_column(indicators).items()}
+    with_levels = with_several_formulas(circuit.structure.effect for circuit in circuits)
     for circuit in circuits:
         effect = circuit.structure.effect
-        if len(states := found[effect.column]) != 2:
+        if effect.column in with_levels:
+            found[effect.column] = effect.states or ()
+        elif len(states := found[effect.column]) > 2:
             raise InputError(
                 f"{effect.column} has the states {', '.join(states)}, and its circuit gives only the chance of {effect}"
             )

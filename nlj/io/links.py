@@ -48,6 +48,9 @@ class _Links(NamedTuple):
 
 def links_of(graph: Graph, weights: np.ndarray) -> pd.DataFrame:
     graph.check_whole("a table of links")
+    if graph.levels:
+        column = graph.indicators[min(graph.levels)].column
+        raise InputError(f"links give a variable one formula, and {column} has one for each level: use .nlj or .json")
     names = list(map(_cell_for, graph.indicators))
     causes, effects, signs = [], [], []
     places: list[int] = []

@@ -24,7 +24,7 @@ _MOST_ENTRIES = 2**17
 
 
 def can_list(graph: Graph, cases: Cases) -> bool:
-    if len(graph.terms) > _MOST_FEATURES:
+    if len(graph.terms) > _MOST_FEATURES or graph.levels:
         return False
     unknowns = (cases.values[: len(graph.nodes)] == UNKNOWN).sum(0)
     return len(unknowns) * np.exp2(unknowns).sum() <= _MOST_ENTRIES

@@ -22,14 +22,11 @@ from nlj.judgments.enumeration import Enumeration, can_list
 from nlj.judgments.probabilities import Fitted, Model, errors, fit_probabilities, question_means
 from nlj.judgments.questions import Judgments, read_judgments
 from nlj.model.graph import Graph
-from nlj.queries.engine import padded
 from nlj.queries.findings import Findings, Reader, reader_of
 from nlj.queries.network import Network
 from nlj.queries.primitives import primitives_of
 from nlj.queries.questions import Questions
-from nlj.queries.reduction import Pattern
-from nlj.queries.traced import traced_log_prob
-from nlj.queries.tree_plan import plan_of
+from nlj.queries.traced import plan_for, traced_log_prob
 from nlj.util.backend import on_device
 from nlj.util.blocks import block_length, padded_places
 from nlj.util.display import as_html
@@ -229,17 +226,15 @@ def _compiled(graph: Graph, values: bytes, is_set: bytes) -> Model:
     net = primitives_of(graph)
     shape = len(graph.indicators), -1
     given = Cases(np.frombuffer(values, np.int8).reshape(shape), np.frombuffer(is_set, bool).reshape(shape))
-    cases = padded(given, net.size)
-    size = cases.values.shape[1]
-    pattern = Pattern.of(cases, asked=np.zeros(net.size, bool))
+    plan = plan_for(net, given)
 
     def probabilities(weights: Array) -> tuple[Array, Array]:
-        absent, present = traced_log_prob(net, pattern, graph.by_feature(weights), cases).reshape(2, -1)
+        absent, present = traced_log_prob(plan, graph.by_feature(weights), given, given.values).reshape(2, -1)
         chance = jax.nn.sigmoid(present - absent)
         return chance, chance  # once to differentiate, and once to keep
 
     kernel = jax.jit(jax.vmap(jax.jacfwd(probabilities, has_aux=True), in_axes=1, out_axes=-1))
-    entries = (plan_of(net, pattern, size).entries + net.size) * size * (1 + len(graph.weight_names))
+    entries = (plan.entries + net.size) * given.size * (1 + len(graph.weight_names))
     return partial(_in_calls, kernel, min(block_length(entries, _CALL_ENTRIES), _MOST_LANES))
 
 

@@ -12,13 +12,15 @@ from typing import NamedTuple, NoReturn
 
 import numpy as np
 
+from nlj.model.conditions import OTHER_LEVEL
 from nlj.model.structure import Structure
-from nlj.model.syntax import split_formulas
+from nlj.model.syntax import quote, split_formulas
 from nlj.model.ties import FIXED, Tie, fixed_weights, free_weights, spread, weight_places
 from nlj.model.variables import Indicator, Variable, same_states, term_parts
 from nlj.util.backend import Number
 from nlj.util.errors import InputError, TooLargeError
 from nlj.util.limits import MAX_NETWORK_NODES, MAX_NETWORK_TERMS
+from nlj.util.messages import listing
 from nlj.util.values import as_truth, as_truths, fold, level_key, parse_value
 
 _NOT_A_SUM = re.compile(r"`[^`]*`|\[[^\]\[]*\]|\{[^{}]*\}")
@@ -68,15 +70,15 @@ def term_key(text: str) -> tuple[str, frozenset[str]]:
 
 
 class SkippedNode(NamedTuple):
-    """A Bayes net's node that has no formula, since it has more than two states."""
+    """A Bayes net's node that has no formula: release 0.3.0 imported only those of two states."""
 
     name: str
     parents: tuple[str, ...]
 
     def refuse(self, what: str = "this question") -> NoReturn:
         raise InputError(
-            f"{what} needs the table of {self.name}, which was skipped when the Bayes net was imported: nlj reads only "
-            "the nodes that have two states"
+            f"{what} needs the table of {self.name}, which was skipped when an earlier release imported the Bayes "
+            "net: import it again"
         )
 
 
@@ -84,7 +86,8 @@ class SkippedNode(NamedTuple):
 class Graph:
     """Indicator i is the effect of `nodes[i]`. The causes that have no formula are numbered after the effects.
 
-    A single formula is a graph of one node.
+    A single formula is a graph of one node. Several **levels** of one column may each have a formula. They are tried in
+    order, and the first that fires gives the column its value.
 
     The features of all the nodes are numbered in one sequence, and so are the free weights.
     """
@@ -106,12 +109,22 @@ class Graph:
                 return cls((node,), (node.effect, *node.inputs), (parents,), (0,), tuple(skipped))
         check_size(len(structures), sum(structure.size for structure in structures))
         levels_read = {cause[:2] for structure in structures for cause in structure.inputs if cause.level}
-        plain = [each if each.effect[:2] in levels_read else _with_plain_effect(each) for each in structures]
+        states = _states_of_levels(structures)
+
+        def with_effect_spelt(node: Structure) -> Structure:
+            if (own := states.get(node.effect.column)) is not None:
+                return node if node.effect.states == own else replace(node, effect=node.effect._replace(states=own))
+            return node if node.effect[:2] in levels_read else _with_plain_effect(node)
+
+        plain = list(map(with_effect_spelt, structures))
         numbering = _Numbering([node.effect for node in plain])
         nodes, causes = zip(*map(numbering.numbered, plain), strict=True)
         columns = [indicator.column for indicator in numbering.indicators]
-        reads = {columns[node]: [columns[parent] for parent in own] for node, own in enumerate(causes)}
-        order = tuple(numbering.effects[column] for column in parents_first(reads) if column in numbering.effects)
+        reads = {
+            column: dict.fromkeys(columns[parent] for node in own for parent in causes[node])
+            for column, own in numbering.effects.items()
+        }
+        order = tuple(node for column in parents_first(reads) for node in numbering.effects.get(column, ()))
         return cls(nodes, tuple(numbering.indicators), causes, order, tuple(skipped))
 
     @cached_property
@@ -137,6 +150,52 @@ class Graph:
         for place, indicator in enumerate(self.indicators):
             places.setdefault(indicator.column, []).append(place)
         return places
+
+    @cached_property
+    def levels(self) -> dict[int, tuple[int, ...]]:
+        """For each node whose column has several formulas, the nodes of them all."""
+        groups = (tuple(own) for own in self.indicators_of.values() if len(own) > 1 and own[0] < len(self.nodes))
+        return {node: own for own in groups for node in own}
+
+    def siblings(self, indicator: int) -> tuple[int, ...]:
+        """The indicators that the formulas of one column settle together. Most are alone."""
+        return self.levels.get(indicator) or (indicator,)
+
+    def earlier(self, node: int) -> tuple[int, ...]:
+        """The levels that are tried before it."""
+        siblings = self.siblings(node)
+        return siblings[: siblings.index(node)]
+
+    def is_last_resort(self, node: int) -> bool:
+        """Whether it is a last level that is sure to fire, so that its column has no `OTHER_LEVEL`."""
+        siblings = self.siblings(node)
+        return len(siblings) > 1 and node == siblings[-1] and OTHER_LEVEL not in (self.indicators[node].states or ())
+
+    def leaves_others(self, node: int) -> bool:
+        """Whether it is a named level whose absence, where its formula is tried, stands for any other."""
+        is_last = node == self.siblings(node)[-1]
+        return self.indicators[node].has_named_level and is_last and not self.is_last_resort(node)
+
+    def count_states(self, indicator: int) -> int:
+        """The states of its siblings together: each level and then any other; or absence and presence."""
+        siblings = self.siblings(indicator)
+        return len(siblings) + (not self.is_last_resort(siblings[-1]))
+
+    @cached_property
+    def depends_on(self) -> tuple[tuple[int, ...], ...]:
+        """For each node, what its column's formulas read, with all the siblings of that."""
+        if not self.levels:
+            return self.parents
+        found: dict[int, tuple[int, ...]] = {}
+        for node in range(len(self.nodes)):
+            if node not in found:
+                firsts = {self.siblings(parent)[0] for own in self.siblings(node) for parent in self.parents[own]}
+                read = tuple(sibling for first in sorted(firsts) for sibling in self.siblings(first))
+                found |= dict.fromkeys(self.siblings(node), read)
+        return tuple(found[node] for node in range(len(self.nodes)))
+
+    def with_siblings(self, indicators: Iterable[int]) -> set[int]:
+        return {sibling for indicator in indicators for sibling in self.siblings(indicator)}
 
     @cached_property
     def gated_causes(self) -> list[Indicator]:
@@ -252,16 +311,16 @@ class Graph:
         waiting = list(variables)
         while waiting:
             if (node := waiting.pop()) < len(self.nodes):
-                new = set(self.parents[node]) - found
+                new = set(self.depends_on[node]) - found
                 waiting += new
                 found |= new
         return sorted(found)
 
     def downstream(self, variables: Iterable[int]) -> set[int]:
-        """These variables and their descendants."""
-        found = set(variables)
+        """These variables, their siblings and their descendants."""
+        found = self.with_siblings(variables)
         for node in self.order:
-            if not found.isdisjoint(self.parents[node]):
+            if not found.isdisjoint(self.depends_on[node]):
                 found.add(node)
         return found
 
@@ -274,16 +333,45 @@ def check_spellings(graph: Graph) -> None:
             raise InputError(f"{first} and {column} differ only in how they are spelt: spell them alike")
 
 
+def with_several_formulas(effects: Iterable[Indicator]) -> set[str]:
+    """The columns that are the effect more than once."""
+    return {column for column, count in Counter(effect.column for effect in effects).items() if count > 1}
+
+
+def _states_of_levels(structures: Sequence[Structure]) -> dict[str, tuple[str, ...]]:
+    """The states of each column that has several formulas."""
+    nodes_of: dict[str, list[Structure]] = {}
+    for node in structures:
+        nodes_of.setdefault(node.effect.column, []).append(node)
+    states = {}
+    for column, nodes in nodes_of.items():
+        if len(nodes) == 1:
+            continue
+        effects = [node.effect for node in nodes]
+        if len({level_key(effect.level or "") for effect in effects}) < len(effects):
+            twice = Counter(map(str, effects)).most_common(1)[0][0]
+            raise InputError(f"{twice} has two formulas: join their right sides into one")
+        if not all(effect.has_named_level and not effect.negated and not effect.trials for effect in effects):
+            raise InputError(
+                f"{column} has several formulas, so each must be of a named level, as in {quote(column)}[high], "
+                "with no threshold, ! or count"
+            )
+        if any(effect.level == OTHER_LEVEL for effect in effects):
+            raise InputError(f"{OTHER_LEVEL} is where no formula of {column} fires, so it cannot have one")
+        is_closed = nodes[-1].ties == (1.0,) and nodes[-1].is_noisy_or and nodes[-1].literals() == [[]]
+        states[column] = (*(str(effect.level) for effect in effects), *[OTHER_LEVEL] * (not is_closed))
+    return states
+
+
 class _Numbering:
     """The numbers of a graph's indicators: the effects, and then the other causes as they are met."""
 
     def __init__(self, effects: list[Indicator]) -> None:
         self.indicators = list(effects)
-        self.effects: dict[str, int] = {}
+        self.effects: dict[str, list[int]] = {}
         """The nodes, by their effects' columns."""
         for place, effect in enumerate(effects):
-            if self.effects.setdefault(effect.column, place) != place:
-                raise InputError(f"{effect.column} has two formulas: join their right sides into one")
+            self.effects.setdefault(effect.column, []).append(place)
         self._numbers = {(effect.column, effect.level): place for place, effect in enumerate(effects)}
 
     def numbered(self, node: Structure) -> tuple[Structure, tuple[int, ...]]:
@@ -319,8 +407,11 @@ class _Numbering:
         return level_key(known.states[1]) != level_key(cause.states[1])
 
     def _check_new(self, cause: Indicator) -> None:
-        if cause.column in self.effects:
-            effect = self.indicators[self.effects[cause.column]]
+        if len(levels := self.effects.get(cause.column, [])) > 1:
+            named = listing([str(self.indicators[level]) for level in levels])
+            raise InputError(f"a formula reads {cause}, which has no formula of its own. As causes, write {named}")
+        if levels:
+            effect = self.indicators[levels[0]]
             advice = f"As a cause, write {effect} or {effect.literal(False)}"
             if effect.level is not None and as_truth(parse_value(effect.level)) is False:
                 advice = f"Give the formula to {effect.column} itself"

@@ -163,7 +163,7 @@ class Structure:
     @cached_property
     def _is_denied(self) -> np.ndarray:
         """For each input, whether any feature needs it to be absent."""
-        return self._unpack(np.bitwise_or.reduce(self.absent, keepdims=True))[0] > 0
+        return self.unpacked(np.bitwise_or.reduce(self.absent, keepdims=True))[0] > 0
 
     def by_feature(self, weights: Number) -> Number:
         """`[…, feature]`, from the free `weights[…, weight]`."""
@@ -205,14 +205,14 @@ class Structure:
     @cached_property
     def has_gate(self) -> np.ndarray:
         """For each input, whether any feature reads it."""
-        return self._unpack(np.bitwise_or.reduce(self.present | self.absent, keepdims=True))[0] > 0
+        return self.unpacked(np.bitwise_or.reduce(self.present | self.absent, keepdims=True))[0] > 0
 
     def literals(self, features: slice = slice(None)) -> list[list[int]]:
         """Each feature as numbers of inputs, from 1, negative where the input must be absent."""
         present, absent = self.present[features], self.absent[features]
         found: list[list[int]] = []
         for some in slices(len(present), block_length(present.shape[1], _WORDS_AT_ONCE)):
-            flags = np.stack([self._unpack(sets[some]) for sets in (present, absent)], axis=2)
+            flags = np.stack([self.unpacked(sets[some]) for sets in (present, absent)], axis=2)
             feature, place, negative = np.nonzero(flags)
             numbers = np.where(negative, -(place + 1), place + 1).tolist()
             ends = np.bincount(feature, minlength=len(flags)).cumsum().tolist()
@@ -229,7 +229,8 @@ class Structure:
                 row.sort(key=place_of.__getitem__)
         return rows
 
-    def _unpack(self, sets: np.ndarray) -> np.ndarray:
+    def unpacked(self, sets: np.ndarray) -> np.ndarray:
+        """`[feature, input]`, as 0 or 1."""
         bits = np.unpackbits(sets.astype("<u4").view(np.uint8), axis=1, count=len(self.inputs), bitorder="little")
         return bits[:, ::-1]
 

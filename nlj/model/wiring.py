@@ -1,7 +1,7 @@
 """A parsed formula → its structure: terms are expanded into features, and gates into a tree."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from itertools import combinations, product
 
 from nlj.likelihood.gates import Gate, is_negated
@@ -111,14 +111,22 @@ def _ties(weights: dict[int, float | str], labels: tuple[str, ...]) -> tuple[flo
     return tuple(map(weights.get, range(len(labels))))
 
 
-def wire_without_data(formula: Formula, effect: Indicator, causes: Sequence[str] | None) -> Structure:
-    return wire(formula.chain, literals_without_data(formula, causes), effect, causes)
+def wire_without_data(
+    formula: Formula, effect: Indicator, causes: Sequence[str] | None, with_levels: Collection[str] = ()
+) -> Structure:
+    return wire(formula.chain, literals_without_data(formula, causes, with_levels), effect, causes)
 
 
-def literals_without_data(formula: Formula, causes: Sequence[str] | None) -> Callable[[Factor], list[Literal]]:
-    """A name is a binary cause, unless the formula gives it a level that is not a truth value, or puts it in C()."""
+def literals_without_data(
+    formula: Formula, causes: Sequence[str] | None, with_levels: Collection[str] = ()
+) -> Callable[[Factor], list[Literal]]:
+    """A name is a binary cause, unless the formula gives it a level that is not a truth value, or puts it in C().
+
+    The columns `with_levels` are known not to be binary.
+    """
     with_gaps = {factor.column for factor in formula.factors if isinstance(factor.level, Gap)}
     levelled = {factor.column for factor in formula.factors if factor.categorical or _names_a_level(factor.level)}
+    levelled |= {factor.column for factor in formula.factors if factor.column in with_levels}
 
     def literals(factor: Factor) -> list[Literal]:
         if factor.column is None:
@@ -153,7 +161,7 @@ def binary_literal(column: str, truth: bool, negated: bool, has_gaps: bool) -> L
     return Literal(column, truth != negated)
 
 
-def wire_formula(text: str, causes: Sequence[str] | None = None) -> Structure:
+def wire_formula(text: str, causes: Sequence[str] | None = None, with_levels: Collection[str] = ()) -> Structure:
     """`wire_without_data` of a circuit's formula, which may lack its effect, or be `0` for no gates."""
     is_empty = isinstance(text, str) and text.rpartition("~")[2].strip() == "0"
     parsed = parse(text.rstrip().removesuffix("0") + "1" if is_empty else text, effect="")
@@ -161,7 +169,9 @@ def wire_formula(text: str, causes: Sequence[str] | None = None) -> Structure:
     effect = effect_of(parsed)._replace(column=column)
     if is_empty:
         return build(effect, [Indicator(name) for name in causes or []], [], [], [], [])
-    structure = wire_without_data(parsed, effect, causes)
+    if column in with_levels and effect.has_named_level:  # as a cause is spelt
+        effect = effect._replace(level=str(parse_value(effect.level)))
+    structure = wire_without_data(parsed, effect, causes, with_levels)
     return check_polarities_known(structure)
 
 

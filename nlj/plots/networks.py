@@ -14,6 +14,7 @@ from nlj.formats.results import model_in
 from nlj.likelihood.gates import is_generative, is_negated
 from nlj.model import tables
 from nlj.model.circuits import Circuit
+from nlj.model.graph import Graph
 from nlj.model.structure import NO_FEATURE, ROOT, Structure
 from nlj.plots import BLUE, GREY, RED, arrow, box, circuits, label_link, plain
 from nlj.plots.figure import NotebookFigure
@@ -37,6 +38,9 @@ _LEAST_WIDTH, _MARGIN = 3.2, 0.3
 """Both are in inches."""
 _INCHES_ACROSS, _INCHES_DOWN = 1.35, 1.15
 _STYLES: dict[str, tuple[str, Any]] = {"raises": (BLUE, "-"), "lowers": (RED, "--"), "does both": (GREY, ":")}
+_BY_STATE = "depends on the state"
+_STYLES[_BY_STATE] = GREY, "-"
+_SHOWN_STATES = 3
 
 
 class _Influence(NamedTuple):
@@ -64,10 +68,9 @@ def draw(
     if not isinstance(model, Network):
         raise InputError(f"a figure is of one circuit or one network, and this is {type(model).__name__.lower()!r}")
     graph = model.graph
-    if len(graph.indicators) > MAX_DRAWN_VARIABLES:
-        raise TooLargeError(
-            f"a figure holds {MAX_DRAWN_VARIABLES} variables, and this network has {len(graph.indicators):,}"
-        )
+    shown = [indicator for indicator in range(len(graph.indicators)) if not graph.earlier(indicator)]
+    if len(shown) > MAX_DRAWN_VARIABLES:
+        raise TooLargeError(f"a figure holds {MAX_DRAWN_VARIABLES} variables, and this network has {len(shown):,}")
     marks = _marks(model, given, do, had)
     try:
         probabilities = model.query(given, do=do, had=had).to_numpy()
@@ -76,10 +79,14 @@ def draw(
             raise
         probabilities = np.full(len(graph.indicators), np.nan)  # as for free weights: the graph is still worth seeing
 
-    without_formula = len(graph.indicators) - len(graph.nodes)
-    places = layered([*graph.parents, *[()] * without_formula])
+    place_of = {indicator: place for place, indicator in enumerate(shown)}
+    read = [*graph.depends_on, *[()] * (len(graph.indicators) - len(graph.nodes))]
+    places = layered([[place_of[parent] for parent in read[each] if parent in place_of] for each in shown])
     axes = _axes_for(places, ax)
-    boxes = [_box(axes, places[i], name, probabilities[i], marks.get(i)) for i, name in enumerate(graph.names)]
+    boxes = {
+        each: _box(axes, place, *_text(graph, each, probabilities, marks))
+        for each, place in zip(shown, places, strict=True)
+    }
     _draw_links(axes, model, boxes)
     figure: Any = axes.figure
     return figure
@@ -134,24 +141,41 @@ def _depths(links: np.ndarray) -> np.ndarray:
     return np.where(is_root, just_above, down)
 
 
-def _box(axes: Axes, place: np.ndarray, name: str, probability: float, mark: str | None) -> Text:
+def _text(graph: Graph, first: int, probabilities: np.ndarray, marks: dict[int, str]) -> tuple[str, float, bool]:
+    """A variable's label, the probability by which it is shaded, and whether it is marked."""
+    siblings, mark = list(graph.siblings(first)), marks.get(first)
+    own = probabilities[siblings]
+    lines = [graph.indicators[first].column if len(siblings) > 1 else graph.names[first]]
+    if len(siblings) == 1:
+        lines += [] if np.isnan(own[0]) else [f"{mark} {own[0]:.0f}" if mark else f"{own[0]:.3g}"]
+        return "\n".join(plain(line, _LONGEST_NAME) for line in lines), own[0], bool(mark)
+    states = graph.indicators[first].states or ()
+    own = np.append(own, 1 - own.sum())[: len(states)].clip(0)
+    is_marked = all(sibling in marks for sibling in siblings)
+    if is_marked and not np.isnan(own).any():
+        lines.append(f"{mark} {states[own.argmax()]}")
+    elif not np.isnan(own).any():
+        likeliest = np.sort(np.argsort(-own, kind="stable")[:_SHOWN_STATES])
+        lines += [f"{own[state]:.2f} {states[state]}" for state in likeliest]
+    return "\n".join(plain(line, _LONGEST_NAME) for line in lines), np.nan, is_marked
+
+
+def _box(axes: Axes, place: np.ndarray, label: str, probability: float, is_marked: bool) -> Text:
     """Shaded by its probability."""
-    label = plain(name, _LONGEST_NAME)
-    frame: dict[str, Any] = {"edgecolor": "black", "linewidth": 2} if mark else {"linewidth": 0.8}
+    frame: dict[str, Any] = {"edgecolor": "black", "linewidth": 2} if is_marked else {"linewidth": 0.8}
     if not np.isnan(probability):
-        label += f"\n{mark} {probability:.0f}" if mark else f"\n{probability:.3g}"
         frame["facecolor"] = tuple(1 - _DARKEST_SHADE * probability * (1 - np.array(to_rgba(BLUE))))
     return box(axes, place, label, frame, fontsize=9)
 
 
-def _draw_links(axes: Axes, net: Network, boxes: list[Text]) -> None:
+def _draw_links(axes: Axes, net: Network, boxes: dict[int, Text]) -> None:
     graph, weights = net.graph, net.settled_weights
     is_labelled = sum(map(len, graph.parents)) <= _MOST_LABELLED_LINKS
     labels = [np.full(2, np.inf)]
     kinds = set()
-    for node, (structure, parents) in enumerate(zip(graph.nodes, graph.parents, strict=True)):
-        for place, influence in _influences(structure, weights[graph.features_of(node)]).items():
-            spots = _arrow(boxes[parents[place]], boxes[node], influence)
+    for node in (node for node in boxes if node < len(graph.nodes)):
+        for cause, influence in _influences_on(graph, node, weights).items():
+            spots = _arrow(boxes[cause], boxes[node], influence)
             kinds.add(influence.kind)
             if is_labelled and not np.isnan(influence.weight):
                 labels.append(_label(axes, spots, labels, influence))
@@ -159,6 +183,16 @@ def _draw_links(axes: Axes, net: Network, boxes: list[Text]) -> None:
         shown = {kind: style for kind, style in _STYLES.items() if kind in kinds}
         handles = [Line2D([], [], color=colour, linestyle=line, label=kind) for kind, (colour, line) in shown.items()]
         axes.legend(handles=handles, loc="upper center", bbox_to_anchor=(0.5, 0), ncols=3, frameon=False, fontsize=8)
+
+
+def _influences_on(graph: Graph, node: int, weights: np.ndarray) -> dict[int, _Influence]:
+    """By the first indicator of each variable that a gate reads. A variable of levels is neither raised nor lowered."""
+    by_state = _Influence(_BY_STATE, np.nan)
+    if node in graph.levels:
+        return {graph.siblings(cause)[0]: by_state for cause in graph.depends_on[node]}
+    own = _influences(graph.nodes[node], weights[graph.features_of(node)])
+    by_cause = {graph.parents[node][place]: influence for place, influence in own.items()}
+    return {graph.siblings(cause)[0]: by_state if cause in graph.levels else each for cause, each in by_cause.items()}
 
 
 def _influences(structure: Structure, weights: np.ndarray) -> dict[int, _Influence]:

@@ -2,22 +2,27 @@
 
 import logging
 from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 
 from nlj.dataset.cases import UNKNOWN, first_true
 from nlj.dataset.completions import relevant
-from nlj.io.table import Names
+from nlj.io.table import Names, as_list
 from nlj.model.alternatives import disagree
 from nlj.model.graph import Graph
 from nlj.model.variables import means_present
+from nlj.queries.engine import NOTHING
 from nlj.queries.findings import Findings, Values, reader_of
-from nlj.queries.questions import Questions
+from nlj.queries.options import EXACT, EXACTLY, SAMPLED, Route
+from nlj.queries.questions import Marginals, Questions
 from nlj.queries.skipped import check_none_above, check_none_needed, check_none_observed
 from nlj.queries.worlds import with_settings
-from nlj.util.errors import InputError
+from nlj.util.errors import ConvergenceError, InputError
+from nlj.util.limits import MAX_EXPLANATIONS
 from nlj.util.messages import listing
+from nlj.util.progress import tracked
 
 logger = logging.getLogger(__name__)
 
@@ -38,8 +43,10 @@ class Answerer:
         self.reader.check_causes_known(findings)
         return self._agreed(lambda questions: questions.log_prob(findings))
 
-    def marginals(self, findings: Findings, had: Values, ask: Names) -> tuple[np.ndarray, np.ndarray]:
-        """The numbers of the variables asked, and their probabilities `[variable, case]`."""
+    def marginals(
+        self, findings: Findings, had: Values, ask: Names, route: Route = EXACTLY
+    ) -> tuple[np.ndarray, Marginals]:
+        """The numbers of the variables asked, and their probabilities."""
         nodes = len(self.graph.nodes)
         asked = self.reader.asked(ask)
         changed = self.reader.states(had, "had")
@@ -51,13 +58,26 @@ class Answerer:
             self._note_counterfactuals()
         else:
             self.reader.check_causes_known(findings, needed)
-        found = self._agreed(lambda questions: questions.marginals(findings, asked, changed))
+        first, *others = self._questions
+        route = self._for_open_weights(route)
+        found = first.marginals(findings, asked, changed, route)
+        if others:
+            rivals = [each.marginals(findings, asked, changed, route).probabilities for each in others]
+            found = Marginals(_where_agreed([found.probabilities, *rivals]))
         if ask is None and len(asked) > nodes:  # a cause that nothing needed may be unknown
             is_unknown = findings.cases.values == UNKNOWN
             is_unknown[:nodes] = False
             is_unknown[list(changed)] = False
-            found[(is_unknown | is_open) if changed else is_unknown] = np.nan
+            found.probabilities[(is_unknown | is_open) if changed else is_unknown] = np.nan
         return asked, found
+
+    def _for_open_weights(self, route: Route) -> Route:
+        """Sampled answers could not show whether all the weights that fit agree."""
+        if len(self._questions) == 1:
+            return route
+        if route.method == SAMPLED:
+            raise InputError("sampling needs every weight, and the data left some not identified")
+        return replace(route, method=EXACT)
 
     def _check_both_worlds_known(
         self, findings: Findings, changed: dict[int, int], is_open: np.ndarray, asked: np.ndarray
@@ -76,9 +96,9 @@ class Answerer:
             )
         self.reader.check_causes_known(findings._replace(cases=other), asked)
 
-    def query_records(self, findings: Findings, had: Values, ask: Names) -> pd.DataFrame:
+    def query_records(self, findings: Findings, had: Values, ask: Names, route: Route) -> pd.DataFrame:
         """One answer a row. Unless they are asked for, the variables that the question states are left out."""
-        asked, found = self.marginals(findings, had, ask)
+        asked, (found, errors, is_sampled) = self.marginals(findings, had, ask, route)
         is_shown = np.ones(found.shape, bool)
         if ask is None:
             is_shown = ~findings.cases.is_set if had else findings.cases.values == UNKNOWN
@@ -88,7 +108,48 @@ class Answerer:
         self._note_states(asked[is_shown.any(1)])
         row, place = np.nonzero(is_shown.T)
         records = pd.DataFrame({"variable": self.reader.index[asked[place]], "probability": found[place, row]})
+        if errors is not None:
+            records = records.assign(error=errors[place, row], method=np.where(is_sampled[row], SAMPLED, EXACT))
         return _with_rows(records, findings, row)
+
+    def explanations(self, findings: Findings, ask: Names, top: int, route: Route) -> pd.DataFrame:
+        """The most probable joint states of each case, best first."""
+        from nlj.queries.explanations import explanation_records
+
+        if not isinstance(top, int | np.integer) or not 1 <= top <= MAX_EXPLANATIONS:
+            raise InputError(f"top is a whole number from 1 to {MAX_EXPLANATIONS:,}, not {top!r}")
+        asked = None if ask is None else self.reader.asked(ask)
+        self._check_for_diagnosis(findings, NOTHING if asked is None else asked, "an explanation")
+        return self._by_case(findings, lambda case: explanation_records(self._questions[0], case, asked, top, route))
+
+    def tests(self, findings: Findings, ask: Names, route: Route) -> pd.DataFrame:
+        """What each case's unknown variables would tell of those asked, best first."""
+        from nlj.queries.information import next_test_records
+
+        if not len(asked := self.reader.asked(as_list(ask))):
+            raise InputError("say which variables a test should tell about, as in --ask flu,cold")
+        self._check_for_diagnosis(findings, np.arange(len(self.graph.nodes)), "the choice of a test")
+        self.reader.check_causes_known(findings, asked)
+        return self._by_case(findings, lambda case: next_test_records(self._questions[0], case, asked, route))
+
+    def _check_for_diagnosis(self, findings: Findings, asked: np.ndarray, what: str) -> None:
+        self.graph.check_whole(what)
+        if len(self._questions) > 1:
+            raise InputError(f"{what} needs every weight, and the data left some not identified")
+        self.reader.check_causes_known(findings, asked)
+
+    def _by_case(self, findings: Findings, records_of: Callable[[Findings], pd.DataFrame]) -> pd.DataFrame:
+        """A table's row that has no answer has no records."""
+        if findings.table is None:
+            return records_of(findings)
+        frames = {}
+        for row in tracked(range(findings.cases.size), "Cases"):
+            try:
+                frames[row] = records_of(Findings(findings.cases.select(slice(row, row + 1)), None))
+            except (InputError, ConvergenceError) as error:
+                logger.warning("Row %s has no answers: %s.", findings.table.frame.index[row], error)
+        records = pd.concat(frames.values(), ignore_index=True) if frames else pd.DataFrame()
+        return _with_rows(records, findings, np.repeat(list(frames), list(map(len, frames.values()))).astype(int))
 
     def why_records(self, findings: Findings, effect: str, ask: Names, stability: float | None) -> pd.DataFrame:
         """One row for each case and cause."""
@@ -96,7 +157,7 @@ class Answerer:
             raise InputError(f"the stability is a probability from 0 to 1, not {stability!r}")
         if not isinstance(effect, str | int):
             raise InputError(f"the effect is one variable's name, not {effect!r:.60}")
-        node = self.reader.places(effect)[0]
+        node = self._level_seen(findings, self.reader.places(effect))
         if ask is None:
             check_none_above(self.graph, node)
         causes = self._without_levels(node, self._causes_of(node, ask))
@@ -117,6 +178,15 @@ class Answerer:
         columns |= {name: by_cause.T.ravel() for name, by_cause in measures.items()}
         return _with_rows(pd.DataFrame(columns), findings, row)
 
+    def _level_seen(self, findings: Findings, places: list[int]) -> int:
+        """A column's name stands for the level that it has in all the cases."""
+        if len(places) == 1 or places[0] not in self.graph.levels:
+            return places[0]
+        for place in places:
+            if (findings.cases.values[place] == 1).all():
+                return place
+        raise InputError(f"say which level is the effect, as in {self.graph.names[places[0]]}, and give its column")
+
     def _causes_of(self, effect: int, ask: Names) -> list[int]:
         names = self.graph.names
         ancestors = self.graph.ancestors([effect])
@@ -130,7 +200,10 @@ class Answerer:
     def _without_levels(self, effect: int, causes: list[int]) -> list[int]:
         """Where a network reads several levels of a column, "had it been otherwise" names no one world."""
         graph = self.graph
-        levels = [cause for cause in causes if len(graph.indicators_of[graph.indicators[cause].column]) > 1]
+        of_two = {cause for cause in causes if cause in graph.levels and graph.count_states(cause) == 2}
+        causes = list(dict.fromkeys(graph.siblings(cause)[0] if cause in of_two else cause for cause in causes))
+        several = (cause for cause in causes if len(graph.indicators_of[graph.indicators[cause].column]) > 1)
+        levels = [cause for cause in several if cause not in graph.with_siblings(of_two)]
         if not levels:
             return causes
         if len(levels) == len(causes):
@@ -140,11 +213,7 @@ class Answerer:
         return [cause for cause in causes if cause not in levels]
 
     def _agreed(self, answer: Callable[[Questions], np.ndarray]) -> np.ndarray:
-        first, *others = map(answer, self._questions)
-        if not others or not (is_open := disagree([first, *others])).any():
-            return first
-        logger.warning("Answers that depend on weights that are not identified are empty: %s.", f"{is_open.sum():,}")
-        return np.where(is_open, np.nan, first)
+        return _where_agreed(list(map(answer, self._questions)))
 
     def _note_states(self, shown: np.ndarray) -> None:
         """Say which of a Bayes net's states, such as LOW and HIGH, a probability is of. Nothing else does."""
@@ -165,9 +234,19 @@ class Answerer:
     def _note_counterfactuals(self) -> None:
         if self._from_tables:
             logger.warning(
-                "A Bayes net's tables do not settle its counterfactuals. These are those of the circuits that "
-                "`represent` finds for them."
+                "A Bayes net's tables do not settle its counterfactuals. These are those of the formulas that the "
+                "network prints."
             )
+
+
+def _where_agreed(answers: list[np.ndarray]) -> np.ndarray:
+    first, *others = answers
+    if not others:
+        return first
+    is_open = disagree(answers) | np.isnan(others).any(0)
+    if count := (is_open & ~np.isnan(first)).sum():
+        logger.warning("Answers that depend on weights that are not identified are empty: %s.", f"{count:,}")
+    return np.where(is_open, np.nan, first)
 
 
 def _with_rows(records: pd.DataFrame, findings: Findings, row: np.ndarray) -> pd.DataFrame:

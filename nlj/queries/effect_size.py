@@ -108,8 +108,12 @@ class _Worlds:
 
     def mechanism(self, variable: int, setting: tuple[int, int] | None = None) -> Mechanism:
         """A `setting` is a variable and its value, on top of the cases' own."""
-        case = self._case if setting is None else with_settings(self._case, dict([setting]))
+        case = self._case if setting is None else with_settings(self._case, self._with_opposite(*setting))
         return Mechanism(self._graph, case, [variable])
+
+    def _with_opposite(self, variable: int, state: int) -> dict[int, int]:
+        """Of two levels, to set one is to set the other."""
+        return dict.fromkeys(self._graph.siblings(variable), 1 - state) | {variable: state}
 
     def truth(self, variable: int, setting: tuple[int, int] | None = None) -> np.ndarray:
         return self._play(self.mechanism(variable, setting))[0]

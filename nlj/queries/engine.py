@@ -1,7 +1,7 @@
 """Exact answers for many cases: which of them share a plan, and in what blocks and arithmetic that plan is run."""
 
 import math
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -9,13 +9,13 @@ import numpy as np
 from nlj.dataset.cases import UNKNOWN, Cases
 from nlj.likelihood.gates import with_true_zeros
 from nlj.queries.junction_tree import LOGARITHMS, PLAIN, Semiring
+from nlj.queries.merging import LEAST_PARTS, merged, parts_of
 from nlj.queries.primitives import Primitives
 from nlj.queries.propagation import Parameters, Propagation, Result
 from nlj.queries.reduction import Pattern
-from nlj.queries.tree_plan import COUNTED_ENTRIES, PLANNING, TreePlan, plan_of
-from nlj.util import backend
+from nlj.queries.tree_plan import COUNTED_ENTRIES, PLANNING, TooWideError, TreePlan, plan_of
 from nlj.util.backend import in_threads, run
-from nlj.util.blocks import block_length, even_length, places
+from nlj.util.blocks import block_length, even_length, places, split
 from nlj.util.costs import CLIQUE_COMPILES, is_small
 from nlj.util.distinct import same_flags
 from nlj.util.progress import tracked
@@ -30,6 +30,8 @@ _VARIABLE_ENTRIES = 8
 """What a variable costs outside the cliques."""
 _LEAST_BLOCK, _MOST_BLOCK_ENTRIES = 32, 2**24
 """NumPy's inner loop is over the cases, so a block has so many if memory allows."""
+_MOST_CANCELLED = math.log(1e6)
+"""A part's chance is a difference of two terms. If they are larger than this, it is found with no merging."""
 _APART_PENALTY = 2
 """Small batches take so much longer than their entries say."""
 
@@ -43,6 +45,10 @@ class Answers(NamedTuple):
     @classmethod
     def zeros(cls, asked: int, cases: int) -> "Answers":
         return cls(np.zeros(cases), np.zeros((asked, cases)))
+
+    def with_known(self, cases: Cases, asked: np.ndarray) -> "Answers":
+        given = cases.values[asked]
+        return self._replace(marginals=np.where(given == UNKNOWN, self.marginals, given))
 
     def fill(self, rows: np.ndarray, answers: "Answers") -> None:
         self.log_prob[rows] = answers.log_prob
@@ -59,28 +65,84 @@ class Engine:
     def __init__(self, net: Primitives, weights: np.ndarray, guarded: bool = True) -> None:
         self.net = net
         self._guarded = guarded
-        parameters = Parameters(net, weights)
+        self.parameters = parameters = Parameters(net, weights)
         self._propagation = lru_cache(maxsize=8)(lambda plan, ring: Propagation(plan, parameters, ring))
+        self._is_part = parts_of(net, parameters.p)
+        self._merged = lru_cache(maxsize=8)(partial(self._merge, weights))
 
-    def answer(self, cases: Cases, asked: np.ndarray) -> Answers:
-        """`asked` are variables' numbers. The cases may stop short of the variables that lowering added."""
+    def answer(self, cases: Cases, asked: np.ndarray, skips_wide: bool = False) -> Answers:
+        """`asked` are variables' numbers. The cases may stop short of the variables that lowering added.
+
+        With `skips_wide`, a case whose tree is too wide has a log-probability of NaN, and is no error.
+        """
         if not cases.values.shape[1]:
             return Answers.zeros(len(asked), 0)
-        cases = padded(cases, self.net.size)
+        cases = self.net.padded(cases)
+        lowered = self.net.levels.lowered(cases)
         with np.errstate(all="ignore"):
-            found = self._by_cheapest_way(cases, asked)
-        given = cases.values[asked]
-        return found._replace(marginals=np.where(given == UNKNOWN, found.marginals, given))
+            if merging := self.merged_for(lowered, asked):
+                found = self._with_parts_merged(*merging, lowered, asked, skips_wide)
+            else:
+                found = self._of_lowered(lowered, asked, skips_wide)
+        return found.with_known(cases, asked)
 
-    def _by_cheapest_way(self, cases: Cases, asked: np.ndarray) -> Answers:
+    def merged_for(self, cases: Cases, asked: np.ndarray) -> "tuple[Engine, np.ndarray] | None":
+        """The engine of the network with its chains merged, and each variable's top; if it has many."""
+        if np.count_nonzero(self._is_part) < LEAST_PARTS:
+            return None
+        is_part = self._is_part & (cases.values == UNKNOWN).all(1)
+        return self._merged(is_part.tobytes(), (self.net.flags(asked) & is_part).tobytes()) if is_part.any() else None
+
+    def _merge(self, weights: np.ndarray, is_part: bytes, is_asked: bytes) -> "tuple[Engine, np.ndarray] | None":
+        found = merged(self.net, np.frombuffer(is_part, bool), np.frombuffer(is_asked, bool))
+        return found and (Engine(found.net, weights, self._guarded), found.top)
+
+    def _with_parts_merged(
+        self, engine: "Engine", top: np.ndarray, cases: Cases, asked: np.ndarray, skips_wide: bool
+    ) -> Answers:
+        """A part that is present makes its top so. Hence P(part, findings) = P(its copy, findings | do top)."""
+        is_part = top[asked] != asked
+        log_prob, of_others = engine._of_lowered(cases, asked[~is_part], skips_wide)
+        found = Answers(log_prob, np.zeros((len(asked), cases.size)))
+        found.marginals[~is_part] = of_others
+        parts, answered = asked[is_part], np.flatnonzero(log_prob > -np.inf)
+        tops, top_of_part = np.unique(top[parts], return_inverse=True)
+        forced = np.r_[tops, top[parts]]
+        is_read = engine.net.flags(engine.net.edges[0])[forced]
+        for rows in split(answered, block_length(len(forced) * self.net.size)) if len(parts) and len(answered) else ():
+            variant, row = np.indices((len(forced), len(rows))).reshape(2, -1)
+            trials, trial = cases.select(rows[row]), np.arange(len(row))
+            is_free = ~trials.is_set[forced[variant], trial]
+            place = forced[variant][is_free], trial[is_free]
+            trials.values[place] = np.where(is_read[variant][is_free], 1, UNKNOWN)
+            trials.is_set[place] = is_read[variant][is_free]
+            trials.values[parts[variant[len(tops) * len(rows) :] - len(tops)], trial[len(tops) * len(rows) :]] = 0
+            logs = engine._of_lowered(trials, NOTHING, skips_wide).log_prob.reshape(len(forced), -1) - log_prob[rows]
+            if_forced, and_absent = logs[top_of_part], logs[len(tops) :]
+            is_possible = ((cases.values != 0) | cases.is_set)[np.ix_(top[parts], rows)] & (if_forced != -np.inf)
+            present = np.where(is_possible, np.exp(if_forced) * -np.expm1(np.minimum(and_absent - if_forced, 0)), 0)
+            found.marginals[np.ix_(is_part, rows)] = present.clip(0, 1)
+            if len(again := rows[~(np.where(is_possible, if_forced + 0 * present, 0) < _MOST_CANCELLED).all(0)]):
+                found.fill(again, self._of_lowered(cases.select(again), asked, skips_wide))
+        return found
+
+    def _of_lowered(self, cases: Cases, asked: np.ndarray, skips_wide: bool = False) -> Answers:
+        try:
+            return self._by_cheapest_way(cases, asked, skips_wide).with_known(cases, asked)
+        except TooWideError:
+            if not skips_wide:
+                raise
+            return Answers(np.full(cases.size, np.nan), np.full((len(asked), cases.size), np.nan))
+
+    def _by_cheapest_way(self, cases: Cases, asked: np.ndarray, skips_wide: bool) -> Answers:
         if plan := self._plan_for_any_pattern(cases):
             return self._run(plan, cases, asked)
         size = cases.values.shape[1]
-        is_asked = self.net.flags(asked)
+        is_asked = self.net.flags(self.net.variable_of[asked])
         plan = plan_of(self.net, Pattern.of(cases, is_asked), size)
         if plan.entries > PLANNING * plan.reduction.size or not plan.is_feasible:
             if groups := self._groups_to_plan_apart(plan, cases, is_asked):
-                return self._in_groups(groups, cases, asked)
+                return self._in_groups(groups, cases, asked, skips_wide)
             if (leaves := self._leaves_to_answer_apart(plan, size)).any():
                 return self._by_ratios(leaves[asked], cases, asked)
         return self._run(plan, cases, asked)
@@ -88,10 +150,12 @@ class Engine:
     def _plan_for_any_pattern(self, cases: Cases) -> TreePlan | None:
         """A plan that serves any findings, if it is quicker to run than another would be to make."""
         size = cases.values.shape[1]
-        if self.net.size > _MOST_FOR_ANY_PATTERN or size * _VARIABLE_ENTRIES > PLANNING:
+        variables = self.net.size - len(self.net.levels.indicators)
+        if variables > _MOST_FOR_ANY_PATTERN or size * _VARIABLE_ENTRIES > PLANNING:
             return None
-        plan = plan_of(self.net, Pattern.of_any(cases.is_set.max(1)), size)
-        return plan if plan.entries * size <= PLANNING * self.net.size else None
+        may_matter = (self.net.variable_of == np.arange(self.net.size)) | (cases.values != UNKNOWN).any(1)
+        plan = plan_of(self.net, Pattern.of_any(cases.is_set.max(1), may_matter), size)
+        return plan if plan.entries * size <= PLANNING * variables else None
 
     def _groups_to_plan_apart(self, plan: TreePlan, cases: Cases, is_asked: np.ndarray) -> list[np.ndarray]:
         """A plan for all the cases has an axis for every finding that is present in any of them."""
@@ -111,10 +175,10 @@ class Engine:
         apart = len(groups) * PLANNING * (1 + own.reduction.size) + size * own.entries
         return groups if _APART_PENALTY * apart < size * plan.entries else []
 
-    def _in_groups(self, groups: list[np.ndarray], cases: Cases, asked: np.ndarray) -> Answers:
+    def _in_groups(self, groups: list[np.ndarray], cases: Cases, asked: np.ndarray, skips_wide: bool) -> Answers:
         found = Answers.zeros(len(asked), cases.values.shape[1])
         for rows in tracked(groups, "Cases"):
-            found.fill(rows, self.answer(cases.select(rows), asked))
+            found.fill(rows, self._of_lowered(cases.select(rows), asked, skips_wide))
         return found
 
     def _leaves_to_answer_apart(self, plan: TreePlan, size: int) -> np.ndarray:
@@ -131,7 +195,7 @@ class Engine:
     def _by_ratios(self, is_leaf: np.ndarray, cases: Cases, asked: np.ndarray) -> Answers:
         """P(leaf absent | findings) is a ratio of two probabilities, and an absent noisy-OR widens nothing."""
         size = cases.values.shape[1]
-        log_prob, of_others = self.answer(cases, asked[~is_leaf])
+        log_prob, of_others = self._of_lowered(cases, asked[~is_leaf])
         marginals = np.zeros((len(asked), size))
         marginals[~is_leaf] = of_others
         leaves = np.flatnonzero(is_leaf)
@@ -140,7 +204,7 @@ class Engine:
             leaf, row = np.divmod(some, size)
             with_leaf = cases.select(row)
             with_leaf.values[asked[leaves[leaf]], np.arange(len(row))] = 0
-            log_absent = self.answer(with_leaf, NOTHING).log_prob - log_prob[row]
+            log_absent = self._of_lowered(with_leaf, NOTHING).log_prob - log_prob[row]
             marginals[leaves[leaf], row] = 0 - np.expm1(np.minimum(log_absent, 0))
         return Answers(log_prob, marginals)
 
@@ -158,9 +222,9 @@ class Engine:
         kinds = plan.reduction
         size = cases.values.shape[1]
         work = _work(plan)
-        rows = kinds.row[asked]
-        computed = np.flatnonzero((rows >= kinds.loose.start) & (rows < kinds.inner.stop))
-        rows = rows[computed] - kinds.loose.start
+        rows = kinds.rows_of_marginals(asked)
+        computed = np.flatnonzero(rows >= 0)
+        rows = rows[computed]
         propagation = self._propagation(plan, ring)
         kernel = propagation.marginals if len(computed) else propagation.log_prob
         small = is_small(size * work, 1 + len(plan.cliques) * CLIQUE_COMPILES)
@@ -194,13 +258,3 @@ def _block_size(cases: int, work: int) -> int:
     """The cases are dealt out evenly among as few blocks as will hold them."""
     least = min(_LEAST_BLOCK, block_length(work, _MOST_BLOCK_ENTRIES))
     return even_length(cases, block_length(work, least=least))
-
-
-def padded(cases: Cases, variables: int) -> Cases:
-    """With more variables, which are unknown."""
-    extra = variables - len(cases.values)
-    if not extra:
-        return cases
-    shape = (extra, cases.values.shape[1])
-    values = backend.namespace(cases.values).concatenate([cases.values, np.full(shape, UNKNOWN, np.int8)])
-    return Cases(values, np.concatenate([cases.is_set, np.zeros(shape, bool)]))

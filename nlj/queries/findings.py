@@ -126,6 +126,9 @@ class Reader:
         by_indicator = [self.places(str(name))[0] for name in as_dict(values) if "[" in name]
         for column in self._partly_settled([place for place in by_indicator if place in found]):
             found |= self._implied(column, found, what)
+            places = self.graph.indicators_of[column]
+            if what != "given" and places[0] in self.graph.levels and not all(place in found for place in places):
+                raise InputError(f"{what} leaves it open which state {column} is in: give {column} a value")
         return found
 
     def _named_states(self, values: Values, what: str) -> dict[int, int]:
@@ -152,6 +155,13 @@ class Reader:
             yield first, read_value(value, Indicator(str(indicators[first])))
             return
         places = self.graph.indicators_of[indicators[first].column]
+        if (
+            first in self.graph.levels
+            and isinstance(value, str)
+            and value in (states := indicators[first].states or ())
+        ):
+            yield from ((place, int(state == value)) for place, state in zip(places, states, strict=False))
+            return
         gap_is_value = any(isinstance(indicators[place].level, Gap) for place in places)
         yield from ((place, read_value(value, indicators[place], gap_is_value)) for place in places)
 
@@ -234,8 +244,8 @@ class Reader:
                 logger.warning("Left out, since they name no variable: %s.", listing(list(map(repr, others))))
         cases = Observations(table, self.graph.indicators).cases
         for node, effect in enumerate(self.graph.indicators[: len(self.graph.nodes)]):
-            if effect.has_named_level and effect.column in table:
-                values = cases.values[node]
+            if self.graph.leaves_others(node) and effect.column in table:
+                values = cases.values[list(self.graph.siblings(node))].max(0)
                 note_other_levels(table[effect.column], effect, 1.0 * (values == 1), 1.0 * (values != UNKNOWN))
         return Findings(cases, table)
 

@@ -4,9 +4,11 @@ The pass back divides by each message, as in Hugin (Jensen, Lauritzen & Olesen 1
 variable of its clique, of length 1 if it does not depend on that one, and the cases last. Nothing is ever subtracted.
 """
 
+import math
 import operator
 from collections.abc import Callable, Sequence
 from functools import reduce
+from itertools import accumulate
 from typing import NamedTuple
 
 import numpy as np
@@ -103,6 +105,7 @@ class CliqueStep(NamedTuple):
     own: tuple[int, ...]
     separator: tuple[int, ...]
     """Both are axes."""
+    own_shape: tuple[int, ...]
     children: list[Source]
     starts: list[Source]
     """The variables whose states are those of a noisy-OR before its first gate."""
@@ -112,22 +115,26 @@ class CliqueStep(NamedTuple):
     """Its plain causes, with their gates."""
 
 
-def shape_in(scope: Sequence[int], variables: Sequence[int]) -> tuple[int, ...]:
+def shape_in(scope: Sequence[int], variables: Sequence[int], states: Sequence[int]) -> tuple[int, ...]:
     """On the axes of a `scope`, of an array over some of its `variables` and the cases."""
-    return (*[2 if variable in variables else 1 for variable in scope], -1)
+    return (*[states[variable] if variable in variables else 1 for variable in scope], -1)
 
 
 def steps_of(
-    cliques: Sequence[Clique], gates: dict[int, list[tuple[int, int, int]]], starts: dict[int, tuple[int, int]]
+    cliques: Sequence[Clique],
+    states: Sequence[int],
+    gates: dict[int, list[tuple[int, int, int]]],
+    starts: dict[int, tuple[int, int]],
 ) -> list[CliqueStep]:
     """`gates` has for each cause its state, noisy-OR and link; and `starts` for some tables a variable and noisy-OR."""
 
     def acting(cause: int, state: int, scope: tuple[int, ...]) -> Gates:
-        return [(1 << scope.index(noisy_or), link) for when, noisy_or, link in gates[cause] if when == state]
+        before = dict(zip(scope, accumulate((states[each] for each in scope), operator.mul, initial=1), strict=False))
+        return [(before[noisy_or], link) for when, noisy_or, link in gates[cause] if when == state]
 
     def source(number: int, variables: Sequence[int], scope: tuple[int, ...]) -> Source:
         lacking = [axis for axis, variable in enumerate(scope) if variable not in variables]
-        return number, shape_in(scope, variables), tuple(lacking)
+        return number, shape_in(scope, variables, states), tuple(lacking)
 
     def step_of(clique: Clique) -> CliqueStep:
         scope = clique.scope
@@ -139,6 +146,7 @@ def steps_of(
         return CliqueStep(
             own=axes[: clique.own],
             separator=axes[clique.own :],
+            own_shape=tuple(states[variable] for variable in scope[: clique.own]),
             children=[source(child, cliques[child].separator, scope) for child in clique.children],
             starts=[source(variable, [noisy_or], scope) for variable, noisy_or in started],
             gates=by_state,
@@ -277,7 +285,7 @@ class CliqueSums:
             outside = from_parent.pop(place) if step.separator else ring.over(ring.one, self._messages[place])
             belief = ring.times(self._products.pop(), self._spread(step, outside, of_causes))
             if step.own:
-                of_cliques.append(ring.total(belief.reshape(2 ** len(step.own), -1, cases), (1,)))
+                of_cliques.append(ring.total(belief.reshape(math.prod(step.own_shape), -1, cases), (1,)))
             for _, _, lacking in reversed(step.starts):
                 of_causes.append(ring.total(belief, lacking)[1])
             for child, _, lacking in step.children:

@@ -1,5 +1,6 @@
 """A network with its weights."""
 
+import logging
 import math
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
@@ -17,18 +18,19 @@ from nlj.model.circuits import Circuit, checked_weights, weight_text
 from nlj.model.graph import Graph, term_key
 from nlj.model.ties import FIXED
 from nlj.queries.answers import Answerer
-from nlj.queries.engine import padded
 from nlj.queries.findings import Findings, Given, Values, reader_of
+from nlj.queries.options import EXACTLY, SAMPLED, Route
 from nlj.queries.primitives import primitives_of
-from nlj.queries.reduction import Pattern
 from nlj.queries.samples import WorldSampler, check_sample_size
 from nlj.queries.skipped import check_none_observed
-from nlj.queries.traced import traced_log_prob
+from nlj.queries.traced import plan_for, traced_log_prob
 from nlj.util.backend import is_traced, namespace, nan_where
 from nlj.util.display import as_html
 from nlj.util.errors import InputError, check_seed
 from nlj.util.messages import listing, suggestion
 from nlj.util.sums import log_sum_exp
+
+logger = logging.getLogger(__name__)
 
 _SHOWN_FORMULAS = 40
 _UNCHANGED = -1
@@ -141,7 +143,11 @@ class Network:
 
     def _changed(self, values: Any, places: np.ndarray) -> "Network":
         """A copy in which each feature has `values[places[feature]]`. Open weights that are not changed stay open."""
+        graph = self.graph
         is_kept = places == _UNCHANGED
+        for node in filter(graph.is_last_resort, graph.levels):
+            if not (is_kept[last := graph.starts[node]] or is_traced(values) or values[places[last]] == 1):
+                raise InputError(f"{graph.names[node]} is what holds if no other level does, so its weight stays 1")
         weights = self.weights
         if len(values):
             xp = namespace(values, weights)
@@ -156,9 +162,20 @@ class Network:
         return links_of(self.graph, self.settled_weights)
 
     def query(
-        self, given: Given = None, *, do: Values = None, had: Values = None, ask: Names = None, na: Marks = None
+        self,
+        given: Given = None,
+        *,
+        do: Values = None,
+        had: Values = None,
+        ask: Names = None,
+        na: Marks = None,
+        method: str = "auto",
+        tolerance: float = 0.03,
+        seed: int = 0,
     ) -> pd.Series | pd.DataFrame:
-        """Each variable's exact probability: a Series for one case, and for a table a frame of its rows.
+        """Each variable's probability: a Series for one case, and for a table a frame of its rows.
+
+        If any was sampled, a note says so, and the result's `attrs["error"]` lists the standard errors in its shape.
 
         Args:
             given: what was observed. In a table an empty cell is unobserved, and a column `do_A` sets A.
@@ -166,8 +183,44 @@ class Network:
             had: ask about the world in which these had been set so, and every hidden coin fell as it did.
             ask: the variables wanted, by default all. Only these are paid for.
             na: the marks of a gap in a table, if not the usual ones.
+            method: `exact`, `sampled`, or `auto` for exact where that is in reach.
+            tolerance: three standard errors of each sampled probability are within this.
         """
-        return averaged_query([self], given, do, had, ask, na)
+        return averaged_query([self], given, do, had, ask, na, Route(method, tolerance, seed))
+
+    def explain(
+        self,
+        given: Given = None,
+        *,
+        do: Values = None,
+        ask: Names = None,
+        top: int = 5,
+        na: Marks = None,
+        seed: int = 0,
+    ) -> pd.DataFrame:
+        """The `top` most probable joint states, best first: a column for each variable, and their `probability`.
+
+        >>> import nlj
+        >>> lawn = nlj.network("rain ~ 1{0.2}; sprinkler ~ 1{0.5}; wet ~ rain{0.9} + sprinkler{0.8}")
+        >>> lawn.explain({"wet": 1}, top=2).round(3)
+           rain  sprinkler  probability
+        0     0          1        0.630
+        1     1          1        0.193
+
+        Args:
+            ask: the variables wanted; the others are summed out. By default, every unknown that leads to the evidence.
+        """
+        findings = reader_of(self.graph).read(given, do, na)
+        return answerer_of(self).explanations(findings, ask, top, Route(seed=seed))
+
+    def next_test(
+        self, given: Given, ask: Names, *, do: Values = None, na: Marks = None, seed: int = 0
+    ) -> pd.DataFrame:
+        """Each `variable` that is not known or asked, best first, with the `information` that it would give.
+
+        That is its mutual information in bits with each variable of `ask`, given the evidence, summed over those.
+        """
+        return answerer_of(self).tests(reader_of(self.graph).read(given, do, na), ask, Route(seed=seed))
 
     def log_prob(self, given: Given = None, *, do: Values = None, na: Marks = None) -> Any:
         """The log-probability of what was observed: one value, or an array with one for each row of a table.
@@ -191,14 +244,12 @@ class Network:
         """The findings say which variables are known, and `values[variable, case]` what they are."""
         check_none_observed(self.graph, findings.cases)
         reader_of(self.graph).check_causes_known(findings)
-        net = primitives_of(self.graph)
         weights = self.weights if is_traced(self.weights) else _known_weights(self, "a trace")
-        pattern = Pattern.of(padded(findings.cases, net.size), asked=np.zeros(net.size, bool))
-        cases = padded(findings.cases._replace(values=values), net.size)
-        found = traced_log_prob(net, pattern, weights, cases)
+        plan = plan_for(primitives_of(self.graph), findings.cases)
+        found = traced_log_prob(plan, weights, findings.cases, values)
         if self.alternatives is None:
             return found
-        others = [traced_log_prob(net, pattern, each.astype(found.dtype), cases) for each in self.alternatives]
+        others = [traced_log_prob(plan, each.astype(found.dtype), findings.cases, values) for each in self.alternatives]
         return nan_where(disagree(others), found)
 
     def why(
@@ -271,16 +322,28 @@ class Network:
 
 
 def averaged_query(
-    networks: Sequence[Network], given: Given, do: Values, had: Values, ask: Names, na: Marks
+    networks: Sequence[Network], given: Given, do: Values, had: Values, ask: Names, na: Marks, route: Route = EXACTLY
 ) -> pd.Series | pd.DataFrame:
     """`Network.query` of a mixture of networks that have the same variables."""
     reader = reader_of(networks[0].graph)
     findings = reader.read(given, do, na)
-    asked, found = averaged_marginals(networks, findings, had, ask)
+    errors = None
+    if len(networks) == 1:
+        asked, (found, errors, _) = answerer_of(networks[0]).marginals(findings, had, ask, route)
+    else:
+        asked, found = averaged_marginals(networks, findings, had, ask)
     variables = reader.index if ask is None else reader.index[asked]
     if findings.table is None:
-        return pd.Series(found[:, 0], variables, name="probability")
-    return pd.DataFrame(found.T, findings.table.frame.index, variables)
+        result = pd.Series(found[:, 0], variables, name="probability")
+    else:
+        result = pd.DataFrame(found.T, findings.table.frame.index, variables, copy=False)
+    if errors is not None:
+        result.attrs = {"method": SAMPLED, "error": errors.T.reshape(result.shape).tolist()}
+        level = logging.INFO if route.method == SAMPLED else logging.WARNING
+        logger.log(
+            level, "These probabilities are sampled, with standard errors of up to %.2g.", np.nanmax(errors, initial=0)
+        )
+    return result
 
 
 def averaged_marginals(
@@ -288,7 +351,8 @@ def averaged_marginals(
 ) -> tuple[np.ndarray, np.ndarray]:
     """`Answerer.marginals` of a mixture in equal shares. By Bayes's rule, each counts by its chance of the findings."""
     if len(networks) == 1:
-        return answerer_of(networks[0]).marginals(findings, had, ask)
+        asked, found = answerer_of(networks[0]).marginals(findings, had, ask)
+        return asked, found.probabilities
     logs = np.array([answerer_of(net).log_prob(findings) for net in networks])
     if (is_impossible := logs.max(0) == -np.inf).any():
         answerer_of(networks[0]).marginals(findings.select(np.flatnonzero(is_impossible)), had, ask)  # refuses it
@@ -299,7 +363,7 @@ def averaged_marginals(
     for net, share in zip(networks, shares, strict=True):
         if len(cases := np.flatnonzero(share)):
             own = findings if len(cases) == len(share) else findings.select(cases)
-            total[:, cases] += share[None, cases] * answerer_of(net).marginals(own, had, ask)[1]
+            total[:, cases] += share[None, cases] * answerer_of(net).marginals(own, had, ask)[1].probabilities
     return asked, total
 
 

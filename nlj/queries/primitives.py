@@ -1,4 +1,4 @@
-"""A network lowered to the two kinds of node that elimination knows: noisy-ORs of literals, and small tables.
+"""A network lowered to the two kinds of node that elimination knows: noisy-ORs of literals, and tables.
 
 Any circuit can be written as noisy-ORs alone, with added variables: by De Morgan's laws, a conjunction or a run of
 preventers is the negation of one. So no wide node ever needs its table.
@@ -12,21 +12,21 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nlj.likelihood.circuits import Weights, chances
+from nlj.dataset.cases import UNKNOWN, Cases
 from nlj.likelihood.gates import Expression, Link, is_generative, is_negated
-from nlj.model import tables
-from nlj.model.circuits import Circuit
 from nlj.model.graph import Graph
-from nlj.model.lowering import features_in_states, layout_of, whole_expression
+from nlj.model.lowering import whole_expression
+from nlj.model.parent_rows import ColumnRows, first_with_one_more
 from nlj.model.structure import Structure
-from nlj.util.backend import Number, is_traced, namespace
+from nlj.queries.levels import Column, Levels
+from nlj.util.backend import Number, namespace
 
 ALWAYS = CERTAIN = -1
 """The literal that always holds, and the weight 1. Any other literal is 2·variable + state."""
 _TABLED_PARENTS, _ENTANGLED_PARENTS = 7, 20
 """A circuit that is no noisy-OR is a table up to the first; and up to the second if it reads its causes many times."""
-_MOST_ENTRIES = 2**22
-"""Features × states that are evaluated at once."""
+_TABLED_ROWS = 2**16
+"""With levels, a table of few parents may still be large."""
 
 Links = list[tuple[int, int]]
 """Each link's literal, and its feature."""
@@ -52,6 +52,44 @@ class Primitives:
     feature: np.ndarray
     """`[link]`: whose weight it has."""
     families: dict[int, Family]
+    states: np.ndarray
+    """`[variable]`: how many it has."""
+    columns: tuple[Column, ...] = ()
+
+    @cached_property
+    def levels(self) -> Levels:
+        return Levels(self.columns, self.flags(self.edges[0]))
+
+    @cached_property
+    def is_many_valued(self) -> np.ndarray:
+        """`[variable]`: whether it is a column of levels, or a step towards one. Any other is absent or present."""
+        return self.flags(self.levels.variables) | (self.states != 2)
+
+    @cached_property
+    def variable_of(self) -> np.ndarray:
+        """`[variable]`: for a level, its column's variable; and for any other, itself."""
+        found = np.arange(self.size)
+        found[self.levels.indicators] = self.levels.variables[self.levels.column]
+        return found
+
+    @cached_property
+    def state_of(self) -> np.ndarray:
+        """`[variable]`: the state of its `variable_of` in which it is present."""
+        found = np.ones(self.size, np.intp)
+        found[self.levels.indicators] = self.levels.state
+        return found
+
+    def padded(self, cases: Cases) -> Cases:
+        """Cases of the graph's indicators, with the added variables unknown."""
+        shape = (self.size - len(cases.values), cases.size)
+        if not shape[0]:
+            return cases
+        values = namespace(cases.values).concatenate([cases.values, np.full(shape, UNKNOWN, np.int8)])
+        return Cases(values, np.concatenate([cases.is_set, np.zeros(shape, bool)]))
+
+    def lowered(self, cases: Cases) -> Cases:
+        """Cases of the graph's indicators, as elimination takes them."""
+        return self.levels.lowered(self.padded(cases))
 
     @property
     def size(self) -> int:
@@ -94,24 +132,36 @@ class Primitives:
         return self.flags(list(found))
 
 
-def is_tabled(structure: Structure) -> bool:
-    """Whether a table is the better form for a circuit."""
-    causes = len(structure.inputs)
-    if causes > _ENTANGLED_PARENTS or not structure.size:
+def is_tabled(rows: ColumnRows) -> bool:
+    """Whether a table is the better form for a column's circuits."""
+    structures = [rows.graph.nodes[node] for node in rows.nodes]
+    is_narrow = len(rows.shape) <= _TABLED_PARENTS and rows.size <= _TABLED_ROWS
+    has_levels = len(structures) > 1 or any(parent in rows.graph.levels for parent in rows.parents)
+    if has_levels and (is_narrow or rows.is_listed):
+        return True
+    if rows.size > 2**_ENTANGLED_PARENTS or not any(structure.size for structure in structures):
         return False
-    reads = structure.present | structure.absent
-    literals = int(np.bitwise_count(reads).sum())
-    if structure.is_noisy_or and literals <= np.count_nonzero(reads):  # of single literals, as elimination knows it
+    if all(map(is_plain_noisy_or, structures)):
         return False
-    return causes <= _TABLED_PARENTS or literals > 2 * causes
+    return is_narrow or any(_count_literals(structure) > 2 * len(structure.inputs) for structure in structures)
+
+
+def is_plain_noisy_or(structure: Structure) -> bool:
+    """Whether it is one of single literals, as elimination knows it."""
+    return structure.is_noisy_or and _count_literals(structure) <= np.count_nonzero(
+        structure.present | structure.absent
+    )
+
+
+def _count_literals(structure: Structure) -> int:
+    return int(np.bitwise_count(structure.present | structure.absent).sum())
 
 
 @lru_cache(maxsize=16)
-def primitives_of(graph: Graph, with_tables: bool = True) -> Primitives:
-    """Without tables, each feature's coin belongs to one link."""
+def primitives_of(graph: Graph) -> Primitives:
     builder = Builder(graph)
     for node in graph.order:
-        builder.add_node(node, with_tables)
+        builder.add_node(node)
     return builder.built()
 
 
@@ -122,30 +172,98 @@ class Builder:
         self.graph = graph
         self.size = len(graph.indicators)
         self.families: dict[int, Family] = {}
+        self.copied: dict[int, int] = {}
+        """For each indicator of a second world, the graph's own."""
         self._links: dict[int, Links] = {}
         self._shared: dict[tuple[tuple[int, int], ...], int] = {}
+        self._states: dict[int, int] = {}
+        self._columns: list[Column] = []
+        self._variable_of: dict[int, int] = {}
 
-    def new_variable(self) -> int:
+    def new_variable(self, states: int = 2) -> int:
+        self._states[self.size] = states
         self.size += 1
         return self.size - 1
 
-    def add_node(self, node: int, with_tables: bool = True) -> None:
-        if with_tables and is_tabled(self.graph.nodes[node]):
-            self.add_table(node)
-        else:
-            self.add_circuit(node, node, self.graph.parents[node])
+    def variable_of(self, indicator: int) -> int:
+        """What a table has an axis for: a level's column, or else the indicator itself."""
+        return self._variable_of.get(indicator, indicator)
 
-    def add_table(self, node: int) -> None:
-        table = partial(_table, self.graph.nodes[node], self.graph.features_of(node))
-        self.families[node] = Family(self.graph.parents[node], table)
+    def add_node(self, node: int) -> None:
+        """A column's levels are all added with the first."""
+        graph = self.graph
+        if not graph.levels and is_plain_noisy_or(graph.nodes[node]):  # as are most of a large network's
+            self.add_circuit(node, node, graph.parents[node])
+        elif node == graph.siblings(node)[0]:
+            rows = ColumnRows(graph, node)
+            if is_tabled(rows):
+                self.add_table(rows.nodes, rows.parents, rows.table)
+            else:
+                self.add_circuits(rows.nodes, rows.nodes, [graph.parents[own] for own in rows.nodes])
+
+    def add_table(self, indicators: Sequence[int], parents: Sequence[int], table: Callable[[Number], Number]) -> None:
+        """Define one indicator, or a column's, by a table over the variables of some others."""
+        family = Family(tuple(map(self.variable_of, parents)), table)
+        if len(indicators) == 1:
+            self.families[indicators[0]] = family
+        else:
+            self._add_column(indicators, family, self._count_states(indicators))
+
+    def _count_states(self, indicators: Sequence[int]) -> int:
+        return self.graph.count_states(self.original(indicators[0]))
+
+    def original(self, indicator: int) -> int:
+        """The graph's indicator of which it is a copy, or itself."""
+        return self.copied.get(indicator, indicator)
+
+    def _add_column(self, indicators: Sequence[int], family: Family, states: int, fires: Sequence[int] = ()) -> None:
+        variable = self.new_variable(states)
+        self.families[variable] = family
+        for state, indicator in enumerate(indicators):
+            self.families[indicator] = Family((variable,), partial(_is_in_state, state, states))
+            self._variable_of[indicator] = variable
+        self._columns.append(Column(variable, tuple(indicators), tuple(fires)))
+
+    def add_circuits(
+        self,
+        nodes: Sequence[int],
+        indicators: Sequence[int],
+        parents: Sequence[Sequence[int]],
+        differing: Collection[int] = (),
+    ) -> None:
+        """Define one indicator, or a column's, by their nodes' circuits. See `add_circuit`."""
+        if len(nodes) == 1:
+            self.add_circuit(nodes[0], indicators[0], parents[0], differing)
+            return
+        states = self._count_states(indicators)
+        fires = [self.new_variable() for _ in range(states - 1)]
+        for node, variable, own in zip(nodes, fires, parents, strict=False):
+            self.add_circuit(node, variable, own, differing)
+        # Each step has the first formula that has fired so far.
+        family = Family((fires[0],), partial(_with_one_more_formula, 1))
+        for count, variable in enumerate(fires[1:], 2):
+            so_far = self.new_variable(count)
+            self.families[so_far] = family
+            family = Family((so_far, variable), partial(_with_one_more_formula, count))
+        self._add_column(indicators, family, states, fires)
 
     def add_circuit(self, node: int, variable: int, parents: Sequence[int], differing: Collection[int] = ()) -> None:
         """Define a variable by a node's circuit, over these parents.
 
-        A circuit that is added twice, for two worlds, names the places of the parents `differing` between them. The
-        two then share their coins, and the states that read none of those parents.
+        A circuit that is added twice, for two worlds, names the graph's indicators `differing` between them. The
+        two then share their coins, and the states that read none of those.
         """
-        self._links[variable] = _Lowering(self, node, parents, differing).links()
+        places = [place for place, parent in enumerate(self.graph.parents[node]) if parent in differing]
+        self._links[variable] = _Lowering(self, node, parents, places, is_twinned=bool(differing)).links()
+
+    def add_any_of(self, variable: int, literals: Sequence[int]) -> None:
+        """Define a variable as present where one of these holds."""
+        self._links[variable] = [(literal, CERTAIN) for literal in literals]
+
+    @property
+    def order(self) -> list[int]:
+        """The noisy-ORs, causes first."""
+        return list(self._links)
 
     def conjunction(self, literals: list[int]) -> int:
         """The literal that all of these hold: that no opposite of one does."""
@@ -165,7 +283,10 @@ class Builder:
         is_noisy_or[list(self._links)] = True
         child = np.repeat(np.array(list(self._links), np.intp), [len(links) for links in self._links.values()])
         pairs = np.array([link for links in self._links.values() for link in links], np.intp).reshape(-1, 2)
-        return Primitives(is_noisy_or, child, pairs[:, 0].copy(), pairs[:, 1].copy(), self.families)
+        states = np.full(self.size, 2)
+        states[list(self._states)] = list(self._states.values())
+        literal, feature = pairs.T.copy()
+        return Primitives(is_noisy_or, child, literal, feature, self.families, states, tuple(self._columns))
 
 
 class _Chain(NamedTuple):
@@ -178,8 +299,11 @@ class _Chain(NamedTuple):
 class _Lowering:
     """One node's circuit → a noisy-OR, over variables that it adds to the builder."""
 
-    def __init__(self, builder: Builder, node: int, parents: Sequence[int], differing: Collection[int]) -> None:
+    def __init__(
+        self, builder: Builder, node: int, parents: Sequence[int], differing: Collection[int], is_twinned: bool
+    ) -> None:
         self._builder = builder
+        self._is_twinned = is_twinned
         self._structure = builder.graph.nodes[node]
         self._first_feature = builder.graph.starts[node]
         self._parents = parents
@@ -201,7 +325,7 @@ class _Lowering:
                 links = [(_opposite(self._any_of(links)), CERTAIN)]
                 is_negative = not generative
             links += map(self._action, run)
-            if self._differing:
+            if self._is_twinned:
                 links = self._with_coins_shared(links)
         return _Chain(links, is_negative)
 
@@ -252,14 +376,11 @@ def _opposite(literal: int) -> int:
     return literal ^ 1
 
 
-def _table(structure: Structure, features: slice, weights: Number) -> Number:
-    xp = namespace(weights)
-    own = weights[features]
-    causes = len(structure.inputs)
-    if structure.size << causes > _MOST_ENTRIES:
-        circuit = Circuit(structure, own)
-        present = circuit.table() if is_traced(own) else tables.table(circuit)
-        return xp.stack([1 - present, present], axis=-1)
-    on = xp.asarray(features_in_states(structure, np.arange(2**causes))[..., None], own.dtype)
-    p, q = chances(layout_of(structure), on, Weights.of(own[:, None]), xp.zeros((0, 1), own.dtype))
-    return xp.concatenate([q, p], axis=-1).reshape((2,) * (causes + 1))
+def _is_in_state(state: int, states: int, weights: Number) -> Number:
+    """The table of a level, given its column."""
+    holds = np.arange(states) == state
+    return namespace(weights).asarray(np.c_[~holds, holds], weights.dtype)
+
+
+def _with_one_more_formula(count: int, weights: Number) -> Number:
+    return namespace(weights).asarray(first_with_one_more(count), weights.dtype)

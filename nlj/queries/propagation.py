@@ -1,10 +1,12 @@
 """A plan at some weights, run on a block of cases. It is written once, for NumPy's arrays and JAX's."""
 
+import math
 from functools import cache, reduce
 from typing import NamedTuple
 
 import numpy as np
 
+from nlj.dataset.cases import UNKNOWN
 from nlj.likelihood.gates import log_zero
 from nlj.queries.junction_tree import CliqueSums, Semiring, Transitions, shape_in
 from nlj.queries.potentials import Folding, Unary
@@ -20,16 +22,18 @@ class Result(NamedTuple):
     least: Number
     """`[case]`: the log of the smallest sum that was taken, by which to tell an underflow."""
     marginals: Number = None
-    """`[variable, case]`, from the loose variables to the inner ones."""
+    """`[variable, case]`, from the loose variables to the inner ones; and then the states of the many-valued ones."""
 
 
 class _Arranged(NamedTuple):
     """A table on the axes of its clique."""
 
     values: Number
-    """The table's numbers, with the states of its known parents on the last axis."""
+    """The table's numbers, with the joint states of its known variables on the last axis."""
     known: np.ndarray
-    """The rows of its known parents."""
+    """The rows of its known variables."""
+    strides: np.ndarray
+    """`[known variable, 1]`, along that axis."""
     owner: int | None
     """The row of the variable whose table it is."""
 
@@ -59,6 +63,9 @@ class Propagation:
         self._transitions = Transitions(parameters.p[np.array(plan.factors.gate_features, np.intp)], ring)
         self._unary = Unary(plan.reduction, self._log_q)
         self._folding = Folding(plan.reduction, self._log_q)
+        counts = np.diff(plan.reduction.first_states)
+        self._row_of_state = (plan.reduction.roots.start + plan.reduction.many_valued).repeat(counts)
+        self._state = (np.arange(counts.sum()) - plan.reduction.first_states[:-1].repeat(counts))[:, None]
 
         self._constants: list[list[Number]] = []
         """For each clique, the product of its constant tables, if it has any."""
@@ -72,20 +79,23 @@ class Propagation:
 
     def _arranged(self, table: FactorTable, scope: tuple[int, ...]) -> _Arranged:
         reduction, places = self._plan.reduction, table.places
-        known = np.zeros(0, np.intp)
+        known = strides = np.zeros(0, np.intp)
         if table.source is None:
             values = namespace(self._log_q).eye(2, dtype=self._log_q.dtype)
         elif isinstance(table.source, NoisyOr):
             values = self._noisy_or(table.source, places[:-1])
         else:
             values = self._family_table(table.source)
-            parents = np.array(reduction.net.families[table.source].parents, np.intp)
-            known = reduction.row[parents[np.array(places[:-1]) == KNOWN]]
+            family = np.array([*reduction.net.families[table.source].parents, table.source], np.intp)
+            if KNOWN in places:
+                members = family[np.array(places) == KNOWN]
+                sizes = reduction.net.states[members]
+                known, strides = reduction.row[members], sizes[::-1].cumprod()[::-1] // sizes
         targets = [len(scope) if place == KNOWN else scope.index(place) for place in places]
         axes = sorted(range(len(places)), key=targets.__getitem__)
-        values = self._ring.of_plain(values).transpose(axes).reshape(shape_in(scope, places))
+        values = self._ring.of_plain(values).transpose(axes).reshape(shape_in(scope, places, self._plan.factors.states))
         owner = None if table.owner is None else int(reduction.row[table.owner])
-        return _Arranged(values.copy(), known, owner)
+        return _Arranged(values.copy(), known, strides[:, None].astype(np.int32), owner)
 
     def _noisy_or(self, noisy_or: NoisyOr, causes: tuple[int, ...]) -> Number:
         """`[cause 1, …, cause n, effect]`"""
@@ -95,7 +105,7 @@ class Propagation:
         for leak in noisy_or.leaks:
             log_absent = log_absent + self._log_q[leak]
         for cause, state, feature in noisy_or.all_links:
-            acts = np.array([1 - state, state], dtype).reshape(shape_in(causes, [cause]))
+            acts = np.array([1 - state, state], dtype).reshape(shape_in(causes, [cause], self._plan.factors.states))
             log_absent = log_absent + acts * self._log_q[feature]
         return xp.concatenate([xp.exp(log_absent), 0 - xp.expm1(log_absent)], axis=-1)
 
@@ -123,11 +133,11 @@ class Propagation:
         if not with_marginals:
             return result
 
-        posteriors = self._pass_back(sums)
+        posteriors, of_states = self._pass_back(sums)
         marginals = [loose]
         if has_backgrounds:
             marginals.append(self._folding.marginals(potentials, log_idle, posteriors[:, kinds.first_background :]))
-        marginals.append(posteriors[1, : kinds.first_background])
+        marginals += [posteriors[1, : kinds.first_background], of_states]
         return result._replace(marginals=xp.concatenate(marginals))
 
     def _pass_up(self, logs: Number, values: Number, is_set: Number, keep: bool) -> CliqueSums:
@@ -135,35 +145,40 @@ class Propagation:
         plan = self._plan
         ring = self._ring
         cases = values.shape[1]
-        own = ring.of_log(plan.own_states @ logs.reshape(-1, cases))
+        by_state = logs.reshape(-1, cases)
+        if len(self._state):
+            seen = values[self._row_of_state]
+            is_ruled_out = (seen != UNKNOWN) & (seen != self._state)
+            by_state = namespace(logs).concatenate([by_state, (is_ruled_out * log_zero(logs.dtype)).astype(logs.dtype)])
+        own = ring.of_log(plan.own_states @ by_state)
         factors = []
         start = 0
         for step, constants, varying in zip(plan.steps, self._constants, self._varying, strict=True):
             factors.append(constants + [self._by_case(table, values, is_set) for table in varying])
             if step.own:
-                stop = start + 2 ** len(step.own)
-                shape = (2,) * len(step.own) + (1,) * len(step.separator)
+                stop = start + math.prod(step.own_shape)
+                shape = step.own_shape + (1,) * len(step.separator)
                 factors[-1].append(own[start:stop].reshape(*shape, cases))
                 start = stop
         causes = ring.of_log(logs[:, :, None]) if len(plan.without_axes) else None
         return CliqueSums(plan.steps, factors, causes, self._transitions, ring, keep)
 
-    def _pass_back(self, sums: CliqueSums) -> Number:
-        """`[state, variable of the tree, case]`: the posteriors."""
+    def _pass_back(self, sums: CliqueSums) -> tuple[Number, Number]:
+        """The posteriors `[absent or present, variable of the tree, case]`, and those of the many-valued's states."""
         of_cliques, present = sums.posteriors()
-        by_state = (self._plan.own_states.T @ of_cliques).reshape(2, -1, of_cliques.shape[-1])
+        every, binary = self._plan.own_states.T @ of_cliques, 2 * self._plan.reduction.size
+        by_state = every[:binary].reshape(2, -1, of_cliques.shape[-1])
         if len(variables := self._plan.without_axes):
             both = namespace(present).stack([1 - present, present])
             by_state = put(by_state, (slice(None), variables), both.clip(0, 1))
-        return by_state / by_state.sum(0)[None]
+        return by_state / by_state.sum(0)[None], every[binary:].clip(0, 1)
 
     def _by_case(self, table: _Arranged, values: Number, is_set: Number) -> Number:
         xp = namespace(values, self._log_q)
         found = table.values
         if len(table.known):
-            bits = 1 << np.arange(len(table.known), dtype=np.int32)[::-1, None]
-            states = ((values[table.known] == 1) * bits).sum(0)
-            found = xp.take(found, states, axis=-1)
+            # A cause that has no formula may be unknown in a case where it does not matter.
+            found = xp.take(found, (xp.maximum(values[table.known], 0) * table.strides).sum(0), axis=-1)
         if table.owner is not None:
             is_cut = is_set[table.owner][(None,) * (found.ndim - 1)]
             found = xp.where(is_cut, self._ring.one, found)

@@ -41,11 +41,10 @@ class Pattern(NamedTuple):
         return cls(known, is_observed.any(1), present, cases.is_set.max(1), cases.is_set.min(1), asked & ~known)
 
     @classmethod
-    def of_any(cls, ever_set: np.ndarray) -> "Pattern":
-        """A pattern that suits all findings and all questions."""
+    def of_any(cls, ever_set: np.ndarray, may_matter: np.ndarray) -> "Pattern":
+        """A pattern that suits all findings and all questions about the variables that `may_matter`."""
         none = np.zeros_like(ever_set)
-        every = np.ones_like(ever_set)
-        return cls(known=none, seen=every, present=every, ever_set=ever_set, always_set=none, asked=every)
+        return cls(none, may_matter, may_matter, ever_set=ever_set, always_set=none, asked=may_matter)
 
 
 class NoisyOr(NamedTuple):
@@ -69,11 +68,18 @@ class FactorTable(NamedTuple):
     """A factor of the tree."""
 
     places: tuple[int, ...]
-    """The places of its axes in the tree. A known parent's is `KNOWN`."""
+    """The places of its axes in the tree. A known variable's is `KNOWN`."""
     source: int | NoisyOr | None
     """The variable whose family it is; a noisy-OR, over some of its causes; or None, for two equal variables."""
     owner: int | None
     """The variable whose being set makes it 1."""
+    lone_place: int | None = None
+    """If all its variables are known, it has an axis of one state in this place."""
+
+    @property
+    def scope(self) -> tuple[int, ...]:
+        unknown = tuple(place for place in self.places if place != KNOWN)
+        return unknown if self.lone_place is None else (self.lone_place,)
 
 
 class _Kinds(NamedTuple):
@@ -177,12 +183,42 @@ class Reduction:
     def family_tables(self) -> list[FactorTable]:
         """The tables of the inner variables that are no noisy-ORs."""
         tables = []
-        as_parent = np.where(self.known, KNOWN, self._place)
+        place = np.where(self.known, KNOWN, self._place).tolist()
         for variable in self.used[self.inner].tolist():
             if family := self.net.families.get(variable):
-                places = (*as_parent[list(family.parents)].tolist(), int(self._place[variable]))
-                tables.append(FactorTable(places, variable, self.owner(variable)))
+                places = tuple(place[member] for member in (*family.parents, variable))
+                lone_place = int(self._place[variable]) if max(places) == KNOWN else None
+                tables.append(FactorTable(places, variable, self.owner(variable), lone_place))
         return tables
+
+    @cached_property
+    def states(self) -> list[int]:
+        """`[variable of the tree]`: the length of its axis. A table's known variable needs none."""
+        variables = self.used[self.roots.start : self.inner.stop]
+        states = np.where(self.known[variables] & ~self.net.is_noisy_or[variables], 1, self.net.states[variables])
+        return [*states.tolist(), *[2] * len(self.with_background)]
+
+    @cached_property
+    def many_valued(self) -> np.ndarray:
+        """The places in the tree of the unknown variables that are not just absent or present."""
+        variables = self.used[self.roots.start : self.inner.stop]
+        return np.flatnonzero(self.net.is_many_valued[variables] & ~self.known[variables])
+
+    @cached_property
+    def first_states(self) -> np.ndarray:
+        """Where each of those starts, and the last ends, when their states are laid end to end."""
+        return np.r_[0, np.cumsum(np.take(self.states, self.many_valued), dtype=np.intp)]
+
+    def rows_of_marginals(self, asked: np.ndarray) -> np.ndarray:
+        """Where a result has each of these variables; or −1, for one that is not computed."""
+        row = self.row[self.net.variable_of[asked]]
+        found = np.where((row >= self.loose.start) & (row < self.inner.stop), row - self.loose.start, -1)
+        if len(self.net.columns):
+            first = np.full(len(self.used) + 1, -1)
+            first[self.roots.start + self.many_valued] = self.inner.stop - self.loose.start + self.first_states[:-1]
+            of_level = np.where(first[row] < 0, -1, first[row] + self.net.state_of[asked])
+            found = np.where(self.net.variable_of[asked] == asked, found, of_level)
+        return found
 
     def owner(self, variable: int) -> int | None:
         """The variable, as the `owner` of a `FactorTable` names it."""

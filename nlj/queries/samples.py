@@ -88,16 +88,22 @@ class WorldSampler:
         """A case for each of these rows of the design, from `weights[feature]` or `weights[feature, case]`."""
         cases = self.findings.cases.select(rows)
 
-        def coin(feature: int) -> np.ndarray:
-            return uniforms([*key, feature], start, len(rows)) < weights[feature]
+        def coin(feature: int, row: np.ndarray | int = 0) -> np.ndarray:
+            is_by_case = weights.ndim > 1 and np.ndim(row)
+            chance = weights[feature + row, np.arange(len(rows))] if is_by_case else weights[feature + row]
+            return uniforms([*key, feature], start, len(rows)) < chance
 
-        effects, settings = {}, {}
-        states = Mechanism(self.graph, cases, range(len(self.graph.nodes))).play_out(coin, len(rows))
-        for node, present in enumerate(states):
-            effect = self.graph.indicators[node]
-            name, level = effect.column, effect.level
-            has_level = present != effect.negated
-            effects[name] = present.astype(np.int8) if level is None else np.where(has_level, level, OTHER_LEVEL)
+        graph, effects, settings = self.graph, {}, {}
+        states = Mechanism(graph, cases, range(len(graph.nodes)), looks_up=True).play_out(coin, len(rows))
+        for node in (node for node in range(len(graph.nodes)) if not graph.earlier(node)):
+            effect, siblings = graph.indicators[node], graph.siblings(node)
+            name = effect.column
+            if effect.level is None:
+                effects[name] = states[node].astype(np.int8)
+            else:
+                levels = np.array([*(graph.indicators[each].level for each in siblings), OTHER_LEVEL], object)
+                has_level = [*(states[each] != effect.negated for each in siblings), np.ones(len(rows), bool)]
+                effects[name] = levels[np.argmax(has_level, axis=0)]
             if self.findings.cases.is_set[node].any():
                 settings[DO_PREFIX + name] = pd.Series(effects[name]).convert_dtypes().where(cases.is_set[node])
         design = self._design.iloc[rows].reset_index(drop=True)

@@ -19,12 +19,18 @@ from nlj.queries.tree_plan import TreePlan, plan_of
 from nlj.util.backend import Number
 
 
-def traced_log_prob(net: Primitives, pattern: Pattern, weights: Number, cases: Cases) -> Array:
-    """`[case]`. The weights and the cases' values may be traced."""
-    plan = plan_of(net, pattern, cases.values.shape[1])
+def plan_for(net: Primitives, cases: Cases) -> TreePlan:
+    """The plan for cases of a graph's indicators whose values may change, but not which of them are known."""
+    pattern = Pattern.of(net.levels.with_any_state(net.lowered(cases)), asked=np.zeros(net.size, bool))
+    return plan_of(net, pattern, cases.size)
+
+
+def traced_log_prob(plan: TreePlan, weights: Number, cases: Cases, values: Number) -> Array:
+    """`[case]`. The weights may be traced, and so may the `values` that take the place of the cases' own."""
     plan.check_feasible()
-    used = plan.reduction.used
-    return _differentiable(plan)(jnp.asarray(weights), jnp.asarray(cases.values)[used], cases.is_set[used])
+    net, used = plan.reduction.net, plan.reduction.used
+    lowered = net.levels.lowered(net.padded(cases), net.padded(cases._replace(values=values)).values)
+    return _differentiable(plan)(jnp.asarray(weights), jnp.asarray(lowered.values)[used], lowered.is_set[used])
 
 
 @lru_cache(maxsize=16)

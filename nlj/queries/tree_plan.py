@@ -16,7 +16,7 @@ import numpy as np
 
 from nlj.queries.junction_tree import CliqueStep, steps_of
 from nlj.queries.primitives import Primitives
-from nlj.queries.reduction import KNOWN, FactorTable, NoisyOr, Pattern, Reduction
+from nlj.queries.reduction import FactorTable, NoisyOr, Pattern, Reduction
 from nlj.queries.triangulation import Bucket, Clique, Problem, cliques_of, eliminate
 from nlj.util.errors import TooLargeError
 from nlj.util.limits import MAX_CLIQUE_ENTRIES, MAX_SUMMED_VARIABLES
@@ -31,12 +31,18 @@ _WIDEST_TABLES = (0, 4, 10, 22)
 _WIDEST_READ = 4
 """One that is read must wait for all its gates, so up to this it is always a table."""
 _MOST_ATTEMPTS = 24
+_HOPELESS = 2**7 * MAX_CLIQUE_ENTRIES
+"""Further attempts have not been seen to bring so large a tree within the limit."""
 _MOST_FOR_FILL_IN, _MOST_SWEPT = 2000, 512
 """Variables, and noisy-ORs with gates: those searches take a time that grows with the square."""
 _CASES_STEP = 16
 """The number of cases is rounded down to a power of this, so that like batches share a plan."""
-_SMALL_FOR_FEW, _SMALL_FOR_MANY = 8, 3
-"""Cliques are merged up to so many variables: with few cases, the time goes into calls and not into arithmetic."""
+_SMALL_FOR_FEW, _SMALL_FOR_MANY = 256, 8
+"""Cliques are merged up to so many entries: with few cases, the time goes into calls and not into arithmetic."""
+
+
+class TooWideError(TooLargeError):
+    """A question's tree is past the limit."""
 
 
 class Factors:
@@ -44,8 +50,8 @@ class Factors:
 
     def __init__(self, reduction: Reduction, gated: frozenset[int]) -> None:
         self.tables = list(reduction.family_tables)
-        self.size = reduction.size
-        """How many axes there are: the tree's variables, and then any that gates need."""
+        self.states = list(reduction.states)
+        """The lengths of the axes: the tree's variables, and then any that gates need."""
         self.gates: dict[int, list[tuple[int, int, int]]] = defaultdict(list)
         """Each cause's gates: the state in which it acts, the noisy-OR, and the weight's place in `gate_features`."""
         self.gate_features: list[int] = []
@@ -62,8 +68,8 @@ class Factors:
     def _add_gates(self, noisy_or: NoisyOr, owner: int | None, is_read: bool) -> None:
         axis = noisy_or.place
         if owner is not None or is_read:  # "on so far" must be an axis of its own
-            axis = self.size
-            self.size += 1
+            axis = len(self.states)
+            self.states.append(2)
             self.tables.append(FactorTable((axis, noisy_or.place), None, owner))
         if noisy_or.background is not None:
             self.starts[len(self.tables)] = noisy_or.background, axis
@@ -73,11 +79,11 @@ class Factors:
             self.gate_features.append(feature)
 
     def _problem(self) -> Problem:
-        scopes = [tuple(place for place in table.places if place != KNOWN) for table in self.tables]
+        scopes = [table.scope for table in self.tables]
         effects = {cause: [noisy_or for _, noisy_or, _ in own] for cause, own in self.gates.items()}
         acting_when_absent = {cause for cause, own in self.gates.items() for state, _, _ in own if not state}
         with_axes = acting_when_absent.union(*scopes)
-        return Problem(self.size, scopes, effects, plain=[cause for cause in self.gates if cause not in with_axes])
+        return Problem(self.states, scopes, effects, plain=[cause for cause in self.gates if cause not in with_axes])
 
 
 @dataclass(frozen=True, eq=False)
@@ -104,7 +110,7 @@ class TreePlan:
             )
             limit = f"2^{math.log2(MAX_CLIQUE_ENTRIES):.0f}"
             problem = f"they need tables of {cost} numbers for one case, where the limit is {limit}"
-        raise TooLargeError(
+        raise TooWideError(
             f"the network is too wide to sum exactly: it has {self.reduction.size:,} entangled unknowns, and "
             f"{problem}. Name fewer variables with --ask, give more of the causes, or leave out some of the effects "
             "that are present"
@@ -112,7 +118,7 @@ class TreePlan:
 
     @cached_property
     def steps(self) -> list[CliqueStep]:
-        return steps_of(self.cliques, self.factors.gates, self.factors.starts)
+        return steps_of(self.cliques, self.factors.states, self.factors.gates, self.factors.starts)
 
     @cached_property
     def without_axes(self) -> np.ndarray:
@@ -121,18 +127,30 @@ class TreePlan:
 
     @cached_property
     def own_states(self) -> Sparse:
-        """`[clique's state, (state, variable)]`: 1 where a state of a clique's own variables has that variable so."""
-        size = self.reduction.size
+        """1 where a state of a clique's own variables has a variable so.
+
+        The columns are `(absent or present, variable)`, and then the states of the many-valued variables.
+        """
+        reduction, states = self.reduction, self.factors.states
+        size = reduction.size
+        first_state = dict(
+            zip(reduction.many_valued.tolist(), (2 * size + reduction.first_states).tolist(), strict=False)
+        )
         rows, columns = [], []
         row = 0
         for clique in self.cliques:
-            for states in product((0, 1), repeat=clique.own) if clique.own else ():
-                for variable, state in zip(clique.scope, states, strict=False):
-                    if variable < size:  # an axis that gates added is no variable
+            own = clique.scope[: clique.own]
+            for joint in product(*(range(states[variable]) for variable in own)) if own else ():
+                for variable, state in zip(own, joint, strict=True):
+                    if variable in first_state:
+                        rows.append(row)
+                        columns.append(first_state[variable] + state)
+                    elif variable < size and states[variable] > 1:  # an axis that gates added is no variable
                         rows.append(row)
                         columns.append(state * size + variable)
                 row += 1
-        return Sparse.of_ones(np.array(rows, np.intp), np.array(columns, np.intp), (row, 2 * size))
+        shape = row, 2 * size + int(reduction.first_states[-1])
+        return Sparse.of_ones(np.array(rows, np.intp), np.array(columns, np.intp), shape)
 
 
 def plan_of(net: Primitives, pattern: Pattern, cases: int, folds: bool = True) -> TreePlan:
@@ -188,13 +206,16 @@ class _Search:
             factors = self._factors_of(gated)
             is_mostly_plain = 2 * len(factors.problem.plain) > len(factors.gates)
             yield 0, factors, is_mostly_plain and len(gated) <= _MOST_SWEPT
-        if self._reduction.size > _MOST_FOR_FILL_IN:
+        has_gates = bool(self._choices[0]) and len(self._choices[-1]) + len(self._choices[0]) > len(
+            self._reduction.family_tables
+        )
+        if self._reduction.size > _MOST_FOR_FILL_IN or (has_gates and self._best.entries > _HOPELESS):
             return
         if self._best.sweeps:  # another sweep is far quicker than least fill-in, and likelier to gain
             yield from self._repeats()
         for gated in self._choices:
             yield 1, self._factors_of(gated), False
-        if self._best.entries < math.inf and not self._best.sweeps:
+        if self._best.entries < _HOPELESS and not self._best.sweeps:
             yield from self._repeats()
 
     def _repeats(self) -> Iterator[tuple[int, Factors, bool]]:

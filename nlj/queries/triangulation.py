@@ -1,4 +1,4 @@
-"""The order in which to sum out a network's binary variables, and the tree of cliques that it gives.
+"""The order in which to sum out a network's variables, and the tree of cliques that it gives.
 
 A set of variables is an integer's bits. Besides tables there are **gates**. A noisy-OR that has gates is one axis, "on
 so far", which exactly one message holds at a time. Summing out a cause takes that message in and applies the cause's
@@ -9,6 +9,7 @@ its gates make of that message.
 """
 
 import heapq
+import math
 import operator
 import random
 from collections import defaultdict
@@ -16,8 +17,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from functools import reduce
 from typing import NamedTuple
 
-_MOST_OWN = 7
-"""Variables that one clique sums out. Their potentials are multiplied out in full."""
+_MOST_OWN = 128
+"""The joint states of the variables that one clique sums out. Their potentials are multiplied out in full."""
 _MOST_OPEN = 48
 """Noisy-ORs open at once, past which a sweep is hopeless."""
 _NEARLY_CLOSED = 3
@@ -29,13 +30,37 @@ _SCORE_NOISE, _LEAST_SHARE = 0.5, 0.3
 
 
 class Problem(NamedTuple):
-    size: int
-    """The number of variables. Any that have no table and no gate are left out."""
+    states: list[int]
+    """How many each variable has. Any that have no table and no gate are left out."""
     tables: list[tuple[int, ...]]
     """Each one's variables. A noisy-OR that has gates starts in a table of its own, with nothing else."""
     gates: dict[int, list[int]]
     """For a cause, the noisy-ORs on which it acts."""
     plain: list[int]
+
+
+class _Sizes:
+    """Measures sets of variables. Those with one number of states are counted together."""
+
+    def __init__(self, states: Sequence[int]) -> None:
+        by_number = defaultdict(list)
+        for variable, number in enumerate(states):
+            by_number[number].append(variable)
+        self._sets = [(number, _set_of(variables)) for number, variables in by_number.items() if number != 2]
+        self._others = reduce(operator.or_, (variables for _, variables in self._sets), 0)
+
+    def entries(self, scope: int) -> int:
+        """The number of their joint states."""
+        if not (others := scope & self._others):
+            return 1 << scope.bit_count()
+        entries = 1 << (scope ^ others).bit_count()
+        for number, variables in self._sets:
+            if own := others & variables:
+                entries *= number ** own.bit_count()
+        return entries
+
+    def bits(self, scope: int) -> float:
+        return math.log2(self.entries(scope)) if scope & self._others else scope.bit_count()
 
 
 class Bucket(NamedTuple):
@@ -47,10 +72,6 @@ class Bucket(NamedTuple):
     """Tables; and, numbered after them, the messages of earlier buckets."""
     causes: tuple[int, ...] = ()
 
-    @property
-    def entries(self) -> int:
-        return (1 + len(self.causes)) << self.scope.bit_count()
-
 
 class Clique(NamedTuple):
     scope: tuple[int, ...]
@@ -60,14 +81,11 @@ class Clique(NamedTuple):
     tables: tuple[int, ...]
     children: tuple[int, ...]
     causes: tuple[int, ...]
+    entries: int
 
     @property
     def separator(self) -> tuple[int, ...]:
         return self.scope[self.own :]
-
-    @property
-    def entries(self) -> int:
-        return (1 + len(self.causes)) << len(self.scope)
 
 
 def _members(variables: int) -> list[int]:
@@ -184,7 +202,9 @@ class _Elimination:
         self._gates = {cause: set(noisy_ors) for cause, noisy_ors in problem.gates.items()}
         self._scopes = list(map(_set_of, problem.tables))
         """Each factor's variables."""
-        self._factors_of: list[set[int]] = [set() for _ in range(problem.size)]
+        self._factors_of: list[set[int]] = [set() for _ in problem.states]
+        self._sizes = _Sizes(problem.states)
+        self._bits = [math.log2(states) for states in problem.states]
         self._awaited: dict[int, int] = {}
         """The variables that must be summed out before each one."""
         self._holder: dict[int, int] = {}
@@ -226,13 +246,13 @@ class _Elimination:
                 scope ^= 1 << noisy_or
         return scope
 
-    def message_size(self, variable: int) -> int:
-        return self._left_after(variable).bit_count()
+    def message_size(self, variable: int) -> float:
+        return self._sizes.bits(self._left_after(variable))
 
-    def fill_in(self, variable: int) -> int:
-        """Twice the number of pairs that its message would be the first to join."""
-        scope = self._left_after(variable)
-        return sum((scope & ~self._scope(self._factors_of[other])).bit_count() for other in _members(scope))
+    def fill_in(self, variable: int) -> float:
+        """Twice the number of pairs that its message would be the first to join, each by the product of their bits."""
+        scope, bits = self._left_after(variable), self._sizes.bits
+        return sum(self._bits[other] * bits(scope & ~self._scope(self._factors_of[other])) for other in _members(scope))
 
     def sum_out(self, variable: int) -> int:
         """Returns the variables whose scores this changes."""
@@ -252,7 +272,7 @@ class _Elimination:
         """Its message takes the place of its factors."""
         factor = len(self._scopes)
         self.buckets.append(bucket)
-        self.entries += bucket.entries
+        self.entries += (1 + len(bucket.causes)) * self._sizes.entries(bucket.scope)
         self._scopes.append(message)
         affected = message
         for other in _members(message):
@@ -284,26 +304,29 @@ class _Merged(NamedTuple):
 
     scope: int
     own: int
+    """The variables that it sums out."""
     factors: list[int]
 
-    def can_take(self, child: "_Merged", small: int) -> bool:
+    def can_take(self, child: "_Merged", sizes: _Sizes, small: int) -> bool:
         scope = self.scope | child.scope
-        return self.own + child.own <= _MOST_OWN and (scope == child.scope or scope.bit_count() <= small)
+        return sizes.entries(self.own | child.own) <= _MOST_OWN and (
+            scope == child.scope or sizes.entries(scope) <= small
+        )
 
 
 def cliques_of(problem: Problem, buckets: Sequence[Bucket], small: int) -> list[Clique]:
     """Children first. A bucket takes in a child whose scope holds its own, or if together they are `small`."""
-    first_message = len(problem.tables)
+    first_message, sizes = len(problem.tables), _Sizes(problem.states)
     merged: dict[int, _Merged] = {}  # by the number of its message
     without_gates = set()
     for message, bucket in enumerate(buckets, first_message):
         if bucket.variable is not None and bucket.variable not in problem.gates:
             without_gates.add(message)
-        clique = _Merged(bucket.scope, int(bucket.variable is not None), [])
+        clique = _Merged(bucket.scope, 0 if bucket.variable is None else 1 << bucket.variable, [])
         for factor in sorted(bucket.factors):
-            if message in without_gates and factor in without_gates and clique.can_take(merged[factor], small):
+            if message in without_gates and factor in without_gates and clique.can_take(merged[factor], sizes, small):
                 child = merged.pop(factor)
-                clique = _Merged(clique.scope | child.scope, clique.own + child.own, clique.factors + child.factors)
+                clique = _Merged(clique.scope | child.scope, clique.own | child.own, clique.factors + child.factors)
             else:
                 clique.factors.append(factor)
         merged[message] = clique
@@ -313,10 +336,11 @@ def cliques_of(problem: Problem, buckets: Sequence[Bucket], small: int) -> list[
     return [
         Clique(
             scope=tuple(sorted(_members(scope), key=turn.__getitem__)),
-            own=own,
+            own=own.bit_count(),
             tables=tuple([factor for factor in factors if factor < first_message]),
             children=tuple([number[factor] for factor in factors if factor >= first_message]),
             causes=buckets[message - first_message].causes,
+            entries=(1 + len(buckets[message - first_message].causes)) * sizes.entries(scope),
         )
         for message, (scope, own, factors) in merged.items()
     ]

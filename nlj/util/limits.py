@@ -59,6 +59,7 @@ MAX_ENTANGLED_WEIGHTS = 2 * MAX_FITTED_WEIGHTS
 # Queries
 MAX_CLIQUE_ENTRIES = 2**27
 """In the cliques of one case, which take about 14 bytes each."""
+MAX_EXPLANATIONS = 1000
 MAX_SUMMED_VARIABLES = 30_000
 """In the junction tree."""
 MAX_UNCERTAIN_COINS = 22

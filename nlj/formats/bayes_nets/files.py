@@ -9,7 +9,7 @@ from xml.etree import ElementTree
 
 from nlj.formats.bayes_nets import bif, hugin, uai, xdsl
 from nlj.formats.bayes_nets.libraries import pgmpy_errors
-from nlj.formats.bayes_nets.nodes import Node, check_declarations, checked_node
+from nlj.formats.bayes_nets.nodes import Node, NoisyMaxNode, check_declarations, checked_node
 from nlj.io.contents import READ_ERRORS, SizeLimit, as_text, read_content
 from nlj.model.graph import parents_first
 from nlj.util.errors import InputError, TooLargeError, input_error, require_extra
@@ -29,7 +29,7 @@ def format_of(path: str | os.PathLike[str]) -> str | None:
     return _FORMATS.get(Path(os.fspath(path).lower().removesuffix(".gz")).suffix)
 
 
-def read_nodes(path: str | os.PathLike[str]) -> list[Node]:
+def read_nodes(path: str | os.PathLike[str]) -> Sequence[Node | NoisyMaxNode]:
     """The nodes of a file, in its order. One whose suffix names no format is taken for BIF."""
     kind = format_of(path) or "BIF"
     try:
@@ -59,7 +59,7 @@ def write_nodes(nodes: Sequence[Node], path: str | os.PathLike[str]) -> None:
         temporary.write_bytes(content)
 
 
-def _read_xml(content: bytes) -> list[Node]:
+def _read_xml(content: bytes) -> Sequence[Node | NoisyMaxNode]:
     """XMLBIF or XDSL, as its first tag says. Both are saved as .xml."""
     try:
         root = ElementTree.fromstring(content)
@@ -96,7 +96,7 @@ def _read_xmlbif(content: bytes) -> list[Node]:
     return [checked_node(name, states[name], parents[name], reader.variable_CPD[name].T) for name in states]
 
 
-_READERS: dict[str, Callable[[bytes], list[Node]]] = {
+_READERS: dict[str, Callable[[bytes], Sequence[Node | NoisyMaxNode]]] = {
     "BIF": lambda content: bif.read(as_text(content).read()),
     "XMLBIF": _read_xml,
     "XDSL": _read_xml,

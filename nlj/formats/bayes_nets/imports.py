@@ -6,24 +6,23 @@ from typing import Any
 
 from nlj.formats.bayes_nets.files import read_nodes
 from nlj.formats.bayes_nets.libraries import nodes_of_library
-from nlj.formats.bayes_nets.nodes import Node, NoisyOrNode
+from nlj.formats.bayes_nets.nodes import Node, NoisyMaxNode
 from nlj.formats.bayes_nets.to_circuits import circuits_of
 from nlj.model.circuits import EXACT, Circuit
 
 
 def from_network(source: Any, *, tolerance: float = EXACT, recode: bool = True) -> dict[str, Circuit]:
-    """A circuit for each two-state node of a Bayes net. `tolerance` and `recode` are those of `represent`.
+    """The circuits of a Bayes net, by their effects. `tolerance` and `recode` are those of `represent`.
 
-    A node is present in the state that a table would read as true (yes, 1, T…), or in the one called present, positive
-    or on; failing those, in its second state. A node of more states becomes levels of its children's circuits, and has
-    no circuit of its own.
+    A node whose two states read as yes and no has one. Any other has one for each state, such as `fever[high]`, which
+    gives its chance where no earlier state holds.
 
     Args:
         source: the path of a BIF, XMLBIF, XDSL, NET or UAI file, which may be gzipped; a pgmpy network or
             `TabularCPD`; or a pyAgrum `BayesNet`.
     """
-    return circuits_of(nodes_in(source), tolerance, recode)
+    return {circuit.effect: circuit for circuit in circuits_of(nodes_in(source), tolerance, recode)}
 
 
-def nodes_in(source: Any) -> Sequence[Node | NoisyOrNode]:
+def nodes_in(source: Any) -> Sequence[Node | NoisyMaxNode]:
     return read_nodes(source) if isinstance(source, str | os.PathLike) else nodes_of_library(source)

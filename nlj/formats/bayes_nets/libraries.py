@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from nlj.formats.bayes_nets.nodes import Node, NoisyOrNode, States, check_rows, checked_node, shape_of
+from nlj.formats.bayes_nets.nodes import Node, NoisyMaxNode, States, check_rows, checked_node, shape_of
 from nlj.util.errors import InputError, TooLargeError
 from nlj.util.limits import MAX_NODE_PARENTS
 
@@ -56,14 +56,14 @@ def as_pyagrum(nodes: Sequence[Node]) -> Any:
     return net
 
 
-def nodes_of_library(source: Any) -> list[Node | NoisyOrNode]:
+def nodes_of_library(source: Any) -> list[Node | NoisyMaxNode]:
     """From a pgmpy network or `TabularCPD`, a pyAgrum `BayesNet`, or an instance of a subclass of one."""
     packages = {kind.__module__.partition(".")[0] for kind in type(source).__mro__}
     if "pgmpy" in packages:
         tables = source.get_cpds() if hasattr(source, "get_cpds") else [source]
         if not tables:
             raise InputError("this pgmpy network has no tables")
-        nodes: list[Node | NoisyOrNode] = list(map(_pgmpy_node, tables))
+        nodes: list[Node | NoisyMaxNode] = list(map(_pgmpy_node, tables))
         if hasattr(source, "check_model"):  # such as a variable whose states have another order in one table
             with pgmpy_errors():
                 source.check_model()
@@ -96,7 +96,7 @@ def pyagrum_table(cpt: Any) -> tuple[list[Any], np.ndarray]:
     return variables[::-1], plain.fillWith(cpt).toarray().copy()
 
 
-def _pyagrum_node(cpt: Any) -> Node | NoisyOrNode:
+def _pyagrum_node(cpt: Any) -> Node | NoisyMaxNode:
     own, *others = cpt.variablesSequence()
     name, states = own.name(), tuple(own.labels())
     parents = {variable.name(): tuple(variable.labels()) for variable in others}
@@ -104,7 +104,7 @@ def _pyagrum_node(cpt: Any) -> Node | NoisyOrNode:
     stores_no_table = cpt.memoryFootprint() < math.prod(shape)
     if len(parents) > _TABULATED_PARENTS and {len(states), *shape} == {2} and stores_no_table:
         if (weights := _noisy_or_weights(cpt, name, parents)) is not None:
-            return NoisyOrNode(name, states, parents, weights)
+            return NoisyMaxNode.noisy_or(name, states, parents, weights)
         if len(parents) > MAX_NODE_PARENTS:
             raise TooLargeError(f"node {name} has {len(parents)} parents, too many for a table, and is no noisy-OR")
     check_rows(name, shape)

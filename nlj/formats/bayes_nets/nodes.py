@@ -27,14 +27,21 @@ class Node(NamedTuple):
     """P(state | parents), `[parent 1, …, parent n, state]`."""
 
 
-class NoisyOrNode(NamedTuple):
-    """A node with too many parents for a table. It and they have two states, of which the second is the active one."""
+class NoisyMaxNode(NamedTuple):
+    """A node that takes the highest of the states which its leak and its parents would each give it alone."""
 
     name: str
     states: States
+    """The highest first."""
     parents: dict[str, States]
-    weights: np.ndarray
-    """The leak, then each parent's weight, which excludes the leak."""
+    chances: np.ndarray
+    """`[source, state]`: for the leak, and then for each state of each parent. A parent's excludes the leak."""
+
+    @classmethod
+    def noisy_or(cls, name: str, states: States, parents: dict[str, States], weights: np.ndarray) -> "NoisyMaxNode":
+        """Each variable's second state is the active one. The `weights` are the leak's and then the parents'."""
+        by_source = np.r_[weights[0], np.c_[0 * weights[1:], weights[1:]].ravel()]
+        return cls(name, states[::-1], parents, np.c_[by_source, 1 - by_source])
 
 
 def shape_of(parents: Mapping[str, States]) -> tuple[int, ...]:
