@@ -26,6 +26,8 @@ NOTHING = np.zeros(0, np.intp)
 """This is asked for where only the probability of the findings is wanted."""
 _MOST_FOR_ANY_PATTERN = 512
 """Variables. A larger network is never planned whole just to save planning for each query."""
+_MANY_EFFECTS = 1024
+"""A tree for so many takes long to plan, so that of the findings alone is tried first."""
 _VARIABLE_ENTRIES = 8
 """What a variable costs outside the cliques."""
 _LEAST_BLOCK, _MOST_BLOCK_ENTRIES = 32, 2**24
@@ -139,6 +141,8 @@ class Engine:
             return self._run(plan, cases, asked)
         size = cases.values.shape[1]
         is_asked = self.net.flags(self.net.variable_of[asked])
+        if size == 1 and np.count_nonzero(is_asked & self.net.has_parents) > _MANY_EFFECTS:
+            plan_of(self.net, Pattern.of(cases, np.zeros_like(is_asked)), size).check_feasible()
         plan = plan_of(self.net, Pattern.of(cases, is_asked), size)
         if plan.entries > PLANNING * plan.reduction.size or not plan.is_feasible:
             if groups := self._groups_to_plan_apart(plan, cases, is_asked):

@@ -78,7 +78,7 @@ def explanation_records(
 
 def _by_program(engine: Engine, case: Cases, targets: list[Unknown], top: int, log_prob: float) -> Explanations | None:
     """None if other unknowns would have to be summed out, or if no state is found."""
-    from nlj.queries.integer_program import most_probable
+    from nlj.queries.branch_and_cut import most_probable
 
     net = engine.net
     variables = net.variable_of[[target.indicators[0] for target in targets]]

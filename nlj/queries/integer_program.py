@@ -1,4 +1,4 @@
-"""The most probable states of all of a case's unknowns, by mixed-integer linear programs.
+"""The joint probability of a case's unknowns, as a mixed-integer linear program.
 
 Each state of a variable has a column that is 0 or 1, and each entry of a table one that must agree with those. The log
 g of a wide noisy-OR's chance is concave in its θ, so it has a column that lies under **cuts**. With h the function that
@@ -6,94 +6,102 @@ is g's tangent up to a point c, and g beyond it,
 
     g(θ₀ + Σ θᵢ·xᵢ) ≤ h(θ₀) + Σ [h(θ₀ + θᵢ) − h(θ₀)]·xᵢ,
 
-and the two are equal where the sum is c. Cuts are added at each solution until one is scored rightly, which proves it.
+and the two are equal where the sum is c. The cuts touch on a grid, so the program may overrate a state a little.
 """
 
-import time
 from functools import reduce
+from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
-from scipy.optimize import Bounds, LinearConstraint, milp
 
 from nlj.queries.joint import RULED_OUT, SEEN_PRESENT, Joint, Table, log_present
+from nlj.util.backend import Number
 
-_FIRST_CUTS = (0.0, 0.03, 0.3, 1.5)
-"""Where the first cuts touch, in θ above the background."""
+_CUTS = 48
+_FIRST_CUTS = (0, 32)
+"""Each wide noisy-OR has so many, and a search always keeps these."""
+_LEAST_THETA, _MOST_THETA = 1e-6, 8.0
+"""No cut touches under the first, where its slope would be too steep for a solver. Past the second, g is flat."""
 _TABLED_LINKS = 2
 """A noisy-OR that is itself unknown, and has no more links than this, is a table."""
-_ACCURACY = 1e-6
-_SECONDS = 20
-"""After so long, the best that has been found is given with no proof."""
-_LEAST_THETA = 1e-9
-"""No cut touches under this, where its slope would be too steep for the solver."""
 
 
-def most_probable(joint: Joint, top: int) -> tuple[np.ndarray, bool]:
-    """`[unknown, rank]`: up to so many of the possible states, best first; and whether that is proved."""
-    program, deadline = _Program(joint), time.monotonic() + _SECONDS
-    seen: dict[bytes, tuple[float, np.ndarray]] = {}
-    proved = list[bytes]()
-    is_proved = True
-    while len(proved) < top:
-        states, bound, is_optimal = program.solve(deadline - time.monotonic())
-        if states is not None and (value := program.value(states)) > -np.inf:
-            seen[states.tobytes()] = value, states
-        if not is_optimal:
-            is_proved = False
-            break
-        if states is None:
-            break
-        proved = [key for key, (own, _) in seen.items() if own > bound - _ACCURACY * (1 + abs(bound))]
-        program.add_cuts(states)
-        program.exclude(states)
-    ranked = sorted(seen.values(), key=lambda each: -each[0])[:top]
-    return np.array([states for _, states in ranked], int).reshape(-1, len(joint.states)).T, is_proved
+class Constraints(NamedTuple):
+    rows: sparse.csr_array
+    limits: np.ndarray
 
 
-class _Program:
-    """Its columns and rows grow as it is built, and its rows as it is solved."""
+class _Rows:
+    """Constraints, as they are built."""
+
+    def __init__(self) -> None:
+        self._entries = [(np.zeros(0, np.intp), np.zeros(0, np.intp), np.zeros(0))]
+        self._limits = [np.zeros(0)]
+        self._count = 0
+
+    def add(self, rows: np.ndarray, columns: np.ndarray, values: Number, limits: np.ndarray) -> None:
+        """Add some rows, which are numbered from 0, by their entries."""
+        self._entries.append((self._count + rows, columns, np.broadcast_to(values, len(rows))))
+        self._limits.append(limits)
+        self._count += len(limits)
+
+    def built(self, width: int) -> Constraints:
+        rows, columns, values = map(np.concatenate, zip(*self._entries, strict=True))
+        matrix = sparse.csr_array((values, (rows, columns)), (self._count, width))
+        return Constraints(matrix, np.concatenate(self._limits))
+
+
+class IntegerProgram:
+    """Maximise `gains` times the columns, within their `bounds`, where rows are `exactly` or `at_most` their limits."""
 
     def __init__(self, joint: Joint) -> None:
-        self._joint = joint
-        self._gains, self._least, self._most = list[np.ndarray](), list[np.ndarray](), list[np.ndarray]()
-        self._entries: list[tuple[np.ndarray, ...]] = []
-        self._limits: list[np.ndarray] = []
-        self._first = joint.states.cumsum() - joint.states
+        self._joint, ors = joint, joint.noisy_ors
+        self._gains: list[np.ndarray] = []
+        self._exactly, self._at_most = _Rows(), _Rows()
+        self.first = joint.states.cumsum() - joint.states
         """`[unknown]`: the column of its first state."""
-        gains = np.zeros(joint.states.sum())
-        gains[self._first[joint.states == 2] + 1] = joint.log_odds[joint.states == 2]
-        is_allowed = np.ones(len(gains))
-        unknown, state = np.nonzero(joint.is_barred)
-        is_allowed[self._first[unknown] + state] = 0
-        self._size = len(self._columns(gains, 0, is_allowed))
-        self._rows(np.arange(len(joint.states)).repeat(joint.states), np.arange(self._size), 1, 1, 1)
-
-        ors = joint.noisy_ors
-        self._literals = self._first[ors.cause] + ors.state
+        self.unknown_of = np.arange(len(joint.states)).repeat(joint.states)
+        self.size = len(self.unknown_of)
+        """How many columns are states. They come first."""
+        self._literals = self.first[ors.cause] + ors.state
+        self._add_states()
         is_narrow = (ors.effect != SEEN_PRESENT) & (np.bincount(ors.owner, minlength=len(ors.effect)) <= _TABLED_LINKS)
-        for table in (*joint.tables, *map(self._as_table, np.flatnonzero(is_narrow))):
+        for table in (*joint.tables, *map(self._as_table, np.flatnonzero(is_narrow).tolist())):
             self._add_table(table)
-        self._wide = np.flatnonzero(~is_narrow)
-        self._logs = self._columns(np.ones(len(self._wide)), -RULED_OUT, 0)
+        self._wide, self._links = np.flatnonzero(~is_narrow), np.flatnonzero(~is_narrow[ors.owner])
         self._add_absences()
-        for above in _FIRST_CUTS:
-            self._cut(np.arange(len(self._wide)), ors.background[self._wide] + above)
+        self._logs = self._columns(np.ones(len(self._wide)))
 
-    def _columns(self, gains: np.ndarray, least: float = 0, most: np.ndarray | float = 1) -> np.ndarray:
+        self.gains = np.concatenate(self._gains)
+        width = len(self.gains)
+        self.exactly, self.at_most, self.cuts = (
+            own.built(width) for own in (self._exactly, self._at_most, self._cuts())
+        )
+        self.cut_shape = _CUTS, len(self._wide)
+        self.first_cuts = np.arange(len(self.cuts.limits)).reshape(self.cut_shape)[list(_FIRST_CUTS)].ravel()
+        self.is_whole = np.arange(width) < width - len(self._logs)
+        """`[column]`: whether it is 0 or 1 in any solution."""
+        self.bounds = np.where(self.is_whole[:, None], [[0, 1]], [[-RULED_OUT, 0]])
+        self.is_allowed = np.ones(width, bool)
+        unknown, state = np.nonzero(joint.is_barred)
+        self.is_allowed[self.first[unknown] + state] = False
+        self.stakes = (1 + np.bincount(ors.cause, -np.expm1(-ors.theta), len(joint.states)))[self.unknown_of]
+        """`[state]`: roughly how much depends on it."""
+
+    def likeliest(self, shares: np.ndarray) -> np.ndarray:
+        """`[unknown]`: its state that has the largest of the `shares[state]`."""
+        return np.lexsort((-shares, self.unknown_of))[self.first] - self.first
+
+    def _columns(self, gains: np.ndarray) -> np.ndarray:
         start = sum(map(len, self._gains))
-        for fields, own in ((self._gains, gains), (self._least, least), (self._most, most)):
-            fields.append(np.broadcast_to(own, len(gains)))
+        self._gains.append(gains)
         return start + np.arange(len(gains))
 
-    def _rows(
-        self, rows: np.ndarray, columns: np.ndarray, values: np.ndarray | float, least: object, most: object
-    ) -> None:
-        """Add some rows, which are numbered from 0, by their entries."""
-        if len(rows):
-            start = sum(limits.shape[1] for limits in self._limits)
-            self._entries.append(tuple(np.broadcast_arrays(start + rows, columns, values)))
-            self._limits.append(np.array(np.broadcast_arrays(least, most, np.zeros(rows.max() + 1))[:2], float))
+    def _add_states(self) -> None:
+        joint, gains = self._joint, np.zeros(self.size)
+        gains[self.first[joint.states == 2] + 1] = joint.log_odds[joint.states == 2]
+        self._exactly.add(self.unknown_of, self._columns(gains), 1, np.ones(len(joint.states)))
 
     def _as_table(self, noisy_or: int) -> Table:
         ors = self._joint.noisy_ors
@@ -102,9 +110,8 @@ class _Program:
         states = dict(zip(causes.tolist(), np.indices((2,) * len(causes)), strict=True))
         theta = reduce(np.add, (ors.theta[link] * (states[ors.cause[link]] == ors.state[link]) for link in links))
         theta += ors.background[noisy_or]
-        return Table(
-            [*states, ors.effect[noisy_or]], np.stack([-theta.clip(max=RULED_OUT), log_present(theta)], axis=-1)
-        )
+        logs = np.stack([-theta.clip(max=RULED_OUT), log_present(theta)], axis=-1)
+        return Table([*states, ors.effect[noisy_or]], logs)
 
     def _add_table(self, table: Table) -> None:
         """Its possible entries that have a member in some state add up to that state's column."""
@@ -113,80 +120,44 @@ class _Program:
         for member, states, size in zip(table.members, possible, table.logs.shape, strict=True):
             own = np.arange(size)
             signs = np.r_[np.ones(len(states)), -np.ones(size)]
-            self._rows(np.r_[states, own], np.r_[entries, self._first[member] + own], signs, 0, 0)
+            self._exactly.add(np.r_[states, own], np.r_[entries, self.first[member] + own], signs, np.zeros(size))
 
     def _add_absences(self) -> None:
         """Where a wide noisy-OR is absent, it pays its background's θ, and that of each link which is on."""
         ors = self._joint.noisy_ors
         unknown = self._wide[ors.effect[self._wide] != SEEN_PRESENT]
         links = np.flatnonzero(np.isin(ors.owner, unknown))
-        absent = self._first[ors.effect[np.r_[unknown, ors.owner[links]]]]
+        absent = self.first[ors.effect[np.r_[unknown, ors.owner[links]]]]
         pays = self._columns(-np.r_[ors.background[unknown], ors.theta[links]])
         rows = np.arange(len(pays))
         columns = np.r_[pays, absent, self._literals[links]]
-        values = np.r_[np.ones(len(pays)), -np.ones(len(pays) + len(links))]
-        self._rows(np.r_[rows, rows, rows[len(unknown) :]], columns, values, -1.0 * (rows >= len(unknown)), np.inf)
+        values = np.r_[-np.ones(len(pays)), np.ones(len(pays) + len(links))]
+        self._at_most.add(np.r_[rows, rows, rows[len(unknown) :]], columns, values, 1.0 * (rows >= len(unknown)))
 
-    def _cut(self, which: np.ndarray, touching: np.ndarray) -> None:
-        """Add a cut for these of the wide noisy-ORs."""
-        ors, own = self._joint.noisy_ors, self._wide[which]
-        links = np.flatnonzero(np.isin(ors.owner, own))
-        row = own.searchsorted(ors.owner[links])
-        is_at_background = touching <= ors.background[own]
-        touching = np.where(is_at_background, touching, np.maximum(touching, _LEAST_THETA))
-        slope = np.where(is_at_background, 0, 1 / np.expm1(np.maximum(touching, _LEAST_THETA)))
-
-        def bent(theta: np.ndarray, row: np.ndarray) -> np.ndarray:
-            return log_present(np.maximum(theta, touching[row])) - slope[row] * (touching[row] - theta).clip(0)
-
-        rows = np.arange(len(own))
-        at_background = bent(ors.background[own], rows)
-        rises = bent(ors.background[own][row] + ors.theta[links], row) - at_background[row]
-        unknown = np.flatnonzero(ors.effect[own] != SEEN_PRESENT)  # while it is absent, the cut gives way
-        columns = np.r_[self._logs[which], self._literals[links], self._first[ors.effect[own[unknown]]]]
-        values = np.r_[np.ones(len(own)), -rises, at_background[unknown]]
-        self._rows(np.r_[rows, row, unknown], columns, values, -np.inf, at_background)
-
-    def add_cuts(self, states: np.ndarray) -> None:
-        """Where the last solution overrated a noisy-OR."""
-        ors = self._joint.noisy_ors
-        thetas, effects = self._joint.thetas(states)[self._wide], ors.effect[self._wide]
-        is_present = (effects == SEEN_PRESENT) | (states[effects] == 1)
-        if len(
-            overrated := np.flatnonzero(is_present & (self._solution[self._logs] > log_present(thetas) + _ACCURACY))
-        ):
-            self._cut(overrated, thetas[overrated])
-
-    def exclude(self, states: np.ndarray) -> None:
-        self._rows(0 * states, self._first + states, 1, -np.inf, len(states) - 1)
-
-    def value(self, states: np.ndarray) -> float:
-        """The true objective; −∞ for an impossible state."""
-        joint, ors = self._joint, self._joint.noisy_ors
-        thetas = joint.thetas(states)
-        is_present = (ors.effect == SEEN_PRESENT) | (states[ors.effect] == 1)
-        of_tables = [table.logs[tuple(states[table.members])] for table in joint.tables]
-        terms = np.r_[np.where(is_present, log_present(thetas), -thetas), of_tables]
-        is_impossible = (terms <= -RULED_OUT).any() or joint.has_barred(states[:, None])[0]
-        return -np.inf if is_impossible else float(terms.sum() + joint.log_odds @ states)
-
-    def solve(self, seconds: float) -> tuple[np.ndarray | None, float, bool]:
-        """The states of the best solution, if there is one; its objective; and whether the solver finished."""
-        gains, least, most = map(np.concatenate, (self._gains, self._least, self._most))
-        rows, columns, values = map(np.concatenate, zip(*self._entries, strict=True))
-        limits = np.hstack(self._limits)
-        matrix = sparse.csr_array((values, (rows, columns)), (limits.shape[1], len(gains)))
-        options = {"time_limit": max(seconds, 0), "mip_rel_gap": 0}
-        is_whole = np.arange(len(gains)) < self._size
-        found = milp(
-            -gains,
-            constraints=LinearConstraint(matrix, *limits),
-            integrality=is_whole,
-            bounds=Bounds(least, most),
-            options=options,
+    def _cuts(self) -> _Rows:
+        """`[cut, wide noisy-OR]`. The first touches at the background. While a noisy-OR is absent, its cuts give way."""
+        ors, wide = self._joint.noisy_ors, self._wide
+        row, theta, background = wide.searchsorted(ors.owner[self._links]), ors.theta[self._links], ors.background[wide]
+        weakest = np.full(len(wide), _MOST_THETA)
+        np.minimum.at(weakest, row, theta)
+        above = np.geomspace(
+            weakest.clip(_LEAST_THETA), np.bincount(row, theta, len(wide)).clip(_LEAST_THETA, _MOST_THETA), _CUTS - 1
         )
-        is_finished = found.status in (0, 2)  # solved, or shown to have no solution
-        if found.x is None:
-            return None, -np.inf, is_finished
-        self._solution = found.x
-        return np.flatnonzero(found.x[: self._size] > 0.5) - self._first, -found.fun, is_finished
+        unknown = np.flatnonzero(ors.effect[wide] != SEEN_PRESENT)
+        rows = np.r_[np.arange(len(wide)), row, unknown]
+        columns = np.r_[self._logs, self._literals[self._links], self.first[ors.effect[wide[unknown]]]]
+        cuts = _Rows()
+        for touching in (None, *(background[None] + above)):
+            heights = _bent(background, touching)
+            rises = _bent(background[row] + theta, None if touching is None else touching[row]) - heights[row]
+            cuts.add(rows, columns, np.r_[np.ones(len(wide)), -rises, heights[unknown]], heights)
+        return cuts
+
+
+def _bent(theta: np.ndarray, touching: np.ndarray | None) -> np.ndarray:
+    """The function h; or with no point to touch, g itself."""
+    if touching is None:
+        return log_present(theta)
+    return log_present(np.maximum(theta, touching)) - (touching - theta).clip(0) / np.expm1(
+        touching.clip(max=RULED_OUT)
+    )

@@ -99,12 +99,17 @@ class Joint:
 
     def has_barred(self, states: np.ndarray) -> np.ndarray:
         """`[draw]`: whether any of `states[unknown, draw]` is barred."""
-        return np.where(states > 0, self.is_barred[:, 1:], self.is_barred[:, :1]).any(0)
+        return np.where(states > 0, self.is_barred[:, 1:], self.is_barred[:, :1]).max(0, initial=False)
 
-    def thetas(self, states: np.ndarray) -> np.ndarray:
-        """`[noisy-OR]`, where the unknowns have these states."""
+    def log_at(self, states: np.ndarray) -> float:
+        """The logarithm where the unknowns have these states; −∞ if they are impossible."""
         ors = self.noisy_ors
-        return ors.background + np.bincount(ors.owner, ors.theta * (states[ors.cause] == ors.state), len(ors.effect))
+        thetas = ors.background + np.bincount(ors.owner, ors.theta * (states[ors.cause] == ors.state), len(ors.effect))
+        is_present = (ors.effect == SEEN_PRESENT) | (states[ors.effect] == 1)
+        of_tables = [table.logs[tuple(states[table.members])] for table in self.tables]
+        terms = np.r_[np.where(is_present, log_present(thetas), -thetas), of_tables]
+        is_impossible = (terms <= -RULED_OUT).any() or self.has_barred(states[:, None])[0]
+        return -np.inf if is_impossible else float(terms.sum() + self.log_odds @ states)
 
 
 def log_present(theta: np.ndarray) -> np.ndarray:

@@ -28,7 +28,7 @@ def parts_of(net: Primitives, p: np.ndarray) -> np.ndarray:
     """`[variable]`: whether it is a part, at the weights `p[feature]`."""
     is_sure = (net.literal != ALWAYS) & (net.literal & 1 == 1) & (p[net.feature] == 1)
     has_one_reader = np.bincount(net.edges[0], minlength=net.size) == 1
-    return net.flags(net.literal[is_sure] >> 1) & has_one_reader & net.is_noisy_or & net.flags(net.edges[1])
+    return net.flags(net.literal[is_sure] >> 1) & has_one_reader & net.is_noisy_or & net.has_parents
 
 
 def merged(net: Primitives, is_part: np.ndarray, is_asked: np.ndarray) -> Merged | None:

@@ -8,6 +8,7 @@ on the way. So a variable also moves together with those whose factors are most 
 inverse, and the schedule does not depend on the states, so chains that share it are independent.
 """
 
+from functools import partial
 from typing import NamedTuple
 
 import jax
@@ -17,6 +18,7 @@ from jax import Array, lax
 from scipy import sparse
 
 from nlj.queries.joint import RULED_OUT, SEEN_PRESENT, Joint
+from nlj.util.backend import Number
 from nlj.util.blocks import bucket
 
 SNAPSHOTS, MOVES = 64, 128
@@ -25,64 +27,73 @@ SNAPSHOTS, MOVES = 64, 128
 _TOGETHER = 3
 _ABSENT, _QUANTUM = 2.0**16, 2.0**-35
 """A noisy-OR's argument has the first added while it is absent. θs are multiples of the second, so sums are exact."""
+_SMALL_THETA = 0.005
+"""Under this, two terms of its series give 1 − exp(−θ) to five digits, as the difference does above it."""
 _NOISY_OR = -1
-_FEW_FACTORS, _LEAST_WIDTH = 8, 64
-"""Moves are padded to the first, or else to the second or more."""
+_IN_BOUNDS = "promise_in_bounds"
+_WIDTHS = (8, 16, 32, 64)
+"""A move's factors are padded to one of these. The last is raised if any move has more."""
 _LEAST_VARIABLES, _LEAST_FACTORS = 1024, 256
 """Arrays are padded to these, so that most cases share one compiled kernel."""
-_DISTINCT_MOVES = 2048
-_PARTNERS = 12
-"""A variable moves with some of so many others."""
-_SHARES = (0.4, 0.4, 0.2)
-"""The shares of the moves that are of one, two and three variables."""
-_LEAST_ATTENTION = 0.01
-"""A variable is moved in proportion to its standard deviation, and this."""
+_MOVES_A_VARIABLE = 2
+"""Distinct moves, for each variable and its padding."""
+_SHARES = (0.15, 0.5, 0.35)
+"""Beyond one move for each variable alone, the shares that are of one, two and three variables."""
+_LEAST_ATTENTION, _LEAST_APPEAL = 0.004, 0.001
+"""A variable is moved in proportion to its doubt and the first. As a partner, it has the second in place of that."""
 
 
 class Model(NamedTuple):
     """A last variable and a last factor that do nothing pad the moves."""
 
-    states: Array
-    log_odds: Array
+    states: Number
+    log_odds: Number
     """Both are `[variable]`."""
-    first_entry: Array
+    first_entry: Number
     """`[factor]`: where its table starts among the `logs`, or `_NOISY_OR`."""
-    logs: Array
+    logs: Number
 
 
 class Moves(NamedTuple):
-    variables: Array
+    """Moves of one width."""
+
+    variables: Number
     """`[move, together]`"""
-    factors: Array
+    factors: Number
     """`[move, width]`: those that it changes."""
-    slopes: Array
-    """`[move, width, together]`: those of the arguments in the variables' states."""
+    slopes: Number
+    """`[move, together, width]`: those of the arguments in the variables' states."""
+    count: Number
+    """How many there are. The rest of each array is padding."""
 
 
 class Schedule(NamedTuple):
-    """A round's moves. Before each snapshot, the narrow ones come first."""
+    """A round's moves. Before each snapshot, the narrowest come first."""
 
-    narrow: Moves
-    wide: Moves
-    count_narrow: Array
-    move: Array
+    by_width: list[Moves]
+    first_turns: Number
+    """`[snapshot, width]`, and last the number of turns."""
+    move: Number
     """`[snapshot, turn]`"""
-    mirrors: Array
+    mirrors: Number
     """`[snapshot, turn, together]`: a state goes to this minus itself, around the variable's states."""
-    floors: Array
+    floors: Number
     """`[snapshot]`: no factor's logarithm counts as less. While it sinks, the chains anneal."""
 
 
 class Chains(NamedTuple):
-    states: Array
+    states: Number
     """`[variable, chain]`"""
-    arguments: Array
+    arguments: Number
     """`[factor, chain]`"""
 
 
 def _logs(model: Model, first_entry: Array, arguments: Array) -> Array:
-    """Some factors' logarithms, `[factor, chain]`."""
-    found = jnp.where(arguments >= _ABSENT, _ABSENT - arguments, jnp.log(1 - jnp.exp(-arguments)))
+    """Some factors' logarithms, `[factor, chain]`, in float32, which XLA's CPU takes several at a time."""
+    is_absent = arguments >= _ABSENT
+    minus_theta = (is_absent * _ABSENT - arguments).astype(jnp.float32)
+    present = jnp.where(minus_theta > -_SMALL_THETA, -minus_theta * (1 + minus_theta / 2), 1 - jnp.exp(minus_theta))
+    found = jnp.where(is_absent, minus_theta, jnp.log(present))
     if len(model.logs) == 1:  # there is no table
         return found
     entries = model.logs[jnp.clip(first_entry[:, None] + arguments.astype(jnp.int32), 0, len(model.logs) - 1)]
@@ -93,37 +104,41 @@ def _logs(model: Model, first_entry: Array, arguments: Array) -> Array:
 def run_round(model: Model, schedule: Schedule, chains: Chains, key: Array) -> tuple[Chains, Array, Array]:
     """The chains after a round; their `[snapshot, variable, chain]`; and whether each is then in a possible state."""
 
-    def to_snapshot(carry: tuple[Chains, Array], item: tuple[Array, ...]) -> tuple[tuple[Chains, Array], Array]:
-        order, mirrors, floor, key = item
+    def to_snapshot(chains: Chains, item: tuple[Array, ...]) -> tuple[Chains, Array]:
+        first_turns, order, mirrors, floor, key = item
         allowances = jax.random.exponential(key, (MOVES, chains.states.shape[1]), jnp.float32)
 
-        def move(moves: Moves, turn: Array, carry: tuple[Chains, Array]) -> tuple[Chains, Array]:
-            (states, arguments), logs = carry
-            variables, factors, slopes = (field[order[turn]] for field in moves)
-            old, old_arguments, old_logs = states[variables], arguments[factors], logs[factors]
-            change = (mirrors[turn][:, None] - old) % model.states[variables][:, None] - old
-            new_arguments = old_arguments + (slopes[..., None] * change[None]).sum(1)
-            new_logs = _logs(model, model.first_entry[factors], new_arguments)
-            gain = (jnp.maximum(new_logs, floor) - jnp.maximum(old_logs, floor)).sum(0)
-            gain += (model.log_odds[variables][:, None] * change).sum(0)
+        def move(moves: Moves, turn: Array, chains: Chains) -> Chains:
+            variables, factors, slopes = (field[order[turn]] for field in moves[:-1])
+            old, old_arguments = _rows(chains.states, variables), _rows(chains.arguments, factors)
+            states = _rows(model.states, variables)[:, None]
+            mirrored = mirrors[turn][:, None] - old
+            change = mirrored + states * (mirrored < 0) - old
+            new_arguments = old_arguments + sum(slopes[i][:, None] * change[i][None] for i in range(_TOGETHER))
+            old_logs, new_logs = (
+                jnp.maximum(_logs(model, _rows(model.first_entry, factors), arguments), floor)
+                for arguments in (old_arguments, new_arguments)
+            )
+            # XLA's CPU takes a product with ones several times quicker than a sum over the first axis.
+            gain = jnp.matmul(jnp.ones(len(factors), jnp.float32), new_logs - old_logs, precision="highest")
+            gain += sum(model.log_odds[variables[i]] * change[i] for i in range(_TOGETHER))
             take = (gain + allowances[turn] > 0)[None]
-            return (
-                Chains(
-                    states.at[variables].set(old + take * change),
-                    arguments.at[factors].set(jnp.where(take, new_arguments, old_arguments)),
-                ),
-                logs.at[factors].set(jnp.where(take, new_logs, old_logs)),
+            return Chains(
+                chains.states.at[variables].set(old + take * change, mode=_IN_BOUNDS),
+                chains.arguments.at[factors].set(jnp.where(take, new_arguments, old_arguments), mode=_IN_BOUNDS),
             )
 
-        carry = lax.fori_loop(0, schedule.count_narrow, lambda *x: move(schedule.narrow, *x), carry)
-        carry = lax.fori_loop(schedule.count_narrow, MOVES, lambda *x: move(schedule.wide, *x), carry)
-        return carry, carry[0].states.astype(jnp.int16)
+        for width, moves in enumerate(schedule.by_width):
+            chains = lax.fori_loop(first_turns[width], first_turns[width + 1], partial(move, moves), chains)
+        return chains, chains.states.astype(jnp.int16)
 
-    items = schedule.move, schedule.mirrors, schedule.floors, jax.random.split(key, SNAPSHOTS)
-    (chains, logs), snapshots = lax.scan(
-        to_snapshot, (chains, _logs(model, model.first_entry, chains.arguments)), items
-    )
-    return chains, snapshots, (logs > -RULED_OUT).all(0)
+    items = schedule.first_turns, schedule.move, schedule.mirrors, schedule.floors, jax.random.split(key, SNAPSHOTS)
+    chains, snapshots = lax.scan(to_snapshot, chains, items)
+    return chains, snapshots, (_logs(model, model.first_entry, chains.arguments) > -RULED_OUT).all(0)
+
+
+def _rows(array: Array, places: Array) -> Array:
+    return array.at[places].get(mode=_IN_BOUNDS)
 
 
 class Proposer:
@@ -137,60 +152,66 @@ class Proposer:
         """`[unknown]`: whether it is in any factor. The others are independent, given the findings."""
         extra = self._slopes.shape[1] - size
         logs = np.concatenate([*(table.logs.ravel() for table in joint.tables), [0.0]])
-        logs = np.pad(logs, (0, bucket(len(logs)) - len(logs)))
+        logs = np.pad(logs, (0, bucket(len(logs)) - len(logs))).astype(np.float32)
         states = np.pad(joint.states, (0, extra), constant_values=1).astype(np.int32)
-        self.model = Model(states, np.pad(joint.log_odds, (0, extra)), first_entry, logs)
-        self._partners, self._likeness = _partners(self._by_variable[:size])
+        self.model = Model(states, np.pad(joint.log_odds, (0, extra)).astype(np.float32), first_entry, logs)
+        self._likeness = _cosines(self._by_variable[:size])
+        self.breadth = len(states) // _LEAST_VARIABLES
+        """How many rounds do the work of one on a small case."""
 
     def chains_at(self, states: np.ndarray) -> Chains:
         """From `states[unknown, chain]`."""
         padded = np.pad(states, ((0, len(self.model.states) - self._size), (0, 0))).astype(np.int32)
         return Chains(padded, self._slopes @ padded + self._intercepts[:, None])
 
-    def moves(self, spreads: np.ndarray, rng: np.random.Generator) -> tuple[Moves, Moves, float]:
-        """Narrow and wide moves, and the share of the first, for unknowns with these standard deviations."""
-        attention = (spreads + _LEAST_ATTENTION) * self.is_moved
-        count = _DISTINCT_MOVES
-        chosen = np.full((count, _TOGETHER), len(self.model.states) - 1)
-        chosen[:, 0] = _systematic(attention, count, rng)
-        # A cause that is present in every chain may yet have a twin.
-        appeal = self._likeness[chosen[:, 0]] * np.sqrt(np.append(attention, 0))[self._partners[chosen[:, 0]]]
-        ranks = np.argsort(-appeal / rng.exponential(size=appeal.shape), axis=1)[:, : _TOGETHER - 1]
-        is_taken = np.arange(1, _TOGETHER)[None] <= rng.choice(_TOGETHER, (count, 1), p=_SHARES)
-        is_taken &= np.take_along_axis(appeal, ranks, 1) > 0
-        chosen[:, 1:][is_taken] = np.take_along_axis(self._partners[chosen[:, 0]], ranks, 1)[is_taken]
+    def moves(self, doubts: np.ndarray, rng: np.random.Generator) -> list[Moves]:
+        """Moves of each width. `doubts[unknown]` are like standard deviations."""
+        nothing, alone = len(self.model.states) - 1, np.flatnonzero(self.is_moved)
+        count = _MOVES_A_VARIABLE * len(self.model.states) - len(alone)
+        first = _systematic((doubts + _LEAST_ATTENTION) * self.is_moved, count, rng)
+        likeness = self._likeness
+        appeals = np.r_[0, np.cumsum(likeness.data * (doubts + _LEAST_APPEAL)[likeness.indices])]
+        low, high = appeals[likeness.indptr[first], None], appeals[likeness.indptr[first + 1], None]
+        drawn = appeals.searchsorted(low + (high - low) * rng.random((count, _TOGETHER - 1)), "right") - 1
+        partners = np.append(likeness.indices, nothing)[drawn]
+        is_taken = (np.arange(1, _TOGETHER)[None] <= rng.choice(_TOGETHER, (count, 1), p=_SHARES)) & (high > low)
+        is_taken[:, 1] &= partners[:, 1] != partners[:, 0]
+        chosen = np.c_[first, np.where(is_taken & (partners != first[:, None]), partners, nothing)]
+        # The chains share their moves, so a variable that had none of its own could stay absent in all of them.
+        chosen = np.r_[chosen, np.c_[alone, np.full((len(alone), _TOGETHER - 1), nothing)]]
 
-        touched = sum(abs(self._by_variable[own]) for own in chosen.T)
-        widths = np.diff(touched.indptr)
-        is_narrow = widths <= _FEW_FACTORS
-        narrow = self._laid_out(chosen, touched, np.flatnonzero(is_narrow), _FEW_FACTORS)
-        wide = self._laid_out(chosen, touched, np.flatnonzero(~is_narrow), bucket(max(int(widths.max()), _LEAST_WIDTH)))
-        return narrow, wide, is_narrow.mean()
+        places = np.arange(len(chosen)).repeat(_TOGETHER), chosen.ravel()
+        members = sparse.csr_array((np.ones(chosen.size), places), (len(chosen), nothing + 1))
+        touched = members @ abs(self._by_variable)
+        factors = np.diff(touched.indptr)
+        widths = [*_WIDTHS[:-1], bucket(max(int(factors.max()), _WIDTHS[-1]))]
+        kind = np.searchsorted(widths, factors)
+        return [self._laid_out(chosen, touched, np.flatnonzero(kind == i), width) for i, width in enumerate(widths)]
 
     def _laid_out(self, chosen: np.ndarray, touched: sparse.csr_array, which: np.ndarray, width: int) -> Moves:
-        """Those moves, repeated to fill the arrays."""
-        own, variables = touched[which], chosen[which]
+        own = touched[which]
+        variables = np.zeros(chosen.shape, np.int32)
+        variables[: len(which)] = chosen[which]
         move = np.arange(len(which)).repeat(np.diff(own.indptr))
         place = np.arange(own.nnz) - own.indptr[move]
-        factors = np.full((len(which), width), len(self._intercepts) - 1, np.int32)
-        slopes = np.zeros((*factors.shape, _TOGETHER))
+        factors = np.full((len(chosen), width), len(self._intercepts) - 1, np.int32)
         factors[move, place] = own.indices
+        slopes = np.zeros((len(chosen), _TOGETHER, width))
         for turn in range(_TOGETHER if own.nnz else 0):
-            slopes[move, place, turn] = self._by_variable[variables[move, turn], own.indices]
-        return Moves(
-            *(np.resize(x, (_DISTINCT_MOVES, *x.shape[1:])) for x in (variables.astype(np.int32), factors, slopes))
-        )
+            slopes[move, turn, place] = self._by_variable[variables[move, turn], own.indices]
+        return Moves(variables, factors, slopes, np.int32(len(which)))
 
-    def schedule(self, moves: tuple[Moves, Moves, float], floors: np.ndarray, rng: np.random.Generator) -> Schedule:
-        narrow, wide, share = moves
-        count_narrow = int(np.clip(round(share * MOVES), share > 0, MOVES - (share < 1)))
-        order = rng.integers(_DISTINCT_MOVES, size=(SNAPSHOTS, MOVES), dtype=np.int32)
-        variables = np.concatenate(
-            [narrow.variables[order[:, :count_narrow]], wide.variables[order[:, count_narrow:]]], 1
-        )
+    def schedule(self, by_width: list[Moves], floors: np.ndarray, rng: np.random.Generator) -> Schedule:
+        firsts = np.cumsum([0, *(moves.count for moves in by_width)])
+        drawn = rng.integers(firsts[-1], size=(SNAPSHOTS, MOVES))
+        kind = firsts.searchsorted(drawn, "right") - 1
+        drawn = np.take_along_axis(drawn, kind.argsort(kind="stable"), axis=1)
+        first_turns = (drawn[..., None] < firsts).sum(1, dtype=np.int32)
+        variables = np.concatenate([moves.variables[: moves.count] for moves in by_width])[drawn]
         states = self.model.states[variables]
         mirrors = np.where(states == 2, 1, rng.integers(states)).astype(np.int32)
-        return Schedule(narrow, wide, np.int32(count_narrow), order, mirrors, floors)
+        order = (drawn - firsts[np.sort(kind)]).astype(np.int32)
+        return Schedule(by_width, first_turns, order, mirrors, floors.astype(np.float32))
 
 
 def _arguments(joint: Joint) -> tuple[sparse.csr_array, np.ndarray, np.ndarray]:
@@ -215,21 +236,15 @@ def _arguments(joint: Joint) -> tuple[sparse.csr_array, np.ndarray, np.ndarray]:
     return matrix, intercepts, first_entry
 
 
-def _partners(by_variable: sparse.csr_array) -> tuple[np.ndarray, np.ndarray]:
-    """`[variable, partner]`: those that share the most of its factors, and the squared cosines between them."""
+def _cosines(by_variable: sparse.csr_array) -> sparse.csr_array:
+    """`[variable, other variable]`: how alike their parts in the factors are."""
     strengths = by_variable.copy()
     strengths.data = -np.expm1(-abs(strengths.data))
     lengths = np.sqrt(strengths.power(2).sum(1))
     shared = sparse.coo_array(strengths @ strengths.T)
-    own, other = (side[shared.row != shared.col] for side in shared.coords)
-    squares = (shared.data[shared.row != shared.col] / (lengths[own] * lengths[other])) ** 2
-    order = np.lexsort((-squares, own))
-    own, other, squares = own[order], other[order], squares[order]
-    rank = np.arange(len(own)) - np.searchsorted(own, own)
-    partners, likeness = np.full((len(lengths), _PARTNERS), len(lengths)), np.zeros((len(lengths), _PARTNERS))
-    is_kept = rank < _PARTNERS
-    partners[own[is_kept], rank[is_kept]], likeness[own[is_kept], rank[is_kept]] = other[is_kept], squares[is_kept]
-    return partners, likeness
+    is_pair = shared.row != shared.col
+    own, other = shared.row[is_pair], shared.col[is_pair]
+    return sparse.csr_array((shared.data[is_pair] / (lengths[own] * lengths[other]), (own, other)), shared.shape)
 
 
 def _systematic(weights: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:

@@ -107,6 +107,10 @@ class Primitives:
         return np.concatenate([linked, np.array(tabled, np.intp).reshape(-1, 2).T], axis=1)
 
     @cached_property
+    def has_parents(self) -> np.ndarray:
+        return self.flags(self.edges[1])
+
+    @cached_property
     def _parents(self) -> list[list[int]]:
         parents, children = self.edges
         ends = np.bincount(children, minlength=self.size).cumsum().tolist()
@@ -148,9 +152,8 @@ def is_tabled(rows: ColumnRows) -> bool:
 
 def is_plain_noisy_or(structure: Structure) -> bool:
     """Whether it is one of single literals, as elimination knows it."""
-    return structure.is_noisy_or and _count_literals(structure) <= np.count_nonzero(
-        structure.present | structure.absent
-    )
+    words = int(np.count_nonzero(structure.present | structure.absent))
+    return structure.is_noisy_or and _count_literals(structure) <= words
 
 
 def _count_literals(structure: Structure) -> int:

@@ -4,6 +4,7 @@ Independent chains move over the unknowns that lead to the findings. The other v
 network's own formulas. An error is the spread of the chains' means, so it allows for however slowly they mix.
 """
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -22,18 +23,18 @@ from nlj.util.backend import in_host_threads, in_threads
 from nlj.util.blocks import block_length, slices
 from nlj.util.devices import on_host_device
 from nlj.util.errors import ConvergenceError
-from nlj.util.progress import progress_bar
+from nlj.util.progress import quiet, tracked
 
 _GROUPS, _CHAINS = 2, 32
 """Each group of so many chains keeps to one core. Their number does not follow the machine's, nor so the result."""
 _ERRORS_IN_A_TOLERANCE = 3
 _FIRST_FLOOR = 1.5
 """Annealing starts with no factor's logarithm under minus this."""
-_WARM_UP_ROUNDS = 3
-_MOST_ROUNDS = 64
-"""At the default tolerance. Half of that has four times as many."""
+_ANNEALED_ROUNDS, _TWIN_DOUBT = 2, 0.2
+_FIRST_ROUNDS, _MOST_ROUNDS = 4, 64
+"""In an epoch, at the default tolerance. Half of that has four times as many."""
 _DEFAULT_TOLERANCE = Route().tolerance
-_LEAST_DRAWS_A_CHAIN, _NEGLIGIBLE_ERROR = 5, 0.003
+_LEAST_DRAWS_A_CHAIN, _NEGLIGIBLE_ERROR = 5, 0.01
 """Chains disagree on a variable if each has fewer effective draws of it, unless its error is this small."""
 _UNSEEN_DRAWS = 1.5
 """A rare state may never have been visited, so an error is at least that of so many draws."""
@@ -62,17 +63,14 @@ class Sampler:
             return None
         forward = _Forward(self, joint, asked, tops)
         goal = self.route.tolerance / _ERRORS_IN_A_TOLERANCE
-        totals, rounds = 0.0, 0
-        for snapshots, rounds_now in self._draws(joint, goal):
-            # Later snapshots are further apart, and count for as many rounds as they span.
-            totals, rounds = totals + (rounds_now - rounds) * forward.means(snapshots), rounds_now
-            means = totals / rounds
+        for snapshots in self._draws(joint, goal):
+            means = forward.means(snapshots)
             errors = means.std(1, ddof=1) / np.sqrt(means.shape[1])
             if errors.max(initial=0) <= goal:
                 break
         is_sampled = np.ptp(means, axis=1) > 0
         is_sampled |= np.isin(self.net.variable_of[asked], joint.variables) | forward.follows_chains[asked]
-        unseen = _UNSEEN_DRAWS / (SNAPSHOTS * _GROUPS * _CHAINS)
+        unseen = _UNSEEN_DRAWS / (SNAPSHOTS * _GROUPS * _CHAINS) * min(self.route.tolerance / _DEFAULT_TOLERANCE, 1)
         return Estimates(means.mean(1).clip(0, 1), np.hypot(errors, unseen * is_sampled))
 
     def worlds(self, asked: np.ndarray) -> np.ndarray | None:
@@ -80,32 +78,34 @@ class Sampler:
         joint = Joint(self.net, self.parameters, self.case)
         if joint.is_ruled_out:
             return None
-        snapshots, _ = next(self._draws(joint, self.route.tolerance / _ERRORS_IN_A_TOLERANCE))
+        snapshots = next(self._draws(joint, self.route.tolerance / _ERRORS_IN_A_TOLERANCE))
         return _Forward(self, joint, asked).play_out(snapshots.reshape(len(snapshots), -1), draws_all=True)[0][asked]
 
-    def _draws(self, joint: Joint, goal: float) -> Iterator[tuple[np.ndarray, int]]:
-        """Snapshots `[unknown, chain, snapshot]` since the last, and the rounds so far, whenever the errors are small.
+    def _draws(self, joint: Joint, goal: float) -> Iterator[np.ndarray]:
+        """The snapshots `[unknown, chain, snapshot]` of each epoch in which the chains agree.
+
+        An epoch is twice as long as the last, which is its warm-up and has set its moves.
 
         Raises:
             ConvergenceError: when more are wanted than the chains may take.
         """
-        most_rounds = int(_MOST_ROUNDS * max(_DEFAULT_TOLERANCE / self.route.tolerance, 1) ** 2)
-        with on_host_device(), progress_bar("Sampling", None) as bar:
-            chains = _Population(self, joint)
-            tally, kept, stride, waiting = _Tally(joint.states), list[np.ndarray](), 1, 0
-            for rounds in range(1, most_rounds + 1):
-                snapshots = chains.advance()
-                tally.add(snapshots)
-                kept.append(snapshots[..., ::stride])
-                if len(kept) > 2 * stride:  # memory stays that of two rounds
-                    kept, stride = [each[..., ::2] for each in kept], min(2 * stride, SNAPSHOTS)
-                bar.update(1)
-                if tally.has_mixed(goal) and rounds >= waiting:
-                    yield np.concatenate(kept, axis=2), rounds
-                    kept, stride, waiting = [], 1, 2 * rounds
+        chains = _Population(self, joint)
+        scale = chains.breadth * max(_DEFAULT_TOLERANCE / self.route.tolerance, 1) ** 2
+        rounds, largest = math.ceil(_FIRST_ROUNDS * scale), np.inf
+        while rounds <= math.ceil(_MOST_ROUNDS * scale):
+            tally, kept = _Tally(joint.states), []
+            stride = min(round(chains.breadth * rounds / scale), SNAPSHOTS)
+            for _ in tracked(range(rounds), "Sampling"):
+                tally.add(snapshots := chains.advance())
+                kept.append(snapshots[..., ::stride].copy())
+            draws = np.concatenate(kept, axis=2)
+            if tally.has_mixed(goal):
+                yield draws
+            chains.adapt(draws)
+            rounds, largest = 2 * rounds, tally.errors().max(initial=0)
         raise ConvergenceError(
-            f"the network is too wide to sum exactly, and its chains disagree: after {most_rounds:,} rounds a "
-            f"probability's error is {tally.errors().max():.2g}. Give more of the causes, or a larger --tolerance"
+            f"the sampler's chains disagree: in the end a probability's error is {largest:.2g}. Give more of the "
+            "causes, or a larger --tolerance"
         )
 
 
@@ -116,16 +116,24 @@ class _Population:
         self._rng = np.random.default_rng(sampler.route.seed)
         self._joint = joint
         self._proposer = proposer = Proposer(joint)
+        self.breadth = proposer.breadth
         prior = _Forward(sampler, None, joint.variables).play_out(np.zeros((0, _GROUPS * _CHAINS), int), True)[0]
         self._groups = [proposer.chains_at(own) for own in np.split(prior[joint.variables], _GROUPS, axis=1)]
-        spreads = np.zeros(len(joint.variables))
-        for floors in [np.geomspace(_FIRST_FLOOR, RULED_OUT, SNAPSHOTS), *[None] * (_WARM_UP_ROUNDS - 1)]:
-            if not proposer.is_moved.any():
-                break
-            self._moves = proposer.moves(spreads, self._rng)
-            later = self.advance(floors)[..., SNAPSHOTS // 2 :].reshape(len(spreads), -1)
-            spreads = np.sqrt((later != later[:, ::-1]).mean(1) / 2) + (joint.states == 2) * _twin_doubt(later, joint)
+        if proposer.is_moved.any():
+            self._moves = proposer.moves(np.zeros(len(joint.variables)), self._rng)
+            rounds = _ANNEALED_ROUNDS * self.breadth
+            for floors in np.split(np.geomspace(_FIRST_FLOOR, RULED_OUT, rounds * SNAPSHOTS), rounds):
+                self.adapt(self.advance(floors))
             self._leave_impossible_states()
+            self.adapt(self.advance())
+
+    def adapt(self, snapshots: np.ndarray) -> None:
+        """Suit the moves to these. A cause that is present against its odds counts as in doubt: it may have a twin."""
+        joint = self._joint
+        if self._proposer.is_moved.any():
+            spreads = np.sqrt((snapshots != np.roll(snapshots, 1, axis=1)).mean((1, 2)) / 2)
+            unlikely = (snapshots == (joint.log_odds < 0)[:, None, None]).mean((1, 2)) * (joint.log_odds != 0)
+            self._moves = self._proposer.moves(spreads + _TWIN_DOUBT * unlikely, self._rng)
 
     def advance(self, floors: np.ndarray | None = None) -> np.ndarray:
         """One round's `[unknown, chain, snapshot]`."""
@@ -135,7 +143,10 @@ class _Population:
             floors = np.full(SNAPSHOTS, RULED_OUT) if floors is None else floors
             schedule = proposer.schedule(self._moves, -floors, self._rng)
             seeded = list(zip(self._groups, self._rng.integers(2**31, size=_GROUPS).tolist(), strict=True))
-            ends = in_threads(lambda own: run_round(proposer.model, schedule, own[0], jax.random.key(own[1])), seeded)
+            with on_host_device(), quiet():
+                ends = in_threads(
+                    lambda own: run_round(proposer.model, schedule, own[0], jax.random.key(own[1])), seeded
+                )
             self._groups = [chains for chains, _, _ in ends]
             self._is_possible = np.concatenate([is_possible for _, _, is_possible in ends])
             found[:] = np.concatenate([own[:, : len(found)] for _, own, _ in ends], axis=2).transpose(1, 2, 0)
@@ -160,11 +171,6 @@ class _Population:
             is_possible, np.arange(len(is_possible)), self._rng.choice(np.flatnonzero(is_possible), len(is_possible))
         )
         self._groups = [Chains(states[:, own], arguments[:, own]) for own in np.split(source, _GROUPS)]
-
-
-def _twin_doubt(draws: np.ndarray, joint: Joint) -> np.ndarray:
-    """A cause that is present against its odds is moved as if it were in doubt: it may have a twin."""
-    return 0.2 * draws.mean(1) * (joint.log_odds < 0)
 
 
 class _Tally:

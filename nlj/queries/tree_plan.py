@@ -31,8 +31,8 @@ _WIDEST_TABLES = (0, 4, 10, 22)
 _WIDEST_READ = 4
 """One that is read must wait for all its gates, so up to this it is always a table."""
 _MOST_ATTEMPTS = 24
-_HOPELESS = 2**7 * MAX_CLIQUE_ENTRIES
-"""Further attempts have not been seen to bring so large a tree within the limit."""
+_HOPELESS, _HOPELESS_SWEEP = 2**7 * MAX_CLIQUE_ENTRIES, 2 * MAX_CLIQUE_ENTRIES
+"""Further attempts have not been seen to bring so large a tree within the limit; nor other orders, the best sweep."""
 _MOST_FOR_FILL_IN, _MOST_SWEPT = 2000, 512
 """Variables, and noisy-ORs with gates: those searches take a time that grows with the square."""
 _CASES_STEP = 16
@@ -213,6 +213,8 @@ class _Search:
             return
         if self._best.sweeps:  # another sweep is far quicker than least fill-in, and likelier to gain
             yield from self._repeats()
+            if self._best.entries > _HOPELESS_SWEEP:
+                return
         for gated in self._choices:
             yield 1, self._factors_of(gated), False
         if self._best.entries < _HOPELESS and not self._best.sweeps:
