@@ -2,69 +2,85 @@
 
 import statistics
 import tempfile
+import time
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import pgmpy
 import pyagrum
 from harness import SHARED, load_peers, once, peak_megabytes, report, run_jobs, warm
 
 import nlj
 
 NETWORKS = SHARED / "data" / "networks"
+EXAMPLES = Path(pgmpy.__file__).parent / "utils" / "example_models"
 ENGINES = pyagrum.LazyPropagation, pyagrum.ShaferShenoyInference
 
 
-def cases_of(net, rows, observed, share):
-    """Drawn from the network, with each of the `observed` variables seen with this chance."""
-    drawn = net.sample(rows)[observed].astype(float)
-    return drawn.where(np.random.default_rng(0).random(drawn.shape) < share)
-
-
 def as_mappings(cases):
-    return [{name: int(value) for name, value in row.items() if value == value} for row in cases.to_dict("records")]
+    return [{name: value for name, value in row.items() if not pd.isna(value)} for row in cases.to_dict("records")]
 
 
 def peer_seconds(bayes_net, cases, asked):
-    """For one case, by the quicker engine; and the last case's marginals. An exported state 1 is presence."""
+    """For one case, by the quicker engine; and the last case's marginals."""
 
     def run(inference):
         for given in cases:
             inference.setEvidence(given)
             inference.makeInference()
-            found = [inference.posterior(name).toarray()[1] for name in asked]
+            found = [inference.posterior(name).toarray() for name in asked]
         return found
 
     engines = [engine(bayes_net) for engine in ENGINES]
     for inference in engines:
         inference.setTargets(set(asked))
-    return min(warm(partial(run, inference), at_least=2) for inference in engines) / len(cases), run(engines[0])
+    seconds = min(warm(partial(run, inference), seconds=0.3, at_least=1) for inference in engines) / len(cases)
+    return seconds, dict(zip(asked, run(engines[0]), strict=True))
 
 
-def beside_pyagrum(name, observed, share):
-    net = nlj.network(NETWORKS / f"{name}.bif")
-    cases = cases_of(net, 1000, observed(net), share)
-    first, some = once(lambda: net.query(cases)), as_mappings(cases[:30])
-    peer, expected = peer_seconds(nlj.to_pyagrum(net), some, net.variables)
-    ours, error = warm(lambda: net.query(cases)) / len(cases), np.abs(net.query(cases).iloc[29] - expected).max()
-    report(
-        f"{name}, 1,000 cases", first_s=first, ms_a_case=1e3 * ours, peer_ms=1e3 * peer, ratio=peer / ours, error=error
-    )
-    first, ours = once(lambda: net.query(some[0])), warm(lambda: list(map(net.query, some))) / len(some)
-    report(f"{name}, one case", first_s=first, ms=1e3 * ours, peer_ms=1e3 * peer, ratio=peer / ours)
+def beside_pyagrum(name, rows=1000, singly=20, share=0.7):
+    """All marginals, on cases drawn from the network, in which each leaf is seen with the chance `share`."""
+    path = EXAMPLES / f"{name}.bif.gz"
+    start = time.perf_counter()
+    net = nlj.network(path)
+    loading, graph = time.perf_counter() - start, net.graph
+    causes = {graph.indicators[parent].column for parents in graph.parents for parent in parents}
+    states = {each.column: each.states for each in graph.indicators}
+    drawn = net.sample(rows)[[column for column in states if column not in causes]]
+    drawn = drawn.apply(lambda x: x.map(dict(enumerate(states[x.name]))) if x.dtype.kind == "i" else x)
+    cases = drawn.where(np.random.default_rng(0).random(drawn.shape) < share)
+    some = as_mappings(cases[:singly])
+    first = once(lambda: net.query(some[0]))
+    alone = warm(lambda: list(map(net.query, some)), seconds=0.3, at_least=1) / len(some)
+    together = warm(lambda: net.query(cases), seconds=0.5, at_least=1) / rows
+    peer, posteriors = peer_seconds(bayes_net := nlj.to_pyagrum(net, form="table"), some, list(states))
+    expected = [
+        posteriors[each.column][bayes_net[each.column].index(each.level or each.states[1])] for each in graph.indicators
+    ]
+    figures = {"first_answer_s": loading + first, "peer_ms": 1e3 * peer, "ms": 1e3 * alone, "ratio": peer / alone}
+    figures |= {"cases": rows, "ms_a_case": 1e3 * together, "ratio_together": peer / together}
+    report(name, **figures, error=np.abs(net.query(some[-1]) - expected).max(), peak_mb=peak_megabytes())
 
 
-def leaves(net):
-    causes = {cause for circuit in net.circuits.values() for cause in circuit.causes}
-    return [name for name in net.variables if name not in causes]
+def standard():
+    for name in ("alarm", "child", "hailfinder", "hepar2", "insurance", "win95pts", "andes", "pathfinder"):
+        beside_pyagrum(name)
 
 
-def win95pts():
-    beside_pyagrum("win95pts", leaves, 0.7)
+def larger():
+    for name in ("pigs", "water", "mildew", "barley", "diabetes", "munin2", "munin3", "munin4", "munin"):
+        beside_pyagrum(name, rows=8, singly=2, share=1)
 
 
-def andes():
-    beside_pyagrum("andes", leaves, 1.0)
+def promedas():
+    for case in (11, 13, 18):
+        net = nlj.network(NETWORKS / f"promedas_{case}_links.csv.gz")
+        answer = pd.read_csv(NETWORKS / f"promedas_{case}_answer.csv.gz", index_col=0)
+        ask = partial(net.query, answer.given.dropna().to_dict(), method="exact")
+        first, error = once(ask), (ask() - answer.probability).abs().max()
+        report(f"Promedas {case}", first_s=first, ms=1e3 * warm(ask), error=error)
 
 
 def links_of(rates, backgrounds, weights):
@@ -206,7 +222,8 @@ def necessity():
     causes = net.why("v19", {"v19": 1}).cause.tolist()
     cause = causes[0]
     cases = as_mappings(drawn[(drawn.v19 == 1) & (drawn[cause] == 1)][[cause, "v7", "v11", "v13", "v16", "v19"]][:30])
-    peer, (stays,) = peer_seconds(twin_network(links, cause), cases, ["v19_"])
+    peer, posteriors = peer_seconds(twin_network(links, cause), cases, ["v19_"])
+    stays = posteriors["v19_"][1]
     first = once(lambda: net.why("v19", cases[0], ask=cause))
     ours = warm(lambda: [net.why("v19", given, ask=cause) for given in cases]) / len(cases)
     error = abs(net.why("v19", cases[-1], ask=cause).necessity[0] - (1 - stays))
@@ -225,20 +242,95 @@ def loading():
     report(f"loading 5,000 nodes and {len(links):,} links", **seconds)
 
 
-def health():
+def health_problem():
     """Each disease has a base rate of 0.002, and each symptom a background of 0.005."""
+    table = pd.read_csv(NETWORKS / "health_knowledge_graph.csv")
+    weights = table.pivot(index="symptom", columns="disease", values="weight").fillna(0).to_numpy()
+    return np.full(weights.shape[1], 0.002), np.full(len(weights), 0.005), weights
+
+
+def health_case(problem, positives, seed):
+    """The symptoms present and ten absent, of a patient with two diseases, or with one for every ten symptoms."""
+    weights, rng = problem[2], np.random.default_rng(seed)
+    likely = weights[:, rng.choice(weights.shape[1], max(2, positives // 10), False)].sum(1) + 0.001
+    return np.split(rng.choice(len(weights), positives + 10, False, likely / likely.sum()), [positives])
+
+
+def patients():
+    problem, rng = health_problem(), np.random.default_rng(0)
+    diseases = [f"d{i}" for i in range(len(problem[0]))]
+    net, twin = (nlj.network(links_of(*problem)[::step]) for step in (1, -1))  # they share no plan
+    for each in (net, twin):
+        each.query(pd.DataFrame({"f1": [0, 1]}), ask=diseases)
+    for least, most in ((2, 6), (3, 12), (8, 14)):
+        cases = [
+            given_in(*health_case(problem, rng.integers(least, most + 1), rng.integers(10**6))) for _ in range(100)
+        ]
+        batch = once(partial(net.query, pd.DataFrame(cases), ask=diseases))
+        loop = once(lambda cases=cases: [twin.query(given, ask=diseases) for given in cases])
+        report(f"100 patients with {least} to {most} symptoms", batch_s=batch, loop_s=loop, ratio=loop / batch)
+
+
+def too_wide():
+    """The reference is another run with a tenth of the tolerance, which is at least 100 times the least."""
+    peers = load_peers()
+    kinds = {
+        "diagnostic": (peers.diagnostic_network(), peers.diagnostic_case, 100),
+        "health": (health_problem(), health_case, 60),
+    }
+    for name, (problem, case_of, most) in kinds.items():
+        net, diseases = nlj.network(links_of(*problem)), [f"d{i}" for i in range(len(problem[0]))]
+        counts = np.random.default_rng(0).integers(40, most + 1, 13)
+        first, *cases = (given_in(*case_of(problem, positives, seed)) for seed, positives in enumerate(counts))
+        report(
+            name,
+            first_s=once(partial(net.query, first, ask=diseases)),
+            first_explain_s=once(partial(net.explain, first, top=1)),
+        )
+        jobs = {"marginals": {"ask": diseases}, "the best explanation": {"top": 1}, "the best five": {"top": 5}}
+        for job, options in jobs.items():
+            times = [once(partial(net.query if "ask" in options else net.explain, given, **options)) for given in cases]
+            report(f"{name}, {job}", median_s=statistics.median(times), slowest_s=max(times))
+        errors = [
+            (net.query(given, ask=diseases) - net.query(given, ask=diseases, tolerance=0.003, seed=1)).abs().max()
+            for given in cases[:3]
+        ]
+        report(f"{name}, beside longer runs", largest_error=max(errors))
+
+
+def calibration():
+    """Sampled marginals beside exact ones. In half of the cases, the likeliest disease has a near twin."""
+    peers, scores, errors = load_peers(), [], []
+    for seed in range(24):
+        rates, backgrounds, weights = problem = peers.diagnostic_network()
+        given, diseases = given_in(*peers.diagnostic_case(problem, 16 + seed % 8, seed)), [f"d{i}" for i in range(600)]
+        if seed % 2:
+            likeliest = nlj.network(links_of(*problem)).query(given, ask=diseases).argmax()
+            weights[:, likeliest - 1], rates[likeliest - 1] = 0.95 * weights[:, likeliest], rates[likeliest]
+        net = nlj.network(links_of(rates, backgrounds, weights))
+        exact, found = (net.query(given, ask=diseases, method=method, seed=seed) for method in ("exact", "sampled"))
+        errors.append((found - exact).abs().max())
+        scores.append(
+            pd.DataFrame({"exact": exact, "within": (found - exact).abs() <= 3 * np.array(found.attrs["error"])})
+        )
+    scores = pd.concat(scores)
+    in_doubt = scores.within[scores.exact.between(0.01, 0.99)]
+    report(
+        "within three errors",
+        share=scores.within.mean(),
+        in_doubt=len(in_doubt),
+        of_those=in_doubt.mean(),
+        worst=max(errors),
+    )
+
+
+def health():
     import mpmath
 
     mpmath.mp.dps = 50
-    table = pd.read_csv(NETWORKS / "health_knowledge_graph.csv").pivot(
-        index="symptom", columns="disease", values="weight"
-    )
-    weights, rng = table.fillna(0).to_numpy(), np.random.default_rng(0)
-    rates, backgrounds = np.full(weights.shape[1], 0.002), np.full(len(weights), 0.005)
-    likely = weights[:, rng.choice(len(rates), 2, False)].sum(1) + 0.001
-    findings = rng.choice(len(weights), 22, False, likely / likely.sum())
-    present, absent = findings[:12], findings[12:]
-    net, given = nlj.network(links_of(rates, backgrounds, weights)), {f"f{f}": int(f in present) for f in findings}
+    rates, backgrounds, weights = problem = health_problem()
+    present, absent = health_case(problem, 12, 0)
+    net, given = nlj.network(links_of(rates, backgrounds, weights)), given_in(present, absent)
     ask = partial(net.query, given, ask=[f"d{i}" for i in range(len(rates))])
     first = once(ask)
     passes, leaks, rate = 1 - np.vectorize(mpmath.mpf)(weights), 1 - mpmath.mpf(backgrounds[0]), mpmath.mpf(rates[0])
@@ -255,4 +347,18 @@ def health():
 
 
 if __name__ == "__main__":
-    run_jobs([win95pts, andes, diagnosis, diagnosis_in_pyagrum, necessity, loading, health])
+    run_jobs(
+        [
+            standard,
+            larger,
+            promedas,
+            diagnosis,
+            diagnosis_in_pyagrum,
+            too_wide,
+            calibration,
+            patients,
+            necessity,
+            loading,
+            health,
+        ]
+    )

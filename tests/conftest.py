@@ -1,4 +1,5 @@
 import gc
+import math
 import os
 from functools import partial
 from pathlib import Path
@@ -115,3 +116,30 @@ def briefly(monkeypatch):
     """For tests of what goes in and comes out, whatever is drawn."""
     monkeypatch.setattr("nlj.learning.selection._FOR_ONE", Effort(2, 1, 1))
     monkeypatch.setattr("nlj.learning.selection._FOR_AVERAGE", Effort(4, 2, 3))
+
+
+@pytest.fixture(params=["default", "tables", "gates", "logarithms"])
+def route(request, monkeypatch):
+    """Small networks, sent down each of the roads that large ones take."""
+    from nlj.queries import engine, primitives, questions, twins
+    from nlj.queries import tree_plan as plan
+
+    caches = primitives.primitives_of, twins.twins_of, plan._plan
+    if request.param != "default":
+        monkeypatch.setattr(engine, "_MOST_FOR_ANY_PATTERN", 0)
+    if request.param in ("gates", "logarithms"):
+        monkeypatch.setattr(primitives, "_ENTANGLED_PARENTS", -1)
+        monkeypatch.setattr(primitives, "_TABLED_PARENTS", -1)
+        monkeypatch.setattr(twins, "_NARROW_NOISY_OR", 0)
+    if request.param == "gates":
+        monkeypatch.setattr(plan, "_WIDEST_TABLES", (0,))
+        monkeypatch.setattr(plan, "_WIDEST_READ", 0)
+        monkeypatch.setattr(engine, "PLANNING", 0)  # cases are planned apart, and leaves answered by ratios
+    if request.param == "logarithms":
+        monkeypatch.setattr(engine, "UNDERFLOW", math.inf)
+        monkeypatch.setattr(questions, "UNDERFLOW", math.inf)
+    for cache in caches:
+        cache.cache_clear()
+    yield
+    for cache in caches:
+        cache.cache_clear()

@@ -3,7 +3,10 @@
 from itertools import product
 
 import numpy as np
+import pandas as pd
 from reference import features, text
+
+import nlj
 
 
 def random_model(rng, causes, size, depth=0):
@@ -46,6 +49,14 @@ def random_network(seed, nodes=5, most_coins=13, given=()):
 
 def written(network):
     return "; ".join(f"{name} ~ {text(model, weights)}" for name, (model, weights) in reversed(network.items()))
+
+
+def two_layers(rates, backgrounds, weights):
+    finding, disease = np.nonzero(weights)
+    rows = [("1", f"d{d}", rate) for d, rate in enumerate(rates)]
+    rows += [("1", f"f{f}", background) for f, background in enumerate(backgrounds)]
+    rows += [(f"d{d}", f"f{f}", weights[f, d]) for f, d in zip(finding, disease, strict=True)]
+    return nlj.network(pd.DataFrame(rows, columns=["cause", "effect", "weight"]))
 
 
 def coins_of(network):

@@ -23,6 +23,8 @@ FUNCTIONS = {
     "learn": "learn Fit.summary",
     "graphs": "graphs Graphs.next Graphs.best",
     "query": "network Network.query Network.log_prob Circuit.log_prob",
+    "explain": "Network.explain",
+    "next-test": "Network.next_test",
     "why": "Network.why",
     "predict": "predict load",
     "table": "table Circuit.table",

@@ -19,6 +19,7 @@ from pgmpy.readwrite import BIFReader, BIFWriter, NETWriter, UAIWriter, XDSLWrit
 
 import nlj
 from nlj import circuit
+from nlj.formats.bayes_nets.imports import nodes_in
 
 WORDS = ("absent", "present")
 EVEN = {".": 0.5}
@@ -182,7 +183,7 @@ def test_pyagrums_noisy_or_includes_its_leak(causes, labels):
 
 
 @pytest.mark.parametrize("name", ["asia", "cancer", "earthquake", "win95pts", "andes", "alarm", "hepar2"])
-def test_public_networks_round_trip(request, name, caplog):
+def test_public_networks_round_trip(request, name):
     if name in ("alarm", "hepar2"):
         path = Path(pgmpy.__file__).parent / f"utils/example_models/{name}.bif.gz"
         if not path.exists():
@@ -192,12 +193,9 @@ def test_public_networks_round_trip(request, name, caplog):
         path = request.getfixturevalue("shared") / f"data/networks/{name}.bif"
         text = path.read_text()
     original, circuits = BIFReader(string=text).get_model(), nlj.from_network(path)
-    binary = [cpd for cpd in original.cpds if cpd.variable_card == 2]
-    assert set(circuits) == {cpd.variable for cpd in binary}
-    skipped = [node for node in original.nodes if node not in circuits]
-    assert not skipped or (f"two states: {skipped[0]}, " in caplog.text and f"{len(skipped) - 12} more" in caplog.text)
-    back = nlj.to_pgmpy(nlj.from_network(nlj.to_pyagrum(circuits, EVEN)), EVEN)
-    for cpd in binary:
+    assert {name.partition("[")[0] for name in circuits} == set(original.nodes)
+    back = nlj.to_pgmpy(nlj.from_network(nlj.to_pyagrum(circuits, form="table")), form="table")
+    for cpd in original.cpds:
         again = back.get_cpds(cpd.variable)
         places = [[again.state_names[v].index(state) for state in cpd.state_names[v]] for v in cpd.variables]
         values = again.values.transpose([again.variables.index(v) for v in cpd.variables])[np.ix_(*places)]
@@ -321,11 +319,12 @@ def test_uai_as_it_is_specified(tmp_path, kind):
 )
 def test_spellings_of_one_network(name, text, cause, tmp_path):
     (tmp_path / name).write_bytes(text if isinstance(text, bytes) else text.encode())
-    wet = nlj.from_network(tmp_path / name)["wet"]
-    assert wet.causes == (cause,)
-    assert nlj.table(wet)[::-1] == WET
+    circuits, (rain, wet) = nlj.from_network(tmp_path / name), nodes_in(tmp_path / name)
+    (rains, dry), model = rain.states, circuits.get("wet") or circuits[f"wet[{wet.states[0]}]"]
+    assert (rain.name, [each.column for each in model.structure.inputs]) == (cause, [cause])
+    assert chances(model, [{cause: rains}, {cause: dry}]) == WET
     if not name.lower().endswith((".bif", ".txt", ".gz")):
-        assert wet.structure.inputs[0].states == ("no", "très fort")
+        assert (rains, dry) == ("très fort", "no")
 
 
 @pytest.mark.parametrize(
@@ -372,7 +371,7 @@ INTERVAL_FILES = {
 def test_states_that_are_intervals(tmp_path, name):
     (tmp_path / name).write_text(INTERVAL_FILES[name])
     net = nlj.network(tmp_path / name)
-    young, old = net.circuits["age"].structure.effect.states
+    young, old = net.graph.indicators[0].states
     assert ("0" in young and "40" in young, "80" in old) == (True, True)
     assert net.query({"age": [young, old]}, ask="y").y.tolist() == pytest.approx([0.1, 0.7])
 
@@ -400,8 +399,8 @@ def test_a_whole_table_is_in_the_order_that_pgmpy_reads(tmp_path):
     for family, numbers in (("a", [0.5, 0.5]), ("b", [0.2, 0.3, 0.5]), ("y | a, b", [*(1 - chance), *chance])):
         text += f"probability ( {family} ) {{\ntable {', '.join(map(str, numbers))};\n}}\n"
     (tmp_path / "n.bif").write_text(text)
-    found = chances(nlj.from_network(tmp_path / "n.bif")["y"], [{"a": a, "b": b} for a in "pq" for b in "pqr"])
-    assert found == pytest.approx(BIFReader(string=text).variable_cpds["y"][1])
+    found = chances(nlj.from_network(tmp_path / "n.bif")["y[p]"], [{"a": a, "b": b} for a in "pq" for b in "pqr"])
+    assert found == pytest.approx(BIFReader(string=text).variable_cpds["y"][0])
 
 
 TWENTY = [f"x{i}" for i in range(20)]
@@ -441,7 +440,7 @@ BAD_FILES = [
     (
         "n.xdsl",
         XDSL.replace('cpt id="wet"', 'noisymax id="wet"').replace("</cpt>\n</nodes>", "</noisymax></nodes>"),
-        "wet is a noisy-MAX",
+        "the strengths of wet must list",
     ),
     ("n.xdsl", XDSL.replace("</nodes>", '</nodes><dynamic><cpt id="wet" order="1"/></dynamic>'), "dynamic"),
     ("n.net", HUGIN + "utility u { }", "line 11: .*a utility node"),
@@ -478,18 +477,18 @@ def test_through_the_command_line(run):
     storm = "variable storm { type discrete [2] {T, F}; }"
     storm += "probability (storm | wind, wet) { (gale, yes) .7 .3; (gale, no) .7 .3; default .2 .8; }"
     Path("net.bif").write_text(RAIN + wind + storm)
-    status, out, err = run("represent", "net.bif", "--save", "nodes", "--json")
-    assert (status, "two states: wind" in err) == (0, True)
-    assert [(row["effect"], row["present"]) for row in json.loads(out)] == [
-        ("rain", "yes"),
-        ("wet", "yes"),
-        ("storm", "T"),
-    ]
-    assert "wind has 3 states" in run("represent", "net.bif", "--node", "wind")[2]
-    assert "no prior for wind" in run("export", *Path("nodes").iterdir(), "--out", "again.bif")[2]
+    status, out, _ = run("represent", "net.bif", "--save", "nodes", "--json")
+    effects = ["rain", "wet", "wind[calm]", "wind[breeze]", "wind[gale]", "storm"]
+    assert (status, [row["effect"] for row in json.loads(out)]) == (0, effects)
+    assert run("export", *Path("nodes").iterdir(), "--out", "whole.bif")[0] == 0
+    assert nlj.network("whole.bif").query(ask="wind").to_dict() == pytest.approx(
+        dict(zip(effects[2:5], [0.5, 0.3, 0.2], strict=True))
+    )
+    others = [path for path in Path("nodes").iterdir() if "wind" not in path.name]
+    assert "no prior for wind" in run("export", *others, "--out", "again.bif")[2]
 
     priors = "wind[calm]=0.5,wind[gale]=0.2"
-    assert run("export", *Path("nodes").iterdir(), "--out", "again.bif.gz", "--prior", priors)[0] == 0
+    assert run("export", *others, "--out", "again.bif.gz", "--prior", priors)[0] == 0
     again = BIFReader(string=gzip.decompress(Path("again.bif.gz").read_bytes()).decode()).get_model()
     assert again.get_cpds("wind").get_value(wind="breeze") == pytest.approx(0.3)
     assert again.get_cpds("wet").get_value(wet="yes", rain="yes") == pytest.approx(0.8123456789012, abs=1e-15)

@@ -1,6 +1,7 @@
 """Queries of networks, against every toss of the coins and against other tools."""
 
 import copy
+import gzip
 import io
 import logging
 from fractions import Fraction
@@ -13,38 +14,14 @@ import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 import pytest
-from every_toss import Tosses, random_network, written
+from every_toss import Tosses, random_network, two_layers, written
 
 import nlj
 from nlj.formats import sources
 from nlj.model.wiring import wire_formula
-from nlj.queries import engine, primitives, questions, twins
 from nlj.queries import tree_plan as plan
 
 LAWN = "rain ~ 1{0.2}; sprinkler ~ 1{0.5}; wet ~ rain{0.9} + sprinkler{0.8}"
-
-
-@pytest.fixture(params=["default", "tables", "gates", "logarithms"])
-def route(request, monkeypatch):
-    """Small networks, sent down each of the roads that large ones take."""
-    caches = primitives.primitives_of, twins.twins_of, plan._plan
-    if request.param != "default":
-        monkeypatch.setattr(engine, "_MOST_FOR_ANY_PATTERN", 0)
-    if request.param in ("gates", "logarithms"):
-        monkeypatch.setattr(primitives, "_ENTANGLED_PARENTS", -1)
-        monkeypatch.setattr(twins, "_NARROW_NOISY_OR", 0)
-    if request.param == "gates":
-        monkeypatch.setattr(plan, "_WIDEST_TABLES", (0,))
-        monkeypatch.setattr(plan, "_WIDEST_READ", 0)
-        monkeypatch.setattr(engine, "PLANNING", 0)  # cases are planned apart, and leaves answered by ratios
-    if request.param == "logarithms":
-        monkeypatch.setattr(engine, "UNDERFLOW", np.inf)
-        monkeypatch.setattr(questions, "UNDERFLOW", np.inf)
-    for cache in caches:
-        cache.cache_clear()
-    yield
-    for cache in caches:
-        cache.cache_clear()
 
 
 def as_table(cases, names):
@@ -186,14 +163,6 @@ def quickscore(rates, backgrounds, weights, present, absent):
     return np.array([float(each / total) for each in with_disease])
 
 
-def two_layers(rates, backgrounds, weights):
-    finding, disease = np.nonzero(weights)
-    rows = [("1", f"d{d}", rate) for d, rate in enumerate(rates)]
-    rows += [("1", f"f{f}", background) for f, background in enumerate(backgrounds)]
-    rows += [(f"d{d}", f"f{f}", weights[f, d]) for f, d in zip(finding, disease, strict=True)]
-    return nlj.network(pd.DataFrame(rows, columns=["cause", "effect", "weight"]))
-
-
 def test_diagnosis_among_more_causes_than_a_table_could_hold():
     rng = np.random.default_rng(0)
     rates, backgrounds = 2.0 ** -rng.integers(5, 14, 60), 2.0 ** -rng.integers(6, 16, 40)
@@ -223,21 +192,28 @@ def test_a_hidden_preventer_is_a_shared_background():
         assert net.query({"A": a, "B": b, "C": c})["D"] == pytest.approx(expected, abs=1e-12)
 
 
-@pytest.mark.parametrize("name", ["asia", "cancer", "earthquake", "win95pts", "andes"])
-def test_real_networks_agree_with_pyagrum(shared, name, caplog):
-    net = nlj.network(shared / "data" / "networks" / f"{name}.bif")
+@pytest.mark.parametrize("name", ["asia", "cancer", "win95pts", "andes", "alarm", "child", "hepar2", "insurance"])
+def test_real_networks_agree_with_pyagrum(shared, name, caplog, tmp_path):
     import pyagrum
 
-    peer, rng = pyagrum.LazyPropagation(nlj.to_pyagrum(net)), np.random.default_rng(0)
-    original = pyagrum.LazyPropagation(pyagrum.loadBN(str(shared / "data" / "networks" / f"{name}.bif")))
+    (path,) = (shared / "data" / "networks").glob(f"{name}.bif*")
+    net, rng = nlj.network(path), np.random.default_rng(0)
+    peers = {1e-11: nlj.to_pyagrum(net)}
+    if name != "child":  # pyAgrum cannot read the names of its states, and reads any file in single precision
+        (tmp_path / "net.bif").write_bytes(
+            gzip.decompress(path.read_bytes()) if path.suffix == ".gz" else path.read_bytes()
+        )
+        peers[1e-5] = pyagrum.loadBN(str(tmp_path / "net.bif"))
     states = {variable.column: variable.states for variable in net.graph.indicators}
-    for _, case in net.sample(2).iterrows():
-        given = {variable: states[variable][value] for variable, value in case.items() if rng.random() < 0.3}
-        found = net.query(given)
-        for inference, tolerance in ((peer, 1e-11), (original, 1e-5)):  # pyAgrum reads a file in single precision
-            inference.setEvidence(given)
-            expected = [inference.posterior(variable)[{variable: states[variable][1]}] for variable in found.index]
-            np.testing.assert_allclose(found, expected, atol=tolerance)
+    for case in net.sample(2).to_dict("records"):
+        given = {v: x if isinstance(x, str) else states[v][x] for v, x in case.items() if rng.random() < 0.3}
+        for tolerance, peer in peers.items():
+            (inference := pyagrum.LazyPropagation(peer)).setEvidence(given)
+            expected = [
+                inference.posterior(each.column)[{each.column: each.level or each.states[1]}]
+                for each in net.graph.indicators
+            ]
+            np.testing.assert_allclose(net.query(given), expected, atol=tolerance)
     with caplog.at_level(logging.WARNING):
         net.query(had={net.variables[0]: 1}, ask=net.variables[1])
     assert "do not settle its counterfactuals" in caplog.text
@@ -291,7 +267,6 @@ def test_samples_have_the_networks_probabilities():
             {"given": {"wet": 1, "sprinkler": 0}, "do": {"rain": 0}},
             "impossible.*wet = 1.*rain = 0, sprinkler = 0",
         ),
-        (LAWN, {"given": {"wet": [0, 1], "rain": [0, 0], "sprinkler": [0, 0]}}, "row 1: .*impossible"),
     ],
 )
 def test_refusals_name_their_cause(model, question, words):
@@ -302,7 +277,7 @@ def test_refusals_name_their_cause(model, question, words):
 def test_a_network_too_wide_is_refused_with_its_cost():
     net = two_layers(np.full(34, 0.1), np.full(34, 0.1), np.full((34, 34), 0.1))
     with pytest.raises(nlj.TooLargeError, match=r"too wide.*about 2\^\d\d\.\d numbers"):
-        net.query({f"f{i}": 1 for i in range(34)})
+        net.query({f"f{i}": 1 for i in range(34)}, method="exact")
     assert net.query({f"f{i}": 0 for i in range(34)})["d0"] == pytest.approx(1 / (1 + 9 / 0.9**34))
     with pytest.raises(nlj.TooLargeError, match="69 have a weight"):
         net.why("f0", {"f0": 1}, stability=0.5)
@@ -310,7 +285,7 @@ def test_a_network_too_wide_is_refused_with_its_cost():
 
 def test_too_many_terms_are_refused_before_they_are_built(monkeypatch):
     wired = []
-    monkeypatch.setattr(sources, "wire_formula", lambda text: wired.append(text) or wire_formula(text))
+    monkeypatch.setattr(sources, "wire_formula", lambda text, **own: wired.append(text) or wire_formula(text, **own))
     effects, causes = [f"y{i}" for i in range(10_001)], [f"x{i}" for i in range(100)]
     for text in (
         "\n".join(f"{effect} ~ {' + '.join(causes)}" for effect in effects),
@@ -416,7 +391,11 @@ def test_a_query_says_which_of_two_named_states_it_means(run):
         "variable on { type discrete [2] {yes, no}; } probability (on) { table 0.7, 0.3; }"
     )
     _, out, notes = run("query", "net.bif")
-    assert out.split()[-4:] == ["level", "0.1000", "on", "0.7000"]
+    assert (out.split()[-6:], notes) == (["level[HIGH]", "0.9000", "level[LOW]", "0.1000", "on", "0.7000"], "")
+    saved = (Path(__file__).parent / "stored/network_1_of_tables.json").read_text()
+    Path("old.json").write_text(saved.replace('"rain","states":["no","yes"]', '"level","states":["HIGH","LOW"]'))
+    _, out, notes = run("query", "old.json", "--ask", "level")
+    assert out.split()[-2:] == ["level", "0.3000"]
     assert notes.strip() == "The probabilities are of level = LOW."
 
 

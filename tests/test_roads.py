@@ -196,7 +196,7 @@ def test_a_question_of_probability(seed, run):
     stated = ",".join(f"{name}={value}" for name, value in given.items())
     assert_same(printed(run, "query", "net.json", "--given", stated, "--ask", "y").probability, [expected])
 
-    # An export may name y by its other state. The causes are set, since a node of three states is skipped.
+    # An export may name y by its other state. The causes are set, since it gives them base rates.
     nlj.to_bif(net, "net.bif", {".": 0.5})
     back = nlj.network("net.bif")
     joint = [back.log_prob({"z": 1, "y": value}, do=causes) for value in (absent, present)]

@@ -1,5 +1,6 @@
-"""A Bayes net's nodes of many states are skipped. Whatever is then answered must be the whole network's answer."""
+"""A saved network may lack a Bayes net's nodes of many states. What it answers must be the whole network's answer."""
 
+from dataclasses import replace
 from itertools import product
 
 import numpy as np
@@ -7,8 +8,17 @@ import pandas as pd
 import pytest
 
 import nlj
+from nlj.formats.bayes_nets.imports import nodes_in
+from nlj.model.graph import SkippedNode
 
 WORDS = {2: ["no", "yes"], 3: ["low", "mid", "high"]}
+
+
+def saved_without_them(path):
+    net = nlj.network([circuit for name, circuit in nlj.from_network(path).items() if "[" not in name])
+    skipped = tuple(SkippedNode(node.name, tuple(node.parents)) for node in nodes_in(path) if len(node.states) > 2)
+    nlj.save(nlj.Network(replace(net.graph, skipped=skipped), net.weights, from_tables=True), path.with_suffix(".json"))
+    return nlj.load(path.with_suffix(".json"))
 
 
 def random_net(rng, path, size=6):
@@ -45,7 +55,7 @@ def test_each_question_is_answered_as_by_the_whole_network_or_refused(tmp_path):
     for _ in range(25):
         whole = random_net(rng, tmp_path / "net.bif")
         states = whole[0]
-        net = nlj.network(tmp_path / "net.bif")
+        net = saved_without_them(tmp_path / "net.bif")
         for _ in range(8):
             target = rng.choice([i for i, own in enumerate(states) if len(own) == 2])
             values = {i: rng.integers(len(own)) for i, own in enumerate(states) if i != target and rng.random() < 0.7}
@@ -77,7 +87,7 @@ def storm(tmp_path):
         probability ( damage | wind ) { (calm) 0.99, 0.01; (breeze) 0.9, 0.1; (gale) 0.4, 0.6; }
         probability ( sky | rain ) { (no) 0.6, 0.3, 0.1; (yes) 0.1, 0.1, 0.8; }"""
     )
-    return nlj.network(tmp_path / "storm.bif")
+    return saved_without_them(tmp_path / "storm.bif")
 
 
 ALL = {"rain": 1, "wind": "gale", "damage": 1}
@@ -106,10 +116,3 @@ def test_what_needs_none_is_answered(storm):
     assert storm.query({"wind": "gale"}, ask="damage").item() == pytest.approx(0.6)
     assert storm.query(do={"wind": "gale"})[["rain", "damage"]].tolist() == pytest.approx([0.3, 0.6])
     assert storm.query(ALL, had={"wind": "calm"}, ask="rain").item() == 1
-
-
-def test_hepar2(shared, run):
-    path = shared / "data/networks/hepar2.bif.gz"
-    status, out, err = run("query", path, "--given", "Cirrhosis=decompensate", "--ask", "Steatosis")
-    assert (status, out) == (2, "")
-    assert "needs the table of Cirrhosis" in err

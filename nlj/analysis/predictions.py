@@ -12,7 +12,7 @@ from nlj.dataset.causes import Causes, read_causes
 from nlj.dataset.gaps import DROP, ERROR
 from nlj.formats.results import model_in
 from nlj.io.table import Data, Groups, Marks, Table, with_results
-from nlj.model.circuits import Circuit
+from nlj.model.circuits import Circuit, with_levels_in_order
 from nlj.model.ensembles import Ensemble
 from nlj.model.graph import Graph
 from nlj.util.distinct import distinct_flags
@@ -50,6 +50,8 @@ def predict(model: Any, data: Data, *, missing: str | None = None, na: Marks = N
 
 
 def predictions_of(model: Any, data: Data, missing: str | None = None, na: Marks = None) -> "Predictions":
+    if isinstance(model, Circuit):
+        with_levels_in_order([model])
     graph = Graph.of([model.structure]) if isinstance(model, Circuit | Ensemble) else getattr(model, "graph", None)
     if not isinstance(graph, Graph):
         raise InputError(f"predict takes a Circuit, a Network or a fit, not {type(model).__name__}")
@@ -146,7 +148,7 @@ def predict_rows(
             is_unsettled &= ~is_set
         for group, rows in rows_of if is_unsettled.any() else ():
             if len(unsettled := np.arange(len(table))[rows][is_unsettled[rows]]):
-                found[np.ix_(siblings, unsettled)] = _summed(causes, first, unsettled, predictors[group])
+                found[np.ix_(np.array(siblings), unsettled)] = _summed(causes, first, unsettled, predictors[group])
     return Predictions(table, graph.names[: len(graph.nodes)], found)
 
 

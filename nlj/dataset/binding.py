@@ -102,7 +102,7 @@ class Binding:
         if self._has_column(effect.column):
             column = self._column(effect.column, self._table)
             others = {level_key(each.level) for each in self._model_effects if each.column == effect.column}
-            if not column.is_binary and not others.issuperset(map(level_key, column.levels.values)):
+            if not column.is_binary and not (others | {OTHER_LEVEL}).issuperset(map(level_key, column.levels.values)):
                 column.find_level(level)
         return effect._replace(level=level)
 

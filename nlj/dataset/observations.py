@@ -18,12 +18,12 @@ from nlj.model.variables import Indicator
 def read_table(data: Data, indicators: Iterable[Indicator], others: Iterable[str] = (), na: Marks = None) -> Table:
     """The table that has these indicators' columns, those that set them, and `others`: by them its header is found."""
     columns: dict[str, None] = {}
-    levels = []
+    levels: set[tuple[str, str]] = set()
     for indicator in indicators:
         columns[indicator.column] = None
         if indicator.level is not None or indicator.states:
-            levels += named_levels(indicator)
-    levels += [(DO_PREFIX + column, state) for column, state in levels]
+            levels.update(named_levels(indicator))
+    levels |= {(DO_PREFIX + column, state) for column, state in levels}
     return Table.read(data, [*columns, *(DO_PREFIX + column for column in columns), *others], na, levels)
 
 

@@ -18,7 +18,7 @@ from nlj.formats.results import model_in
 from nlj.io.files import File
 from nlj.io.links import read_links
 from nlj.model.alternatives import combined
-from nlj.model.circuits import EXACT, Circuit, circuit
+from nlj.model.circuits import EXACT, Circuit, circuit, with_levels_in_order
 from nlj.model.ensembles import Ensemble
 from nlj.model.graph import Graph, check_spellings, formulas_of, with_several_formulas, within_limits
 from nlj.model.structure import Structure
@@ -173,6 +173,7 @@ def joined(circuits: Sequence[Circuit]) -> Network:
     for each in circuits:
         if np.ndim(each.weights) > 1:
             raise InputError(f"a network takes one vector of weights for {each.effect}")
+    circuits = with_levels_in_order(circuits)
     by_circuit = [np.asarray(each.weights, float) for each in circuits]
     ties = _joined_ties(circuits, by_circuit)
     graph = Graph.of([each.structure.with_ties(own) for each, own in zip(circuits, ties, strict=True)])

@@ -1,6 +1,7 @@
 """A circuit with its weights."""
 
 import math
+from collections import defaultdict
 from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import cache
 from typing import Any
@@ -361,3 +362,18 @@ def _one_vector(circuit: Circuit) -> Array:
     if np.ndim(circuit.weights) > 1:
         raise InputError("a table is of one vector of weights: for several, use jax.vmap")
     return circuit.weights
+
+
+def with_levels_in_order(circuits: Sequence[Circuit]) -> list[Circuit]:
+    """A level's circuit gives its chance where no earlier state holds, so it needs theirs, in the column's order."""
+    found, places = list(circuits), defaultdict(list)
+    for place, each in enumerate(circuits):
+        if (effect := each.structure.effect).has_named_level and effect.states:
+            places[effect.column, effect.states].append(place)
+    for (column, states), own in places.items():
+        own_circuits = sorted((circuits[place] for place in own), key=lambda x: states.index(x.structure.effect.level))
+        for place, state, each in zip(own, states, own_circuits, strict=False):
+            if states.index(each.structure.effect.level) > states.index(state):
+                raise InputError(f"{each.effect} is tried only where {column}[{state}] is not: add that one's circuit")
+            found[place] = each
+    return found

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from functools import cached_property, reduce
+from itertools import starmap
 
 import numpy as np
 
@@ -53,7 +54,7 @@ class Rows:
         allowed = []
         for axis, states in enumerate(self.shape):
             own = np.flatnonzero(self._axes == axis)
-            truths = np.reshape([self._truths[place] for place in own], (len(own), states)).astype(np.float32)
+            truths = np.reshape([self._truths[place] for place in own.tolist()], (len(own), states)).astype(np.float32)
             allowed.append(present[:, own] @ (1 - truths) + absent[:, own] @ truths == 0)
         return allowed
 
@@ -63,8 +64,8 @@ class Rows:
             return False
         sets = structure.present, structure.absent
         if self._listed is None or not all(map(np.array_equal, sets, self._listed)):  # a column's levels are alike
-            wanted = (states[:, None] == np.arange(size) for states, size in zip(self._states, self.shape, strict=True))
-            self._listed = *sets, all(map(np.array_equal, self._allowed(structure), wanted))
+            wanted = [np.eye(size, dtype=bool)[states] for states, size in zip(self._states, self.shape, strict=True)]
+            self._listed = *sets, all(starmap(np.array_equal, zip(self._allowed(structure), wanted, strict=True)))
         return self._listed[2]
 
     @cached_property

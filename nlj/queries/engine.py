@@ -14,9 +14,10 @@ from nlj.queries.primitives import Primitives
 from nlj.queries.propagation import Parameters, Propagation, Result
 from nlj.queries.reduction import Pattern
 from nlj.queries.tree_plan import COUNTED_ENTRIES, PLANNING, TooWideError, TreePlan, plan_of
-from nlj.util.backend import in_threads, run
+from nlj.util.backend import in_host_threads, in_threads, run
 from nlj.util.blocks import block_length, even_length, places, split
 from nlj.util.costs import CLIQUE_COMPILES, is_small
+from nlj.util.devices import cores
 from nlj.util.distinct import same_flags
 from nlj.util.progress import tracked
 
@@ -28,10 +29,14 @@ _MOST_FOR_ANY_PATTERN = 512
 """Variables. A larger network is never planned whole just to save planning for each query."""
 _MANY_EFFECTS = 1024
 """A tree for so many takes long to plan, so that of the findings alone is tried first."""
+_MANY_CAUSES, _MANY_FINDINGS, _UNION_OVER_WIDEST = 5, 48, 3
+"""Cases are planned apart if they have many findings of many causes among them, and several times what any one has."""
 _VARIABLE_ENTRIES = 8
 """What a variable costs outside the cliques."""
 _LEAST_BLOCK, _MOST_BLOCK_ENTRIES = 32, 2**24
 """NumPy's inner loop is over the cases, so a block has so many if memory allows."""
+_NUMPY_BLOCK_ENTRIES = 2**20, 2**23
+"""Each core gets one block, within these. With smaller ones, NumPy's threads spend their time waiting on each other."""
 _MOST_CANCELLED = math.log(1e6)
 """A part's chance is a difference of two terms. If they are larger than this, it is found with no merging."""
 _APART_PENALTY = 2
@@ -70,6 +75,7 @@ class Engine:
         self.parameters = parameters = Parameters(net, weights)
         self._propagation = lru_cache(maxsize=8)(lambda plan, ring: Propagation(plan, parameters, ring))
         self._is_part = parts_of(net, parameters.p)
+        self._has_many_causes = np.bincount(net.child, minlength=net.size) > _MANY_CAUSES
         self._merged = lru_cache(maxsize=8)(partial(self._merge, weights))
 
     def answer(self, cases: Cases, asked: np.ndarray, skips_wide: bool = False) -> Answers:
@@ -90,7 +96,7 @@ class Engine:
 
     def merged_for(self, cases: Cases, asked: np.ndarray) -> "tuple[Engine, np.ndarray] | None":
         """The engine of the network with its chains merged, and each variable's top; if it has many."""
-        if np.count_nonzero(self._is_part) < LEAST_PARTS:
+        if np.count_nonzero(self._is_part) < max(LEAST_PARTS, len(self.net.families)):
             return None
         is_part = self._is_part & (cases.values == UNKNOWN).all(1)
         return self._merged(is_part.tobytes(), (self.net.flags(asked) & is_part).tobytes()) if is_part.any() else None
@@ -143,6 +149,8 @@ class Engine:
         is_asked = self.net.flags(self.net.variable_of[asked])
         if size == 1 and np.count_nonzero(is_asked & self.net.has_parents) > _MANY_EFFECTS:
             plan_of(self.net, Pattern.of(cases, np.zeros_like(is_asked)), size).check_feasible()
+        if size > 1 and (groups := self._groups_of_few_findings(cases)):
+            return self._in_groups(groups, cases, asked, skips_wide)
         plan = plan_of(self.net, Pattern.of(cases, is_asked), size)
         if plan.entries > PLANNING * plan.reduction.size or not plan.is_feasible:
             if groups := self._groups_to_plan_apart(plan, cases, is_asked):
@@ -158,8 +166,20 @@ class Engine:
         if variables > _MOST_FOR_ANY_PATTERN or size * _VARIABLE_ENTRIES > PLANNING:
             return None
         may_matter = (self.net.variable_of == np.arange(self.net.size)) | (cases.values != UNKNOWN).any(1)
-        plan = plan_of(self.net, Pattern.of_any(cases.is_set.max(1), may_matter), size)
+        pattern = Pattern.of_any(cases.is_set.max(1), may_matter)
+        if not plan_of(self.net, pattern, 1).is_feasible:
+            return None
+        plan = plan_of(self.net, pattern, size)
         return plan if plan.entries * size <= PLANNING * variables else None
+
+    def _groups_of_few_findings(self, cases: Cases) -> list[np.ndarray]:
+        """Where each case has a few of many findings present, one plan for them all is not worth a search."""
+        present = cases.values[self._has_many_causes] == 1
+        if present.any(1).sum() <= max(_MANY_FINDINGS, _UNION_OVER_WIDEST * present.sum(0).max()):
+            return []
+        if (cases.values[~self.net.has_parents] != UNKNOWN).mean() > 1 / 2:  # known causes entangle nothing
+            return []
+        return same_flags(present.T)
 
     def _groups_to_plan_apart(self, plan: TreePlan, cases: Cases, is_asked: np.ndarray) -> list[np.ndarray]:
         """A plan for all the cases has an axis for every finding that is present in any of them."""
@@ -232,7 +252,7 @@ class Engine:
         propagation = self._propagation(plan, ring)
         kernel = propagation.marginals if len(computed) else propagation.log_prob
         small = is_small(size * work, 1 + len(plan.cliques) * CLIQUE_COMPILES)
-        block = _block_size(size, work)
+        block = _block_size(size, work, small)
         values, is_set = cases.values[kinds.used], cases.is_set[kinds.used]
         found, least = Answers.zeros(len(asked), size), np.zeros(size)
 
@@ -244,6 +264,9 @@ class Engine:
             if len(computed):
                 found.marginals[computed, some] = result.marginals[rows]
 
+        if small and work <= _MOST_BLOCK_ENTRIES:
+            in_host_threads(run_block, range(0, size, block))
+            return found, least
         run_block(0)  # alone, so that it is compiled once
         if work <= _MOST_BLOCK_ENTRIES:
             in_threads(run_block, range(block, size, block))
@@ -258,7 +281,8 @@ def _work(plan: TreePlan) -> int:
     return int(min(plan.entries, COUNTED_ENTRIES)) + _VARIABLE_ENTRIES * (1 + len(plan.reduction.used))
 
 
-def _block_size(cases: int, work: int) -> int:
+def _block_size(cases: int, work: int, in_numpy: bool) -> int:
     """The cases are dealt out evenly among as few blocks as will hold them."""
     least = min(_LEAST_BLOCK, block_length(work, _MOST_BLOCK_ENTRIES))
-    return even_length(cases, block_length(work, least=least))
+    room = int(np.clip(work * (cases // cores() + 1), *_NUMPY_BLOCK_ENTRIES)) if in_numpy else None
+    return even_length(cases, block_length(work, room, least))

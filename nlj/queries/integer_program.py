@@ -135,7 +135,7 @@ class IntegerProgram:
         self._at_most.add(np.r_[rows, rows, rows[len(unknown) :]], columns, values, 1.0 * (rows >= len(unknown)))
 
     def _cuts(self) -> _Rows:
-        """`[cut, wide noisy-OR]`. The first touches at the background. While a noisy-OR is absent, its cuts give way."""
+        """`[cut, wide noisy-OR]`. The first touches at the background. An absent noisy-OR's cuts give way."""
         ors, wide = self._joint.noisy_ors, self._wide
         row, theta, background = wide.searchsorted(ors.owner[self._links]), ors.theta[self._links], ors.background[wide]
         weakest = np.full(len(wide), _MOST_THETA)

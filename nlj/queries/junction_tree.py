@@ -7,8 +7,8 @@ variable of its clique, of length 1 if it does not depend on that one, and the c
 import math
 import operator
 from collections.abc import Callable, Sequence
-from functools import reduce
-from itertools import accumulate
+from functools import lru_cache, reduce
+from itertools import accumulate, groupby
 from typing import NamedTuple
 
 import numpy as np
@@ -21,6 +21,8 @@ from nlj.util.sums import log_sum_exp
 _TINY = np.finfo(float).tiny
 _MOST_BY_MATRICES = 2**14
 """Entries. Up to this a gate's time goes into NumPy's calls, and one matrix product is quicker than five in place."""
+_LEAST_BY_PRODUCTS = 512
+"""Entries. From here on, a product with ones is quicker than NumPy's sum, which is slow over short axes."""
 _MOST_IN_A_STACK = 8
 """A stack of products may be so many times longer than their matrices are wide, before it is turned round."""
 
@@ -58,7 +60,29 @@ def _log_add(a: Number, b: Number) -> Number:
 
 
 def _total(x: Number, axes: tuple[int, ...]) -> Number:
-    return np.add.reduce(x, axes) if isinstance(x, np.ndarray) else x.sum(axes)  # NumPy's `sum` is a slow wrapper
+    if not isinstance(x, np.ndarray):
+        return x.sum(axes)
+    if x.size < _LEAST_BY_PRODUCTS:
+        return np.add.reduce(x, axes)  # NumPy's `sum` is a slow wrapper
+    runs, shape = _runs(x.shape, axes)
+    for before, length, after in runs:
+        ones = np.ones(length)
+        x = x.reshape(before, length) @ ones if after == 1 else ones @ x.reshape(before, length, after)
+    return x.reshape(shape)
+
+
+@lru_cache(maxsize=2**12)
+def _runs(shape: tuple[int, ...], axes: tuple[int, ...]) -> tuple[list[tuple[int, int, int]], list[int]]:
+    """Each run of summed axes in turn, as the entries before, in and after it; and the shape that is left."""
+    runs, before = [], 1
+    for is_summed, run in groupby(range(len(shape)), axes.__contains__):
+        own = list(run)
+        length = math.prod(shape[axis] for axis in own)
+        if is_summed:
+            runs.append((before, length, math.prod(shape[own[-1] + 1 :])))
+        else:
+            before *= length
+    return runs, [length for axis, length in enumerate(shape) if axis not in axes]
 
 
 PLAIN = Semiring(
@@ -288,8 +312,13 @@ class CliqueSums:
                 of_cliques.append(ring.total(belief.reshape(math.prod(step.own_shape), -1, cases), (1,)))
             for _, _, lacking in reversed(step.starts):
                 of_causes.append(ring.total(belief, lacking)[1])
-            for child, _, lacking in step.children:
-                from_parent[child] = ring.over(ring.total(belief, lacking), self._messages[child])
+            totals = {(): belief}
+            for child, shape, lacking in sorted(step.children, key=lambda source: len(source[2])):
+                if lacking not in totals:  # from the smallest sum so far that still has its axes
+                    nearest = min((axes for axes in totals if set(axes) <= set(lacking)), key=lambda a: totals[a].size)
+                    totals[lacking] = ring.total(totals[nearest], lacking).reshape(shape)
+                message = self._messages[child]
+                from_parent[child] = ring.over(totals[lacking].reshape(*message.shape[:-1], -1), message)
         by_clique = xp.concatenate(of_cliques[::-1])
         by_cause = xp.array(of_causes[::-1]).reshape(-1, cases)
         return ring.plain(by_clique), ring.plain(by_cause)

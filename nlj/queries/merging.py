@@ -13,7 +13,7 @@ import numpy as np
 from nlj.queries.primitives import ALWAYS, Primitives
 
 LEAST_PARTS = 16
-"""Fewer are not worth merging."""
+"""Fewer are not worth merging; nor are fewer than the network has tables, which then decide its tree."""
 _MOST_LINKS = 2**21
 
 

@@ -107,6 +107,12 @@ class Primitives:
         return np.concatenate([linked, np.array(tabled, np.intp).reshape(-1, 2).T], axis=1)
 
     @cached_property
+    def gains_by_absence(self) -> np.ndarray:
+        """`[variable]`: whether it is worth another plan that it is absent, as a narrow one among tables is not."""
+        is_wide = np.bincount(self.child, minlength=self.size) > _TABLED_PARENTS
+        return self.is_noisy_or & (is_wide | (self.is_noisy_or.sum() > len(self.families)))
+
+    @cached_property
     def has_parents(self) -> np.ndarray:
         return self.flags(self.edges[1])
 

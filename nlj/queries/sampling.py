@@ -38,6 +38,8 @@ _LEAST_DRAWS_A_CHAIN, _NEGLIGIBLE_ERROR = 5, 0.01
 """Chains disagree on a variable if each has fewer effective draws of it, unless its error is this small."""
 _UNSEEN_DRAWS = 1.5
 """A rare state may never have been visited, so an error is at least that of so many draws."""
+_ROUNDING = 1e-6
+"""The relative error of a chance that is worked out in float32."""
 _FORWARD_ENTRIES = 2**21
 
 
@@ -71,7 +73,8 @@ class Sampler:
         is_sampled = np.ptp(means, axis=1) > 0
         is_sampled |= np.isin(self.net.variable_of[asked], joint.variables) | forward.follows_chains[asked]
         unseen = _UNSEEN_DRAWS / (SNAPSHOTS * _GROUPS * _CHAINS) * min(self.route.tolerance / _DEFAULT_TOLERANCE, 1)
-        return Estimates(means.mean(1).clip(0, 1), np.hypot(errors, unseen * is_sampled))
+        marginals = means.mean(1).clip(0, 1)
+        return Estimates(marginals, np.hypot(errors, np.maximum(unseen * is_sampled, _ROUNDING * marginals)))
 
     def worlds(self, asked: np.ndarray) -> np.ndarray | None:
         """Draws `[asked variable, draw]` of some variables' states; or None, if the findings are impossible."""

@@ -156,6 +156,7 @@ class TreePlan:
 def plan_of(net: Primitives, pattern: Pattern, cases: int, folds: bool = True) -> TreePlan:
     """The more cases there are, the longer it is worth searching for a small tree."""
     rounded = _CASES_STEP ** int(math.log(max(cases, 1), _CASES_STEP))
+    pattern = pattern._replace(present=np.where(net.gains_by_absence, pattern.present, pattern.seen))
     return _plan(net, np.array(pattern).tobytes(), rounded, folds)
 
 

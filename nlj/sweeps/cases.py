@@ -107,9 +107,10 @@ class CaseDraws:
         by_case = self._graph.by_feature(weights).T.repeat(len(self._rows), axis=1)
         cases = self._sampler.table(np.tile(self._rows, count), by_case, [*key, _COINS], start)
         if self._truth.missing:
-            for node, structure in enumerate(self._graph.nodes):
-                is_lost = uniforms([*key, _GAPS, node], start, len(cases)) < self._truth.missing
-                cases[structure.effect.column] = cases[structure.effect.column].convert_dtypes().mask(is_lost)
+            for column, (node, *_) in self._graph.indicators_of.items():
+                if node < len(self._graph.nodes):
+                    is_lost = uniforms([*key, _GAPS, node], start, len(cases)) < self._truth.missing
+                    cases[column] = cases[column].convert_dtypes().mask(is_lost)
         return weights, cases
 
     def analyse(self, data_sets: np.ndarray, batch: int | None, most: int) -> Analysed:

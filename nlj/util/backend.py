@@ -121,7 +121,7 @@ def in_host_threads(function: Callable[[Any], Any], items: Sequence[Any]) -> lis
     if len(items) == 1:
         return [run(function, True, items[0])]
     with one_blas_thread, ThreadPoolExecutor(cores()) as pool:
-        return list(pool.map(partial(run, function, True), items))
+        return list(tracked(pool.map(partial(run, function, True), items), "Computing", len(items)))
 
 
 def total(term: Callable[[Any], State], items: Any) -> State:

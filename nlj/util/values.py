@@ -4,6 +4,7 @@ import math
 import re
 import unicodedata
 from collections.abc import Collection, Sequence
+from functools import lru_cache
 
 import numpy as np
 
@@ -118,7 +119,12 @@ def thousands_mark(text: str) -> str | None:
 
 def level_key(cell: object) -> str:
     """The form in which a cell is compared with a level or a mark that the user named: `2.0` is `2`."""
-    return fold(parse_value(cell))
+    return _key_of_text(cell) if isinstance(cell, str) else fold(parse_value(cell))
+
+
+@lru_cache(maxsize=2**13)  # every table that a network reads has its states' names again
+def _key_of_text(text: str) -> str:
+    return fold(parse_value(text))
 
 
 def as_number(value: Value) -> float:

@@ -1,6 +1,7 @@
 """A Bayes net, from a file or from a library, as circuits."""
 
 import os
+from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
@@ -21,7 +22,9 @@ def from_network(source: Any, *, tolerance: float = EXACT, recode: bool = True) 
         source: the path of a BIF, XMLBIF, XDSL, NET or UAI file, which may be gzipped; a pgmpy network or
             `TabularCPD`; or a pyAgrum `BayesNet`.
     """
-    return {circuit.effect: circuit for circuit in circuits_of(nodes_in(source), tolerance, recode)}
+    circuits = circuits_of(nodes_in(source), tolerance, recode)
+    counts = Counter(columns := [circuit.structure.effect.column for circuit in circuits])
+    return {each.effect if counts[column] > 1 else column: each for column, each in zip(columns, circuits, strict=True)}
 
 
 def nodes_in(source: Any) -> Sequence[Node | NoisyMaxNode]:
