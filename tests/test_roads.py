@@ -8,6 +8,7 @@ import jax
 import numpy as np
 import pandas as pd
 import pytest
+from every_level import LevelTosses
 from messy_problems import EFFECTS, random_problem
 
 import nlj
@@ -201,6 +202,27 @@ def test_a_question_of_probability(seed, run):
     back = nlj.network("net.bif")
     joint = [back.log_prob({"z": 1, "y": value}, do=causes) for value in (absent, present)]
     assert_same(np.exp(joint[1] - np.logaddexp(*joint)), expected)
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_a_question_about_levels(seed, run):
+    rng, truth = np.random.default_rng(seed), LevelTosses(seed, measured=seed % 2)
+    (given, do), names = truth.case(rng), list(truth.formulas)
+    had = {"v0": truth.value(rng, "v0")}
+    expected = truth.marginals(given, do, had)
+    net = nlj.network(truth.text)
+    for name in ("net.json", "net.nlj"):
+        nlj.save(net, name)
+    for model in (net, net.circuits, net.written(exact=True), "net.json", "net.nlj"):
+        assert_same(nlj.network(model).query(given, do=do, had=had, ask=names)[list(expected)], [*expected.values()])
+    truth.as_table([(given, do)]).to_csv("cases.csv", index=False)
+    records = printed(run, "query", "net.nlj", "cases.csv", "--had", f"v0={had['v0']}", "--ask", ",".join(names))
+    assert_same(records.set_index("variable").probability[list(expected)], [*expected.values()])
+    if unknown := [name for name in names if name not in given | do]:
+        best = printed(run, "explain", "net.json", "cases.csv", "--ask", ",".join(unknown), "--top", "1").iloc[0]
+        assert_same(
+            np.exp(net.log_prob(given | dict(best[unknown]), do=do) - net.log_prob(given, do=do)), best.probability
+        )
 
 
 SLIPS = {

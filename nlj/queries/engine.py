@@ -37,6 +37,8 @@ _LEAST_BLOCK, _MOST_BLOCK_ENTRIES = 32, 2**24
 """NumPy's inner loop is over the cases, so a block has so many if memory allows."""
 _NUMPY_BLOCK_ENTRIES = 2**20, 2**23
 """Each core gets one block, within these. With smaller ones, NumPy's threads spend their time waiting on each other."""
+_SHORT_AXIS = 8
+"""Large cliques with a last axis of fewer cases are slower than one case at a time."""
 _MOST_CANCELLED = math.log(1e6)
 """A part's chance is a difference of two terms. If they are larger than this, it is found with no merging."""
 _APART_PENALTY = 2
@@ -285,4 +287,5 @@ def _block_size(cases: int, work: int, in_numpy: bool) -> int:
     """The cases are dealt out evenly among as few blocks as will hold them."""
     least = min(_LEAST_BLOCK, block_length(work, _MOST_BLOCK_ENTRIES))
     room = int(np.clip(work * (cases // cores() + 1), *_NUMPY_BLOCK_ENTRIES)) if in_numpy else None
-    return even_length(cases, block_length(work, room, least))
+    length = even_length(cases, block_length(work, room, least))
+    return 1 if length < _SHORT_AXIS and work > _NUMPY_BLOCK_ENTRIES[0] else length
