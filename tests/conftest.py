@@ -121,8 +121,9 @@ def briefly(monkeypatch):
 @pytest.fixture(params=["default", "tables", "gates", "logarithms"])
 def route(request, monkeypatch):
     """Small networks, sent down each of the roads that large ones take."""
-    from nlj.queries import engine, primitives, questions, twins
-    from nlj.queries import tree_plan as plan
+    from nlj.elimination import engine, primitives
+    from nlj.elimination import tree_plan as plan
+    from nlj.queries import questions, twins
 
     caches = primitives.primitives_of, twins.twins_of, plan._plan
     if request.param != "default":

@@ -10,7 +10,8 @@ from every_level import LevelTosses
 from every_toss import two_layers
 
 import nlj
-from nlj.queries import explanations, sampling, tree_plan
+from nlj.elimination import tree_plan
+from nlj.queries import explanations, sampling
 
 LAWN = "rain ~ 1{0.2}; sprinkler ~ 1{0.5}; wet ~ rain{0.9} + sprinkler{0.8}"
 

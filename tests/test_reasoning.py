@@ -17,9 +17,9 @@ import pytest
 from every_toss import Tosses, random_network, two_layers, written
 
 import nlj
+from nlj.elimination import tree_plan as plan
 from nlj.formats import sources
 from nlj.model.wiring import wire_formula
-from nlj.queries import tree_plan as plan
 
 LAWN = "rain ~ 1{0.2}; sprinkler ~ 1{0.5}; wet ~ rain{0.9} + sprinkler{0.8}"
 

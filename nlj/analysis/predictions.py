@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 import numpy as np
 import pandas as pd
 
-from nlj.dataset.cases import UNKNOWN, Cases
 from nlj.dataset.causes import Causes, read_causes
 from nlj.dataset.gaps import DROP, ERROR
 from nlj.formats.results import model_in
 from nlj.io.table import Data, Groups, Marks, Table, with_results
+from nlj.model.cases import UNKNOWN, Cases
 from nlj.model.circuits import Circuit, with_levels_in_order
 from nlj.model.ensembles import Ensemble
 from nlj.model.graph import Graph

@@ -13,7 +13,6 @@ from nlj.analysis.models import described
 from nlj.causal_graphs.experiments import Experiments, times_own_log
 from nlj.dataset.binding import Binding
 from nlj.dataset.blocks import blocks_of, case_tallies
-from nlj.dataset.cases import UNKNOWN, Cases
 from nlj.dataset.datasets import Dataset
 from nlj.dataset.descriptions import Description
 from nlj.dataset.options import DataOptions
@@ -23,6 +22,7 @@ from nlj.dataset.trials import Trials
 from nlj.formats.formulas import Model
 from nlj.inference.results import Accuracy
 from nlj.io.table import DO_PREFIX, Data, Marks, Names, Table, as_list
+from nlj.model.cases import UNKNOWN, Cases
 from nlj.model.graph import Graph
 from nlj.model.named_priors import GraphPrior, PriorText, parse_prior, priors_over
 from nlj.model.variables import Indicator, Variable, by_column

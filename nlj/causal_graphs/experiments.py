@@ -10,8 +10,8 @@ import numpy as np
 import pandas as pd
 
 from nlj.causal_graphs.dags import members
-from nlj.dataset.cases import Cases
 from nlj.io.table import DO_PREFIX, repeated, with_results
+from nlj.model.cases import Cases
 from nlj.util.errors import InputError, TooLargeError
 from nlj.util.limits import MAX_DESIGN_TRIALS
 

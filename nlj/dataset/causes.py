@@ -7,11 +7,11 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from nlj.dataset.cases import UNKNOWN
 from nlj.dataset.gaps import apply_gaps
 from nlj.dataset.interventions import refuse_misspelt_setters, setters_in, with_set_values
 from nlj.dataset.observations import Observations, read_table
 from nlj.io.table import Data, Marks, Table
+from nlj.model.cases import UNKNOWN
 from nlj.model.graph import Graph
 
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from nlj.dataset.cases import UNKNOWN, Cases, first_true
+from nlj.model.cases import UNKNOWN, Cases, first_true
 from nlj.model.graph import Graph
 from nlj.model.parent_rows import state_of
 from nlj.model.syntax import quote

@@ -6,7 +6,6 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from nlj.dataset.cases import UNKNOWN
 from nlj.dataset.cells import Cells
 from nlj.dataset.completions import Components
 from nlj.dataset.layers import Layer, Overlay, in_one_stack
@@ -15,6 +14,7 @@ from nlj.likelihood.circuits import Weights
 from nlj.likelihood.gates import with_true_zeros
 from nlj.likelihood.incomplete import Incomplete, IncompleteCounts, Part, Stacking
 from nlj.likelihood.protocol import Likelihood
+from nlj.model.cases import UNKNOWN
 from nlj.model.graph import Graph
 from nlj.model.lowering import inner_weights, layout_of, ties_of
 from nlj.model.stacks import GUARD, Stack, chain_of, stacked

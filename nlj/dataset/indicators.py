@@ -7,9 +7,9 @@ from functools import lru_cache
 import numpy as np
 import pandas as pd
 
-from nlj.dataset.cases import UNKNOWN
 from nlj.io.columns import Column
 from nlj.io.table import Table
+from nlj.model.cases import UNKNOWN
 from nlj.model.conditions import OTHER_LEVEL, Condition, Threshold, bounds_of
 from nlj.model.variables import Indicator
 from nlj.util.errors import InputError

@@ -6,11 +6,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nlj.dataset.cases import UNKNOWN, Cases
 from nlj.dataset.cells import Cells
 from nlj.dataset.completions import Components, relevant
 from nlj.likelihood.complete import causal_powers
 from nlj.likelihood.features import packed_conjunctions
+from nlj.model.cases import UNKNOWN, Cases
 from nlj.model.graph import Graph
 from nlj.model.stacks import GUARD, Stack
 from nlj.util.distinct import distinct

@@ -6,11 +6,11 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
-from nlj.dataset.cases import UNKNOWN, Cases
 from nlj.dataset.indicators import check_values, named_levels, read_states, takes_bits
 from nlj.dataset.interventions import listed_in, setters_in
 from nlj.io.columns import holds_numbers
 from nlj.io.table import DO_PREFIX, Data, Marks, Table
+from nlj.model.cases import UNKNOWN, Cases
 from nlj.model.conditions import Gap
 from nlj.model.variables import Indicator
 

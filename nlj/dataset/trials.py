@@ -11,10 +11,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nlj.dataset.cases import UNKNOWN, Cases, CaseSource
 from nlj.io.columns import Column, check_events
 from nlj.io.table import Table
 from nlj.likelihood.features import packed_conjunctions
+from nlj.model.cases import UNKNOWN, Cases, CaseSource
 from nlj.model.graph import Graph
 from nlj.model.structure import Structure
 from nlj.model.variables import Indicator

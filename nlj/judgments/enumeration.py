@@ -8,8 +8,8 @@ from itertools import product
 
 import numpy as np
 
-from nlj.dataset.cases import UNKNOWN, Cases
 from nlj.likelihood.circuits import Weights, chances
+from nlj.model.cases import UNKNOWN, Cases
 from nlj.model.graph import Graph
 from nlj.model.lowering import features_on, layout_of
 from nlj.model.ties import FIXED

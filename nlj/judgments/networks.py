@@ -10,8 +10,8 @@ import pandas as pd
 from jax import Array
 
 from nlj.analysis.models import graph_with_weights
-from nlj.dataset.cases import Cases
 from nlj.dataset.options import DataOptions
+from nlj.elimination.primitives import primitives_of
 from nlj.formats import sources
 from nlj.inference.optimise.newton import on_faces
 from nlj.inference.optimise.peaks import RESOLUTION
@@ -21,10 +21,10 @@ from nlj.judgments.correlations import correlation
 from nlj.judgments.enumeration import Enumeration, can_list
 from nlj.judgments.probabilities import Fitted, Model, errors, fit_probabilities, question_means
 from nlj.judgments.questions import Judgments, read_judgments
+from nlj.model.cases import Cases
 from nlj.model.graph import Graph
 from nlj.queries.findings import Findings, Reader, reader_of
 from nlj.queries.network import Network
-from nlj.queries.primitives import primitives_of
 from nlj.queries.questions import Questions
 from nlj.queries.traced import plan_for, traced_log_prob
 from nlj.util.backend import on_device

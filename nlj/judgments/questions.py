@@ -6,11 +6,11 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from nlj.dataset.cases import UNKNOWN, Cases
 from nlj.dataset.interventions import refuse_misspelt_setters
 from nlj.dataset.observations import Observations, read_table
 from nlj.dataset.options import DataOptions
 from nlj.io.table import Data, Groups, Table, as_list
+from nlj.model.cases import UNKNOWN, Cases
 from nlj.model.variables import Indicator
 from nlj.util.distinct import distinct_in_order
 from nlj.util.errors import InputError

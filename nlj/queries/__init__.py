@@ -1,1 +1,1 @@
-"""What follows from a network: reduction, triangulation, the junction tree and counterfactuals."""
+"""`Network`, and the questions that it answers."""

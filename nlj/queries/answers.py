@@ -7,13 +7,13 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from nlj.dataset.cases import UNKNOWN, first_true
 from nlj.dataset.completions import relevant
+from nlj.elimination.engine import NOTHING
 from nlj.io.table import Names, as_list
 from nlj.model.alternatives import disagree
+from nlj.model.cases import UNKNOWN, first_true
 from nlj.model.graph import Graph
 from nlj.model.variables import means_present
-from nlj.queries.engine import NOTHING
 from nlj.queries.findings import Findings, Values, reader_of
 from nlj.queries.options import EXACT, EXACTLY, SAMPLED, Route
 from nlj.queries.questions import Marginals, Questions

@@ -13,7 +13,7 @@ from functools import reduce
 
 import numpy as np
 
-from nlj.dataset.cases import UNKNOWN, Cases
+from nlj.model.cases import UNKNOWN, Cases
 from nlj.model.graph import Graph
 from nlj.queries.worlds import Mechanism, with_settings
 from nlj.util.distinct import distinct, same_values

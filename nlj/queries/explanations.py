@@ -11,16 +11,16 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from nlj.dataset.cases import UNKNOWN, Cases
 from nlj.dataset.completions import relevant
+from nlj.elimination.engine import NOTHING, Engine
+from nlj.elimination.primitives import CERTAIN, Primitives
+from nlj.elimination.tree_plan import TooWideError
 from nlj.io.table import with_results
-from nlj.queries.engine import NOTHING, Engine
+from nlj.model.cases import UNKNOWN, Cases
 from nlj.queries.findings import Findings
 from nlj.queries.joint import Joint
 from nlj.queries.options import Route
-from nlj.queries.primitives import CERTAIN, Primitives
 from nlj.queries.questions import Questions
-from nlj.queries.tree_plan import TooWideError
 from nlj.queries.unknowns import Unknown, unknowns_among
 from nlj.util.errors import InputError
 from nlj.util.progress import spinner, tracked

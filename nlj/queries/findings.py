@@ -13,13 +13,13 @@ import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 
-from nlj.dataset.cases import UNKNOWN, Cases
 from nlj.dataset.completions import first_lacking_cause, how_to_supply
 from nlj.dataset.indicators import note_other_levels, read_value
 from nlj.dataset.interventions import refuse_misspelt_setters
 from nlj.dataset.observations import Observations, read_table
 from nlj.io.notation import intervened_on
 from nlj.io.table import Data, Marks, Names, Table, as_list
+from nlj.model.cases import UNKNOWN, Cases
 from nlj.model.conditions import Gap
 from nlj.model.graph import Graph
 from nlj.model.variables import Indicator

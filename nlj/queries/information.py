@@ -9,7 +9,7 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from nlj.dataset.cases import Cases
+from nlj.model.cases import Cases
 from nlj.queries.findings import Findings
 from nlj.queries.options import SAMPLED, Route
 from nlj.queries.questions import Marginals, Questions

@@ -8,9 +8,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nlj.dataset.cases import UNKNOWN, Cases
-from nlj.queries.primitives import ALWAYS, Primitives
-from nlj.queries.propagation import Parameters
+from nlj.elimination.primitives import ALWAYS, Primitives
+from nlj.elimination.propagation import Parameters
+from nlj.model.cases import UNKNOWN, Cases
 
 RULED_OUT = 64.0
 """Minus this stands for the log of 0, and this for the θ of a link that never fails."""

@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 from jax.typing import ArrayLike
 
+from nlj.elimination.primitives import primitives_of
 from nlj.io.links import links_of
 from nlj.io.table import Marks, Names
 from nlj.model.alternatives import Frozen, disagree, frozen, thawed
@@ -20,7 +21,6 @@ from nlj.model.ties import FIXED
 from nlj.queries.answers import Answerer
 from nlj.queries.findings import Findings, Given, Values, reader_of
 from nlj.queries.options import EXACTLY, SAMPLED, Route
-from nlj.queries.primitives import primitives_of
 from nlj.queries.samples import WorldSampler, check_sample_size
 from nlj.queries.skipped import check_none_observed
 from nlj.queries.traced import plan_for, traced_log_prob

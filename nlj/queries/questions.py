@@ -7,14 +7,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from nlj.dataset.cases import UNKNOWN, Cases
+from nlj.elimination.engine import NOTHING, UNDERFLOW, Answers, Engine
+from nlj.elimination.primitives import primitives_of
+from nlj.model.cases import UNKNOWN, Cases
 from nlj.model.graph import Graph
 from nlj.queries.effect_size import effect_sizes
-from nlj.queries.engine import NOTHING, UNDERFLOW, Answers, Engine
 from nlj.queries.findings import Findings
 from nlj.queries.joint import Joint
 from nlj.queries.options import EXACT, SAMPLED, Route
-from nlj.queries.primitives import primitives_of
 from nlj.queries.twins import Twins, twins_of
 from nlj.queries.worlds import with_settings
 from nlj.util.blocks import block_length, places

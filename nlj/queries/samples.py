@@ -5,9 +5,9 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
-from nlj.dataset.cases import UNKNOWN, first_true
 from nlj.io.notation import intervened_on
 from nlj.io.table import DO_PREFIX, Marks
+from nlj.model.cases import UNKNOWN, first_true
 from nlj.model.conditions import OTHER_LEVEL
 from nlj.model.graph import Graph
 from nlj.queries.findings import Given, Values, as_dict, reader_of

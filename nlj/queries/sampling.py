@@ -13,12 +13,12 @@ import jax
 import numpy as np
 from scipy import sparse
 
-from nlj.dataset.cases import UNKNOWN, Cases
+from nlj.elimination.primitives import ALWAYS, Primitives
+from nlj.elimination.propagation import Parameters
+from nlj.model.cases import UNKNOWN, Cases
 from nlj.queries.joint import RULED_OUT, Joint
 from nlj.queries.metropolis import SNAPSHOTS, Chains, Proposer, run_round
 from nlj.queries.options import Route
-from nlj.queries.primitives import ALWAYS, Primitives
-from nlj.queries.propagation import Parameters
 from nlj.util.backend import in_host_threads, in_threads
 from nlj.util.blocks import block_length, slices
 from nlj.util.devices import on_host_device

@@ -9,13 +9,13 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from nlj.dataset.cases import Cases
+from nlj.elimination.junction_tree import LOGARITHMS
+from nlj.elimination.primitives import Primitives
+from nlj.elimination.propagation import Parameters, Propagation
+from nlj.elimination.reduction import Pattern
+from nlj.elimination.tree_plan import TreePlan, plan_of
 from nlj.likelihood.gates import box, with_true_zeros
-from nlj.queries.junction_tree import LOGARITHMS
-from nlj.queries.primitives import Primitives
-from nlj.queries.propagation import Parameters, Propagation
-from nlj.queries.reduction import Pattern
-from nlj.queries.tree_plan import TreePlan, plan_of
+from nlj.model.cases import Cases
 from nlj.util.backend import Number
 
 

@@ -12,12 +12,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from nlj.elimination.primitives import Builder, Primitives, is_tabled
 from nlj.likelihood.gates import Chance, Expression, Gate, Link, evaluate
 from nlj.model.graph import Graph
 from nlj.model.lowering import whole_expression
 from nlj.model.parent_rows import ColumnRows, Rows
 from nlj.model.structure import Structure
-from nlj.queries.primitives import Builder, Primitives, is_tabled
 from nlj.util.blocks import split
 
 _NARROW_NOISY_OR = 16

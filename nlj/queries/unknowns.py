@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nlj.dataset.cases import UNKNOWN, Cases
+from nlj.model.cases import UNKNOWN, Cases
 from nlj.model.conditions import OTHER_LEVEL
 from nlj.model.graph import Graph
 

@@ -5,10 +5,10 @@ from functools import lru_cache
 
 import numpy as np
 
-from nlj.dataset.cases import Cases
+from nlj.elimination.primitives import ALWAYS, CERTAIN, Builder, Links, Primitives
+from nlj.model.cases import Cases
 from nlj.model.graph import Graph
 from nlj.model.parent_rows import ColumnRows
-from nlj.queries.primitives import ALWAYS, CERTAIN, Builder, Links, Primitives
 
 
 @lru_cache(maxsize=16)

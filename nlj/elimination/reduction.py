@@ -12,8 +12,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nlj.dataset.cases import UNKNOWN, Cases
-from nlj.queries.primitives import ALWAYS, CERTAIN, Primitives
+from nlj.elimination.primitives import ALWAYS, CERTAIN, Primitives
+from nlj.model.cases import UNKNOWN, Cases
 
 KNOWN = -1
 """A known variable has this for its place in the tree."""

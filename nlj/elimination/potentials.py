@@ -8,10 +8,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from nlj.elimination.primitives import ALWAYS
+from nlj.elimination.reduction import Reduction
 from nlj.likelihood.circuits import LEAST_LOG
 from nlj.likelihood.gates import finite_log, log_zero
-from nlj.queries.primitives import ALWAYS
-from nlj.queries.reduction import Reduction
 from nlj.util.backend import Number, namespace
 from nlj.util.sparse import Sparse
 

@@ -14,10 +14,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nlj.queries.junction_tree import CliqueStep, steps_of
-from nlj.queries.primitives import Primitives
-from nlj.queries.reduction import FactorTable, NoisyOr, Pattern, Reduction
-from nlj.queries.triangulation import Bucket, Clique, Problem, cliques_of, eliminate
+from nlj.elimination.junction_tree import CliqueStep, steps_of
+from nlj.elimination.primitives import Primitives
+from nlj.elimination.reduction import FactorTable, NoisyOr, Pattern, Reduction
+from nlj.elimination.triangulation import Bucket, Clique, Problem, cliques_of, eliminate
 from nlj.util.errors import TooLargeError
 from nlj.util.limits import MAX_CLIQUE_ENTRIES, MAX_SUMMED_VARIABLES
 from nlj.util.sparse import Sparse

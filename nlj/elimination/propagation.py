@@ -6,13 +6,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nlj.dataset.cases import UNKNOWN
+from nlj.elimination.junction_tree import CliqueSums, Semiring, Transitions, shape_in
+from nlj.elimination.potentials import Folding, Unary
+from nlj.elimination.primitives import Primitives
+from nlj.elimination.reduction import KNOWN, FactorTable, NoisyOr
+from nlj.elimination.tree_plan import TreePlan
 from nlj.likelihood.gates import log_zero
-from nlj.queries.junction_tree import CliqueSums, Semiring, Transitions, shape_in
-from nlj.queries.potentials import Folding, Unary
-from nlj.queries.primitives import Primitives
-from nlj.queries.reduction import KNOWN, FactorTable, NoisyOr
-from nlj.queries.tree_plan import TreePlan
+from nlj.model.cases import UNKNOWN
 from nlj.util.backend import Number, namespace, put
 
 

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nlj.dataset.cases import UNKNOWN, Cases
+from nlj.model.cases import UNKNOWN, Cases
 from nlj.util.backend import Number, namespace, put
 from nlj.util.sparse import Sparse
 

@@ -12,13 +12,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nlj.dataset.cases import UNKNOWN, Cases
+from nlj.elimination.levels import Column, Levels
 from nlj.likelihood.gates import Expression, Link, is_generative, is_negated
+from nlj.model.cases import UNKNOWN, Cases
 from nlj.model.graph import Graph
 from nlj.model.lowering import whole_expression
 from nlj.model.parent_rows import ColumnRows, first_with_one_more
 from nlj.model.structure import Structure
-from nlj.queries.levels import Column, Levels
 from nlj.util.backend import Number, namespace
 
 ALWAYS = CERTAIN = -1

@@ -6,14 +6,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nlj.dataset.cases import UNKNOWN, Cases
+from nlj.elimination.junction_tree import LOGARITHMS, PLAIN, Semiring
+from nlj.elimination.merging import LEAST_PARTS, merged, parts_of
+from nlj.elimination.primitives import Primitives
+from nlj.elimination.propagation import Parameters, Propagation, Result
+from nlj.elimination.reduction import Pattern
+from nlj.elimination.tree_plan import COUNTED_ENTRIES, PLANNING, TooWideError, TreePlan, plan_of
 from nlj.likelihood.gates import with_true_zeros
-from nlj.queries.junction_tree import LOGARITHMS, PLAIN, Semiring
-from nlj.queries.merging import LEAST_PARTS, merged, parts_of
-from nlj.queries.primitives import Primitives
-from nlj.queries.propagation import Parameters, Propagation, Result
-from nlj.queries.reduction import Pattern
-from nlj.queries.tree_plan import COUNTED_ENTRIES, PLANNING, TooWideError, TreePlan, plan_of
+from nlj.model.cases import UNKNOWN, Cases
 from nlj.util.backend import in_host_threads, in_threads, run
 from nlj.util.blocks import block_length, even_length, places, split
 from nlj.util.costs import CLIQUE_COMPILES, is_small

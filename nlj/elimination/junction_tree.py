@@ -13,8 +13,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from nlj.elimination.triangulation import Clique
 from nlj.likelihood.gates import finite_log
-from nlj.queries.triangulation import Clique
 from nlj.util.backend import Number, namespace, put
 from nlj.util.sums import log_sum_exp
 

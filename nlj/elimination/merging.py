@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nlj.queries.primitives import ALWAYS, Primitives
+from nlj.elimination.primitives import ALWAYS, Primitives
 
 LEAST_PARTS = 16
 """Fewer are not worth merging; nor are fewer than the network has tables, which then decide its tree."""
