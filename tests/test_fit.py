@@ -138,7 +138,7 @@ def test_many_distinct_rows_agree_with_their_cells():
     data = pd.DataFrame(x).add_prefix("x").assign(y=y)
     packed = nlj.fit("y ~ 1 + .", data)
     cells = nlj.fit("y ~ 1 + .", pd.concat([data.assign(g=0), data[:9].assign(g=1)]), by="g")
-    (block,) = packed._dataset.blocks((), may_keep_rows=True)
+    (block,) = packed._dataset.blocks((), for_fit=True)
     assert len(block.counts.events) == len(x)  # the rows were not merged
     assert packed.log_likelihood == pytest.approx(cells.log_likelihood[0], abs=1e-8)
     assert packed.identified.index[~packed.identified].tolist() == ["x1"]

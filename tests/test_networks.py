@@ -386,8 +386,8 @@ def test_a_deterministic_node_of_genies(tmp_path):
 def test_what_is_no_bayes_net_is_named():
     with pytest.raises(nlj.InputError, match="influence diagram"):
         nlj.from_network(pyagrum.fastID("a->*d->$u"))
-    with pytest.raises(nlj.InputError, match="takes a Circuit"):
-        nlj.NoisyLogical(nlj.network("a ~ 1{0.5}; b ~ a{0.5}"), np.ones((1, 1)))
+    with pytest.raises(nlj.InputError, match="takes a Circuit or a Network"):
+        nlj.NoisyLogical("b ~ a{0.5}", np.ones((1, 1)))
 
 
 def test_a_whole_table_is_in_the_order_that_pgmpy_reads(tmp_path):

@@ -18,15 +18,11 @@ from nlj.likelihood.gates import with_true_zeros
 from nlj.model.alternatives import combined
 from nlj.model.graph import Graph
 from nlj.model.priors import Prior
-from nlj.util.costs import PROFILE_BUDGET
 from nlj.util.errors import InputError, TooLargeError
 from nlj.util.limits import MAX_ENTANGLED_WEIGHTS, MAX_FITTED_WEIGHTS
 from nlj.util.progress import tracked
 
 logger = logging.getLogger(__name__)
-
-_OPEN_WEIGHTS = np.array([[0.2], [0.8]])
-"""The alternatives of such a block's open weights: any two that differ show which answers depend on them."""
 
 
 @dataclass(frozen=True)
@@ -49,10 +45,10 @@ def check_few_weights(graph: Graph) -> None:
         raise TooLargeError(f"there are {size:,} weights, and the limit is {MAX_FITTED_WEIGHTS:,}: use fit_minibatch")
 
 
-def possible_blocks(dataset: Dataset, kinds: Sequence[Hashable], may_keep_rows: bool = False) -> list[Block]:
+def possible_blocks(dataset: Dataset, kinds: Sequence[Hashable], for_fit: bool = False) -> list[Block]:
     """The blocks whose weights are to be estimated. Data that no weights could produce are refused."""
     check_few_weights(dataset.graph)
-    blocks = list(dataset.blocks(kinds, may_keep_rows=may_keep_rows))
+    blocks = list(dataset.blocks(kinds, for_fit=for_fit))
     is_impossible = np.zeros(dataset.groups.size, bool)
     for block in blocks:
         most = (
@@ -94,7 +90,7 @@ class _Maxima:
             describe = partial(self._describe, block)
             return Maximum(block.structure, likelihoods, prior, seed, describe, None if start is None else start[own])
 
-        blocks = possible_blocks(dataset, priors, may_keep_rows=True)
+        blocks = possible_blocks(dataset, priors, for_fit=True)
         self._maxima = [(block, of_block(block)) for block in tracked(blocks, "Fitting")]
 
     def _describe(self, block: Block, place: int) -> str:
@@ -118,12 +114,12 @@ class _Maxima:
         identified = np.ones(self._shape, bool)
         limits = np.full((2, *self._shape), np.nan)
         for block, maximum in self._maxima:
-            if not drop or _is_beyond_profiles(maximum):
-                block.put(identified, block.weights, _identified(maximum).T)
-                if drop:
-                    _note_no_intervals(block)
+            if not drop:
+                block.put(identified, block.weights, maximum.identified.T)
                 continue
             found = maximum.intervals(drop)
+            if maximum.is_beyond_profiles:
+                _note_no_profiles(block, has_limits=not np.isnan(found.limits).all())
             for whole, own in zip((identified, *limits), (found.identified, *found.limits), strict=True):
                 block.put(whole, block.weights, own.T)
         return Intervals(identified.T, limits.swapaxes(1, 2))
@@ -131,48 +127,29 @@ class _Maxima:
     def _dimensions(self) -> np.ndarray:
         total = np.zeros(self._dataset.groups.size, int)
         for block, maximum in self._maxima:
+            polarities = np.hstack(maximum.most_likely_polarities)
             if isinstance(counts := block.counts, Cells):
-                polarities = np.hstack(maximum.most_likely_polarities)
                 ranks = intervals.dimensions(block.structure, counts, polarities)
             else:
-                ranks = intervals.dimensions_with_gaps(counts.likelihood())
+                ranks = intervals.dimensions_with_gaps(maximum.likelihoods[0], polarities)
             total[block.data_sets] += block.by_member(ranks).sum(0)
         return total
 
     def _alternatives(self, weights: np.ndarray) -> list[np.ndarray | None]:
         open_parts: list[list[tuple[np.ndarray, np.ndarray]]] = [[] for _ in weights]
         for block, maximum in self._maxima:
-            for place, alternatives in enumerate(_alternatives_in(maximum)):
+            for place, alternatives in enumerate(maximum.alternatives):
                 if alternatives is not None:
                     member, data_set = divmod(place, len(block.data_sets))
                     open_parts[block.data_sets[data_set]].append((block.weights[member], alternatives))
         return list(map(combined, weights, open_parts))
 
 
-def _is_beyond_profiles(maximum: Maximum) -> bool:
-    likelihood = maximum.likelihoods[0]
-    return likelihood.is_mixture and intervals.work(likelihood) > PROFILE_BUDGET
-
-
-def _identified(maximum: Maximum) -> np.ndarray:
-    """`[weight, data set]`"""
-    return (
-        intervals.settled_by_known_rows(maximum.likelihoods[0]) if _is_beyond_profiles(maximum) else maximum.identified
-    )
-
-
-def _alternatives_in(maximum: Maximum) -> list[np.ndarray | None]:
-    if not _is_beyond_profiles(maximum):
-        return maximum.alternatives
-    return [
-        None if is_known.all() else np.where(is_known[None], weights[None], _OPEN_WEIGHTS)
-        for weights, is_known in zip(maximum.weights, _identified(maximum).T, strict=True)
-    ]
-
-
-def _note_no_intervals(block: Block) -> None:
-    logger.warning(
-        "The gaps tie %s weights together, too many to profile: they have no intervals, and count as identified only "
-        "if the rows with no gaps show it.",
-        f"{block.weights.size:,}",
-    )
+def _note_no_profiles(block: Block, has_limits: bool) -> None:
+    start = f"The gaps tie {block.weights.size:,} weights together, too many to profile"
+    if has_limits:
+        logger.info("%s: their intervals are from the observed information.", start)
+    else:
+        logger.warning(
+            "%s: they have no intervals, and count as identified only if the rows with no gaps show it.", start
+        )

@@ -56,29 +56,30 @@ class Block(NamedTuple):
         whole[self.data_sets[None, :, None], columns[:, None]] = self.by_member(values)
 
 
-def blocks_of(
-    trials: Trials, data_sets: DataSets, kinds: Sequence[Hashable], may_keep_rows: bool = False
-) -> Iterator[Block]:
+def blocks_of(trials: Trials, data_sets: DataSets, kinds: Sequence[Hashable], for_fit: bool = False) -> Iterator[Block]:
     """Every node on every data set, once.
 
     Args:
         kinds: one for each free weight, such as its prior. Members agree in them.
-        may_keep_rows: whether a noisy-OR's rows may each be a cell, where few of them recur.
+        for_fit: whether only a maximum is wanted. Then a noisy-OR's rows may each be a cell, where few of them recur,
+            and unknown values need not be listed.
     """
     graph = trials.graph
     relevance = Relevance.of(graph, trials.distinct.cases) if trials.has_unknown_parents else None
     alone, joined = _inseparable_nodes(graph, relevance.bonds if relevance else [])
     if joined:
-        yield from _entangled_blocks(trials, relevance or Relevance.of(graph, trials.distinct.cases), joined, data_sets)
+        relevance = relevance or Relevance.of(graph, trials.distinct.cases)
+        yield from _entangled_blocks(trials, relevance, joined, data_sets, for_fit)
     together = block_length(trials.source.size, _MEMBER_ROWS)
     for members in _like_nodes(graph, alone, kinds):
         for some in slices(len(members), together):
-            yield from _complete_blocks(trials, members[some], data_sets, may_keep_rows)
+            yield from _complete_blocks(trials, members[some], data_sets, for_fit)
 
 
 def _inseparable_nodes(graph: Graph, bonds: list[tuple[int, int]]) -> tuple[list[int], list[list[int]]]:
     """The nodes that stand alone, and the sets that unknown values and shared weights join."""
     edges = list(bonds)
+    edges += [(node, sibling) for node in {node for bond in bonds for node in bond} for sibling in graph.siblings(node)]
     first_user: dict[str, int] = {}
     for node, structure in enumerate(graph.nodes):
         users = (first_user.setdefault(tie, node) for tie in structure.ties or () if isinstance(tie, str))
@@ -147,7 +148,7 @@ def case_tallies(trials: Trials, data_sets: DataSets) -> Iterator[Tally]:
 
 
 def _entangled_blocks(
-    trials: Trials, relevance: Relevance, sets: list[list[int]], data_sets: DataSets
+    trials: Trials, relevance: Relevance, sets: list[list[int]], data_sets: DataSets, for_fit: bool
 ) -> Iterator[Block]:
     graph = trials.graph
     if relevance.touched[list(trials.counts)].any(1).sum() > 1:
@@ -159,5 +160,5 @@ def _entangled_blocks(
     for tally in case_tallies(trials, data_sets):
         overlay = Overlay(graph, cases.select(tally.kinds), relevance.select(tally.kinds), *tally.counts)
         for nodes in sets:
-            stack, counts = entangled(overlay, nodes)
+            stack, counts = entangled(overlay, nodes, for_fit)
             yield Block(stack.structure, np.array([stack.order]), stack.weights[None], tally.data_sets, counts)

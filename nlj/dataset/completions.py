@@ -101,7 +101,7 @@ class Components:
         self._states[examples] = _power_of_two(sizes[examples])
         self.entries = {node: int(self._states[own].sum()) for node, own in self._component.items()}
         """By node, the completions that its formula may count in."""
-        _check_size(sum(self.entries.values()), int(np.bincount(of_unknown, bits > 0).max()))
+        self._most_unknowns = int(np.bincount(of_unknown, bits > 0).max())
 
         states, kinds = np.unique(self._states[examples], return_counts=True)
         self.sizes = tuple(zip(states.tolist(), kinds.tolist(), strict=True))
@@ -114,6 +114,13 @@ class Components:
         case_of[of_unknown] = np.nonzero(unknown)[1]
         self.counts = Sparse.of_ones(kind, case_of, (len(examples), len(counts))) @ counts
         """`[kind, data set]`"""
+
+    def check_size(self, advice: str) -> None:
+        if (outcomes := sum(self.entries.values())) > MAX_COMPLETED_OUTCOMES:
+            raise TooLargeError(
+                f"summing over the unknown values takes {outcomes:.1e} terms, with up to {self._most_unknowns} "
+                f"entangled in one row; the limit is {MAX_COMPLETED_OUTCOMES:.1e}. {advice}"
+            )
 
     def _connect(self) -> tuple[np.ndarray, dict[int, np.ndarray]]:
         """The component of each unknown; and by node, the one that it meets in each of its cases."""
@@ -163,15 +170,6 @@ class Components:
             return Completed(completion, present)
         is_tried = ~present[parents:-1].any(0)
         return Completed(completion[is_tried], np.vstack([present[:parents], present[-1:]])[:, is_tried])
-
-
-def _check_size(outcomes: int, most_unknowns: int) -> None:
-    if outcomes > MAX_COMPLETED_OUTCOMES:
-        raise TooLargeError(
-            f"summing over the unknown values takes {outcomes:.1e} terms, with up to {most_unknowns} entangled in one "
-            f"row; the limit is {MAX_COMPLETED_OUTCOMES:.1e}. Leave out the rows with most gaps, or for many hidden "
-            "causes use learn --hidden"
-        )
 
 
 def _starts(lengths: np.ndarray) -> np.ndarray:

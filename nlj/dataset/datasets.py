@@ -30,9 +30,9 @@ class Dataset:
     def data_sets(self, by_trial: bool = False) -> DataSets:
         return DataSets.by_trial(self.groups) if by_trial else DataSets.of_groups(self.groups)
 
-    def blocks(self, kinds: Sequence[Hashable], by_trial: bool = False, may_keep_rows: bool = False) -> Iterator[Block]:
+    def blocks(self, kinds: Sequence[Hashable], by_trial: bool = False, for_fit: bool = False) -> Iterator[Block]:
         """See `blocks_of`."""
-        return blocks_of(self.trials, self.data_sets(by_trial), kinds, may_keep_rows)
+        return blocks_of(self.trials, self.data_sets(by_trial), kinds, for_fit)
 
     def cells(self) -> Iterator[Cells]:
         """The groups of a single formula in order, as many at a time as keeps their tables small."""

@@ -1,5 +1,6 @@
 """Nodes that shared weights or unknown values join, as one circuit on cells or as one incomplete likelihood."""
 
+import math
 from collections import defaultdict
 from collections.abc import Hashable
 from dataclasses import dataclass, replace
@@ -8,6 +9,7 @@ import numpy as np
 
 from nlj.dataset.cells import Cells
 from nlj.dataset.completions import Components
+from nlj.dataset.eliminated import Eliminated, Tree
 from nlj.dataset.layers import Layer, Overlay, in_one_stack
 from nlj.dataset.symmetries import swaps
 from nlj.likelihood.circuits import Weights
@@ -20,10 +22,18 @@ from nlj.model.lowering import inner_weights, layout_of, ties_of
 from nlj.model.stacks import GUARD, Stack, chain_of, stacked
 from nlj.model.structure import Structure
 from nlj.util.errors import InputError
+from nlj.util.limits import MAX_COMPLETED_OUTCOMES, MAX_ELIMINATED_WORK
 from nlj.util.sparse import Sparse
 
 _STACK_ENTRIES, _SCORE_ENTRIES = 2**22, 2**25
 """Cells × features, and completions × features, past which nodes are not stacked."""
+_ALWAYS_LISTED, _LISTED_OUTCOME_WORK = 2**19, 4
+"""So few outcomes are not worth planning a tree for; and each one is so much work, with its share of their layout."""
+_ADVICE = "Only fit can do without listing them; or leave out the rows with most gaps"
+_ADVICE_FOR_A_FIT = (
+    "A junction tree would be too wide as well. Leave out the rows with most gaps, or for many hidden causes use learn "
+    "--hidden"
+)
 _FEW_FEATURES = 8
 """Nodes with more than this are alike only if they have the same parents: others would have cells of their own."""
 _DENSE_SHARE = 1 / 16
@@ -34,7 +44,7 @@ _DENSE_SHARE = 1 / 16
 class Completions:
     """The counts of a block that has unknown values. It answers as `Cells` do for a block that has none."""
 
-    _likelihood: Incomplete
+    _likelihood: Incomplete | Eliminated
     swaps: tuple[np.ndarray, ...] = ()
     """Permutations of the weights that exchange two hidden causes, and leave the likelihood as it is."""
 
@@ -49,9 +59,11 @@ class Completions:
     @property
     def has_gaps(self) -> bool:
         """If not, it is shared weights alone that join its many nodes."""
-        return bool(self._likelihood.sizes)
+        return bool(len(self._likelihood.counts.components))
 
     def likelihood(self, structure: Structure | None = None) -> Incomplete:
+        """Only a fit has one that is eliminated, and it asks for `likelihoods`."""
+        assert isinstance(self._likelihood, Incomplete)
         return self._likelihood
 
     def likelihoods(self, structure: Structure) -> list[Likelihood]:
@@ -63,9 +75,10 @@ class Completions:
 
     def impossible(self, structure: Structure) -> np.ndarray:
         """Which data sets no weights could produce."""
-        weights = inner_weights(structure)[:, None]
+        weights = inner_weights(structure)[:, None].repeat(self.size, axis=1)
+        undecided = np.full((len(structure.unknown), self.size), 0.5)
         with np.errstate(all="ignore"):
-            log_likelihood = self._likelihood.value(Weights.of(weights), None, np.arange(self.size))
+            log_likelihood = self._likelihood.value(Weights.of(weights), undecided, np.arange(self.size))
         return with_true_zeros(log_likelihood) == -np.inf
 
 
@@ -77,11 +90,21 @@ def likeness(graph: Graph, node: int) -> Hashable:
     return parents, *(array.tobytes() for array in arrays)
 
 
-def entangled(overlay: Overlay, nodes: list[int]) -> tuple[Stack, Cells | Completions]:
-    """Few nodes are stacked into one circuit. Many are evaluated apart, a layer of like ones at a time."""
+def entangled(overlay: Overlay, nodes: list[int], for_fit: bool) -> tuple[Stack, Cells | Completions]:
+    """Few nodes are stacked into one circuit. Many are evaluated apart, a layer of like ones at a time.
+
+    For a fit, a junction tree sums over unknown values where that is quicker than listing them.
+    """
     graph = overlay.graph
     components = overlay.components(nodes)
-    if is_stacked := _can_stack(overlay, nodes, components):
+    is_stacked = _can_stack(overlay, nodes, components)
+    if components:
+        must_eliminate = not is_stacked and any(len(graph.nodes[node].unknown) for node in nodes)
+        listing = math.inf if must_eliminate else sum(components.entries.values())
+        if for_fit and listing > _ALWAYS_LISTED and (found := _eliminated(overlay, nodes, listing)):
+            return found
+        components.check_size(_ADVICE_FOR_A_FIT if for_fit else _ADVICE)
+    if is_stacked:
         stack = stacked(graph, nodes)
         layers = [overlay.layer([node], components) for node in nodes]
         parts = [(stack.structure, in_one_stack(layers, stack))]
@@ -94,7 +117,7 @@ def entangled(overlay: Overlay, nodes: list[int]) -> tuple[Stack, Cells | Comple
         stack = chain_of(graph, [node for members in alike.values() for node in members])
         layers = [overlay.layer(members, components) for members in alike.values()]
         parts = [(graph.nodes[layer.nodes[0]], layer) for layer in layers]
-    _check_polarities_known(graph, nodes)
+        _check_polarities_known(graph, nodes)
 
     known = np.concatenate([layer.known.reshape(layer.outcomes, -1) for _, layer in parts])
     of_components = components.counts if components else known[:0]
@@ -113,6 +136,22 @@ def entangled(overlay: Overlay, nodes: list[int]) -> tuple[Stack, Cells | Comple
         return stack, Completions(likelihood, tuple(swaps(graph, stack, hidden, likelihood)))
 
 
+def _eliminated(overlay: Overlay, nodes: list[int], listing: float) -> tuple[Stack, Completions] | None:
+    """None if the tree is too wide, or slower than `listing` so many outcomes."""
+    stack = stacked(overlay.graph, nodes)
+    tree = Tree(overlay.graph, overlay.cases, stack)
+    if not tree.plan.is_feasible or tree.work > MAX_ELIMINATED_WORK:
+        return None
+    if listing <= MAX_COMPLETED_OUTCOMES and _LISTED_OUTCOME_WORK * listing < tree.work:
+        return None
+    guess = _guess(stack, [overlay.layer([node]) for node in nodes])
+    is_mostly_seen = _is_mostly_seen(overlay, nodes)
+    if not is_mostly_seen:  # equal weights would be a saddle between the labellings of what is hidden
+        guess = guess * np.random.default_rng(0).uniform(0.5, 1, (len(guess), 1))
+    counts = IncompleteCounts(overlay.counts, overlay.counts[:0], guess)
+    return stack, Completions(Eliminated(tree, counts, ties_of(stack.structure), is_mostly_seen))
+
+
 def _can_stack(overlay: Overlay, nodes: list[int], components: Components | None) -> bool:
     graph = overlay.graph
 
@@ -129,8 +168,8 @@ def _check_polarities_known(graph: Graph, nodes: list[int]) -> None:
     for node in nodes:
         if len(graph.nodes[node].unknown):
             raise InputError(
-                f"the formula of {graph.nodes[node].effect} has +-, which cannot be summed out beside gaps or hidden "
-                "variables: compare one network with + and one with -"
+                f"the formula of {graph.nodes[node].effect} has +-, and is joined to too many others by gaps, hidden "
+                "variables or shared weights: compare one network with + and one with -"
             )
 
 
@@ -173,6 +212,9 @@ def _guess(stack: Stack, layers: list[Layer]) -> np.ndarray:
 
 def _is_usually_unimodal(overlay: Overlay, nodes: list[int]) -> bool:
     """Whether all are noisy-ORs, each seen in most rows. Such a likelihood seldom has a second mode."""
+    return _is_mostly_seen(overlay, nodes) and all(overlay.graph.nodes[node].is_noisy_or for node in nodes)
+
+
+def _is_mostly_seen(overlay: Overlay, nodes: list[int]) -> bool:
     rows = overlay.counts.sum(1)
-    is_mostly_seen = (overlay.unknown[nodes] @ rows).max() < rows.sum() / 2
-    return bool(is_mostly_seen) and all(overlay.graph.nodes[node].is_noisy_or for node in nodes)
+    return bool((overlay.unknown[nodes] @ rows).max() < rows.sum() / 2)

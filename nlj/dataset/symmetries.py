@@ -17,7 +17,7 @@ _PROBES, _SAME = 2, 1e-10
 
 def swaps(graph: Graph, stack: Stack, hidden: Sequence[int], likelihood: Likelihood) -> list[np.ndarray]:
     """Permutations `[weight]`, each of which exchanges two of the `hidden` nodes. Together they make all the others."""
-    if len(hidden) < 2:
+    if len(hidden) < 2 or len(stack.structure.unknown):
         return []
     weight_of = _weights_by_term(graph, stack)
     inner = inner_weights(stack.structure)[:, None]
@@ -25,7 +25,7 @@ def swaps(graph: Graph, stack: Stack, hidden: Sequence[int], likelihood: Likelih
 
     def value(weights: np.ndarray) -> np.ndarray:
         data_sets = np.arange(likelihood.size).repeat(_PROBES)
-        return likelihood.value(Weights.of(np.tile(weights, likelihood.size)), None, data_sets)
+        return likelihood.value(Weights.of(np.tile(weights, likelihood.size)), np.zeros((0, len(data_sets))), data_sets)
 
     def symmetries(node: int, others: list[int]) -> Iterator[np.ndarray]:
         for other in others:

@@ -9,9 +9,11 @@ import numpy as np
 from nlj.elimination.junction_tree import LOGARITHMS, PLAIN, Semiring
 from nlj.elimination.merging import LEAST_PARTS, merged, parts_of
 from nlj.elimination.primitives import Primitives
-from nlj.elimination.propagation import Parameters, Propagation, Result
+from nlj.elimination.propagation import Parameters, Result
 from nlj.elimination.reduction import Pattern
+from nlj.elimination.scores import Scoring
 from nlj.elimination.tree_plan import COUNTED_ENTRIES, PLANNING, TooWideError, TreePlan, plan_of
+from nlj.likelihood.circuits import Weights
 from nlj.likelihood.gates import with_true_zeros
 from nlj.model.cases import UNKNOWN, Cases
 from nlj.util.backend import in_host_threads, in_threads, run
@@ -68,15 +70,16 @@ class Engine:
     """Exact inference in a network at fixed weights. A variable that has no formula must be known wherever it matters.
 
     If it is `guarded`, a case that underflows is done again in logarithms. If not, any log-probability under
-    `UNDERFLOW` may be too low.
+    `UNDERFLOW` may be too low. One that serves a single call gains nothing if it `may_compile`.
     """
 
-    def __init__(self, net: Primitives, weights: np.ndarray, guarded: bool = True) -> None:
+    def __init__(self, net: Primitives, weights: Weights, guarded: bool = True, may_compile: bool = True) -> None:
         self.net = net
         self._guarded = guarded
+        self._may_compile = may_compile
         self.parameters = parameters = Parameters(net, weights)
-        self._propagation = lru_cache(maxsize=8)(lambda plan, ring: Propagation(plan, parameters, ring))
-        self._is_part = parts_of(net, parameters.p)
+        self._propagation = lru_cache(maxsize=8)(lambda plan, ring: Scoring(plan, parameters, ring))
+        self._is_part = parts_of(net, parameters.q)
         self._has_many_causes = np.bincount(net.child, minlength=net.size) > _MANY_CAUSES
         self._merged = lru_cache(maxsize=8)(partial(self._merge, weights))
 
@@ -96,6 +99,17 @@ class Engine:
                 found = self._of_lowered(lowered, asked, skips_wide)
         return found.with_known(cases, asked)
 
+    def scores(self, cases: Cases) -> Answers:
+        """In place of marginals, the log-probabilities' derivatives in θ, `[feature, case]`. No weight is 0 or 1."""
+        lowered = self.net.lowered(cases)
+        plan = plan_of(self.net, Pattern.of(lowered, self.net.flags([])), cases.size, folds=False)
+        if not plan.is_feasible and (groups := self._groups_to_plan_apart(plan, lowered, self.net.flags([]))):
+            found = Answers.zeros(len(self.parameters.weights.p), cases.size)
+            for rows in groups:
+                found.fill(rows, self.scores(cases.select(rows)))
+            return found
+        return self._run(plan, lowered, None)
+
     def merged_for(self, cases: Cases, asked: np.ndarray) -> "tuple[Engine, np.ndarray] | None":
         """The engine of the network with its chains merged, and each variable's top; if it has many."""
         if np.count_nonzero(self._is_part) < max(LEAST_PARTS, len(self.net.families)):
@@ -103,9 +117,9 @@ class Engine:
         is_part = self._is_part & (cases.values == UNKNOWN).all(1)
         return self._merged(is_part.tobytes(), (self.net.flags(asked) & is_part).tobytes()) if is_part.any() else None
 
-    def _merge(self, weights: np.ndarray, is_part: bytes, is_asked: bytes) -> "tuple[Engine, np.ndarray] | None":
+    def _merge(self, weights: Weights, is_part: bytes, is_asked: bytes) -> "tuple[Engine, np.ndarray] | None":
         found = merged(self.net, np.frombuffer(is_part, bool), np.frombuffer(is_asked, bool))
-        return found and (Engine(found.net, weights, self._guarded), found.top)
+        return found and (Engine(found.net, weights, self._guarded, self._may_compile), found.top)
 
     def _with_parts_merged(
         self, engine: "Engine", top: np.ndarray, cases: Cases, asked: np.ndarray, skips_wide: bool
@@ -215,7 +229,7 @@ class Engine:
         if not leaves.any():
             return leaves
         without = plan_of(self.net, pattern._replace(asked=pattern.asked & ~leaves, seen=pattern.seen | leaves), size)
-        is_cheaper = not plan.is_feasible or leaves.sum() * _work(without) < plan.entries
+        is_cheaper = not plan.is_feasible or leaves.sum() * work_of(without) < plan.entries
         return leaves if without.is_feasible and is_cheaper else np.zeros_like(leaves)
 
     def _by_ratios(self, is_leaf: np.ndarray, cases: Cases, asked: np.ndarray) -> Answers:
@@ -234,7 +248,8 @@ class Engine:
             marginals[leaves[leaf], row] = 0 - np.expm1(np.minimum(log_absent, 0))
         return Answers(log_prob, marginals)
 
-    def _run(self, plan: TreePlan, cases: Cases, asked: np.ndarray) -> Answers:
+    def _run(self, plan: TreePlan, cases: Cases, asked: np.ndarray | None) -> Answers:
+        """With None for what is `asked`, the scores."""
         found, least = self._in_blocks(plan, PLAIN, cases, asked)
         if self._guarded and len(again := np.flatnonzero(least < UNDERFLOW)):
             unfolded = plan_of(self.net, plan.reduction.pattern, len(least), folds=False)
@@ -242,21 +257,23 @@ class Engine:
             found.fill(again, redone)
         return found
 
-    def _in_blocks(self, plan: TreePlan, ring: Semiring, cases: Cases, asked: np.ndarray) -> tuple[Answers, np.ndarray]:
+    def _in_blocks(
+        self, plan: TreePlan, ring: Semiring, cases: Cases, asked: np.ndarray | None
+    ) -> tuple[Answers, np.ndarray]:
         """The answers, and the log of each case's smallest sum."""
         plan.check_feasible()
         kinds = plan.reduction
         size = cases.values.shape[1]
-        work = _work(plan)
-        rows = kinds.rows_of_marginals(asked)
-        computed = np.flatnonzero(rows >= 0)
-        rows = rows[computed]
+        work = work_of(plan)
+        every = np.arange(len(self.parameters.weights.p)) if asked is None else kinds.rows_of_marginals(asked)
+        computed = np.flatnonzero(every >= 0)
+        rows = every[computed]
         propagation = self._propagation(plan, ring)
-        kernel = propagation.marginals if len(computed) else propagation.log_prob
-        small = is_small(size * work, 1 + len(plan.cliques) * CLIQUE_COMPILES)
+        kernel = propagation.scores if asked is None else propagation.marginals if len(rows) else propagation.log_prob
+        small = asked is None or not self._may_compile or is_small(size * work, 1 + len(plan.cliques) * CLIQUE_COMPILES)
         block = _block_size(size, work, small)
         values, is_set = cases.values[kinds.used], cases.is_set[kinds.used]
-        found, least = Answers.zeros(len(asked), size), np.zeros(size)
+        found, least = Answers.zeros(len(every), size), np.zeros(size)
 
         def run_block(start: int) -> None:
             some = slice(min(start, size - block), start + block)  # the last overlaps, to keep one compiled shape
@@ -278,7 +295,7 @@ class Engine:
         return found, least
 
 
-def _work(plan: TreePlan) -> int:
+def work_of(plan: TreePlan) -> int:
     """The work of one case."""
     return int(min(plan.entries, COUNTED_ENTRIES)) + _VARIABLE_ENTRIES * (1 + len(plan.reduction.used))
 

@@ -19,6 +19,7 @@ from nlj.util.backend import Number, namespace, put
 from nlj.util.sums import log_sum_exp
 
 _TINY = np.finfo(float).tiny
+_LEAST_LOG = -750
 _MOST_BY_MATRICES = 2**14
 """Entries. Up to this a gate's time goes into NumPy's calls, and one matrix product is quicker than five in place."""
 _LEAST_BY_PRODUCTS = 512
@@ -53,6 +54,11 @@ def _same(x: Number) -> Number:
 
 def _exp(x: Number) -> Number:
     return namespace(x).exp(x)
+
+
+def _exp_of_potentials(x: Number) -> Number:
+    """Many are the log of 0, and NumPy's exponential is several times slower where it underflows."""
+    return np.exp(x, out=np.zeros_like(x), where=x > _LEAST_LOG) if isinstance(x, np.ndarray) else _exp(x)
 
 
 def _log_add(a: Number, b: Number) -> Number:
@@ -95,7 +101,7 @@ PLAIN = Semiring(
     inner=lambda a, b: namespace(a, b).einsum("sc,sc->c", a, b),
     over=lambda a, b: a / namespace(b).maximum(b, _TINY),
     of_plain=_same,
-    of_log=_exp,
+    of_log=_exp_of_potentials,
     plain=_same,
     log=finite_log,
 )
@@ -186,13 +192,13 @@ class Transitions:
     A message that is given to one of its methods may be overwritten.
     """
 
-    def __init__(self, p: Number, ring: Semiring) -> None:
+    def __init__(self, p: Number, q: Number, ring: Semiring) -> None:
         self._ring = ring
         self._p = ring.of_plain(p)
-        self._q = ring.of_plain(1 - p)
+        self._q = ring.of_plain(q)
         self._matrices = None
         if ring is PLAIN and isinstance(p, np.ndarray):
-            self._matrices = np.stack([1 - p, np.zeros_like(p), p, np.ones_like(p)], axis=1).reshape(-1, 2, 2)
+            self._matrices = np.stack([q, np.zeros_like(p), p, np.ones_like(p)], axis=1).reshape(-1, 2, 2)
             self._transposes = self._matrices.transpose(0, 2, 1)
 
     def forward(self, message: Number, gates: Gates) -> Number:
@@ -231,6 +237,15 @@ def _multiplied(matrices: Number, message: np.ndarray, gates: Gates) -> np.ndarr
             message = np.empty_like(stack)
             np.matmul(matrices[link], stack.T, out=message.T)
     return message.reshape(shape)
+
+
+class Watchers(NamedTuple):
+    """What the pass back tells of its work, for derivatives."""
+
+    clique: Callable[[int, Number], None]
+    """Takes a clique's place, and the posterior of its variables."""
+    gates: Callable[[Gates, Number, Number], None]
+    """Takes a cause's gates in one of its states, what they gave on the way up, and the message that comes back."""
 
 
 class CliqueSums:
@@ -293,7 +308,7 @@ class CliqueSums:
                 self._if_present[cause] = if_present
         return message.reshape(*product.shape[:-1], -1)
 
-    def posteriors(self) -> tuple[Number, Number]:
+    def posteriors(self, watchers: Watchers | None = None) -> tuple[Number, Number]:
         """The pass back, which uses up what was kept.
 
         Returns the posterior of each clique's own variables, `[clique's state, case]`, one clique after another; and in
@@ -307,7 +322,12 @@ class CliqueSums:
         for place, step in reversed(list(enumerate(self._steps))):
             # The chance of all the other findings, for each state of the separator, over that of the whole.
             outside = from_parent.pop(place) if step.separator else ring.over(ring.one, self._messages[place])
-            belief = ring.times(self._products.pop(), self._spread(step, outside, of_causes))
+            if watchers and step.gates:
+                for part, gates in zip(self._products[-1], step.gates, strict=True):
+                    watchers.gates(gates, self._transitions.forward(part.copy(), gates), outside)
+            belief = ring.times(self._products.pop(), self._spread(step, outside, of_causes, watchers))
+            if watchers:
+                watchers.clique(place, belief)
             if step.own:
                 of_cliques.append(ring.total(belief.reshape(math.prod(step.own_shape), -1, cases), (1,)))
             for _, _, lacking in reversed(step.starts):
@@ -323,7 +343,7 @@ class CliqueSums:
         by_cause = xp.array(of_causes[::-1]).reshape(-1, cases)
         return ring.plain(by_clique), ring.plain(by_cause)
 
-    def _spread(self, step: CliqueStep, outside: Number, of_causes: list[Number]) -> Number:
+    def _spread(self, step: CliqueStep, outside: Number, of_causes: list[Number], watchers: Watchers | None) -> Number:
         """The transpose of `_summed`. Each plain cause's posterior is added to `of_causes` on the way."""
         ring, backward = self._ring, self._transitions.backward
         if step.gates:
@@ -333,6 +353,8 @@ class CliqueSums:
             return outside[(None,) * len(step.own)]
         message = outside.reshape(-1, outside.shape[-1])
         for cause, gates in reversed(step.causes):
+            if watchers:
+                watchers.gates(gates, self._if_present[cause], message)
             of_causes.append(ring.inner(message, self._if_present.pop(cause)))
             if_present = backward(ring.times(message, self._causes[1, cause]), gates)
             message = ring.add(ring.scale(message, self._causes[0, cause]), if_present)

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from nlj.model.cases import UNKNOWN, Cases
-from nlj.util.backend import Number, namespace, put
+from nlj.util.backend import namespace, put
 from nlj.util.sparse import Sparse
 
 NO_VARIABLE = -1
@@ -48,29 +48,23 @@ class Levels:
         self._members = Sparse.of_ones(self.column, levels, shape)
         self._before_other = Sparse(self.column, levels, (counts[self.column] - self.state) * 1.0, shape)
 
-    def lowered(self, cases: Cases, values: Number = None) -> Cases:
-        """The cases, which have every variable, with each column whose levels are all known as one finding.
-
-        Traced `values` may take the place of the cases' own, which then say only what is known.
-        """
-        if values is None:
-            values = cases.values
+    def lowered(self, cases: Cases) -> Cases:
+        """The cases, which have every variable, with each column whose levels are all known as one finding."""
         if not len(self.variables):
-            return Cases(values, cases.is_set)
-        xp = namespace(values)
-        is_unknown = cases.values[self.indicators] == UNKNOWN
-        is_known = self._members @ is_unknown.view(np.int8) == 0
-        was_set = cases.is_set[self.indicators[self.firsts]] & is_known
+            return cases
+        xp = namespace(*cases)
+        values, is_set = xp.array(cases.values, np.int16), xp.array(cases.is_set)
         own = values[self.indicators]
-        state = self._counts - (self._before_other @ (own * 1.0)).astype(np.int16)
+        is_known = self._members @ (own == UNKNOWN).astype(np.float32) == 0
+        was_set = is_set[self.indicators[self.firsts]] & is_known
+        state = self._counts - (self._before_other @ own.astype(np.float32)).astype(np.int16)
         of_level = is_known[self.column]
 
         # What is known of a column's indicators follows from its state, so they are conditioned on, as if set.
-        values, is_set = values.astype(np.int16), cases.is_set.copy()
         values = put(values, self.variables, xp.where(is_known, state, UNKNOWN).astype(np.int16))
         values = put(values, self.indicators, xp.where(of_level & ~self._is_read, UNKNOWN, own))
-        is_set[self.variables] = was_set | (is_known & self._is_wide)
-        is_set[self.indicators] = of_level & self._is_read
+        is_set = put(is_set, self.variables, was_set | (is_known & self._is_wide))
+        is_set = put(is_set, self.indicators, of_level & self._is_read)
         if len(wide := self._with_fires):  # the earlier formulas did not fire, and nothing is known of the later
             column = self.column[wide]
             was_tried = (is_known & ~was_set)[column] & (self.state[wide, None] <= state[column])

@@ -24,9 +24,9 @@ class Merged(NamedTuple):
     """`[variable]`: for a part its top, and for any other itself."""
 
 
-def parts_of(net: Primitives, p: np.ndarray) -> np.ndarray:
-    """`[variable]`: whether it is a part, at the weights `p[feature]`."""
-    is_sure = (net.literal != ALWAYS) & (net.literal & 1 == 1) & (p[net.feature] == 1)
+def parts_of(net: Primitives, q: np.ndarray) -> np.ndarray:
+    """`[variable]`: whether it is a part, where links fail with the chances `q[feature]`."""
+    is_sure = (net.literal != ALWAYS) & (net.literal & 1 == 1) & (q[net.feature] == 0)
     has_one_reader = np.bincount(net.edges[0], minlength=net.size) == 1
     return net.flags(net.literal[is_sure] >> 1) & has_one_reader & net.is_noisy_or & net.has_parents
 

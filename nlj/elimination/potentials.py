@@ -29,6 +29,8 @@ class Potentials(NamedTuple):
     """`[case]`: what they were all divided by, and the chance of the silent noisy-ORs' known part."""
     log_known_idle: Number
     """`[background, case]`: that none of its known causes fired."""
+    log_absent: Number
+    """The same for each noisy-OR outside the tree and each root, and then those."""
 
 
 class _Links(NamedTuple):
@@ -56,8 +58,8 @@ class Unary:
     def __init__(self, reduction: Reduction, log_q: Number) -> None:
         self._reduction = reduction
         self._dtype = log_q.dtype
-        self._known_links = self._matrix_of_known(log_q)
-        self._silent_links = self._matrix_of_silent(log_q)
+        self.known_links = self._matrix_of_known(log_q)
+        self.silent_links = self._matrix_of_silent(log_q)
 
     def _matrix_of_known(self, log_q: Number) -> Sparse:
         """`[noisy-OR outside the tree or else background, literal]`. The last literal always holds."""
@@ -79,12 +81,17 @@ class Unary:
         rows = links.state * uncertain + links.cause - silent
         return Sparse(rows, links.child, links.log_q, (2 * uncertain, silent))
 
+    def holding(self, values: Number) -> Number:
+        """`[literal, case]`, as 0 or 1."""
+        xp = namespace(values, self.known_links.values)
+        return xp.concatenate([values == 0, values == 1, xp.ones((1, values.shape[1]), bool)]).astype(self._dtype)
+
     def potentials(self, values: Number, is_set: Number) -> Potentials:
         """The potentials of cases `[used variable, case]`."""
         kinds, cases = self._reduction, values.shape[1]
-        xp = namespace(values, self._known_links.values)
-        holds = xp.concatenate([values == 0, values == 1, xp.ones((1, cases), bool)]).astype(self._dtype)
-        log_absent = self._known_links @ holds
+        xp = namespace(values, self.known_links.values)
+        holds = self.holding(values)
+        log_absent = self.known_links @ holds
         is_ruled_out = holds[:-1].reshape(2, -1, cases)[::-1]
         logs = is_ruled_out[:, kinds.loose.start : kinds.inner.stop] * log_zero(self._dtype)
 
@@ -92,7 +99,7 @@ class Unary:
         if kinds.silent.stop:
             seen_absent = holds[kinds.silent] * ~is_set[kinds.silent]
             log_scale = (seen_absent * log_absent[kinds.silent]).sum(0)
-            logs = logs + (self._silent_links @ seen_absent).reshape(logs.shape)
+            logs = logs + (self.silent_links @ seen_absent).reshape(logs.shape)
 
         parentless = slice(kinds.loose.start, kinds.inner.start)
         priors = both_states(log_absent[parentless]) * ~is_set[None, parentless]
@@ -109,6 +116,7 @@ class Unary:
             inner=inner - largest[None],
             log_scale=log_scale + sums.sum(0) + largest.sum(0),
             log_known_idle=log_absent[kinds.inner.start :],
+            log_absent=log_absent,
         )
 
 

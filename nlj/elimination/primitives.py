@@ -4,15 +4,16 @@ Any circuit can be written as noisy-ORs alone, with added variables: by De Morga
 preventers is the negation of one. So no wide node ever needs its table.
 """
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache, partial
 from itertools import groupby, pairwise
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from nlj.elimination.levels import Column, Levels
+from nlj.likelihood.circuits import Weights
 from nlj.likelihood.gates import Expression, Link, is_generative, is_negated
 from nlj.model.cases import UNKNOWN, Cases
 from nlj.model.graph import Graph
@@ -36,8 +37,10 @@ class Family(NamedTuple):
     """A variable that has a table."""
 
     parents: tuple[int, ...]
-    table: Callable[[Number], Number]
+    table: Callable[[Weights], Number]
     """Gives P(variable | parents) from the network's weights, as `[parent 1, …, parent n, variable]`."""
+    scores: Callable[[Weights, np.ndarray], Iterable[tuple[slice, np.ndarray]]] | None = None
+    """That of its `ColumnRows`, if it is a column's own table."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -84,8 +87,9 @@ class Primitives:
         shape = (self.size - len(cases.values), cases.size)
         if not shape[0]:
             return cases
-        values = namespace(cases.values).concatenate([cases.values, np.full(shape, UNKNOWN, np.int8)])
-        return Cases(values, np.concatenate([cases.is_set, np.zeros(shape, bool)]))
+        xp = namespace(*cases)
+        values = xp.concatenate([cases.values, np.full(shape, UNKNOWN, np.int8)])
+        return Cases(values, xp.concatenate([cases.is_set, np.zeros(shape, bool)]))
 
     def lowered(self, cases: Cases) -> Cases:
         """Cases of the graph's indicators, as elimination takes them."""
@@ -206,13 +210,15 @@ class Builder:
         elif node == graph.siblings(node)[0]:
             rows = ColumnRows(graph, node)
             if is_tabled(rows):
-                self.add_table(rows.nodes, rows.parents, rows.table)
+                self.add_table(rows.nodes, rows.parents, rows.table, rows.scores)
             else:
                 self.add_circuits(rows.nodes, rows.nodes, [graph.parents[own] for own in rows.nodes])
 
-    def add_table(self, indicators: Sequence[int], parents: Sequence[int], table: Callable[[Number], Number]) -> None:
+    def add_table(
+        self, indicators: Sequence[int], parents: Sequence[int], table: Callable[[Weights], Number], scores: Any = None
+    ) -> None:
         """Define one indicator, or a column's, by a table over the variables of some others."""
-        family = Family(tuple(map(self.variable_of, parents)), table)
+        family = Family(tuple(map(self.variable_of, parents)), table, scores)
         if len(indicators) == 1:
             self.families[indicators[0]] = family
         else:
@@ -385,11 +391,11 @@ def _opposite(literal: int) -> int:
     return literal ^ 1
 
 
-def _is_in_state(state: int, states: int, weights: Number) -> Number:
+def _is_in_state(state: int, states: int, weights: Weights) -> Number:
     """The table of a level, given its column."""
     holds = np.arange(states) == state
-    return namespace(weights).asarray(np.c_[~holds, holds], weights.dtype)
+    return namespace(weights.p).asarray(np.c_[~holds, holds], weights.p.dtype)
 
 
-def _with_one_more_formula(count: int, weights: Number) -> Number:
-    return namespace(weights).asarray(first_with_one_more(count), weights.dtype)
+def _with_one_more_formula(count: int, weights: Weights) -> Number:
+    return namespace(weights.p).asarray(first_with_one_more(count), weights.p.dtype)

@@ -6,11 +6,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nlj.elimination.junction_tree import CliqueSums, Semiring, Transitions, shape_in
-from nlj.elimination.potentials import Folding, Unary
+from nlj.elimination.junction_tree import CliqueSums, Semiring, Transitions, Watchers, shape_in
+from nlj.elimination.potentials import Folding, Potentials, Unary
 from nlj.elimination.primitives import Primitives
 from nlj.elimination.reduction import KNOWN, FactorTable, NoisyOr
 from nlj.elimination.tree_plan import TreePlan
+from nlj.likelihood.circuits import Weights
 from nlj.likelihood.gates import log_zero
 from nlj.model.cases import UNKNOWN
 from nlj.util.backend import Number, namespace, put
@@ -46,11 +47,12 @@ class _Arranged(NamedTuple):
 class Parameters:
     """What all the plans of a network need of its `weights[feature]`, which may be traced."""
 
-    def __init__(self, net: Primitives, weights: Number) -> None:
-        xp = namespace(weights)
-        self.p = xp.concatenate([weights, xp.ones(1, weights.dtype)])  # the last is `CERTAIN`
-        may_fail = self.p < 1
-        self.log_q = xp.where(may_fail, xp.log1p(-xp.where(may_fail, self.p, 0)), log_zero(weights.dtype))
+    def __init__(self, net: Primitives, weights: Weights) -> None:
+        xp, dtype = namespace(weights.p), weights.p.dtype
+        self.weights = weights
+        self.p = xp.concatenate([weights.p, xp.ones(1, dtype)])  # the last is `CERTAIN`
+        self.q = xp.concatenate([weights.q, xp.zeros(1, dtype)])
+        self.log_q = xp.where(self.q > 0, xp.concatenate([weights.log_q, xp.zeros(1, dtype)]), log_zero(dtype))
         self.family_table = cache(lambda variable: net.families[variable].table(weights))
 
 
@@ -60,7 +62,8 @@ class Propagation:
         self._ring = ring
         self._family_table = parameters.family_table
         self._log_q = parameters.log_q
-        self._transitions = Transitions(parameters.p[np.array(plan.factors.gate_features, np.intp)], ring)
+        of_gates = np.array(plan.factors.gate_features, np.intp)
+        self._transitions = Transitions(parameters.p[of_gates], parameters.q[of_gates], ring)
         self._unary = Unary(plan.reduction, self._log_q)
         self._folding = Folding(plan.reduction, self._log_q)
         counts = np.diff(plan.reduction.first_states)
@@ -124,21 +127,26 @@ class Propagation:
         if not self._plan.cliques:
             return Result(potentials.log_scale, xp.zeros_like(potentials.log_scale), loose)
 
-        in_tree = [potentials.roots, potentials.inner]
-        if has_backgrounds := len(kinds.with_background):
-            log_idle = self._folding.log_idle(potentials)
-            in_tree.append(self._folding.backgrounds(potentials, log_idle))
-        sums = self._pass_up(xp.concatenate(in_tree, axis=1), values, is_set, with_marginals)
+        logs, log_idle = self._in_tree(potentials)
+        sums = self._pass_up(logs, values, is_set, with_marginals)
         result = Result(potentials.log_scale + sums.log_total, sums.least)
         if not with_marginals:
             return result
 
         posteriors, of_states = self._pass_back(sums)
         marginals = [loose]
-        if has_backgrounds:
+        if log_idle is not None:
             marginals.append(self._folding.marginals(potentials, log_idle, posteriors[:, kinds.first_background :]))
         marginals += [posteriors[1, : kinds.first_background], of_states]
         return result._replace(marginals=xp.concatenate(marginals))
+
+    def _in_tree(self, potentials: Potentials) -> tuple[Number, Number]:
+        """The potentials of the tree's variables; and the folded causes' `log_idle`, if there are backgrounds."""
+        in_tree, log_idle = [potentials.roots, potentials.inner], None
+        if len(self._plan.reduction.with_background):
+            log_idle = self._folding.log_idle(potentials)
+            in_tree.append(self._folding.backgrounds(potentials, log_idle))
+        return namespace(*in_tree).concatenate(in_tree, axis=1), log_idle
 
     def _pass_up(self, logs: Number, values: Number, is_set: Number, keep: bool) -> CliqueSums:
         """Sum towards the root, from the potentials `logs[state, variable of the tree, case]`."""
@@ -163,9 +171,9 @@ class Propagation:
         causes = ring.of_log(logs[:, :, None]) if len(plan.without_axes) else None
         return CliqueSums(plan.steps, factors, causes, self._transitions, ring, keep)
 
-    def _pass_back(self, sums: CliqueSums) -> tuple[Number, Number]:
+    def _pass_back(self, sums: CliqueSums, watchers: Watchers | None = None) -> tuple[Number, Number]:
         """The posteriors `[absent or present, variable of the tree, case]`, and those of the many-valued's states."""
-        of_cliques, present = sums.posteriors()
+        of_cliques, present = sums.posteriors(watchers)
         every, binary = self._plan.own_states.T @ of_cliques, 2 * self._plan.reduction.size
         by_state = every[:binary].reshape(2, -1, of_cliques.shape[-1])
         if len(variables := self._plan.without_axes):

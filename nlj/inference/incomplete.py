@@ -27,6 +27,7 @@ from nlj.util.costs import is_small
 from nlj.util.sums import log_sum_exp
 
 _MAX_NODES = 2048
+_POLARITY = np.array([[0, 1], [1, 0], np.log([0.5, 0.5])])
 _SHARE_OF_EXACT_WORK = 1 / 4
 """A sampler is quick on so few weights, so a grid gives way sooner than it does to windows."""
 _DATA_SETS_IN_A_CELL = 160
@@ -42,12 +43,13 @@ def integrate(structure: Structure, counts: Completions, priors: tuple[Prior, ..
     result = Integrals.exactly(np.where(counts.impossible(structure), -np.inf, np.nan))
     nodes = nodes_needed(priors, _degrees(likelihood))
     log_points = np.where(nodes.max(0, initial=0) > _MAX_NODES, np.inf, np.log(nodes).sum(0))
-    most_points = accuracy.work(EXACT) * _SHARE_OF_EXACT_WORK / likelihood.work()
+    unknown = len(structure.unknown)
+    most_points = accuracy.work(EXACT) * _SHARE_OF_EXACT_WORK / likelihood.work() / 2.0**unknown
 
     quick = np.flatnonzero((log_points <= math.log(most_points)) & (result.error > 0))
     quick = quick[np.argsort(log_points[quick], kind="stable")]
     for data_sets, sizes in _grids(quick, nodes, _NEGLIGIBLE_WORK * most_points):
-        result.log_evidence[data_sets] = _on_grid(counts.select(data_sets).likelihood(), priors, sizes)
+        result.log_evidence[data_sets] = _on_grid(counts.select(data_sets).likelihood(), priors, sizes, unknown)
         result.error[data_sets] = 0
     if len(rough := np.flatnonzero(result.error > 0)):
         result.improve(rough, _sampled(structure, counts.select(rough), priors, accuracy))
@@ -92,9 +94,10 @@ def _degrees(likelihood: Incomplete) -> np.ndarray:
     return on.T @ known + most.T @ counts
 
 
-def _on_grid(likelihood: Incomplete, priors: tuple[Prior, ...], sizes: list[int]) -> np.ndarray:
-    """`[data set]`"""
-    rules = [np.stack(prior.rule(size)) for prior, size in zip(priors, sizes, strict=True)]
+def _on_grid(likelihood: Incomplete, priors: tuple[Prior, ...], sizes: list[int], unknown: int) -> np.ndarray:
+    """`[data set]`. Each of so many `unknown` polarities is one more axis, like a weight that is 0 or 1."""
+    rules = [np.stack(prior.rule(size)) for prior, size in zip(priors, sizes, strict=True)] + [_POLARITY] * unknown
+    sizes = sizes + [2] * unknown
     points = math.prod(sizes)
     block = min(points, bucket(block_length(2 * max(likelihood.work(), likelihood.size), least=_LEAST_BLOCK)))
     work = likelihood.work() * (1 + likelihood.size / _DATA_SETS_IN_A_CELL)
@@ -106,13 +109,14 @@ def _on_grid(likelihood: Incomplete, priors: tuple[Prior, ...], sizes: list[int]
         chosen = np.reshape([rule[:, own] for rule, own in zip(rules, nodes, strict=True)], (-1, 3, block))
         p, q, log_masses = chosen.swapaxes(0, 1)
         log_mass = np.where(places < points, log_masses.sum(0), -np.inf)  # the last block is padded
-        return run(_log_sum, small, likelihood, p, q, log_mass)
+        weights = len(priors)
+        return run(_log_sum, small, likelihood, p[:weights], q[:weights], p[weights:], log_mass)
 
     return log_sum_exp(np.array(in_threads(of_block, slices(points, block))), 0)
 
 
-def _log_sum(likelihood: Incomplete, p: Number, q: Number, log_mass: Number) -> Number:
+def _log_sum(likelihood: Incomplete, p: Number, q: Number, polarities: Number, log_mass: Number) -> Number:
     """`[data set]`, over the points of one block."""
-    of_components, of_outcomes = likelihood.log_factors(Weights.of(p, q))
+    of_components, of_outcomes = likelihood.log_factors(Weights.of(p, q), polarities)
     counts, known = likelihood.counts.components, likelihood.counts.known
     return log_sum_exp(counts.T @ of_components + known.T @ of_outcomes + log_mass[None], 1)

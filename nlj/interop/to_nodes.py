@@ -12,6 +12,7 @@ from nlj.formats.bayes_nets.nodes import Node, States, refuse_repeats, shape_of
 from nlj.formats.results import model_in
 from nlj.formats.sources import joined, listed_circuits
 from nlj.interop.variables import is_present, root_nodes, states_by_column
+from nlj.likelihood.circuits import Weights
 from nlj.likelihood.gates import Chance, Expression, Gate, Link, evaluate
 from nlj.model.circuits import Circuit
 from nlj.model.conditions import OTHER_LEVEL
@@ -122,7 +123,8 @@ def _in_rows(circuit: Circuit, parents: dict[str, States]) -> Chance:
     work = rows * len(structure.gate) * 2 ** len(structure.repeated)
     if work > MAX_LEVEL_WORK and 2 ** len(axes) > rows and not table.are_terms_of(structure):
         raise TooLargeError(f"the table of {circuit.effect} needs {work:.1e} steps; the limit is {MAX_LEVEL_WORK:.1e}")
-    return table.chances(structure, np.asarray(circuit.weights, float))
+    with np.errstate(divide="ignore"):
+        return table.chances(structure, Weights.of(np.asarray(circuit.weights, float)))
 
 
 def _effect_node(circuit: Circuit, states: Mapping[str, States], parents: dict[str, States], p: np.ndarray) -> Node:

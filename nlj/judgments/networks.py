@@ -26,7 +26,7 @@ from nlj.model.graph import Graph
 from nlj.queries.findings import Findings, Reader, reader_of
 from nlj.queries.network import Network
 from nlj.queries.questions import Questions
-from nlj.queries.traced import plan_for, traced_log_prob
+from nlj.queries.traced import TracedCases, Tracing
 from nlj.util.backend import on_device
 from nlj.util.blocks import block_length, padded_places
 from nlj.util.display import as_html
@@ -226,10 +226,11 @@ def _compiled(graph: Graph, values: bytes, is_set: bytes) -> Model:
     net = primitives_of(graph)
     shape = len(graph.indicators), -1
     given = Cases(np.frombuffer(values, np.int8).reshape(shape), np.frombuffer(is_set, bool).reshape(shape))
-    plan = plan_for(net, given)
+    plan = Tracing(net, None).plan(given)
 
     def probabilities(weights: Array) -> tuple[Array, Array]:
-        absent, present = traced_log_prob(plan, graph.by_feature(weights), given, given.values).reshape(2, -1)
+        tracing = Tracing(net, graph.by_feature(weights), always_compiles=True)
+        absent, present = tracing.log_prob(TracedCases(given, given)).reshape(2, -1)
         chance = jax.nn.sigmoid(present - absent)
         return chance, chance  # once to differentiate, and once to keep
 

@@ -13,7 +13,7 @@ from nlj.analysis.maxima import Estimates
 from nlj.dataset.descriptions import Description, independent
 from nlj.dataset.options import DataOptions
 from nlj.dataset.selection import Selection, select_rows
-from nlj.inference.optimise.intervals import Intervals
+from nlj.inference.optimise.intervals import Intervals, wilson_interval
 from nlj.io.columns import Column
 from nlj.io.table import Data, Table, as_list
 from nlj.learning.columns import note_left_out
@@ -76,21 +76,13 @@ def _estimates(layer: Layer, sample: Sample) -> Estimates:
             return by_term(sample.variances(layer))
 
     def intervals(drop: float) -> Intervals:
-        limits = _wilson_interval(weights, weights * (1 - weights) / variances(), drop) if drop else [weights] * 2
+        limits = wilson_interval(weights, weights * (1 - weights) / variances(), drop) if drop else [weights] * 2
         return Intervals(identified, np.where(identified[None], limits, np.nan))
 
     # A cause of two effects adds three weights, and only their covariance to what can be told.
     dimensions = np.array([len(weights) - 2 * np.count_nonzero(~has_enough)])
     log_likelihood = np.array([sample.log_likelihood(layer)])
     return Estimates(weights.T, np.zeros((1, 0), bool), log_likelihood, intervals, lambda: dimensions)
-
-
-def _wilson_interval(shares: np.ndarray, trials: np.ndarray, drop: float) -> list[np.ndarray]:
-    """The chances p for which (share − p)² = z²·p(1 − p) / trials (Wilson 1927), where z² is twice the `drop`."""
-    pull = 2 * drop / trials
-    centre = shares + pull / 2
-    reach = np.sqrt(pull * shares * (1 - shares) + pull**2 / 4)
-    return [(centre - reach) / (1 + pull), (centre + reach) / (1 + pull)]
 
 
 def _names_for(causes: int, taken: Sequence[str]) -> list[str]:

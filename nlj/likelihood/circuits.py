@@ -133,6 +133,16 @@ class Weights(NamedTuple):
         return cls(p, 1 - p if q is None else q, xp.maximum(log_q, LEAST_LOG))
 
     @classmethod
+    def of_logits(cls, logits: Number) -> "Weights":
+        """Both chances, and their derivatives, keep their relative precision however near a weight is to 0 or 1."""
+        xp = namespace(logits)
+        log_q = -xp.logaddexp(logits, 0)
+        return cls(xp.exp(-xp.logaddexp(-logits, 0)), xp.exp(log_q), xp.maximum(log_q, LEAST_LOG))
+
+    def select(self, features: Number) -> "Weights":
+        return Weights(*(None if field is None else field[features] for field in self))
+
+    @classmethod
     def differentiable(cls, p: Number) -> "Weights":
         """With the right gradient at a weight of 1 too, which has no θ."""
         return cls(p, 1 - p, jnp.log1p(-jnp.where(p == 1, 0, p)), jnp.where(p == 1, 2 - p, 0))
@@ -191,10 +201,14 @@ def log_chances(layout: Layout, on: Number, weights: Weights, polarities: Number
 
     if layout.is_one_run:
         fires, log_q, factor = _run(on, weights, slice(None))
-        log_p = log_or_minus_infinity(fires.p) + _rounded_away(*fires)
-        return Chance(log_p[0], jnp.where(factor > 0, log_q, -jnp.inf)[0])
+        return Chance(precise_log(*fires)[0], jnp.where(factor > 0, log_q, -jnp.inf)[0])
     p, q = chances(layout, on, weights, polarities, scaled=True)
     return Chance(p.log() + _rounded_away(p.plain(), q.plain()), q.log() + _rounded_away(q.plain(), p.plain()))
+
+
+def precise_log(chance: Number, complement: Number) -> Number:
+    """The logarithm of a chance that has not underflowed, and may be near 1."""
+    return log_or_minus_infinity(chance) + _rounded_away(chance, complement)
 
 
 def _rounded_away(chance: Number, complement: Number) -> Number:

@@ -105,6 +105,10 @@ class Incomplete(Likelihood):
         """XLA is slower at sparse products of any size, and no quicker at one data set's dense ones."""
         return self.size == 1 or isinstance(self.outcomes, Sparse)
 
+    @property
+    def overstates_curvature(self) -> bool:
+        return self.stacking is None
+
     def trials(self) -> Number:
         return self.counts.components.sum(0) + self.counts.known.sum(0)
 
@@ -125,18 +129,16 @@ class Incomplete(Likelihood):
         return block_length(entries if scores > 1 else 8 * entries)
 
     def saturated(self) -> Saturated:
-        """Rows with different gaps have no saturated model in closed form, so no fit is judged to be bad."""
-        nothing = 0 * self.trials()
-        return Saturated(nothing - np.inf, nothing, nothing)
+        return Saturated.unknown(self.trials())
 
-    def _by_part(self, weights: Weights) -> Iterator[tuple[Part, Weights, Number]]:
-        """With its weights `[feature, (member, problem)]`, and its polarities, of which none is unknown."""
+    def _by_part(self, weights: Weights, polarities: Number) -> Iterator[tuple[Part, Weights, Number]]:
+        """With its weights `[feature, (member, problem)]`, and its polarities. Only a stack has unknown ones."""
         start, xp = 0, namespace(weights.p)
         for part in self.parts:
             members, features = len(part.members), len(part.on)
             some = (x[start : start + members * features].reshape(members, features, -1) for x in weights[:3])
             own = Weights(*(x.swapaxes(0, 1).reshape(features, -1) for x in some))
-            yield part, own, xp.zeros((0, own.p.shape[1]), own.p.dtype)
+            yield part, own, polarities if self.stacking else xp.zeros((0, own.p.shape[1]), own.p.dtype)
             start += members * features
 
     def _logs(self, of_parts: list[Chance], problems: int) -> tuple[Number, list[Number], Number]:
@@ -151,18 +153,19 @@ class Incomplete(Likelihood):
         pieces = zip(self.sizes, [0, *ends], ends, strict=False)
         return [by_completion[start:end].reshape(*shape, *by_completion.shape[1:]) for shape, start, end in pieces]
 
-    def log_factors(self, weights: Weights) -> tuple[Number, Number]:
+    def log_factors(self, weights: Weights, polarities: Number) -> tuple[Number, Number]:
         """`[component, problem]` and `[outcome, problem]`: what the two kinds of count multiply."""
-        by_part = self._by_part(weights if self.ties is None else self.ties.by_feature(weights, inside=False))
+        weights = weights if self.ties is None else self.ties.by_feature(weights, inside=False)
+        by_part = self._by_part(weights, polarities)
         logs, _, totals = self._logs(_chances(by_part), weights.p.shape[1])
         return totals, logs
 
     def value(self, weights: Weights, polarities: Number, data_sets: Number) -> Number:
-        def of_block(block: tuple[Weights, Number]) -> Number:
-            pairs = zip((self.counts.components, self.counts.known), self.log_factors(block[0]), strict=True)
-            return sum((self.of_problems(counts, block[1]) * logs).sum(0) for counts, logs in pairs)
+        def of_block(block: tuple[Weights, Number, Number]) -> Number:
+            pairs = zip((self.counts.components, self.counts.known), self.log_factors(*block[:2]), strict=True)
+            return sum((self.of_problems(counts, block[2]) * logs).sum(0) for counts, logs in pairs)
 
-        return join_over_blocks(of_block, (weights, data_sets), max(8 * self.lanes(0), _LEAST_LANES))
+        return join_over_blocks(of_block, (weights, polarities, data_sets), max(8 * self.lanes(0), _LEAST_LANES))
 
     def derivatives(
         self, weights: Weights, polarities: Number, data_sets: Number, curvature: Curvature = Curvature.EXACT
@@ -173,9 +176,9 @@ class Incomplete(Likelihood):
         weights = weights if self.ties is None else self.ties.by_feature(weights, inside=True)
         counts, known = (self.of_problems(x, data_sets) for x in (self.counts.components, self.counts.known))
         counts, known = (counts > 0, known > 0) if even else (counts, known)
-        by_part = list(self._by_part(weights))
-        first, own_weights, no_polarities = by_part[0]
-        slopes = Slopes.of(first.layout, first.on, own_weights, no_polarities, second) if self.stacking else None
+        by_part = list(self._by_part(weights, polarities))
+        first, own_weights, _ = by_part[0]
+        slopes = Slopes.of(first.layout, first.on, own_weights, polarities, second) if self.stacking else None
         logs, joint, totals = self._logs([slopes.chance] if slopes else _chances(by_part), problems)
         ends = np.cumsum([components for _, components in self.sizes], dtype=int)[:-1]
         posteriors = [xp.exp(x - total[None]) for x, total in zip(joint, xp.split(totals, ends), strict=False)]

@@ -83,6 +83,11 @@ class Saturated(NamedTuple):
     lead: Number
     """The most by which it is expected to exceed the true model."""
 
+    @classmethod
+    def unknown(cls, trials: Number) -> "Saturated":
+        """Rows with different gaps have no saturated model in closed form, so no fit is judged to be bad."""
+        return cls(0 * trials - np.inf, 0 * trials, 0 * trials)
+
 
 class Sample(NamedTuple):
     likelihood: "Likelihood"
@@ -189,6 +194,11 @@ class Likelihood(Protocol):
     @property
     def suits_numpy(self) -> bool:
         """Whether NumPy is the quicker on a CPU, however large the job."""
+        return False
+
+    @property
+    def overstates_curvature(self) -> bool:
+        """Whether its curvature is that of data with nothing missing, so that it is no guide to errors."""
         return False
 
     @property

@@ -3,7 +3,6 @@
 import math
 from collections import defaultdict
 from collections.abc import Callable, Collection, Mapping, Sequence
-from functools import cache
 from typing import Any
 
 import jax
@@ -12,15 +11,14 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from nlj.likelihood.circuits import log_chances
-from nlj.model import dense
+from nlj.model import dense, rowwise
 from nlj.model.alternatives import Frozen, disagree, frozen, thawed
-from nlj.model.lowering import features_in_states, features_on, in_rows, state_numbers
+from nlj.model.logits import as_weights, checked_logits, leaf_of, with_leaf
 from nlj.model.structure import Structure
 from nlj.model.ties import Tie
 from nlj.model.variables import term_parts
 from nlj.model.wiring import wire_formula
-from nlj.util.backend import is_traced, nan_where, run
+from nlj.util.backend import compiled, is_traced, nan_where, run
 from nlj.util.blocks import block_length, bucket, split
 from nlj.util.costs import CALLS_FOR_A_COMPILE, is_small
 from nlj.util.display import as_html
@@ -29,9 +27,6 @@ from nlj.util.limits import MAX_DEVICE_TABLE_CAUSES
 from nlj.util.messages import excerpt, listing
 
 SHOWN_GATES = 40
-_ROWS_A_STATE = 4
-_ROWS_A_COPY = 2**10
-"""So many rows look up one copy of a table. A gradient adds them one by one, and a longer float32 sum would drift."""
 EXACT = 1e-13
 """Probabilities this close differ by rounding alone."""
 
@@ -42,9 +37,11 @@ class Circuit:
 
     It is a pytree whose only leaf is `weights`, so its methods work under `jit`, `vmap` and `grad`. Given NumPy's
     arrays alone they compute in float64 and return NumPy's; given any of JAX's they follow the weights' dtype.
-    The weights may have leading axes, which broadcast with those of the causes.
+    The weights may have leading axes, which broadcast with those of the causes. After `with_logits`, the leaf is their
+    logits.
     """
 
+    logits: Any = None
     error: float | None = None
     """The largest difference from the table that `represent` was given, if it made this circuit."""
 
@@ -68,14 +65,14 @@ class Circuit:
         """The circuit of a structure that may have ties, with a weight for each of its features."""
         return cls(structure.with_ties(None), weights, structure.ties, alternatives)
 
-    def tree_flatten(self) -> tuple[tuple[Any], tuple[Structure, Frozen]]:
+    def tree_flatten(self) -> tuple[tuple[Any], tuple[Structure, Frozen, bool]]:
         """An optimiser that updates the leaf moves every weight, so what comes back has no ties."""
-        return (self.weights,), (self.structure, frozen(self.alternatives))
+        return (leaf_of(self),), (self.structure, frozen(self.alternatives), self.logits is not None)
 
     @classmethod
-    def tree_unflatten(cls, static: tuple[Structure, Frozen], leaves: Sequence[Any]) -> "Circuit":
-        structure, alternatives = static
-        return cls(structure, leaves[0], alternatives=thawed(alternatives))
+    def tree_unflatten(cls, static: tuple[Structure, Frozen, bool], leaves: Sequence[Any]) -> "Circuit":
+        structure, alternatives, is_logits = static
+        return with_leaf(cls(structure, None, alternatives=thawed(alternatives)), leaves[0], is_logits)
 
     @property
     def effect(self) -> str:
@@ -118,6 +115,23 @@ class Circuit:
         """The same structure with other weights: an array in the order of `terms`, or a mapping by term."""
         return Circuit(self.structure, checked_weights(weights, self.structure.size, self.structure.terms), self.ties)
 
+    def with_logits(self, logits: ArrayLike | Sequence[float] | Mapping[str, float]) -> "Circuit":
+        """As `with_weights` of their sigmoid. Values and gradients stay right where a weight would round to 1."""
+        in_order = _in_order(logits, self.terms) if hasattr(logits, "keys") else logits
+        checked = checked_logits(in_order, self.structure.size, self.structure.terms)
+        return with_leaf(Circuit(self.structure, None, self.ties), checked, is_logits=True)
+
+    def marginal(self, chances: ArrayLike) -> Any:
+        """The effect's exact probability, if its causes are independent and present with `chances[..., cause]`.
+
+        >>> round(float(circuit("A + A:B", [0.5, 0.8]).marginal([0.5, 0.25])), 3)
+        0.3
+        """
+        from nlj.queries.uncertain_causes import marginal
+
+        self.check_determined("a marginal probability")
+        return marginal(self, chances)
+
     def on_host(self) -> "Circuit":
         """The same circuit with NumPy's weights, so that it computes in float64."""
         return Circuit(self.structure, np.asarray(self.weights, float), self.ties, self.alternatives)
@@ -128,15 +142,18 @@ class Circuit:
 
     def __call__(self, x: ArrayLike) -> Any:
         """P(effect) for `x[..., cause]`, each 0 or 1."""
-        return self._blanked(self._rowwise(_probability, x), x)
+        x = self._checked_causes(x)
+        if self._is_plain(x):
+            return self._blanked(self._in_blocks(rowwise.probability, x), x)
+        return self._blanked(self._broadcast(x, None), x)
 
     def log_prob(self, x: ArrayLike, effect: ArrayLike = 1) -> Any:
         """The log-probability that the effect is as given, 0 or 1. It does not underflow, and is −∞ only at 0."""
-        present, absent = self._rowwise(_log_probabilities, x)
-        xp = jnp if _has_jax((present, effect)) else np
-        y = checked_binary(effect, "an effect")
-        y, present, absent = xp.broadcast_arrays(xp.asarray(y), present, absent)
-        return self._blanked(nan_where((y != 0) & (y != 1), xp.where(y == 1, present, absent)), x)
+        x, y = self._checked_causes(x), checked_binary(effect, "an effect")
+        if not self._is_plain(x, y):
+            return self._blanked(self._broadcast(x, y), x)
+        y, present, absent = np.broadcast_arrays(y, *self._in_blocks(rowwise.log_probabilities, x))
+        return self._blanked(np.where(y == 1, present, absent), x)
 
     def _blanked(self, values: Any, x: ArrayLike) -> Any:
         if self.alternatives is None:
@@ -176,22 +193,28 @@ class Circuit:
             return _log_likelihood(self, jnp.asarray(events), jnp.asarray(trials))
         return run(_log_likelihood, False, self, np.asarray(events), np.asarray(trials))[()]
 
-    def _rowwise(self, kernel: Callable[["Circuit", Array], Any], x: Any) -> Any:
-        """The kernel's results, over the leading axes of the weights and of `x`."""
+    def _checked_causes(self, x: Any) -> Any:
         size = len(self.structure.inputs)
         if hasattr(x, "columns"):
             raise InputError("a circuit takes an array in the order of its causes; for a data frame, use nlj.predict")
         x = checked_binary(x, "a cause")
         if x.shape[-1:] != (size,):
             raise InputError(f"x needs a last axis of {size}, one for each cause, but its shape is {x.shape}")
-        bare = Circuit(self.structure, self.weights)  # other alternatives would compile the kernel again
-        if _has_jax((x, self.weights)):
-            return _broadcasting(kernel)(bare, x)
-        if np.ndim(self.weights) > 1:
-            return run(_broadcasting(kernel), False, bare, x)
-        return bare._in_blocks(kernel, x)
+        return x
 
-    def _in_blocks(self, kernel: Callable[["Circuit", Array], Any], x: np.ndarray) -> Any:
+    def _is_plain(self, *arrays: Any) -> bool:
+        """Whether it has one vector of weights, and they and these arrays are NumPy's."""
+        return np.ndim(self.weights) == 1 and self.logits is None and not _has_jax((self.weights, arrays))
+
+    def _broadcast(self, x: Any, effect: Any) -> Any:
+        kernel = rowwise.broadcasting(self.structure, self.logits is not None)
+        if not _has_jax((leaf_of(self), x, effect)):
+            return run(kernel, False, leaf_of(self), x, effect)[()]
+        # What is not traced has been checked, and as Booleans is not checked again.
+        x, effect = (each if each is None or is_traced(each) else np.asarray(each) != 0 for each in (x, effect))
+        return compiled(kernel)(leaf_of(self), x, effect)
+
+    def _in_blocks(self, kernel: Callable[[Structure, Array, Array], Any], x: np.ndarray) -> Any:
         """Run a kernel from the host. If it is compiled, rows are repeated to fill a block, so that shapes recur."""
         batch, size = x.shape[:-1], x.shape[-1]
         rows = x.reshape(math.prod(batch), size)
@@ -200,9 +223,12 @@ class Circuit:
         step = min(bucket(at_least_one), block_length(1 + gates))
         blocks = (block != 0 for block in split(rows, step))
         work = CALLS_FOR_A_COMPILE * at_least_one * max(gates, size) * 2 ** len(self.structure.repeated)
-        runs_in_numpy = kernel is _probability and gates > 0 and len(rows) > 0
+        runs_in_numpy = kernel is rowwise.probability and gates > 0 and len(rows) > 0
         small = runs_in_numpy and is_small(work)
-        results = [run(kernel, small, self, block if small else np.resize(block, (step, size))) for block in blocks]
+        own = rowwise.bound(kernel, self.structure)
+        results = [
+            run(own, small, self.weights, block if small else np.resize(block, (step, size))) for block in blocks
+        ]
         return jax.tree.map(lambda *parts: np.concatenate(parts)[: len(rows)].reshape(batch)[()], *results)
 
     def written(self, most: int | None = None) -> str:
@@ -267,19 +293,13 @@ def checked_weights(weights: Any, size: int, names: Callable[[], list[str]]) -> 
     """An array, from one in the order of the weights' `names` or from a mapping by name."""
     if hasattr(weights, "keys"):
         weights = _in_order(weights, names())
-    try:
-        array: Any = jnp.asarray(weights) if _has_jax(weights) else np.array(weights, float)
-    except (TypeError, ValueError) as error:
-        raise InputError(f"the weights must be numbers: {error}") from None
-    if array.shape[-1:] != (size,):
-        terms = listing(names()) or "no term"
-        raise InputError(f"there must be {size} weights, for {terms}, not an array of shape {array.shape}")
+    array = as_weights(weights, size, names)
     if not is_traced(array):
         seen = np.asarray(array)
         if not (is_inside := (seen >= 0) & (seen <= 1)).all():
             place = tuple(np.argwhere(~is_inside)[0])
             raise InputError(f"the weight of {names()[place[-1]]} must be from 0 to 1, not {seen[place]}")
-    return array if array.dtype.kind not in "biu" else array.astype(float)
+    return array
 
 
 def _in_order(weights: Any, terms: list[str]) -> list[Any]:
@@ -308,44 +328,6 @@ def checked_binary(values: Any, what: str) -> Any:
         if not (binary := (seen == 0) | (seen == 1)).all():
             raise InputError(f"{what} must be 0 or 1, not {seen[~binary].tolist()[0]!r}")
     return values
-
-
-def _probability(circuit: Circuit, x: Array) -> Array:
-    return in_rows(circuit.structure, circuit.weights, features_on(circuit.structure, x)).p
-
-
-def _log_probabilities(circuit: Circuit, x: Array) -> tuple[Array, ...]:
-    """Where the rows far outnumber the states of the causes, each state is worked out once and looked up."""
-    structure, states = circuit.structure, 2 ** x.shape[1]
-    if states > min(_ROWS_A_COPY, len(x) // _ROWS_A_STATE):
-        return tuple(in_rows(structure, circuit.weights, features_on(structure, x), log_chances))
-    by_state = in_rows(structure, circuit.weights, features_in_states(structure, jnp.arange(states)), log_chances)
-    copy = jnp.arange(len(x)) // _ROWS_A_COPY
-    places = copy * states + state_numbers(x).astype(copy.dtype)
-    return tuple(jnp.tile(logs, -(-len(x) // _ROWS_A_COPY))[places] for logs in by_state)
-
-
-@cache
-def _broadcasting(kernel: Callable[[Circuit, Array], Any]) -> Callable[[Circuit, Array], Any]:
-    """A kernel of one circuit and `x[row, cause]`, for any leading axes."""
-
-    def of_rows(circuit: Circuit, x: Array) -> Any:
-        rows = x.reshape(math.prod(x.shape[:-1]), x.shape[-1])
-        is_binary = ((rows == 0) | (rows == 1)).all(1)
-        return jax.tree.map(lambda own: jnp.where(is_binary, own, jnp.nan).reshape(x.shape[:-1]), kernel(circuit, rows))
-
-    @jax.jit
-    def broadcast(circuit: Circuit, x: Array) -> Any:
-        if circuit.weights.ndim == 1:
-            return of_rows(circuit, x)
-        of_one = jnp.vectorize(lambda w, x: of_rows(Circuit(circuit.structure, w), x), signature=_SIGNATURES[kernel])
-        with jax.numpy_rank_promotion("allow"):
-            return of_one(circuit.weights, x)
-
-    return broadcast
-
-
-_SIGNATURES: dict[Any, str] = {_probability: "(w),(c)->()", _log_probabilities: "(w),(c)->(),()"}
 
 
 @jax.jit

@@ -11,7 +11,8 @@ from jax import Array, lax
 from nlj.likelihood.chains import over_subsets
 from nlj.likelihood.gates import Affine, Chance, Gate, gate_map
 from nlj.model import routes
-from nlj.model.lowering import features_in_states, in_rows
+from nlj.model.lowering import features_in_states
+from nlj.model.rowwise import in_rows
 from nlj.model.structure import Structure
 from nlj.util.blocks import block_length
 

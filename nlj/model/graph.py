@@ -171,6 +171,11 @@ class Graph:
         siblings = self.siblings(node)
         return len(siblings) > 1 and node == siblings[-1] and OTHER_LEVEL not in (self.indicators[node].states or ())
 
+    @cached_property
+    def last_resorts(self) -> list[int]:
+        """The one feature of each such level."""
+        return [self.starts[node] for node in self.levels if self.is_last_resort(node)]
+
     def leaves_others(self, node: int) -> bool:
         """Whether it is a named level whose absence, where its formula is tried, stands for any other."""
         is_last = node == self.siblings(node)[-1]

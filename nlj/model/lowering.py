@@ -9,7 +9,7 @@ import numpy as np
 
 from nlj.likelihood.circuits import Diagram, Layout, Segment, Step, Weights, chances
 from nlj.likelihood.complete import Complete
-from nlj.likelihood.gates import Chance, Expression, Gate, Link, is_generative, is_negated
+from nlj.likelihood.gates import Expression, Gate, Link, is_generative, is_negated
 from nlj.likelihood.protocol import Likelihood, Ties
 from nlj.model.structure import NO_FEATURE, ROOT, WORD_BITS, Structure
 from nlj.util.backend import Number, namespace
@@ -49,7 +49,12 @@ def features_on(structure: Structure, x: Number) -> Number:
     xp, size = namespace(x), len(structure.inputs)
     if size <= WORD_BITS and xp is not np:  # XLA compares whole words more quickly than it gathers rows
         return features_in_states(structure, state_numbers(x))
-    present = x.T != 0
+    return features_by_literals(structure, x)
+
+
+def features_by_literals(structure: Structure, x: Number) -> Number:
+    """`features_on`, from the rows of the causes that each feature reads."""
+    xp, present = namespace(x), x.T != 0
     by_number = xp.concatenate([xp.ones((1, len(x)), bool), present, ~present[::-1]])  # −i counts from the end
     return by_number[_literal_table(structure)].all(1)
 
@@ -60,15 +65,6 @@ def _literal_table(structure: Structure) -> np.ndarray:
     rows = structure.literals()
     width = max(map(len, rows), default=0)
     return np.array([row + [0] * (width - len(row)) for row in rows], np.int32).reshape(len(rows), width)
-
-
-def in_rows(structure: Structure, weights: Number, on: Number, kernel: Number = chances) -> Chance:
-    """`chances` or `log_chances` of one circuit, from `on[feature, row]`. JAX can differentiate it."""
-    xp = namespace(weights, on)
-    lifted = Weights.of(weights[:, None]) if xp is np else Weights.differentiable(weights[:, None])
-    no_polarities = xp.zeros((0, 1), weights.dtype)
-    found = kernel(layout_of(structure), on[..., None].astype(weights.dtype), lifted, no_polarities)
-    return Chance(found.p[:, 0], found.q[:, 0])
 
 
 def likelihood_of(
@@ -174,8 +170,9 @@ class _Reduction:
 
 
 @lru_cache(maxsize=64)
-def layout_of(structure: Structure, on_many_cells: bool = False) -> Layout:
-    segments = tuple(_segments(structure, _SHORTEST_RUN_ON_MANY if on_many_cells else _SHORTEST_RUN))
+def layout_of(structure: Structure, on_many_cells: bool = False, has_runs: bool = True) -> Layout:
+    shortest_run = _SHORTEST_RUN_ON_MANY if on_many_cells else _SHORTEST_RUN
+    segments = tuple(_segments(structure, shortest_run if has_runs else structure.size + 1))
     starts_state = np.ones(structure.size, bool)
     for start, stop, is_run in segments:
         starts_state[start + 1 : stop] = not is_run

@@ -1,7 +1,7 @@
 """A circuit over the **rows** of a conditional probability table: the joint states of the variables that it reads."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property, reduce
 from itertools import starmap
 
@@ -9,6 +9,7 @@ import numpy as np
 
 from nlj.likelihood.circuits import Weights, chances
 from nlj.likelihood.gates import Chance, Gate
+from nlj.likelihood.slopes import Slopes
 from nlj.model import tables
 from nlj.model.circuits import Circuit
 from nlj.model.graph import Graph
@@ -20,6 +21,7 @@ from nlj.util.blocks import block_length, places
 
 _MOST_ENTRIES = 2**22
 """Features × rows that are evaluated at once."""
+_MOST_KEPT = 2**14
 
 
 def noisy_or_of_rows(
@@ -45,6 +47,7 @@ class Rows:
         self._axes = np.array(axes, int)
         self._truths = truths
         self._listed: tuple[np.ndarray, np.ndarray, bool] | None = None
+        self._small_on: dict[Structure, list[np.ndarray]] = {}
 
     def _allowed(self, structure: Structure) -> list[np.ndarray]:
         """For each variable, `[feature, state]`: whether the feature can be on."""
@@ -79,28 +82,48 @@ class Rows:
         by_variable = (allowed[:, own] for allowed, own in zip(self._allowed(structure), states, strict=True))
         return reduce(np.logical_and, by_variable, np.ones((structure.size, states.shape[1]), bool))
 
-    def chances(self, structure: Structure, weights: Number) -> Chance:
+    def chances(self, structure: Structure, weights: Weights) -> Chance:
         """The effect's chance in each row. The weights may be traced."""
-        xp = namespace(weights)
+        xp, dtype = namespace(weights.p), weights.p.dtype
         if not structure.size:
-            return Chance(xp.zeros(self.size, weights.dtype), xp.ones(self.size, weights.dtype))
+            return Chance(xp.zeros(self.size, dtype), xp.ones(self.size, dtype))
         if self.are_terms_of(structure):
-            return Chance(weights, 1 - weights)
+            return Chance(weights.p, weights.q)
         if structure.size * self.size > _MOST_ENTRIES and 2 ** len(structure.inputs) <= self.size:
-            circuit = Circuit(structure.with_ties(None), weights)
+            circuit = Circuit(structure.with_ties(None), weights.p)
             by_input = zip(self._axes, self._truths, strict=True)
             states = np.indices(self.shape, sparse=True)
             table = circuit.table() if is_traced(weights) else tables.table(circuit)
             present = table[tuple(truths[states[axis]].astype(int) for axis, truths in by_input)]
             present = xp.broadcast_to(present, self.shape).ravel()
             return Chance(present, 1 - present)
-        layout, no_polarities = layout_of(structure), xp.zeros((0, 1), weights.dtype)
-        parts = []
-        for rows in places(self.size, block_length(structure.size, _MOST_ENTRIES)):
-            on = xp.asarray(self.features_on(structure, rows)[..., None], weights.dtype)
-            with np.errstate(divide="ignore"):
-                parts.append(chances(layout, on, Weights.of(weights[:, None]), no_polarities))
+        layout, own, no_polarities = layout_of(structure), weights.select(np.s_[:, None]), xp.zeros((0, 1), dtype)
+        parts = [chances(layout, xp.asarray(on, dtype), own, no_polarities) for on in self._blocks_on(structure)]
         return Chance(*(xp.concatenate(each)[:, 0] for each in zip(*parts, strict=True)))
+
+    def _blocks_on(self, structure: Structure) -> Iterable[np.ndarray]:
+        """`[feature, row, 1]`, for a block of rows at a time. A small table's is kept: a fit asks again and again."""
+        if structure in self._small_on:
+            return self._small_on[structure]
+        blocks = places(self.size, block_length(structure.size, _MOST_ENTRIES))
+        found = (self.features_on(structure, rows)[..., None] * 1.0 for rows in blocks)
+        return found if structure.size * self.size > _MOST_KEPT else self._small_on.setdefault(structure, list(found))
+
+    def scores(self, structure: Structure, weights: Weights, fired: np.ndarray, rested: np.ndarray) -> np.ndarray:
+        """`[feature, case]`: the derivatives in θ of Σ fired·log p + rested·log q, both of which are `[row, case]`."""
+
+        def residuals(chance: Chance, rows: slice) -> np.ndarray:
+            p, q = (np.divide(1, x, out=np.zeros_like(x), where=x > 0).reshape(-1, 1) for x in chance)
+            return fired[rows] * p - rested[rows] * q
+
+        if self.are_terms_of(structure):
+            return residuals(Chance(weights.p, weights.q), slice(None)) * weights.q[:, None]
+        found, start = np.zeros((structure.size, fired.shape[1])), 0
+        for on in self._blocks_on(structure) if structure.size else ():
+            slopes = Slopes.of(layout_of(structure), on, weights.select(np.s_[:, None]), np.zeros((0, 1)), False)
+            found += slopes.by_feature()[..., 0] @ residuals(slopes.chance, slice(start, start + on.shape[1]))
+            start += on.shape[1]
+        return found
 
 
 class ColumnRows:
@@ -138,17 +161,27 @@ class ColumnRows:
     @cached_property
     def is_listed(self) -> bool:
         """Whether it has levels, with a term for each row."""
-        graph = self.graph
-        tried = [node for node in self.nodes if not graph.is_last_resort(node)]
-        return len(self.nodes) > 1 and all(self.of(node).are_terms_of(graph.nodes[node]) for node in tried)
+        return len(self.nodes) > 1 and all(rows.are_terms_of(structure) for rows, structure, _ in self._tried)
 
-    def table(self, weights: Number) -> Number:
-        """`[parent 1, …, parent n, state]`, from all the graph's weights."""
+    @cached_property
+    def _tried(self) -> list[tuple[Rows, Structure, slice]]:
+        """Each formula that may fail to fire, with its rows and features."""
         graph = self.graph
-        tried = [node for node in self.nodes if not graph.is_last_resort(node)]
-        fires = [self.of(node).chances(graph.nodes[node], weights[graph.features_of(node)]) for node in tried]
-        by_state = first_to_fire(fires)
+        tried = (node for node in self.nodes if not graph.is_last_resort(node))
+        return [(self.of(node), graph.nodes[node], graph.features_of(node)) for node in tried]
+
+    def table(self, weights: Weights) -> Number:
+        """`[parent 1, …, parent n, state]`, from all the graph's weights."""
+        by_state = first_to_fire([rows.chances(structure, weights.select(own)) for rows, structure, own in self._tried])
         return (by_state if len(self.nodes) > 1 else by_state[..., ::-1]).reshape(*self.shape, -1)
+
+    def scores(self, weights: Weights, posterior: np.ndarray) -> Iterator[tuple[slice, np.ndarray]]:
+        """Each formula's features, with their scores given the `posterior[row, state, case]`."""
+        in_order = posterior if len(self.nodes) > 1 else posterior[:, ::-1]
+        later = in_order[:, -1]
+        for level, (rows, structure, own) in reversed(list(enumerate(self._tried))):
+            yield own, rows.scores(structure, weights.select(own), in_order[:, level], later)
+            later = later + in_order[:, level]
 
 
 def state_of(graph: Graph, indicator: int) -> int:

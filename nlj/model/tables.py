@@ -13,7 +13,8 @@ from nlj.likelihood.gates import Affine, Chance, Gate, gate_map
 from nlj.model import routes
 from nlj.model.circuits import Circuit
 from nlj.model.dense import block_rows
-from nlj.model.lowering import features_in_states, in_rows
+from nlj.model.lowering import features_in_states
+from nlj.model.rowwise import in_rows
 from nlj.model.structure import Structure
 from nlj.util.backend import on_device
 from nlj.util.blocks import block_length, slices

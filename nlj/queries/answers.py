@@ -30,13 +30,20 @@ logger = logging.getLogger(__name__)
 class Answerer:
     """Each question is put to the `weights` and to all their `alternatives`, and answered where those agree."""
 
-    def __init__(self, graph: Graph, weights: np.ndarray, alternatives: np.ndarray | None, from_tables: bool) -> None:
+    def __init__(
+        self,
+        graph: Graph,
+        weights: np.ndarray,
+        logits: np.ndarray | None,
+        alternatives: np.ndarray | None,
+        from_tables: bool,
+    ) -> None:
         self.graph = graph
         self.reader = reader_of(graph)
         self.weights = weights
         self._from_tables = from_tables
         others = [] if alternatives is None else list(alternatives)
-        self._questions = [Questions(graph, each) for each in (weights, *others)]
+        self._questions = [Questions(graph, weights, logits), *(Questions(graph, each) for each in others)]
 
     def log_prob(self, findings: Findings) -> np.ndarray:
         check_none_observed(self.graph, findings.cases)

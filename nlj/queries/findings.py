@@ -9,7 +9,7 @@ from functools import cached_property, lru_cache
 from itertools import chain
 from typing import Any, NamedTuple, TypeAlias
 
-import jax.numpy as jnp
+import jax
 import numpy as np
 import pandas as pd
 
@@ -23,7 +23,6 @@ from nlj.model.cases import UNKNOWN, Cases
 from nlj.model.conditions import Gap
 from nlj.model.graph import Graph
 from nlj.model.variables import Indicator
-from nlj.util.backend import is_traced
 from nlj.util.errors import InputError
 from nlj.util.messages import listing, suggestion
 from nlj.util.values import fold
@@ -49,15 +48,6 @@ class Findings(NamedTuple):
         """The findings of some rows. Only their numbers are kept of the table, for messages."""
         table = None if self.table is None else self.table.rows_alone(rows)
         return Findings(self.cases.select(rows), table)
-
-
-class TracedFindings(NamedTuple):
-    stand_in: Findings
-    """The same findings, with a 1 for each value that is traced."""
-    values: Any
-    """`[variable, case]`: the true ones."""
-    is_binary: Any
-    """Whether each case's values are all 0 or 1 and can hold together, in the shape of the result."""
 
 
 class Reader:
@@ -124,7 +114,7 @@ class Reader:
         found = self._named_states(values, what)
         # A variable's own value needs no check, and learned rules take one that is none of its states.
         by_indicator = [self.places(str(name))[0] for name in as_dict(values) if "[" in name]
-        for column in self._partly_settled([place for place in by_indicator if place in found]):
+        for column in self.partly_settled([place for place in by_indicator if place in found]):
             found |= self._implied(column, found, what)
             places = self.graph.indicators_of[column]
             if what != "given" and places[0] in self.graph.levels and not all(place in found for place in places):
@@ -165,14 +155,14 @@ class Reader:
         gap_is_value = any(isinstance(indicators[place].level, Gap) for place in places)
         yield from ((place, read_value(value, indicators[place], gap_is_value)) for place in places)
 
-    def _partly_settled(self, states: Collection[int]) -> list[str]:
+    def partly_settled(self, states: Collection[int]) -> list[str]:
         """The variables that have several indicators, of which these are some."""
         if len(self.graph.indicators_of) == len(self.graph.indicators):
             return []
         columns = dict.fromkeys(self.graph.indicators[place].column for place in states)
         return [column for column in columns if len(self.graph.indicators_of[column]) > 1]
 
-    def _truths(self, column: str) -> np.ndarray:
+    def truths(self, column: str) -> np.ndarray:
         """`[indicator, state]` of one variable."""
         if column not in self._known_truths:
             variable = self.graph.variable(column)
@@ -184,7 +174,7 @@ class Reader:
         """The indicators of a variable that are the same in all the states which these allow."""
         places = self.graph.indicators_of[column]
         stated = [i for i, place in enumerate(places) if place in states]
-        truths = self._truths(column)
+        truths = self.truths(column)
         is_allowed = (truths[stated] == np.array([[states[places[i]]] for i in stated])).all(0)
         if not is_allowed.any():
             said = " and ".join(f"{self.graph.names[places[i]]} = {states[places[i]]}" for i in stated)
@@ -195,7 +185,7 @@ class Reader:
     def left_open(self, cases: Cases, changed: dict[int, int]) -> np.ndarray:
         """`[indicator, case]`: whether `changed` moves its variable to another state, and does not settle it there."""
         is_open = np.zeros(cases.values.shape, bool)
-        for column in self._partly_settled(changed):
+        for column in self.partly_settled(changed):
             places = self.graph.indicators_of[column]
             has_moved = np.any([cases.values[place] != changed[place] for place in places if place in changed], axis=0)
             is_open[[place for place in places if place not in changed]] = has_moved
@@ -205,6 +195,7 @@ class Reader:
         """A design may have any columns, or none that names a variable."""
         if isinstance(given, str) and "=" in given and not os.path.exists(os.path.expanduser(given)):
             raise _not_values(given, "given")
+        given, do = map(self._with_names_for_places, (given, do))
         findings = self._read_case(given) if _is_one_case(given) else self._read_table(given, na, is_design)
         self._impose(findings, self.states(do, "do"), sets=True)
         return findings
@@ -277,34 +268,27 @@ class Reader:
     def _columns(self) -> set[str]:
         return {fold(variable.column) for variable in self.graph.indicators}
 
-    def read_traced(self, given: Values, do: Values) -> TracedFindings:
-        """The findings among values that JAX is tracing, which are 0 or 1 and may have one axis."""
-        seen, settings = as_dict(given), as_dict(do)
-        arrays = {name: jnp.asarray(x) for name, x in (seen | settings).items() if is_traced(x) or np.ndim(x)}
-        shape = jnp.broadcast_shapes(*(array.shape for array in arrays.values()))
-        if len(shape) > 1:
-            raise InputError(f"a variable's values have one axis, not the shape {shape}: for more, use jax.vmap")
-        places = {name: self._place_of_bits(name) for name in arrays}
+    def names_places(self, name: str) -> bool:
+        """Whether it names a column of levels, whose states are numbered in a JAX array. A measurement's are not."""
+        first = self.graph.indicators[self.places(name)[0]]
+        own = (self.graph.indicators[place] for place in self.graph.indicators_of[first.column])
+        return not _names_level(name, first) and all(each.has_named_level for each in own)
 
-        def as_single(named: dict[str, Any]) -> dict[str, Any]:
-            return {name: value for name, value in named.items() if name not in arrays}
+    def _with_names_for_places(self, values: Any) -> Any:
+        """JAX's arrays of places, as their states' names."""
+        if not isinstance(values, Mapping) or not any(isinstance(x, jax.Array) for x in values.values()):
+            return values
+        found = dict(values)
+        for name, array in values.items():
+            if isinstance(array, jax.Array) and fold(name) in self._columns and self.names_places(name):
+                states = self.graph.variable(self.graph.indicators[self.places(name)[0]].column).states
+                places = np.asarray(array, float)
+                if not (np.isin(places, range(len(states))) | np.isnan(places)).all():
+                    raise InputError(f"in a JAX array, {name} is a place from 0 among its states, {listing(states)}")
+                found[name] = np.array([*states, None], object)[np.nan_to_num(places, nan=-1).astype(int)]
+        return found
 
-        one_case = self.read(as_single(seen), as_single(settings))
-        for sets, named in ((False, seen), (True, settings)):
-            self._impose(one_case, {places[name]: 1 for name in named if name in arrays}, sets)
-        cases = one_case.cases.select(np.zeros(shape[0] if shape else 1, int))
-        values = jnp.asarray(cases.values)
-        is_binary = jnp.ones(shape, bool)
-        for name, array in arrays.items():
-            values = values.at[places[name]].set(array.astype(values.dtype))
-            is_binary &= (array == 0) | (array == 1)
-        for column in self._partly_settled(places.values()):
-            own = values[np.array(self.graph.indicators_of[column])][:, None]
-            is_state = ((own == UNKNOWN) | (own == self._truths(column)[..., None])).all(0).any(0)
-            is_binary &= is_state.reshape(shape)
-        return TracedFindings(Findings(cases, None), values, is_binary)
-
-    def _place_of_bits(self, name: str) -> int:
+    def place_of_bits(self, name: str) -> int:
         place = self.places(name)[0]
         variable = self.graph.indicators[place]
         if variable.level is not None and not _names_level(name, variable):

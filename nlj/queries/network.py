@@ -2,7 +2,7 @@
 
 import logging
 import math
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
 import jax
@@ -14,16 +14,19 @@ from jax.typing import ArrayLike
 from nlj.elimination.primitives import primitives_of
 from nlj.io.links import links_of
 from nlj.io.table import Marks, Names
+from nlj.likelihood.circuits import Weights
 from nlj.model.alternatives import Frozen, disagree, frozen, thawed
 from nlj.model.circuits import Circuit, checked_weights, weight_text
 from nlj.model.graph import Graph, term_key
+from nlj.model.logits import checked_logits, leaf_of, logit, sigmoid, with_leaf
 from nlj.model.ties import FIXED
 from nlj.queries.answers import Answerer
 from nlj.queries.findings import Findings, Given, Values, reader_of
 from nlj.queries.options import EXACTLY, SAMPLED, Route
-from nlj.queries.samples import WorldSampler, check_sample_size
-from nlj.queries.skipped import check_none_observed
-from nlj.queries.traced import plan_for, traced_log_prob
+from nlj.queries.samples import WorldSampler, check_sample_size, traced_sample
+from nlj.queries.skipped import check_none_needed, check_none_observed
+from nlj.queries.traced import Tracing
+from nlj.queries.traced_findings import has_traced_values, read_traced
 from nlj.util.backend import is_traced, namespace, nan_where
 from nlj.util.display import as_html
 from nlj.util.errors import InputError, check_seed
@@ -41,6 +44,7 @@ class Network:
     """Noisy-logical effects that may cause one another. Make one with `network`.
 
     It is a pytree whose only leaf is `weights`: one for each of its `terms`, and NaN where a formula leaves it free.
+    After `with_logits`, the leaf is their logits.
 
     >>> import nlj
     >>> lawn = nlj.network("rain ~ 1{0.2}; sprinkler ~ 1{0.5}; wet ~ rain{0.9} + sprinkler{0.8}")
@@ -48,6 +52,7 @@ class Network:
     {'rain': 0.37, 'sprinkler': 0.823, 'wet': 1.0}
     """
 
+    logits: Any = None
     _answerer: Answerer | None = None
 
     def __init__(
@@ -60,13 +65,13 @@ class Network:
         self.from_tables = from_tables
         """Whether its circuits were found for a Bayes net's tables, which do not settle counterfactuals."""
 
-    def tree_flatten(self) -> tuple[tuple[Any], tuple[Graph, Frozen, bool]]:
-        return (self.weights,), (self.graph, frozen(self.alternatives), self.from_tables)
+    def tree_flatten(self) -> tuple[tuple[Any], tuple[Graph, Frozen, bool, bool]]:
+        return (leaf_of(self),), (self.graph, frozen(self.alternatives), self.from_tables, self.logits is not None)
 
     @classmethod
-    def tree_unflatten(cls, static: tuple[Graph, Frozen, bool], leaves: Sequence[Any]) -> "Network":
-        graph, alternatives, from_tables = static
-        return cls(graph, leaves[0], thawed(alternatives), from_tables)
+    def tree_unflatten(cls, static: tuple[Graph, Frozen, bool, bool], leaves: Sequence[Any]) -> "Network":
+        graph, alternatives, from_tables, is_logits = static
+        return with_leaf(cls(graph, None, thawed(alternatives), from_tables), leaves[0], is_logits)
 
     def __getstate__(self) -> dict[str, Any]:
         """For a worker process, which prepares its own plans."""
@@ -76,6 +81,11 @@ class Network:
     def variables(self) -> list[str]:
         """The effects, and then the causes that have no formula."""
         return list(self.graph.names)
+
+    @property
+    def states(self) -> dict[str, tuple[str, ...]]:
+        """Each column's states. In a JAX array, a state is its place here."""
+        return {column: self.graph.variable(column).states for column in self.graph.indicators_of}
 
     @property
     def terms(self) -> list[str]:
@@ -114,16 +124,31 @@ class Network:
 
     def with_weights(self, weights: ArrayLike | Sequence[float] | Mapping[str, float]) -> "Network":
         """The same graph with other weights: an array in the order of `weight_names`, or some by name or term."""
-        if hasattr(weights, "keys"):
-            named: dict[str, Any] = dict(weights)  # type: ignore[arg-type]
-            values = checked_weights(list(named.values()), len(named), lambda: list(named))
-            return self._changed(values, self._places_among(list(named)))
-        values = checked_weights(weights, len(self.weight_names), lambda: self.weight_names)
-        if values.ndim > 1:
+        return self._changed(*self._with_places(weights, checked_weights))
+
+    def with_logits(self, logits: ArrayLike | Sequence[float] | Mapping[str, float]) -> "Network":
+        """As `with_weights` of their sigmoid. Values and gradients stay right where a weight would round to 1."""
+        values, places = self._with_places(logits, checked_logits)
+        places[self.graph.last_resorts] = _UNCHANGED
+        other = self._changed(sigmoid(values), places)
+        xp = namespace(values, self.weights)
+        kept = self.logits if self.logits is not None else logit(self.weights)
+        other.logits = (
+            xp.where(places == _UNCHANGED, xp.asarray(kept, values.dtype), values[places]) if len(values) else kept
+        )
+        return other
+
+    def _with_places(self, values: Any, checked: Callable[..., Any]) -> tuple[Any, np.ndarray]:
+        """The values as an array, and each feature's place in it."""
+        if hasattr(values, "keys"):
+            named: dict[str, Any] = dict(values)
+            return checked(list(named.values()), len(named), lambda: list(named)), self._places_among(list(named))
+        array = checked(values, len(self.weight_names), lambda: self.weight_names)
+        if array.ndim > 1:
             raise InputError("a network has one vector of weights: for several, use jax.vmap")
         if not self.graph.weight_names:
-            return self._changed(values, np.arange(len(values)))
-        return self._changed(values, np.where(self.graph.weight_of == FIXED, _UNCHANGED, self.graph.weight_of))
+            return array, np.arange(len(array))
+        return array, np.where(self.graph.weight_of == FIXED, _UNCHANGED, self.graph.weight_of)
 
     def _places_among(self, names: list[str]) -> np.ndarray:
         """`[feature]`: which of the names means it, or `_UNCHANGED`."""
@@ -145,9 +170,10 @@ class Network:
         """A copy in which each feature has `values[places[feature]]`. Open weights that are not changed stay open."""
         graph = self.graph
         is_kept = places == _UNCHANGED
-        for node in filter(graph.is_last_resort, graph.levels):
-            if not (is_kept[last := graph.starts[node]] or is_traced(values) or values[places[last]] == 1):
-                raise InputError(f"{graph.names[node]} is what holds if no other level does, so its weight stays 1")
+        for last in graph.last_resorts:
+            if not (is_kept[last] or is_traced(values) or values[places[last]] == 1):
+                raise InputError(f"{graph.terms[last]} is what holds if no other level does, so its weight stays 1")
+            is_kept[last] = True
         weights = self.weights
         if len(values):
             xp = namespace(values, weights)
@@ -172,8 +198,10 @@ class Network:
         method: str = "auto",
         tolerance: float = 0.03,
         seed: int = 0,
-    ) -> pd.Series | pd.DataFrame:
+    ) -> Any:
         """Each variable's probability: a Series for one case, and for a table a frame of its rows.
+
+        Under `jit`, `vmap` or `grad` it is exact, and gives a mapping of arrays by entry.
 
         If any was sampled, a note says so, and the result's `attrs["error"]` lists the standard errors in its shape.
 
@@ -186,7 +214,24 @@ class Network:
             method: `exact`, `sampled`, or `auto` for exact where that is in reach.
             tolerance: three standard errors of each sampled probability are within this.
         """
-        return averaged_query([self], given, do, had, ask, na, Route(method, tolerance, seed))
+        route = Route(method, tolerance, seed)
+        if not (is_traced(self.weights) or has_traced_values(given, do, had)):
+            return averaged_query([self], given, do, had, ask, na, route)
+        if had or method == SAMPLED:
+            raise InputError("a query that JAX traces is exact, and takes no had")
+        reader = reader_of(self.graph)
+        findings = read_traced(reader, given, do, na)
+        asked = np.arange(len(self.graph.nodes)) if ask is None else reader.asked(ask)
+        check_none_needed(self.graph, findings.stand_in.cases, asked)
+        reader.check_causes_known(findings.stand_in, asked)
+
+        def marginals(tracing: Tracing) -> Any:
+            log_prob, found = tracing.marginals(findings.traced, asked)
+            return nan_where(log_prob[None] == -np.inf, found)
+
+        found = self._agreed(marginals).reshape(len(asked), *findings.is_valid.shape)
+        found = nan_where(~findings.is_valid[None], found)
+        return {self.graph.names[place]: own for place, own in zip(asked.tolist(), found, strict=True)}
 
     def explain(
         self,
@@ -229,27 +274,27 @@ class Network:
         `grad`, in the weights and in values given by name, and then follows the weights' dtype.
         """
         reader = reader_of(self.graph)
-        if any(isinstance(named, Mapping) and is_traced(list(named.values())) for named in (given, do)):
-            stand_in, values, is_binary = reader.read_traced(given, do)
-            found = self._traced_log_prob(stand_in, values)
-            return nan_where(~is_binary, jnp.reshape(found, is_binary.shape))
-        findings = reader.read(given, do, na)
-        if is_traced(self.weights):
-            found = self._traced_log_prob(findings, findings.cases.values)
-        else:
-            found = answerer_of(self).log_prob(findings)
-        return found[0] if findings.table is None else found
+        if not (is_traced(self.weights) or has_traced_values(given, do)):
+            plain = reader.read(given, do, na)
+            found = answerer_of(self).log_prob(plain)
+            return found[0] if plain.table is None else found
+        findings = read_traced(reader, given, do, na)
+        check_none_observed(self.graph, findings.stand_in.cases)
+        reader.check_causes_known(findings.stand_in)
+        found = self._agreed(lambda tracing: tracing.log_prob(findings.traced))
+        return nan_where(~findings.is_valid, found.reshape(findings.is_valid.shape))
 
-    def _traced_log_prob(self, findings: Findings, values: Any) -> Any:
-        """The findings say which variables are known, and `values[variable, case]` what they are."""
-        check_none_observed(self.graph, findings.cases)
-        reader_of(self.graph).check_causes_known(findings)
-        weights = self.weights if is_traced(self.weights) else _known_weights(self, "a trace")
-        plan = plan_for(primitives_of(self.graph), findings.cases)
-        found = traced_log_prob(plan, weights, findings.cases, values)
+    def _agreed(self, answer: Callable[[Tracing], Any]) -> Any:
+        """A traced answer, which is NaN where it depends on weights that a fit left open."""
+        if not is_traced(self.weights):
+            _known_weights(self, "a trace")
+        tracing = Tracing(primitives_of(self.graph), leaf_of(self), self.logits is not None)
+        found = answer(tracing)
         if self.alternatives is None:
             return found
-        others = [traced_log_prob(plan, each.astype(found.dtype), findings.cases, values) for each in self.alternatives]
+        others = [
+            answer(tracing._replace(leaf=each.astype(found.dtype), is_logits=False)) for each in self.alternatives
+        ]
         return nan_where(disagree(others), found)
 
     def why(
@@ -274,17 +319,34 @@ class Network:
         findings = reader_of(self.graph).read(given, do, na)
         return answerer_of(self).why_records(findings, effect, ask, stability)
 
-    def sample(self, size: int | None = None, given: Given = None, *, do: Values = None, seed: int = 0) -> pd.DataFrame:
+    def sample(
+        self, size: Any = None, given: Given = None, *, do: Values = None, seed: int = 0, key: Any = None
+    ) -> Any:
         """Random cases, as a table that `fit` and `query` read: a column for each variable, and `do_A` if A was set.
 
         Args:
             size: how many, of one case or of each row of a table.
             given: the causes that have no formula. A table of them may have `do_A` columns too.
+            key: one of JAX's, which may also come first. The sample can then be traced, and is a mapping of arrays
+                by effect, of places in `states`.
         """
+        if (
+            key is None
+            and isinstance(size, jax.Array)
+            and (size.ndim or jnp.issubdtype(size.dtype, jax.dtypes.prng_key))
+        ):
+            size, key = None, size
         check_seed(seed)
         repeats = 1 if size is None else size
         if not isinstance(repeats, int | np.integer) or repeats < 0:
             raise InputError(f"the size of a sample is a whole number, not {size!r}")
+        if key is not None:
+            if not is_traced(self.weights) or self.alternatives is not None:
+                determined_weights(self, "a sample")
+            findings = read_traced(reader_of(self.graph), given, do, is_design=True)
+            return traced_sample(self.graph, Weights.of(jnp.asarray(self.weights)), findings, size, key)
+        if is_traced(self.weights) or has_traced_values(given, do):
+            raise InputError("a sample that JAX traces needs a key, as in sample(100, key=jax.random.key(0))")
         sampler = WorldSampler(self.graph, given, do)
         check_sample_size(self.graph, sampler.size * int(repeats))
         rows = np.repeat(np.arange(sampler.size), repeats)
@@ -371,7 +433,8 @@ def answerer_of(net: Network) -> Answerer:
     """A network keeps its answerer, and so its plans, until its weights are changed in place."""
     if net._answerer is None or not np.array_equal(net._answerer.weights, net.weights):
         weights = _known_weights(net, "a question").copy()
-        net._answerer = Answerer(net.graph, weights, net.alternatives, net.from_tables)
+        logits = None if net.logits is None else np.asarray(net.logits, float)
+        net._answerer = Answerer(net.graph, weights, logits, net.alternatives, net.from_tables)
     return net._answerer
 
 
@@ -385,7 +448,7 @@ def determined_weights(net: Network, what: str) -> np.ndarray:
 
 def _known_weights(net: Network, what: str) -> np.ndarray:
     if is_traced(net.weights):
-        raise InputError(f"{what} cannot be traced by JAX: a probability is the ratio of two of log_prob, which can")
+        raise InputError(f"{what} cannot be traced by JAX: log_prob, query and sample can")
     weights = np.asarray(net.weights, float)
     if len(free := np.flatnonzero(np.isnan(weights))):
         names = dict.fromkeys(str(net.graph.ties[feature] or net.graph.terms[feature]) for feature in free)

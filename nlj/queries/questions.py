@@ -9,6 +9,7 @@ import numpy as np
 
 from nlj.elimination.engine import NOTHING, UNDERFLOW, Answers, Engine
 from nlj.elimination.primitives import primitives_of
+from nlj.likelihood.circuits import Weights
 from nlj.model.cases import UNKNOWN, Cases
 from nlj.model.graph import Graph
 from nlj.queries.effect_size import effect_sizes
@@ -40,14 +41,16 @@ class Marginals(NamedTuple):
 class Questions:
     """Answers questions to a graph at one vector of weights. It keeps what one question prepares for the next."""
 
-    def __init__(self, graph: Graph, weights: np.ndarray) -> None:
+    def __init__(self, graph: Graph, weights: np.ndarray, logits: np.ndarray | None = None) -> None:
         self.graph = graph
         self.weights = weights
-        self._twin_engine = lru_cache(maxsize=4)(lambda net, guarded: Engine(net, weights, guarded))
+        with np.errstate(divide="ignore"):
+            self._lifted = lifted = Weights.of(weights) if logits is None else Weights.of_logits(logits)
+        self._twin_engine = lru_cache(maxsize=4)(lambda net, guarded: Engine(net, lifted, guarded))
 
     @cached_property
     def engine(self) -> Engine:
-        return Engine(primitives_of(self.graph), self.weights)
+        return Engine(primitives_of(self.graph), self._lifted)
 
     def log_prob(self, findings: Findings) -> np.ndarray:
         return self.engine.answer(findings.cases, NOTHING).log_prob

@@ -2,17 +2,21 @@
 
 from collections.abc import Sequence
 
+import jax
+import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 
 from nlj.io.notation import intervened_on
 from nlj.io.table import DO_PREFIX, Marks
-from nlj.model.cases import UNKNOWN, first_true
+from nlj.likelihood.circuits import Weights
+from nlj.model.cases import UNKNOWN, Cases, first_true
 from nlj.model.conditions import OTHER_LEVEL
 from nlj.model.graph import Graph
-from nlj.queries.findings import Given, Values, as_dict, reader_of
+from nlj.queries.findings import Findings, Given, Values, as_dict, reader_of
 from nlj.queries.skipped import check_none_needed
-from nlj.queries.worlds import Mechanism
+from nlj.queries.traced_findings import TracedFindings
+from nlj.queries.worlds import Mechanism, drawn_worlds
 from nlj.util.errors import InputError, TooLargeError
 from nlj.util.limits import MAX_SAMPLE_CELLS
 from nlj.util.values import fold
@@ -46,6 +50,38 @@ def every_state(graph: Graph, repeats: int, do: Values = None) -> pd.DataFrame |
     return pd.DataFrame({cause.column: own for cause, own in zip(causes, states, strict=True)})
 
 
+def check_design(graph: Graph, findings: Findings) -> None:
+    """It must give every cause that has no formula, and observe no effect."""
+    values, is_set = findings.cases
+    nodes = len(graph.nodes)
+    if observed := first_true((values[:nodes] != UNKNOWN) & ~is_set[:nodes]):
+        node, case = observed
+        name = graph.indicators[node].column
+        raise InputError(
+            f"{findings.where(case)}{name} has a formula, so it is drawn. To set it, use {DO_PREFIX}{name}"
+        )
+    check_none_needed(graph, findings.cases, range(nodes))
+    reader_of(graph).check_causes_known(findings, range(nodes))
+
+
+def traced_sample(
+    graph: Graph, weights: Weights, findings: TracedFindings, size: int | None, key: jax.Array
+) -> dict[str, jax.Array]:
+    """Each effect's places among its states, `[draw, case]` less the axes that were not asked for; −1 in a bad case."""
+    check_design(graph, findings.stand_in)
+    cases, draws = findings.traced.cases, 1 if size is None else size
+    check_sample_size(graph, draws * cases.size)
+    states = drawn_worlds(graph, weights, Cases(*(jnp.tile(field, (1, draws)) for field in cases)), key)
+    shape = (*([] if size is None else [size]), *findings.is_valid.shape)
+    found = {}
+    for column, own in graph.indicators_of.items():
+        if own[0] < len(graph.nodes):
+            truths = reader_of(graph).truths(column)
+            places = (states[np.array(own)][:, None] == truths[..., None]).all(0).argmax(0)
+            found[column] = jnp.where(findings.is_valid.reshape(1, -1), places.reshape(draws, -1), -1).reshape(shape)
+    return found
+
+
 class WorldSampler:
     """Draws worlds under a design: one case or a table of them, which give causes with no formula and set others."""
 
@@ -54,20 +90,8 @@ class WorldSampler:
         self.graph = graph
         self.findings = reader.read(design, do, na, is_design=True)
         self.size = self.findings.cases.values.shape[1]
-        self._check_effects_unobserved()
-        check_none_needed(graph, self.findings.cases, range(len(graph.nodes)))
-        reader.check_causes_known(self.findings, range(len(graph.nodes)))
+        check_design(graph, self.findings)
         self._design = self._repeated_columns(design, do)
-
-    def _check_effects_unobserved(self) -> None:
-        values, is_set = self.findings.cases
-        nodes = len(self.graph.nodes)
-        if observed := first_true((values[:nodes] != UNKNOWN) & ~is_set[:nodes]):
-            node, case = observed
-            name = self.graph.indicators[node].column
-            raise InputError(
-                f"{self.findings.where(case)}{name} has a formula, so it is drawn. To set it, use {DO_PREFIX}{name}"
-            )
 
     def _repeated_columns(self, design: Given, do: Values) -> pd.DataFrame:
         """What a sample repeats of its design: all but the effects and their settings, which it writes itself."""

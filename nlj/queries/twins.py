@@ -13,6 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from nlj.elimination.primitives import Builder, Primitives, is_tabled
+from nlj.likelihood.circuits import Weights
 from nlj.likelihood.gates import Chance, Expression, Gate, Link, evaluate
 from nlj.model.graph import Graph
 from nlj.model.lowering import whole_expression
@@ -74,7 +75,7 @@ def _add_in_both_worlds(builder: Builder, rows: ColumnRows, twin: np.ndarray, tw
         builder.add_circuits(nodes, twins, [twin[list(graph.parents[node])].tolist() for node in nodes], twinned)
 
 
-def _twin_table(rows: ColumnRows, differing: Sequence[int], weights: np.ndarray) -> np.ndarray:
+def _twin_table(rows: ColumnRows, differing: Sequence[int], weights: Weights) -> np.ndarray:
     """P(twin | parents, the differing parents' twins, the column itself)."""
     graph = rows.graph
     shape = (*rows.shape, *(rows.shape[axis] for axis in differing))
@@ -86,7 +87,7 @@ def _twin_table(rows: ColumnRows, differing: Sequence[int], weights: np.ndarray)
     size = graph.count_states(rows.nodes[0])
     joint = np.ones((both.shape[1], size, size))
     for level, node in enumerate(rows.nodes[: size - 1]):
-        fires = _in_pairs_of_rows(graph.nodes[node], rows.of(node), weights[graph.features_of(node)], both)
+        fires = _in_pairs_of_rows(graph.nodes[node], rows.of(node), weights.p[graph.features_of(node)], both)
         # In a later state this formula did not fire, in its own it did, and in an earlier one either will do.
         allows = np.c_[np.arange(size) != level, np.arange(size) <= level] * 1.0
         joint *= allows @ fires.T.reshape(-1, 2, 2) @ allows.T

@@ -3,9 +3,12 @@
 from collections.abc import Callable, Mapping, Sequence
 from functools import lru_cache
 
+import jax
+import jax.numpy as jnp
 import numpy as np
 
 from nlj.elimination.primitives import ALWAYS, CERTAIN, Builder, Links, Primitives
+from nlj.likelihood.circuits import Weights
 from nlj.model.cases import Cases
 from nlj.model.graph import Graph
 from nlj.model.parent_rows import ColumnRows
@@ -92,6 +95,22 @@ class Mechanism:
                 present = np.where(is_set[variable], values[variable] == 1, present)
             states[variable] = present
         return [states[variable] for variable in self._wanted]
+
+
+def drawn_worlds(graph: Graph, weights: Weights, cases: Cases, key: jax.Array) -> jax.Array:
+    """`[indicator, case]`, as part of a caller's trace. One loop goes over the links, whatever their number."""
+    net, _, _ = _with_coins(graph, looks_up=False)
+    values, is_set = map(jnp.asarray, net.padded(cases))
+    chances = jnp.append(weights.p, 1)[net.feature]
+
+    def follow(states: jax.Array, link: tuple[jax.Array, ...]) -> tuple[jax.Array, None]:
+        child, literal, chance, key = link
+        holds = (literal == ALWAYS) | (states[literal >> 1] == (literal & 1))
+        fires = holds & jax.random.bernoulli(key, chance, holds.shape, mode="high") & ~is_set[child]
+        return states.at[child].set(states[child] | fires), None
+
+    links = net.child, net.literal, jax.lax.stop_gradient(chances), jax.random.split(key, len(net.child))
+    return jax.lax.scan(follow, values == 1, links)[0][: len(graph.indicators)]
 
 
 def with_settings(cases: Cases, settings: Mapping[int, int]) -> Cases:

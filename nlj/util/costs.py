@@ -13,6 +13,8 @@ DERIVATIVE_PASSES = 7
 """A likelihood's derivatives cost so many times its value."""
 SPARSE_ENTRY_WORK = 0.25
 """The work of one entry in the matrix of completions."""
+CLIQUE_WORK = 2**15
+"""The Python calls for one clique of a junction tree, with its tables, take as long as this much work."""
 NEWTON_WEIGHT_WORK = 60
 """The work of a Newton step for each weight, apart from the likelihood."""
 TYPICAL_NEWTON_STEPS = 10
@@ -58,7 +60,9 @@ MARGINALS_BUDGET = 2**29
 MODES_BUDGET = 2**29
 """The search for one data set's modes may take so much. A model of ten weights gets its full search, on any data."""
 PROFILE_BUDGET = 2**32
-"""About a minute. A block with unknown values whose profile intervals would need more gets none."""
+"""About a minute. A block with unknown values whose profile intervals would need more gets them from its curvature."""
+DIFFERENCES_BUDGET = 2**31
+"""A curvature from differences of gradients may take so much."""
 
 
 def is_small(work: float, compiles: float = 1, numpy_keeps_up: bool = False) -> bool:

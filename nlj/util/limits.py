@@ -30,6 +30,8 @@ MAX_RUNNING_ROWS = 10**6
 """Rows that are taken trial by trial."""
 MAX_COMPLETED_OUTCOMES = 2**25
 """Formulas to evaluate, over all the completions of all the distinct components."""
+MAX_ELIMINATED_WORK = 2**30
+"""Rows × the entries of their junction tree, in a fit that does not list them."""
 
 # Marginal likelihoods and fits
 MAX_GRID_NODES = 8192

@@ -6,7 +6,7 @@ maximum. The profile is followed outward from every mode within that drop. On da
 """
 
 from statistics import NormalDist
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -24,9 +24,6 @@ from nlj.util.backend import Number, is_traced, namespace, scan, while_loop, wor
 from nlj.util.costs import TYPICAL_NEWTON_STEPS
 from nlj.util.distinct import distinct_flags
 from nlj.util.errors import check_level
-
-if TYPE_CHECKING:
-    from nlj.likelihood.incomplete import Incomplete
 
 FLAT = 1e-9
 """A weight that can move by `RESOLUTION` at no more cost than this is not identified."""
@@ -90,11 +87,11 @@ def dimensions(structure: Structure, cells: Cells, polarities: np.ndarray) -> np
     return _ranks(cells.with_counts(counts, counts).likelihood(structure), polarities[:, examples])[kind]
 
 
-def dimensions_with_gaps(likelihood: "Incomplete") -> np.ndarray:
+def dimensions_with_gaps(likelihood: Likelihood, polarities: np.ndarray) -> np.ndarray:
     """As `dimensions`, for the probabilities of the rows as they were observed. In layers, every weight counts."""
-    if likelihood.stacking is None:
+    if likelihood.overstates_curvature:
         return np.full(likelihood.size, len(likelihood.guess))
-    return _ranks(likelihood, np.zeros((0, likelihood.size)))
+    return _ranks(likelihood, polarities)
 
 
 def _ranks(likelihood: Likelihood, polarities: np.ndarray) -> np.ndarray:
@@ -117,6 +114,26 @@ def _correlations_of_slopes(likelihood: Likelihood, polarities: np.ndarray) -> n
         at = likelihood.derivatives(Weights.of(point), polarities, np.arange(data_sets), Curvature.EVEN)
     unit = np.where(at.information > _NULL**2, at.information, np.inf) ** -0.5
     return (at.curvature * unit[None] * unit[:, None]).transpose(2, 0, 1)
+
+
+def from_information(likelihood: Likelihood, best: Modes, drop: float) -> Intervals:
+    """Intervals from the curvature at the maximum, where profiles would be too slow. One that is flat spans 0 to 1."""
+    weights, polarities = np.split(best.points[:, 0], [len(likelihood.guess)])
+    with np.errstate(all="ignore"):
+        quadratic = _quadratic(likelihood, weights, polarities)
+        inside = wilson_interval(weights, weights * (1 - weights) * quadratic.curvature, drop)
+        reach = profile.root(drop, quadratic.slope, quadratic.curvature / 2)
+    is_on_face = np.minimum(weights, 1 - weights) < RESOLUTION * reach
+    limits = np.where(is_on_face[None], weights[None] + _SIDES[:, None, None] * reach[None], inside).clip(0, 1)
+    return Intervals(~quadratic.suspect, np.where(quadratic.suspect[None], _SIDES.clip(0)[:, None, None], limits))
+
+
+def wilson_interval(shares: np.ndarray, trials: np.ndarray, drop: float) -> np.ndarray:
+    """The chances p for which (share − p)² = z²·p(1 − p) / trials (Wilson 1927), where z² is twice the `drop`."""
+    pull = 2 * drop / trials
+    centre = shares + pull / 2
+    reach = np.sqrt(pull * shares * (1 - shares) + pull**2 / 4)
+    return np.array([centre - reach, centre + reach]) / (1 + pull)[None]
 
 
 def work(likelihood: Likelihood) -> float:

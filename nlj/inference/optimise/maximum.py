@@ -13,8 +13,12 @@ from nlj.inference.optimise.newton import on_faces
 from nlj.likelihood.protocol import Likelihood
 from nlj.model.priors import Prior
 from nlj.model.structure import Structure
+from nlj.util.costs import PROFILE_BUDGET
 from nlj.util.errors import ConvergenceError
 from nlj.util.progress import spinner
+
+_OPEN_WEIGHTS = np.array([[0.2], [0.8]])
+"""Beyond profiles, the alternatives of open weights: any two that differ show which answers depend on them."""
 
 
 def pseudo_counts(priors: Sequence[Prior]) -> PseudoCounts | None:
@@ -72,10 +76,22 @@ class Maximum:
     @property
     def most_likely_polarities(self) -> list[np.ndarray]:
         """The best polarities without the prior, as `[unknown, data set]` for each likelihood."""
-        return [best.points[self.weights.shape[1] :, 0] for _, best in self._most_likely]
+        found = self._found if self.is_beyond_profiles else self._most_likely
+        return [best.points[self.weights.shape[1] :, 0] for _, best in found]
+
+    @cached_property
+    def is_beyond_profiles(self) -> bool:
+        return self.likelihoods[0].is_mixture and intervals.work(self.likelihoods[0]) > PROFILE_BUDGET
 
     @spinner("Following profiles")
     def intervals(self, drop: float) -> intervals.Intervals:
+        """Beyond profiles, a curvature that is overstated gives no limits."""
+        if self.is_beyond_profiles:
+            (likelihood,), ((_, best),) = self.likelihoods, self._found
+            if not likelihood.overstates_curvature:
+                return intervals.from_information(likelihood, best, drop)
+            identified = intervals.settled_by_known_rows(likelihood)
+            return intervals.Intervals(identified, np.full((2, *identified.shape), np.nan))
         pairs = zip(self.likelihoods, self._most_likely, strict=True)
         found = _joined([intervals.find(likelihood, search, best, drop) for likelihood, (search, best) in pairs])
         if np.isnan(found.limits).any():
@@ -93,6 +109,11 @@ class Maximum:
         """For each data set that leaves weights open, others that are as good: `[alternative, weight]`."""
         if self.identified.all():
             return [None] * len(self.weights)
+        if self.is_beyond_profiles:
+            return [
+                None if is_known.all() else np.where(is_known[None], weights[None], _OPEN_WEIGHTS)
+                for weights, is_known in zip(self.weights, self.identified.T, strict=True)
+            ]
         ends = np.cumsum([likelihood.size for likelihood in self.likelihoods])[:-1]
         parts = zip(self.likelihoods, self._most_likely, np.split(self.identified, ends, axis=1), strict=True)
         alternatives: list[np.ndarray | None] = []
