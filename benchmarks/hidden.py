@@ -6,7 +6,7 @@ import time
 
 import numpy as np
 import pandas as pd
-from harness import ROOT, SHARED, report, run_jobs
+from harness import ROOT, SHARED, load_peers, report, run_jobs
 from scipy.optimize import linear_sum_assignment
 
 import nlj
@@ -21,9 +21,9 @@ def frame_of(rates, weights, rows, rng):
     return pd.DataFrame(draw(rates, weights, rows, rng)).add_prefix("x")
 
 
-def timed(frame, **options):
+def timed(frame, hidden=10, **options):
     wall, cpu = time.perf_counter(), time.process_time()
-    fit = nlj.learn(frame, hidden=10, progress=False, **options)
+    fit = nlj.learn(frame, hidden=hidden, progress=False, **options)
     return fit, time.perf_counter() - wall, time.process_time() - cpu
 
 
@@ -70,11 +70,34 @@ def overlapping():
         )
 
 
+def words():
+    """Postings by 100 words. Held out are the other rows that have at most 12 words."""
+    frame = pd.read_csv(SHARED / "data/networks/tiny20.csv.gz")
+    training, rest = frame[:11_369], frame[11_369:]
+    fit, wall, _ = timed(training, hidden=44)
+    rates, weights = as_arrays(fit, frame.columns)
+    held_out = load_peers().layer_log_likelihood(rest[rest.sum(axis=1) <= 12], rates, weights[0], weights[1:].T)
+    report("words", seconds=wall, causes=len(rates), held_out=f"{held_out.mean():.3f}", error=fit.error)
+
+
+def many():
+    """50 planted causes of 300 effects, each with about 12 links, on 10,000 rows."""
+    for seed in range(2):
+        rng = np.random.default_rng(seed)
+        links = (rng.random((50, 300)) < 0.04) * rng.uniform(0.3, 0.9, (50, 300))
+        rates, weights = rng.uniform(0.025, 0.1, 50), np.vstack([rng.uniform(0.001, 0.02, 300), links])
+        frame = frame_of(rates, weights, 10_000, rng)
+        fit, wall, _ = timed(frame, hidden=70)
+        found = recovered(weights, *as_arrays(fit, frame.columns))
+        report("50 planted causes", seconds=wall, causes=len(fit.causes), recovered=found, error=fit.error)
+
+
 def independent():
     rng, found = np.random.default_rng(0), []
     for rows, effects in [(50, 10), (200, 100), (1000, 5), (2000, 30), (9000, 64)] * 4:
         backgrounds = rng.uniform(0, rng.choice([0.03, 0.3, 1]), (1, effects))
-        found.append(len(timed(frame_of(np.zeros(0), backgrounds, rows, rng))[0].causes))
+        frame = frame_of(np.zeros(0), backgrounds, rows, rng)
+        found.append(len(timed(frame, hidden=int(rng.choice([10, 50])))[0].causes))
     report("independent columns", data_sets=len(found), causes_found=sum(found))
 
 
@@ -98,4 +121,4 @@ def intervals():
 
 
 if __name__ == "__main__":
-    run_jobs([images, overlapping, independent, intervals])
+    run_jobs([images, overlapping, words, many, independent, intervals])

@@ -307,8 +307,19 @@ def test_the_saved_network_finds_a_preventer_and_can_be_queried(run):
     assert best.weights == pytest.approx(truth.weights, abs=0.05)
 
 
-def test_gaps_cannot_be_kept_but_complete_rows_may_ask_for_it():
+def test_gaps_cannot_be_kept_beside_preventers_but_complete_rows_may_ask_for_it():
     data = simulated(np.random.default_rng(7), ABC, 5)
     pd.testing.assert_frame_equal(nlj.graphs(data, missing="keep").edges, nlj.graphs(data).edges)
-    with pytest.raises(nlj.InputError, match="rival networks in compare"):
-        nlj.graphs(data.assign(A=None, do_A=None), ABC, missing="keep")
+    with pytest.raises(nlj.InputError, match="beside preventive edges"):
+        nlj.graphs(data.assign(A=None, do_A=None), ABC, missing="keep", preventive=True)
+
+
+@pytest.mark.parametrize("options", [{}, {"background": 0.1, "link": "shared", "prior": {"link": "beta(3,1)"}}])
+def test_a_gap_is_the_sum_over_its_values(options):
+    rows = nlj.network("A ~ 1{0.4}; B ~ 1{0.1} + A{0.8}; C ~ 1{0.1} + B{0.7}").sample(4, {"do_B": [None, 1]})
+    is_gap = rows.index == 1
+    each = [nlj.graphs(rows.assign(A=rows.A.mask(is_gap, a)), **options).graphs.set_index("graph") for a in (0, 1)]
+    found = nlj.graphs(rows.assign(A=rows.A.mask(is_gap)), missing="keep", **options)
+    expected = np.logaddexp(*(own.log_evidence[found.graphs.graph] for own in each)).to_numpy()
+    assert (abs(found.graphs.log_evidence - expected) <= 1e-6 + 4 * found.graphs.error).all()
+    assert len(found.network.terms) == 3 + found.graphs.graph[0].count(">")

@@ -175,14 +175,39 @@ def test_odd_columns_are_left_out_and_slips_refused(caplog):
     [
         ({}, {"hidden": 0}, "whole number"),
         ({}, {"hidden": True}, "whole number"),
-        ({}, {"hidden": 17}, "limit is 16"),
+        ({}, {"hidden": 201}, "limit is 200"),
         ({}, {"effect": "a"}, "all the columns"),
         ({}, {"drop": "a"}, "two or more columns"),
         ({"c": [1, None]}, {"missing": "error"}, "'c'.*is missing"),
         ({"n": [0, 0]}, {"count": "n"}, "no row"),
-        ({f"c{i}": [0, 1] for i in range(600)}, {"hidden": 16}, "limit is 15"),
     ],
 )
 def test_bad_input(columns, options, message):
     with pytest.raises(nlj.InputError, match=message):
         nlj.learn({"a": [0, 1], "b": [1, 1]} | columns, **{"hidden": 2} | options)
+
+
+def test_more_causes_than_can_be_listed():
+    rng = np.random.default_rng(0)
+    links = (np.arange(64)[None] // 4 == np.arange(16)[:, None]) | (rng.random((16, 64)) < 0.02)
+    rates, weights = (
+        rng.uniform(0.05, 0.12, 16),
+        np.vstack([np.full(64, 0.01), links * rng.uniform(0.6, 0.8, links.shape)]),
+    )
+    frame = pd.DataFrame(draw(rates, weights, 2000, rng)).add_prefix("x")
+    frame = frame.mask(rng.random(frame.shape) < 0.03)
+    fit = nlj.learn(frame, hidden=24)
+    assert (len(fit.causes), recovered(weights, *as_arrays(fit, frame.columns))) == (16, 16)
+    assert 0 < fit.error < 2
+    assert fit.log_likelihood == pytest.approx(fit.network.log_prob(frame).sum(), abs=4 * fit.error)
+    base_rates = fit.summary()[:16]
+    widths = 3.92 * np.sqrt(base_rates.weight * (1 - base_rates.weight) / 2000)
+    assert (base_rates.upper - base_rates.lower).to_numpy() == pytest.approx(widths.to_numpy(), rel=0.3)
+
+
+@pytest.mark.parametrize("causes", [0, 3])
+def test_a_high_ceiling_finds_the_same_few_causes(causes):
+    rng = np.random.default_rng(1)
+    frame = pd.DataFrame(draw(*planted("strong", rng, causes, 24), 1500, rng)).add_prefix("x")
+    low, high = (nlj.learn(frame, hidden=most) for most in (5, 60))
+    assert (len(high.causes), high.error, high.log_likelihood) == (causes, 0, pytest.approx(low.log_likelihood))

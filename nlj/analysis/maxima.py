@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Callable, Hashable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 
@@ -11,18 +12,23 @@ from nlj.analysis.impossible import why_impossible
 from nlj.dataset.blocks import Block
 from nlj.dataset.cells import Cells
 from nlj.dataset.datasets import Dataset
+from nlj.dataset.entangled import Completions
 from nlj.inference.optimise import intervals
 from nlj.inference.optimise.intervals import Intervals
 from nlj.inference.optimise.maximum import Maximum, pseudo_counts
+from nlj.inference.optimise.modes import PseudoCounts
 from nlj.likelihood.gates import with_true_zeros
 from nlj.model.alternatives import combined
 from nlj.model.graph import Graph
 from nlj.model.priors import Prior
-from nlj.util.errors import InputError, TooLargeError
+from nlj.util.errors import ConvergenceError, InputError, TooLargeError
 from nlj.util.limits import MAX_ENTANGLED_WEIGHTS, MAX_FITTED_WEIGHTS
 from nlj.util.progress import tracked
 
 logger = logging.getLogger(__name__)
+
+_START_PSEUDO_COUNT = 0.1
+"""It keeps a start off the faces."""
 
 
 @dataclass(frozen=True)
@@ -85,7 +91,8 @@ class _Maxima:
 
         def of_block(block: Block) -> Maximum:
             own = block.weights[0]
-            likelihoods = block.counts.likelihoods(block.structure)
+            counts = block.counts if start is not None else _started_from_known_rows(dataset.graph, block, seed)
+            likelihoods = counts.likelihoods(block.structure)
             prior = pseudo_counts([priors[weight] for weight in own.tolist()])
             describe = partial(self._describe, block)
             return Maximum(block.structure, likelihoods, prior, seed, describe, None if start is None else start[own])
@@ -143,6 +150,21 @@ class _Maxima:
                     member, data_set = divmod(place, len(block.data_sets))
                     open_parts[block.data_sets[data_set]].append((block.weights[member], alternatives))
         return list(map(combined, weights, open_parts))
+
+
+def _started_from_known_rows(graph: Graph, block: Block, seed: int) -> Cells | Completions:
+    """Where each step of a search is slow, each formula's own search on the rows that it knows gives a near start."""
+    counts = block.counts
+    if isinstance(counts, Cells) or not counts.known_rows:
+        return counts
+    guess, place = counts.likelihoods(block.structure)[0].guess.copy(), np.zeros(len(graph.weight_names), int)
+    place[block.weights[0]] = np.arange(len(guess))
+    for node, cells in counts.known_rows:
+        structure, own = graph.nodes[node], graph.weights_of(node)
+        prior = PseudoCounts(*np.full((2, len(own), 1), _START_PSEUDO_COUNT), np.zeros((len(own), 1)))
+        with suppress(ConvergenceError):
+            guess[place[own]] = Maximum(structure, cells.likelihoods(structure), prior, seed, str).weights.T
+    return counts.with_guess(guess)
 
 
 def _note_no_profiles(block: Block, has_limits: bool) -> None:

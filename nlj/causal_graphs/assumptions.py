@@ -131,11 +131,6 @@ def read_nodes(
     if any(np.any(table[name].is_missing) for name in columns):
         table = table.without_blank_rows().complete(columns, DROP if options.missing == DROP else ERROR)
     (seen,) = read_datasets([independent(names)], table, replace(options, do=do, na=None))
-    if any(map(seen.trials.source.has_unknowns, range(len(names)))):
-        raise InputError(
-            "graphs needs every node's value, so with gaps missing must be error or drop. To keep them, name the "
-            "rival networks in compare"
-        )
     return names, seen
 
 

@@ -6,11 +6,13 @@ from typing import NamedTuple
 import numpy as np
 
 from nlj.analysis.comparisons import support_and_probability
-from nlj.causal_graphs import dags
+from nlj.causal_graphs import dags, estimates
 from nlj.causal_graphs.families import NOTHING_SHARED, Families, SharedGrid
 from nlj.causal_graphs.shared import NEGLIGIBLE, Grids, shared_posterior
 from nlj.causal_graphs.work import check_work, in_blocks
+from nlj.formats.sources import network
 from nlj.inference.results import ADAPTIVE, EXACT, Integrals, joined
+from nlj.queries.network import Network
 from nlj.util.errors import TooLargeError
 from nlj.util.limits import MAX_LISTED_EVIDENCES
 from nlj.util.progress import tracked
@@ -38,11 +40,21 @@ def _from_grids(logs: np.ndarray, error: np.ndarray) -> Integrals:
     return Integrals(logs, error, np.where(error > 0, ADAPTIVE, EXACT))
 
 
-class Listing:
+class _OfFamilies:
+    def __init__(self, families: Families) -> None:
+        self.families, self.sets, self.size = families, families.sets, families.size
+
+    def network(self, nodes: list[str], graph: np.ndarray, data_set: int) -> Network:
+        """The graph that has `graph[node]`'s families, with its unknown weights at their posterior means."""
+        return network(estimates.formulas(self.families, nodes, graph, data_set))
+
+
+class Listing(_OfFamilies):
     """Every graph, `graphs[node, graph]`, with its `evidence` and `probability`, `[data set, graph]`."""
 
     def __init__(self, families: Families) -> None:
-        self.families, assumed = families, families.assumed
+        super().__init__(families)
+        assumed = families.assumed
         self.graphs = dags.every_dag(assumed.nodes, assumed.most_parents)
         self.count = self.graphs.shape[1]
         if self.count * families.size > MAX_LISTED_EVIDENCES:
@@ -112,7 +124,7 @@ class Listing:
     @cached_property
     def edges(self) -> Edges:
         nodes = len(self.graphs)
-        has = dags.adjacency(self.graphs, self.families.sets).reshape(self.count, -1).astype(float)
+        has = dags.adjacency(self.graphs, self.sets).reshape(self.count, -1).astype(float)
         found = np.minimum(self.probability @ has, 1)
         # ∂P(edge) / ∂ log evidence is P(graph)·(1 − P(edge)) if the graph has it, and else −P(graph)·P(edge).
         doubt = self.probability * self.evidence.error
@@ -132,11 +144,12 @@ class _Sums(NamedTuple):
     best: np.ndarray
 
 
-class Summed:
+class Summed(_OfFamilies):
     """As `Listing`, where graphs are too many to list: only each data set's most probable one has its evidence."""
 
     def __init__(self, families: Families) -> None:
-        self.families, nodes, size = families, families.assumed.nodes, families.size
+        super().__init__(families)
+        nodes, size = families.assumed.nodes, families.size
         check_work(2 * 3.0**nodes * size, "the sum over graphs")
         if any(families.assumed.shared):
             parts = [_with_shared(families, data_set) for data_set in tracked(range(size), _WEIGHING)]

@@ -10,16 +10,16 @@ import numpy as np
 import pandas as pd
 
 from nlj.analysis.comparisons import note_errors, running_labels
-from nlj.causal_graphs import assumptions, dags, estimates, next_trial
+from nlj.causal_graphs import assumptions, dags, next_trial
 from nlj.causal_graphs.assumptions import Assumptions, NodeRows
 from nlj.causal_graphs.consensus import Consensus, consensus
 from nlj.causal_graphs.experiments import Experiments
 from nlj.causal_graphs.families import Families, count_families
 from nlj.causal_graphs.posterior import Listing, Summed
 from nlj.causal_graphs.tallies import Tallies
+from nlj.causal_graphs.with_gaps import ListingWithGaps
 from nlj.dataset.datasets import Dataset
 from nlj.dataset.options import DataOptions
-from nlj.formats.sources import network
 from nlj.inference.results import METHODS, Accuracy
 from nlj.io.table import Data, Marks, Names, as_list, repeated, with_results
 from nlj.model.named_priors import PriorText
@@ -34,6 +34,8 @@ logger = logging.getLogger(__name__)
 
 _MANY_FAMILIES, _THEIR_GOAL = 250, 0.01
 """Past so many integrals for each data set, each aims for this error."""
+_GOAL_WITH_GAPS = 0.03
+"""Each graph is then one integral."""
 
 
 @dataclass(frozen=True)
@@ -88,7 +90,7 @@ class Graphs:
     def _names(self, graphs: np.ndarray) -> list[str]:
         quoted = list(map(quote, self.nodes))
         texts = np.array([f"{cause}>{effect}" for effect in quoted for cause in quoted], object)
-        has = dags.adjacency(graphs, self._posterior.families.sets).reshape(-1, len(texts))
+        has = dags.adjacency(graphs, self._posterior.sets).reshape(-1, len(texts))
         order = np.argsort(texts)
         return [" ".join(texts[order[edges]]) or "none" for edges in has[:, order]]
 
@@ -108,7 +110,7 @@ class Graphs:
 
     @cached_property
     def _consensus(self) -> Consensus:
-        return consensus(self._posterior.edges.probability, self._posterior.families.sets)
+        return consensus(self._posterior.edges.probability, self._posterior.sets)
 
     @cached_property
     def consensus(self) -> pd.DataFrame:
@@ -125,6 +127,8 @@ class Graphs:
                 f"the next trial is weighed over every graph, so for at most {MAX_LISTED_NODES} nodes, and "
                 f"there are {len(self.nodes)}. Name the rival networks in design"
             )
+        if isinstance(self._posterior, ListingWithGaps):
+            raise InputError("with gaps, name the rival networks in design to weigh the next trial")
         experiments = Experiments.of(self.nodes, most)
         with quiet(not self._progress):
             marginal, expected = next_trial.moments(self._posterior, experiments)
@@ -137,7 +141,7 @@ class Graphs:
 
     def best(self, data_set: int | None = None, *, consensus: bool = False) -> Network:
         """As `network`, for the data set in this place among the records, from 0; or of the `consensus` graph."""
-        size = self._posterior.families.size
+        size = self._posterior.size
         if data_set is None and self._groups > 1:
             raise InputError("each group has a graph of its own: choose one with best(place)")
         if data_set is not None and data_set not in range(-size, size):
@@ -146,7 +150,7 @@ class Graphs:
         if np.isnan(self._posterior.probability[data_set, 0]):
             raise InputError("no graph can produce the data, so none is the best")
         graph = (self._consensus.graphs if consensus else self._posterior.best)[:, data_set]
-        return network(estimates.formulas(self._posterior.families, self.nodes, graph, data_set))
+        return self._posterior.network(self.nodes, graph, data_set)
 
 
 def graphs(
@@ -213,12 +217,18 @@ def graphs(
         *assumptions.weight_priors(prior, names, weights),
     )
     accuracy = Accuracy(tolerance, seed)
-    if tolerance is None and any(assumed.own) and count_families(assumed) > _MANY_FAMILIES:
+    has_gaps = any(map(seen.trials.source.has_unknowns, range(len(names))))
+    if tolerance is None and has_gaps:
+        accuracy = Accuracy(_GOAL_WITH_GAPS, seed, patient=False)
+    elif tolerance is None and any(assumed.own) and count_families(assumed) > _MANY_FAMILIES:
         accuracy = Accuracy(_THEIR_GOAL, seed, patient=False)
-    families = Families(Tallies(NodeRows.of(seen), by_trial, assumed), assumed, accuracy)
-    is_listed = len(names) <= MAX_LISTED_NODES
+    posterior: Listing | Summed
     with quiet(not progress):
-        posterior = Listing(families) if is_listed else Summed(families)
+        if has_gaps:
+            posterior = ListingWithGaps(seen, assumed, weights, prior, accuracy, by_trial)
+        else:
+            families = Families(Tallies(NodeRows.of(seen), by_trial, assumed), assumed, accuracy)
+            posterior = Listing(families) if len(names) <= MAX_LISTED_NODES else Summed(families)
     note_errors("a graph", posterior.evidence.error, Accuracy(tolerance and tolerance * len(names)))
     _note_impossible(np.isnan(posterior.probability[:, 0]), seen, by_trial)
     labels = running_labels(seen) if by_trial else seen.groups.labels

@@ -1,7 +1,8 @@
 """The likelihood of nodes whose unknown values are summed out by a junction tree, where they are too many to list.
 
-With s a case's scores, the gradient is Σ s, and the curvature of a search is Σ s·sᵀ (Berndt, Hall, Hall & Hausman
-1974). That lacks only Σ ∇²L / L, whose expectation is 0.
+With s a case's scores, the gradient is Σ s, and the curvature is about Σ s·sᵀ (Berndt, Hall, Hall & Hausman 1974). That
+lacks only Σ ∇²L / L, whose expectation is 0. A search takes it around the mean of s: far from the maximum that mean is
+most of each score, and would hold every step to a gain of 1 for each case.
 """
 
 import math
@@ -31,6 +32,8 @@ from nlj.util.costs import CLIQUE_WORK, DIFFERENCES_BUDGET, PRODUCTS_PER_WORK
 _MOST_SCORES = 2**23
 """Features × cases that are held at once."""
 _PASSES_FOR_SCORES = 3
+_STEPS_FOR_NEWTONS = 4
+"""With its rough curvature, an ascent takes so many steps for each of Newton's."""
 _STEP = 1e-6
 """A difference of gradients is taken over so many standard errors."""
 _ANY_WEIGHT = 0.5
@@ -112,8 +115,9 @@ class Eliminated(Likelihood):
         return 1.0
 
     def work(self, order: int = 0) -> float:
+        of_scores = self.tree.work * _PASSES_FOR_SCORES
         products = self.cells * len(self.guess) ** 2 / PRODUCTS_PER_WORK
-        return self.tree.work * (_PASSES_FOR_SCORES if order else 1) + products * (order > 1)
+        return (self.tree.work, of_scores, _STEPS_FOR_NEWTONS * (of_scores + products))[order]
 
     def lanes(self, order: int) -> int:
         return block_length(1 + len(self.guess) ** order)
@@ -140,6 +144,8 @@ class Eliminated(Likelihood):
         found = []
         for own, signs, counts in self._problems(weights, polarities, data_sets):
             at = self._of_scores(own, signs, counts > 0 if curvature is Curvature.EVEN else counts, bool(curvature))
+            if curvature is Curvature.ROUGH:
+                at = at._replace(curvature=at.curvature - np.outer(at.gradient, at.gradient) / (1 + counts.sum()))
             if curvature is Curvature.EXACT and len(own.p) * self.work(1) <= DIFFERENCES_BUDGET:
                 at = at._replace(curvature=self._by_differences(own.p, signs, counts, at))
             found.append(at)

@@ -47,6 +47,13 @@ class Completions:
     _likelihood: Incomplete | Eliminated
     swaps: tuple[np.ndarray, ...] = ()
     """Permutations of the weights that exchange two hidden causes, and leave the likelihood as it is."""
+    known_rows: tuple[tuple[int, Cells], ...] = ()
+    """Of a block that is eliminated: each node's cells in the rows where it meets no unknown, from which to start."""
+
+    def with_guess(self, guess: np.ndarray) -> "Completions":
+        return replace(
+            self, _likelihood=replace(self._likelihood, counts=self._likelihood.counts._replace(guess=guess))
+        )
 
     @property
     def size(self) -> int:
@@ -144,12 +151,14 @@ def _eliminated(overlay: Overlay, nodes: list[int], listing: float) -> tuple[Sta
         return None
     if listing <= MAX_COMPLETED_OUTCOMES and _LISTED_OUTCOME_WORK * listing < tree.work:
         return None
-    guess = _guess(stack, [overlay.layer([node]) for node in nodes])
+    layers = [overlay.layer([node]) for node in nodes]
+    guess = _guess(stack, layers)
     is_mostly_seen = _is_mostly_seen(overlay, nodes)
     if not is_mostly_seen:  # equal weights would be a saddle between the labellings of what is hidden
         guess = guess * np.random.default_rng(0).uniform(0.5, 1, (len(guess), 1))
     counts = IncompleteCounts(overlay.counts, overlay.counts[:0], guess)
-    return stack, Completions(Eliminated(tree, counts, ties_of(stack.structure), is_mostly_seen))
+    known_rows = tuple((layer.nodes[0], layer.cells()) for layer in layers if layer.known.any())
+    return stack, Completions(Eliminated(tree, counts, ties_of(stack.structure), is_mostly_seen), (), known_rows)
 
 
 def _can_stack(overlay: Overlay, nodes: list[int], components: Components | None) -> bool:

@@ -1,12 +1,12 @@
 """Hidden causes of all the columns of a table: `learn` with `hidden=`."""
 
 import logging
-import math
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cache
 
 import numpy as np
+import pandas as pd
 
 from nlj.analysis.fits import Fit
 from nlj.analysis.maxima import Estimates
@@ -19,14 +19,14 @@ from nlj.io.table import Data, Table, as_list
 from nlj.learning.columns import note_left_out
 from nlj.learning.hidden_em import Sample
 from nlj.learning.hidden_kernel import EffectRows, Layer
-from nlj.learning.hidden_search import find_causes, link_numbers
+from nlj.learning.hidden_search import MOST_LISTED, find_causes, link_numbers, sample_for
 from nlj.model.graph import Graph
 from nlj.model.structure import noisy_or
 from nlj.model.variables import Indicator
 from nlj.queries.network import Network
 from nlj.util.distinct import distinct_flags
 from nlj.util.errors import InputError, TooLargeError, check_seed
-from nlj.util.limits import MAX_HIDDEN_CAUSES, MAX_HIDDEN_CELLS, MAX_HIDDEN_EFFECTS, MAX_HIDDEN_TABLE
+from nlj.util.limits import MAX_HIDDEN_CAUSES, MAX_HIDDEN_CELLS, MAX_HIDDEN_EFFECTS, MAX_HIDDEN_MESSAGES
 from nlj.util.process import one_blas_thread
 from nlj.util.progress import progress_bar, spinner
 from nlj.util.values import as_truth, fold
@@ -50,7 +50,14 @@ class HiddenFit(Fit):
         self.causes = _names_for(layer.causes, seen.table.names)
         graph = _graph_of(layer, self.causes, effects)
         model = Description(str(Network(graph, graph.fixed)), graph=graph)
-        super().__init__(replace(seen, hidden=frozenset(self.causes)).dataset(model), _estimates(layer, sample))
+        log_likelihood, self.error = sample.log_likelihood(layer)
+        """The standard error of `log_likelihood`. It is 0 unless the causes are too many to list."""
+        dataset = replace(seen, hidden=frozenset(self.causes)).dataset(model)
+        super().__init__(dataset, _estimates(layer, sample, log_likelihood))
+
+    def summary(self, level: float = 0.95) -> pd.DataFrame:
+        records = super().summary(level)
+        return records.assign(error=self.error) if self.error else records
 
     @property
     def title(self) -> str:
@@ -59,7 +66,7 @@ class HiddenFit(Fit):
         return f"{causes} of {len(self._graph.nodes) - found:,} effects"
 
 
-def _estimates(layer: Layer, sample: Sample) -> Estimates:
+def _estimates(layer: Layer, sample: Sample, log_likelihood: float) -> Estimates:
     def by_term(values: Layer) -> np.ndarray:
         """`[weight, 1]`, in the order of the network's terms."""
         return np.concatenate([values.rates, values.weights.T[layer.weights.T > 0]])[:, None]
@@ -81,8 +88,7 @@ def _estimates(layer: Layer, sample: Sample) -> Estimates:
 
     # A cause of two effects adds three weights, and only their covariance to what can be told.
     dimensions = np.array([len(weights) - 2 * np.count_nonzero(~has_enough)])
-    log_likelihood = np.array([sample.log_likelihood(layer)])
-    return Estimates(weights.T, np.zeros((1, 0), bool), log_likelihood, intervals, lambda: dimensions)
+    return Estimates(weights.T, np.zeros((1, 0), bool), np.array([log_likelihood]), intervals, lambda: dimensions)
 
 
 def _names_for(causes: int, taken: Sequence[str]) -> list[str]:
@@ -107,14 +113,14 @@ def learn_hidden(data: Data, most: int, options: DataOptions, seed: int = 0, pro
     if not np.issubdtype(type(most), np.integer) or most < 1:
         raise InputError(f"hidden is the most causes to look for, a whole number such as 10, not {most!r}")
     if most > MAX_HIDDEN_CAUSES:
-        raise TooLargeError(
-            f"the limit is {MAX_HIDDEN_CAUSES} hidden causes, whose states are all summed, not {most:,}"
-        )
+        raise TooLargeError(f"the limit is {MAX_HIDDEN_CAUSES} hidden causes, not {most:,}")
     check_seed(seed)
     selection, effects, rows = _read(data, most, options)
     with progress_bar("Searching", wanted=progress) as bar, one_blas_thread:
         layer = find_causes(rows, most, seed, lambda stage: bar.set_description_str(f"Searching: {stage}", False))
-        fit = HiddenFit(layer, Sample(rows), selection, effects)
+        fit = HiddenFit(layer, sample_for(rows, layer), selection, effects)
+    if fit.error:
+        logger.info("With so many causes the log-likelihood is an estimate, whose standard error is %.2g.", fit.error)
     if layer.causes == most:
         logger.info("The data support as many hidden causes as were allowed, and may have more.")
     return fit
@@ -126,11 +132,11 @@ def _read(data: Data, most: int, options: DataOptions) -> tuple[Selection, list[
     table = Table.read(data, others, options.na)
     left_out = {table[name].name for name in others}
     effects = [name for name in table.possible_causes if name not in left_out]
-    _check_size(len(table), len(effects), most)
+    _check_size(len(table), len(effects))
     reasons = {name: reason for name in effects if (reason := _reason_to_leave_out(table[name]))}
     note_left_out(reasons)
     effects = [name for name in effects if name not in reasons]
-    _check_size(len(table), len(effects), most)
+    _check_size(len(table), len(effects))
     model = independent(effects)
     selection = select_rows([model], table, options)
     trials = selection.dataset(model).trials
@@ -144,6 +150,10 @@ def _read(data: Data, most: int, options: DataOptions) -> tuple[Selection, list[
     if not used.any():
         raise InputError("no row has anything to learn from")
     rows = EffectRows(on[examples[used]], off[examples[used]], counts[used])
+    if (findings := int(rows.on.sum())) * most > MAX_HIDDEN_MESSAGES:
+        allowed = max(MAX_HIDDEN_MESSAGES // findings, MOST_LISTED)
+        if most > allowed:
+            raise TooLargeError(f"with {findings:,} values that are present, the limit is {allowed} hidden causes")
     if not (seen := (rows.on | rows.off).any(0)).all():
         raise InputError(f"column {effects[seen.argmin()]!r} is never observed: leave it out with --drop")
     return selection, effects, rows
@@ -162,7 +172,7 @@ def _reason_to_leave_out(column: Column) -> str | None:
     return "it is not binary"
 
 
-def _check_size(rows: int, effects: int, most: int) -> None:
+def _check_size(rows: int, effects: int) -> None:
     if effects < 2:
         raise InputError(f"hidden causes show only in two or more columns, and the table has {effects}")
     if effects > MAX_HIDDEN_EFFECTS or rows * effects > MAX_HIDDEN_CELLS:
@@ -170,6 +180,3 @@ def _check_size(rows: int, effects: int, most: int) -> None:
             f"the limit for hidden causes is {MAX_HIDDEN_EFFECTS:,} columns and {MAX_HIDDEN_CELLS:,} cells, and the "
             f"table has {effects:,} columns of {rows:,} rows"
         )
-    if effects * 2**most > MAX_HIDDEN_TABLE:
-        allowed = int(math.log2(MAX_HIDDEN_TABLE / effects))
-        raise TooLargeError(f"with {effects:,} columns, the limit is {allowed} hidden causes")

@@ -101,9 +101,7 @@ class Sample:
             double: whether to work in float64, however few the rows.
         """
         dtype = np.float64 if double else self._dtype
-        extra_events = np.full(1 + layer.causes, PSEUDO_COUNT, dtype)
-        if link_counts is not None:
-            extra_events[1:] = link_counts
+        extra_events = hidden_causes.extra_events(layer, link_counts).astype(dtype)
         on_host = self._on_host(layer, self.size * _USUAL_PASSES)
         blocks = self._blocks(layer, on_host)
         is_sparse = on_host and 2**layer.causes >= _SPARSE_STATES and len(blocks.counts) >= _SPARSE_BLOCKS
@@ -137,8 +135,9 @@ class Sample:
         together = even_length(len(starts), block_length(entries, room))
         return list(map(Layer, *backend.in_batches(run, len(starts), together, axis=0)))
 
-    def log_likelihood(self, layer: Layer) -> float:
-        return float(self.em(layer, passes=1, tolerance=0, double=True).log_likelihood)
+    def log_likelihood(self, layer: Layer) -> tuple[float, float]:
+        """With its standard error."""
+        return float(self.em(layer, passes=1, tolerance=0, double=True).log_likelihood), 0.0
 
     def drawn_states(self, layer: Layer, draws: int, rng: np.random.Generator) -> np.ndarray:
         """`[row, draw]`: stratified draws from each row's posterior. Bit k is cause k."""
@@ -157,16 +156,19 @@ class Sample:
         """
         effects, causes = np.nonzero(layer.weights.T)
         at_once = np.clip(self.total / _ROWS_FOR_A_WEIGHT, *_WEIGHTS_AT_ONCE)
-        groups = math.ceil(len(effects) / at_once)
+        count = math.ceil(len(effects) / at_once)
+        groups = [(causes[effects % count == group], effects[effects % count == group]) for group in range(count)]
         rates, weights = np.zeros_like(layer.rates), np.zeros_like(layer.weights)
-        on_host = self._on_host(layer, self.size)
-        blocks = self._blocks(layer, on_host)
-        for group in tracked(range(groups), "Finding intervals"):
-            is_member = effects % groups == group
-            places = causes[is_member], effects[is_member]
+        informations = tracked(self.informations(layer, groups), "Finding intervals", count)
+        for places, information in zip(groups, informations, strict=True):
             values = np.r_[layer.rates, layer.weights[places]]
             of_prior = np.diag(PSEUDO_COUNT / values**2 + PSEUDO_COUNT / (1 - values) ** 2)
-            information = backend.run(hidden_causes.information, on_host, layer, blocks, *places) + of_prior
-            of_rates, weights[places] = np.split(np.linalg.inv(information).diagonal(), [layer.causes])
+            of_rates, weights[places] = np.split(np.linalg.inv(information + of_prior).diagonal(), [layer.causes])
             rates = np.maximum(rates, of_rates)
         return Layer(rates, weights)
+
+    def informations(self, layer: Layer, groups: list[tuple[np.ndarray, np.ndarray]]) -> Iterator[np.ndarray]:
+        """Fisher's, about the base rates and each group of `weights[causes, effects]`."""
+        on_host = self._on_host(layer, self.size)
+        blocks = self._blocks(layer, on_host)
+        return (backend.run(hidden_causes.information, on_host, layer, blocks, *places) for places in groups)

@@ -5,6 +5,7 @@ linear in h, and a gap adds nothing, so the log-joint of a block of rows with ev
 """
 
 import math
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -205,12 +206,29 @@ def _maximise(layer: Layer, expected: Expected, extra_events: Number, steps: int
 
     def step(weights: Number, _: Number) -> tuple[Number, None]:
         fired = weights * matmul(present.T, expected.on / _chances(present, weights))
-        events = fired + extra_events[..., None]
-        failures = xp.maximum(trials - fired, 0) + PSEUDO_COUNT
-        return xp.where((weights > 0) & (events > 0), _inside(events / (events + failures)), 0), None
+        return shares_fired(weights, fired, trials, extra_events), None
 
-    rates = (expected.present[..., 1:] + PSEUDO_COUNT) / (expected.present[..., :1] + 2 * PSEUDO_COUNT)
-    return Layer(_inside(rates), scan(step, layer.weights, xp.arange(steps))[0])
+    return Layer(base_rates(expected.present), scan(step, layer.weights, xp.arange(steps))[0])
+
+
+def shares_fired(weights: Number, fired: Number, trials: Number, extra_events: Number) -> Number:
+    """The next weights, from how often each is expected to have fired. A link that has gone stays so."""
+    xp = namespace(weights)
+    events = fired + extra_events[..., None]
+    failures = xp.maximum(trials - fired, 0) + PSEUDO_COUNT
+    return xp.where((weights > 0) & (events > 0), _inside(events / (events + failures)), 0)
+
+
+def base_rates(present: Number) -> Number:
+    """From `Expected.present`."""
+    return _inside((present[..., 1:] + PSEUDO_COUNT) / (present[..., :1] + 2 * PSEUDO_COUNT))
+
+
+def extra_events(layer: Layer, link_counts: np.ndarray | None) -> np.ndarray:
+    """`[1 + cause]`: the pseudo-counts of events. The links have the usual one unless they are given others."""
+    found = np.full(1 + layer.causes, PSEUDO_COUNT, layer.weights.dtype)
+    found[1:] = PSEUDO_COUNT if link_counts is None else link_counts
+    return found
 
 
 def stepwise_em(layers: Layer, batches: EffectRows, step_sizes: Number) -> Layer:
@@ -278,21 +296,39 @@ def _extrapolate(old: Number, new: Number, momentum: Number) -> Number:
 def ascend(
     state: Ascent, blocks: EffectRows, is_plausible: Number, extra_events: Number, tolerance: Number, steps: Number
 ) -> Ascent:
-    """Up to so many steps of EM with Nesterov's momentum, restarted when it overshoots (O'Donoghue & Candès 2015).
+    """Up to so many steps of EM over the listed states.
 
     Args:
         is_plausible: `[block, state]`: those to sum over, in NumPy; or None for all.
     """
-    xp = namespace(*state.layer)
     m_steps = min(max(blocks.counts.size // _ROWS_PER_M_STEP, _LEAST_M_STEPS), _MOST_M_STEPS)
+
+    def one_pass(trial: Layer) -> tuple[Layer, Number]:
+        states = _States.of(trial)
+        expected, log_likelihood = total(lambda block: states.expect_among(*block), (blocks, is_plausible))
+        return _maximise(trial, expected, extra_events, m_steps), log_likelihood
+
+    return accelerate(one_pass, state, extra_events, tolerance, steps)
+
+
+def accelerate(
+    one_pass: Callable[[Layer], tuple[Layer, Number]],
+    state: Ascent,
+    extra_events: Number,
+    tolerance: Number,
+    steps: Number,
+) -> Ascent:
+    """EM with Nesterov's momentum, restarted when it overshoots (O'Donoghue & Candès 2015).
+
+    `one_pass` gives the next layer, and the log-likelihood of the one that it takes.
+    """
+    xp = namespace(*state.layer)
 
     def step(carry: tuple[Ascent, Number]) -> tuple[Ascent, Number]:
         state, taken = carry
-        states = _States.of(state.trial)
-        expected, log_likelihood = total(lambda block: states.expect_among(*block), (blocks, is_plausible))
+        layer, log_likelihood = one_pass(state.trial)
         objective = log_likelihood + _log_prior(state.trial, extra_events)
         gain = objective - state.objective
-        layer = _maximise(state.trial, expected, extra_events, m_steps)
         momentum = state.run / (state.run + 3.0)  # Nesterov's k / (k + 3)
         trial = Layer(*(_extrapolate(old, new, momentum) for old, new in zip(state.layer, layer, strict=True)))
         quiet = (state.quiet + 1) * (gain < tolerance)

@@ -46,6 +46,20 @@ def _merged(layer: Layer, pair: np.ndarray) -> Layer:
     return extended(only(layer, ~pair), min(rate, _STRONGEST_START), _joint_chances(layer, pair) / rate)
 
 
+def with_twins_merged(layer: Layer, least_cosine: float) -> Layer:
+    """The layer with one cause for each pair whose links are so much alike."""
+    while layer.causes > 1 and (cosines := _cosines(layer)).max() > least_cosine:
+        layer = _merged(layer, np.isin(np.arange(layer.causes), np.unravel_index(cosines.argmax(), cosines.shape)))
+    return layer
+
+
+def _cosines(layer: Layer) -> np.ndarray:
+    directions = layer.links / np.linalg.norm(layer.links, axis=1, keepdims=True)
+    cosines = directions @ directions.T
+    np.fill_diagonal(cosines, -1)
+    return cosines
+
+
 def split(layer: Layer, cause: int, direction: np.ndarray) -> Layer:
     """With two causes in place of one, whose links differ along `direction[effect]`, from −1 to 1."""
     rate = layer.rates[cause] / 2
@@ -59,8 +73,5 @@ def with_one_fewer(layer: Layer) -> Iterator[Layer]:
     """Each cause removed, and each merged with the one most like it."""
     causes = np.arange(layer.causes)
     yield from (absorbed(layer, causes == cause) for cause in causes)
-    directions = layer.links / np.linalg.norm(layer.links, axis=1, keepdims=True)
-    cosines = directions @ directions.T
-    np.fill_diagonal(cosines, -1)
-    pairs = {(min(pair), max(pair)) for pair in enumerate(cosines.argmax(1)) if pair[0] != pair[1]}
+    pairs = {(min(pair), max(pair)) for pair in enumerate(_cosines(layer).argmax(1)) if pair[0] != pair[1]}
     yield from (_merged(layer, np.isin(causes, pair)) for pair in sorted(pairs))

@@ -15,11 +15,20 @@ from scipy.linalg import eigh
 from scipy.special import gammaln
 
 from nlj.learning import hidden_moves as moves
+from nlj.learning.hidden_beliefs import Propagated
 from nlj.learning.hidden_em import Sample
-from nlj.learning.hidden_kernel import Ascent, EffectRows, Layer
+from nlj.learning.hidden_kernel import PSEUDO_COUNT, Ascent, EffectRows, Layer
 from nlj.learning.hidden_residuals import residuals, residuals_within
-from nlj.util.limits import MAX_HIDDEN_CAUSES
 
+MOST_LISTED, _LISTED_IN_RESULTS = 10, 14
+"""A search for up to the first number of causes lists their states, and so does a result of up to the second."""
+_FIRST_BATCH, _CLEAR_PAIR = 48, 4.0
+"""Of more, a round adds so many, or as many as there are; each for a pair so many errors from what is expected."""
+_TWIN_COSINE = 0.9
+"""Causes whose links are so much alike are tried as one."""
+_WORTH_KEEPING = 2.0
+"""A cause that gives less than so many times its cost, before the others take over its work, is tried without."""
+_PASSES_OF_MANY = 60
 _STARTS = 6
 _FIRST_SIZE, _SPARE_CAUSES = 7, 2
 """A random start has at least the first, and the second more than have been found."""
@@ -74,7 +83,12 @@ def _weight_costs(layer: Layer, rows: float) -> np.ndarray:
 
 
 def complexity(layer: Layer, rows: float) -> float:
-    """What the causes cost in log-likelihood: their weights as in BIC, and the choice of their effects.
+    """What the causes cost in log-likelihood: their weights as in BIC, and the choice of their effects."""
+    return _cause_costs(layer, rows).sum()
+
+
+def _cause_costs(layer: Layer, rows: float) -> np.ndarray:
+    """`[cause]`
 
     Every number of effects is equally probable beforehand, and then every set of that size (Scott & Berger 2010).
     That overcharges a cause of many faint links, of which many sets would do. So none costs more than twice what
@@ -85,7 +99,7 @@ def complexity(layer: Layer, rows: float) -> float:
     log_sets = gammaln(effects + 2) - gammaln(links + 1) - gammaln(effects - links + 1)
     sparse = links * _weight_costs(layer, rows) + log_sets
     dense = links + (effects + math.log(rows)) / 2
-    return (math.log(rows) / 2 + np.minimum(sparse, dense)).sum()
+    return math.log(rows) / 2 + np.minimum(sparse, dense)
 
 
 def _link_costs(layer: Layer, rows: float) -> np.ndarray:
@@ -104,8 +118,10 @@ def _leading(matrix: np.ndarray) -> tuple[float, np.ndarray]:
 class Search:
     """Holds the `best` layer so far."""
 
-    def __init__(self, rows: EffectRows, most: int, rng: np.random.Generator, report: Report) -> None:
-        self.sample = Sample(rows)
+    most_passes, most_link_cost, dense_link_count = _MAX_PASSES, math.inf, PSEUDO_COUNT
+
+    def __init__(self, sample: Sample, most: int, rng: np.random.Generator, report: Report) -> None:
+        self.sample = sample
         self.most = most
         self.rng = rng
         self.report = report
@@ -113,12 +129,12 @@ class Search:
         self.best = self.fitted(moves.without_causes(self.means))
 
     def fitted(self, layer: Layer, passes: int = _MAX_PASSES) -> Candidate:
-        end = self.sample.em(layer, passes, _TOLERANCE)
+        end = self.sample.em(layer, min(passes, self.most_passes), _TOLERANCE)
         return Candidate(end.log_likelihood - complexity(end.layer, self.sample.total), end.layer)
 
     def thinned(self, layer: Layer, dense_passes: int) -> Candidate:
         """Fit every link, remove those that do not pay their way, and fit the others again without shrinkage."""
-        layer = self.sample.em(moves.revived(layer), dense_passes, _TOLERANCE).layer
+        layer = self.sample.em(moves.revived(layer), dense_passes, _TOLERANCE, np.array(self.dense_link_count)).layer
         for passes in _THINNING_PASSES:
             layer = self._shrunk(layer, passes)
         if layer.causes > self.best.layer.causes:
@@ -129,7 +145,8 @@ class Search:
 
     def _shrunk(self, layer: Layer, passes: int) -> Layer:
         # A pseudo-count of −c keeps the links with z² > 4c, which gain 2c.
-        layer = self.sample.em(layer, passes, _TOLERANCE, -_link_costs(layer, self.sample.total) / 2).layer
+        link_counts = -np.minimum(_link_costs(layer, self.sample.total), self.most_link_cost) / 2
+        layer = self.sample.em(layer, min(passes, self.most_passes), _TOLERANCE, link_counts).layer
         return moves.absorbed(layer, link_numbers(layer) < _LEAST_LINKS)
 
     def best_with_one_fewer(self, layer: Layer) -> Candidate:
@@ -162,7 +179,7 @@ class Search:
     def from_random_starts(self) -> list[Ascent]:
         """Half of them afresh, and half from the best layer so far."""
         found = self.best.layer.causes
-        size = min(max(found + _SPARE_CAUSES, _FIRST_SIZE), self.most + 1, MAX_HIDDEN_CAUSES)
+        size = min(max(found + _SPARE_CAUSES, _FIRST_SIZE), self.most + 1)
         starts = [self._random_start(size, is_afresh=not found or number % 2 == 0) for number in range(_STARTS)]
         ends = self.sample.stepwise_em(starts, self.rng)
         ends = [moves.absorbed(end, end.rates * self.sample.total < _LEAST_CASES) for end in ends]
@@ -178,8 +195,6 @@ class Search:
 
     def from_residuals(self) -> list[Ascent]:
         """With a new cause, or an old one split, wherever effects go together more than the best layer has them."""
-        if self.best.layer.causes == MAX_HIDDEN_CAUSES:
-            return [self.sample.em(self.best.layer, _RANKING_PASSES, _TOLERANCE)]
         starts = [self._with_a_new_cause(self.best.layer), *self._with_a_split(self.best.layer)]
         return [self.sample.em(moves.revived(start), _TRIAL_PASSES + _RANKING_PASSES, _TOLERANCE) for start in starts]
 
@@ -237,18 +252,80 @@ class Search:
                 break
 
 
+class SearchAmongMany(Search):
+    """Too many causes to take one at a time: a round adds a batch, and then removes all that do not pay together."""
+
+    sample: Propagated
+    most_passes, most_link_cost = _PASSES_OF_MANY // 2, _LEAST_LINK_COST
+    dense_link_count = 0.01
+    """The usual pseudo-count, on every link of a rare cause, would outweigh its rows."""
+
+    def run(self) -> None:
+        while len(seeds := self._seeds()):
+            layer = self.best.layer
+            for links in seeds:
+                layer = moves.extended(layer, _NEW_RATE / 2, links)
+            option = self._without_idle(self.thinned(layer, _PASSES_OF_MANY))
+            gain, self.best = option.score - self.best.score, max(self.best, option, key=lambda each: each.score)
+            self.report(f"{self.best.layer.causes} causes so far")
+            if gain < self.sample.effects:  # twice what a cause that is fitted to noise gains
+                break
+
+        self.most_link_cost = math.inf  # faint links suit some data, and others have none
+        self.best = max(self.best, self.fitted(self._shrunk(self.best.layer, _MAX_PASSES)), key=lambda each: each.score)
+
+    def _seeds(self) -> list[np.ndarray]:
+        """Links for new causes. Each is around the worst pair that is left, and settles the pairs among its effects."""
+        found = self.best.layer.causes
+        excess, seeds = residuals(self.sample, self.best.layer), list[np.ndarray]()
+        while len(seeds) < min(max(found, _FIRST_BATCH), self.most - found) and excess.max() > _CLEAR_PAIR:
+            pair = list(np.unravel_index(excess.argmax(), excess.shape))
+            shares = excess[pair].min(0).clip(0) / excess.max()
+            shares[pair] = 1
+            seeds.append(shares / 2)
+            is_member = shares > 1 / 4
+            excess[np.ix_(is_member, is_member)] = 0
+        return seeds
+
+    def _without_idle(self, option: Candidate) -> Candidate:
+        layer = option.layer
+        is_idle = self.sample.losses(layer) < _WORTH_KEEPING * _cause_costs(layer, self.sample.total)
+        smaller = moves.with_twins_merged(moves.absorbed(layer, is_idle), _TWIN_COSINE)
+        if smaller.causes == layer.causes:
+            return option
+        return max(option, self.thinned(smaller, _DENSE_PASSES), key=lambda each: each.score)
+
+
+def sample_for(rows: EffectRows, layer: Layer) -> Sample:
+    """One on which a result's likelihood is exact, if its states can be listed once."""
+    return Sample(rows) if layer.causes <= _LISTED_IN_RESULTS else Propagated(rows)
+
+
 def find_causes(rows: EffectRows, most: int, seed: int, report: Report = lambda _: None) -> Layer:
     """The best layer of at most so many causes, commonest first."""
-    rng = np.random.default_rng(seed)
-    search = Search(rows, most, rng, report)
+    rng, start = np.random.default_rng(seed), None
+    if most > MOST_LISTED:
+        among_many = SearchAmongMany(Propagated(rows), most, rng, report)
+        among_many.run()
+        if (start := among_many.best.layer).causes > MOST_LISTED:
+            layer = sample_for(rows, start).em(start, _DENSE_PASSES, _TOLERANCE, double=True).layer
+            return _commonest_first(Layer(*(field.astype(float) for field in layer)))
+    search = Search(Sample(rows), min(most, _LISTED_IN_RESULTS), rng, report)
     if len(rows.counts) * _PILOT_SHARE < _PILOT_ROWS:
+        if start is not None:
+            search.improve([search.sample.em(start, _RANKING_PASSES, _TOLERANCE)])
         search.run()
     else:  # a sample shows most causes, and all the rows are needed only for the faintest
         drawn = rng.choice(len(rows.counts), _PILOT_ROWS, p=rows.counts / rows.counts.sum())
         places, counts = np.unique(drawn, return_counts=True)
-        pilot = find_causes(rows.select(places)._replace(counts=counts.astype(float)), most, seed, report)
-        search.sample = search.sample.grouped(pilot)
-        search.best = max(search.best, search.thinned(pilot, _TRIAL_PASSES), key=lambda candidate: candidate.score)
+        if start is None:
+            start = find_causes(rows.select(places)._replace(counts=counts.astype(float)), most, seed, report)
+        search.sample = search.sample.grouped(start)
+        search.best = max(search.best, search.thinned(start, _TRIAL_PASSES), key=lambda candidate: candidate.score)
         search.follow_residuals()
     layer = search.sample.em(search.best.layer, _MAX_PASSES, _FINAL_TOLERANCE, double=True).layer
+    return _commonest_first(layer)
+
+
+def _commonest_first(layer: Layer) -> Layer:
     return moves.only(layer, np.argsort(-layer.rates, kind="stable"))

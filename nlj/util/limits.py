@@ -90,15 +90,16 @@ MAX_EXPORTED_GATES = 20_000
 MAX_RULE_LITERALS = 8
 MAX_SCANNED_ENTRIES = 2**28
 """Distinct rows × scanned literals."""
-MAX_HIDDEN_CAUSES = 16
+MAX_HIDDEN_CAUSES = 200
 MAX_HIDDEN_EFFECTS = 2_000
-MAX_HIDDEN_TABLE = 2**25
-"""States of the causes × effects."""
+MAX_HIDDEN_MESSAGES = 2**28
+"""Causes × the values that are present, in distinct rows."""
 MAX_HIDDEN_CELLS = 2**28
 """Rows × effects."""
 
 # Causal graphs and designs
 MAX_GRAPH_NODES = 18
+MAX_NODES_WITH_GAPS = 4
 MAX_LISTED_NODES = 5
 MAX_FAMILIES = 2**17
 """With each choice of their polarities."""

@@ -107,7 +107,7 @@ class Maximum:
     @spinner("Following ridges")
     def alternatives(self) -> list[np.ndarray | None]:
         """For each data set that leaves weights open, others that are as good: `[alternative, weight]`."""
-        if self.identified.all():
+        if self.identified.all() or (self.is_beyond_profiles and self._prior is not None):
             return [None] * len(self.weights)
         if self.is_beyond_profiles:
             return [
