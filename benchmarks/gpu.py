@@ -65,6 +65,29 @@ def table(short, on_gpu):
     return Job(run, 2**size, "states", 8 * 2**size, corner)
 
 
+def training(short, _):
+    """One step of gradient descent on a linear layer that gives each row its 17 logits."""
+    import jax
+
+    rng, rows = np.random.default_rng(0), 256 if short else 2**18
+    model = nlj.circuit("1" + "".join(f" {'+-'[i % 4 == 3]} x{i}" for i in range(16)), np.full(17, 0.3))
+    x = rng.random((rows, 16)) < 0.3
+    arrays = rng.normal(0, 0.1, (32, 17)), rng.normal(size=(rows, 32)), x, rng.random(rows) < model(x)
+
+    @jax.jit
+    def step(layer, inputs, x, y):
+        return layer + 0.1 * jax.grad(lambda layer: model.with_logits(inputs @ layer).log_prob(x, y).mean())(layer)
+
+    with jax.enable_x64(True):
+        arrays = jax.device_put(arrays)
+
+    def run():
+        with jax.enable_x64(True):
+            return jax.device_get(step(*arrays))
+
+    return Job(run, rows, "rows", arrays[1].nbytes + x.nbytes, np.ravel)
+
+
 def _data_sets(count, trials):
     rng = np.random.default_rng(0)
     frame = pd.DataFrame({"set": np.arange(count).repeat(4), "A": [0, 1, 0, 1] * count, "B": [0, 0, 1, 1] * count})
@@ -158,7 +181,7 @@ def sweep_of_fits(short, _):
 
 JOBS = {
     job.__name__: job
-    for job in (table, evidence, fits, wide_fit, importance, smc, sampler, queries, sweep, sweep_of_fits)
+    for job in (table, training, evidence, fits, wide_fit, importance, smc, sampler, queries, sweep, sweep_of_fits)
 }
 
 

@@ -161,7 +161,8 @@ def _started_from_known_rows(graph: Graph, block: Block, seed: int) -> Cells | C
     place[block.weights[0]] = np.arange(len(guess))
     for node, cells in counts.known_rows:
         structure, own = graph.nodes[node], graph.weights_of(node)
-        prior = PseudoCounts(*np.full((2, len(own), 1), _START_PSEUDO_COUNT), np.zeros((len(own), 1)))
+        few = np.full((len(own), 1), _START_PSEUDO_COUNT)
+        prior = PseudoCounts(few, few, 0 * few)
         with suppress(ConvergenceError):
             guess[place[own]] = Maximum(structure, cells.likelihoods(structure), prior, seed, str).weights.T
     return counts.with_guess(guess)

@@ -16,7 +16,7 @@ from nlj.elimination.tree_plan import COUNTED_ENTRIES, PLANNING, TooWideError, T
 from nlj.likelihood.circuits import Weights
 from nlj.likelihood.gates import with_true_zeros
 from nlj.model.cases import UNKNOWN, Cases
-from nlj.util.backend import in_host_threads, in_threads, run
+from nlj.util.backend import Number, in_host_threads, in_threads, run
 from nlj.util.blocks import block_length, even_length, places, split
 from nlj.util.costs import CLIQUE_COMPILES, is_small
 from nlj.util.devices import cores
@@ -48,9 +48,9 @@ _APART_PENALTY = 2
 
 
 class Answers(NamedTuple):
-    log_prob: np.ndarray
+    log_prob: Number
     """`[case]`: of what was observed. Where this is −∞ the marginals mean nothing."""
-    marginals: np.ndarray
+    marginals: Number
     """`[asked variable, case]`"""
 
     @classmethod

@@ -332,7 +332,7 @@ class CliqueSums:
                 of_cliques.append(ring.total(belief.reshape(math.prod(step.own_shape), -1, cases), (1,)))
             for _, _, lacking in reversed(step.starts):
                 of_causes.append(ring.total(belief, lacking)[1])
-            totals = {(): belief}
+            totals: dict[tuple[int, ...], Number] = {(): belief}
             for child, shape, lacking in sorted(step.children, key=lambda source: len(source[2])):
                 if lacking not in totals:  # from the smallest sum so far that still has its axes
                     nearest = min((axes for axes in totals if set(axes) <= set(lacking)), key=lambda a: totals[a].size)

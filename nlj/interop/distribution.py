@@ -55,9 +55,12 @@ class NoisyLogical(Distribution):
         leaf, x = jnp.asarray(leaf_of(circuit)), checked_binary(x, "a cause")
         x = x if is_traced(x) else np.asarray(x) != 0
         # With equal ranks, the axis that `scan` or `vmap` puts in front of each is the same axis.
-        rank = max(leaf.ndim, x.ndim, np.ndim(total_count) + 1)
+        trials: Any = total_count if total_count is None or is_traced(total_count) else np.asarray(total_count)
+        rank = max(leaf.ndim, x.ndim, np.ndim(trials) + 1)
         self.leaf, self.x = (each.reshape((1,) * (rank - each.ndim) + each.shape) for each in (leaf, x))
-        self.total_count = None if total_count is None else jnp.array(total_count, ndmin=rank - 1)
+        self.total_count: Any = (
+            None if trials is None else trials.reshape((1,) * (rank - 1 - trials.ndim) + trials.shape)
+        )
         super().__init__(batch_shape=self.batch_shape, validate_args=validate_args)
 
     @property
@@ -66,7 +69,7 @@ class NoisyLogical(Distribution):
 
     @constraints.dependent_property(is_discrete=True, event_dim=0)
     def support(self) -> Any:  # type: ignore[override]
-        return constraints.boolean if self.total_count is None else constraints.integer_interval(0, self.total_count)
+        return constraints.boolean if self.total_count is None else constraints.nonnegative_integer
 
     @property
     def has_enumerate_support(self) -> bool:  # type: ignore[override]
@@ -96,7 +99,7 @@ class NoisyLogical(Distribution):
             # With no trials of this outcome, ask about one that is possible: its log is then finite, and counts for 0.
             count, otherwise = jnp.broadcast_arrays(count, is_possible)
             found += count * self.circuit.log_prob(self.x, jnp.where(count > 0, bool(effect), otherwise))
-        return found
+        return jnp.where(events > trials, -jnp.inf, found)
 
     @property
     def mean(self) -> Array:

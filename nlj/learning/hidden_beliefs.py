@@ -144,7 +144,9 @@ class Propagated(Sample):
         work = (1 + self.rows.on.sum()) * layer.causes * _RUNS
         particles = int(np.clip(_PARTICLE_WORK / work, _LEAST_PARTICLES, _MOST_PARTICLES))
         blocks = self._blocks_for(layer, 8 * _BLOCK_ENTRIES // particles)
-        runs = np.hstack(in_host_threads(lambda each: _filtered(*each, layer, particles), list(enumerate(blocks))))
+        runs = np.hstack(
+            in_host_threads(lambda seed: _filtered(seed, blocks[seed], layer, particles), range(len(blocks)))
+        )
         pooled = np.logaddexp(*runs) - np.log(_RUNS)
         bias = self.rows.counts @ (pooled - runs.mean(0))
         spread = np.sqrt(self.rows.counts**2 @ (runs[0] - runs[1]) ** 2) / _RUNS

@@ -66,7 +66,9 @@ class Rows:
         if structure.size != self.size or not structure.is_noisy_or:
             return False
         sets = structure.present, structure.absent
-        if self._listed is None or not all(map(np.array_equal, sets, self._listed)):  # a column's levels are alike
+        if self._listed is None or not all(
+            starmap(np.array_equal, zip(sets, self._listed, strict=False))
+        ):  # a column's levels are alike
             wanted = [np.eye(size, dtype=bool)[states] for states, size in zip(self._states, self.shape, strict=True)]
             self._listed = *sets, all(starmap(np.array_equal, zip(self._allowed(structure), wanted, strict=True)))
         return self._listed[2]

@@ -10,7 +10,7 @@ import pandas as pd
 from nlj.io.notation import intervened_on
 from nlj.io.table import DO_PREFIX, Marks
 from nlj.likelihood.circuits import Weights
-from nlj.model.cases import UNKNOWN, Cases, first_true
+from nlj.model.cases import UNKNOWN, first_true
 from nlj.model.conditions import OTHER_LEVEL
 from nlj.model.graph import Graph
 from nlj.queries.findings import Findings, Given, Values, as_dict, reader_of
@@ -71,7 +71,7 @@ def traced_sample(
     check_design(graph, findings.stand_in)
     cases, draws = findings.traced.cases, 1 if size is None else size
     check_sample_size(graph, draws * cases.size)
-    states = drawn_worlds(graph, weights, Cases(*(jnp.tile(field, (1, draws)) for field in cases)), key)
+    states = drawn_worlds(graph, weights, jax.tree.map(lambda field: jnp.tile(field, (1, draws)), cases), key)
     shape = (*([] if size is None else [size]), *findings.is_valid.shape)
     found = {}
     for column, own in graph.indicators_of.items():

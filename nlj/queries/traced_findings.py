@@ -32,8 +32,8 @@ def read_traced(reader: Reader, given: Given, do: Values, na: Marks = None, is_d
     """Values may be traced or not, and may have one axis."""
     if not has_traced_values(given, do):
         findings = reader.read(given, do, na, is_design)
-        is_valid = np.ones(() if findings.table is None else findings.cases.size, bool)
-        return TracedFindings(TracedCases(findings.cases, findings.cases), findings, is_valid)
+        every = np.ones(() if findings.table is None else findings.cases.size, bool)
+        return TracedFindings(TracedCases(findings.cases, findings.cases), findings, every)
     if not (given is None or isinstance(given, Mapping)):
         raise InputError("beside values that JAX traces, what is given must be arrays by name, not a table")
     both = as_dict(given), as_dict(do)
@@ -44,7 +44,7 @@ def read_traced(reader: Reader, given: Given, do: Values, na: Marks = None, is_d
     singles = (
         {name: x for name, x in named.items() if name not in own} for named, own in zip(both, arrays, strict=True)
     )
-    case = reader.read(*singles).cases
+    case = reader.read(next(singles), next(singles)).cases
     seen, settings = (_Arrays(reader, own, case, sets) for sets, own in enumerate(arrays))
 
     def cases_at(of_seen: Number, of_settings: Number) -> Cases:
@@ -55,7 +55,7 @@ def read_traced(reader: Reader, given: Given, do: Values, na: Marks = None, is_d
     places = [own.places(shape[0] if shape else 1) for own in (seen, settings)]
     cases = cases_at(*places)
     examples = cases_at(*map(np.column_stack, zip(*product(seen.examples, settings.examples), strict=True)))
-    is_valid = jnp.concatenate([own != _NO_STATE for own in places]).all(0)
+    is_valid: Any = jnp.concatenate([own != _NO_STATE for own in places]).all(0)
     indicators = [*seen.indicators.tolist(), *settings.indicators.tolist()]
     is_valid &= (cases.values[np.array([x for x in indicators if x >= len(reader.graph.nodes)], int)] != UNKNOWN).all(0)
     for column in reader.partly_settled([*seen.named_alone, *settings.named_alone]):

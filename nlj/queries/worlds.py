@@ -12,6 +12,7 @@ from nlj.likelihood.circuits import Weights
 from nlj.model.cases import Cases
 from nlj.model.graph import Graph
 from nlj.model.parent_rows import ColumnRows
+from nlj.util.backend import Number
 
 
 @lru_cache(maxsize=16)
@@ -103,7 +104,7 @@ def drawn_worlds(graph: Graph, weights: Weights, cases: Cases, key: jax.Array) -
     values, is_set = map(jnp.asarray, net.padded(cases))
     chances = jnp.append(weights.p, 1)[net.feature]
 
-    def follow(states: jax.Array, link: tuple[jax.Array, ...]) -> tuple[jax.Array, None]:
+    def follow(states: jax.Array, link: tuple[Number, ...]) -> tuple[jax.Array, None]:
         child, literal, chance, key = link
         holds = (literal == ALWAYS) | (states[literal >> 1] == (literal & 1))
         fires = holds & jax.random.bernoulli(key, chance, holds.shape, mode="high") & ~is_set[child]
