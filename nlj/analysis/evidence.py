@@ -1,7 +1,7 @@
 """The evidence of a model, and the comparison of several."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
@@ -9,6 +9,7 @@ import pandas as pd
 from nlj.analysis.comparisons import log_model_prior, records, running_labels
 from nlj.analysis.integrals import marginal_likelihoods
 from nlj.analysis.models import described
+from nlj.analysis.pooling import Pooling, pooled_evidences
 from nlj.dataset.datasets import Dataset
 from nlj.dataset.options import DataOptions
 from nlj.dataset.selection import read_datasets
@@ -42,6 +43,8 @@ def evidence(
     data: Data,
     *,
     by: Names = None,
+    pool: str | None = None,
+    vary: Names = None,
     prior: PriorText = "uniform",
     combine: str = "noisy-logical",
     count: str | None = None,
@@ -64,6 +67,8 @@ def evidence(
             `network` takes it.
         data: a path or a data frame.
         by: the column or columns whose groups are separate data sets.
+        pool: a column whose groups each have their own weights, with normal logits around those of a population.
+        vary: the weights that differ among those groups, by default all. The others are common to them.
         prior: `uniform`, `beta(a,b)`, `logical(m)` or `sparse-strong(α,β)`; or a mapping from terms to the first three.
         combine: `noisy-logical`, or `linear` to add and subtract the weights.
         count: a column that says how many times each row occurred.
@@ -81,7 +86,8 @@ def evidence(
         InputError: the message names the cause. `TooLargeError` is the kind for a problem past the limits.
     """
     options = DataOptions(by, count, drop, missing, na, hidden, do)
-    (dataset,), (found,) = _integrated([formula], data, options, prior, combine, Accuracy(tolerance, seed))
+    accuracy, pooling = Accuracy(tolerance, seed), Pooling.of(pool, vary)
+    (dataset,), (found,) = _integrated([formula], data, options, prior, combine, accuracy, pooling)
     fields = found._replace(method=METHODS[found.method])._asdict()
     return Evidence(**{name: dataset.groups.by_group(values, name) for name, values in fields.items()})
 
@@ -92,6 +98,8 @@ def compare(
     data: Data,
     *,
     by: Names = None,
+    pool: str | None = None,
+    vary: Names = None,
     prior: PriorText = "uniform",
     combine: str = "noisy-logical",
     count: str | None = None,
@@ -124,7 +132,8 @@ def compare(
         raise InputError("there is no formula to compare")
     log_prior = log_model_prior(model_prior, len(models))
     options = DataOptions(by, count, drop, missing, na, hidden, do)
-    datasets, integrals = _integrated(models, data, options, prior, combine, Accuracy(tolerance, seed), by_trial)
+    accuracy, pooling = Accuracy(tolerance, seed), Pooling.of(pool, vary)
+    datasets, integrals = _integrated(models, data, options, prior, combine, accuracy, pooling, by_trial)
     labels = running_labels(datasets[0]) if by_trial else datasets[0].groups.labels
     return records([dataset.model.text for dataset in datasets], by_model(integrals), labels, log_prior)
 
@@ -136,9 +145,16 @@ def _integrated(
     prior: PriorText,
     combine: str,
     accuracy: Accuracy,
+    pooling: Pooling | None,
     by_trial: bool = False,
 ) -> tuple[list[Dataset], list[Integrals]]:
     choice = parse_prior(prior)
+    if pooling:
+        if by_trial:
+            raise InputError("pooled weights cannot be compared trial by trial")
+        datasets = read_datasets(list(map(described, models)), data, pooling.grouping(options))
+        found = pooled_evidences(datasets, pooling, choice, accuracy, combine)
+        return [replace(each, groups=pooling.data_sets(each)) for each in datasets], found
     is_one_prior = isinstance(choice, Named)  # then no level's name matters
     datasets = read_datasets(list(map(described, models)), data, options, anonymous=is_one_prior)
     return datasets, marginal_likelihoods(datasets, choice, accuracy, combine, by_trial)

@@ -99,8 +99,12 @@ def marginal_likelihoods(
             found = integrator.of_blocks(dataset.blocks(integrator.prior.kinds, by_trial), size)
         except TooLargeError as error:
             raise TooLargeError(f"{dataset.model.label}: {error}") from None
-        note_errors(dataset.model.label, found.error, accuracy)
-        if (is_impossible := found.log_evidence == -np.inf).any():
-            logger.warning("%s", why_impossible(dataset, is_impossible, by_trial))
+        note_troubles(dataset, found, accuracy, by_trial)
         results.append(found)
     return results
+
+
+def note_troubles(dataset: Dataset, found: Integrals, accuracy: Accuracy, by_trial: bool = False) -> None:
+    note_errors(dataset.model.label, found.error, accuracy)
+    if (is_impossible := found.log_evidence == -np.inf).any():
+        logger.warning("%s", why_impossible(dataset, is_impossible, by_trial))

@@ -9,14 +9,16 @@ import numpy as np
 import pandas as pd
 
 from nlj.analysis.integrals import Integrator
-from nlj.analysis.maxima import possible_blocks, refuse_impossible
+from nlj.analysis.maxima import maximise, possible_blocks, refuse_impossible
 from nlj.analysis.models import dataset_of
+from nlj.analysis.pooling import Pooling, common_blocks, pooled_blocks
 from nlj.analysis.predictions import Predictions, predict_rows
 from nlj.analysis.weight_tables import WeightTable
 from nlj.dataset.blocks import Block
 from nlj.dataset.datasets import Dataset
 from nlj.dataset.options import DataOptions
 from nlj.formats.formulas import Model
+from nlj.inference.pooling.posteriors import pooled_posteriors
 from nlj.inference.posteriors import BlockPosterior, block_posterior, mean_chances
 from nlj.inference.results import Accuracy
 from nlj.inference.sampling.mcmc import Draws, check_method
@@ -24,8 +26,10 @@ from nlj.inference.sampling.samplers import Batch
 from nlj.io.table import Data, Groups, Marks, Names
 from nlj.likelihood.gates import with_true_zeros
 from nlj.model.graph import Graph
+from nlj.model.logits import logit
 from nlj.model.lowering import features_on
 from nlj.model.named_priors import GraphPrior, PriorText, for_strength, parse_prior, priors_over
+from nlj.model.priors import Prior
 from nlj.util.display import as_html
 from nlj.util.distinct import distinct_flags
 from nlj.util.errors import InputError, check_level, require_extra
@@ -82,9 +86,9 @@ class _GroupPosterior:
     def generative(self) -> np.ndarray:
         return np.concatenate([part.generative for part in self._parts])[self._polarities]
 
-    def summary(self, tails: list[float]) -> pd.DataFrame:
-        first, *others = (part.summary(tails) for part in self._parts)
-        return pd.concat([first, *others], ignore_index=True).iloc[self._weights] if others else first
+    def summary(self, tails: list[float]) -> dict[str, np.ndarray]:
+        columns = _end_to_end([part.summary(tails) for part in self._parts])
+        return {name: column[self._weights] for name, column in columns.items()}
 
     def masses(self, edges: np.ndarray) -> list[np.ndarray]:
         masses = [each for part in self._parts for each in part.masses(edges)]
@@ -112,10 +116,26 @@ class _GroupPosterior:
         return [Network(graph.settled(polarities[draw] > 0), graph.by_feature(weights[draw])) for draw in chosen]
 
 
+def _end_to_end(tables: Sequence[dict[str, np.ndarray]]) -> dict[str, np.ndarray]:
+    """A column that one of them lacks is NaN there."""
+    names = dict.fromkeys(name for table in tables for name in table)
+    return {
+        name: np.concatenate([own[name] if name in own else own["mean"] * np.nan for own in tables]) for name in names
+    }
+
+
 def _of_one_length(batches: Sequence[Batch]) -> list[list[np.ndarray]]:
     """Each field of these batches, cut to the draws of the shortest."""
     length = min(batch.diverging.shape[1] for batch in batches)
     return [[each[:, :length] for each in field] for field in zip(*batches, strict=True)]
+
+
+class _Pooled(NamedTuple):
+    typical: "Posterior"
+    """That of sigmoid(μ), in each group of `by`."""
+    spreads: np.ndarray
+    """`[group of by, weight]`"""
+    dataset: Dataset
 
 
 @dataclass(frozen=True, repr=False)
@@ -127,6 +147,41 @@ class Posterior:
     _table: WeightTable
     _groups: Groups
     _parts: Sequence[_GroupPosterior]
+    _pooled: _Pooled | None = None
+
+    @property
+    def is_pooled(self) -> bool:
+        return self._pooled is not None
+
+    @property
+    def population(self) -> pd.DataFrame:
+        """With `pool=`, for each `term`: `mean, sd, lower, upper` of the typical weight, and the logits' `spread`."""
+        return self.population_at(0.95)
+
+    def population_at(self, level: float) -> pd.DataFrame:
+        if self._pooled is None:
+            raise InputError("only pooled weights have a population: name the groups' column in pool")
+        typical, spreads, _ = self._pooled
+        return typical.summary(level).assign(spread=self._table.by_record(spreads, 0.0))
+
+    def population_shares(self, edges: np.ndarray) -> np.ndarray:
+        """`[weight, group of by, bin]`: how weights are spread in a population at the posterior's means."""
+        from scipy.special import ndtr
+
+        assert self._pooled is not None
+        typical, spreads, _ = self._pooled
+        centres, logits = logit(np.atleast_2d(typical.mean)).T[..., None], logit(edges)[None, None]
+        return np.diff(ndtr((logits - centres) / spreads.T[..., None].clip(1e-9)))
+
+    @cached_property
+    def alone(self) -> pd.DataFrame:
+        """With `pool=`, each group's most likely weights by its own trials, as `mean` has the pooled ones."""
+        if self._pooled is None:
+            raise InputError("these weights are not pooled")
+        found = maximise(self._pooled.dataset, [Prior()] * len(self._table.names), seed=0)
+        return self._table.by_name(
+            np.where(found.intervals(0).identified.T, found.weights, np.nan), "weight", self._groups
+        )
 
     @property
     def method(self) -> Any:
@@ -158,7 +213,8 @@ class Posterior:
         names = (", ".join(str(values[i]) for values in self._groups.labels.values()) for i in range(len(self._parts)))
         whole = replace(self._groups, size=1, labels={})
         return {
-            name: replace(self, _groups=whole, _parts=[part]) for name, part in zip(names, self._parts, strict=True)
+            name: replace(self, _groups=whole, _parts=[part], _pooled=None)
+            for name, part in zip(names, self._parts, strict=True)
         }
 
     def summary(self, level: float = 0.95) -> pd.DataFrame:
@@ -166,12 +222,9 @@ class Posterior:
         `error` and the `method`; if sampled, also `r_hat` and the effective sample size `ess`. Under `+-`, `gate` is
         the likelier one, and `generative` is the probability of `+`."""
         tails = [(1 - check_level(level)) / 2, (1 + level) / 2]
-        frame = pd.concat([part.summary(tails) for part in self._parts], ignore_index=True)
+        columns = _end_to_end([part.summary(tails) for part in self._parts])
         shape = len(self._parts), len(self._table.names)
-        found = {
-            name: self._table.by_record(column.to_numpy().reshape(shape), _IF_FIXED.get(name))
-            for name, column in frame.items()
-        }
+        found = {name: self._table.by_record(own.reshape(shape), _IF_FIXED.get(name)) for name, own in columns.items()}
         unknown = np.array([part.generative for part in self._parts]).reshape(len(self._parts), -1)
         if unknown.size:
             found["generative"] = self._table.generative(unknown)
@@ -230,14 +283,39 @@ class Posterior:
 
 
 @spinner("Finding the posterior")
-def posterior_of(dataset: Dataset, prior: PriorText, method: str, options: Draws) -> Posterior:
+def posterior_of(
+    dataset: Dataset, prior: PriorText, method: str, options: Draws, pooling: Pooling | None = None
+) -> Posterior:
     check_method(method)
-    graph, groups = dataset.graph, dataset.groups
-    (priors,) = priors_over(for_strength(parse_prior(prior)), [graph])
+    graph, groups, choice = dataset.graph, dataset.groups, for_strength(parse_prior(prior))
+    (priors,) = priors_over(choice, [graph])
     blocks = possible_blocks(dataset, priors.kinds)
     _check_some_polarities_fit(dataset, blocks, priors, options.seed)
 
-    parts: list[list[_Part]] = [[] for _ in range(groups.size)]
+    def of_groups(groups: Groups, parts: list[list[_Part]]) -> Posterior:
+        return Posterior(dataset.model.text, WeightTable(graph), groups, [_GroupPosterior(graph, own) for own in parts])
+
+    if not pooling:
+        return of_groups(groups, _parts_of(graph, blocks, groups.size, priors, method, options))
+    pooling.check_names([graph])
+    data_sets = pooling.data_sets(dataset)
+    typical = _parts_of(graph, list(common_blocks(dataset, pooling)), data_sets.size, priors, method, options)
+    parts = [list(typical[data_set]) for data_set in pooling.data_set_of_groups(dataset).tolist()]
+    spreads, no_polarities = np.zeros((data_sets.size, len(graph.result_names))), np.zeros(0, int)
+    for block in tracked(list(pooled_blocks(dataset, pooling, choice)), "Pooling"):
+        posteriors, population = pooled_posteriors(block.pool, method, options)
+        for group, own in zip(block.groups.tolist(), posteriors, strict=True):
+            parts[group].append(_Part(own, block.nodes, block.weights, no_polarities))
+        typical[block.data_set].append(_Part(population.typical, block.nodes, block.weights, no_polarities))
+        spreads[block.data_set, block.weights] = population.spreads
+    return replace(of_groups(groups, parts), _pooled=_Pooled(of_groups(data_sets, typical), spreads, dataset))
+
+
+def _parts_of(
+    graph: Graph, blocks: list[Block], size: int, priors: GraphPrior, method: str, options: Draws
+) -> list[list[_Part]]:
+    """Those of each of so many data sets."""
+    parts: list[list[_Part]] = [[] for _ in range(size)]
     places = [(block, place) for block in blocks for place in range(block.counts.size)]
     for block, place in tracked(places, "Posteriors"):
         member, data_set = divmod(place, len(block.data_sets))
@@ -245,10 +323,10 @@ def posterior_of(dataset: Dataset, prior: PriorText, method: str, options: Draws
         structure = graph.nodes[nodes[0]] if len(nodes) == 1 else block.structure
         own = replace(options, seed=(options.seed + int(nodes[0]) * _SEEDS_APART) % _SEEDS)
         counts = block.counts.select(slice(place, place + 1))
-        posterior = block_posterior(priors.mixture(structure, nodes), structure, counts, method, own, groups.size)
+        posterior = block_posterior(priors.mixture(structure, nodes), structure, counts, method, own, size)
         polarities = np.array([place for node in nodes for place in graph.polarities_of(node)], int)
         parts[block.data_sets[data_set]].append(_Part(posterior, nodes, block.weights[member], polarities))
-    return Posterior(dataset.model.text, WeightTable(graph), groups, [_GroupPosterior(graph, own) for own in parts])
+    return parts
 
 
 def _check_some_polarities_fit(dataset: Dataset, blocks: list[Block], priors: GraphPrior, seed: int) -> None:
@@ -265,6 +343,8 @@ def posterior(
     data: Data,
     *,
     by: Names = None,
+    pool: str | None = None,
+    vary: Names = None,
     prior: PriorText = "uniform",
     count: str | None = None,
     drop: Names = None,
@@ -288,5 +368,6 @@ def posterior(
         draws: for each of four chains. They double until the chains have mixed, or past `max_draws` are refused.
     """
     sampling = Draws(seed, draws, max_draws, progress)
-    dataset = dataset_of(formula, data, DataOptions(by, count, drop, missing, na, hidden, do))
-    return posterior_of(dataset, prior, method, sampling)
+    options, pooling = DataOptions(by, count, drop, missing, na, hidden, do), Pooling.of(pool, vary)
+    dataset = dataset_of(formula, data, pooling.grouping(options) if pooling else options)
+    return posterior_of(dataset, prior, method, sampling, pooling)

@@ -23,10 +23,12 @@ from nlj.cli.options import (
     ModelPrior,
     Na,
     Plot,
+    Pool,
     Prior,
     Seed,
     Sheet,
     Tolerance,
+    Vary,
     column_names,
     marks,
     priors,
@@ -41,6 +43,8 @@ def compare(
         list[str], typer.Argument(metavar="MODEL...", help="Formulas such as 'y ~ 1 + A - B', or networks.")
     ],
     by: By = None,
+    pool: Pool = None,
+    vary: Vary = None,
     prior: Prior = None,
     model_prior: ModelPrior = None,
     combine: Annotated[str, typer.Option(metavar="noisy-logical|linear", help="How causes combine.")] = "noisy-logical",
@@ -71,16 +75,21 @@ def compare(
     options: dict[str, Any] = {"by": column_names(by), "drop": column_names(drop), "count": count, "missing": missing}
     options |= {"prior": priors(prior), "tolerance": tolerance, "seed": seed, "na": marks(na)}
     if subsets or keep:
-        if not subsets or len(formulas) > 1 or by_trial or model_prior or hidden or do or combine != "noisy-logical":
+        if (
+            not subsets
+            or len(formulas) > 1
+            or any((by_trial, model_prior, hidden, do, pool, vary))
+            or combine != "noisy-logical"
+        ):
             raise InputError(
                 "--subsets takes one formula and may take --keep, "
-                "but not --by-trial, --model-prior, --hidden, --do or --combine"
+                "but not --by-trial, --model-prior, --hidden, --do, --pool or --combine"
             )
         _show_subsets(
             nlj.compare_subsets(formulas[0], nlj.File(data, sheet), keep=column_names(keep), **options), as_json, plot
         )
         return
-    options |= {"hidden": column_names(hidden), "do": do}
+    options |= {"hidden": column_names(hidden), "do": do, "pool": pool, "vary": column_names(vary)}
     options["model_prior"] = None if model_prior is None else model_prior.split(",")
     result = nlj.compare(formulas, nlj.File(data, sheet), combine=combine, by_trial=by_trial, **options)
     with showing(result, as_json):

@@ -22,10 +22,12 @@ from nlj.cli.options import (
     Level,
     Na,
     Plot,
+    Pool,
     Prior,
     Save,
     Seed,
     Sheet,
+    Vary,
     column_names,
     marks,
     priors,
@@ -41,6 +43,7 @@ class View(StrEnum):
     summary = "summary"
     draws = "draws"
     density = "density"
+    population = "population"
 
 
 def fit(
@@ -49,7 +52,7 @@ def fit(
     posterior: Annotated[
         bool, typer.Option("--posterior", help="Add means and sds; intervals are then credible.")
     ] = False,
-    show: Annotated[View, typer.Option(help="draws and density are of a posterior.")] = View.summary,
+    show: Annotated[View, typer.Option(help="All but the summary are of a posterior.")] = View.summary,
     predict: Annotated[
         str | None, typer.Option(metavar="FILE", help="Give the effect's probability in each of these rows instead.")
     ] = None,
@@ -57,6 +60,8 @@ def fit(
     draws: Annotated[int, typer.Option(help="For each chain of a sampled posterior, at first.")] = 1000,
     max_draws: Annotated[int, typer.Option(help="Refuse if a chain needs more than this.")] = 16_000,
     by: By = None,
+    pool: Pool = None,
+    vary: Vary = None,
     prior: Prior = None,
     level: Level = 0.95,
     seed: Seed = 0,
@@ -78,29 +83,32 @@ def fit(
         raise InputError("--method is for --posterior")
     if show != View.summary and (predict or not posterior):
         raise InputError(f"--show {show} is for --posterior, without --predict")
-    if save and by:
-        raise InputError("--save writes one model: leave out --by")
-    # A prior that is infinite at an end has a posterior, but no mode: the weights are then the likelihood's own.
-    chosen = priors(prior)
-    mode_prior = "uniform" if posterior and not has_mode(chosen) else chosen
-    source = nlj.File(data, sheet)
-    columns = {"by": column_names(by), "drop": column_names(drop)}
-    columns["hidden"] = column_names(hidden)
-    result = nlj.fit(
-        formula, source, **columns, prior=mode_prior, count=count, missing=missing, na=marks(na), do=do, seed=seed
-    )
-    belief = None
-    if posterior:
-        belief = result.posterior(chosen, method=method, draws=min(draws, max_draws), max_draws=max_draws)
+    if save and (by or pool):
+        raise InputError("--save writes one model: leave out --by and --pool")
+    if (pool or vary) and not posterior:
+        raise InputError("pooled weights have a posterior, and no one best fit: add --posterior")
+    chosen, source = priors(prior), nlj.File(data, sheet)
+    rows: dict[str, Any] = {"by": column_names(by), "drop": column_names(drop), "hidden": column_names(hidden)}
+    rows |= {"count": count, "missing": missing, "na": marks(na), "do": do, "seed": seed}
+    sampling: dict[str, Any] = {"method": method, "draws": min(draws, max_draws), "max_draws": max_draws}
+    result: Any = None
+    if pool or vary:
+        belief = nlj.posterior(formula, source, pool=pool, vary=column_names(vary), prior=chosen, **rows, **sampling)
+    else:
+        # A prior that is infinite at an end has a posterior, but no mode: the weights are then the likelihood's own.
+        result = nlj.fit(formula, source, prior="uniform" if posterior and not has_mode(chosen) else chosen, **rows)
+        belief = result.posterior(chosen, **sampling) if posterior else None
 
     if predict:
         # Under error and keep, the gaps of the rows are as `nlj predict` takes them by default.
         of_rows = missing if missing in ("drop", "level") else None
         records = (belief or result).predictions(predict, of_rows, marks(na)).with_rows()
+    elif belief and show == View.population:
+        records = belief.population_at(level)
     elif belief and show != View.summary:
-        records = _of_each_group(belief, _draws if show == View.draws else _density, columns["by"])
+        records = _of_each_group(belief, _draws if show == View.draws else _density, bool(by or pool))
     else:
-        records = _summary(result, belief, level)
+        records = belief.summary(level) if pool else _summary(result, belief, level)
     with showing(records, as_json):
         if save:
             save_model(result.model, save)
@@ -108,7 +116,7 @@ def fit(
             from nlj import plots
             from nlj.plots import weights
 
-            plots.save(weights.densities(belief) if belief else weights.intervals(result.summary(level)), plot)
+            plots.save(plots.plot(belief) if belief else weights.intervals(result.summary(level)), plot)
 
 
 def _summary(result: nlj.Fit, belief: nlj.Posterior | None, level: float) -> pd.DataFrame:
@@ -117,9 +125,9 @@ def _summary(result: nlj.Fit, belief: nlj.Posterior | None, level: float) -> pd.
 
 
 def _of_each_group(
-    belief: nlj.Posterior, records_of: Callable[[nlj.Posterior], pd.DataFrame], by: list[str]
+    belief: nlj.Posterior, records_of: Callable[[nlj.Posterior], pd.DataFrame], has_groups: bool
 ) -> pd.DataFrame:
-    if not by:
+    if not has_groups:
         return records_of(belief)
     return joined(belief.method.index, map(records_of, belief.by_group().values()))
 

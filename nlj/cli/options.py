@@ -37,6 +37,10 @@ CellColumns = Annotated[
     typer.Option("--cells", metavar="COLUMNS", help="Your names for a,b,c,d; or k1/n1,k0/n0 for events/trials."),
 ]
 By = Annotated[list[str] | None, typer.Option(metavar="COLUMNS", help="Treat each group as a data set.")]
+Pool = Annotated[str | None, typer.Option(metavar="COLUMN", help="Its groups' weights vary around a population's.")]
+Vary = Annotated[
+    list[str] | None, typer.Option(metavar="TERMS", help="With --pool, the weights that vary: by default all.")
+]
 Count = Annotated[str | None, typer.Option(metavar="COLUMN", help="How many times each row occurred.")]
 Drop = Annotated[list[str] | None, typer.Option(metavar="COLUMNS", help="Leave these out of the dot.")]
 Missing = Annotated[str, typer.Option(metavar="error|drop", help="What to do with a row that has a missing value.")]

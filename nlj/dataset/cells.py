@@ -7,10 +7,12 @@ from typing import NamedTuple
 import numpy as np
 
 from nlj.dataset.trials import check_entries
+from nlj.likelihood.circuits import Weights, chances
+from nlj.likelihood.gates import finite_log
 from nlj.likelihood.protocol import Likelihood
-from nlj.model.lowering import likelihood_of, outcomes
+from nlj.model.lowering import layout_of, likelihood_of, outcomes, ties_of
 from nlj.model.structure import Structure
-from nlj.util.backend import Number
+from nlj.util.backend import Number, namespace
 from nlj.util.devices import on_cpu
 from nlj.util.distinct import distinct
 from nlj.util.limits import MAX_DESIGN_ENTRIES
@@ -70,6 +72,14 @@ class Cells:
             return self.events[~self.packed.any(0)].any(0)
         present, absent = outcomes(structure, self.on)
         return self.events[~present].any(0) | (self.trials[~absent] > self.events[~absent]).any(0)
+
+    def log_factors(self, structure: Structure, weights: Weights) -> tuple[Number, Number]:
+        """Counts `[outcome, data set]`, and the logarithms `[outcome, problem]` that they multiply."""
+        xp, ties = namespace(weights.p), ties_of(structure)
+        weights = weights if ties is None else ties.by_feature(weights, inside=False)
+        on = xp.asarray(self.on.T[..., None], weights.p.dtype)
+        chance = chances(layout_of(structure), on, weights, xp.zeros((0, weights.p.shape[1]), weights.p.dtype))
+        return np.r_[self.events, self.trials - self.events], finite_log(xp.concatenate(chance))
 
     def likelihood(self, structure: Structure, linear: bool = False) -> Likelihood:
         return likelihood_of(structure, np.ascontiguousarray(self.packed), self.events, self.trials, linear)

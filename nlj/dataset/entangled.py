@@ -21,6 +21,7 @@ from nlj.model.graph import Graph
 from nlj.model.lowering import inner_weights, layout_of, ties_of
 from nlj.model.stacks import GUARD, Stack, chain_of, stacked
 from nlj.model.structure import Structure
+from nlj.util.backend import Number, namespace
 from nlj.util.errors import InputError
 from nlj.util.limits import MAX_COMPLETED_OUTCOMES, MAX_ELIMINATED_WORK
 from nlj.util.sparse import Sparse
@@ -72,6 +73,11 @@ class Completions:
         """Only a fit has one that is eliminated, and it asks for `likelihoods`."""
         assert isinstance(self._likelihood, Incomplete)
         return self._likelihood
+
+    def log_factors(self, structure: Structure, weights: Weights) -> tuple[Number, Number]:
+        xp = namespace(weights.p)
+        factors = self.likelihood().log_factors(weights, xp.zeros((0, weights.p.shape[1]), weights.p.dtype))
+        return np.concatenate(self.tables), xp.concatenate(factors)
 
     def likelihoods(self, structure: Structure) -> list[Likelihood]:
         return [self._likelihood]

@@ -53,18 +53,21 @@ class BlockPosterior:
     def generative(self) -> np.ndarray:
         return self.on_grid.generative if self.on_grid else self.draws.polarities.mean((0, 1))
 
-    def summary(self, tails: list[float]) -> pd.DataFrame:
+    def summary(self, tails: list[float]) -> dict[str, np.ndarray]:
+        """Each column is `[weight]`."""
         if self.on_grid:
-            moments = [(m.mean, m.sd, m.error) for m in self.on_grid.weights]
-            found = pd.DataFrame(moments, columns=["mean", "sd", "error"], dtype=float)
+            mean, sd, error = np.reshape([(m.mean, m.sd, m.error) for m in self.on_grid.weights], (-1, 3)).T
             limits = [np.interp(tails, *m.distribution[::-1]) for m in self.on_grid.weights]
             lower, upper = np.reshape(limits, (-1, 2)).T
+            mixing = {}
         else:
             series = dict(zip(self.structure.weight_names, np.moveaxis(self.draws.weights, 2, 0), strict=True))
             found = diagnose(series) if series else pd.DataFrame(columns=["mean", "sd", "error"], dtype=float)
+            mean, sd, error = (found[name].to_numpy() for name in ("mean", "sd", "error"))
             lower, upper = np.quantile(self.draws.weights, tails, axis=(0, 1))
-        found = found.assign(lower=lower, upper=upper, method=self.method)
-        return found.filter(["mean", "sd", "lower", "upper", "error", "method", "r_hat", "ess"])
+            mixing = {name: own.to_numpy() for name, own in found.filter(["r_hat", "ess"]).items()}
+        method = np.full(len(mean), self.method, object)
+        return {"mean": mean, "sd": sd, "lower": lower, "upper": upper, "error": error, "method": method} | mixing
 
     def masses(self, edges: np.ndarray) -> list[np.ndarray]:
         if self.on_grid:

@@ -108,7 +108,7 @@ def check_names(choice: Choice, graphs: Sequence[Graph]) -> None:
     is_free = {term_key("."): True}
     for graph in graphs:
         for feature, weight in enumerate(graph.weight_of.tolist()):
-            for key in _keys_of(graph, feature):
+            for key in keys_of(graph, feature):
                 is_free[key] = is_free.get(key, False) or weight != FIXED
 
     for name in choice:
@@ -120,7 +120,7 @@ def check_names(choice: Choice, graphs: Sequence[Graph]) -> None:
             raise InputError(f"there is a prior for {name!r}, but the formula fixes its weight")
 
 
-def _keys_of(graph: Graph, feature: int) -> list[tuple[str, frozenset[str]]]:
+def keys_of(graph: Graph, feature: int) -> list[tuple[str, frozenset[str]]]:
     """The ways to name a feature's prior, in order of precedence: its weight's name, `effect ~ term`, and its term."""
     effect, term = term_key(graph.terms[feature])
     name = graph.ties[feature]
@@ -136,7 +136,7 @@ def by_weight(choice: Choice, graph: Graph) -> tuple[Prior, ...]:
     default = given.get(term_key("."), Prior())
 
     def of_weight(name: str, features: list[int]) -> Prior:
-        matches = ([given[key] for key in _keys_of(graph, feature) if key in given] for feature in features)
+        matches = ([given[key] for key in keys_of(graph, feature) if key in given] for feature in features)
         first, *others = [found[0] for found in matches if found] or [default]
         if any(other is not first and other != first for other in others):
             raise InputError(f"the terms that share the weight {name} have different priors: give one to {name}")

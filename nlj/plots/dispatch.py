@@ -44,7 +44,7 @@ def plot(result: Any, kind: str | None = None, *, ax: Where = None) -> Figure:
     if isinstance(result, nlj.Fit):
         return weights.intervals(result.summary(), ax)
     if isinstance(result, nlj.Posterior):
-        return weights.densities(result, ax)
+        return (weights.pooled if result.is_pooled else weights.densities)(result, ax)
     if isinstance(result, nlj.SubsetComparison):
         return results.term_probabilities(result.terms, ax)
     if isinstance(result, nlj.Learned):

@@ -73,6 +73,25 @@ def spread(summary: pd.DataFrame, ax: Where) -> Figure:
     return figure
 
 
+def pooled(posterior: Posterior, ax: Where = None) -> Figure:
+    """A panel for each weight: the population's density, and under it each group's weight, alone and pooled."""
+    means, alone = posterior.mean, posterior.alone
+    if len(means.columns) > _MOST_PANELS:
+        raise TooLargeError(f"a figure holds {_MOST_PANELS} populations, and there are {len(means.columns):,}")
+    figure, grid = panels(len(means.columns), _COLUMNS, (3.2, 2.8), ax)
+    edges = np.linspace(0, 1, _POINTS + 1)
+    for axes, term, shares in zip(grid, means, posterior.population_shares(edges), strict=True):
+        axes.plot((edges[1:] + edges[:-1]) / 2, shares.T / shares.max(), color=GREY)
+        ends = np.stack([alone[term], means[term]])
+        fading = float(np.clip(20 / len(means), 0.1, 0.8))
+        axes.plot(ends, [-1, -0.25], color=BLUE, alpha=fading / 2, linewidth=0.6)
+        for own, height in zip(ends, (-1, -0.25), strict=True):
+            axes.plot(own, np.full(len(own), height), "o", color=BLUE, alpha=fading, markersize=3)
+        axes.set(xlim=(-0.02, 1.02), xlabel="weight", title=plain(term_name(term), 30))
+        axes.set_yticks([-1, -0.25, 0.5], ["alone", "pooled", "population"])
+    return figure
+
+
 def densities(posterior: Posterior, ax: Where = None) -> Figure:
     """A panel for each weight, with a curve for each group."""
     groups = posterior.by_group()

@@ -55,6 +55,8 @@ QUICK_WORK = 2**24
 """So much takes a twentieth of a second, and no quicker way is sought."""
 EXACT_BUDGET, ADAPTIVE_BUDGET, SAMPLED_BUDGET = 2**30, 2**29, 2**31
 """Each method may take so much for one data set's marginal likelihood: a few seconds of two cores."""
+POOLING_BUDGET = 2**30
+"""The grids of one block's pooled weights may take so much, in all."""
 MARGINALS_BUDGET = 2**29
 """Quadrature may take so much for one data set's posterior."""
 MODES_BUDGET = 2**29

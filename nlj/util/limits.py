@@ -42,6 +42,8 @@ MAX_GRID_ENTRIES = 2**25
 """Numbers that one data set holds between steps."""
 MAX_TRACED_GRID_WORK = 2**28
 """A derivative keeps every grid whole."""
+MAX_POOLED_POINTS = 2**23
+"""Combinations of populations on one grid of pooled weights."""
 MAX_LINEAR_POLARITIES = 12
 MAX_LISTED_LINEAR_POLARITIES = 6
 """Where the linear rival takes their choices one at a time."""
