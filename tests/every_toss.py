@@ -113,10 +113,16 @@ class Tosses:
         for actual in np.flatnonzero(joint):
             anew = np.where(self.up, self.weights[None], 1 - self.weights[None])
             near = (stability * (self.up == self.up[actual][None]) + (1 - stability) * anew).prod(1)
-            cause_sd, effect_sd = (np.sqrt((near @ world[name]) * (near @ ~world[name])) for name in (cause, effect))
+            rates = near @ ~world[cause], near @ world[cause]
+            same, other = (
+                sum(rate * (near @ (own == is_so)) for rate, own in zip(rates, if_set, strict=True)) for is_so in (1, 0)
+            )
+            if not same * other:
+                return np.nan
             was = int(world[cause][actual])
-            if effect_sd:
-                total += joint[actual] * (near @ if_set[was] - near @ if_set[1 - was]) * cause_sd / effect_sd
+            total += (
+                joint[actual] * (near @ if_set[was] - near @ if_set[1 - was]) * np.sqrt(np.prod(rates) / (same * other))
+            )
         return total / joint.sum()
 
     def case(self, rng, inputs=()):

@@ -72,9 +72,12 @@ def test_effect_sizes_agree_with_every_pair_of_tosses():
         if not net.circuits["v3"].causes:
             continue
         for row, cause, _, size in net.why("v3", as_table(cases, net.variables), stability=0.6).to_numpy():
-            assert size == pytest.approx(truth.effect_size("v3", cause, *cases[row], 0.6), abs=1e-9), (seed, row)
+            assert size == pytest.approx(truth.effect_size("v3", cause, *cases[row], 0.6), abs=1e-9, nan_ok=True), (
+                seed,
+                row,
+            )
             sizes.append(size)
-    assert min(sizes) < -0.1 < 0.1 < max(sizes)
+    assert -1 <= np.nanmin(sizes) < -0.1 < 0.1 < np.nanmax(sizes) <= 1 + 1e-12
 
 
 def test_a_counterfactual_needs_only_the_causes_that_it_depends_on(route):

@@ -11,6 +11,7 @@ from nlj.analysis.comparisons import log_model_prior, note_errors, support_and_p
 from nlj.analysis.integrals import Integrator, marginal_likelihoods
 from nlj.analysis.models import described
 from nlj.causal_graphs.experiments import Experiments, times_own_log
+from nlj.causal_graphs.notation import as_networks
 from nlj.dataset.binding import Binding
 from nlj.dataset.blocks import blocks_of, case_tallies
 from nlj.dataset.datasets import Dataset
@@ -69,7 +70,7 @@ def design(
     2     0  <NA>        0.052
 
     Args:
-        models: two or more, each as `compare` takes a network.
+        models: two or more, each as `compare` takes a network; or all as `graphs` prints them, with unknown weights.
         data: the trials so far, if there are any.
         most: how many variables one trial may set: by default, all but one. A cause that has no formula is always
             set, and is not counted.
@@ -84,7 +85,7 @@ def design(
         raise InputError("design tells models apart, so it takes a list of two or more")
     log_prior = log_model_prior(model_prior, len(models))
     accuracy = Accuracy(tolerance, seed)
-    descriptions = list(map(described, models))
+    descriptions = list(map(described, as_networks(list(models))))
     observed: list[Dataset] = []
     if data is not None:
         observed = read_datasets(descriptions, data, DataOptions(by, count, None, missing, na, hidden, do))

@@ -89,16 +89,25 @@ class Experiments:
         totals = self._settings.reduce(np.logaddexp, logs).clip(np.finfo(float).min)
         return np.exp(logs - totals[:, self._settings.of_trial].reshape(logs.shape))
 
-    def records(self, marginal: np.ndarray, expected: np.ndarray, labels: Mapping[str, Any]) -> pd.DataFrame:
-        """Each data set's interventions, best first. The information is Σ E[p·log p] − E[p]·log E[p] over outcomes.
+    def setting_of(self, target: np.ndarray, present: np.ndarray) -> np.ndarray:
+        """The interventions of some trials, as places in `bits`."""
+        return self._settings.of_trial.reshape(self.shape)[np.searchsorted(self.targets, target), present]
+
+    def bits(self, marginal: np.ndarray, expected: np.ndarray) -> np.ndarray:
+        """`[data set, intervention]`: the information, which is Σ E[p·log p] − E[p]·log E[p] over outcomes.
 
         Args:
             marginal: `[data set, target, set present]`: E[p], the trial's chance, averaged over the models.
             expected: the same for `times_own_log` of that chance.
         """
-        is_set, values = self._settings.is_set, self._settings.values
         bits = self._settings.reduce(np.add, expected - times_own_log(marginal)) / np.log(2)
         bits[bits < _ROUNDING] = 0
+        return bits
+
+    def records(self, marginal: np.ndarray, expected: np.ndarray, labels: Mapping[str, Any]) -> pd.DataFrame:
+        """Each data set's interventions with their `bits`, best first."""
+        is_set, values = self._settings.is_set, self._settings.values
+        bits = self.bits(marginal, expected)
         # Of equally good ones, the one that sets least comes first.
         ranked = np.lexsort((np.broadcast_to(is_set.sum(1), bits.shape), -bits.round(_TIE_DECIMALS)), axis=1)
         values = values[ranked.ravel()].astype(int)

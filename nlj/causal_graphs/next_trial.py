@@ -14,17 +14,17 @@ _ARRAYS = 16
 """About how many of the size of a block's chances are in use at once."""
 
 
-def moments(listing: Listing, experiments: Experiments) -> np.ndarray:
+def moments(listing: Listing, experiments: Experiments, data_sets: np.ndarray) -> np.ndarray:
     """`[2, data set, target, set present]`, as `Experiments.records` takes them; NaN where no graph is possible."""
     families = listing.families
-    probable = listing.probability > _IMPROBABLE
+    probable = listing.probability[data_sets] > _IMPROBABLE
     check_work(4**families.assumed.nodes * probable.sum(), "the next trial")  # sets intervened on × sets present
-    sums = np.full((2, families.size, *experiments.shape), np.nan)
+    sums = np.full((2, len(data_sets), *experiments.shape), np.nan)
     possible = np.flatnonzero(probable.any(1))
     # Each data set has a grid of its own for shared weights.
     entries = np.inf if any(families.assumed.shared) else families.sets.size * experiments.shape[1]
     for some in in_blocks(len(possible), entries, "Weighing interventions"):
-        sums[:, possible[some]] = _of_data_sets(listing, possible[some], experiments)
+        sums[:, possible[some]] = _of_data_sets(listing, data_sets[possible[some]], experiments)
     return sums
 
 

@@ -12,6 +12,7 @@ import pandas as pd
 from nlj.analysis.comparisons import note_errors, running_labels
 from nlj.causal_graphs import assumptions, dags, next_trial
 from nlj.causal_graphs.assumptions import Assumptions, NodeRows
+from nlj.causal_graphs.choices import Observer
 from nlj.causal_graphs.consensus import Consensus, consensus
 from nlj.causal_graphs.experiments import Experiments
 from nlj.causal_graphs.families import Families, count_families
@@ -26,7 +27,7 @@ from nlj.model.named_priors import PriorText
 from nlj.model.syntax import quote
 from nlj.queries.network import Network
 from nlj.util.display import as_html
-from nlj.util.errors import InputError, TooLargeError
+from nlj.util.errors import InputError, TooLargeError, check_level
 from nlj.util.limits import MAX_LISTED_NODES
 from nlj.util.progress import quiet
 
@@ -47,7 +48,7 @@ class Graphs:
     """Those first columns, with one entry a data set."""
     by_trial: bool
     _posterior: Listing | Summed = field(repr=False)
-    _groups: int = field(repr=False)
+    _seen: Dataset = field(repr=False)
     _progress: bool = field(repr=False)
 
     @property
@@ -122,17 +123,47 @@ class Graphs:
     def next(self, most: int | None = None) -> pd.DataFrame:
         """As `design`: the bits that one more trial is expected to give about the graph, for each way to set at
         `most` so many nodes. A weight that a column gives is taken to stay as it was in the last row."""
+        listing, experiments = self._listing(), Experiments.of(self.nodes, most)
+        with quiet(not self._progress):
+            marginal, expected = next_trial.moments(listing, experiments, np.arange(listing.size))
+        return experiments.records(marginal, expected, self.labels)
+
+    def _listing(self) -> Listing:
         if not isinstance(self._posterior, Listing):
             raise TooLargeError(
-                f"the next trial is weighed over every graph, so for at most {MAX_LISTED_NODES} nodes, and "
+                f"trials are weighed over every graph, so for at most {MAX_LISTED_NODES} nodes, and "
                 f"there are {len(self.nodes)}. Name the rival networks in design"
             )
         if isinstance(self._posterior, ListingWithGaps):
-            raise InputError("with gaps, name the rival networks in design to weigh the next trial")
-        experiments = Experiments.of(self.nodes, most)
+            raise InputError("with gaps, name the rival networks in design to weigh a trial")
+        return self._posterior
+
+    @cached_property
+    def _observer(self) -> Observer:
+        families = self._listing().families
+        return Observer(self.nodes, self._seen, families.assumed, families.accuracy)
+
+    def choices(self, judged: str | None = None, participant: str | None = None) -> pd.DataFrame:
+        """Softmax models of the interventions that people chose, and of the graphs in the column `judged`.
+
+        Each group of `by` is one problem. A record has the `choice` and `model`, the fitted `beta` and `stay`, the
+        `log_likelihood`, the `bic` and the number of `choices`. With `participant`, each person is fitted alone, and
+        has a `probability` of following the model, whose `share` of the people stands beside it.
+        """
         with quiet(not self._progress):
-            marginal, expected = next_trial.moments(self._posterior, experiments)
-        return experiments.records(marginal, expected, self.labels)
+            return self._observer.choices(judged, participant)
+
+    def shares(self, judged: str | None = None, participant: str = "participant", level: float = 0.95) -> pd.DataFrame:
+        """For each `choice` and `model`: its `share` of the people, from `lower` to `upper`; and the probability that
+        `people_differ`."""
+        with quiet(not self._progress):
+            return self._observer.shares(judged, participant, check_level(level))
+
+    def accuracy(self, true: str, judged: str | None = None) -> pd.DataFrame:
+        """After so many `trials`, over the `problems` that have them: the mean `probability` of the graph in the column
+        `true`, and the share of judgments that name it, as `accuracy`."""
+        with quiet(not self._progress):
+            return self._observer.accuracy(true, judged)
 
     @cached_property
     def network(self) -> Network:
@@ -142,7 +173,7 @@ class Graphs:
     def best(self, data_set: int | None = None, *, consensus: bool = False) -> Network:
         """As `network`, for the data set in this place among the records, from 0; or of the `consensus` graph."""
         size = self._posterior.size
-        if data_set is None and self._groups > 1:
+        if data_set is None and self._seen.groups.size > 1:
             raise InputError("each group has a graph of its own: choose one with best(place)")
         if data_set is not None and data_set not in range(-size, size):
             raise InputError(f"the data sets have the places 0 to {size - 1:,}, not {data_set!r}")
@@ -232,7 +263,7 @@ def graphs(
     note_errors("a graph", posterior.evidence.error, Accuracy(tolerance and tolerance * len(names)))
     _note_impossible(np.isnan(posterior.probability[:, 0]), seen, by_trial)
     labels = running_labels(seen) if by_trial else seen.groups.labels
-    return Graphs(names, labels, by_trial, posterior, seen.groups.size, progress)
+    return Graphs(names, labels, by_trial, posterior, seen, progress)
 
 
 def _note_impossible(impossible: np.ndarray, seen: Dataset, by_trial: bool) -> None:

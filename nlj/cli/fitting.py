@@ -116,7 +116,7 @@ def fit(
             from nlj import plots
             from nlj.plots import weights
 
-            plots.save(plots.plot(belief) if belief else weights.intervals(result.summary(level)), plot)
+            plots.save(nlj.plot(belief) if belief else weights.intervals(result.summary(level)), plot)
 
 
 def _summary(result: nlj.Fit, belief: nlj.Posterior | None, level: float) -> pd.DataFrame:

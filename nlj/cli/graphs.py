@@ -40,6 +40,12 @@ class View(StrEnum):
     edges = "edges"
     consensus = "consensus"
     next = "next"
+    choices = "choices"
+    shares = "shares"
+    accuracy = "accuracy"
+
+
+_OF_PEOPLE = (View.choices, View.shares, View.accuracy)
 
 
 def graphs(
@@ -55,6 +61,9 @@ def graphs(
     ] = None,
     show: Annotated[View | None, typer.Option(help="By default graphs, and edges past 5 nodes.")] = None,
     most: Most = None,
+    judged: Annotated[str | None, typer.Option(metavar="COLUMN", help="The graph that was judged.")] = None,
+    true: Annotated[str | None, typer.Option(metavar="COLUMN", help="The true graph, for accuracy.")] = None,
+    participant: Annotated[str | None, typer.Option(metavar="COLUMN", help="Fit each one's choices alone.")] = None,
     do: DoColumn = None,
     by: By = None,
     by_trial: Annotated[bool, typer.Option("--by-trial", help="Weigh after each row, for learning curves.")] = False,
@@ -79,9 +88,14 @@ def graphs(
     \b
     nlj graphs trials.csv --nodes A,B,C --background 0.1 --link 0.8
     nlj graphs trials.csv --nodes A,B,C --show next --most 1
+    nlj graphs people.csv --nodes A,B,C --by participant,problem --show choices --judged answer
     """
     if most is not None and show != View.next:
         raise InputError("--most is for --show next. The limit on a node's parents is --max-parents")
+    if (judged or true or participant) and show not in _OF_PEOPLE:
+        raise InputError("--judged, --true and --participant are for --show choices, shares or accuracy")
+    if not true and (show == View.accuracy or (plot and show in _OF_PEOPLE)):
+        raise InputError("accuracy, and its figure, need the column of true graphs: name it with --true")
     if save and by:
         raise InputError("--save writes one network, and with --by each group has its own")
     result = nlj.graphs(
@@ -102,12 +116,20 @@ def graphs(
         seed=seed,
     )
     show = show or (View.graphs if result.is_listed else View.edges)
-    records = result.next(most) if show == View.next else getattr(result, show)
+    views = {
+        View.next: lambda: result.next(most),
+        View.choices: lambda: result.choices(judged, participant),
+        View.shares: lambda: result.shares(judged, participant or "participant"),
+        View.accuracy: lambda: result.accuracy(str(true), judged),
+    }
+    records = views[show]() if show in views else getattr(result, show)
     with showing(records, as_json):
         if save:
             save_model(result.best(consensus=show == View.consensus), save)
         if show == View.next:
             save_plot(records, plot)
+        elif show in _OF_PEOPLE:
+            save_plot(plot and views[View.accuracy](), plot)
         else:
             save_plot(result, plot, show)
 

@@ -18,7 +18,7 @@ from nlj.util.display import printable
 
 _GAP = "  "
 _DECIMALS = 4
-_ROUNDS_TO_ZERO = 5e-5
+_ROUNDS_TO_ZERO, _ROUNDING = 5e-5, 1e-9
 
 
 class _Column(NamedTuple):
@@ -69,6 +69,8 @@ def _words(title: str, values: pd.Series) -> pa.Array:
 
 def _text(cell: object, decimals: int = _DECIMALS) -> str:
     if isinstance(cell, float):
+        if 1 - _ROUNDS_TO_ZERO <= cell < 1 - _ROUNDING:  # a probability near 1 is no certainty
+            return f">{1 - 10**-decimals:.{decimals}f}"
         return f"{cell:.1e}" if 0 < abs(cell) < _ROUNDS_TO_ZERO else f"{cell:z.{decimals}f}"
     if isinstance(cell, bool):
         return "yes" if cell else "no"

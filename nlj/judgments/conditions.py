@@ -157,7 +157,8 @@ def read_rows(data: Data, columns: Columns, options: DataOptions) -> RatedRows:
         participant=columns.participant or ("participant" if "participant" in table else None),
     )
     has_tables = bool(cells) or any(all(name in table for name in names) for names in (_ABCD, COUNTS))
-    if not has_tables and not columns.condition and "condition" in table:
+    is_named = bool(columns.condition)
+    if not has_tables and not is_named and "condition" in table:
         columns = columns._replace(condition=["condition"])
     needed += [*as_list(columns.study), *as_list(columns.participant), *columns.condition]
     needed = list(dict.fromkeys(needed))
@@ -173,13 +174,29 @@ def read_rows(data: Data, columns: Columns, options: DataOptions) -> RatedRows:
     # The user's own theories are on the ratings' scale, so without ours no sign needs to be known.
     sign, unsigned = _signs(table, rating, direction * (counts is not None), columns.prevention)
     person, condition = None, np.arange(len(table))
+    design = [direction, study.of_row, sign > 0, unsigned]
     if columns.participant:
         if spread:
             raise InputError("--sd and --n are for rows of means: with participants, both come from the ratings")
         person = table[columns.participant].levels[0]
-        condition = _same_conditions(table, columns, counts, own, [direction, study.of_row, sign > 0, unsigned])
+        condition = _same_conditions(table, columns, counts, own, design)
+    elif columns.condition:
+        # A column that is only called `condition` may be a coarser factor, within which the theories vary.
+        design += [table.groups(as_list(options.by)).of_row, *(pd.factorize(x)[0] for x in own if not is_named)]
+        _refuse_repeats(table, _same_conditions(table, columns, counts, own, design))
     sd, n = _spread(table, columns)
     return RatedRows(table, columns, counts, direction, sign, unsigned, study, person, condition, rating, sd, n, own)
+
+
+def _refuse_repeats(table: Table, condition: np.ndarray) -> None:
+    """Such rows may be people's, or the means of conditions that the columns do not tell apart."""
+    if (is_repeat := pd.Series(condition).duplicated().to_numpy()).any():
+        second = int(is_repeat.argmax())
+        rows = table.frame.index[[int(np.argmax(condition == condition[second])), second]]
+        raise InputError(
+            f"rows {rows[0]} and {rows[1]} are of one condition. If the rows are individuals' ratings, name the column "
+            "of people with --participant; if they are means, name in --condition the columns that tell them apart"
+        )
 
 
 def _without_tables(

@@ -18,6 +18,7 @@ from nlj.util.messages import suggestion
 from nlj.util.values import fold
 
 QUERY = "query"
+_USUAL_SCALE = 100
 
 
 @dataclass(frozen=True)
@@ -59,13 +60,13 @@ def read_judgments(
     data: Data,
     variables: Sequence[Indicator],
     options: DataOptions,
-    scale: float,
+    scale: float | None,
     rating: str = "rating",
     participant: str | None = None,
     hidden: Collection[str] | None = None,
 ) -> Judgments:
     """A variable needs a column, unless it is `hidden`, or is only ever asked about or set. With None, none can be."""
-    if not 0 < scale < np.inf:
+    if scale is not None and not 0 < scale < np.inf:
         raise InputError(f"the scale is the rating that means certainty, such as 100 or 1, not {scale}")
     columns = [variable.column for variable in variables]
     others = [QUERY, rating, participant or "participant", *as_list(options.by)]
@@ -82,7 +83,12 @@ def read_judgments(
     _check_columns(table, columns, {columns[place] for place in np.unique(target)}, hidden)
     if (is_given := cases.values[target, np.arange(len(table))] != UNKNOWN).any():
         table[QUERY].refuse(int(is_given.argmax()), "is asked about, but its own column gives its state")
-    ratings = _ratings(table, rating, scale)
+    ratings = _ratings(table, rating, scale or _USUAL_SCALE)
+    if scale is None and ratings.max() <= _USUAL_SCALE / 4:
+        raise InputError(
+            f"no rating passes {ratings.max():g}, so these may not be percentages: give the rating that means "
+            f"certainty with --scale, even if it is {_USUAL_SCALE}"
+        )
 
     # Absent, unknown, present: in this order the answers to a generative network's questions rise.
     fields = [target, *np.array([0, 2, 1])[cases.values], *cases.is_set[cases.is_set.any(1)]]
@@ -94,7 +100,7 @@ def read_judgments(
         table.groups(as_list(options.by)),
         None if participant is None else pd.factorize(table[participant].levels[0])[0],
         ratings,
-        scale,
+        scale or _USUAL_SCALE,
         question,
         cases.select(first),
         target[first],

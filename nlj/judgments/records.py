@@ -67,6 +67,32 @@ def best_records(groups: Groups, scored: Sequence[Scored]) -> pd.DataFrame:
     return _frame(groups, [_best(own) for own in scored])
 
 
+class ByPerson(NamedTuple):
+    """The frames that need each person's own fits."""
+
+    scores: pd.DataFrame
+    best: pd.DataFrame
+    bics: pd.DataFrame
+    """For each person, `theory` and `prior`: the `bic` of normal errors."""
+
+    @classmethod
+    def of(cls, rows: RatedRows, groups: Groups, scored: Sequence[Scored]) -> "ByPerson":
+        bics = _frame(groups, list(map(_bics, scored)))
+        return cls(score_records(rows, groups, scored), best_records(groups, scored), bics)
+
+
+def _bics(scored: Scored) -> Fields:
+    """All theories have the transform's parameters, so only a fitted prior's are counted."""
+    overall, priors = [*scored.scores.values()][-1], [theory.prior or "" for theory in scored.theories]
+    parameters = np.array([1 + prior.count(",") if prior.startswith("fitted") else 0 for prior in priors])
+    count, least_rmse = overall["conditions"], _TIED * (abs(scored.conditions.rating).max() or 1)
+    return {
+        "theory": np.array([theory.name for theory in scored.theories], object),
+        "prior": np.where(parameters, "fitted", np.array([theory.prior for theory in scored.theories], object)),
+        "bic": 2 * count * np.log(np.maximum(overall["rmse"], least_rmse)) + parameters * np.log(count),
+    }
+
+
 def _best(scored: Scored) -> Fields:
     """Among the theories that rise with the ratings; of equals, the first."""
     overall = [*scored.scores.values()][-1]

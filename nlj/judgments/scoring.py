@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from nlj.analysis.shares import Selection, select
 from nlj.analysis.tables_2x2 import DIRECTION_NAMES
 from nlj.analysis.traced_evidence import check_family
 from nlj.analysis.two_graphs import GENERATIVE
@@ -19,7 +20,7 @@ from nlj.judgments.agreement import make_folds, score
 from nlj.judgments.conditions import Columns, Conditions, RatedRows, read_rows
 from nlj.judgments.contenders import Contenders, find_contenders
 from nlj.judgments.correlations import correlation
-from nlj.judgments.records import Scored, best_records, prediction_records, score_records
+from nlj.judgments.records import ByPerson, Scored, prediction_records, score_records
 from nlj.judgments.theories import without_prior
 from nlj.judgments.transform import MIN_CONDITIONS
 from nlj.model.named_priors import parse_named
@@ -47,7 +48,9 @@ class Ratings:
     the theory's `value`; and the rating that it `predicted`, and that it predicted when `held_out`."""
     level: float
     """The level of the intervals."""
-    _each_person: Callable[[], tuple[pd.DataFrame, pd.DataFrame]] = field(compare=False)
+    _each_person: Callable[[], ByPerson] = field(compare=False)
+    _populations: list[str]
+    """The columns whose groups each have people of their own."""
 
     def __repr__(self) -> str:
         return as_text(_TITLE, self.scores)
@@ -56,19 +59,33 @@ class Ratings:
         return as_html(_TITLE, self.scores)
 
     @cached_property
-    def _of_people(self) -> tuple[pd.DataFrame, pd.DataFrame]:
+    def _of_people(self) -> ByPerson:
         return self._each_person()
 
     @property
     def individual_scores(self) -> pd.DataFrame:
         """`scores` for each participant alone, or else for each group."""
-        return self._of_people[0]
+        return self._of_people.scores
 
     @property
     def best(self) -> pd.DataFrame:
         """For each participant, or else each group: the `theory` and `prior` of least `held_out_rmse`, the
         `held_out_conditions`, and its `margin` over the next. There is none where no theory follows the ratings."""
-        return self._of_people[1]
+        return self._of_people.best
+
+    @cached_property
+    def _selected(self) -> Selection:
+        return select(self._of_people.bics, ["theory", "prior"], self._populations, self.level)
+
+    @property
+    def shares(self) -> pd.DataFrame:
+        """Each theory's `share` of the people, from `lower` to `upper`; and the probability that `people_differ`."""
+        return self._selected.shares
+
+    @property
+    def people(self) -> pd.DataFrame:
+        """For each participant, or else each group: the `probability` of following each theory, given everyone."""
+        return self._selected.people
 
 
 @spinner("Scoring")
@@ -112,7 +129,7 @@ def ratings(
             no default.
         study: the column of studies, each of which is held out in turn. By default `study`, if there is one. Without
             studies each condition is.
-        participant: the column of people; by default `participant`, if there is one. RatedRows with the same counts,
+        participant: the column of people; by default `participant`, if there is one. Rows with the same counts,
             direction and study are then one condition.
         condition: columns that name the conditions, and tell them apart where the counts do not.
         sd, n: for rows of means, the columns of their standard deviations and numbers of people, for error bars.
@@ -141,10 +158,11 @@ def ratings(
     scores = score_records(rows, groups, scored)
     person = rows.columns.participant
     if person is None or fold(person) in map(fold, by):
-        each_person: Callable[[], Any] = partial(tuple, (scores, best_records(groups, scored)))
+        each_person: Callable[[], Any] = partial(ByPerson.of, rows, groups, scored)
     else:
         each_person = partial(_score_people, rows, contenders, [*by, person], level, seed)
-    return Ratings(scores, prediction_records(rows, groups, scored), level, each_person)
+    populations = [name for name in groups.labels if person is not None and fold(name) != fold(person)]
+    return Ratings(scores, prediction_records(rows, groups, scored), level, each_person, populations)
 
 
 def _score_groups(
@@ -162,12 +180,10 @@ def _score_groups(
     return scored
 
 
-def _score_people(
-    rows: RatedRows, contenders: Contenders, by: list[str], level: float, seed: int
-) -> tuple[pd.DataFrame, pd.DataFrame]:
+def _score_people(rows: RatedRows, contenders: Contenders, by: list[str], level: float, seed: int) -> ByPerson:
     groups = rows.table.groups(by)
     scored = _score_groups(contenders, groups, list(rows.by_group(groups)), level, seed)
-    return score_records(rows, groups, scored), best_records(groups, scored)
+    return ByPerson.of(rows, groups, scored)
 
 
 def _check_prevention(rows: RatedRows) -> None:

@@ -48,7 +48,8 @@ class Named(NamedTuple):
         if self.family == SPARSE_STRONG:
             raise InputError("sparse-strong is a prior on a background and a cause together, not on one weight")
         if self.family == "logical":
-            return Prior(ends=(self.parameters[0] / 2,) * 2)
+            mass, rate, *_ = *self.parameters, 0.5
+            return Prior(ends=(mass * (1 - rate), mass * rate))
         return Prior(Beta(*self.parameters) if self.parameters else UNIFORM)
 
 
@@ -75,6 +76,8 @@ def parse_named(text: str | Named) -> Named:
     family = match[1]
     given = match[2].split(",") if match[2] else []
     bounds = PARAMETERS[family]
+    if family == "logical" and len(given) > 1:
+        bounds = bounds | {"rate": (0.0, 1.0)}
     if not given and family == SPARSE_STRONG:
         return Named(family)
     try:

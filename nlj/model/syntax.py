@@ -3,7 +3,7 @@
 formula := name [level] ["/" name] "~" chain
 chain   := ["+" | "+-"] both (("+" | "-" | "+-") both)*
 both    := operand ("&" operand)*
-operand := "!" operand | "(" chain ")" | ("1" | term ("*" term)*) [weight]
+operand := "!" operand | "(" chain ")" | "atleast(" number ("," chain)+ ")" | ("1" | term ("*" term)*) [weight]
 term    := factor (":" factor)*
 factor  := name [level] | "C(" name ")" | "."
 level   := "[" ["!"] (text | (">" | ">=" | "<" | "<=") number | "NA") "]"
@@ -27,6 +27,8 @@ from nlj.util.messages import excerpt
 
 _NAME = r"[^\W\d][\w.]*"
 _QUOTED = r"`(?:[^`]|``)+`"
+NAME_OR_QUOTED = f"{_NAME}|{_QUOTED}"
+_is_call = re.compile(r"atleast\s*\(", re.IGNORECASE).match
 _is_name = re.compile(_NAME).fullmatch
 _is_quoted = re.compile(_QUOTED).fullmatch
 _TOKEN = re.compile(
@@ -88,6 +90,13 @@ class Chain:
             yield from operand.products() if isinstance(operand, Chain) else [operand]
 
 
+@dataclass(frozen=True)
+class AtLeast(Chain):
+    """It is on when so many of its links' operands are."""
+
+    least: int
+
+
 BACKGROUND = Product(((),))
 DOT = Factor(None)
 
@@ -137,7 +146,7 @@ def _backquote(text: str) -> str:
     return "`" + text.replace("`", "``") + "`"
 
 
-def _unquote(text: str) -> str:
+def unquote(text: str) -> str:
     return text[1:-1].replace("``", "`") if _is_quoted(text) else text
 
 
@@ -204,6 +213,8 @@ class _Parser:
         self.text = text
         self.factors: list[Factor] = []
         self.has_dot = False
+        self.is_counting = False
+        """Whether this is inside `atleast`."""
         self.tokens = _TOKEN.finditer(text)
         self.word, self.kind, self.place = "", "", 0
         self.advance()
@@ -229,6 +240,8 @@ class _Parser:
         while not links or self.kind in _GATES:
             place = self.place
             gate = _GATES[self.advance()] if self.kind in _GATES else Gate.OR
+            if gate == Gate.EITHER and self.is_counting:
+                self.fail("inside atleast, write + or - in place of +-", place)
             operand = self.both(depth)
             if gate == Gate.AND_NOT:
                 self.check_minus(place, operand, first=not links, after_dot=after_dot)
@@ -259,6 +272,8 @@ class _Parser:
     def operand(self, depth: int) -> Product | Chain:
         if depth > MAX_NESTING:
             self.fail(f"parentheses and ! nest more than {MAX_NESTING} deep")
+        if _is_call(self.text, self.place):
+            return self.at_least(depth + 1)
         match self.word:
             case "!":
                 self.advance()
@@ -277,6 +292,21 @@ class _Parser:
         while self.accept("*"):
             terms.append(self.term())
         return Product(tuple(terms), self.weight())
+
+    def at_least(self, depth: int) -> AtLeast:
+        self.advance()
+        self.advance()
+        if not re.fullmatch(r"[1-9][0-9]{0,8}", self.word):
+            self.fail("atleast starts with a whole number from 1 up, as in atleast(2, A, B, C)")
+        least, links = int(self.advance()), []
+        was_counting, self.is_counting = self.is_counting, True
+        while self.accept(","):
+            argument = self.chain(depth)
+            is_bare = len(argument.links) == 1 and argument.links[0][0] == Gate.OR
+            links.append(argument.links[0] if is_bare else (Gate.OR, argument))
+        self.is_counting = was_counting
+        self.expect(")" if links else ",", "a comma" + " or )" * bool(links))
+        return AtLeast(tuple(links), least)
 
     def term(self) -> tuple[Factor, ...]:
         factors = [self.factor()]
@@ -326,14 +356,14 @@ class _Parser:
         if len(level) > 2 and level[0] == level[-1] and level[0] in "'\"":
             level = level[1:-1]
         self.advance()
-        return Factor(column, condition or _unquote(level), negated=text.startswith("!"))
+        return Factor(column, condition or unquote(level), negated=text.startswith("!"))
 
     def name(self, wanted: str) -> str:
         if self.kind == "number":
             if re.fullmatch(r"0\.\d+", self.word):
                 self.fail(f"a weight follows its term in braces, as in 1{{{self.word}}} or A{{{self.word}}}")
             self.fail(f"expected {wanted}; a name that starts with a digit goes in backquotes: `{self.word}`")
-        return _unquote(self.expect("name", wanted))
+        return unquote(self.expect("name", wanted))
 
     def advance(self) -> str:
         """Pass the next token, and return its text."""

@@ -5,6 +5,7 @@ from collections.abc import Callable, Collection, Sequence
 from itertools import combinations, product
 
 from nlj.likelihood.gates import Gate, is_negated
+from nlj.model.at_least import written_out
 from nlj.model.conditions import Condition, Gap
 from nlj.model.structure import NO_FEATURE, ROOT, Structure, build
 from nlj.model.syntax import Chain, Factor, Formula, Product, parse
@@ -21,8 +22,14 @@ def wire(
     chain: Chain, literals: Literals, effect: Indicator = UNNAMED, causes: Sequence[str] | None = None
 ) -> Structure:
     """The structure of a parsed chain. `causes` orders the inputs, which by default are in order of appearance."""
-    tree = _Tree(literals)
-    tree.add_chain(chain, ROOT)
+
+    def each_feature(operand: Product) -> list[Product]:
+        """Their factors are literals already."""
+        features = _features(operand, literals, MAX_FORMULA_TERMS)
+        return [Product((feature,), operand.weight) for feature in features]  # type: ignore[arg-type]
+
+    tree = _Tree(lambda factor: [factor] if isinstance(factor, Literal) else literals(factor))
+    tree.add_chain(written_out(chain, each_feature), ROOT)
     inputs, numbered = _numbered(tree.features, causes)
     labels = tuple(map(term_name, tree.features))
     parents, gates, operands = zip(*tree.nodes, strict=True)

@@ -78,6 +78,8 @@ def _of_frame(frame: pd.DataFrame, ax: Where) -> Figure:
         return weights.intervals(frame, ax)
     if "information" in columns and any(str(name).startswith("do_") for name in columns):
         return graphs.information(frame, ax)
+    if {"trials", "problems", "probability"} <= columns:
+        return graphs.accuracy(frame, ax)
     if {"cause", "factor", "level", "rating"} <= columns:
         return background.main_effects(frame, ax)
     if "replicates" in columns:

@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 
 from nlj.causal_graphs.results import Graphs
 from nlj.io.table import DO_PREFIX
-from nlj.plots import BLUE, Where, arrow, box, label_link, name_rows, panels, plain, results
+from nlj.plots import BLUE, Where, arrow, box, label_link, legend, name_rows, panels, plain, results, style
 from nlj.util.errors import InputError
 
 _MOST_PANELS, _MOST_CURVES, _MOST_BARS = 12, 8, 20
@@ -85,6 +85,21 @@ def learning_curves(result: Graphs, of_edges: bool, ax: Where = None) -> Figure:
     likeliest = np.argsort(-weight, kind="stable")[:_MOST_CURVES]
     curves = records[[*result.labels]].assign(model=names, probability=records.probability)
     return results.learning_curves(curves.iloc[places[:, likeliest].ravel()], ax, "edge" if of_edges else "graph")
+
+
+def accuracy(records: pd.DataFrame, ax: Where = None) -> Figure:
+    """The ideal observer's belief in the true graph after each trial, beside how often people named it."""
+    names = {"probability": "probability of the true graph", "accuracy": "people who judged it"}
+    names = {column: name for column, name in names.items() if column in records}
+    figure, (axes,) = panels(1, 1, (7, 3.5), ax)
+    lines = [
+        axes.plot(records.trials, records[column], **style(place).points() | style(place).line)[0]
+        for place, column in enumerate(names)
+    ]
+    axes.set(xlabel="trials", ylabel="mean over problems", ylim=(0, None))
+    axes.locator_params("x", integer=True)
+    legend(axes, lines, list(names.values()))
+    return figure
 
 
 def information(records: pd.DataFrame, ax: Where = None) -> Figure:

@@ -6,7 +6,8 @@ are in u, the size is
 
     [K(e | do c) − K(e | do not c)] · sd(c) / sd(e),
 
-and it is averaged over the posterior of u. The ratio does not factor, so the worlds are listed.
+and it is averaged over the posterior of u. The effect's sd is that in the worlds where the cause is set at random, with
+its chance K(c), so that the size is a correlation. The ratio does not factor, so the worlds are listed.
 """
 
 from functools import reduce
@@ -53,22 +54,24 @@ def _with_same_worlds(graph: Graph, cases: Cases) -> list[np.ndarray]:
 
 
 def _sizes_for_presence(worlds: "_Worlds", log_prob: np.ndarray, effect: int, causes: list[int]) -> np.ndarray:
-    """`[cause, case]`, with e for the effect's presence. For its absence, only the sign changes."""
+    """`[cause, case]`, with e for the effect's presence. For its absence, only the sign changes.
+
+    It is NaN where the effect cannot vary.
+    """
     case_of_world = worlds.case_of_each()
     posterior = np.exp(worlds.log_prior() - np.append(log_prob, np.inf)[case_of_world])
-    effect_sd = worlds.deviation(worlds.truth(effect))
-    scale = np.divide(posterior, effect_sd, np.zeros(posterior.shape), where=effect_sd > 0)
-
     sizes = np.zeros((len(causes), len(log_prob)))
     leads_to_effect = worlds.mechanism(effect).matters
     for place, cause in enumerate(tracked(causes, "Causes")):
-        if not leads_to_effect[cause]:  # an intervention stands between them
-            continue
-        gain = worlds.truth(effect, (cause, 1)).astype(float) - worlds.truth(effect, (cause, 0))
-        is_present = worlds.truth(cause)
-        signed_sd = np.where(is_present, 1, -1) * worlds.deviation(is_present)
-        terms = scale * worlds.resampled(gain)
-        terms *= signed_sd
+        is_present = worlds.truth(cause if leads_to_effect[cause] else effect)
+        present, absent = worlds.chances(is_present)
+        if leads_to_effect[cause]:
+            if_present, if_absent = (worlds.chances(worlds.truth(effect, (cause, state))) for state in (1, 0))
+            on, off = (present * one + absent * other for one, other in zip(if_present, if_absent, strict=True))
+            scaled_gain = np.where(is_present, 1, -1) * (if_present[0] - if_absent[0]) * np.sqrt(present * absent)
+        else:  # an intervention stands between them
+            on, off, scaled_gain = present, absent, np.zeros(())
+        terms = posterior * (scaled_gain / np.sqrt(np.where(on * off > 0, on * off, np.nan)))
         sizes[place] = np.bincount(case_of_world.ravel(), terms.ravel(), len(log_prob))[: len(log_prob)]
     return sizes
 
@@ -149,6 +152,6 @@ class _Worlds:
             means = matrix @ means.reshape(-1, len(matrix)).T  # the last axes come out first, until all have gone round
         return means.reshape(values.shape)
 
-    def deviation(self, truth: np.ndarray) -> np.ndarray:
-        """The standard deviation under K. Neither chance is found by subtraction, so a constant has exactly 0."""
-        return np.sqrt(self.resampled(truth) * self.resampled(~truth))
+    def chances(self, truth: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """K of it and of its absence. Neither is found by subtraction, so a constant has a variance of exactly 0."""
+        return self.resampled(truth), self.resampled(~truth)
