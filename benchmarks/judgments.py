@@ -105,7 +105,8 @@ def hidden_background():
 def morris():
     data = pd.read_csv(HUMAN / "morris_2019.csv")
     data["effect_size"] = morris_effect_sizes(data)
-    scores = nlj.ratings(data, theories=["icard", "spellman", "delta_p", "effect_size"], by="structure").scores
+    theories = ["icard", "spellman", "delta_p", "effect_size"]
+    scores = nlj.ratings(data, theories=theories, by="structure", missing="drop").scores
     print(scores[["structure", "theory", "raw_r", "r", "lower", "upper"]].round(3).to_string(index=False))
 
 

@@ -444,6 +444,65 @@ def _(people):
     return lambda: nlj.fit_judgments(model, data, by="participant"), command
 
 
+def patient(causes, effects, present):
+    """A network, and findings of which so many are present, also as an option."""
+    given = {f"e{j}": int(j < present) for j in range(min(effects - 2, 2 * present))}
+    return layers(causes, effects)[0], given, ["--given", ",".join(f"{k}={v}" for k, v in given.items())]
+
+
+PATIENTS = ("4 causes, 2 findings present", (4, 8, 2)), ("200 causes, 15 present", (200, 500, 15))
+
+
+@job("explain", *PATIENTS)
+def _(size):
+    net, given, flags = patient(*size)
+    return lambda: net.explain(given), ["explain", "net.json", *flags]
+
+
+@job("next-test", *PATIENTS)
+def _(size):
+    net, given, flags = patient(*size)
+    return lambda: net.next_test(given, ["c0", "c1"]), ["next-test", "net.json", *flags, "--ask", "c0,c1"]
+
+
+def people(count):
+    """Each has 10 to 60 trials, and their own weight of x0."""
+    person = np.arange(count).repeat(rng.integers(10, 61, count))
+    x0 = rng.integers(2, size=len(person))
+    y = rng.random(len(person)) < 1 - 0.8 * (1 - x0 * rng.beta(3, 3, count)[person])
+    return pd.DataFrame({"person": person, "x0": x0, "y": y.astype(int)})
+
+
+@job("compare --pool", ("12 people", 12), ("2,000 people", 2000))
+def _(count):
+    return comparing(["y ~ 1", "y ~ 1 + x0"], people(count), "--pool", "person", pool="person")
+
+
+@job("fit --posterior --pool", ("12 people", 12), ("2,000 people", 2000))
+def _(count):
+    data, formula = people(count), "y ~ 1 + x0"
+    command = ["fit", saved(data), formula, "--posterior", "--pool", "person"]
+    return lambda: nlj.posterior(formula, data, pool="person").summary(), command
+
+
+@job("compare, atleast", ("3 objects", 3), ("8 objects", 8))
+def _(objects):
+    data, prior = trials(20, 8, 0.5).iloc[:, 8 - objects :], "logical(1,0.3)"
+    return comparing(["y ~ 1{0.1} + .", "y ~ 1{0.1} + atleast(2, .)"], data, "--prior", prior, prior=prior)
+
+
+@job("graphs --show choices", ("5 people", 5), ("1,000 people", 1000))
+def _(count):
+    rows = np.arange(count * 30)
+    data = pd.DataFrame(rng.integers(2, size=(len(rows), 3)), columns=list("ABC"))
+    data = data.join(with_gaps(data, 0.7).add_prefix("do_")).assign(person=rows // 30, problem=rows // 6)
+    data["judged"] = rng.choice(["none", "A>B", "A>B B>C", "C>A"], len(rows))
+    options = {"background": 0.1, "link": 0.8, "by": "problem"}
+    flags = ["--nodes=A,B,C", "--show=choices", "--judged=judged", "--participant=person"]
+    command = ["graphs", saved(data), *flags, *(f"--{name}={value}" for name, value in options.items())]
+    return lambda: nlj.graphs(data, list("ABC"), **options).choices("judged", "person"), command
+
+
 JOBS["reproduce"] = (lambda _: (nlj.reproduce, ["reproduce"]), None)
 JOBS["info"] = (lambda _: (nlj.info, ["info"]), None)
 

@@ -39,6 +39,7 @@ from .judgments.factorial import simulate_ratings as simulate_ratings
 from .judgments.factorial import variance_ratio_test as variance_ratio_test
 from .judgments.networks import JudgmentFit as JudgmentFit
 from .judgments.networks import fit_judgments as fit_judgments
+from .judgments.rivals import JudgmentComparison as JudgmentComparison
 from .judgments.scoring import Ratings as Ratings
 from .judgments.scoring import ratings as ratings
 from .learning.classifier import NoisyLogicalClassifier as NoisyLogicalClassifier

@@ -97,3 +97,13 @@ def morris_effect_sizes(data):
     given = {"focal": 1, "alternate": 1, "outcome": 1}
     fitted = (networks[row.structure].with_weights([row.p_focal, row.p_alternate]) for row in data.itertuples())
     return [network.why("outcome", given, ask="focal", stability=0.73).effect_size[0] for network in fitted]
+
+
+def alien_judgments(truth, objects, people, noise, seed=0):
+    """Everyone judges the last of four effects, given the cause and the others. With them come the effects' names."""
+    effects, rng = ["e1", "e2", "e3", "e4"], np.random.default_rng(seed)
+    given = pd.DataFrame(np.indices((2,) * 4).reshape(4, -1).T, columns=["c", *effects[:3]])
+    chances = truth.predict(given.c, given[effects[:3]].assign(e4="?"), **objects).probability
+    rows = [given.assign(participant=i, rating=100 * chances + rng.normal(0, noise, 16)) for i in range(people)]
+    data = pd.concat(rows, ignore_index=True)
+    return data.assign(query="e4", rating=data.rating.clip(0, 100)), effects

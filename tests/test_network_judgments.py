@@ -138,8 +138,10 @@ def test_rehder_and_waldmanns_people_are_fitted_as_closely_as_published(shared, 
 
 def test_effect_size_follows_morris_as_published(shared):
     data = pd.read_csv(shared / "data/human/morris_2019.csv")
-    scores = nlj.ratings(data.assign(size=morris_effect_sizes(data)), theories="size", by="structure").scores
-    assert scores.raw_r.tolist() == pytest.approx([0.853, 0.124], abs=5e-4)
+    data = data.assign(size=morris_effect_sizes(data))
+    scores = nlj.ratings(data, theories="size", by="structure", missing="drop").scores
+    assert scores.conditions.tolist() == [99, 81]  # in the others the outcome is certain
+    assert scores.raw_r.tolist() == pytest.approx([0.859, 0.211], abs=5e-4)
 
 
 def test_a_fixed_weight_is_taken_as_it_was_changed():

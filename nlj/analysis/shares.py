@@ -24,8 +24,10 @@ class Shares(NamedTuple):
     """`[model]`, as are the limits of its interval."""
     lower: np.ndarray
     upper: np.ndarray
-    people_differ: float
-    """The probability that not all follow one model, from even odds."""
+    probability_differ: float
+    """That not all follow one model, from even odds. Models that the data cannot tell apart leave it near ½."""
+    people_differ: bool
+    """Whether that probability reaches the level."""
 
 
 class Selection(NamedTuple):
@@ -69,8 +71,8 @@ def shares_of(log_evidence: np.ndarray, level: float = 0.95, seed: int = 0) -> S
         probability += of_people / _SWEEPS
     lower, upper = np.quantile(np.concatenate(draws), [(1 - level) / 2, (1 + level) / 2], axis=0)
     if_alike = log_sum_exp(logs.sum(0), 0) - np.log(models)
-    people_differ = float(np.exp(-np.logaddexp(0, if_alike - if_differ))) if min(people, models) > 1 else np.nan
-    return Shares(probability, (probability.sum(0) + 1) / (people + models), lower, upper, people_differ)
+    differ = float(np.exp(-np.logaddexp(0, if_alike - if_differ))) if min(people, models) > 1 else np.nan
+    return Shares(probability, (probability.sum(0) + 1) / (people + models), lower, upper, differ, differ >= level)
 
 
 def _drawn_shares(counts: np.ndarray, rng: np.random.Generator) -> np.ndarray:

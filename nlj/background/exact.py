@@ -68,19 +68,10 @@ def infer(
         return Beliefs.join(parts, axis=1)
 
     size = states.shape[1]
-    grid = stack_settings(tuple(settings), size, size if categories is None else int(categories.max()) + 1)
-    panels = make_panels(observations)
-    order = np.arange(size)
-    if categories is not None:
-        job = _known(grid, panels, categories, most_work)
-    elif as_printed:
-        job = _as_printed(grid, panels, features)
-    else:
-        type_of = _types(features, states[0] if together else None)
-        order = np.argsort(type_of, kind="stable")
-        job = _unknown(grid, panels, features, type_of, together, most_work)
+    job, grid, panels, type_of = plan(settings, observations, features, as_printed, together, most_work)
+    order = np.argsort(type_of, kind="stable")
     with on_device():
-        found, in_range = _in_batches(job, grid, panels._replace(on=panels.on[:, order], off=panels.off[:, order]))
+        found, in_range = _in_batches(job, grid, panels)
     if not in_range.all():
         raise OutOfReachError("the partitions' weights span more than floating point can hold")
     if (impossible := ~(found.log_evidence > log_zero(np.float64) / 2)).any():
@@ -95,6 +86,38 @@ def infer(
         pairs = np.where(np.eye(size), 1, np.clip(pairs, 0, 1))
     probability = np.where(states < ASKED, states, effect)
     return Beliefs(probability, np.zeros_like(effect), prevented, found.cause, found.generative, pairs, "exact")
+
+
+class Plan(NamedTuple):
+    job: Job
+    grid: Setting
+    panels: Panel
+    """Their effects are in the stable order of their types."""
+    type_of: np.ndarray
+
+
+def plan(
+    settings: Sequence[Hyperparameters],
+    observations: PanelData,
+    features: Features,
+    as_printed: bool = False,
+    together: bool = False,
+    most_work: float = PATIENT_WORK,
+) -> Plan:
+    states, categories = observations.states, observations.objects.categories
+    size = states.shape[1]
+    grid = stack_settings(tuple(settings), size, size if categories is None else int(categories.max()) + 1)
+    panels = make_panels(observations)
+    type_of = np.zeros(size, int)
+    if categories is not None:
+        job = _known(grid, panels, categories, most_work)
+    elif as_printed:
+        job = _as_printed(grid, panels, features)
+    else:
+        type_of = _types(features, states[0] if together else None)
+        job = _unknown(grid, panels, features, type_of, together, most_work)
+    order = np.argsort(type_of, kind="stable")
+    return Plan(job, grid, panels._replace(on=panels.on[:, order], off=panels.off[:, order]), type_of)
 
 
 def _types(features: Features, states: np.ndarray | None) -> np.ndarray:

@@ -206,6 +206,13 @@ class Background:
         places = trial_of, effect_of
         return Learned(self.settings[0], table, places, observations, levels, found, partial(beliefs, together=True))
 
+    def plan(self, cause: Any, effects: Any, features: Any = None, categories: Any = None) -> exact.Plan:
+        """The exact route's kernel and its arrays for the panels of `infer`, for a fit to differentiate."""
+        observations = self._with_categories(from_arrays(cause, effects, features, categories))
+        arguments = self.settings, observations, self._features(observations)
+        exact.infer(*arguments, False, False, exact.PATIENT_WORK)  # refuses what is impossible, or out of reach
+        return exact.plan(*arguments)
+
     def _with_categories(self, observations: PanelData) -> PanelData:
         objects = observations.objects
         if self.shared + (objects.categories is not None) + bool(objects.features) > 1:

@@ -154,8 +154,8 @@ class Graphs:
             return self._observer.choices(judged, participant)
 
     def shares(self, judged: str | None = None, participant: str = "participant", level: float = 0.95) -> pd.DataFrame:
-        """For each `choice` and `model`: its `share` of the people, from `lower` to `upper`; and the probability that
-        `people_differ`."""
+        """For each `choice` and `model`: its `share` of the people, from `lower` to `upper`; `probability_differ`, that
+        not all follow one model; and `people_differ`, if that reaches the level."""
         with quiet(not self._progress):
             return self._observer.shares(judged, participant, check_level(level))
 

@@ -157,7 +157,13 @@ def fit_background(
     free: Annotated[
         list[str] | None, typer.Option(metavar="NAMES", help="The hyperparameters to fit: by default all that matter.")
     ] = None,
-    scale: Annotated[float, typer.Option(help="The rating that means certainty.")] = 100,
+    categories: Annotated[
+        list[str] | None, typer.Option(metavar="LEVELS", help="Each effect's category, if they are known.")
+    ] = None,
+    features: Annotated[
+        list[str] | None, typer.Option(metavar="NAME=LEVELS", help="Each effect's level of a feature. Repeatable.")
+    ] = None,
+    scale: Annotated[float | None, typer.Option(help="The rating that means certainty.", show_default="100")] = None,
     folds: Annotated[int, typer.Option(help="Of participants, each held out once.")] = 5,
     show: Annotated[FitView, typer.Option(help="What to print.")] = FitView.scores,
     seed: Seed = 0,
@@ -179,6 +185,9 @@ def fit_background(
         nlj.File(data, sheet),
         cause=cause,
         effects=column_names(effects),
+        categories=column_names(categories) or None,
+        features={name: column_names([levels]) for name, _, levels in (x.rpartition("=") for x in features or [])}
+        or None,
         free=[name.replace("-", "_") for name in column_names(free)] or None,
         scale=scale,
         folds=folds,

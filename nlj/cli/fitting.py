@@ -92,6 +92,7 @@ def fit(
     rows |= {"count": count, "missing": missing, "na": marks(na), "do": do, "seed": seed}
     sampling: dict[str, Any] = {"method": method, "draws": min(draws, max_draws), "max_draws": max_draws}
     result: Any = None
+    belief: Any
     if pool or vary:
         belief = nlj.posterior(formula, source, pool=pool, vary=column_names(vary), prior=chosen, **rows, **sampling)
     else:

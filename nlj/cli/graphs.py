@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
@@ -28,9 +29,13 @@ from nlj.cli.options import (
     marks,
     priors,
 )
-from nlj.cli.output import showing
+from nlj.cli.output import showing, writes_file
 from nlj.util.errors import InputError
+from nlj.util.limits import MAX_LISTED_NODES
 
+logger = logging.getLogger(__name__)
+
+_MOST_PRINTED = 25
 _WEIGHT = "NUMBER|COLUMN|shared"
 Most = Annotated[int | None, typer.Option(min=0, help="Variables to set in one trial: by default, all but one.")]
 
@@ -115,6 +120,7 @@ def graphs(
         tolerance=tolerance,
         seed=seed,
     )
+    is_brief = not (show or by or by_trial or as_json or writes_file())
     show = show or (View.graphs if result.is_listed else View.edges)
     views = {
         View.next: lambda: result.next(most),
@@ -123,6 +129,9 @@ def graphs(
         View.accuracy: lambda: result.accuracy(str(true), judged),
     }
     records = views[show]() if show in views else getattr(result, show)
+    if is_brief and result.is_listed and len(result.nodes) == MAX_LISTED_NODES:
+        records = records.head(_MOST_PRINTED)
+        logger.info("These are the %d most probable graphs. --show graphs lists all.", _MOST_PRINTED)
     with showing(records, as_json):
         if save:
             save_model(result.best(consensus=show == View.consensus), save)

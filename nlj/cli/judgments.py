@@ -31,6 +31,8 @@ class View(StrEnum):
     best = "best"
     individual_scores = "individual_scores"
     queries = "queries"
+    shares = "shares"
+    people = "people"
 
 
 class Kind(StrEnum):
@@ -72,14 +74,17 @@ def ratings(
         str | None, typer.Option(metavar="FAMILY", help="Also fit sparse-strong, beta or logical to the ratings.")
     ] = None,
     network: Annotated[
-        str | None, typer.Option(metavar="MODEL", help="Fit its free weights to judgments of probability instead.")
+        list[str] | None,
+        typer.Option(metavar="MODEL", help="Fit its free weights to judgments of probability instead. Repeatable."),
     ] = None,
     hidden: Annotated[
         list[str] | None, typer.Option(metavar="NAMES", help="Its variables that have no column.")
     ] = None,
     scale: Annotated[float | None, typer.Option(help="The rating that means certainty.", show_default="100")] = None,
     folds: Annotated[int | None, typer.Option(help="Of participants, each held out once.", show_default="5")] = None,
-    show: Annotated[View, typer.Option(help="best is each person's theory; queries is for --network.")] = View.scores,
+    show: Annotated[
+        View, typer.Option(help="shares says who follows which theory; queries is for --network.")
+    ] = View.scores,
     by: By = None,
     cells: CellColumns = None,
     level: Level = 0.95,
@@ -104,12 +109,17 @@ def ratings(
     options |= {"missing": missing, "na": marks(na), "seed": seed}
     if network is not None:
         options |= {name: value for name, value in (("scale", scale), ("folds", folds)) if value is not None}
-        fit = nlj.fit_judgments(network, source, hidden=column_names(hidden), **options)
+        is_one = len(network) == 1
+        fit = nlj.fit_judgments(
+            network[0] if is_one else network, source, hidden=column_names(hidden), level=level, **options
+        )
+        if show in (View.shares, View.people) and isinstance(fit, nlj.JudgmentFit):
+            raise InputError(f"--show {show} needs rivals: repeat --network")
         with showing(fit.rows if show == View.predictions else getattr(fit, show), as_json):
             if plot:
-                from nlj.plots import judgments, save
+                from nlj.plots import save
 
-                save(judgments.of_fit(fit, figure, level), plot)
+                save(nlj.plot(fit, figure), plot)
         return
     result = nlj.ratings(
         source,

@@ -46,6 +46,10 @@ def show_notes() -> None:
         sys.stdout.reconfigure(errors="backslashreplace")
 
 
+def writes_file() -> bool:
+    return _kept.get() is not None
+
+
 def show(frame: pd.DataFrame, as_json: bool = False, title: str = "") -> None:
     """Print a result, unless the command's `--out` has a file for it."""
     if (kept := _kept.get()) is not None:

@@ -72,6 +72,7 @@ def simulate(
 class View(StrEnum):
     power = "power"
     trials = "trials"
+    participants = "participants"
     recovery = "recovery"
     estimates = "estimates"
     scores = "scores"
@@ -88,7 +89,7 @@ def sweep(
     threshold: Annotated[
         float, typer.Option(help="The support that reveals a model.", show_default="log 3")
     ] = math.log(3),
-    power: Annotated[float, typer.Option(help="What --show trials must reach.")] = 0.8,
+    power: Annotated[float, typer.Option(help="What --show trials or participants must reach.")] = 0.8,
     workers: Annotated[int | None, typer.Option(metavar="N", help="Start a Dask cluster on this machine.")] = None,
     scheduler: Annotated[str | None, typer.Option(metavar="ADDRESS", help="Join your Dask cluster.")] = None,
     batch: Annotated[
@@ -109,8 +110,9 @@ def sweep(
         logger.info("Wrote %s. With one model there is nothing to compare.", out)
         return
     view = view or View(result.first_summary)
-    summary = result.power(threshold) if view in (View.power, View.trials) else getattr(result, view)()
-    with showing(result.fewest_trials(power, threshold) if view == View.trials else summary, as_json):
+    is_fewest = view in (View.trials, View.participants)
+    summary = result.power(threshold) if is_fewest or view == View.power else getattr(result, view)()
+    with showing(getattr(result, f"fewest_{view}")(power, threshold) if is_fewest else summary, as_json):
         if plot:
             from nlj.plots import save, sweeps
 

@@ -1,6 +1,6 @@
 """Fit the background's hyperparameters to judgments of one variable given others, by least squares."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, NamedTuple
@@ -11,12 +11,10 @@ import numpy as np
 import pandas as pd
 from jax import Array
 
-from nlj.background.exact import make_panels, stack_settings
-from nlj.background.hyperparameters import CIRCUIT, Gamma, Hyperparameters, encode_features
+from nlj.background.exact import Plan
+from nlj.background.hyperparameters import Gamma, Hyperparameters
 from nlj.background.model import Background
-from nlj.background.panel_kernel import Panel, Setting, known_categories, unknown_categories
-from nlj.background.panels import ASKED, OFF, ON, Objects, PanelData
-from nlj.background.partitions import make_lattice
+from nlj.background.panel_kernel import Setting
 from nlj.dataset.options import DataOptions
 from nlj.io.table import Data, Marks, as_list
 from nlj.judgments.probabilities import errors, fit_probabilities, question_means
@@ -34,9 +32,10 @@ from nlj.util.values import fold
 
 _TOLERANCE = 1e-4
 """The fit's tolerance in the mean square error, on a scale of 100."""
-_BLOCK_ENTRIES = 2**20
-_STATES = np.array([OFF, ON, ASKED])
-"""The state for each value of `Cases`: 0, 1, or −1 for one that is unknown."""
+_POSITIVE = ("alpha", "concentration")
+"""The hyperparameters that are no probabilities."""
+_STATIC = ("categories", "block", "sizes", "together")
+"""The kernels are compiled for the values of these arguments."""
 _REACH = 8.0
 """Parameters stay within this of 0 on the log or logit scale: the best fit is often a limit, such as a fixed weight."""
 _TITLE = "The background, fitted to judgments"
@@ -81,7 +80,10 @@ class _Shape(NamedTuple):
 
     start: Hyperparameters
     free: tuple[str, ...]
-    shared: bool
+    run: Callable[..., Any]
+    """The exact route's kernel."""
+    options: tuple[tuple[str, Any], ...]
+    """Those of its arguments that are no arrays."""
 
 
 @spinner("Fitting")
@@ -91,8 +93,10 @@ def fit_background(
     *,
     cause: str,
     effects: Sequence[str],
+    features: Any = None,
+    categories: Any = None,
     free: Sequence[str] | None = None,
-    scale: float = 100,
+    scale: float | None = None,
     folds: int = 5,
     seed: int = 0,
     na: Marks = None,
@@ -103,8 +107,9 @@ def fit_background(
         start: the model and its starting values. A prior's two parameters are fitted; a number is fitted as a number.
         data: one judgment a row: `participant`, `query` (the variable that was judged), `rating`, and a column for the
             cause and for each effect, 0 or 1 where it was given and else empty.
+        features, categories: those of the effects, in their order, as `Background.predict` takes them.
         free: the hyperparameters to fit; by default all that bear on the answers, but for those fixed at 0 or 1.
-        scale: the rating that means certainty.
+        scale: the rating that means certainty: by default 100, if some rating passes 25.
         folds: participants are split at random into this many groups, each held out once.
         na: the marks of a missing value, as in `evidence`.
     """
@@ -116,18 +121,24 @@ def fit_background(
         raise InputError(f"fitting takes from 1 to {MAX_JUDGED_EFFECTS} effects, not {len(effects)}")
     if len({fold(name) for name in (cause, *effects)}) <= len(effects):
         raise InputError("the cause and each effect need a column of their own")
-    shape = _Shape(start.settings[0], _free(start, None if free is None else as_list(free)), start.shared)
+    free = _free(start, None if free is None else as_list(free), features is not None, categories is not None)
     variables = [Indicator(name) for name in (cause, *effects)]
     judgments = read_judgments(data, variables, DataOptions(missing=None, na=na), scale, participant="participant")
     table = judgments.table
     if not 2 <= folds <= (people := len(table["participant"].levels[1])):
         raise InputError(f"folds must be from 2 to the number of participants, {people}, not {folds}")
-    panels = _panels(start, judgments, effects)
+    plan = _plan(start, judgments, features, categories)
+    job = plan.job.run
+    assert isinstance(job, partial)
+    options = {name: value for name, value in job.keywords.items() if name in _STATIC}
+    arrays = {name: value for name, value in job.keywords.items() if name not in options}
+    shape = _Shape(start.settings[0], free, job.func, tuple(options.items()))
+    target = np.r_[0, 1 + np.argsort(np.argsort(plan.type_of, kind="stable"))][judgments.target]
 
     first = np.concatenate([_unconstrained(name, getattr(shape.start, name)) for name in shape.free])
     bounds = np.outer([-_REACH, _REACH], np.ones(len(first)))
     with on_device():
-        model = partial(_model, shape, panels, judgments.target)
+        model = partial(_model, shape, (plan.grid, plan.panels, arrays, target))
         fitted = fit_probabilities(model, judgments, first[:, None, None], bounds, _TOLERANCE, folds, seed)
 
     values = _constrained(_by_name(shape, fitted.points[:, 0]))
@@ -139,20 +150,21 @@ def fit_background(
     return BackgroundFit(replace(start, **found), queries, error, held_out_error, held_out_mean_error, shape.free)
 
 
-def _panels(start: Background, judgments: Judgments, effects: list[str]) -> Panel:
-    """One for each question."""
+def _plan(start: Background, judgments: Judgments, features: Any, categories: Any) -> Plan:
+    """It has a panel for each question."""
     if judgments.given.is_set.any():
         raise InputError("the background has no interventions: leave out the do_ columns, or use fit_judgments")
-    states = _STATES[judgments.given.values.T]
     as_given = np.array([0, 1, None])[judgments.given.values.T]
-    start.infer(as_given[:, 0], as_given[:, 1:])  # refuses what is impossible
-    return make_panels(PanelData(Objects(effects, {}, {}, None), states[:, 1:], states[:, 0]))
+    return start.plan(as_given[:, 0], as_given[:, 1:], features, categories)
 
 
-def _free(start: Background, names: Sequence[str] | None) -> tuple[str, ...]:
+def _free(start: Background, names: Sequence[str] | None, has_features: bool, has_categories: bool) -> tuple[str, ...]:
     setting = start.settings[0]
-    usable = [*setting.weights, "cause_rate", *["alpha"] * (not start.shared)]
-    at_an_end = [name for name in usable if name != "alpha" and getattr(setting, name) in (Fixed(0), Fixed(1), 0, 1)]
+    usable = [*setting.weights, "cause_rate"]
+    usable += ["alpha"] * (not start.shared and not has_categories) + ["concentration"] * has_features
+    at_an_end = [
+        name for name in usable if name not in _POSITIVE and getattr(setting, name) in (Fixed(0), Fixed(1), 0, 1)
+    ]
     for name in names or []:
         if name not in usable:
             raise InputError(f"{name!r} cannot be fitted in this model: {suggestion(name, usable, 'choices')}")
@@ -164,22 +176,21 @@ def _free(start: Background, names: Sequence[str] | None) -> tuple[str, ...]:
 
 
 def _unconstrained(name: str, value: Any) -> np.ndarray:
-    """The logarithms of a Beta's shapes or of α, or the logit of a probability."""
+    """The logarithms of a Beta's shapes or of a positive number, or the logit of a probability."""
     if isinstance(value, Beta):
         return np.log([value.a, value.b])
     number = value.mean if isinstance(value, Fixed) else value
-    return np.log([number if name == "alpha" else number / (1 - number)])
+    return np.log([number if name in _POSITIVE else number / (1 - number)])
 
 
 def _constrained(parameters: dict[str, Number]) -> dict[str, Number]:
     odds = {name: namespace(x).exp(x) for name, x in parameters.items()}
-    return {name: x if name == "alpha" or len(x) == 2 else x / (1 + x) for name, x in odds.items()}
+    return {name: x if name in _POSITIVE or len(x) == 2 else x / (1 + x) for name, x in odds.items()}
 
 
-def _setting(shape: _Shape, parameters: dict[str, Array], effects: int) -> Setting:
+def _setting(shape: _Shape, parameters: dict[str, Array], grid: Setting) -> Setting:
     """The start's, with the free hyperparameters in their places."""
-    settings = stack_settings((shape.start,), effects, 1 if shape.shared else effects)
-    fixed: Setting = jax.tree.map(lambda field: jnp.asarray(field[0]), settings)
+    fixed: Setting = jax.tree.map(lambda field: field[0], grid)
     changes = {}
     for name, value in _constrained(parameters).items():
         old = getattr(fixed, name)
@@ -193,20 +204,12 @@ def _setting(shape: _Shape, parameters: dict[str, Array], effects: int) -> Setti
     return fixed._replace(**changes)
 
 
-def _probabilities(shape: _Shape, parameters: dict[str, Array], panels: Panel, target: Array) -> Array:
+def _probabilities(shape: _Shape, parameters: dict[str, Array], arrays: Any) -> Array:
     """`[question]`: of the variable that each asks about."""
-    size = panels.on.shape[1]
-    setting = _setting(shape, parameters, size)
-    if shape.shared:
-        in_one = partial(known_categories, category=jnp.zeros(size, int), categories=1, block=_BLOCK_ENTRIES)
-        beliefs = jax.vmap(partial(in_one, CIRCUIT, setting))(panels)
-    else:
-        lattice = make_lattice((size,), 0)
-        types = encode_features({}, {}, 1)
-        beliefs, _ = unknown_categories(
-            CIRCUIT, setting, panels, types, lattice, (size,), _BLOCK_ENTRIES, together=False
-        )
-    return jnp.column_stack([beliefs.cause, beliefs.effect])[jnp.arange(len(target)), target]
+    grid, panels, of_kernel, target = arrays
+    grid = jax.tree.map(lambda field: field[None], _setting(shape, parameters, grid))
+    beliefs, _ = shape.run(grid, panels, **of_kernel, **dict(shape.options))
+    return jnp.column_stack([beliefs.cause[0], beliefs.effect[0]])[jnp.arange(len(target)), target]
 
 
 def _by_name(shape: _Shape, parameters: Any) -> dict[str, Any]:
@@ -216,14 +219,14 @@ def _by_name(shape: _Shape, parameters: Any) -> dict[str, Any]:
 
 
 @partial(jax.jit, static_argnums=0)
-def _with_slopes(shape: _Shape, parameters: Array, panels: Panel, target: Array) -> tuple[Array, Array]:
+def _with_slopes(shape: _Shape, parameters: Array, arrays: Any) -> tuple[Array, Array]:
     def twice(point: Array) -> tuple[Array, Array]:
-        probabilities = _probabilities(shape, _by_name(shape, point), panels, target)
+        probabilities = _probabilities(shape, _by_name(shape, point), arrays)
         return probabilities, probabilities
 
     return jax.jacfwd(twice, has_aux=True)(parameters)
 
 
-def _model(shape: _Shape, panels: Panel, target: np.ndarray, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    slopes, probabilities = zip(*(_with_slopes(shape, point, panels, target) for point in points.T), strict=True)
+def _model(shape: _Shape, arrays: Any, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    slopes, probabilities = zip(*(_with_slopes(shape, point, arrays) for point in points.T), strict=True)
     return np.stack(probabilities, axis=-1), np.stack(slopes, axis=-1)

@@ -19,8 +19,10 @@ from nlj.inference.optimise.starts import OFF_FACES
 from nlj.io.table import Data, Marks, Names, Table, as_list, with_results
 from nlj.judgments.correlations import correlation
 from nlj.judgments.enumeration import Enumeration, can_list
-from nlj.judgments.probabilities import Fitted, Model, errors, fit_probabilities, question_means
+from nlj.judgments.probabilities import Fitted, Model, errors, fit_probabilities, has_several_people, question_means
 from nlj.judgments.questions import Judgments, read_judgments
+from nlj.judgments.rivals import JudgmentComparison, rivals_in
+from nlj.judgments.uncertainty import uncertainty
 from nlj.model.cases import Cases
 from nlj.model.graph import Graph
 from nlj.queries.findings import Findings, Reader, reader_of
@@ -30,8 +32,9 @@ from nlj.queries.traced import TracedCases, Tracing
 from nlj.util.backend import on_device
 from nlj.util.blocks import block_length, padded_places
 from nlj.util.display import as_html
-from nlj.util.errors import check_seed
+from nlj.util.errors import check_level, check_seed
 from nlj.util.progress import spinner
+from nlj.util.values import fold
 
 _TOLERANCE = 1e-10
 """The fit's tolerance in the mean square error, on a scale of 100."""
@@ -50,6 +53,8 @@ class JudgmentFit:
     _graph: Graph
     _judgments: Judgments
     _fitted: Fitted
+    level: float
+    """The level of the intervals."""
 
     @property
     def weights(self) -> pd.Series | pd.DataFrame:
@@ -90,18 +95,30 @@ class JudgmentFit:
     @cached_property
     def scores(self) -> pd.DataFrame:
         """For each group: its `ratings` and distinct `questions`; their `r` with the predictions, and the `rmse`; with
-        participants held out, `held_out_rmse`, and `held_out_mean_rmse` for their mean answers; and `weight_<name>`,
-        if that is identified."""
+        each participant, or one person's questions, `held_out` in turn, `held_out_rmse`, and `held_out_mean_rmse` for
+        their mean answers; the `log_likelihood` and `bic` of normal errors; and `weight_<name>`, if that is identified,
+        with its interval `lower_<name>, upper_<name>`."""
         judgments, groups = self._judgments, self._judgments.groups
         each_group = groups.rows()
         pairs = [(self._fitted.predicted[rows], judgments.rating[rows]) for rows in each_group]
         weights = np.where(self._identified.T, self._fitted.points, np.nan)
+        found = (uncertainty(judgments, self._fitted, *each, self.level) for each in enumerate(each_group))
+        log_likelihood, bic, margins = map(np.array, zip(*found, strict=True))
+        ends = {"weight": weights, "lower": (weights - margins.T).clip(0), "upper": (weights + margins.T).clip(max=1)}
+        unit = np.where(has_several_people(judgments), "participant", "question").astype(object)
         fields = {
             "ratings": np.bincount(groups.of_row),
             "questions": [len(np.unique(judgments.question[rows])) for rows in each_group],
             "r": [correlation(x, y, np.ones(len(x))) for x, y in pairs],
             **errors(judgments, self._fitted),
-            **{f"weight_{name}": own for name, own in zip(self._graph.weight_names, weights, strict=True)},
+            "held_out": pd.Series(unit).where(groups.sums(self._fitted.fold >= 0) > 0),
+            "log_likelihood": log_likelihood,
+            "bic": bic,
+            **{
+                f"{end}_{name}": own
+                for end, values in ends.items()
+                for name, own in zip(self._graph.weight_names, values, strict=True)
+            },
         }
         return with_results(groups.labels.items(), fields)
 
@@ -144,12 +161,13 @@ def fit_judgments(
     rating: str = "rating",
     participant: str | None = None,
     hidden: Names = None,
-    scale: float = 100,
+    scale: float | None = None,
     folds: int = 5,
+    level: float = 0.95,
     missing: str = "error",
     na: Marks = None,
     seed: int = 0,
-) -> JudgmentFit:
+) -> Any:
     """The free weights whose exact conditional probabilities are nearest to people's ratings, by least squares.
 
     >>> data = {"query": ["wet", "wet", "rain"], "rain": [0, 1, None], "wet": [None, None, 1], "rating": [20, 80, 50]}
@@ -157,25 +175,42 @@ def fit_judgments(
     {'rate': 0.2, 'leak': 0.2, 'w': 0.75}
 
     Args:
-        network: whatever `nlj.network` takes.
+        network: whatever `nlj.network` takes, for a `JudgmentFit`; or a list of rivals, for a `JudgmentComparison`.
         data: one judgment a row: `query` (the variable that was judged), its rating, and a column for each variable,
             0 or 1 where it was given and else empty. A column `do_A` says what A was set to.
         by: fit each group apart, such as each participant.
         participant: the column of people; by default `participant`, if there is one.
         hidden: the variables that were never given, and have no column.
-        scale: the rating that means certainty.
-        folds: a group's participants are split at random into this many parts, each held out once.
+        scale: the rating that means certainty: by default 100, if some rating passes 25.
+        folds: a group's participants, or one person's questions, are split into so many parts, each held out once.
+        level: of the weights' intervals.
         missing, na: as in `evidence`.
         seed: of the folds and of the starts.
     """
     check_seed(seed)
-    graph = graph_with_weights(sources.network(network), refit=True)
-    options = DataOptions(by=by, missing=missing, na=na)
-    reader = reader_of(graph)
-    unseen = [graph.indicators[place].column for place in reader.asked(as_list(hidden))]
-    judgments = read_judgments(data, graph.indicators, options, scale, rating, participant, unseen)
+    check_level(level)
+    rivals = rivals_in(network)
+    graphs = [graph_with_weights(sources.network(each), refit=True) for each in (rivals or {"": network}).values()]
+    options, fits = DataOptions(by=by, missing=missing, na=na), []
+    known = {fold(name) for graph in graphs for name in graph.indicators_of}
+    for graph in graphs:
+        of_rivals = known - set(map(fold, graph.indicators_of))
+        asked = reader_of(graph).asked([name for name in as_list(hidden) if fold(name) not in of_rivals])
+        unseen = [graph.indicators[place].column for place in asked]
+        judgments = read_judgments(data, graph.indicators, options, scale, rating, participant, unseen)
+        data = judgments.source
+        fits.append(JudgmentFit(graph, judgments, _fitted(graph, judgments, folds, seed), level))
+    if rivals is None:
+        return fits[0]
+    labels = list(judgments.groups.labels)
+    person = participant or "participant"
+    populations = [] if judgments.person is None else [name for name in labels if fold(name) != fold(person)]
+    return JudgmentComparison(dict(zip(rivals, fits, strict=True)), labels, populations, level)
+
+
+def _fitted(graph: Graph, judgments: Judgments, folds: int, seed: int) -> Fitted:
     both = _with_each_answer(judgments)
-    _check_questions(reader, judgments, both)
+    _check_questions(reader_of(graph), judgments, both)
 
     size = len(graph.weight_names)
     is_small = can_list(graph, both)
@@ -183,7 +218,7 @@ def fit_judgments(
     bounds = np.outer([0, 1], np.ones(size))
     with on_device():
         fitted = fit_probabilities(model, judgments, _candidates(size, seed), bounds, _TOLERANCE, folds, seed)
-        return JudgmentFit(graph, judgments, fitted._replace(points=_at_ends(model, fitted.points)))
+        return fitted._replace(points=_at_ends(model, fitted.points))
 
 
 def _at_ends(model: Model, points: np.ndarray) -> np.ndarray:

@@ -32,9 +32,11 @@ class Fitted(NamedTuple):
     predicted: np.ndarray
     """`[row]`, on the ratings' scale."""
     held_out: np.ndarray
-    """The same from a fit that has not seen the row's participant; NaN if there is none."""
+    """The same from a fit that has not seen the row's participant, or for one person its question; or else NaN."""
     fold: np.ndarray
     """`[row]`: which of the fits left it out, or −1."""
+    slopes: np.ndarray
+    """`[question, parameter, group]`: those of the probabilities."""
 
 
 def fit_probabilities(
@@ -83,10 +85,11 @@ def fit_probabilities(
     found = least_squares(residuals, starts, bounds, tolerance, lanes, seed if candidates.shape[1] > 1 else None)
     _check_settled(groups, np.unique(group_of_fit[~found.settled]))
 
-    predicted = model(found.points)[0] * judgments.scale
+    probabilities, slopes = model(found.points)
+    predicted = probabilities * judgments.scale
     held_out = np.where(fold >= 0, predicted[question, groups.size + fold], np.nan)
     points, ties = found.points[:, : groups.size], found.ties[:, : groups.size]
-    return Fitted(points, ties, predicted[question, groups.of_row], held_out, fold)
+    return Fitted(points, ties, predicted[question, groups.of_row], held_out, fold, slopes[..., : groups.size])
 
 
 def _sums(values: np.ndarray, judgments: Judgments, fold: np.ndarray, group_of_fold: np.ndarray) -> np.ndarray:
@@ -109,15 +112,25 @@ def _check_settled(groups: Groups, unsettled: np.ndarray) -> None:
     logger.warning(message, f"{len(unsettled):,}", groups.describe(unsettled[0]))
 
 
+def has_several_people(judgments: Judgments) -> np.ndarray:
+    """`[group]`"""
+    if judgments.person is None:
+        return np.zeros(judgments.groups.size, bool)
+    return pd.Series(judgments.person).groupby(judgments.groups.of_row).nunique().to_numpy() > 1
+
+
 def _folds(judgments: Judgments, folds: int, seed: int) -> tuple[np.ndarray, np.ndarray]:
-    """Each row's fold, or −1 in a group of one person; and each fold's group. People are dealt out at random."""
+    """Each row's fold, or −1; and each fold's group. People are dealt out at random, or a single person's questions."""
     if not isinstance(folds, int | np.integer) or folds < 2:
         raise InputError(f"folds must be a whole number, 2 or more, not {folds!r}")
-    person, group = judgments.person, judgments.groups.of_row
+    group = judgments.groups.of_row
     fold = np.full(len(group), -1)
-    if person is None:
+    if judgments.person is None and not judgments.groups.labels:
         return fold, fold[:0]
-    lots = pd.Series(np.random.default_rng(seed).permutation(person.max() + 1)[person])
+    rng = np.random.default_rng(seed)
+    person = np.zeros(len(group), int) if judgments.person is None else judgments.person
+    of_person, of_question = (rng.permutation(unit.max() + 1)[unit] for unit in (person, judgments.question))
+    lots = pd.Series(np.where(has_several_people(judgments)[group], of_person, of_question))
     turn = lots.groupby(group).rank(method="dense").astype(int) - 1
     shared = np.flatnonzero(turn.groupby(group).transform("max") > 0)
     fold[shared], examples = distinct([group[shared], turn.to_numpy()[shared] % folds], len(shared))

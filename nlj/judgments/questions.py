@@ -25,6 +25,7 @@ _USUAL_SCALE = 100
 class Judgments:
     """A question is a distinct pair of what was given and what was asked."""
 
+    source: Table
     table: Table
     """The rows that are used."""
     is_used: np.ndarray
@@ -95,6 +96,7 @@ def read_judgments(
     question, _ = distinct_in_order(fields, len(table))
     first = np.unique(question, return_index=True)[1]
     return Judgments(
+        whole,
         table,
         whole.frame.index.isin(table.frame.index),
         table.groups(as_list(options.by)),

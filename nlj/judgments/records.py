@@ -15,6 +15,7 @@ from nlj.util.values import fold
 
 Fields: TypeAlias = dict[str, np.ndarray]
 
+_TRANSFORM_PARAMETERS = 3
 _TIED = 1e-9
 """Held-out errors that differ by less than this share are equal."""
 
@@ -82,14 +83,15 @@ class ByPerson(NamedTuple):
 
 
 def _bics(scored: Scored) -> Fields:
-    """All theories have the transform's parameters, so only a fitted prior's are counted."""
+    """The transform's parameters are the same for all. They cost degrees of freedom, as if integrated out."""
     overall, priors = [*scored.scores.values()][-1], [theory.prior or "" for theory in scored.theories]
     parameters = np.array([1 + prior.count(",") if prior.startswith("fitted") else 0 for prior in priors])
     count, least_rmse = overall["conditions"], _TIED * (abs(scored.conditions.rating).max() or 1)
+    spare = (count - _TRANSFORM_PARAMETERS * (len(scored.scores) - (ALL in scored.scores))).clip(1)
     return {
         "theory": np.array([theory.name for theory in scored.theories], object),
         "prior": np.where(parameters, "fitted", np.array([theory.prior for theory in scored.theories], object)),
-        "bic": 2 * count * np.log(np.maximum(overall["rmse"], least_rmse)) + parameters * np.log(count),
+        "bic": 2 * spare * np.log(np.maximum(overall["rmse"], least_rmse)) + parameters * np.log(count.clip(1)),
     }
 
 

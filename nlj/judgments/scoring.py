@@ -12,11 +12,11 @@ import pandas as pd
 from nlj.analysis.shares import Selection, select
 from nlj.analysis.tables_2x2 import DIRECTION_NAMES
 from nlj.analysis.traced_evidence import check_family
-from nlj.analysis.two_graphs import GENERATIVE
+from nlj.analysis.two_graphs import EITHER, GENERATIVE
 from nlj.dataset.options import DataOptions
 from nlj.inference.results import Accuracy
 from nlj.io.table import Data, Groups, Marks, Names, as_list
-from nlj.judgments.agreement import make_folds, score
+from nlj.judgments.agreement import ALL, make_folds, score
 from nlj.judgments.conditions import Columns, Conditions, RatedRows, read_rows
 from nlj.judgments.contenders import Contenders, find_contenders
 from nlj.judgments.correlations import correlation
@@ -79,7 +79,7 @@ class Ratings:
 
     @property
     def shares(self) -> pd.DataFrame:
-        """Each theory's `share` of the people, from `lower` to `upper`; and the probability that `people_differ`."""
+        """Each theory's `share` of the people, from `lower` to `upper`; `probability_differ`; and `people_differ`."""
         return self._selected.shares
 
     @property
@@ -176,6 +176,8 @@ def _score_groups(
     each_group = zip(conditions, folds, contenders.by_group(conditions, folds), strict=True)
     for own, own_folds, theories in tracked(each_group, "Scoring", groups.size):
         found = score(own, [theory.values for theory in theories], own_folds, level, seed)
+        if ALL in found[0] and len(set(own.direction == EITHER)) > 1:  # support is a probability there, else log odds
+            found[0][ALL]["raw_r"][[theory.name == "support" and bool(theory.prior) for theory in theories]] = np.nan
         scored.append(Scored(own, theories, own_folds.unit, *found))
     return scored
 

@@ -30,7 +30,7 @@ def plot(result: Any, kind: str | None = None, *, ax: Where = None) -> Figure:
     if isinstance(result, nlj.Ratings):
         return ratings.of_ratings(result, kind, ax)
     if isinstance(result, nlj.JudgmentFit):
-        return judgments.of_fit(result, kind, ax=ax)
+        return judgments.of_fit(result, kind, result.level, ax)
     if isinstance(result, nlj.Graphs):
         return graphs.of_graphs(result, kind, ax)
     if isinstance(result, nlj.Sweep):
@@ -39,6 +39,8 @@ def plot(result: Any, kind: str | None = None, *, ax: Where = None) -> Figure:
         raise InputError(f"a {type(result).__name__} has one kind of figure: leave out kind")
     if isinstance(result, pd.DataFrame):
         return _of_frame(result, ax)
+    if isinstance(result, nlj.JudgmentComparison):
+        return judgments.of_rivals(result, ax)
     if isinstance(result, nlj.HiddenFit):
         return hidden.links(result, ax)
     if isinstance(result, nlj.Fit):

@@ -6,7 +6,8 @@ from matplotlib.figure import Figure
 
 from nlj.judgments.correlations import correlation
 from nlj.judgments.networks import JudgmentFit
-from nlj.plots import Where, columns_before, weights
+from nlj.judgments.rivals import JudgmentComparison
+from nlj.plots import Where, columns_before, results, weights
 from nlj.plots.means import MOST_BLOCKS, Block, Prediction, group_title, people_and_theories, score_note
 from nlj.util.errors import InputError
 
@@ -32,11 +33,16 @@ def of_fit(fit: JudgmentFit, kind: str | None = None, level: float = 0.95, ax: W
     return people_and_theories(blocks, ["Fitted network"], "question", level, ax)
 
 
+def of_rivals(comparison: JudgmentComparison, ax: Where = None) -> Figure:
+    """Each network's probability by BIC."""
+    return results.comparison(comparison.scores.assign(log_evidence=comparison.scores.bic / -2), ax)
+
+
 def of_queries(queries: pd.DataFrame, model: str, level: float = 0.95, ax: Where = None) -> Figure:
     return people_and_theories([_block("probability judgments", queries)], [model], "question", level, ax)
 
 
 def _block(title: str, queries: pd.DataFrame) -> Block:
     rating, sd, n, predicted = queries[["rating", "sd", "n", "predicted"]].to_numpy(float).T
-    note = score_note(float(correlation(predicted, rating, np.ones(len(rating)))), len(rating))
+    note = "means: " + score_note(float(correlation(predicted, rating, np.ones(len(rating)))), len(rating))
     return Block(title, queries.question.tolist(), rating, sd, n, [Prediction(predicted, note)])

@@ -36,7 +36,7 @@ def _named(frame: pd.DataFrame, keys: list[str]) -> pd.Series:
     names = pd.Series("", frame.index)
     for key in keys:
         if frame[key].nunique(dropna=False) > 1:
-            prefix = "" if key in ("truth", "model") else f"{key.removeprefix('true_')} = "
+            prefix = f"{key}: " if key in ("truth", "model") else f"{key.replace('true_', 'true ', 1)} = "
             names += frame[key].map(lambda value, prefix=prefix: "" if pd.isna(value) else f", {prefix}{value}")
     return names.str.removeprefix(", ")
 
@@ -48,18 +48,20 @@ def _check(lines: int, count: int) -> None:
 
 def _curves(summary: pd.DataFrame, guides: dict[str, float | None], ax: Where) -> Figure:
     """A panel for each measure in `guides`, with its reference line: against the trials, or else as bars."""
-    names = _named(summary, [key for key in columns_before(summary, "replicates") if key != "trials"])
+    size = "participants" if "participants" in summary and summary.participants.nunique() > 1 else "trials"
+    names = _named(summary, [key for key in columns_before(summary, "replicates") if key != size])
     count = names.nunique()
     _check(count, 1)
-    by_trials = "trials" in summary and summary.trials.nunique() > 1
+    by_trials = size in summary and summary[size].nunique() > 1
     figure, grid = panels(len(guides), 3, (7 / len(guides) ** 0.7, 3.5 + count / 12), ax)
     for axes, (measure, guide) in zip(grid, guides.items(), strict=True):
         if by_trials:
             lines = [
-                _line(axes, own, measure, place) for place, (_, own) in enumerate(summary.groupby(names, sort=False))
+                _line(axes, own, size, measure, place)
+                for place, (_, own) in enumerate(summary.groupby(names, sort=False))
             ]
-            axes.set(xscale="log", xlabel="trials in each cell", ylabel=_MEASURES[measure])
-            trials = sorted(summary.trials.unique())
+            axes.set(xscale="log", xlabel=size.replace("trials", "trials in each cell"), ylabel=_MEASURES[measure])
+            trials = sorted(map(int, summary[size].dropna().unique()))
             ticks = trials[:: 1 + len(trials) // _MOST_TICKS]
             axes.set_xticks(ticks, list(map(str, ticks)))
             axes.xaxis.set_minor_locator(NullLocator())
@@ -74,9 +76,9 @@ def _curves(summary: pd.DataFrame, guides: dict[str, float | None], ax: Where) -
     return figure
 
 
-def _line(axes: Axes, rows: pd.DataFrame, measure: str, place: int) -> Line2D:
-    rows = rows.sort_values("trials")
-    return axes.plot(rows.trials, rows[measure], **style(place).points() | style(place).line)[0]
+def _line(axes: Axes, rows: pd.DataFrame, size: str, measure: str, place: int) -> Line2D:
+    rows = rows.sort_values(size)
+    return axes.plot(rows[size], rows[measure], **style(place).points() | style(place).line)[0]
 
 
 def _recovery(summary: pd.DataFrame, ax: Where) -> Figure:

@@ -5,16 +5,18 @@ import pandas as pd
 
 from nlj.analysis.integrals import Integrator, integrators
 from nlj.analysis.maxima import maximise
+from nlj.analysis.pooling import Pooling, pooled_evidence
 from nlj.dataset.datasets import Dataset
 from nlj.dataset.descriptions import Description
 from nlj.dataset.gaps import KEEP
 from nlj.dataset.options import DataOptions
 from nlj.dataset.selection import select_rows
 from nlj.inference.optimise.intervals import drop_for
-from nlj.inference.results import Accuracy
+from nlj.inference.results import Accuracy, Integrals
 from nlj.io.notation import intervened_on
 from nlj.io.table import DO_PREFIX
 from nlj.model.graph import Graph
+from nlj.model.logits import logit, sigmoid
 from nlj.model.named_priors import parse_prior
 from nlj.model.priors import Prior
 from nlj.queries.network import Network
@@ -27,9 +29,9 @@ from nlj.util.errors import InputError, TooLargeError
 from nlj.util.messages import suggestion
 from nlj.util.values import fold
 
-_DATA_SET = "the data set"
-_SHARD_CELLS, _MOST_IN_A_SHARD = 2**21, 2**9
-_COINS, _WEIGHTS, _GAPS = range(3)
+_DATA_SET, _PARTICIPANT = "the data set", "participant"
+_SHARD_CELLS, _MOST_IN_A_SHARD, _MOST_POOLED = 2**21, 2**9, 2**6
+_COINS, _WEIGHTS, _GAPS, _PEOPLE = range(4)
 """Streams of random numbers."""
 
 
@@ -39,7 +41,7 @@ def needs_cases(spec: Spec, models: list[Description]) -> bool:
     is_set = {fold(intervened_on(name)) for name in spec["design"] if intervened_on(name)}
     return (
         any(len(model.formulas) > 1 for model in models)
-        or any("missing" in truth for truth in spec["truth"])
+        or any("missing" in truth or "participants" in truth for truth in spec["truth"])
         or any(effect.level is not None or fold(effect.column) in is_set for effect in effects)
         or bool(spec["analysis"].get("hidden"))
     )
@@ -58,25 +60,36 @@ class CaseDraws:
 
         has_design = truth.cells.columns or truth.cells.causes
         self._sampler = WorldSampler(self._graph, truth.cells.frame if has_design else None)
-        check_sample_size(self._graph, self._sampler.size * trials)
-        self._rows = np.repeat(np.arange(self._sampler.size), trials)
+        self._people = truth.people.get("participants", 1)
+        if truth.people and _PARTICIPANT in map(fold, [*truth.cells.columns, *self._graph.indicators_of]):
+            raise InputError(f"the column {_PARTICIPANT} numbers the participants: rename that variable")
+        self._pooling = Pooling(_PARTICIPANT, analysis.get("vary", [])) if analysis.get("pool") else None
+        check_sample_size(self._graph, self._sampler.size * trials * self._people)
+        self._rows = np.tile(np.repeat(np.arange(self._sampler.size), trials), self._people)
         """For each case of a data set, its row of the design."""
 
         # One data set is read now, so that a bad model is refused before the sweep starts.
         _, example = self._draw(np.arange(1))
-        self._integrators(self._datasets(analysis["compare"], example))
+        self._integrators(compared := self._datasets(analysis["compare"], example))
+        if self._pooling:
+            self._pooling.check_names([dataset.graph for dataset in compared])
         self.fitted = [self._datasets([text], example)[0].graph for text in analysis["fit"]]
 
     def shard_size(self, columns: int) -> int:
-        return shard_size(min(_SHARD_CELLS // (len(self._rows) * len(self._graph.indicators)), _MOST_IN_A_SHARD))
+        most = _MOST_POOLED if self._pooling else _MOST_IN_A_SHARD
+        return shard_size(min(_SHARD_CELLS // (len(self._rows) * len(self._graph.indicators)), most))
 
     def _datasets(self, texts: list[str], cases: pd.DataFrame) -> list[Dataset]:
         """A data set for each of some models that are compared, or for one."""
         if not (models := list(map(Description.of_text, texts))):
             return []
         hidden = [effect.column for model in models for effect in model.effects if fold(effect.column) in self._hidden]
-        selection = select_rows(models, cases, DataOptions(by=_DATA_SET, missing=KEEP, hidden=hidden))
-        return selection.datasets(models)
+        options = DataOptions(by=_DATA_SET, missing=KEEP, hidden=hidden)
+        if self._pooling:
+            options = self._pooling.grouping(options)
+        elif self._truth.people:
+            cases = cases.drop(columns=_PARTICIPANT)
+        return select_rows(models, cases, options).datasets(models)
 
     def _integrators(self, datasets: list[Dataset]) -> list[Integrator]:
         analysis = self._analysis
@@ -91,6 +104,8 @@ class CaseDraws:
         cases = pd.concat(frames, ignore_index=True)
         cases = cases.drop(columns=[name for name in cases if fold(name) in self._hidden])
         cases = cases.assign(**dict.fromkeys(sorted(self._trial_columns), 1))
+        if self._truth.people:
+            cases[_PARTICIPANT] = 1 + np.arange(len(cases)) // (len(self._rows) // self._people) % self._people
         cases[_DATA_SET] = data_sets.repeat(len(self._rows))
         return np.concatenate(weights), cases
 
@@ -104,7 +119,8 @@ class CaseDraws:
         weights = self._truth.weights.at(point, quantiles)
 
         start = first * len(self._rows)
-        by_case = self._graph.by_feature(weights).T.repeat(len(self._rows), axis=1)
+        by_person = self._of_people(weights, key, first) if self._truth.people else weights
+        by_case = self._graph.by_feature(by_person).T.repeat(len(self._rows) // self._people, axis=1)
         cases = self._sampler.table(np.tile(self._rows, count), by_case, [*key, _COINS], start)
         if self._truth.missing:
             for column, (node, *_) in self._graph.indicators_of.items():
@@ -113,11 +129,27 @@ class CaseDraws:
                     cases[column] = cases[column].convert_dtypes().mask(is_lost)
         return weights, cases
 
+    def _of_people(self, typical: np.ndarray, key: list[int], first: int) -> np.ndarray:
+        """`[person, weight]`, data set after data set: normal logits around those of `typical[data set, weight]`."""
+        from scipy.special import ndtri
+
+        with np.errstate(divide="ignore"):
+            means = logit(typical.repeat(self._people, axis=0))
+        quantiles = uniforms([*key, _PEOPLE], first * self._people * typical.shape[1], means.size)
+        offsets = ndtri(quantiles.clip(np.finfo(float).tiny)).reshape(means.shape)
+        return sigmoid(means + self._truth.people["spread"] * offsets)
+
+    def _evidence(self, dataset: Dataset, integrator: Integrator, size: int) -> Integrals:
+        if not self._pooling:
+            return integrator.of_blocks(dataset.blocks(integrator.prior.kinds), size)
+        accuracy = Accuracy(self._analysis["tolerance"], self._spec["seed"])
+        return pooled_evidence(dataset, self._pooling, parse_prior(self._analysis["prior"]), integrator, accuracy)
+
     def analyse(self, data_sets: np.ndarray, batch: int | None, most: int) -> Analysed:
         weights, cases = self._draw(data_sets)
         datasets = self._datasets(self._analysis["compare"], cases)
         compared = [
-            integrator.of_blocks(dataset.blocks(integrator.prior.kinds), len(data_sets))
+            self._evidence(dataset, integrator, len(data_sets))
             for dataset, integrator in zip(datasets, self._integrators(datasets), strict=True)
         ]
         fitted = [self._fits(*model, cases) for model in zip(self._analysis["fit"], self.fitted, strict=True)]

@@ -89,7 +89,7 @@ class ModelExperiment:
         self._fit_columns = [_FitColumns(graph, truth) for graph in self._draws.fitted]
 
         labels = {"truth": truth.text} | ({"causes": len(truth.cells.causes)} if spec["causes"] else {})
-        labels |= {"trials": trials} | ({"missing": truth.missing} if truth.missing else {})
+        labels |= {"trials": trials} | ({"missing": truth.missing} if truth.missing else {}) | truth.people
         grid = truth.weights.grid
         self.conditions = pd.DataFrame(labels, grid.index).join(grid.add_prefix("true_"))
         self.drawn = [f"true_{name}" for name in truth.reported]

@@ -10,7 +10,15 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from nlj.util.errors import InputError, TooLargeError
-from nlj.util.limits import MAX_CELL_TRIALS, MAX_CROSSED_CELLS, MAX_REPLICATES, MAX_SPEC_BYTES, MAX_SWEPT_CAUSES
+from nlj.util.limits import (
+    MAX_CELL_TRIALS,
+    MAX_CROSSED_CELLS,
+    MAX_EXPERIMENTS,
+    MAX_REPLICATES,
+    MAX_SIMULATED_PARTICIPANTS,
+    MAX_SPEC_BYTES,
+    MAX_SWEPT_CAUSES,
+)
 from nlj.util.messages import suggestion
 from nlj.util.values import fold, parse_value
 
@@ -105,7 +113,7 @@ def _checked(given: Mapping[str, Any]) -> Spec:
         "seed": _whole(top.get("seed", 0), "seed", 0, 2**63 - 1),
         "replicates": _whole(top["replicates"], "replicates", 1, MAX_REPLICATES),
         "design": _design(top.get("design", {})),
-        "truth": [_truth(truth) for truth in listed(top["truth"])],
+        "truth": [own for truth in listed(top["truth"]) for own in _with_people(truth)],
         "analysis": _analysis(top["analysis"]),
     }
     for key, most in (("trials", MAX_CELL_TRIALS), ("causes", MAX_SWEPT_CAUSES)):
@@ -118,6 +126,11 @@ def _checked(given: Mapping[str, Any]) -> Spec:
         )
     if False in of_background and not spec["trials"]:
         raise InputError("the spec needs trials: the number in each cell")
+    has_people = ["participants" in truth for truth in spec["truth"]]
+    if spec["analysis"].get("pool") and not all(has_people):
+        raise InputError("pool needs participants in each truth")
+    if spec["analysis"].get("likelihood") and any(has_people):
+        raise InputError("participants have no one set of true weights: leave out likelihood")
     return spec
 
 
@@ -140,8 +153,27 @@ def _design(given: Any) -> dict[str, list[Any]]:
     return columns
 
 
-def _truth(given: Any) -> dict[str, Any]:
-    truth = keyed(given, ("formula", "weights", "missing", "background"), "truth")
+def _with_people(given: Any) -> list[dict[str, Any]]:
+    """A truth for each number of participants and each spread."""
+    truth = keyed(given, ("formula", "weights", "missing", "background", "participants", "spread"), "truth")
+    sizes, spreads = truth.pop("participants", None), truth.pop("spread", None)
+    truth = _truth(truth)
+    if sizes is None and spreads is None:
+        return [truth]
+    if sizes is None or spreads is None or "background" in truth:
+        raise InputError("a truth with participants has a formula, and a spread: the sd of their weights' logits")
+    sizes = distinct_values(
+        [_whole(x, "participants", 1, MAX_SIMULATED_PARTICIPANTS) for x in listed(sizes)], "participants"
+    )
+    spreads = distinct_values([*map(_number, listed(spreads))], "spread")
+    if any(type(spread) not in (int, float) or spread < 0 for spread in spreads):
+        raise InputError(f"spread must be numbers from 0 up, not {spreads!r:.60}")
+    if len(sizes) * len(spreads) > MAX_EXPERIMENTS:
+        raise TooLargeError(f"participants × spread is past the limit of {MAX_EXPERIMENTS:,}")
+    return [truth | {"participants": size, "spread": spread} for spread in spreads for size in sizes]
+
+
+def _truth(truth: dict[str, Any]) -> dict[str, Any]:
     if truth.keys() == {"background"}:
         return {"background": _table(truth["background"], "the truth's background")}
     if "background" in truth or not isinstance(truth.get("formula"), str):
@@ -161,18 +193,22 @@ def _truth(given: Any) -> dict[str, Any]:
 
 def _analysis(given: Any) -> dict[str, Any]:
     known = ("compare", "prior", "combine", "tolerance", "fit", "level", "likelihood", "hidden", "background")
-    analysis = keyed(given, known, "analysis")
+    analysis = keyed(given, (*known, "pool", "vary"), "analysis")
     if "background" in analysis:
         if len(analysis) > 1 or not (models := _table(analysis["background"], "the analysis's background")):
             raise InputError("an analysis with background has a table for each model in it, and no other key")
         return {"background": {name: _table(model, f"the model {name}") for name, model in models.items()}}
     kinds = {"prior": str | dict, "combine": str, "tolerance": int | float, "level": float, "likelihood": bool}
-    for key, kind in kinds.items():
+    for key, kind in (kinds | {"pool": bool}).items():
         if key in analysis and not isinstance(analysis[key], kind):  # type: ignore[arg-type]
             raise InputError(f"{key} in the analysis cannot be {analysis[key]!r:.60}")
     formulas = {key: _texts(analysis.get(key, []), key) for key in ("compare", "fit")}
     if not (any(formulas.values()) or analysis.get("likelihood")):
         raise InputError("the analysis needs compare, fit, likelihood or background")
     defaults = {"prior": "uniform", "combine": "noisy-logical", "tolerance": None, "level": 0.95, "likelihood": False}
-    hidden = {"hidden": _texts(analysis["hidden"], "hidden")} if "hidden" in analysis else {}
-    return formulas | defaults | analysis | formulas | hidden
+    if analysis.get("pool") and (formulas["fit"] or not formulas["compare"]):
+        raise InputError("pooled weights are compared, and have no one best fit: with pool, give compare and no fit")
+    if "vary" in analysis and not analysis.get("pool"):
+        raise InputError("vary names the weights that are pooled: add pool = true")
+    names = {key: _texts(analysis[key], key) for key in ("hidden", "vary") if key in analysis}
+    return formulas | defaults | analysis | formulas | names

@@ -107,14 +107,23 @@ class Sweep:
 
     def fewest_trials(self, power: float = 0.8, threshold: float = THRESHOLD) -> pd.DataFrame:
         """The fewest of the spec's trials from which a model's power stays at `power` or more; missing if none do."""
+        return self._fewest("trials", power, threshold)
+
+    def fewest_participants(self, power: float = 0.8, threshold: float = THRESHOLD) -> pd.DataFrame:
+        """As `fewest_trials`, of the truth's participants."""
+        if "participants" not in self.conditions:
+            raise InputError("no truth in the spec has participants")
+        return self._fewest("participants", power, threshold)
+
+    def _fewest(self, size: str, power: float, threshold: float) -> pd.DataFrame:
         if not 0 < power <= 1:
             raise InputError(f"the power must be above 0 and at most 1, as in 0.8, not {power}")
         curves = self.power(threshold)
-        keys = [*self.conditions.columns.drop("trials"), "model"]
+        keys = [*self.conditions.columns.drop(size), "model"]
         curve = curves.groupby(keys, sort=False, dropna=False).ngroup()
-        last_miss = curves.trials.where(~(curves.power >= power), 0).groupby(curve).transform("max")
-        reached = curves[curves.trials > last_miss].sort_values("trials").groupby(curve)[["trials", "power"]].first()
-        return curves[keys].groupby(curve).head(1).reset_index(drop=True).join(reached).astype({"trials": "Int64"})
+        last_miss = curves[size].where(~(curves.power >= power), 0).groupby(curve).transform("max")
+        reached = curves[curves[size] > last_miss].sort_values(size).groupby(curve)[[size, "power"]].first()
+        return curves[keys].groupby(curve).head(1).reset_index(drop=True).join(reached).astype({size: "Int64"})
 
     def recovery(self) -> pd.DataFrame:
         """For each model, the share of data sets in which it is `best`, with ties split; and its mean `probability`."""

@@ -110,6 +110,8 @@ class Truth:
     def __init__(self, spec: Spec, given: dict[str, Any], causes: int, naming: Naming) -> None:
         self.text = given["formula"]
         self.missing = given.get("missing", 0)
+        self.people = {key: given[key] for key in ("participants", "spread") if key in given}
+        """How many there are in a data set, and the standard deviation of their weights' logits."""
         self.naming = naming
         model = Description.of_text(self.text)
         columns = spec["design"] or ({} if causes else _every_state(self.text))

@@ -25,6 +25,8 @@ from nlj.util.limits import MAX_POOLED_POINTS
 from nlj.util.sums import along, log_sum_exp
 
 _MOST_GRIDS, _PATIENCE, _FINER = 40, 8, 1.3
+_FIRST_BLURS = {1: 4, 2: 2}
+"""The first grids are wide, and only find the posterior, so their logits are so many times further apart."""
 _LEAST_ERROR, _CHANCE_SHARE = 1e-6, 0.1
 _BLOCK_ENTRIES = 2**18
 _TINY = 1e-290
@@ -58,7 +60,7 @@ class Grid:
         self._shape = logits[0].shape
         weights = Weights.of_logits(np.reshape(logits, (len(axes), -1)))
         self._factors = [chunk.log_factors(pool.structure, weights) for chunk in pool.chunks]
-        logs = sum(in_host_threads(self._log_product, self._shares(self._blocks)))
+        logs = reduce(np.add, in_host_threads(self._log_product, self._shares(self._blocks)))
         logs = reduce(np.add, (along(k, len(axes), axis.log_mass) for k, axis in enumerate(axes)), logs)
         self.log_evidence = float(log_sum_exp(logs.ravel(), 0))
         self.masses = np.exp(logs - self.log_evidence)
@@ -136,14 +138,17 @@ def _grids(pool: Pool) -> Iterator[Grid]:
     windows, fineness, spent = [Window() if varies else COMMON for varies in pool.varies], 1.0, 0
     outcomes = max(len(np.concatenate(chunk.tables)) for chunk in pool.chunks)
     for count in range(1, _MOST_GRIDS):
-        axes = [Axis(window, prior, sharpest, fineness) for window, prior in zip(windows, pool.priors, strict=True)]
+        blur = _FIRST_BLURS.get(count, 1)
+        axes = [
+            Axis(window, prior, sharpest * blur, fineness) for window, prior in zip(windows, pool.priors, strict=True)
+        ]
         populations, points = _sizes(axes)
         spent += pool.size * (populations + points) + points * outcomes
         if spent > POOLING_BUDGET or max(populations, points * outcomes / 8) > MAX_POOLED_POINTS:
             return
         grid = Grid(pool, axes)
         before, windows = windows, grid.windows()
-        if all(map(Window.is_near, windows, before)):
+        if blur == 1 and all(map(Window.is_near, windows, before)):
             yield grid
             fineness *= _FINER
         elif count % _PATIENCE == 0:  # a coarse grid may swing between two windows
@@ -162,8 +167,8 @@ def refined(pool: Pool, goal: float) -> tuple[Grid, Grid, float]:
         for grid in _grids(pool):
             grids = [*grids[-2:], grid]
             changes = abs(np.diff([each.log_evidence for each in grids]))
-            if len(changes):  # two may agree by chance, so the change before counts too
-                error = max(changes[-1], changes[0] * _CHANCE_SHARE, _LEAST_ERROR)
+            if len(changes):  # two may agree by chance, so the change before and the goal count too
+                error = max(changes[-1], changes[0] * _CHANCE_SHARE, goal * _CHANCE_SHARE, _LEAST_ERROR)
             if error <= goal and (len(grids) > 2 or sum(pool.varies) > 2):
                 break
     if len(grids) < 2:

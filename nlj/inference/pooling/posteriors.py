@@ -17,7 +17,7 @@ from nlj.model.logits import sigmoid
 from nlj.util.backend import on_device
 from nlj.util.errors import ConvergenceError, InputError
 
-_GOAL, _MOST_ERROR = 0.003, 0.1
+_GOAL, _MOST_ERROR = 0.01, 0.1
 """In the log evidence. A grid that is off by more than the second gives way to NUTS."""
 _FINER = 8
 """A distribution function has so many points for each node."""
@@ -74,14 +74,14 @@ def pooled_posteriors(pool: Pool, method: str, options: Draws) -> tuple[list[Blo
 
     with np.errstate(all="ignore"):
         by_weight = list(map(_marginals, *_of_groups(grid), *_of_groups(coarser)))
-        typical = [own for (own,) in map(_marginals, *_of_population(grid), *_of_population(coarser))]
+        of_typical = [own for (own,) in map(_marginals, *_of_population(grid), *_of_population(coarser))]
     places = [(chunk, group) for chunk, own in enumerate(pool.chunks) for group in range(own.size)]
     groups = [
         posterior("adaptive", Marginals(list(own), np.zeros(0)), partial(_drawn, grid, *place, options))
         for place, own in zip(places, zip(*by_weight, strict=True), strict=True)
     ]
     spreads = np.array([window.spread for window in grid.windows()])
-    return groups, Population(posterior("adaptive", Marginals(typical, np.zeros(0)), None), spreads)
+    return groups, Population(posterior("adaptive", Marginals(of_typical, np.zeros(0)), None), spreads)
 
 
 def _of_groups(grid: Grid) -> tuple[list[Nodes], list[np.ndarray]]:
