@@ -20,8 +20,8 @@ FUNCTIONS = {
     "compare": "compare evidence compare_subsets",
     "support": "support causal_support",
     "fit": "fit posterior Fit.summary Fit.posterior Fit.predict Posterior.summary Posterior.predict Posterior.density",
-    "learn": "learn Fit.summary",
-    "graphs": "graphs Graphs.next Graphs.best",
+    "learn": "learn Fit.summary HiddenFit.summary",
+    "graphs": "graphs Graphs.next Graphs.best Graphs.choices Graphs.shares Graphs.accuracy",
     "query": "network Network.query Network.log_prob Circuit.log_prob",
     "explain": "Network.explain",
     "next-test": "Network.next_test",
@@ -33,14 +33,15 @@ FUNCTIONS = {
     "background": "Background Background.learn Background.predict Sampling Learned.predict Learned.summary",
     "ratings": "ratings fit_judgments",
     "simulate": "simulate circuit Circuit.sample Circuit.with_weights Network.sample Network.with_weights",
-    "sweep": "sweep Sweep.power Sweep.fewest_trials Sweep.recovery Sweep.estimates Sweep.scores Sweep.rows Sweep.data",
+    "sweep": "sweep Sweep.power Sweep.fewest_trials Sweep.fewest_participants "
+    "Sweep.recovery Sweep.estimates Sweep.scores Sweep.rows Sweep.data",
 }
 """What each command calls, if that is not just the function of its own name."""
 ELSEWHERE = {"plot", "Circuit.log_likelihood"}
 """The option --plot; and what fit or compare gives for a formula whose weights are fixed."""
 OF_THE_TERMINAL = {"json", "out", "plot", "figure", "save", "show", "sheet", "device"}
 CHOOSE_A_FUNCTION = {"subsets", "posterior", "node", "set", "log_prob", "predict", "predict_cause", "data"}
-OF_PYTHON = {"progress", "rows", "causes", "sampling", "model", "ax", "shape", "effect", "points"}
+OF_PYTHON = {"progress", "rows", "causes", "sampling", "model", "ax", "shape", "effect", "points", "key"}
 RENAMED = {"priors": "prior", "theories": "theory"}
 RENAMED_IN = {
     "background": {"effects": "predict_effects"},

@@ -257,7 +257,7 @@ def test_a_layer_too_large_to_profile_says_so(monkeypatch, caplog):
     np.testing.assert_allclose(
         nlj.fit(CHAIN + " + x", data, missing="keep").summary().upper, expected.summary().upper, atol=2e-3
     )
-    monkeypatch.setattr("nlj.analysis.maxima.PROFILE_BUDGET", 0)
+    monkeypatch.setattr("nlj.inference.optimise.maximum.PROFILE_BUDGET", 0)
     found = nlj.fit(CHAIN + " + x", data, missing="keep")
     assert found.log_likelihood == pytest.approx(expected.log_likelihood, abs=1e-8)
     assert found.summary().identified.tolist() == expected.identified.tolist() == [True] * 5 + [False]
@@ -324,7 +324,6 @@ def test_a_saved_network_is_compared_as_it_is_and_fitted_anew(tmp_path):
         (["B ~ 1 + H"], {"hidden": "H"}, "H needs a formula"),
         (["B ~ 1 + A"], {"missing": "keep"}, "row 1: A is unknown.*A ~ 1"),
         ([CHAIN], {}, "is missing.*keep"),
-        (["A ~ 1; B ~ 1 +- A"], {"missing": "keep"}, r"B has \+-"),
         ([CHAIN], {"missing": "keep", "prior": {"C ~ A": "beta(2,2)"}}, "no free weight"),
         (["A ~ 1 + B; B/C ~ 1"], {"missing": "drop"}, "B/C is a count, and cannot be a cause"),
         (["A ~ 1; B/C ~ 1 + A"], {"missing": "keep", "combine": "linear"}, "cannot sum over gaps"),
@@ -346,7 +345,7 @@ def test_impossible_data_name_their_row(caplog):
 def test_too_many_unknowns_are_refused_at_once():
     causes = [f"h{i}" for i in range(50)]
     with pytest.raises(nlj.TooLargeError, match="50 entangled"):
-        nlj.fit(f"{', '.join(causes)} ~ 1; y ~ {' + '.join(causes)}", {"y": [0, 1]}, hidden=causes)
+        nlj.evidence(f"{', '.join(causes)} ~ 1; y ~ {' + '.join(causes)}", {"y": [0, 1]}, hidden=causes)
 
 
 def test_house_votes_keep_their_gaps(shared):

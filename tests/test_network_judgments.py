@@ -55,7 +55,8 @@ def test_a_held_out_person_is_predicted_by_the_others_of_their_group():
     held_out = 10 * fit.rows.held_out.to_numpy().reshape(ratings.shape)
     assert held_out[0] == pytest.approx(ANSWERS(least(ratings[1:3].mean(0)).x), abs=0.01)
     assert held_out[4] == pytest.approx(ANSWERS(least(ratings[3]).x), abs=0.01)
-    assert np.isnan(held_out[5]).all()
+    assert fit.scores.held_out.tolist() == ["participant", "participant", "question"]
+    assert fit.scores.held_out_rmse[2] > fit.scores.rmse[2]
     assert 10 * fit.scores.held_out_rmse[1] == pytest.approx(np.sqrt(((held_out - ratings)[3:5] ** 2).mean()))
 
 

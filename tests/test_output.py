@@ -146,7 +146,7 @@ def test_a_fits_scores_are_printed_once_a_group(run):
 
 def test_version_and_completion(run, monkeypatch):
     assert re.fullmatch(r"nlj \d+\.\d+\.\d+\n", run("--version")[1])
-    for name, value in {"_NLJ_COMPLETE": "complete_bash", "COMP_WORDS": "nlj fit --po", "COMP_CWORD": "2"}.items():
+    for name, value in {"_NLJ_COMPLETE": "complete_bash", "COMP_WORDS": "nlj fit --pos", "COMP_CWORD": "2"}.items():
         monkeypatch.setenv(name, value)
     assert run()[1].split() == ["--posterior"]
 

@@ -18,6 +18,7 @@ from nlj.cli.options import (
     DataFile,
     DoColumn,
     Gaps,
+    Level,
     ModelPrior,
     Na,
     Plot,
@@ -69,6 +70,7 @@ def graphs(
     judged: Annotated[str | None, typer.Option(metavar="COLUMN", help="The graph that was judged.")] = None,
     true: Annotated[str | None, typer.Option(metavar="COLUMN", help="The true graph, for accuracy.")] = None,
     participant: Annotated[str | None, typer.Option(metavar="COLUMN", help="Fit each one's choices alone.")] = None,
+    level: Level = 0.95,
     do: DoColumn = None,
     by: By = None,
     by_trial: Annotated[bool, typer.Option("--by-trial", help="Weigh after each row, for learning curves.")] = False,
@@ -125,7 +127,7 @@ def graphs(
     views = {
         View.next: lambda: result.next(most),
         View.choices: lambda: result.choices(judged, participant),
-        View.shares: lambda: result.shares(judged, participant or "participant"),
+        View.shares: lambda: result.shares(judged, participant or "participant", level),
         View.accuracy: lambda: result.accuracy(str(true), judged),
     }
     records = views[show]() if show in views else getattr(result, show)

@@ -96,7 +96,10 @@ def design_of(model: Description, causes: Table) -> Dataset:
     """A model on a table of its causes, before any effect has been seen. A column that an effect has is not read."""
     names = [name for effect in model.effects for name in (effect.column, effect.trials) if name]
     outcomes: dict[str, int | str] = {causes[name].name if name in causes else name: 0 for name in names}
-    outcomes |= {effect.column: OTHER_LEVEL for effect in model.effects if effect.level is not None}
+    for effect in (effect for effect in model.effects if effect.level is not None):
+        # A column with a formula for each level may have no other.
+        has_several = outcomes.get(effect.column, 0) != 0 and effect.has_named_level
+        outcomes[effect.column] = str(effect.level) if has_several else OTHER_LEVEL
     table = Table(causes.frame.assign(**outcomes), causes.notation)
     return select_rows([model], table, DataOptions()).dataset(model)
 

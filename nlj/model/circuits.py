@@ -13,6 +13,7 @@ from jax.typing import ArrayLike
 
 from nlj.model import dense, rowwise
 from nlj.model.alternatives import Frozen, disagree, frozen, thawed
+from nlj.model.conditions import OTHER_LEVEL
 from nlj.model.logits import as_weights, checked_logits, leaf_of, with_leaf
 from nlj.model.structure import Structure
 from nlj.model.ties import Tie
@@ -354,7 +355,8 @@ def with_levels_in_order(circuits: Sequence[Circuit]) -> list[Circuit]:
             places[effect.column, effect.states].append(place)
     for (column, states), own in places.items():
         own_circuits = sorted((circuits[place] for place in own), key=lambda x: states.index(x.structure.effect.level))
-        for place, state, each in zip(own, states, own_circuits, strict=False):
+        named = [state for state in states if state != OTHER_LEVEL]
+        for place, state, each in zip(own, named, own_circuits, strict=False):
             if states.index(each.structure.effect.level) > states.index(state):
                 raise InputError(f"{each.effect} is tried only where {column}[{state}] is not: add that one's circuit")
             found[place] = each

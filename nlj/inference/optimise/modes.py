@@ -130,7 +130,8 @@ class Search:
 
     def spare_starts(self, rounds: int, count: int) -> Number:
         """`[round, weight, start]`: the last `count` starts of up to so many of the rounds after the first."""
-        return self.starts[1 : 1 + rounds, : self.weights, -count:, 0]
+        places = np.arange(-count, 0) % self.starts.shape[2]  # a costly likelihood's rounds may have fewer
+        return self.starts[1 : 1 + rounds, : self.weights, :, 0][..., places]
 
     def only_from(self, weights: np.ndarray) -> "Search":
         starts = self.starts[:1, :, :1].copy()
