@@ -70,6 +70,12 @@ def test_accuracy_is_drawn_beside_the_true_graphs_probability():
     np.testing.assert_allclose(people.get_ydata(), CHOICES.true.eq(CHOICES.judged).groupby(CHOICES.trial).mean())
 
 
+def test_learning_curves_follow_each_problems_own_best_graph():
+    result = nlj.graphs(CHOICES, by=["participant", "problem"], by_trial=True, **KNOWN)
+    best = result.graphs.query("trials == 4").groupby(["participant", "problem"]).probability.max()
+    assert nlj.plot(result).axes[0].lines[0].get_ydata()[-1] == pytest.approx(best.mean())
+
+
 def test_design_takes_graphs_as_they_are_printed():
     written = nlj.design(["A ~ 1; B ~ 1 + A", "A ~ 1; B ~ 1"])
     pd.testing.assert_frame_equal(nlj.design(["A>B", "none"]), written)
@@ -97,6 +103,7 @@ def test_ratings_say_whether_people_differ(followers):
     assert result.shares.people_differ[0] == (followers < 30)
     assert result.shares.share[0] == pytest.approx(followers / 30, abs=0.08)
     assert result.people.probability.sum() == pytest.approx(30)
+    assert result.ranking.r.tolist() == sorted(result.scores.r, reverse=True)
 
 
 def test_people_under_another_name_are_not_taken_for_conditions():

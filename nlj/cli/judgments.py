@@ -21,7 +21,7 @@ from nlj.cli.options import (
     column_names,
     marks,
 )
-from nlj.cli.output import showing
+from nlj.cli.output import showing, writes_file
 from nlj.util.errors import InputError, check_level
 
 
@@ -83,8 +83,8 @@ def ratings(
     scale: Annotated[float | None, typer.Option(help="The rating that means certainty.", show_default="100")] = None,
     folds: Annotated[int | None, typer.Option(help="Of participants, each held out once.", show_default="5")] = None,
     show: Annotated[
-        View, typer.Option(help="shares says who follows which theory; queries is for --network.")
-    ] = View.scores,
+        View | None, typer.Option(help="shares says who follows which theory; queries is for --network.")
+    ] = None,
     by: By = None,
     cells: CellColumns = None,
     level: Level = 0.95,
@@ -104,6 +104,7 @@ def ratings(
     nlj ratings judgments.csv --network 'a, b ~ 1{rate}; e ~ 1 + a{w} + b{w}' --by participant
     """
     _check_options(locals())
+    is_brief, show = not (show or as_json or writes_file()), show or View.scores
     source = nlj.File(data, sheet)
     options: dict[str, Any] = {"rating": rating, "participant": participant, "by": column_names(by)}
     options |= {"missing": missing, "na": marks(na), "seed": seed}
@@ -136,7 +137,7 @@ def ratings(
         level=level,
         **options,
     )
-    with showing(getattr(result, show), as_json):
+    with showing(result.ranking if is_brief else getattr(result, show), as_json):
         if plot:
             from nlj.plots import ratings, save
 

@@ -58,6 +58,15 @@ class Ratings:
     def _repr_html_(self) -> str:
         return as_html(_TITLE, self.scores)
 
+    @property
+    def ranking(self) -> pd.DataFrame:
+        """Each theory's main `scores` over all its directions, with the highest `r` of each group first."""
+        names = self.scores.columns[: self.scores.columns.get_loc("direction")].tolist()
+        overall = self.scores.drop_duplicates(names, keep="last")
+        group = overall.groupby(names[:-2] or np.zeros(len(overall)), sort=False).ngroup()
+        ranked = overall.iloc[np.lexsort([-overall.r, group])].reset_index(drop=True)
+        return ranked[[*names, "conditions", "r", "lower", "upper", "held_out_r", "held_out_rmse"]]
+
     @cached_property
     def _of_people(self) -> ByPerson:
         return self._each_person()

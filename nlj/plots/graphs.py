@@ -76,10 +76,20 @@ def _draw_edges(axes: Axes, nodes: list[str], probability: np.ndarray) -> None:
 
 
 def learning_curves(result: Graphs, of_edges: bool, ax: Where = None) -> Figure:
-    """The probabilities of the likeliest graphs, or edges, after each trial. Groups are averaged."""
+    """The probabilities of the likeliest graphs, or edges, after each trial. Groups are averaged; where they end on
+    different graphs, by each one's own order at its end."""
     records = result.edges if of_edges else result.graphs
     names = records.cause + ">" + records.effect if of_edges else records.graph
     places = np.arange(len(records)).reshape(len(result.labels["row"]), -1)
+    if not of_edges:
+        starts = np.diff(np.asarray(result.labels["trials"]), prepend=np.inf) <= 0
+        at_the_end = records.probability.to_numpy()[places[np.roll(starts, -1)]]
+        ranks = np.argsort(-at_the_end, axis=1, kind="stable")[:, :_MOST_CURVES]
+        if len(set(ranks[:, 0])) > 1:
+            chosen = np.take_along_axis(places, ranks[starts.cumsum() - 1], 1)
+            titles = [f"ranked {rank + 1} at the end" for rank in range(ranks.shape[1])]
+            curves = records[[*result.labels, "probability"]].iloc[chosen.ravel()]
+            return results.learning_curves(curves.assign(model=titles * len(chosen)), ax, "graph")
     # An early lead counts, though the last word counts for more.
     weight = np.nansum((records.probability * records.trials).to_numpy()[places], axis=0)
     likeliest = np.argsort(-weight, kind="stable")[:_MOST_CURVES]

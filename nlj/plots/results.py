@@ -58,7 +58,7 @@ def comparison(result: pd.DataFrame, ax: Where = None) -> Figure:
     if by:
         dots_in_rows(axes, probability.ravel(), np.tile(np.arange(len(names)), len(first)))
         axes.set(
-            xlim=(-0.02, 1.02), xlabel=f"probability of the model in each of {len(first):,} groups, and its median"
+            xlim=(-0.02, 1.02), xlabel=f"probability of the model\nin each of {len(first):,} groups, and its median"
         )
     else:
         axes.bar_label(axes.barh(range(len(names)), probability[0], color=BLUE), fmt="%.3g", padding=3)
@@ -88,7 +88,7 @@ def term_probabilities(terms: pd.DataFrame, ax: Where = None) -> Figure:
     axes.set(xlim=(0, 1), xlabel="probability that the model has the term")
     if len(terms) > len(names):
         dots_in_rows(axes, terms.probability, codes)
-        axes.set(xlim=(-0.02, 1.02), xlabel=f"{axes.get_xlabel()} in each group, and its median")
+        axes.set(xlim=(-0.02, 1.02), xlabel=f"{axes.get_xlabel()}\nin each group, and its median")
     else:
         axes.bar_label(axes.barh(range(len(names)), terms.probability, color=BLUE), fmt="%.3g", padding=3)
     name_rows(axes, [term_name(name) for name in names])

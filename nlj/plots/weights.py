@@ -69,7 +69,7 @@ def spread(summary: pd.DataFrame, ax: Where) -> Figure:
     dots_in_rows(axes, summary.weight, rows)
     name_rows(axes, labels)
     groups = np.bincount(rows).max()
-    axes.set(xlim=(-0.02, 1.02), xlabel="weight" + f" in each of {groups:,} groups, and its median" * bool(groups > 1))
+    axes.set(xlim=(-0.02, 1.02), xlabel="weight" + f"\nin each of {groups:,} groups, and its median" * bool(groups > 1))
     return figure
 
 
