@@ -158,3 +158,19 @@ def test_command_line(run):
     assert (status, len(json.loads(out)), Path("z.png").exists()) == (0, 25, True)
     assert "did you mean 'colour'" in run("background", "panel.csv", "--cause", "1", "--features", "color")[2]
     assert "--cause" in run("background", "panel.csv")[2]
+
+
+@pytest.mark.parametrize("known", [{"features": {"f": [0, 1, 0, 2, 0]}}, {"categories": [0, 1, 0, 2, 0]}])
+def test_a_small_panel_compiles_nothing_and_agrees_with_the_compiled_kernel(known, compiles, request):
+    model = nlj.Background(generative=True, alpha=[0.5, 2])
+
+    def beliefs():
+        found = model.infer(["?", 1], [[1, 0, None, 1, "?"], [0, 0, None, 1, "?"]], **known)
+        together = model.infer("?", [1, 0, None, 1, "?"], together=True, **known).together
+        return np.concatenate([np.ravel(x) for x in (found.probability, found.prevented, found.cause, together)])
+
+    in_numpy = beliefs()
+    assert not compiles
+    request.getfixturevalue("compiled")
+    assert beliefs() == pytest.approx(in_numpy, abs=1e-12)
+    assert compiles

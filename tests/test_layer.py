@@ -199,3 +199,15 @@ def test_counts_as_a_distribution():
     distribution = nlj.NoisyLogical(model, x, total_count=trials)
     assert np.asarray(distribution.log_prob(events)) == pytest.approx(binom.logpmf(events, trials, model(x)), abs=1e-5)
     assert np.asarray(distribution.sample(jax.random.key(0), (4000,))).mean(0) == pytest.approx([0, 2.7, 2], abs=0.1)
+
+
+def test_plain_values_name_their_states_beside_traced_ones():
+    """The levels are numbers, so that a name could pass for a place."""
+    net = nlj.network(
+        "dose[1] ~ 1{0.2}; dose[2] ~ 1{0.5}; dose[3] ~ 1{1}; y ~ dose[2]{0.9} + dose[3]{0.3} + age[>50]{0.1}"
+    )
+    plain = {"dose": np.array([2, 1, np.nan, 3]), "age": [60, 60, 20, 20]}
+    expected = net.log_prob(plain | {"y": [1] * 4})
+    assert np.asarray(jax.jit(lambda y: net.log_prob(plain | {"y": y}))(1)) == pytest.approx(expected, abs=1e-5)
+    distribution = nlj.NoisyLogical(net, {"age": 20}, do={"dose": 2})
+    assert np.exp(distribution.log_prob(np.array([np.nan, 1]))) == pytest.approx(0.9)

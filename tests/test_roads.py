@@ -10,6 +10,7 @@ import pandas as pd
 import pytest
 from every_level import LevelTosses
 from messy_problems import EFFECTS, random_problem
+from scipy.special import logit
 
 import nlj
 
@@ -223,6 +224,92 @@ def test_a_question_about_levels(seed, run):
         assert_same(
             np.exp(net.log_prob(given | dict(best[unknown]), do=do) - net.log_prob(given, do=do)), best.probability
         )
+
+
+@pytest.mark.parametrize("seed", [0, 1, 2, 3, 4, 6])
+def test_a_pooled_marginal_likelihood(seed, run):
+    problem = random_problem(seed, size=30)
+    text, rows = problem.text, problem.rows
+    vary = nlj.fit(text, rows, **problem.options).weights.index[-1]
+    options = problem.options | {"pool": "g", "vary": vary}
+    found = nlj.evidence(text, rows, **options).log_evidence
+
+    for model in unfitted_models(text).values():
+        assert_same(nlj.evidence(model, rows, **options).log_evidence, found)
+    for model, table, own in other_tables(problem).values():
+        assert_same(nlj.evidence(model, table, **options | own).log_evidence, found)
+    pooling = ["--pool", "g", "--vary", vary]
+    assert_same(printed(run, "compare", "rows.csv", text, *flags(options), *pooling).log_evidence, [found])
+    twice = pd.concat([rows.assign(lab=1), rows[::-1].assign(lab=2)])
+    assert_same(nlj.evidence(text, twice, by="lab", **options).log_evidence, [found] * 2)
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_at_least_one_is_or_and_all_is_and(seed, run):
+    problem = random_problem(seed, size=30)
+    rows, options = problem.rows, problem.options
+    terms = ["A{w}", "site[b]{w}", "age[>50]"]
+    rows.to_csv("rows.csv", index=False)
+    for least, sign in ((1, " + "), (3, " & ")):
+        counted, spelt = (
+            f"{problem.effect} ~ 1 + {right}"
+            for right in (f"atleast({least}, {', '.join(terms)})", f"({sign.join(terms)})")
+        )
+        expected = nlj.evidence(spelt, rows, **options).log_evidence
+        for model in (counted, *unfitted_models(counted).values()):
+            assert_same(nlj.evidence(model, rows, **options).log_evidence, expected)
+        assert_same(printed(run, "compare", "rows.csv", counted, *flags(options)).log_evidence, [expected])
+        fits = [nlj.fit(model, rows, by="g", **options).log_likelihood for model in (counted, spelt)]
+        assert_same(*fits)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_levels_on_data(seed, run):
+    """The rows are another network's, so they fit badly."""
+    rng, truth = (
+        np.random.default_rng(seed),
+        nlj.network("A ~ 1{0.5}; y[a] ~ 1{0.6} - A{0.9}; y[b] ~ 1{0.5}; y[c] ~ 1{1}; z ~ 1{0.4}"),
+    )
+    text = "A ~ 1; y[a] ~ 1{0.1} + A{w}; y[b] ~ 1 + A{w}; y[c] ~ 1{1}; z ~ 1{0.2} + y[b] - y[c]{0.5}"
+    rows = truth.sample(30, seed=seed).astype(object).mask(rng.random((30, 3)) < 0.15 * (seed % 2))
+    rows["do_y"] = rows.y.where(rng.random(30) < 0.2)
+    rows.to_csv("rows.csv", index=False)
+    found, evidence = (job(text, rows, missing="keep") for job in (nlj.fit, nlj.evidence))
+    assert_same(np.sum(found.network.log_prob(rows)), found.log_likelihood)
+    counts = rows.value_counts(dropna=False).reset_index(name="n")
+    roads = [(model, rows, None) for model in unfitted_models(text).values()] + [
+        (text, "rows.csv", None),
+        (text, counts, "n"),
+    ]
+    for model, table, count in roads:
+        assert_same(nlj.fit(model, table, missing="keep", count=count).weights, found.weights, 1e-5)
+        assert_same(nlj.evidence(model, table, missing="keep", count=count).log_evidence, evidence.log_evidence)
+    assert_same(printed(run, "compare", "rows.csv", text, "--missing", "keep").log_evidence, [evidence.log_evidence])
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_diagnosis(seed, run):
+    rng, truth = np.random.default_rng(seed), LevelTosses(seed, measured=False)
+    net, (asked, _, seen, forced) = nlj.network(truth.text), rng.permutation(list(truth.formulas)).tolist()
+    do = {forced: truth.value(rng, forced)}
+    given = {seen: truth.table({}, do, [seen]).idxmax()}
+    exact, tests = net.query(given, do=do, ask=asked), net.next_test(given, asked, do=do).set_index("variable")
+    sampled = net.query(given, do=do, ask=asked, method="sampled")
+    assert_same(sampled, exact.to_numpy(), 0.03)
+    nlj.save(net, "net.json")
+    truth.as_table([(given, do)]).to_csv("cases.csv", index=False)
+    records = printed(run, "next-test", "net.json", "cases.csv", "--ask", asked).set_index("variable")
+    assert_same(records.information[tests.index], tests.information)
+
+    # The same network as a layer: traced, through logits, and as a distribution.
+    layer = net.with_logits(logit(np.asarray(net.weights)).clip(-800, 800))
+    traced = jax.jit(lambda net: net.query(given, do=do, ask=asked))(layer)
+    assert_same([traced[entry] for entry in exact.index], exact.to_numpy(), 1e-4)
+    case = [
+        truth.states[name].index(given[name]) if name in given else np.nan
+        for name in nlj.NoisyLogical(net, do=do).effects
+    ]
+    assert_same(nlj.NoisyLogical(net, do=do).log_prob(np.array(case)), net.log_prob(given, do=do), 1e-4)
 
 
 SLIPS = {

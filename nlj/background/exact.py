@@ -2,7 +2,8 @@
 
 import math
 from collections.abc import Callable, Sequence
-from functools import lru_cache, partial
+from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import jax
@@ -13,17 +14,19 @@ from jax import Array, lax
 from nlj.background import panel_kernel as kernel
 from nlj.background.beliefs import Beliefs, refuse_impossible
 from nlj.background.hyperparameters import CIRCUIT, Gamma, Hyperparameters
-from nlj.background.panel_kernel import Panel, Setting
+from nlj.background.panel_kernel import Panels, Setting
 from nlj.background.panels import ASKED, OFF, ON, PanelData
 from nlj.background.partition_moves import FeatureModel, membership
 from nlj.background.partitions import Features, Lattice, lattice_cost, log_crp, make_lattice
 from nlj.likelihood.gates import log_zero
 from nlj.model.priors import Beta, Fixed
-from nlj.util.backend import on_device
+from nlj.util import costs
+from nlj.util.backend import Number, run
 from nlj.util.blocks import block_length, bucket, padded_places
 from nlj.util.distinct import distinct, distinct_flags
 from nlj.util.errors import TooLargeError
 from nlj.util.limits import MAX_EFFECTS_AS_PRINTED, MAX_LATTICE_ENTRIES
+from nlj.util.operations import for_each
 
 PATIENT_WORK = 4e12
 """In multiply-adds of a matrix product, of which a CPU does some 3e10 a second: the most when exact is asked for."""
@@ -33,6 +36,8 @@ _ELEMENTWISE = 40
 _OPERATIONS, _ARRAYS = 10, 8
 """Each effect and point of the grid takes so many operations, and holds so many numbers."""
 _FEWEST_POINTS = 16
+_FIXED_STEPS = 20
+"""Outside its loops, a kernel makes as many NumPy calls as this many of their steps."""
 _BLOCKS_A_CALL = 4
 
 
@@ -42,10 +47,18 @@ class OutOfReachError(TooLargeError):
 
 
 class Job(NamedTuple):
-    """A kernel over batches of settings and panels, and the numbers that it holds for one of each."""
+    """A kernel over batches of settings and panels, with what it needs for one of each."""
 
-    run: Callable[[Setting, Panel], tuple[kernel.Beliefs, Array]]
+    kernel: Callable[[Setting, Panels, Any], tuple[kernel.Beliefs, Number]]
+    """It gives beliefs `[setting, panel, …]`, and whether each setting's sums stayed in range."""
+    arrays: Any
+    """The kernel's third argument."""
     entries: int
+    """The numbers that it holds."""
+    products: float
+    """The multiply-adds that it takes."""
+    numpy_steps: float
+    """The steps of its loops, for each setting."""
 
 
 def infer(
@@ -70,8 +83,7 @@ def infer(
     size = states.shape[1]
     job, grid, panels, type_of = plan(settings, observations, features, as_printed, together, most_work)
     order = np.argsort(type_of, kind="stable")
-    with on_device():
-        found, in_range = _in_batches(job, grid, panels)
+    found, in_range = _in_batches(job, grid, panels)
     if not in_range.all():
         raise OutOfReachError("the partitions' weights span more than floating point can hold")
     if (impossible := ~(found.log_evidence > log_zero(np.float64) / 2)).any():
@@ -91,7 +103,7 @@ def infer(
 class Plan(NamedTuple):
     job: Job
     grid: Setting
-    panels: Panel
+    panels: Panels
     """Their effects are in the stable order of their types."""
     type_of: np.ndarray
 
@@ -154,13 +166,13 @@ def stack_settings(settings: tuple[Hyperparameters, ...], effects: int, categori
     )
 
 
-def make_panels(observations: PanelData) -> Panel:
+def make_panels(observations: PanelData) -> Panels:
     cause, states = observations.cause, observations.states
     options = np.stack([cause == ON, cause != OFF], axis=1)[:, : 1 + (cause == ASKED).any()]
-    return Panel((states == ON).astype(float), (states == OFF).astype(float), options.astype(float))
+    return Panels((states == ON).astype(float), (states == OFF).astype(float), options.astype(float))
 
 
-def _points(grid: Setting, panels: Panel) -> int:
+def _points(grid: Setting, panels: Panels) -> int:
     hidden = 1 if grid.generative_strength is None else 1 + grid.generative_strength.shape[-1]
     return panels.cause.shape[1] * grid.cause_strength.shape[-1] * grid.preventer_strength.shape[-1] * hidden
 
@@ -170,25 +182,29 @@ def _check(work: float, most_work: float) -> None:
         raise OutOfReachError(f"it needs {min(work, 1e300):.1e} operations, and the limit is {most_work:.0e}")
 
 
-def _known(grid: Setting, panels: Panel, categories: np.ndarray, most_work: float) -> Job:
+def _known(grid: Setting, panels: Panels, categories: np.ndarray, most_work: float) -> Job:
     points = _points(grid, panels) * grid.preventer_rate.shape[-1]
     size = len(categories)
-    _check(points * size * _OPERATIONS * _ELEMENTWISE, most_work)
+    products = points * size * _OPERATIONS * _ELEMENTWISE
+    _check(products, most_work)
     block = min(points, block_length(_ARRAYS * size))
-    run = partial(_run_known, category=categories, categories=int(categories.max()) + 1, block=block)
-    return Job(run, _ARRAYS * size * block)
+    return Job(_Known(int(categories.max()) + 1, block), categories, _ARRAYS * size * block, products, _FIXED_STEPS)
 
 
-@partial(jax.jit, static_argnames=("categories", "block"))
-def _run_known(
-    grid: Setting, panels: Panel, category: Array, categories: int, block: int
-) -> tuple[kernel.Beliefs, Array]:
-    one = partial(kernel.known_categories, CIRCUIT, category=category, categories=categories, block=block)
-    return jax.vmap(jax.vmap(one, (None, 0)), (0, None))(grid, panels), jnp.ones(len(grid.alpha), bool)
+@dataclass(frozen=True)
+class _Known:
+    categories: int
+    block: int
+
+    def __call__(self, grid: Setting, panels: Panels, category: Number) -> tuple[kernel.Beliefs, Number]:
+        def one(setting: Setting) -> tuple[kernel.Beliefs, bool]:
+            return kernel.known_categories(CIRCUIT, setting, panels, category, self.categories, self.block), True
+
+        return for_each(one, grid)
 
 
 def _unknown(
-    grid: Setting, panels: Panel, features: Features, type_of: np.ndarray, together: bool, most_work: float
+    grid: Setting, panels: Panels, features: Features, type_of: np.ndarray, together: bool, most_work: float
 ) -> Job:
     sizes = tuple(np.bincount(type_of).tolist())
     columns = 2 * grid.preventer_rate.shape[-1]
@@ -208,21 +224,27 @@ def _unknown(
     lattice = make_lattice(sizes, split)
     types = features._replace(has=features.has[distinct([type_of], len(type_of))[1]])
     block = min(points, block_length(per_point, least=_FEWEST_POINTS))
-    run = partial(_run_unknown, types=types, lattice=lattice, sizes=sizes, block=block, together=together)
-    return Job(run, block * per_point + sets * (columns + len(lattice.difference)))
+    entries = block * per_point + sets * (columns + len(lattice.difference))
+    steps = _FIXED_STEPS + (1 + together) * len(lattice.pairs) + len(lattice.difference) + 2 * len(type_of)
+    return Job(_Unknown(sizes, block, together), (types, lattice), entries, of_lattice + of_points, steps)
 
 
-@partial(jax.jit, static_argnames=("sizes", "block", "together"))
-def _run_unknown(
-    grid: Setting, panels: Panel, types: Features, lattice: Lattice, sizes: tuple[int, ...], block: int, together: bool
-) -> tuple[kernel.Beliefs, Array]:
-    def one(setting: Setting) -> tuple[kernel.Beliefs, Array]:
-        return kernel.unknown_categories(CIRCUIT, setting, panels, types, lattice, sizes, block, together)
+@dataclass(frozen=True)
+class _Unknown:
+    sizes: tuple[int, ...]
+    block: int
+    together: bool
 
-    return jax.vmap(one)(grid)
+    def __call__(
+        self, grid: Setting, panels: Panels, arrays: tuple[Features, Lattice]
+    ) -> tuple[kernel.Beliefs, Number]:
+        def one(setting: Setting) -> tuple[kernel.Beliefs, Number]:
+            return kernel.unknown_categories(CIRCUIT, setting, panels, *arrays, self.sizes, self.block, self.together)
+
+        return for_each(one, grid)
 
 
-def _as_printed(grid: Setting, panels: Panel, features: Features) -> Job:
+def _as_printed(grid: Setting, panels: Panels, features: Features) -> Job:
     size = len(features.has)
     if size > MAX_EFFECTS_AS_PRINTED:
         raise TooLargeError(
@@ -231,8 +253,8 @@ def _as_printed(grid: Setting, panels: Panel, features: Features) -> Job:
     points = _points(grid, panels) * grid.preventer_rate.shape[-1]
     partitions = all_partitions(size)
     at_once = min(len(partitions), block_length(_ARRAYS * size * points))
-    run = partial(_run_as_printed, features=features, partitions=partitions, at_once=at_once, block=points)
-    return Job(run, _ARRAYS * size * points * at_once + len(partitions) * size**2)
+    entries = _ARRAYS * size * points * at_once + len(partitions) * size**2
+    return Job(_AsPrinted(at_once, points), (features, partitions), entries, math.inf, len(partitions))
 
 
 def all_partitions(size: int) -> np.ndarray:
@@ -244,47 +266,61 @@ def all_partitions(size: int) -> np.ndarray:
     return partitions
 
 
-@partial(jax.jit, static_argnames=("at_once", "block"))
-def _run_as_printed(
-    grid: Setting, panels: Panel, features: Features, partitions: Array, at_once: int, block: int
-) -> tuple[kernel.Beliefs, Array]:
-    """Each partition's own posterior, averaged with weights that have seen the features but not the effects."""
-    size = partitions.shape[1]
+@dataclass(frozen=True)
+class _AsPrinted:
+    """Each partition's own posterior, averaged with weights that have seen the features but not the effects.
 
-    def one(setting: Setting, panel: Panel) -> kernel.Beliefs:
-        def given(partition: Array) -> tuple[Array, kernel.Beliefs]:
-            members = membership(partition, size, panel.on)
-            of_features = FeatureModel(features, setting.concentration, 1.0).by_category(members).sum()
-            log_prior = log_crp(members.sum(1), setting.alpha) + of_features
-            beliefs = kernel.known_categories(CIRCUIT, setting, panel, partition, size, block)
-            return log_prior, beliefs._replace(sets=members.T @ members)
+    It is always compiled.
+    """
 
-        log_priors, beliefs = lax.map(given, partitions, batch_size=at_once)
-        weights = jax.nn.softmax(log_priors, where=beliefs.log_evidence > log_zero(log_priors.dtype) / 2)
-        means = (jnp.tensordot(weights, x, 1) for x in beliefs[1:])
-        return kernel.Beliefs(beliefs.log_evidence.max(), *means)
+    at_once: int
+    block: int
 
-    return jax.vmap(jax.vmap(one, (None, 0)), (0, None))(grid, panels), jnp.ones(len(grid.alpha), bool)
+    def __call__(self, grid: Setting, panels: Panels, arrays: tuple[Features, Array]) -> tuple[kernel.Beliefs, Number]:
+        features, partitions = arrays
+        count, size = panels.on.shape
+
+        def one(setting: Setting) -> tuple[kernel.Beliefs, bool]:
+            def given(partition: Array) -> tuple[Array, kernel.Beliefs]:
+                members = membership(partition, size, panels.on)
+                of_features = FeatureModel(features, setting.concentration, 1.0).by_category(members).sum()
+                log_prior = log_crp(members.sum(1), setting.alpha) + of_features
+                beliefs = kernel.known_categories(CIRCUIT, setting, panels, partition, size, self.block)
+                pairs = jnp.broadcast_to(members.T @ members, (count, size, size))
+                return jnp.full(count, log_prior), beliefs._replace(sets=pairs)
+
+            log_priors, beliefs = lax.map(given, partitions, batch_size=self.at_once)
+            weights = jax.nn.softmax(log_priors, axis=0, where=beliefs.log_evidence > log_zero(log_priors.dtype) / 2)
+            means = (jnp.einsum("zp,zp...->p...", weights, x) for x in beliefs[1:])
+            return kernel.Beliefs(beliefs.log_evidence.max(0), *means), True
+
+        return for_each(one, grid)
 
 
-def _in_batches(job: Job, grid: Setting, panels: Panel) -> tuple[kernel.Beliefs, np.ndarray]:
+def _in_batches(job: Job, grid: Setting, panels: Panels) -> tuple[kernel.Beliefs, np.ndarray]:
+    count, settings = len(panels.on), len(grid.alpha)
+    work = settings * (count * job.products / costs.PRODUCTS_PER_WORK + job.numpy_steps * costs.GRID_STEP_WORK)
+    small = costs.is_small(work, costs.PANEL_COMPILES)
+
+    def step(size: int, room: int) -> int:
+        return min(size, room) if small or size > room else bucket(size, 4)
+
     room = block_length(job.entries / _BLOCKS_A_CALL)
-    count = len(panels.on)
-    panel_step = bucket(count, 4) if count <= room else room
-    room = max(1, room // panel_step)
-    settings = len(grid.alpha)
-    setting_step = bucket(settings, 4) if settings <= room else room
+    panel_step = step(count, room)
+    setting_step = step(settings, max(1, room // panel_step))
 
     def batch(tree: Any, some: np.ndarray) -> Any:
         return jax.tree.map(lambda x: x.take(some, axis=0), tree)
 
     def joined(parts: list[Any], axis: int) -> Any:
-        return jax.tree.map(lambda *x: np.concatenate([np.asarray(part) for part in x], axis), *parts)
+        return jax.tree.map(lambda *x: np.concatenate(x, axis), *parts)
 
     rows = []
     for some_settings in padded_places(settings, setting_step):
         chosen = batch(grid, some_settings)
-        row = [job.run(chosen, batch(panels, some)) for some in padded_places(count, panel_step)]
+        row = [
+            run(job.kernel, small, chosen, batch(panels, some), job.arrays) for some in padded_places(count, panel_step)
+        ]
         rows.append((joined([beliefs for beliefs, _ in row], 1), row[0][1]))
     beliefs, in_range = joined(rows, 0)
     return jax.tree.map(lambda x: x[:settings, :count], beliefs), in_range

@@ -17,10 +17,11 @@ from numpyro.distributions import constraints
 from nlj.background.hyperparameters import CIRCUIT, Gamma, Hyperparameters
 from nlj.background.panel_kernel import effect_chances, mix_preventers
 from nlj.background.partition_moves import FeatureModel, log_seats, membership
-from nlj.background.partitions import HIGHEST, log_crp
+from nlj.background.partitions import log_crp
 from nlj.likelihood.gates import Chance, hidden_state
 from nlj.model.priors import Beta, Fixed
 from nlj.util.backend import Number
+from nlj.util.operations import matmul
 
 TINY = 1e-300
 """Stands for a probability of 0, which only weights fixed at 0 or 1 give: moves subtract log-likelihoods."""
@@ -167,7 +168,7 @@ class Explanation(NamedTuple):
         free, blocked = self.chances.p[..., None]
         effect = (1 - prevented) * free + prevented * blocked
         effect, prevented = ((posterior[:, None] * x).sum(0).T for x in (effect, prevented))
-        return effect, prevented, jnp.matmul(self.scenarios, posterior, precision=HIGHEST)
+        return effect, prevented, matmul(self.scenarios, posterior)
 
 
 def safe_log(x: Array, tiny: float = TINY) -> Array:
@@ -201,6 +202,6 @@ def explain(trials: Trials, weights: Weights, partition: Array, tiny: float = TI
         log_prior = log_prior[:, None] + _log_rates(weights.generative_rate, tiny)[None, :, None]
     if_on, if_off = (safe_log(x, tiny)[:, :, None] for x in chances)
     by_effect = trials.on[None, None] * if_on + trials.off[None, None] * if_off
-    sums = jnp.einsum("pstn,kn->pskt", by_effect, membership(partition, trials.slots, trials.on), precision=HIGHEST)
+    sums = jnp.einsum("pstn,kn->pskt", by_effect, membership(partition, trials.slots, trials.on), precision="highest")
     log_slots, prevented = mix_preventers(sums, rates[:, None, None, None])
     return Explanation(chances, rates, log_prior.reshape(-1, len(trials.on)) + log_slots.sum(1), prevented, scenarios)

@@ -11,8 +11,9 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from nlj.background.partitions import HIGHEST, Features, log_crp, log_dirichlet
+from nlj.background.partitions import Features, log_crp, log_dirichlet
 from nlj.util.backend import Number
+from nlj.util.operations import matmul
 
 _TRIALS_AT_ONCE = 8
 
@@ -25,7 +26,7 @@ class FeatureModel(NamedTuple):
 
     def by_category(self, members: Array) -> Array:
         """`[feature]`: the log-probability of its values if it is relevant, for `members[slot, object]`."""
-        counts = jnp.matmul(members, self.features.has, precision=HIGHEST)
+        counts = matmul(members, self.features.has)
         return log_dirichlet(counts, self.features.feature_of, self.concentration).sum(0)
 
     def mix(self, by_category: Array) -> tuple[Array, Array]:
@@ -38,7 +39,7 @@ class FeatureModel(NamedTuple):
     def log_predictive(self, counts: Array, sizes: Array, has: Array) -> Array:
         """`[slot, feature]`: the log-probability of one more object's values in categories with these counts."""
         feature_of = self.features.feature_of
-        alike = jnp.matmul(counts * has[None], feature_of, precision=HIGHEST)
+        alike = matmul(counts * has[None], feature_of)
         return jnp.log((alike + self.concentration) / (sizes[:, None] + self.concentration * feature_of.sum(0)[None]))
 
 
@@ -54,7 +55,7 @@ class Target(NamedTuple):
 
     def log_odds(self, members: Array) -> Array:
         """`[slot, trial]`: the posterior log-odds of each category's preventer."""
-        return self.log_rates[1] - self.log_rates[0] + jnp.matmul(members, self.log_ratios, precision=HIGHEST)
+        return self.log_rates[1] - self.log_rates[0] + matmul(members, self.log_ratios)
 
     def log_density(self, members: Array) -> Array:
         """The log-density, up to a constant."""
@@ -102,7 +103,7 @@ def membership(partition: Array, slots: int, like: Array) -> Array:
 
 def _tally(target: Target, members: Array) -> _Tally:
     log_odds = target.log_odds(members)
-    counts = jnp.matmul(members, target.features.features.has, precision=HIGHEST)
+    counts = matmul(members, target.features.features.has)
     return _Tally(members.sum(1), counts, log_odds, _both_chances(log_odds))
 
 

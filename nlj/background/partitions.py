@@ -9,15 +9,11 @@ import math
 from functools import lru_cache
 from typing import NamedTuple
 
-import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
-from jax.scipy.special import gammaln
-from jax.typing import ArrayLike
 
-from nlj.util.backend import Number
+from nlj.util.backend import Number, namespace, put, scan
+from nlj.util.operations import log_gamma, matmul, segment_sum, without_gradient
 
-HIGHEST = lax.Precision.HIGHEST
 _GATHER_COST, _STEP_COST = 40, 10**5
 """Fetching an entry of the triangular matrix, and one step of a loop, take as long as so many multiply-adds."""
 
@@ -31,24 +27,25 @@ class Features(NamedTuple):
     """`[level, feature]`, 0 or 1."""
 
 
-def log_dirichlet(counts: Array, feature_of: Array, concentration: ArrayLike) -> Array:
+def log_dirichlet(counts: Number, feature_of: Number, concentration: Number) -> Number:
     """`[…, feature]`: the log-probability of one category's values, from its counts `[…, level]`.
 
     With K levels, concentration β and n objects it is Γ(Kβ) / Γ(Kβ + n) · Π Γ(β + count) / Γ(β).
     """
     widths = feature_of.sum(0) * concentration
     widths = widths.reshape((1,) * (counts.ndim - 1) + widths.shape)
-    levels = jnp.matmul(gammaln(counts + concentration) - gammaln(concentration), feature_of, precision=HIGHEST)
-    return levels + gammaln(widths) - gammaln(jnp.matmul(counts, feature_of, precision=HIGHEST) + widths)
+    levels = matmul(log_gamma(counts + concentration) - log_gamma(concentration), feature_of)
+    return levels + log_gamma(widths) - log_gamma(matmul(counts, feature_of) + widths)
 
 
-def log_crp(sizes: Array, alpha: ArrayLike) -> Array:
+def log_crp(sizes: Number, alpha: Number) -> Number:
     """The log-probability of a partition into categories of these sizes, of which some may be empty.
 
     For n objects it is Γ(α) / Γ(α + n) · Π α·(size − 1)!, Ewens's formula.
     """
-    categories = jnp.where(sizes > 0, jnp.log(alpha) + gammaln(jnp.maximum(sizes, 1)), 0).sum(-1)
-    return categories + gammaln(alpha) - gammaln(alpha + sizes.sum(-1))
+    xp = namespace(sizes, alpha)
+    categories = xp.where(sizes > 0, xp.log(alpha) + log_gamma(xp.maximum(sizes, 1)), 0).sum(-1)
+    return categories + log_gamma(alpha) - log_gamma(alpha + sizes.sum(-1))
 
 
 class Lattice(NamedTuple):
@@ -84,67 +81,68 @@ def _ordered_pairs(sizes: tuple[int, ...]) -> np.ndarray:
     return pairs[np.argsort(pairs[:, 0], kind="stable")].astype(np.int32)
 
 
-def category_weights(lattice: Lattice, types: Features, concentration: ArrayLike, alpha: ArrayLike) -> Array:
+def category_weights(lattice: Lattice, types: Features, concentration: Number, alpha: Number) -> Number:
     """α·g at each point, times a factor for each object that keeps the sums in range and cancels from every ratio."""
+    xp = namespace(lattice.counts)
 
-    def log_weights(counts: Array) -> Array:
-        values = jnp.matmul(counts, types.has, precision=HIGHEST)
-        arrangements = gammaln(jnp.maximum(counts.sum(1), 1)) - gammaln(counts + 1).sum(1)
-        return log_dirichlet(values, types.feature_of, concentration).sum(1) + arrangements + jnp.log(alpha)
+    def log_weights(counts: Number) -> Number:
+        values = matmul(counts, types.has)
+        arrangements = log_gamma(xp.maximum(counts.sum(1), 1)) - log_gamma(counts + 1).sum(1)
+        return log_dirichlet(values, types.feature_of, concentration).sum(1) + arrangements + xp.log(alpha)
 
-    counts = jnp.asarray(lattice.counts)
+    counts = lattice.counts
     sizes = counts[-1]
     # Per object, the larger of two terms of its type's sum: one category for all, and one for each.
-    together = log_weights(jnp.diag(sizes)) / sizes
-    apart = log_weights(jnp.eye(len(sizes), dtype=sizes.dtype)) - gammaln(sizes + 1) / sizes
-    tilt = lax.stop_gradient(jnp.maximum(together, apart))
-    return jnp.exp(log_weights(counts) - jnp.matmul(counts, tilt, precision=HIGHEST)).at[0].set(0)
+    together = log_weights(xp.diag(sizes)) / sizes
+    apart = log_weights(xp.eye(len(sizes), dtype=sizes.dtype)) - log_gamma(sizes + 1) / sizes
+    tilt = without_gradient(xp.maximum(together, apart))
+    return put(xp.exp(log_weights(counts) - matmul(counts, tilt)), 0, 0)
 
 
-def partition_sums(lattice: Lattice, weights: Array, shares: Array) -> Array:
+def partition_sums(lattice: Lattice, weights: Number, shares: Number) -> Number:
     """`[point, share]`: the coefficients of exp(share·Σ weight(d)·tᵈ).
 
     Differentiating the exponential gives each coefficient from those below it. Along the inner types that is a
     convolution, done as a product with a triangular matrix.
     """
-    inner = len(lattice.difference)
-    degrees = jnp.asarray(lattice.counts).sum(1).reshape(-1, inner)
-    convolve = jnp.where(lattice.difference[None] >= 0, weights.reshape(-1, inner)[:, lattice.difference], 0)
+    xp, inner = namespace(weights), len(lattice.difference)
+    degrees = lattice.counts.sum(1).reshape(-1, inner)
+    convolve = xp.where(lattice.difference[None] >= 0, weights.reshape(-1, inner)[:, lattice.difference], 0)
 
-    def first_row(sums: Array, point: Array) -> tuple[Array, None]:
+    def first_row(sums: Number, point: Number) -> tuple[Number, None]:
         steps = convolve[0, point] * (1 - degrees[0] / degrees[0, point])
-        return sums.at[point].set(shares * jnp.matmul(steps, sums, precision=HIGHEST)), None
+        return put(sums, point, shares * matmul(steps, sums)), None
 
-    def later_rows(sums: Array, pair: Array) -> tuple[Array, None]:
+    def later_rows(sums: Number, pair: Number) -> tuple[Number, None]:
         point, below = pair
-        part = jnp.matmul(convolve[point - below], sums[below], precision=HIGHEST)
-        scale = (degrees[point, 0] - degrees[below, 0]) / jnp.maximum(degrees[point, 0], 1)
-        return lax.dynamic_update_index_in_dim(sums, sums[point] + part * (scale * shares)[None], point, 0), None
+        part = matmul(convolve[point - below], sums[below])
+        scale = (degrees[point, 0] - degrees[below, 0]) / xp.maximum(degrees[point, 0], 1)
+        return put(sums, point, sums[point] + part * (scale * shares)[None]), None
 
-    first, _ = lax.scan(first_row, jnp.zeros((inner, len(shares)), weights.dtype).at[0].set(1), jnp.arange(1, inner))
-    sums, _ = lax.scan(later_rows, jnp.zeros((len(degrees), *first.shape), first.dtype).at[0].set(first), lattice.pairs)
+    first, _ = scan(first_row, put(xp.zeros((inner, len(shares)), weights.dtype), 0, 1), xp.arange(1, inner))
+    sums, _ = scan(later_rows, put(xp.zeros((len(degrees), *first.shape), first.dtype), 0, first), lattice.pairs)
     return sums.reshape(-1, len(shares))
 
 
-def share_a_category(lattice: Lattice, weights: Array, shares: Array, sums: Array, posterior: Array) -> Array:
+def share_a_category(lattice: Lattice, weights: Number, shares: Number, sums: Number, posterior: Number) -> Number:
     """`[type, type]`: the chance that two different objects are in one category.
 
     `posterior[point, share]` is the chance that a side, prevented or not, is that set and has that share. Given it, the
     expected number of categories that hold d is share·weight(d)·sums(point − d)/sums(point).
     """
-    inner = len(lattice.difference)
-    above = (posterior * shares[None] / jnp.where(sums > 0, sums, 1)).reshape(-1, inner, len(shares))
+    xp, inner = namespace(weights), len(lattice.difference)
+    above = (posterior * shares[None] / xp.where(sums > 0, sums, 1)).reshape(-1, inner, len(shares))
     below = sums.reshape(above.shape)
 
-    def add(total: Array, pair: Array) -> tuple[Array, None]:
-        part = jnp.matmul(above[pair[0]], below[pair[1]].T, precision=HIGHEST)
-        return lax.dynamic_update_index_in_dim(total, total[pair[0] - pair[1]] + part, pair[0] - pair[1], 0), None
+    def add(total: Number, pair: Number) -> tuple[Number, None]:
+        part = matmul(above[pair[0]], below[pair[1]].T)
+        return put(total, pair[0] - pair[1], total[pair[0] - pair[1]] + part), None
 
-    total, _ = lax.scan(add, jnp.zeros((len(above), inner, inner), sums.dtype), lattice.pairs)
-    by_difference = jnp.zeros(total.shape[:2], sums.dtype)
-    by_difference = by_difference.at[:, lattice.difference].add(jnp.where(lattice.difference[None] >= 0, total, 0))
+    total, _ = scan(add, xp.zeros((len(above), inner, inner), sums.dtype), lattice.pairs)
+    ordered = xp.where(lattice.difference[None] >= 0, total, 0).reshape(len(total), -1)
+    by_difference = segment_sum(ordered.T, xp.maximum(lattice.difference, 0).ravel(), inner).T
     expected = weights * by_difference.ravel()
-    counts = jnp.asarray(lattice.counts)
-    pairs = jnp.einsum("p,pi,pj->ij", expected, counts, counts, precision=HIGHEST)
-    pairs -= jnp.diag(jnp.matmul(expected, counts, precision=HIGHEST))
-    return pairs / jnp.maximum(jnp.outer(counts[-1], counts[-1]) - jnp.diag(counts[-1]), 1)
+    counts = lattice.counts
+    pairs = matmul(counts.T, expected[:, None] * counts)
+    pairs -= xp.diag(matmul(expected, counts))
+    return pairs / xp.maximum(xp.outer(counts[-1], counts[-1]) - xp.diag(counts[-1]), 1)

@@ -22,7 +22,6 @@ from numpyro.infer.util import ParamInfo, constrain_fn, potential_energy
 from nlj.background.hyperparameters import Hyperparameters
 from nlj.background.mixture import Explanation, Hidden, Trials, Weights, explain, safe_log
 from nlj.background.partition_moves import Target, membership, move
-from nlj.background.partitions import HIGHEST
 from nlj.util.backend import Number
 
 WARM_UP = 200
@@ -116,7 +115,7 @@ class Chain:
         in_scenario = membership(scenario, scenarios.shape[1], members)
         cause, generative = scenarios[:, scenario]
         situations = preventers[:, None] * in_scenario[None, :, None]
-        by_slot = jnp.einsum("pskt,otn->opskn", situations, jnp.stack([trials.on, trials.off]), precision=HIGHEST)
+        by_slot = jnp.einsum("pskt,otn->opskn", situations, jnp.stack([trials.on, trials.off]), precision="highest")
         is_used = members.sum(1) > 0
         return Hidden(
             states=(by_slot * members[None, None, None]).sum(3),

@@ -17,8 +17,9 @@ from nlj.dataset.causes import read_causes
 from nlj.model.circuits import Circuit, checked_binary
 from nlj.model.graph import Graph
 from nlj.model.logits import leaf_of, with_leaf
-from nlj.queries.findings import as_dict
+from nlj.queries.findings import reader_of
 from nlj.queries.network import Network
+from nlj.queries.traced_findings import as_arrays
 from nlj.util.backend import is_traced
 from nlj.util.errors import InputError
 
@@ -128,15 +129,7 @@ class NoisyLogicalNetwork(Distribution):
         self, net: Network, given: Any = None, *, do: Any = None, total_count: ArrayLike = 1, validate_args: Any = None
     ) -> None:
         self.net, self.total_count = net, total_count
-        try:
-            self.given, self.do = (
-                {k: jnp.asarray(np.asarray(v) if hasattr(v, "to_numpy") else v) for k, v in as_dict(x).items()}
-                for x in (given, do)
-            )
-        except (TypeError, ValueError):
-            raise InputError(
-                "a distribution takes states by name as numbers: 0 and 1, or places in net.states"
-            ) from None
+        self.given, self.do = (as_arrays(reader_of(net.graph), values) for values in (given, do))
         shape = jnp.broadcast_shapes(*(x.shape for x in (*self.given.values(), *self.do.values())))
         super().__init__(shape, (len(self.effects),), validate_args=False)
 

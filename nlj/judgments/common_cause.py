@@ -34,8 +34,6 @@ _TOLERANCE = 1e-4
 """The fit's tolerance in the mean square error, on a scale of 100."""
 _POSITIVE = ("alpha", "concentration")
 """The hyperparameters that are no probabilities."""
-_STATIC = ("categories", "block", "sizes", "together")
-"""The kernels are compiled for the values of these arguments."""
 _REACH = 8.0
 """Parameters stay within this of 0 on the log or logit scale: the best fit is often a limit, such as a fixed weight."""
 _TITLE = "The background, fitted to judgments"
@@ -80,10 +78,8 @@ class _Shape(NamedTuple):
 
     start: Hyperparameters
     free: tuple[str, ...]
-    run: Callable[..., Any]
-    """The exact route's kernel."""
-    options: tuple[tuple[str, Any], ...]
-    """Those of its arguments that are no arrays."""
+    kernel: Callable[..., Any]
+    """The exact route's."""
 
 
 @spinner("Fitting")
@@ -128,17 +124,13 @@ def fit_background(
     if not 2 <= folds <= (people := len(table["participant"].levels[1])):
         raise InputError(f"folds must be from 2 to the number of participants, {people}, not {folds}")
     plan = _plan(start, judgments, features, categories)
-    job = plan.job.run
-    assert isinstance(job, partial)
-    options = {name: value for name, value in job.keywords.items() if name in _STATIC}
-    arrays = {name: value for name, value in job.keywords.items() if name not in options}
-    shape = _Shape(start.settings[0], free, job.func, tuple(options.items()))
+    shape = _Shape(start.settings[0], free, plan.job.kernel)
     target = np.r_[0, 1 + np.argsort(np.argsort(plan.type_of, kind="stable"))][judgments.target]
 
     first = np.concatenate([_unconstrained(name, getattr(shape.start, name)) for name in shape.free])
     bounds = np.outer([-_REACH, _REACH], np.ones(len(first)))
     with on_device():
-        model = partial(_model, shape, (plan.grid, plan.panels, arrays, target))
+        model = partial(_model, shape, (plan.grid, plan.panels, plan.job.arrays, target))
         fitted = fit_probabilities(model, judgments, first[:, None, None], bounds, _TOLERANCE, folds, seed)
 
     values = _constrained(_by_name(shape, fitted.points[:, 0]))
@@ -208,7 +200,7 @@ def _probabilities(shape: _Shape, parameters: dict[str, Array], arrays: Any) -> 
     """`[question]`: of the variable that each asks about."""
     grid, panels, of_kernel, target = arrays
     grid = jax.tree.map(lambda field: field[None], _setting(shape, parameters, grid))
-    beliefs, _ = shape.run(grid, panels, **of_kernel, **dict(shape.options))
+    beliefs, _ = shape.kernel(grid, panels, of_kernel)
     return jnp.column_stack([beliefs.cause[0], beliefs.effect[0]])[jnp.arange(len(target)), target]
 
 

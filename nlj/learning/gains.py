@@ -13,10 +13,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nlj.likelihood.circuits import matmul
 from nlj.likelihood.gates import Affine, Chance
 from nlj.util.backend import Number, namespace, scan
 from nlj.util.blocks import slices
+from nlj.util.operations import matmul
 
 _LEAST_CHANCE = 1e-30
 """Keeps a division finite where a row's outcome is impossible."""

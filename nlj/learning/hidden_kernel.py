@@ -10,8 +10,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nlj.likelihood.circuits import matmul
 from nlj.util.backend import Number, either, namespace, put, scan, total, while_loop
+from nlj.util.operations import matmul
 
 PSEUDO_COUNT = 0.5
 """Every weight has so many more events and failures, so it stays off 0 and 1 by half a trial."""

@@ -21,6 +21,7 @@ from nlj.likelihood.chains import fold
 from nlj.likelihood.gates import Affine, Chance, gate_map, hidden_state, log_or_minus_infinity
 from nlj.likelihood.scaled import Scaled
 from nlj.util.backend import Number, namespace, scan
+from nlj.util.operations import matmul
 
 LEAST_LOG = -800.0
 """Its exponential is 0, and unlike −∞ it can be multiplied by a feature that is off."""
@@ -146,11 +147,6 @@ class Weights(NamedTuple):
     def differentiable(cls, p: Number) -> "Weights":
         """With the right gradient at a weight of 1 too, which has no θ."""
         return cls(p, 1 - p, jnp.log1p(-jnp.where(p == 1, 0, p)), jnp.where(p == 1, 2 - p, 0))
-
-
-def matmul(left: Number, right: Number) -> Number:
-    """At full precision, which a GPU gives to float32 only if asked."""
-    return left @ right if namespace(left, right) is np else jnp.matmul(left, right, precision="highest")
 
 
 def _run(on: Number, weights: Weights, features: slice) -> tuple[Chance, Number, Number]:

@@ -7,7 +7,7 @@ import jax
 import numpy as np
 
 from nlj.likelihood import tall_chains
-from nlj.likelihood.circuits import Layout, Segment, Weights, chances, matmul
+from nlj.likelihood.circuits import Layout, Segment, Weights, chances
 from nlj.likelihood.features import MOST_TABLED_BYTES, is_packed, sum_by_cell, sum_by_feature, sum_by_pair, unpacked
 from nlj.likelihood.gates import Chance, log_likelihood
 from nlj.likelihood.protocol import Curvature, Derivatives, Likelihood, Sample, Saturated, Ties
@@ -16,6 +16,7 @@ from nlj.util.backend import Number, in_host_threads, is_traced, namespace
 from nlj.util.blocks import block_length, bucket, even_length, slices
 from nlj.util.costs import DERIVATIVE_PASSES, NEWTON_WEIGHT_WORK, PRODUCTS_PER_WORK
 from nlj.util.devices import on_cpu
+from nlj.util.operations import matmul
 from nlj.util.sums import sum_over_blocks
 
 _DENSE_ENTRIES, _DENSE_EVENTS = 2**21, 2**18

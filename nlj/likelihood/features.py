@@ -10,8 +10,8 @@ from itertools import combinations
 
 import numpy as np
 
-from nlj.likelihood.circuits import matmul
 from nlj.util.backend import Number, is_traced, namespace
+from nlj.util.operations import matmul
 
 MOST_TABLED_BYTES = 8
 """With more, the pairs of bytes cost more than a matrix product."""

@@ -15,7 +15,7 @@ from typing import ClassVar, NamedTuple
 import jax
 import numpy as np
 
-from nlj.likelihood.circuits import Layout, Weights, chances, matmul
+from nlj.likelihood.circuits import Layout, Weights, chances
 from nlj.likelihood.complete import Complete, Counts
 from nlj.likelihood.gates import Chance, finite_log
 from nlj.likelihood.protocol import Curvature, Derivatives, Likelihood, Saturated, Ties
@@ -23,6 +23,7 @@ from nlj.likelihood.slopes import Slopes, in_weights, least_chance
 from nlj.util.backend import Number, namespace
 from nlj.util.blocks import block_length
 from nlj.util.costs import PRODUCTS_PER_WORK, SPARSE_ENTRY_WORK
+from nlj.util.operations import matmul
 from nlj.util.sparse import Sparse
 from nlj.util.sums import join_over_blocks, log_sum_exp
 

@@ -14,11 +14,12 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypeVar
 import jax
 import numpy as np
 
-from nlj.likelihood.circuits import Weights, matmul
+from nlj.likelihood.circuits import Weights
 from nlj.likelihood.gates import Chance, inside_box
 from nlj.util.backend import Number, in_batches, is_traced, namespace, over_devices, run
 from nlj.util.blocks import block_length, bucket
 from nlj.util.costs import NEWTON_COMPILES, is_small
+from nlj.util.operations import matmul
 from nlj.util.process import one_blas_thread
 
 Result = TypeVar("Result")

@@ -4,11 +4,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nlj.likelihood.circuits import Layout, Weights, chain_slopes, diagram_slopes, matmul, states_of
+from nlj.likelihood.circuits import Layout, Weights, chain_slopes, diagram_slopes, states_of
 from nlj.likelihood.features import gram
 from nlj.likelihood.gates import Chance, log_likelihood, times_log
 from nlj.likelihood.protocol import Derivatives
 from nlj.util.backend import Number, namespace
+from nlj.util.operations import matmul
 
 
 def least_chance(like: Number) -> float:

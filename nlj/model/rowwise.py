@@ -11,11 +11,12 @@ import numpy as np
 from jax import Array, lax
 
 from nlj.likelihood import outcomes
-from nlj.likelihood.circuits import Weights, chances, log_chances, matmul, precise_log
+from nlj.likelihood.circuits import Weights, chances, log_chances, precise_log
 from nlj.likelihood.gates import Chance, Gate
 from nlj.model.lowering import features_by_literals, features_in_states, features_on, layout_of, state_numbers
 from nlj.model.structure import Structure
 from nlj.util.backend import Number, namespace
+from nlj.util.operations import matmul
 
 _SHORT_CHAIN = 48
 """Gates. With more, and one set of weights, their runs are quicker as matrix products."""

@@ -37,14 +37,15 @@ def read_traced(reader: Reader, given: Given, do: Values, na: Marks = None, is_d
     if not (given is None or isinstance(given, Mapping)):
         raise InputError("beside values that JAX traces, what is given must be arrays by name, not a table")
     both = as_dict(given), as_dict(do)
-    arrays = [{name: jnp.asarray(x) for name, x in named.items() if is_traced(x) or np.ndim(x)} for named in both]
+    singles = [{name: x for name, x in named.items() if not (is_traced(x) or np.ndim(x))} for named in both]
+    arrays = [
+        as_arrays(reader, {name: x for name, x in named.items() if name not in own})
+        for named, own in zip(both, singles, strict=True)
+    ]
     shape = jnp.broadcast_shapes(*(array.shape for own in arrays for array in own.values()))
     if len(shape) > 1:
         raise InputError(f"a variable's values have one axis, not the shape {shape}: for more, use jax.vmap")
-    singles = (
-        {name: x for name, x in named.items() if name not in own} for named, own in zip(both, arrays, strict=True)
-    )
-    case = reader.read(next(singles), next(singles)).cases
+    case = reader.read(singles[0], singles[1]).cases
     seen, settings = (_Arrays(reader, own, case, sets) for sets, own in enumerate(arrays))
 
     def cases_at(of_seen: Number, of_settings: Number) -> Cases:
@@ -63,6 +64,28 @@ def read_traced(reader: Reader, given: Given, do: Values, na: Marks = None, is_d
         is_valid &= ((own == UNKNOWN) | (own == reader.truths(column)[..., None])).all(0).any(0)
     stand_in = Findings(examples.select(slice(1)), None)
     return TracedFindings(TracedCases(cases, examples), stand_in, is_valid.reshape(shape))
+
+
+def as_arrays(reader: Reader, values: Values) -> dict[str, jax.Array]:
+    """The values as JAX's arrays. One that is not yet so names its state, as it would in any other question."""
+    arrays = {}
+    for name, value in as_dict(values).items():
+        if isinstance(value, jax.Array):
+            arrays[name] = value
+            continue
+        truths = reader.read({name: np.ravel(value) if np.ndim(value) else value}, None).cases.values
+        indicators = reader.places(name)
+        if reader.names_places(name):
+            column = reader.graph.indicators[indicators[0]].column
+            own = truths[list(reader.graph.indicators_of[column])]
+            is_state = (own[:, None] == reader.truths(column)[..., None]).all(0)
+            found = {name: np.where(is_state.any(0), is_state.argmax(0), UNKNOWN)}
+        else:
+            found = {reader.graph.names[indicator]: truths[indicator] for indicator in indicators}
+        for own_name, places in found.items():
+            with_gaps = np.where(places == UNKNOWN, np.nan, places) if (places == UNKNOWN).any() else places
+            arrays[own_name] = jnp.asarray(with_gaps.reshape(np.shape(value)))
+    return arrays
 
 
 _UNOBSERVED, _NO_STATE = -1, -2

@@ -4,7 +4,6 @@ finishes on the host. Fits and evidence on a quick exact grid send nothing back 
 from contextlib import suppress
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -29,6 +28,7 @@ from nlj.util.backend import Number, namespace
 from nlj.util.costs import COUNT_DRAW_WORK, NEWTON_COMPILES, SWEEP_COMPILES, is_small
 from nlj.util.distinct import distinct
 from nlj.util.errors import InputError
+from nlj.util.operations import segment_sum
 from nlj.util.values import fold
 
 _FEW_CELLS = 256
@@ -61,13 +61,9 @@ def _distinct_columns(events: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 def _in_own_cells(design: Design, events: Number) -> Number:
     """From the experiment's `events[cell, data set]`, those of the cells that a model tells apart."""
-    if namespace(events) is np:
-        own = np.zeros((len(design.on), events.shape[1]), int)
-        np.add.at(own, design.cell_of_row, events)
-        return own
-    if len(events) <= _FUSED_CELLS:  # XLA fuses these sums, and not a scatter
+    if namespace(events) is jnp and len(events) <= _FUSED_CELLS:  # XLA fuses these sums, and not a scatter
         return jnp.stack([events[design.cell_of_row == cell].sum(0) for cell in range(len(design.on))])
-    return jax.ops.segment_sum(events.astype(int), design.cell_of_row, len(design.on))
+    return segment_sum(events.astype(int), design.cell_of_row, len(design.on))
 
 
 def _planned_work(design: Design) -> int:

@@ -168,7 +168,8 @@ def scan(
     for item in zip(*(leaf[order] for leaf in leaves), strict=True):
         state, output = step(state, jax.tree.unflatten(shape, item))
         outputs.append(output)
-    return state, None if output is None else jax.tree.map(lambda *rows: np.array(rows), *outputs[order])
+    has_outputs = bool(outputs) and outputs[0] is not None
+    return state, jax.tree.map(lambda *rows: np.array(rows), *outputs[order]) if has_outputs else None
 
 
 def either(condition: Number, if_true: Callable[[], State], if_false: Callable[[], State]) -> State:

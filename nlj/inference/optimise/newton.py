@@ -14,10 +14,10 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from nlj.likelihood.circuits import matmul
 from nlj.likelihood.gates import box, epsilon, inside_box
 from nlj.likelihood.protocol import Curvature, Derivatives, Likelihood
 from nlj.util.backend import Number, choose, either, namespace, while_loop
+from nlj.util.operations import matmul
 
 MAX_STEPS = 400
 RIDGE = 1e-6

@@ -16,10 +16,10 @@ import jax.numpy as jnp
 import numpy as np
 
 from nlj.inference.quadrature.windows import CellLine, follow_ridge
-from nlj.likelihood.circuits import matmul
 from nlj.likelihood.gates import Chance, Expression, evaluate, factors, states_read, times_log
 from nlj.model.priors import Density
 from nlj.util.backend import Number, is_traced, namespace
+from nlj.util.operations import matmul
 from nlj.util.sums import along, blockwise, broadcast_sum, log_sum
 
 _COPIED_BLOCKS = 8

@@ -12,11 +12,12 @@ import jax
 import numpy as np
 
 from nlj.inference.optimise.laplace import Gaussians
-from nlj.likelihood.circuits import LEAST_LOG, Weights, matmul
+from nlj.likelihood.circuits import LEAST_LOG, Weights
 from nlj.likelihood.gates import with_true_zeros
 from nlj.likelihood.protocol import Likelihood
 from nlj.model.priors import Density
 from nlj.util.backend import Number, namespace, put, scan
+from nlj.util.operations import matmul
 from nlj.util.sums import log_sum_exp
 
 SLOTS = 8

@@ -11,8 +11,8 @@ from typing import NamedTuple
 import numpy as np
 
 from nlj.inference.optimise.laplace import Gaussians
-from nlj.likelihood.circuits import matmul
 from nlj.util.backend import Number, namespace
+from nlj.util.operations import matmul
 from nlj.util.sums import log_sum_exp
 
 _MOST_PERMUTATIONS = 5040
