@@ -2,7 +2,8 @@
 
 Each is timed in a fresh process, first call and later ones; and as a command, with an empty kernel cache and then a
 warm one. Words choose the jobs whose names have them. The result is a Markdown table, in seconds. With `--beside`
-first, each figure follows the last release's, and is marked if it is over a fifth more.
+first, each figure follows the last release's, and is marked if it is over a fifth more. With `--random SEED` first,
+each job has one shape, drawn between its small and its large one.
 """
 
 import gc
@@ -26,7 +27,7 @@ LIMIT = float(os.environ.get("NLJ_LIMIT", 120))
 OPTIONS = {"capture_output": True, "check": True, "timeout": LIMIT}
 LATER_SECONDS = 0.3
 SLOWER, ATTEMPTS = 1.2, 3
-JOBS = {}
+JOBS, RANGES = {}, {}
 rng = np.random.default_rng(2027)
 
 
@@ -35,6 +36,7 @@ def job(name, small, large):
 
     def register(make):
         JOBS.update({f"{name}: {label}": (make, size) for label, size in (small, large)})
+        RANGES[name] = make, small[1], large[1]
 
     return register
 
@@ -507,8 +509,18 @@ JOBS["reproduce"] = (lambda _: (nlj.reproduce, ["reproduce"]), None)
 JOBS["info"] = (lambda _: (nlj.info, ["info"]), None)
 
 
+def drawn(name, shapes):
+    """A job's name, with each of its sizes drawn uniformly in its logarithm."""
+    _, small, large = RANGES[name]
+    if isinstance(small, list):
+        return f"{name}: {large[: shapes.integers(len(large)) + 1]}"
+    ends = np.sort(np.log([small, large]), axis=0)
+    return f"{name}: {np.exp(shapes.uniform(*ends)).round().astype(int).tolist()}"
+
+
 def in_this_process(name):
-    make, size = JOBS[name]
+    kind, _, shape = name.partition(": ")
+    make, size = JOBS.get(name) or (RANGES[kind][0], json.loads(shape))
     call, command = make(size)
     # A full collection takes 0.1 s beside JAX. Without these, one that the setup left due would fall on either side.
     gc.collect()
@@ -554,15 +566,18 @@ def row_beside(release, checkout, name):
 
 def main(words):
     with working_copy() as checkout:
+        if words[:1] == ["--random"]:
+            shapes = np.random.default_rng(int(words[1]))
+            return table(partial(row, checkout), words[2:], [drawn(name, shapes) for name in RANGES])
         if words[:1] != ["--beside"]:
             return table(partial(row, checkout), words)
         with released("0.3.0") as release:
             return table(partial(row_beside, release, checkout), words[1:])
 
 
-def table(measure, words):
+def table(measure, words, names=JOBS):
     print("| job | first call | later | command | again | peak MB |\n|---|---|---|---|---|---|")
-    for name in (name for name in JOBS if not words or any(word in name for word in words)):
+    for name in (name for name in names if not words or any(word in name for word in words)):
         try:
             print("|", " | ".join([name, *measure(name)]), "|", flush=True)
         except subprocess.SubprocessError as error:

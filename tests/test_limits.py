@@ -24,7 +24,17 @@ wide = pd.DataFrame(np.random.default_rng(0).random((200, 41)) < 0.5, columns=[*
 levels = pd.DataFrame({"id": np.arange(30_000).astype(str).astype(object) + "a", "y": 1})
 truth = {"formula": "y ~ 1", "weights": {".": 0.5}}
 spec = {"replicates": 1, "trials": 1, "truth": truth, "analysis": {"fit": "y ~ 1"}}
+people = wide.sample(20_000, replace=True).assign(person=np.arange(20_000))
+lattice = [f"v{i} ~ 1{{0.1}}" + "".join(f" + v{i - j}{{0.5}}" for j in (1, 30) if i >= j) for i in range(900)]
+net, last = nlj.network(lattice), {"v899": 1}
 cases = {
+    "atleast": lambda: nlj.evidence("y ~ 1 + atleast(2, .)", wide),
+    "atleast nested": lambda: nlj.evidence("y ~ " + "atleast(2, x1, x2, " * 30 + "x0" + ")" * 30, wide),
+    "pooled weights": lambda: nlj.posterior("y ~ 1 + .", people, pool="person"),
+    "exact query": lambda: net.query(last, method="exact"),
+    "traced query": lambda: jax.jit(lambda net: net.log_prob(last))(net),
+    "traced sample": lambda: net.sample(10**10, key=jax.random.key(0)),
+    "choices": lambda: nlj.graphs(people, names[:5], background=0.1, link=0.8, by="x9").choices(),
     "length": lambda: nlj.evidence("y ~ 1" + " + x0" * 300_000, wide),
     "nesting": lambda: nlj.evidence("y ~ " + "(" * 5000 + "x0" + ")" * 5000, wide),
     "negations": lambda: nlj.evidence("y ~ " + "!" * 5000 + "x0", wide),

@@ -9,10 +9,12 @@ import pytest
 from scipy.integrate import quad
 from scipy.optimize import curve_fit, minimize
 from scipy.special import softmax
+from scipy.stats import binom
 from simulated_raters import alien_judgments, collider_answers
 
 import nlj
 from nlj.analysis.shares import shares_of
+from nlj.model.lowering import layout_of
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
 KNOWN = {"nodes": ["A", "B"], "background": 0.1, "link": 0.8}
@@ -131,6 +133,13 @@ def test_at_least_is_the_tail_of_a_sum_of_coins(least, size, tmp_path):
         np.testing.assert_allclose(nlj.predict(nlj.network(model), states).probability, [0, *tails], atol=1e-12)
     asked = nlj.network("; ".join([formula, *(f"{name} ~ 1{{1}}" for name in names)])).query()
     assert asked["e"] == pytest.approx(tails[-1])
+
+
+def test_at_least_keeps_a_count_and_not_a_set():
+    names = [f"x{i}" for i in range(12)]
+    model = nlj.circuit(f"y ~ atleast(6, {', '.join(names)})", np.full(12, 0.4))
+    assert layout_of(model.structure).diagram.if_fires.shape == (12, 8)
+    assert model(np.ones(12)) == pytest.approx(binom.sf(5, 12, 0.4))
 
 
 def test_at_least_takes_any_expression_and_a_column_may_have_its_name():

@@ -18,7 +18,7 @@ from nlj.dataset.blocks import Block
 from nlj.dataset.datasets import Dataset
 from nlj.dataset.options import DataOptions
 from nlj.formats.formulas import Model
-from nlj.inference.pooling.posteriors import pooled_posteriors
+from nlj.inference.pooling.posteriors import check_pooled_weights, pooled_posteriors
 from nlj.inference.posteriors import BlockPosterior, block_posterior, mean_chances
 from nlj.inference.results import Accuracy
 from nlj.inference.sampling.mcmc import Draws, check_method
@@ -33,6 +33,7 @@ from nlj.model.priors import Prior
 from nlj.util.display import as_html
 from nlj.util.distinct import distinct_flags
 from nlj.util.errors import InputError, check_level, require_extra
+from nlj.util.limits import MAX_POOLED_WEIGHTS
 from nlj.util.progress import spinner, tracked
 
 if TYPE_CHECKING:
@@ -288,6 +289,9 @@ def posterior_of(
 ) -> Posterior:
     check_method(method)
     graph, groups, choice = dataset.graph, dataset.groups, for_strength(parse_prior(prior))
+    if pooling:
+        pooling.check_names([graph])
+        check_pooled_weights(groups.size, len(graph.weight_names), MAX_POOLED_WEIGHTS)
     (priors,) = priors_over(choice, [graph])
     blocks = possible_blocks(dataset, priors.kinds)
     _check_some_polarities_fit(dataset, blocks, priors, options.seed)
@@ -297,7 +301,6 @@ def posterior_of(
 
     if not pooling:
         return of_groups(groups, _parts_of(graph, blocks, groups.size, priors, method, options))
-    pooling.check_names([graph])
     data_sets = pooling.data_sets(dataset)
     typical = _parts_of(graph, list(common_blocks(dataset, pooling)), data_sets.size, priors, method, options)
     parts = [list(typical[data_set]) for data_set in pooling.data_set_of_groups(dataset).tolist()]

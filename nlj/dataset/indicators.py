@@ -127,7 +127,10 @@ def read_value(value: object, indicator: Indicator, gap_is_value: bool = False) 
     """An indicator's state, from what one cell of its column could hold."""
     if takes_bits(indicator) and isinstance(value, int | float | np.number | np.bool_) and value in (0, 1):
         return int(value)  # type: ignore[arg-type]
-    return _read_cell(value if isinstance(value, Hashable) else np.asarray(value).item(), indicator, gap_is_value)
+    cell = value if isinstance(value, Hashable) else np.asarray(value).item()
+    if not isinstance(cell, Hashable):
+        raise InputError(f"{indicator.column} takes a number or a word, not {value!r:.60}")
+    return _read_cell(cell, indicator, gap_is_value)
 
 
 @lru_cache(maxsize=2**14, typed=True)  # True is no number of degrees, though it equals 1

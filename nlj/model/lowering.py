@@ -297,6 +297,22 @@ def _diagram(tests: list[_Test]) -> Diagram:
         reached = [next_node(place, read, fired | fires << state) for place, fired in nodes for fires in (1, 0)]
         nodes = {(_ABSENT, 0): _ABSENT, (_PRESENT, 0): _PRESENT}
         levels.append([nodes.setdefault(node, len(nodes)) for node in reached])
+    levels = _merged(levels)
     width = max(4, *map(len, levels))  # the two ends have two successors each
     table = np.array([level + [_ABSENT] * (width - len(level)) for level in levels], np.int32)
     return Diagram(np.array(reads, np.int32), table[:, 0::2], table[:, 1::2])
+
+
+def _merged(levels: list[list[int]]) -> list[list[int]]:
+    """The levels, with nodes that have the same successors made one (Bryant 1986). Each lists two for each node.
+
+    So `atleast` keeps only how many have fired, and not which.
+    """
+    merged, new_number = [], [_ABSENT, _PRESENT]
+    for level in reversed(levels):
+        successors = [new_number[node] for node in level]
+        distinct: dict[tuple[int, int], int] = {}
+        pairs = zip(successors[0::2], successors[1::2], strict=True)
+        new_number = [distinct.setdefault(pair, len(distinct)) for pair in pairs]
+        merged.append([node for pair in distinct for node in pair])
+    return merged[::-1]

@@ -44,6 +44,10 @@ MAX_TRACED_GRID_WORK = 2**28
 """A derivative keeps every grid whole."""
 MAX_POOLED_POINTS = 2**23
 """Combinations of populations on one grid of pooled weights."""
+MAX_POOLED_WEIGHTS = 200_000
+"""Groups × the model's free weights, in a posterior."""
+MAX_SAMPLED_POOLED_WEIGHTS = 20_000
+"""The same in one block that is past the grids, whose every draw is kept."""
 MAX_LINEAR_POLARITIES = 12
 MAX_LISTED_LINEAR_POLARITIES = 6
 """Where the linear rival takes their choices one at a time."""

@@ -15,7 +15,9 @@ from nlj.inference.sampling.samplers import Batch
 from nlj.likelihood.circuits import Weights
 from nlj.model.logits import sigmoid
 from nlj.util.backend import on_device
-from nlj.util.errors import ConvergenceError, InputError
+from nlj.util.blocks import block_length, split
+from nlj.util.errors import ConvergenceError, InputError, TooLargeError
+from nlj.util.limits import MAX_SAMPLED_POOLED_WEIGHTS
 
 _GOAL, _MOST_ERROR = 0.01, 0.1
 """In the log evidence. A grid that is off by more than the second gives way to NUTS."""
@@ -68,6 +70,7 @@ def pooled_posteriors(pool: Pool, method: str, options: Draws) -> tuple[list[Blo
     except BeyondGridsError:
         grid, coarser, error = None, None, np.inf
     if grid is None or coarser is None or error > _MOST_ERROR:
+        check_pooled_weights(pool.size, len(pool.varies), MAX_SAMPLED_POOLED_WEIGHTS)
         of_groups, typical, spreads = _by_nuts(pool, options)
         groups = [posterior("sampled", None, partial(np.take, of_groups, own, 3)) for own in range(pool.size)]
         return groups, Population(posterior("sampled", None, typical.copy), spreads)
@@ -82,6 +85,14 @@ def pooled_posteriors(pool: Pool, method: str, options: Draws) -> tuple[list[Blo
     ]
     spreads = np.array([window.spread for window in grid.windows()])
     return groups, Population(posterior("adaptive", Marginals(of_typical, np.zeros(0)), None), spreads)
+
+
+def check_pooled_weights(groups: int, weights: int, most: int) -> None:
+    if groups * weights > most:
+        raise TooLargeError(
+            f"{groups:,} pooled groups have {weights:,} weights each, and the limit is {most:,} in all: "
+            "fix some weights, or split the groups with --by"
+        )
 
 
 def _of_groups(grid: Grid) -> tuple[list[Nodes], list[np.ndarray]]:
@@ -102,10 +113,13 @@ def _marginals(nodes: Nodes, masses: np.ndarray, coarser: Nodes, coarser_masses:
     sds = np.sqrt(np.einsum("rn,rn->r", masses, (weights[None] - means[:, None]) ** 2).clip(0))
     errors = abs(means - coarser_masses @ sigmoid(coarser.values))
     edges = np.linspace(nodes.u[0], nodes.u[-1], _FINER * len(nodes.u) + 1)
-    spline = CubicSpline(nodes.u, np.sqrt(masses.clip(0)), axis=1)
-    below = np.pad((spline((edges[1:] + edges[:-1]) / 2) ** 2).cumsum(1), ((0, 0), (1, 0)))
     at = sigmoid(nodes.at(edges))
-    return list(map(_Marginal, means, sds, errors, ((at, own) for own in below / below[:, -1:])))
+    distributions = []
+    for some in split(masses, block_length(len(edges))):
+        spline = CubicSpline(nodes.u, np.sqrt(some.clip(0)), axis=1)
+        below = np.pad((spline((edges[1:] + edges[:-1]) / 2) ** 2).cumsum(1), ((0, 0), (1, 0)))
+        distributions += [(at, own) for own in below / below[:, -1:]]
+    return list(map(_Marginal, means, sds, errors, distributions))
 
 
 def _drawn(grid: Grid, chunk: int, group: int, options: Draws) -> np.ndarray:
