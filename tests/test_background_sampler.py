@@ -102,6 +102,7 @@ def test_chains_that_have_not_mixed_are_refused(sampled):
 @pytest.mark.long_running
 def test_learns_categories_and_relevance_and_outgrows_too_few_slots(monkeypatch):
     monkeypatch.setattr(sampler, "bucket", lambda _: 4)
+    monkeypatch.setattr(sampler, "MOST_COLLAPSED_STATES", 0)
     data, truth, features = reference.four_categories(0, objects=40, trials=100)
     learned = Background().learn(data, features=features)
     assert learned.chains.trials.slots > 4
@@ -113,6 +114,16 @@ def test_learns_categories_and_relevance_and_outgrows_too_few_slots(monkeypatch)
     new = data[data.trial == 0].head(2)[features]
     alike, unlike = learned.predict(1, new, effects={0: 0, 4: 0, 8: 0, 1: 1, 5: 1, 9: 1}).probability
     assert alike < 0.45 < 0.75 < unlike
+
+
+def test_weak_preventers_are_summed_out_when_they_hold_the_chains_in_place(monkeypatch):
+    """Preventers that all but never act leave their rate with its prior."""
+    monkeypatch.setattr(sampler, "MOST_COLLAPSED_STATES", 0)
+    model = Background(shared=True, base_rate=0.2, cause_strength=0.8, preventer_strength=1e-6)
+    data = nlj.simulate(model, 2, trials=500)
+    learned = model.learn(data, sampling=Sampling(max_draws=1000))
+    assert learned.chains.trials.is_collapsed
+    assert learned.summary().loc["preventer_rate", ["mean", "sd"]].tolist() == pytest.approx([0.5, 12**-0.5], abs=0.03)
 
 
 def test_users_can_extend_the_model():

@@ -398,3 +398,25 @@ def test_sparse_strong_beside_gaps_is_the_sum_over_their_values():
     each = [nlj.evidence("A ~ 1; B ~ 1 + A", data.fillna(a), prior="sparse-strong").log_evidence for a in (0, 1)]
     found = nlj.evidence("A ~ 1; B ~ 1 + A", data, prior="sparse-strong", missing="keep")
     assert_same(found.log_evidence, np.logaddexp(*each))
+
+
+def test_a_table_takes_the_truths_that_one_case_does(run):
+    net = nlj.network(
+        "s[u] ~ 1{0.2}; s[v] ~ 1{0.5}; s[w] ~ 1{1}; y ~ 1{0.1} + s[v]{0.7} + age[>50]{0.3} + age[>70]{0.2}"
+    )
+    cases = pd.DataFrame({"S[u]": ["no", None, None], "age[>70]": [1, 1, 0], "age[>50]": [None, 1, 0], "y": 1})
+    cases["do_s[v]"] = [None, 1, None]
+    expected = [
+        net.log_prob({"s[u]": 0, "age": 80, "y": 1}),
+        net.log_prob({"age": 80, "y": 1}, do={"s": "v"}),
+        net.log_prob({"age": 20, "y": 1}),
+    ]
+    assert_same(net.log_prob(cases), expected)
+    nlj.save(net, "net.json")
+    cases.drop(columns="y").to_csv("cases.csv", index=False)
+    assert_same(printed(run, "query", "net.json", "cases.csv", "--given", "y=1", "--log-prob").log_prob, expected)
+    for change, words in [({"age[>50]": 0}, "no such state"), ({"s": "u"}, "cannot also be")]:
+        with pytest.raises(nlj.InputError, match=f"row 0.*{words}"):
+            net.log_prob(cases.assign(**change))
+    with pytest.raises(nlj.InputError, match="did you mean 'age'"):
+        net.log_prob(cases.rename(columns={"age[>50]": "age[>40]"}))

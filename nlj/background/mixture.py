@@ -54,6 +54,8 @@ class Trials:
     causes: tuple[int, ...] = field(metadata={"static": True})
     slots: int = field(metadata={"static": True})
     """Room for categories."""
+    is_collapsed: bool = field(default=False, metadata={"static": True})
+    """Whether the weights move with the hidden causes summed out. A step then costs more, and goes further."""
     hidden: Hidden | None = None
     """Set by the sampler while it moves the weights: a gradient then costs the same for any number of trials."""
 

@@ -23,6 +23,7 @@ from nlj.inference.sampling.mcmc import CHAINS, mixing_checks, run_chains, stand
 from nlj.util.backend import on_device
 from nlj.util.blocks import bucket
 from nlj.util.devices import on_host_device
+from nlj.util.errors import ConvergenceError
 
 logger = logging.getLogger(__name__)
 
@@ -31,6 +32,8 @@ MIN_EFFECTIVE_DRAWS = 200
 MAX_TOGETHER_ERROR = 0.05
 MAX_RELEVANCE_ERROR = 0.02
 _SPARE_DEVIATIONS = 5
+MOST_COLLAPSED_STATES = 4000
+"""Trials × effects. On so few the preventers are ill known, and once drawn they hold the weights in place."""
 
 
 def make_trials(setting: Hyperparameters, observations: PanelData, features: Features, slots: int) -> Trials:
@@ -61,13 +64,21 @@ def check_possible(setting: Hyperparameters, observations: PanelData, trials: Tr
 
 def sample(setting: Hyperparameters, observations: PanelData, features: Features, options: Sampling) -> Beliefs:
     """Beliefs with the axes `[trial, …]`, but for `together`, which all trials share."""
-    size = observations.states.shape[1]
     with on_device(), on_host_device():
         trials = make_trials(setting, observations, features, _first_slots(setting, observations))
         check_possible(setting, observations, trials)
-        while (beliefs := _run(setting, observations, trials, options)) is None:
-            trials = replace(trials, slots=min(size, 2 * trials.slots))
-            logger.info("The chains needed more categories: starting again with room for %d.", trials.slots)
+        if observations.states.size > MOST_COLLAPSED_STATES:
+            try:
+                return _with_room(setting, observations, trials, options)
+            except ConvergenceError:
+                logger.info("The chains have not mixed: starting again with the preventers summed out.")
+        return _with_room(setting, observations, replace(trials, is_collapsed=True), options)
+
+
+def _with_room(setting: Hyperparameters, observations: PanelData, trials: Trials, options: Sampling) -> Beliefs:
+    while (beliefs := _run(setting, observations, trials, options)) is None:
+        trials = replace(trials, slots=min(observations.states.shape[1], 2 * trials.slots))
+        logger.info("The chains needed more categories: starting again with room for %d.", trials.slots)
     return beliefs
 
 

@@ -1,7 +1,7 @@
 """One chain's step on the mixture: moves on the partition, then NUTS on the weights.
 
 The partition moves with the preventers summed out, so that an object is never held in place by them. They are then
-drawn afresh, and NUTS sees only their counts.
+drawn afresh, and NUTS sees only their counts; or in a collapsed chain they stay summed out.
 """
 
 from collections.abc import Callable, Iterator
@@ -99,7 +99,10 @@ class Chain:
             visits = min(len(partition), max(_VISITS, len(partition) // 4))
             partition = move(move_key, target, partition, trials.slots, visits)
         if nuts is not None:
-            given = partition, self.draw_hidden(uniforms[1:], target, partition, scenario, explanation.scenarios)
+            hidden = None
+            if not trials.is_collapsed:
+                hidden = self.draw_hidden(uniforms[1:], target, partition, scenario, explanation.scenarios)
+            given = partition, hidden
             energy, gradient = jax.value_and_grad(self.energy(*given))(nuts.z)
             nuts = self.step_nuts(_with_key(nuts, nuts_key)._replace(potential_energy=energy, z_grad=gradient), given)
             nuts = _with_key(nuts, nuts_key)

@@ -146,16 +146,23 @@ class Answerer:
         self.reader.check_causes_known(findings, asked)
 
     def _by_case(self, findings: Findings, records_of: Callable[[Findings], pd.DataFrame]) -> pd.DataFrame:
-        """A table's row that has no answer has no records."""
+        """A table's row that has no answer has no records, unless that is so of every row."""
         if findings.table is None:
             return records_of(findings)
-        frames = {}
+        if not findings.cases.size:
+            raise InputError("the table has no cases")
+        frames, errors = {}, {}
         for row in tracked(range(findings.cases.size), "Cases"):
             try:
                 frames[row] = records_of(Findings(findings.cases.select(slice(row, row + 1)), None))
             except (InputError, ConvergenceError) as error:
-                logger.warning("Row %s has no answers: %s.", findings.table.frame.index[row], error)
-        records = pd.concat(frames.values(), ignore_index=True) if frames else pd.DataFrame()
+                errors[findings.table.frame.index[row]] = error
+        if not frames:
+            label, first = next(iter(errors.items()))
+            raise InputError(f"no row has an answer. Row {label}: {first}")
+        for label, cause in errors.items():
+            logger.warning("Row %s has no answers: %s.", label, cause)
+        records = pd.concat(frames.values(), ignore_index=True)
         return _with_rows(records, findings, np.repeat(list(frames), list(map(len, frames.values()))).astype(int))
 
     def why_records(self, findings: Findings, effect: str, ask: Names, stability: float | None) -> pd.DataFrame:

@@ -14,15 +14,16 @@ import numpy as np
 import pandas as pd
 
 from nlj.dataset.completions import first_lacking_cause, how_to_supply
-from nlj.dataset.indicators import note_other_levels, read_value
+from nlj.dataset.indicators import note_other_levels, read_states, read_value
 from nlj.dataset.interventions import refuse_misspelt_setters
 from nlj.dataset.observations import Observations, read_table
 from nlj.io.notation import intervened_on
-from nlj.io.table import Data, Marks, Names, Table, as_list
+from nlj.io.table import DO_PREFIX, Data, Marks, Names, Table, as_list
 from nlj.model.cases import UNKNOWN, Cases
 from nlj.model.conditions import Gap
 from nlj.model.graph import Graph
 from nlj.model.variables import Indicator
+from nlj.util.distinct import same_flags
 from nlj.util.errors import InputError
 from nlj.util.messages import listing, suggestion
 from nlj.util.values import fold
@@ -204,14 +205,14 @@ class Reader:
         """Add the same observations to every case."""
         self._impose(findings, self.states(given, "given"), sets=False)
 
-    def _impose(self, findings: Findings, states: dict[int, int], sets: bool) -> None:
+    def _impose(self, findings: Findings, states: dict[int, int], sets: bool, rows: Any = slice(None)) -> None:
         for place, state in states.items():
-            if (clashes := findings.cases.values[place] == 1 - state).any():
-                case = int(clashes.argmax())
+            if (clashes := findings.cases.values[place, rows] == 1 - state).any():
+                case = int(np.arange(findings.cases.size)[rows][clashes.argmax()])
                 problem = _clash(self.graph.names[place], state, sets, was_set=findings.cases.is_set[place, case])
                 raise InputError(findings.where(case) + problem)
-            findings.cases.values[place] = state
-            findings.cases.is_set[place] |= sets
+            findings.cases.values[place, rows] = state
+            findings.cases.is_set[place, rows] |= sets
 
     def _read_case(self, given: Values) -> Findings:
         states = self.states(given, "given")
@@ -220,7 +221,7 @@ class Reader:
         return Findings(Cases(values, np.zeros(values.shape, bool)), None)
 
     def _read_table(self, data: Data, na: Marks, is_design: bool) -> Findings:
-        table = read_table(data, self.graph.indicators, na=na)
+        table = read_table(data, self.graph.indicators, self._indicator_columns.values(), na)
         others = [name for name in table.variables if not self._is_about_a_variable(name)]
         if table.notation.untyped:  # in a frame an empty row is a case with no findings
             # Beside a column of labels, a case with no findings would have its label.
@@ -238,13 +239,37 @@ class Reader:
             if self.graph.leaves_others(node) and effect.column in table:
                 values = cases.values[list(self.graph.siblings(node))].max(0)
                 note_other_levels(table[effect.column], effect, 1.0 * (values == 1), 1.0 * (values != UNKNOWN))
-        return Findings(cases, table)
+        findings = Findings(cases, table)
+        self._read_indicator_columns(findings, table)
+        return findings
+
+    @cached_property
+    def _indicator_columns(self) -> dict[str, str]:
+        """By their folded forms, the columns that would give or set one indicator, as `site[b]` and `do_site[b]` do."""
+        names = [str(indicator) for indicator in self.graph.indicators if indicator.level is not None]
+        return {fold(prefix + name): prefix + name for name in names for prefix in ("", DO_PREFIX)}
+
+    def _read_indicator_columns(self, findings: Findings, table: Table) -> None:
+        """Each distinct pattern of their truths is read as one case's would be."""
+        columns = [name for name in table.variables if fold(name) in self._indicator_columns]
+        for sets in (False, True):
+            own = {intervened_on(name) or name: table[name] for name in columns if bool(intervened_on(name)) == sets}
+            if not own:
+                continue
+            truths = np.array([read_states(column, Indicator(column.name), False) for column in own.values()])
+            for rows in same_flags(np.r_[truths == 0, truths == 1].T):
+                stated = {name: x for name, x in zip(own, truths[:, rows[0]].tolist(), strict=True) if x != UNKNOWN}
+                try:
+                    states = self.states(stated, "do" if sets else "given")
+                except InputError as error:
+                    raise InputError(findings.where(int(rows[0])) + str(error)) from None
+                self._impose(findings, states, sets, rows)
 
     def _check_none_respelt(self, others: list[str], table: Table) -> None:
         """`Gauge low` for `gauge_low` would be left out, and its findings with it."""
         unread = {_letters(each.column): each.column for each in self.graph.indicators if each.column not in table}
         for name in others:
-            if variable := unread.get(_letters(name)):
+            if variable := unread.get(_letters(name.partition("[")[0])):
                 raise InputError(f"column {name!r} names no variable: did you mean {variable!r}? If not, rename it")
 
     def _check_no_counts(self, table: Table) -> None:
@@ -262,7 +287,8 @@ class Reader:
 
     def _is_about_a_variable(self, column: str) -> bool:
         """Whether it observes one, or sets one."""
-        return fold(column) in self._columns or fold(intervened_on(column) or column) in self._columns
+        names_column = fold(column) in self._columns or fold(intervened_on(column) or column) in self._columns
+        return names_column or fold(column) in self._indicator_columns
 
     @cached_property
     def _columns(self) -> set[str]:
