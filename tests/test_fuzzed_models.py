@@ -72,7 +72,7 @@ def test_odd_findings_give_an_answer_or_a_clear_error():
         return {rng.choice(names).item(): values[rng.integers(len(values))] for _ in range(rng.integers(most + 1))}
 
     for _ in range(300):
-        given, do = {"age": 60} | findings(2), findings(1)
+        given, do = {"age": 60, "y": 1} | findings(2), findings(1)
         with suppress(nlj.InputError):
             nlj.NoisyLogical(net, given, do=do)
         with suppress(nlj.InputError):

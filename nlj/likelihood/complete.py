@@ -8,7 +8,15 @@ import numpy as np
 
 from nlj.likelihood import tall_chains
 from nlj.likelihood.circuits import Layout, Segment, Weights, chances
-from nlj.likelihood.features import MOST_TABLED_BYTES, is_packed, sum_by_cell, sum_by_feature, sum_by_pair, unpacked
+from nlj.likelihood.features import (
+    MOST_TABLED_BYTES,
+    is_packed,
+    sum_by_cell,
+    sum_by_feature,
+    sum_by_pair,
+    two_sums_by_feature,
+    unpacked,
+)
 from nlj.likelihood.gates import Chance, log_likelihood
 from nlj.likelihood.protocol import Curvature, Derivatives, Likelihood, Sample, Saturated, Ties
 from nlj.likelihood.slopes import Slopes, in_weights, least_chance, log_likelihood_of_cells, with_curvature
@@ -280,9 +288,8 @@ def _of_events(on: Number, log_q: Number, events: Number, second: bool) -> Deriv
     against = 1 / xp.maximum(xp.expm1(sum_by_cell(on, -log_q)), least_chance(log_q))  # the odds q / p
     gradient = events * against
     stiffness = gradient * against
-    found = Derivatives(
-        -(events * xp.log1p(against)).sum(0), *(sum_by_feature(on, x, len(log_q)) for x in (gradient, stiffness))
-    )
+    value = -(events * xp.log1p(against)).sum(0)
+    found = Derivatives(value, *two_sums_by_feature(on, gradient, stiffness, len(log_q)))
     return with_curvature(found, sum_by_pair(on, stiffness + gradient, len(log_q))) if second else found
 
 

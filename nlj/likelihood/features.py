@@ -57,6 +57,18 @@ def sum_by_feature(on: Number, values: Number, features: int) -> Number:
     return (np.array([np.bincount(byte, values[:, 0], 256) for byte in on]) @ _BITS).reshape(-1, 1)[:features]
 
 
+def two_sums_by_feature(on: Number, first: Number, second: Number, features: int) -> tuple[Number, Number]:
+    """`sum_by_feature` of each. Bits take one problem, and one pass: the two ride as the parts of a complex number."""
+    if not is_packed(on):
+        return matmul(on, first), matmul(on, second)
+    both = np.hstack([first, second], dtype=float).view(complex)[:, 0]
+    histograms = np.zeros((len(on), 256), complex)
+    for histogram, byte in zip(histograms, on, strict=True):
+        np.add.at(histogram, byte, both)
+    real, imaginary = ((part @ _BITS).reshape(-1, 1)[:features] for part in (histograms.real, histograms.imag))
+    return real, imaginary
+
+
 def sum_by_pair(on: Number, values: Number, features: int) -> Number:
     """`[feature, feature, problem]`, right above the diagonal, from `values[cell, problem]` that are not negative.
 
@@ -69,7 +81,11 @@ def sum_by_pair(on: Number, values: Number, features: int) -> Number:
     for i, byte in enumerate(on):
         total[i, :, i] = _BITS.T * np.bincount(byte, values[:, 0], 256) @ _BITS
     for i, j in combinations(range(len(on)), 2):
-        total[i, :, j] = _BITS.T @ np.bincount(256 * on[i] + on[j], values[:, 0], 256**2).reshape(256, 256) @ _BITS
+        # The last byte's spare bits are 0, and need no bins.
+        spare = max(8 * (j + 1) - features, 0)
+        low = on[j] >> spare if spare else on[j]
+        histogram = np.bincount(on[i] << 8 - spare | low, values[:, 0], 256**2 >> spare).reshape(256, -1)
+        total[i, :, j] = _BITS.T @ histogram @ _BITS[:: 1 << spare]
     return total.reshape(8 * len(on), -1, 1)[:features, :features]
 
 
