@@ -110,7 +110,7 @@ def _(rows):
     return comparing(["y ~ 1 + x0 - x3"], trials(rows, 4), "--combine", "linear", combine="linear")
 
 
-@job("compare --subsets", ("4 terms, 40 rows", (40, 4)), ("7 terms, 2,000 rows", (2000, 7)))
+@job("compare --subsets", ("4 terms, 40 rows", (40, 4)), ("8 terms, 2,000 rows", (2000, 8)))
 def _(size):
     data = trials(*size)
     return lambda: nlj.compare_subsets("y ~ 1 + .", data), ["compare", saved(data), "y ~ 1 + .", "--subsets"]

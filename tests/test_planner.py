@@ -213,3 +213,14 @@ def test_smc_in_thirty_dimensions_is_not_biased_by_its_own_proposals():
     _, likelihood, priors = laid_out("y ~ 1 + .", data, "logical(1)")
     found, error = smc.Sampler(likelihood, priors, 0).log_evidence(0.3, 0, 1e10)
     assert found == pytest.approx(-31 * np.log(2), abs=3 * error)
+
+
+def test_subsets_of_a_small_table_compile_nothing(compiles):
+    """Each would fit an exact grid, which would take seconds."""
+    rng = np.random.default_rng(0)
+    data = pd.DataFrame(rng.random((100, 6)) < 0.3).add_prefix("x")
+    data["y"] = rng.random(100) < 0.1 + 0.6 * data.x0
+    models = nlj.compare_subsets("y ~ 1 + .", data).models.set_index("model")
+    assert not compiles
+    largest = models.loc["y ~ 1 + x0 + x1 + x2 + x3"]
+    assert abs(largest.log_evidence - nlj.evidence(largest.name, data).log_evidence) <= 3 * largest.error + 1e-9

@@ -17,7 +17,7 @@ from nlj.inference.results import ADAPTIVE, EXACT, LEAST_ERROR, SAMPLED, Accurac
 from nlj.inference.sampling.samplers import Sampling
 from nlj.likelihood.gates import with_true_zeros
 from nlj.model.named_priors import Component
-from nlj.model.priors import Prior
+from nlj.model.priors import Prior, densities
 from nlj.model.structure import Structure
 from nlj.util.costs import QUICK_WORK
 from nlj.util.progress import tracked
@@ -60,14 +60,17 @@ def _product(structure: Structure, cells: Cells, priors: tuple[Prior, ...], accu
 def _by_routes(structure: Structure, cells: Cells, priors: tuple[Prior, ...], accuracy: Accuracy) -> Integrals:
     result = Integrals.exactly(np.full(cells.size, np.nan))
 
-    def try_exact(which: np.ndarray) -> None:
+    def try_exact(which: np.ndarray, most_work: float) -> None:
         if len(places := np.flatnonzero(which)):
             chosen = cells if which.all() else cells.select(places)
-            found = exact.log_evidence(structure, chosen, priors, accuracy.work(EXACT))
+            found = exact.log_evidence(structure, chosen, priors, most_work, accuracy.is_one_of_many)
             result.improve(places, Integrals.exactly(found))
 
     is_large = suits_windows(structure, cells, priors, accuracy)
-    try_exact(~is_large)
+    has_modes = laplace.can_list_modes(structure, priors)
+    # A loose goal is met around the modes in milliseconds, so an exact grid that takes longer is the last resort.
+    is_hasty = accuracy.is_loose and has_modes and not densities(priors).has_spikes
+    try_exact(~is_large, accuracy.sampler_work if is_hasty else accuracy.work(EXACT))
     if result.error.any():
         impossible = cells.impossible(structure)
         result.log_evidence[impossible] = -np.inf
@@ -76,10 +79,13 @@ def _by_routes(structure: Structure, cells: Cells, priors: tuple[Prior, ...], ac
         return result
 
     chosen, modes = cells.select(left), None
-    if laplace.can_list_modes(structure, priors):
+    if has_modes:
         modes = laplace.gaussians(structure, chosen.likelihood(structure), priors)
-        result.improve(left, adaptive.log_evidence(structure, chosen, priors, modes, accuracy))
-    try_exact(is_large & (result.error > np.maximum(accuracy.goal(ADAPTIVE), 2 * rounding(cells))))
+        most_work = accuracy.sampler_work if is_hasty else accuracy.work(ADAPTIVE)
+        result.improve(left, adaptive.log_evidence(structure, chosen, priors, modes, accuracy, most_work))
+    least_error = np.maximum(accuracy.goal(ADAPTIVE), 2 * rounding(cells))
+    if not is_hasty:
+        try_exact(is_large & (result.error > least_error), accuracy.work(EXACT))
 
     enough = max(accuracy.goal(SAMPLED), _LEAST_SAMPLED_ERROR) + 4 * rounding(chosen)
     rough = np.flatnonzero(result.error[left] > enough)
@@ -89,6 +95,8 @@ def _by_routes(structure: Structure, cells: Cells, priors: tuple[Prior, ...], ac
         sampling = Sampling(structure, own.likelihood(structure), priors, own_modes, accuracy, len(rough))
         value, error = sampling.log_evidence(result.error[left[data_set]])
         result.improve(left[[data_set]], _sampled(value, error, own))
+    if is_hasty:
+        try_exact(result.error > least_error + 2 * rounding(cells), accuracy.work(EXACT))
     return result
 
 

@@ -20,6 +20,8 @@ _GRID_GOAL, _SAMPLER_GOAL = 1e-6, 0.01
 _WORK = {EXACT: EXACT_BUDGET, ADAPTIVE: ADAPTIVE_BUDGET, SAMPLED: SAMPLED_BUDGET}
 _LOOSE_GOAL, _HASTE = 1e-3, 8
 """From this goal up a sampler would do as well as windows, so they give way so many times sooner."""
+_SAMPLER_WORK = 2**11
+"""A sampler of a few weights takes about this much work, over the square of its goal."""
 _TRIAL_ROUNDING = 4e-16
 _PATIENCE = 16
 """How many times longer a route runs for a tolerance that the user has set."""
@@ -32,6 +34,8 @@ class Accuracy:
     seed: int = 0
     patient: bool = True
     """False if the tolerance is not the user's own."""
+    is_one_of_many: bool = False
+    """Whether the job has many integrals that would each need a kernel of their own."""
 
     def __post_init__(self) -> None:
         check_seed(self.seed)
@@ -45,9 +49,19 @@ class Accuracy:
     def is_patient(self) -> bool:
         return self.patient and self.tolerance is not None
 
+    @property
+    def is_loose(self) -> bool:
+        """Whether a sampler would do."""
+        return self.goal(ADAPTIVE) >= _LOOSE_GOAL
+
+    @property
+    def sampler_work(self) -> float:
+        """For a loose goal, the work past which a grid is slower than importance sampling."""
+        return min(self.work(ADAPTIVE), _SAMPLER_WORK / self.goal(SAMPLED) ** 2)
+
     def work(self, method: int) -> float:
         """What one data set may take."""
-        if method == ADAPTIVE and self.goal(method) >= _LOOSE_GOAL:
+        if method == ADAPTIVE and self.is_loose:
             return _WORK[method] / _HASTE
         wants_more = self.is_patient and (method == SAMPLED or self.goal(method) < _GRID_GOAL)
         return _WORK[method] * (_PATIENCE if wants_more else 1)

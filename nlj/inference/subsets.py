@@ -104,7 +104,7 @@ def _one_by_one(
             f"that are fixed or shared, the limit is {MAX_OPTIONAL_TERMS_OFF_GRID} terms: hold some in every model "
             "with --keep"
         )
-    present = subsets_of(optional)
+    present, accuracy = subsets_of(optional), replace(accuracy, is_one_of_many=True)
     if accuracy.tolerance is None and len(present) > _FEW_SUBSETS:
         accuracy = replace(accuracy, tolerance=_MANY_SUBSETS_GOAL, patient=False)
     mixture = [Component(0.0, structure, priors)]

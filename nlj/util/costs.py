@@ -43,6 +43,8 @@ EM_COMPILES = 8
 """A loop of EM. It is matrix products, at which NumPy is quick, so a compile pays off late."""
 SWEEP_COMPILES = 8
 """One experiment's draws, with its comparison."""
+GRID_COMPILES = 12
+"""An exact grid of several weights, whose kernel is used once."""
 PANEL_COMPILES = 2
 """One call's share of the background's exact sums, which take about 16 and are often called again."""
 CLIQUE_COMPILES = 1 / 2

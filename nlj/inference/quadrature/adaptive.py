@@ -214,11 +214,10 @@ def heaviest(modes: Gaussians) -> tuple[Gaussians, np.ndarray]:
 
 
 def log_evidence(
-    structure: Structure, cells: Cells, priors: tuple[Prior, ...], modes: Gaussians, accuracy: Accuracy
+    structure: Structure, cells: Cells, priors: tuple[Prior, ...], modes: Gaussians, accuracy: Accuracy, work: float
 ) -> Integrals:
-    """The error is infinite where a grid would take too much work, or cannot serve."""
+    """The error is infinite where a grid would take more than this `work`, or cannot serve."""
     goal = accuracy.goal(ADAPTIVE)
-    work = accuracy.work(ADAPTIVE)
     modes, left_out = heaviest(modes)
     log_share = modes.log_share(modes.data_set)
     _, first = np.unique(modes.data_set, return_index=True)

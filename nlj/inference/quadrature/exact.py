@@ -33,7 +33,7 @@ from nlj.model.structure import Structure
 from nlj.model.ties import FIXED
 from nlj.util.backend import Number, in_threads, namespace
 from nlj.util.blocks import bucket
-from nlj.util.costs import GRID_STEP_WORK, TRIFLING_WORK
+from nlj.util.costs import GRID_COMPILES, GRID_STEP_WORK, TRIFLING_WORK, is_small
 from nlj.util.gauss_rules import Rule
 from nlj.util.limits import MAX_GRID_NODES, MAX_GRID_WORK, MAX_TRACED_GRID_WORK
 
@@ -81,10 +81,12 @@ class Grid(NamedTuple):
         }
         return [made[axis] for axis in self.axes]
 
-    def log_sums(self, cells: Cells, rules: list[Number] | None = None, recurs: bool = True) -> Number:
+    def log_sums(
+        self, cells: Cells, rules: list[Number] | None = None, recurs: bool = True, small: bool | None = None
+    ) -> Number:
         whole: type[np.signedinteger] = np.int32 if cells.trials.max(initial=0) < 2**31 else np.int64
         events, trials = cells.events.astype(whole), cells.trials.astype(whole)
-        return grid.log_sums(self.plan, rules or self.rules(), events, trials, recurs=recurs)
+        return grid.log_sums(self.plan, rules or self.rules(), events, trials, small=small, recurs=recurs)
 
 
 def stacked(rule: Rule) -> Number:
@@ -143,7 +145,9 @@ class _Batch(NamedTuple):
     work: float
 
 
-def log_evidence(structure: Structure, cells: Cells, priors: tuple[Prior, ...], most_work: float) -> np.ndarray:
+def log_evidence(
+    structure: Structure, cells: Cells, priors: tuple[Prior, ...], most_work: float, is_one_of_many: bool = False
+) -> np.ndarray:
     """Each data set's, with `priors[j]` on weight j; NaN where it is past the limits, or would take more work."""
 
     def batches(cells: Cells, positions: np.ndarray) -> list[_Batch]:
@@ -164,7 +168,8 @@ def log_evidence(structure: Structure, cells: Cells, priors: tuple[Prior, ...], 
     result = np.full(cells.size, np.nan)
     jobs = batches(cells, np.arange(cells.size))
     if len(jobs) == 1:
-        found = [jobs[0].grid.log_sums(jobs[0].cells)]
+        is_not_worth_compiling = is_one_of_many and is_small(jobs[0].work, GRID_COMPILES)
+        found = [jobs[0].grid.log_sums(jobs[0].cells, small=is_not_worth_compiling or None)]
     else:
         found = in_threads(lambda batch: batch.grid.log_sums(batch.cells, recurs=False), jobs)
     for batch, logs in zip(jobs, found, strict=True):
