@@ -276,7 +276,7 @@ def _(size):
 
 @job("simulate_ratings, variance_ratio_test", ("60 people", 60), ("3,000 people", 3000))
 def _(people):
-    means = np.linspace(0.2, 0.8, 18).reshape(2, 3, 3)
+    people, means = people - people % 3, np.linspace(0.2, 0.8, 18).reshape(2, 3, 3)
 
     def analyses():
         ratings = nlj.simulate_ratings(means, people)

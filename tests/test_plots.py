@@ -6,6 +6,7 @@ import pandas as pd
 import pytest
 from matplotlib.figure import Figure
 from matplotlib.image import imread
+from matplotlib.patches import Rectangle
 from scipy import stats
 from test_ratings import people
 
@@ -110,3 +111,48 @@ def test_a_sorted_comparison_keeps_each_models_own_probability():
     for bars, name in zip(axes.containers, axes.get_legend().get_texts(), strict=True):
         own = result[result.model == name.get_text()].set_index("g").probability
         assert [bar.get_width() for bar in bars] == pytest.approx(own[groups].tolist())
+
+
+def drawn_numbers(figure):
+    """The sizes of the bars, the coordinates of the lines and markers, and the images' values."""
+    parts = []
+    for axes in figure.axes:
+        parts += [[bar.get_width(), bar.get_height()] for bar in axes.patches if isinstance(bar, Rectangle)]
+        parts += [line.get_xydata() for line in axes.lines] + [image.get_array() for image in axes.images]
+        for collection in axes.collections:
+            parts += [collection.get_offsets(), *(path.vertices for path in collection.get_paths())]
+    return np.concatenate([np.ravel(part) for part in parts]).astype(float)
+
+
+def small_sweep():
+    truth = {"formula": MODELS[1], "weights": {"1": 0.2, "A": 0.5}}
+    spec = {"replicates": 37, "trials": [5, 20], "design": {"A": [0, 1]}, "truth": truth}
+    return nlj.sweep(spec | {"analysis": {"compare": MODELS}}, "sweep").power()
+
+
+FIGURES = {
+    "models": (lambda: nlj.compare(MODELS, TRIALS, by="participant"), lambda found: found.probability),
+    "curves": (lambda: nlj.compare(MODELS, TRIALS, by_trial=True), lambda found: found.probability),
+    "terms": (lambda: nlj.compare_subsets("y ~ 1 + A + B", TRIALS), lambda found: found.terms.probability),
+    "support": (lambda: nlj.support(EXAMPLES / "conditions.csv", direction="framing"), lambda found: found.support),
+    "weights": (lambda: nlj.fit(MODELS[1], TRIALS), lambda found: found.summary()[["weight", "lower", "upper"]]),
+    "densities": (lambda: nlj.posterior(MODELS[1], TRIALS), lambda found: found.density().max()),
+    "together": (lambda: nlj.Background().learn(EXAMPLES / "aliens.csv", cause=1), lambda found: found.together),
+    "design": (lambda: nlj.design(["A>B", "B>A"]), lambda found: found.information),
+    "power": (small_sweep, lambda found: found.power),
+}
+
+
+@pytest.mark.parametrize("kind", FIGURES)
+def test_a_figure_draws_its_results_numbers(kind, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    make, numbers_of = FIGURES[kind]
+    result = make()
+    drawn = drawn_numbers(nlj.plot(result))
+    assert all(np.isclose(drawn, number, rtol=1e-9, atol=0).any() for number in np.ravel(numbers_of(result)))
+
+
+def test_a_graphs_figure_labels_each_likely_edge():
+    result = nlj.graphs(EXAMPLES / "device.csv", list("ABC"), background=0.1, link=0.8)
+    labels = [text.get_text() for text in nlj.plot(result).axes[0].texts]
+    assert sorted(label for label in labels if "." in label) == ["0.35", "1.00", "1.00"]

@@ -61,5 +61,5 @@ def test_shortcuts_find_the_maximum_of_a_full_search(seed, monkeypatch):
     found = nlj.fit(formula, data).log_likelihood
     monkeypatch.setattr(Complete, "sample", lambda *_: None)
     monkeypatch.setattr(Complete, "is_usually_unimodal", False)
-    monkeypatch.setattr(modes, "Summit", lambda *_: None)
+    monkeypatch.setattr(modes, "BestSoFar", lambda *_: None)
     assert found == pytest.approx(nlj.fit(formula, data).log_likelihood, abs=1e-6)

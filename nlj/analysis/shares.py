@@ -30,12 +30,12 @@ class Shares(NamedTuple):
     """Whether that probability reaches the level."""
 
 
-class Selection(NamedTuple):
+class ModelSelection(NamedTuple):
     shares: pd.DataFrame
     people: pd.DataFrame
 
 
-def select(records: pd.DataFrame, models: list[str], populations: list[str], level: float = 0.95) -> Selection:
+def select(records: pd.DataFrame, models: list[str], populations: list[str], level: float = 0.95) -> ModelSelection:
     """From the `bic` of each person's records in turn, whose columns `models` name the same models in one order."""
     shares, probability = [], pd.Series(np.nan, records.index)
     for _, own in records.groupby(populations or np.zeros(len(records)), sort=False):
@@ -43,7 +43,7 @@ def select(records: pd.DataFrame, models: list[str], populations: list[str], lev
         found = shares_of(own.bic.to_numpy(float).reshape(-1, len(names)) / -2, level)._asdict()
         probability[own.index] = found.pop("probability").ravel()
         shares.append(names.assign(**found))
-    return Selection(pd.concat(shares, ignore_index=True), records.assign(probability=probability))
+    return ModelSelection(pd.concat(shares, ignore_index=True), records.assign(probability=probability))
 
 
 def shares_of(log_evidence: np.ndarray, level: float = 0.95, seed: int = 0) -> Shares:

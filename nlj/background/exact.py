@@ -188,11 +188,13 @@ def _known(grid: Setting, panels: Panels, categories: np.ndarray, most_work: flo
     products = points * size * _OPERATIONS * _ELEMENTWISE
     _check(products, most_work)
     block = min(points, block_length(_ARRAYS * size))
-    return Job(_Known(int(categories.max()) + 1, block), categories, _ARRAYS * size * block, products, _FIXED_STEPS)
+    return Job(
+        _KnownCategories(int(categories.max()) + 1, block), categories, _ARRAYS * size * block, products, _FIXED_STEPS
+    )
 
 
 @dataclass(frozen=True)
-class _Known:
+class _KnownCategories:
     categories: int
     block: int
 
@@ -226,11 +228,11 @@ def _unknown(
     block = min(points, block_length(per_point, least=_FEWEST_POINTS))
     entries = block * per_point + sets * (columns + len(lattice.difference))
     steps = _FIXED_STEPS + (1 + together) * len(lattice.pairs) + len(lattice.difference) + 2 * len(type_of)
-    return Job(_Unknown(sizes, block, together), (types, lattice), entries, of_lattice + of_points, steps)
+    return Job(_UnknownCategories(sizes, block, together), (types, lattice), entries, of_lattice + of_points, steps)
 
 
 @dataclass(frozen=True)
-class _Unknown:
+class _UnknownCategories:
     sizes: tuple[int, ...]
     block: int
     together: bool

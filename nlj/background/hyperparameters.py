@@ -56,7 +56,7 @@ class Hyperparameters(NamedTuple):
 
     @property
     def weights(self) -> list[str]:
-        """Those of `WEIGHTS` that the model has."""
+        """The names among `WEIGHTS` that the model has."""
         return [name for name in WEIGHTS if self.generative or not name.startswith("generative")]
 
 

@@ -18,6 +18,7 @@ from nlj.background.prevented_sets import sum_over_sets
 from nlj.likelihood.gates import Chance, Expression, evaluate, hidden_state, log_likelihood, times_log
 from nlj.model.logits import sigmoid
 from nlj.util.backend import Number, namespace, scan
+from nlj.util.blocks import even_length
 from nlj.util.operations import log_gamma, segment_sum, without_gradient
 from nlj.util.sums import log_sum_exp
 
@@ -122,31 +123,67 @@ def integrate(circuit: Expression, sum_out: SumOut, setting: Setting, panels: Pa
     """Posterior means, Σ mass·likelihood·x / Σ mass·likelihood over the grid, summed `block` points at a time."""
     xp = namespace(panels.on)
     axes = _axes(setting, panels)
-    shape = [axis.shape[-1] for axis in axes]
-    points = math.prod(shape)
-    blocks = -(-points // block)
-    block = -(-points // blocks)
-    base = Chance(setting.base_rate[None, None], (1 - setting.base_rate)[None, None])
-    on, off = (seen.T[None, :, :, None] for seen in (panels.on, panels.off))
+    points = math.prod(axis.shape[-1] for axis in axes)
+    block = even_length(points, block)
 
     def one_block(_: None, start: Number) -> tuple[None, tuple[Number, Beliefs]]:
-        flat = start + xp.arange(block)
-        index = xp.unravel_index(xp.minimum(flat, points - 1), shape)
-        nodes = [axis[..., i] for axis, i in zip(axes, index, strict=True)]
-        cause, cause_strength, preventer, rate, hidden = (Chance(node[0], node[1]) for node in nodes)
-        chances = effect_chances(circuit, base, hidden_state(cause.p, cause_strength), preventer, hidden)
-        chances = Chance(chances.p[:, None], chances.q[:, None])
-        found = sum_out(log_likelihood(chances, on, off), rate)
-        log_masses = sum(node[2] for node in nodes)
-        log_weights = xp.where(flat[None] < points, log_masses + found.log_likelihood, -np.inf)
-        shift = without_gradient(xp.maximum(log_weights.max(1), xp.finfo(log_weights.dtype).min))
-        weights = xp.exp(log_weights - shift[:, None])
-        effect = (1 - found.prevented) * chances.p[0] + found.prevented * chances.p[1]
-        of_effects = [(x * weights[None]).sum(2).T for x in (effect, found.prevented)]
-        of_panel = [(x * weights).sum(1) for x in (cause.p, index[-1][None] > 0)]
-        return None, (shift, Beliefs._make([weights.sum(1), *of_effects, *of_panel, found.sets(weights)]))
+        places = start + xp.arange(block)
+        return None, _sums_at(_Points.of(axes, places), circuit, sum_out, setting, panels)
 
-    _, (shifts, sums) = scan(one_block, None, xp.arange(blocks) * block)
+    _, (shifts, sums) = scan(one_block, None, xp.arange(0, points, block))
+    return _means(shifts, sums)
+
+
+class _Points(NamedTuple):
+    """Some points of the grid. Each array is `[panel or 1, point]`."""
+
+    cause: Chance
+    cause_strength: Chance
+    preventer_strength: Chance
+    preventer_rate: Chance
+    generative: Chance
+    has_generative: Number
+    log_mass: Number
+
+    @classmethod
+    def of(cls, axes: list[Number], places: Number) -> "_Points":
+        """The points at these places. One past the end of the grid has no mass."""
+        xp, shape = namespace(places), [axis.shape[-1] for axis in axes]
+        size = math.prod(shape)
+        index = xp.unravel_index(xp.minimum(places, size - 1), shape)
+        nodes = [axis[..., own] for axis, own in zip(axes, index, strict=True)]
+        log_mass = xp.where(places[None] < size, sum(log_mass for _, _, log_mass in nodes), -np.inf)
+        return cls._make([*(Chance(p, q) for p, q, _ in nodes), index[-1][None] > 0, log_mass])
+
+
+def _sums_at(
+    at: _Points, circuit: Expression, sum_out: SumOut, setting: Setting, panels: Panels
+) -> tuple[Number, Beliefs]:
+    """Each panel's log scale, and its scaled sums over the points. Their `log_evidence` is the plain sum of weights."""
+    xp = namespace(panels.on)
+    base = Chance(setting.base_rate[None, None], (1 - setting.base_rate)[None, None])
+    cause = hidden_state(at.cause.p, at.cause_strength)
+    p, q = effect_chances(circuit, base, cause, at.preventer_strength, at.generative)
+    on, off = (seen.T[None, :, :, None] for seen in (panels.on, panels.off))
+    found = sum_out(log_likelihood(Chance(p[:, None], q[:, None]), on, off), at.preventer_rate)
+
+    log_weights = at.log_mass + found.log_likelihood
+    shift = without_gradient(xp.maximum(log_weights.max(1), xp.finfo(log_weights.dtype).min))
+    weights = xp.exp(log_weights - shift[:, None])
+    effect = (1 - found.prevented) * p[:1] + found.prevented * p[1:]
+    return shift, Beliefs(
+        log_evidence=weights.sum(1),
+        effect=(effect * weights[None]).sum(2).T,
+        prevented=(found.prevented * weights[None]).sum(2).T,
+        cause=(at.cause.p * weights).sum(1),
+        generative=(at.has_generative * weights).sum(1),
+        sets=found.sets(weights),
+    )
+
+
+def _means(shifts: Number, sums: Beliefs) -> Beliefs:
+    """The posterior means, from the results of `_sums_at` with the blocks along a first axis."""
+    xp = namespace(shifts)
     largest = shifts.max(0)
     scales = xp.exp(shifts - largest[None])
     total = (scales * sums.log_evidence).sum(0)

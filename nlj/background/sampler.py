@@ -32,6 +32,8 @@ MIN_EFFECTIVE_DRAWS = 200
 MAX_TOGETHER_ERROR = 0.05
 MAX_RELEVANCE_ERROR = 0.02
 _SPARE_DEVIATIONS = 5
+_FIRST_PATIENCE = 4
+"""A collapsed step costs about so many others, so chains that need so many times their draws give way to it."""
 MOST_COLLAPSED_STATES = 4000
 """Trials × effects. On so few the preventers are ill known, and once drawn they hold the weights in place."""
 
@@ -69,7 +71,8 @@ def sample(setting: Hyperparameters, observations: PanelData, features: Features
         check_possible(setting, observations, trials)
         if observations.states.size > MOST_COLLAPSED_STATES:
             try:
-                return _with_room(setting, observations, trials, options)
+                fewer = min(options.max_draws, _FIRST_PATIENCE * options.draws)
+                return _with_room(setting, observations, trials, replace(options, max_draws=fewer))
             except ConvergenceError:
                 logger.info("The chains have not mixed: starting again with the preventers summed out.")
         return _with_room(setting, observations, replace(trials, is_collapsed=True), options)

@@ -107,20 +107,26 @@ def design(
     trials = experiments.trials()
     marginal, expected = np.zeros((2, groups, *experiments.shape))
     for model, (graph, own_prior) in enumerate(zip(graphs, priors_over(choice, graphs), strict=True)):
-        own = _as_cases_of(graph, variables, trials)
-        if _is_known(graph):
-            logs = Questions(graph, graph.fixed).log_prob(Findings(own, None))
-        else:
-            so_far = _each_group(observed[model]) if observed else [(own.select(slice(0)), np.zeros(0))]
-            logs = _with_one_more(graph, own_prior, list(so_far), own, accuracy)
+        cases = _as_cases_of(graph, variables, trials)
+        logs = _log_predictive(graph, own_prior, observed[model] if observed else None, cases, accuracy)
         chances = experiments.normalised(logs.reshape(-1, *experiments.shape))
         marginal += probability[:, model, None, None] * chances
         expected += probability[:, model, None, None] * times_own_log(chances)
     return _without_contradictions(experiments.records(marginal, expected, labels), variables)
 
 
+def _log_predictive(
+    graph: Graph, prior: GraphPrior, seen: Dataset | None, trials: Cases, accuracy: Accuracy
+) -> np.ndarray:
+    """The log-probability of each possible next trial, up to a constant for each group."""
+    if _is_known(graph):
+        return Questions(graph, graph.fixed).log_prob(Findings(trials, None))
+    so_far = [(trials.select(slice(0)), np.zeros(0))] if seen is None else list(_each_group(seen))
+    return _with_one_more(graph, prior, so_far, trials, accuracy)
+
+
 def _graphs_without_data(models: Sequence[Description], hidden: Names) -> list[Graph]:
-    """As `read_datasets` finds them, before there is any trial."""
+    """The models' graphs, as `read_datasets` would find them before any trial."""
     unseen = hidden_variables(models, hidden)
     if dotted := [formula for model in models for formula in model.formulas_with_dot]:
         raise InputError(f"the dot in {dotted[0].text!r} stands for the columns of the data, and there are no data")

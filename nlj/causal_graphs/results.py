@@ -45,7 +45,7 @@ class Graphs:
 
     nodes: list[str]
     labels: Mapping[str, Any] = field(repr=False)
-    """Those first columns, with one entry a data set."""
+    """The records' first columns, with one entry a data set."""
     by_trial: bool
     _posterior: Listing | Summed = field(repr=False)
     _seen: Dataset = field(repr=False)

@@ -34,7 +34,7 @@ _EVERYWHERE = (0.0, 1.0), (0.0, 1.0)
 
 @dataclass(frozen=True)
 class Grids:
-    """Those that may serve some data sets."""
+    """The grids of shared weights that may serve some data sets."""
 
     families: Families
     data_sets: np.ndarray

@@ -29,6 +29,20 @@ class Choices(NamedTuple):
     """The option that was chosen before, or −1 where there is none."""
     person: np.ndarray
 
+    def select(self, rows: np.ndarray) -> "Choices":
+        return Choices(*(field[rows] for field in self))
+
+
+class _Terms(NamedTuple):
+    """A log chance, with its slopes and second derivatives in the optimiser's coordinates."""
+
+    value: np.ndarray
+    by_beta: np.ndarray
+    by_stay: np.ndarray
+    twice_by_beta: np.ndarray
+    by_both: np.ndarray
+    twice_by_stay: np.ndarray
+
 
 class SoftmaxFit(NamedTuple):
     """Each field is `[person]`."""
@@ -39,7 +53,7 @@ class SoftmaxFit(NamedTuple):
 
 
 def fit_softmax(choices: Choices, people: int, stays: bool) -> SoftmaxFit:
-    choices = Choices(*(field[np.argsort(choices.person, kind="stable")] for field in choices))
+    choices = choices.select(np.argsort(choices.person, kind="stable"))
     choices = choices._replace(values=choices.values - choices.values.max(1, keepdims=True))
     sizes = np.bincount(choices.person, minlength=people)
     firsts = sizes.cumsum() - sizes
@@ -50,14 +64,7 @@ def fit_softmax(choices: Choices, people: int, stays: bool) -> SoftmaxFit:
         counts = sizes[numbers // tries]
         lane = np.repeat(np.arange(len(numbers)), counts)
         rows = np.arange(len(lane)) + (firsts[numbers // tries] - counts.cumsum() + counts)[lane]
-        terms = _log_chances(Choices(*(field[rows] for field in choices)), points[:, lane])
-        value, *sums = (np.bincount(lane, term, len(numbers)) for term in terms)
-        size = len(points)
-        gradient, hessian = np.array(sums[:2])[:size], np.array(sums[2:]).reshape(2, 2, -1)[:size, :size]
-        # Where the likelihood bends upwards, the size of the bend still gives the step its scale.
-        bends, axes = np.linalg.eigh(hessian.T)
-        curvature = np.einsum("npk,nk,nqk->pqn", axes, abs(bends), axes)
-        return Derivatives(value, gradient, curvature.diagonal().T.copy(), curvature)
+        return _derivatives(choices.select(rows), lane, points)
 
     lanes = block_length(int(sizes.max(initial=1)) * choices.values.shape[1])
     options = Options(_TOLERANCE, centres_idle=False)
@@ -70,8 +77,20 @@ def fit_softmax(choices: Choices, people: int, stays: bool) -> SoftmaxFit:
     return SoftmaxFit(beta, np.where(has_last & stays, point[-1], np.nan), ends.value[best])
 
 
-def _log_chances(choices: Choices, points: np.ndarray) -> list[np.ndarray]:
-    """Each choice's log chance at its own point; its two slopes; and its four second derivatives."""
+def _derivatives(choices: Choices, lane: np.ndarray, points: np.ndarray) -> Derivatives:
+    """The sums over each lane's choices, at `points[parameter, lane]`."""
+    size, lanes = points.shape
+    sums = _Terms(*(np.bincount(lane, term, lanes) for term in _log_chances(choices, points[:, lane])))
+    gradient = np.array([sums.by_beta, sums.by_stay])[:size]
+    hessian = np.array([[sums.twice_by_beta, sums.by_both], [sums.by_both, sums.twice_by_stay]])[:size, :size]
+    # Where the likelihood bends upwards, the size of the bend still gives the step its scale.
+    bends, axes = np.linalg.eigh(hessian.T)
+    curvature = np.einsum("npk,nk,nqk->pqn", axes, abs(bends), axes)
+    return Derivatives(sums.value, gradient, curvature.diagonal().T.copy(), curvature)
+
+
+def _log_chances(choices: Choices, points: np.ndarray) -> _Terms:
+    """Each choice's terms, at its own point."""
     beta, values = np.expm1(points[0] * _REACH), choices.values
     odds = np.exp(beta[:, None] * values)
     total = odds.sum(1)
@@ -94,4 +113,4 @@ def _log_chances(choices: Choices, points: np.ndarray) -> list[np.ndarray]:
     by_beta = of_softmax * gain
     twice_beta = of_softmax * (gain**2 - variance * stretch**2) - by_beta**2 + _REACH * by_beta
     crossed = -(may_stay * softmax_ratio * gain) - by_beta * by_stay
-    return [log_chance, by_beta, by_stay, twice_beta, crossed, crossed, -(by_stay**2)]
+    return _Terms(log_chance, by_beta, by_stay, twice_beta, crossed, -(by_stay**2))

@@ -30,7 +30,7 @@ logger = logging.getLogger(__name__)
 Out = Annotated[Path | None, typer.Option(metavar="FILE", help="Write .csv, .tsv or .parquet, and print nothing.")]
 
 _kept: ContextVar[list[pd.DataFrame] | None] = ContextVar("kept", default=None)
-"""Under `--out`, what the command would have printed."""
+"""What the command would have printed, but for `--out`."""
 
 
 def show_notes() -> None:

@@ -249,7 +249,7 @@ class Engine:
         return Answers(log_prob, marginals)
 
     def _run(self, plan: TreePlan, cases: Cases, asked: np.ndarray | None) -> Answers:
-        """With None for what is `asked`, the scores."""
+        """The answers by one plan; or the scores, if `asked` is None."""
         found, least = self._in_blocks(plan, PLAIN, cases, asked)
         if self._guarded and len(again := np.flatnonzero(least < UNDERFLOW)):
             unfolded = plan_of(self.net, plan.reduction.pattern, len(least), folds=False)

@@ -40,7 +40,7 @@ class Family(NamedTuple):
     table: Callable[[Weights], Number]
     """Gives P(variable | parents) from the network's weights, as `[parent 1, …, parent n, variable]`."""
     scores: Callable[[Weights, np.ndarray], Iterable[tuple[slice, np.ndarray]]] | None = None
-    """That of its `ColumnRows`, if it is a column's own table."""
+    """The function for its `ColumnRows`' scores, if it is a column's own table."""
 
 
 @dataclass(frozen=True, eq=False)

@@ -92,7 +92,7 @@ class _Kinds(NamedTuple):
     roots: np.ndarray
     inner: np.ndarray
     given: np.ndarray
-    """With no formula, or always set."""
+    """The variables that have no formula, or are always set."""
 
 
 class Reduction:

@@ -227,7 +227,7 @@ class _Elimination:
         """The variables that may be summed out now."""
 
     def _factors(self, variable: int) -> set[int]:
-        """Those of its bucket."""
+        """The factors of a variable's bucket."""
         if variable not in self._gates:
             return self._factors_of[variable]
         return self._factors_of[variable].union(map(self._holder.__getitem__, self._gates[variable]))

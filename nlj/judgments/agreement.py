@@ -5,7 +5,7 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from nlj.judgments.conditions import Answers, Conditions
+from nlj.judgments.conditions import Conditions, PersonRatings
 from nlj.judgments.correlations import Sample, correlation, intervals
 from nlj.judgments.transform import MIN_CONDITIONS, calibrate
 
@@ -113,7 +113,7 @@ def _sample(conditions: Conditions, members: np.ndarray, folds: Folds, oriented:
     answers = conditions.answers
     if answers is not None:
         person, condition, deviation = (field[members[answers.condition]] for field in answers)
-        answers = Answers(person, members.cumsum()[condition] - 1, deviation * sign[condition])
+        answers = PersonRatings(person, members.cumsum()[condition] - 1, deviation * sign[condition])
     kept = folds.jackknife[_that_differ(folds.jackknife, members)][:, members]
     return Sample((conditions.rating * sign)[members], kept * 1.0, conditions.direction[members], answers)
 
@@ -125,14 +125,14 @@ def _that_differ(seen: np.ndarray, members: np.ndarray) -> np.ndarray:
 
 class _Correlation(NamedTuple):
     replicates: np.ndarray
-    """r in each of the jackknife's."""
+    """r in each of the jackknife's replicates."""
     values: np.ndarray
-    """Those that give the first."""
+    """The values that give the first replicate."""
     backwards: bool
 
 
-class _Fit(NamedTuple):
-    """One theory's."""
+class _Calibrated(NamedTuple):
+    """One theory, with its transform fitted in each direction."""
 
     gamma: dict[int, float]
     correlations: dict[int, _Correlation]
@@ -142,7 +142,7 @@ class _Fit(NamedTuple):
 
 def _fit(
     conditions: Conditions, values: np.ndarray, folds: Folds, scopes: dict[int, np.ndarray], samples: dict[int, Sample]
-) -> _Fit:
+) -> _Calibrated:
     replicated = np.full(folds.jackknife.shape, np.nan)
     held_out = np.full(len(conditions.rating), np.nan)
     gammas, correlations = {}, {}
@@ -164,7 +164,7 @@ def _fit(
         backwards = any(own.replicates[0] < 0 for own in correlations.values())
         shapes = values[:1] if backwards else replicated[_that_differ(folds.jackknife, scopes[ALL])]
         correlations[ALL] = _correlation((shapes * conditions.sign)[:, scopes[ALL]], samples[ALL], backwards)
-    return _Fit(gammas, correlations, (replicated[0], held_out))
+    return _Calibrated(gammas, correlations, (replicated[0], held_out))
 
 
 def _held_out(

@@ -143,7 +143,7 @@ def fit_background(
 
 
 def _plan(start: Background, judgments: Judgments, features: Any, categories: Any) -> Plan:
-    """It has a panel for each question."""
+    """The exact route's plan, with a panel for each question."""
     if judgments.given.is_set.any():
         raise InputError("the background has no interventions: leave out the do_ columns, or use fit_judgments")
     as_given = np.array([0, 1, None])[judgments.given.values.T]

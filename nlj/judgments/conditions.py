@@ -42,7 +42,7 @@ class Columns(NamedTuple):
     cells: Sequence[str] | None
 
 
-class Answers(NamedTuple):
+class PersonRatings(NamedTuple):
     """One entry for each person and condition that they rated."""
 
     person: np.ndarray
@@ -65,7 +65,7 @@ class Conditions(NamedTuple):
     n: np.ndarray
     own_theories: np.ndarray
     """`[theory, condition]`"""
-    answers: Answers | None
+    answers: PersonRatings | None
     """None if the rows are means already."""
 
     @property
@@ -128,7 +128,9 @@ class RatedRows:
         n = np.bincount(condition)
         deviation = ratings - means[condition]
         sd = np.sqrt(np.bincount(condition, deviation**2) / np.where(n > 1, n - 1, np.nan))
-        return Conditions(*design, means, sd, n, own, Answers(person, condition, deviation) if n.max() > 1 else None)
+        return Conditions(
+            *design, means, sd, n, own, PersonRatings(person, condition, deviation) if n.max() > 1 else None
+        )
 
     def labels(self) -> np.ndarray:
         """What to call each condition."""

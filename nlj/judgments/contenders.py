@@ -36,7 +36,7 @@ class Contenders(NamedTuple):
     values: dict[tuple[str, str | None], np.ndarray]
     """`[table]`, by theory and prior."""
     surfaces: dict[str, Surface]
-    """By theory, if a prior is to be fitted."""
+    """Each theory's values over a prior's parameters, if one is to be fitted."""
 
     def by_group(self, groups: Sequence[Conditions], folds: Sequence[Folds]) -> Iterator[list[Theory]]:
         problems = [

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nlj.judgments.conditions import Answers
+from nlj.judgments.conditions import PersonRatings
 from nlj.util.blocks import block_length, even_length, places
 
 RESAMPLES = 2000
@@ -44,7 +44,7 @@ class Sample(NamedTuple):
     kept: np.ndarray
     """`[replicate, condition]`: first all conditions, then each of the jackknife's samples."""
     direction: np.ndarray
-    answers: Answers | None
+    answers: PersonRatings | None
 
 
 def _standardised(values: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -113,7 +113,7 @@ def _reach_of_people(resampled: np.ndarray, tail: float, degrees: int) -> np.nda
     return np.sqrt(np.maximum(whole**2 - seen**2, 0)) * _student(degrees, tail) / _student(np.inf, tail)
 
 
-def _resampled(values: np.ndarray, sample: Sample, answers: Answers, rng: np.random.Generator) -> np.ndarray:
+def _resampled(values: np.ndarray, sample: Sample, answers: PersonRatings, rng: np.random.Generator) -> np.ndarray:
     """`[2, theory, sample]`: r with people weighted at random, and with only the noise that the jackknife has seen."""
     from scipy.sparse import csr_array
 

@@ -75,7 +75,7 @@ def fit_probabilities(
         return weights[:, fit] * (probabilities - means[:, fit]), weights[:, None, fit] * slopes
 
     def best_of(batch: np.ndarray, probabilities: np.ndarray) -> np.ndarray:
-        """By each fit's sum of squares, less a constant."""
+        """Each fit's candidate of least sum of squares."""
         squares = (weights**2).T @ probabilities**2 - 2 * (weights**2 * means).T @ probabilities
         return batch[:, squares.argmin(1)]
 

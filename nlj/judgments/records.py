@@ -117,7 +117,7 @@ def _best(scored: Scored) -> Fields:
 
 
 def _leading(rows: RatedRows, theories: list[Theory], directions: np.ndarray) -> Fields:
-    """Of one record for each theory and each of `directions`."""
+    """The first fields of one record for each theory and each of `directions`."""
     is_directed = rows.counts is not None or rows.columns.direction is not None
     words = np.where(is_directed & (directions != ALL), DIRECTION_NAMES[directions], "all")
     return {

@@ -12,7 +12,7 @@ import pandas as pd
 
 from nlj.analysis.comparisons import support_and_probability
 from nlj.analysis.models import described
-from nlj.analysis.shares import Selection, select
+from nlj.analysis.shares import ModelSelection, select
 from nlj.util.display import as_html, as_text
 from nlj.util.errors import InputError
 from nlj.util.values import fold
@@ -56,7 +56,7 @@ class JudgmentComparison:
 
     @cached_property
     def scores(self) -> pd.DataFrame:
-        """With each network's `probability` in its group, by BIC."""
+        """The fits' scores, with each network's `probability` in its group, by BIC."""
         frame = self._joined("scores")
         probability = support_and_probability(np.reshape(frame.bic.to_numpy() / -2, (-1, len(self.fits))))[1]
         frame.insert(frame.columns.get_loc("bic") + 1, "probability", probability.ravel())
@@ -71,19 +71,19 @@ class JudgmentComparison:
         return self._joined("rows")
 
     @cached_property
-    def _selected(self) -> Selection:
+    def _selected(self) -> ModelSelection:
         if self._labels == self._populations:
             raise InputError("shares need each person's own fit: name the column of people in by")
         return select(self.scores[[*self._labels, "model", "bic"]], ["model"], self._populations, self._level)
 
     @property
     def shares(self) -> pd.DataFrame:
-        """As `Ratings.shares`, where each person is a group of `by`."""
+        """Each network's share of the people, who are the groups of `by`, as in `Ratings.shares`."""
         return self._selected.shares
 
     @property
     def people(self) -> pd.DataFrame:
-        """As `Ratings.people`."""
+        """Each person's probability of following each network, as in `Ratings.people`."""
         return self._selected.people
 
     def __repr__(self) -> str:

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from nlj.analysis.shares import Selection, select
+from nlj.analysis.shares import ModelSelection, select
 from nlj.analysis.tables_2x2 import DIRECTION_NAMES
 from nlj.analysis.traced_evidence import check_family
 from nlj.analysis.two_graphs import EITHER, GENERATIVE
@@ -83,7 +83,7 @@ class Ratings:
         return self._of_people.best
 
     @cached_property
-    def _selected(self) -> Selection:
+    def _selected(self) -> ModelSelection:
         return select(self._of_people.bics, ["theory", "prior"], self._populations, self.level)
 
     @property

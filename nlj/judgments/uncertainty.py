@@ -10,7 +10,7 @@ from nlj.judgments.questions import Judgments
 _FLAT = 1e-10
 """A direction with under this share of the largest information is not identified."""
 _LEAST_RMSE = 1e-9
-"""As a share of the scale."""
+"""The least error that a fit is taken to have, as a share of the scale."""
 
 
 class Uncertainty(NamedTuple):

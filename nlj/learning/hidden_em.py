@@ -136,7 +136,7 @@ class Sample:
         return list(map(Layer, *backend.in_batches(run, len(starts), together, axis=0)))
 
     def log_likelihood(self, layer: Layer) -> tuple[float, float]:
-        """With its standard error."""
+        """The log-likelihood, with its standard error."""
         return float(self.em(layer, passes=1, tolerance=0, double=True).log_likelihood), 0.0
 
     def drawn_states(self, layer: Layer, draws: int, rng: np.random.Generator) -> np.ndarray:

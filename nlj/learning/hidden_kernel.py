@@ -220,7 +220,7 @@ def shares_fired(weights: Number, fired: Number, trials: Number, extra_events: N
 
 
 def base_rates(present: Number) -> Number:
-    """From `Expected.present`."""
+    """The causes' base rates, from `Expected.present`."""
     return _inside((present[..., 1:] + PSEUDO_COUNT) / (present[..., :1] + 2 * PSEUDO_COUNT))
 
 

@@ -100,7 +100,7 @@ def _cell_by_cell(context: Context, splits: list[int], residuals: np.ndarray) ->
 
 
 def _conjunction(settings: Iterable[tuple[int, int]]) -> Conjunction:
-    """That each literal is on, or that it is off."""
+    """The conjunction in which each literal is on or off, as its setting says."""
     return Conjunction(literal if is_on else opposite(literal) for literal, is_on in settings)
 
 

@@ -156,13 +156,13 @@ def arrow(start: Text, end: Text, **line: Any) -> None:
 
 
 def label_link(axes: Axes, place: Any, label: str, **font: Any) -> None:
-    """On top of an arrow, which it hides there."""
+    """Write a label on top of an arrow, which it hides there."""
     backing = {"boxstyle": "round,pad=0.12", "edgecolor": "none"}
     box(axes, place, label, backing, **font).set_zorder(5)
 
 
 def columns_before(frame: pd.DataFrame, column: str) -> list[str]:
-    """Those that label a result's records, such as the groups'."""
+    """The columns that label a result's records, such as the groups'."""
     return frame.columns[: frame.columns.get_loc(column)].tolist()
 
 

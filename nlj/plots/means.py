@@ -22,7 +22,7 @@ _PEOPLE = "#B8B8B8"
 
 
 def score_note(r: float, conditions: int, name: str = "r") -> str:
-    """As psychologists write a correlation, with what it covers."""
+    """A correlation as psychologists write it, with what it covers."""
     value = f"{r:z.2f}".replace("0.", ".").replace("-", "−")
     return f"no {name}" if np.isnan(r) else f"{name} = {value} over {conditions:,} conditions"
 

@@ -47,7 +47,7 @@ def of_ratings(result: Ratings, kind: str | None = None, ax: Where = None) -> Fi
 
 
 def _theory_name(theory: str, prior: Any, with_fit: bool = True) -> str:
-    """In words, on two lines if it has a prior."""
+    """The theory in words, on two lines if it has a prior."""
     name = _THEORIES.get(theory, theory.replace("_", " "))
     if theory.removeprefix("input_") in _THEORIES.keys() - {theory}:
         name = f"{_THEORIES[theory.removeprefix('input_')]}, as given"

@@ -369,7 +369,7 @@ def _without_layout(table: Table) -> Table:
 
 
 def _names_level(name: str, variable: Indicator) -> bool:
-    """As in `site[b]=1`, and not `site=b`."""
+    """Whether the name is one level's, as in `site[b]=1`, and not its column's, as in `site=b`."""
     return variable.level is not None and fold(name) != fold(variable.column)
 
 

@@ -5,6 +5,7 @@ gives P(t | a) for every test at once.
 """
 
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -12,7 +13,7 @@ import pandas as pd
 from nlj.model.cases import Cases
 from nlj.queries.findings import Findings
 from nlj.queries.options import SAMPLED, Route
-from nlj.queries.questions import Marginals, Questions
+from nlj.queries.questions import Questions
 from nlj.queries.unknowns import Unknown, unknowns_among
 from nlj.util.errors import InputError
 from nlj.util.progress import tracked
@@ -21,33 +22,32 @@ _NEGLIGIBLE = 1e-12
 """A state with less chance adds nothing, and may be impossible but for rounding."""
 
 
+class _Belief(NamedTuple):
+    variable: Unknown
+    chances: np.ndarray
+    """`[state, case]`"""
+    errors: np.ndarray
+    """`[indicator, case]`"""
+
+
 def next_test_records(questions: Questions, findings: Findings, asked: np.ndarray, route: Route) -> pd.DataFrame:
     graph, case = questions.graph, findings.cases
     if not (targets := unknowns_among(graph, case, asked)):
         raise InputError("every variable that is asked is given or set, so no test can tell more")
     is_asked = graph.with_siblings(asked.tolist())
     tests = unknowns_among(graph, case, (node for node in range(len(graph.nodes)) if node not in is_asked))
-    indicators = np.array([indicator for test in tests for indicator in test.indicators], np.intp)
-    ends = np.cumsum([len(test.indicators) for test in tests], dtype=int)[:-1]
     route = replace(route, skips_rows=False)
 
-    def marginals(cases: Cases, wanted: np.ndarray) -> Marginals:
-        return questions.marginals(Findings(cases, None), wanted, {}, route)
-
-    own = np.concatenate([target.indicators for target in targets])
-    before = marginals(case, own)
-    of_targets = np.split(before.probabilities, np.cumsum([len(target.indicators) for target in targets])[:-1])
-    information, variance, is_sampled = np.zeros(len(tests)), np.zeros(len(tests)), before.errors is not None
-    for target, of_target in tracked(list(zip(targets, of_targets, strict=True)) if tests else [], "Tests"):
-        chances = target.by_state(of_target)[:, 0]
+    beliefs, is_sampled = _beliefs(questions, case, targets, route)
+    information, variance = np.zeros((2, len(tests)))
+    for target in tracked(beliefs if tests else [], "Tests"):
+        chances = target.chances[:, 0]
         if len(states := np.flatnonzero(chances > _NEGLIGIBLE)) < 2:
             continue
-        given = marginals(target.observed(case.select(0 * states), states), indicators)
-        is_sampled |= given.errors is not None
-        errors = np.zeros(given.probabilities.shape) if given.errors is None else given.errors
-        of_prior = 0 if before.errors is None else before.errors[np.isin(own, target.indicators)].max()
-        by_test = zip(tests, np.split(given.probabilities, ends), np.split(errors, ends), strict=True)
-        bits, squares = np.transpose([_bits(chances[states], of_prior, *each) for each in by_test])
+        each_state = target.variable.observed(case.select(0 * states), states)
+        of_tests, were_sampled = _beliefs(questions, each_state, tests, route)
+        is_sampled |= were_sampled
+        bits, squares = np.transpose([_bits(chances[states], target.errors.max(), test) for test in of_tests])
         information, variance = information + bits, variance + squares
 
     records = pd.DataFrame(
@@ -58,15 +58,24 @@ def next_test_records(questions: Questions, findings: Findings, asked: np.ndarra
     return records.sort_values("information", ascending=False, kind="stable", ignore_index=True)
 
 
-def _bits(
-    prior: np.ndarray, prior_error: float, test: Unknown, given: np.ndarray, errors: np.ndarray
-) -> tuple[float, float]:
+def _beliefs(questions: Questions, cases: Cases, variables: list[Unknown], route: Route) -> tuple[list[_Belief], bool]:
+    """Each variable's marginals in the cases, and whether they were sampled."""
+    indicators = np.concatenate([variable.indicators for variable in variables])
+    found = questions.marginals(Findings(cases, None), indicators, {}, route)
+    errors = np.zeros(found.probabilities.shape) if found.errors is None else found.errors
+    ends = np.cumsum([len(variable.indicators) for variable in variables])[:-1]
+    parts = zip(variables, np.split(found.probabilities, ends), np.split(errors, ends), strict=True)
+    beliefs = [_Belief(variable, variable.by_state(own), own_errors) for variable, own, own_errors in parts]
+    return beliefs, found.errors is not None
+
+
+def _bits(prior: np.ndarray, prior_error: float, test: _Belief) -> tuple[float, float]:
     """The mutual information, and its variance by the delta method, with the square of the bias that noise gives."""
-    conditional = test.by_state(given)
+    conditional = test.chances
     overall = (conditional @ prior / prior.sum())[:, None]
     logs = np.log2(np.divide(conditional, overall, out=np.ones_like(conditional), where=conditional > 0))
     gains = (conditional * logs).sum(0)
-    noise = errors.max(0) ** 2
+    noise = test.errors.max(0) ** 2
     bias = (prior * noise / np.maximum(overall, np.sqrt(noise) + _NEGLIGIBLE)).sum()
     variance = (prior**2 * noise * np.ptp(logs, axis=0) ** 2).sum() + (prior_error * np.ptp(gains)) ** 2 + bias**2
     return max(float(gains @ prior), 0), variance

@@ -15,7 +15,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
-from nlj.queries.joint import RULED_OUT, SEEN_PRESENT, Joint, Table, log_present
+from nlj.queries.joint import RULED_OUT, SEEN_PRESENT, Joint, LogTable, log_present
 from nlj.util.backend import Number
 
 _CUTS = 48
@@ -103,7 +103,7 @@ class IntegerProgram:
         gains[self.first[joint.states == 2] + 1] = joint.log_odds[joint.states == 2]
         self._exactly.add(self.unknown_of, self._columns(gains), 1, np.ones(len(joint.states)))
 
-    def _as_table(self, noisy_or: int) -> Table:
+    def _as_table(self, noisy_or: int) -> LogTable:
         ors = self._joint.noisy_ors
         links = np.flatnonzero(ors.owner == noisy_or)
         causes = np.unique(ors.cause[links])
@@ -111,9 +111,9 @@ class IntegerProgram:
         theta = reduce(np.add, (ors.theta[link] * (states[ors.cause[link]] == ors.state[link]) for link in links))
         theta += ors.background[noisy_or]
         logs = np.stack([-theta.clip(max=RULED_OUT), log_present(theta)], axis=-1)
-        return Table([*states, ors.effect[noisy_or]], logs)
+        return LogTable([*states, ors.effect[noisy_or]], logs)
 
-    def _add_table(self, table: Table) -> None:
+    def _add_table(self, table: LogTable) -> None:
         """Its possible entries that have a member in some state add up to that state's column."""
         possible = np.nonzero(table.logs > -RULED_OUT)
         entries = self._columns(table.logs[possible])

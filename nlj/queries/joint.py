@@ -17,15 +17,15 @@ RULED_OUT = 64.0
 SEEN_PRESENT = -1
 
 
-class Table(NamedTuple):
+class LogTable(NamedTuple):
     members: list[int]
     """Places among the unknowns."""
     logs: np.ndarray
-    """It has an axis for each."""
+    """The logarithms, with an axis for each variable."""
 
 
 class NoisyOrs(NamedTuple):
-    """Those that have unknown causes, and may be present."""
+    """The noisy-ORs that have unknown causes, and may be present."""
 
     effect: np.ndarray
     """`[noisy-OR]`: its place among the unknowns, or `SEEN_PRESENT`."""
@@ -65,10 +65,10 @@ class Joint:
         """Whether the known values alone rule the findings out."""
         self.tables = [table for table in self.tables if table.members]
 
-    def _table(self, family: list[int], chances: np.ndarray, values: np.ndarray) -> Table:
+    def _table(self, family: list[int], chances: np.ndarray, values: np.ndarray) -> LogTable:
         known = tuple(slice(None) if values[member] == UNKNOWN else values[member] for member in family)
         members = [int(self._place[member]) for member in family if values[member] == UNKNOWN]
-        return Table(members, np.log(np.maximum(chances[known], np.exp(-RULED_OUT - 1))).clip(-RULED_OUT))
+        return LogTable(members, np.log(np.maximum(chances[known], np.exp(-RULED_OUT - 1))).clip(-RULED_OUT))
 
     def _of_noisy_ors(
         self, counts: np.ndarray, parameters: Parameters, values: np.ndarray

@@ -160,7 +160,7 @@ class Proposer:
         """How many rounds do the work of one on a small case."""
 
     def chains_at(self, states: np.ndarray) -> Chains:
-        """From `states[unknown, chain]`."""
+        """Chains that start from `states[unknown, chain]`."""
         padded = np.pad(states, ((0, len(self.model.states) - self._size), (0, 0))).astype(np.int32)
         return Chains(padded, self._slopes @ padded + self._intercepts[:, None])
 

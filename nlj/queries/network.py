@@ -74,7 +74,7 @@ class Network:
         return with_leaf(cls(graph, None, thawed(alternatives), from_tables), leaves[0], is_logits)
 
     def __getstate__(self) -> dict[str, Any]:
-        """For a worker process, which prepares its own plans."""
+        """The state for a worker process, which prepares its own plans."""
         return {name: value for name, value in vars(self).items() if name != "_answerer"}
 
     @property
@@ -89,7 +89,7 @@ class Network:
 
     @property
     def terms(self) -> list[str]:
-        """As `wet ~ rain`."""
+        """The terms with their effects, as `wet ~ rain`."""
         return list(self.graph.terms)
 
     @property

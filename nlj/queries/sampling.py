@@ -55,7 +55,7 @@ class Sampler:
     net: Primitives
     parameters: Parameters
     case: Cases
-    """It is lowered."""
+    """The findings, lowered to the network's primitives."""
     route: Route
 
     def marginals(self, asked: np.ndarray, tops: np.ndarray | None = None) -> Estimates | None:

@@ -65,7 +65,7 @@ class Mechanism:
 
     @property
     def features(self) -> list[int]:
-        """Those whose coins it reads, causes first."""
+        """The features whose coins it reads, causes first."""
         return [feature for links in self.links.values() for _, feature in links if feature != CERTAIN]
 
     def play_out(self, coin: Callable[..., np.ndarray], worlds: int) -> list[np.ndarray]:

@@ -66,7 +66,7 @@ class CaseDraws:
         self._pooling = Pooling(_PARTICIPANT, analysis.get("vary", [])) if analysis.get("pool") else None
         check_sample_size(self._graph, self._sampler.size * trials * self._people)
         self._rows = np.tile(np.repeat(np.arange(self._sampler.size), trials), self._people)
-        """For each case of a data set, its row of the design."""
+        """The design's row for each case of a data set."""
 
         # One data set is read now, so that a bad model is refused before the sweep starts.
         _, example = self._draw(np.arange(1))

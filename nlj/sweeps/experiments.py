@@ -30,7 +30,7 @@ class Experiment(Protocol):
     drawn: list[str]
     """The columns of `Columns.of_data_set`."""
     results: dict[str, list[str]]
-    """By model, its columns."""
+    """Each model's columns."""
     shard_size: int
     """So many data sets take seconds at most. It follows from the spec alone."""
 

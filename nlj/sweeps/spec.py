@@ -59,7 +59,7 @@ def _table(given: Any, where: str) -> dict[str, Any]:
 
 
 def _plain(value: Any, where: str) -> Any:
-    """As JSON holds it."""
+    """The value as JSON holds it."""
     if isinstance(value, Mapping):
         return _table(value, where)
     if isinstance(value, np.ndarray | np.generic):

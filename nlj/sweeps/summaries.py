@@ -110,7 +110,7 @@ class Sweep:
         return self._fewest("trials", power, threshold)
 
     def fewest_participants(self, power: float = 0.8, threshold: float = THRESHOLD) -> pd.DataFrame:
-        """As `fewest_trials`, of the truth's participants."""
+        """The fewest of the truth's participants that reach this power, as in `fewest_trials`."""
         if "participants" not in self.conditions:
             raise InputError("no truth in the spec has participants")
         return self._fewest("participants", power, threshold)

@@ -36,7 +36,7 @@ class Maxima(NamedTuple):
         return Maxima(*(field.reshape(*field.shape[:-1], *problems) for field in self))
 
 
-class Summit(NamedTuple):
+class BestSoFar(NamedTuple):
     """The highest point so far of an objective that all the problems share."""
 
     weights: Number
@@ -47,7 +47,7 @@ class Summit(NamedTuple):
 class _Lane(NamedTuple):
     ascent: Ascent
     held: Number
-    summit: Summit | None
+    best_so_far: BestSoFar | None
     has_merged: Number
 
     @property
@@ -61,14 +61,14 @@ def maximise(
     options: Options,
     lanes: int,
     wanted: Number = None,
-    summit: Summit | None = None,
+    best_so_far: BestSoFar | None = None,
 ) -> Maxima:
     """Climb from each of `starts[weight, problem]`, about `lanes` of them at a time.
 
     A problem that is not `wanted` has the value −∞. A weight that starts on 0 or 1 is held there until the others have
     converged: on a face it can hide a cell from them, and so make a mode that no path from inside would lead to.
 
-    With a `summit`, an ascent that is heading for the highest point so far is given up, and has the value −∞ too.
+    With a `best_so_far`, an ascent that is heading for the highest point so far is given up, and has the value −∞ too.
     """
     xp = namespace(starts)
     problems = starts.shape[1]
@@ -76,13 +76,13 @@ def maximise(
 
     def first(problems: Number) -> _Lane:
         start = starts.take(problems, axis=1, mode="clip")
-        own = summit and Summit(summit.weights + 0 * start, summit.value + 0 * start[0])
+        own = best_so_far and BestSoFar(best_so_far.weights + 0 * start, best_so_far.value + 0 * start[0])
         return _Lane(begin(start, options), (start == 0) | (start == 1), own, problems < 0)
 
     def advance(lane: _Lane, problems: Number) -> _Lane:
         lane = lane._replace(ascent=step(lane.ascent, objective, problems, options, lane.held))
         lane = either(lane.held.any(), lambda: _released(lane, options), lambda: lane)
-        return lane if lane.summit is None else _merged(lane, lane.summit, options)
+        return lane if lane.best_so_far is None else _merged(lane, lane.best_so_far, options)
 
     if not len(starts):  # every weight is fixed
         value = objective(starts, xp.arange(problems), Curvature.NONE).value
@@ -98,23 +98,23 @@ def _released(lane: _Lane, options: Options) -> _Lane:
     return lane._replace(ascent=choose(goes_on, ascent, begin(ascent.weights, options)), held=lane.held & goes_on[None])
 
 
-def _merged(lane: _Lane, summit: Summit, options: Options) -> _Lane:
+def _merged(lane: _Lane, best_so_far: BestSoFar, options: Options) -> _Lane:
     """The lanes pool their highest points, and those whose next step leads there are marked."""
-    xp, ascent = namespace(summit.value), lane.ascent
+    xp, ascent = namespace(best_so_far.value), lane.ascent
     is_steady = ascent.is_lightly_damped & (ascent.steps > 0) & ~lane.held.any(0)
     # An ascent that has converged stands for all that will come to its mode, though they may get a little higher.
     margin = ascent.gain + 2 * (options.tolerance + rounding(ascent.at.value))
     own = xp.where(is_steady, ascent.at.value + xp.where(ascent.converged, margin, 0), -np.inf)
-    heights = xp.concatenate([own, summit.value])
+    heights = xp.concatenate([own, best_so_far.value])
     best = heights.argmax()
-    top = xp.concatenate([ascent.trial, summit.weights], axis=1)[:, best, None]
+    top = xp.concatenate([ascent.trial, best_so_far.weights], axis=1)[:, best, None]
 
     gap = abs(ascent.trial - top)
     reach = _ROUGH_REACH if options.is_rough else 1
     is_within_errors = gap * gap * ascent.at.information < (reach * _NEAR_ERRORS) ** 2
     is_near = (gap < reach * _NEAR) & (is_within_errors | (gap < _NEAR_SHARE * xp.minimum(top, 1 - top)))
     has_merged = is_near.all(0) & is_steady & (xp.arange(len(own)) != best)
-    return _Lane(ascent, lane.held, Summit(top.repeat(len(own), 1), heights[best].repeat(len(own))), has_merged)
+    return _Lane(ascent, lane.held, BestSoFar(top.repeat(len(own), 1), heights[best].repeat(len(own))), has_merged)
 
 
 def _end(lane: _Lane, options: Options) -> Maxima:

@@ -13,7 +13,7 @@ import jax
 import numpy as np
 
 from nlj.inference.optimise import newton
-from nlj.inference.optimise.ascents import Summit, maximise
+from nlj.inference.optimise.ascents import BestSoFar, maximise
 from nlj.inference.optimise.peaks import Peaks, merged, same_height
 from nlj.inference.optimise.starts import OFF_FACES, spread_starts
 from nlj.likelihood.circuits import Weights
@@ -295,13 +295,15 @@ def _climb(
         own = polarities.take(problems, axis=1, mode="clip")
         return posterior_derivatives(likelihood, search.prior, weights, own, problems % likelihood.size, curvature)
 
-    summit = None
+    best_so_far = None
     if used.size == len(used) > 1 and not len(polarities):
-        summit = Summit(first_weights[:, :1], xp.full(1, -np.inf, starts.dtype))
+        best_so_far = BestSoFar(first_weights[:, :1], xp.full(1, -np.inf, starts.dtype))
         if known is not None:
-            summit = Summit(known.points[:, 0, 0], xp.where(known.converged[0, 0], known.values[0, 0], -np.inf))
+            best_so_far = BestSoFar(known.points[:, 0, 0], xp.where(known.converged[0, 0], known.values[0, 0], -np.inf))
     options = newton.Options.on(likelihood, search.tolerance)
-    found = maximise(objective, first_weights, options, likelihood.lanes(2), used.ravel(), summit).reshaped(*used.shape)
+    found = maximise(objective, first_weights, options, likelihood.lanes(2), used.ravel(), best_so_far).reshaped(
+        *used.shape
+    )
     points = xp.concatenate([found.weights, starts[search.weights :]])
     return Peaks(points, found.value, found.converged), found.is_vague.any(0)
 

@@ -111,7 +111,7 @@ class Axis:
         self.rule = _rule(self.logits, means.repeat(len(spreads)), np.tile(spreads, len(means)))
 
     def marginals(self, masses: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Those of μ and of σ, from the populations' `masses`."""
+        """The marginals of μ and of σ, from the populations' `masses`."""
         table = masses.reshape(len(self.means.u), -1)
         return table.sum(1), table.sum(0)
 

@@ -28,13 +28,13 @@ _WARM_UP, _ACCEPTANCE, _MOST_R_HAT = 500, 0.9, 1.03
 
 class Population(NamedTuple):
     typical: BlockPosterior
-    """That of sigmoid(μ), for each weight."""
+    """The posterior of sigmoid(μ), for each weight."""
     spreads: np.ndarray
     """`[weight]`: the posterior mean of σ."""
 
 
 class _Marginal(NamedTuple):
-    """It answers as a `Marginal` does."""
+    """One pooled weight's posterior, which answers as a `Marginal` does."""
 
     mean: float
     sd: float
