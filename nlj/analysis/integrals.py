@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -21,6 +22,9 @@ from nlj.util.distinct import distinct
 from nlj.util.errors import InputError, TooLargeError
 
 logger = logging.getLogger(__name__)
+
+_FEW_MODELS = 4
+"""Past so many, a compile for each would take longer than their integrals do."""
 
 NOISY_LOGICAL, LINEAR = "noisy-logical", "linear"
 _CELLS_FOR_A_DATA_SET = 64
@@ -91,6 +95,7 @@ def marginal_likelihoods(
     by_trial: bool = False,
 ) -> list[Integrals]:
     """Each model's, with a note where its error is large or it cannot produce the data."""
+    accuracy = replace(accuracy, is_one_of_many=len(datasets) > _FEW_MODELS)
     results = []
     graphs = [dataset.graph for dataset in datasets]
     for dataset, integrator in zip(datasets, integrators(graphs, choice, accuracy, combine), strict=True):
