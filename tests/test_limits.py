@@ -24,7 +24,7 @@ wide = pd.DataFrame(np.random.default_rng(0).random((200, 41)) < 0.5, columns=[*
 levels = pd.DataFrame({"id": np.arange(30_000).astype(str).astype(object) + "a", "y": 1})
 truth = {"formula": "y ~ 1", "weights": {".": 0.5}}
 spec = {"replicates": 1, "trials": 1, "truth": truth, "analysis": {"fit": "y ~ 1"}}
-people = wide.sample(20_000, replace=True).assign(person=np.arange(20_000))
+people = wide.sample(20_000, replace=True, random_state=0).assign(person=np.arange(20_000))
 lattice = [f"v{i} ~ 1{{0.1}}" + "".join(f" + v{i - j}{{0.5}}" for j in (1, 30) if i >= j) for i in range(900)]
 net, last = nlj.network(lattice), {"v899": 1}
 cases = {

@@ -20,6 +20,7 @@ from scipy import sparse
 from nlj.queries.joint import RULED_OUT, SEEN_PRESENT, Joint
 from nlj.util.backend import Number
 from nlj.util.blocks import bucket
+from nlj.util.operations import matmul
 
 SNAPSHOTS, MOVES = 64, 128
 """A round keeps so many states of each chain, with so many moves before each."""
@@ -120,7 +121,7 @@ def run_round(model: Model, schedule: Schedule, chains: Chains, key: Array) -> t
                 for arguments in (old_arguments, new_arguments)
             )
             # XLA's CPU takes a product with ones several times quicker than a sum over the first axis.
-            gain = jnp.matmul(jnp.ones(len(factors), jnp.float32), new_logs - old_logs, precision="highest")
+            gain = matmul(jnp.ones(len(factors), jnp.float32), new_logs - old_logs)
             gain += sum(model.log_odds[variables[i]] * change[i] for i in range(_TOGETHER))
             take = (gain + allowances[turn] > 0)[None]
             return Chains(

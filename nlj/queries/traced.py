@@ -25,6 +25,7 @@ from nlj.likelihood.gates import box, with_true_zeros
 from nlj.model.cases import UNKNOWN, Cases
 from nlj.util.backend import Number, namespace, put
 from nlj.util.devices import on_cpu
+from nlj.util.operations import matmul
 
 _MOST_COMPILED = 32
 """Cliques and tables. XLA takes about a second for so many."""
@@ -145,7 +146,7 @@ class _Kernels:
 
     def _derivative_by_scores(self, primals: tuple[Any, ...], tangents: tuple[Any, ...]) -> tuple[Array, Array]:
         log_prob, scores = self._scores(*primals)
-        return log_prob, jnp.matmul(tangents[0], scores, precision="highest")
+        return log_prob, matmul(tangents[0], scores)
 
     def _derivative_of_scores(self, primals: tuple[Any, ...], tangents: tuple[Any, ...]) -> tuple[Answers, Answers]:
         """A second derivative compiles the tree after all."""

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.scipy.special import gammaln
 
-from nlj.util.backend import Number, State, namespace
+from nlj.util.backend import Number, State, namespace, scan
 
 
 def matmul(left: Number, right: Number) -> Number:
@@ -39,8 +39,7 @@ def segment_sum(values: Number, segment_of: Number, segments: int) -> Number:
 
 def for_each(function: Callable[[Any], State], items: Any) -> State:
     """As `jax.vmap(function)(items)`, which for NumPy is a loop."""
-    leaves, shape = jax.tree.flatten(items)
-    if namespace(*leaves) is jnp:
+    if namespace(*jax.tree.leaves(items)) is jnp:
         return jax.vmap(function)(items)
-    results = [function(jax.tree.unflatten(shape, item)) for item in zip(*leaves, strict=True)]
-    return jax.tree.map(lambda *rows: np.array(rows), *results)
+    _, results = scan(lambda _, item: (None, function(item)), None, items)
+    return results
